@@ -1,0 +1,57 @@
+"""The one error type, and the pieces that its messages are made of."""
+
+from __future__ import annotations
+
+import difflib
+import linecache
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Place(NamedTuple):
+    """A position in a user's file. `text` is the line, where it cannot be looked up as Python source."""
+
+    file: str
+    line: int
+    column: int | None = None
+    text: str | None = None
+
+    def __str__(self) -> str:
+        position = f"{self.file}, line {self.line}" + (f", column {self.column}" if self.column else "")
+        text = linecache.getline(self.file, self.line) if self.text is None else self.text
+        return f"{position}: {text.strip()[:160]}" if text.strip() else position
+
+
+class ButforError(Exception):
+    """A refusal: what is wrong, where, and what to do about it."""
+
+    def __init__(self, problem: str, remedy: str = "", place: Place | None = None) -> None:
+        super().__init__(problem, remedy, place)
+        self.problem = problem
+        self.remedy = remedy
+        self.place = place
+
+    def __str__(self) -> str:
+        lines = [self.problem]
+        if self.place:
+            lines.append(f"  at {self.place}")
+        if self.remedy:
+            lines.append(f"  {self.remedy}")
+        return "\n".join(lines)
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """The items, quoted and separated by commas, cut short after `most`."""
+    items = list(items)
+    shown = ", ".join(map(repr, items[:most]))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most} more"
+
+
+def suggest(unknown: object, known: Iterable[object], plural: str = "variables") -> str:
+    """A remedy for an unknown name or label: the nearest known ones, or else the first few."""
+    known = list(known)
+    by_spelling = {str(item).casefold(): item for item in known}
+    nearest = difflib.get_close_matches(str(unknown).casefold(), by_spelling, n=3) if isinstance(unknown, str) else []
+    if nearest:
+        return f"Did you mean {' or '.join(repr(by_spelling[spelling]) for spelling in nearest)}?"
+    return f"The {plural} are {listing(known)}." if known else f"There are no {plural}."
