@@ -1,0 +1,152 @@
+"""The data of a causal graph, and the one traversal that the algorithms share."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Mapping
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import networkx as nx
+
+from butfor.errors import ButforError, listing, suggest
+from butfor.graphs.names import Edge, Names, OrderedSet, edge_list, name_list, unordered
+
+Neighbours = Mapping[str, tuple[str, ...]]
+Pairs = Iterable[Iterable[str]]
+
+
+class Diagram:
+    """An acyclic mixed graph, with marks. `parents_of`, `children_of` and `confounded_with` are its adjacency."""
+
+    nodes: OrderedSet[str]
+    directed: OrderedSet[Edge]
+    bidirected: OrderedSet[Edge]
+    hidden: OrderedSet[str]
+    intervened: OrderedSet[str]
+    cut: OrderedSet[Edge]
+    cut_bidirected: OrderedSet[Edge]
+    parents_of: Neighbours
+    children_of: Neighbours
+    confounded_with: Neighbours
+    position: Mapping[str, int]  # in causal order
+
+    def __init__(
+        self,
+        *,
+        nodes: Names = (),
+        directed: Pairs = (),
+        bidirected: Pairs = (),
+        hidden: Names = (),
+        intervened: Names = (),
+        cut: Pairs = (),
+        cut_bidirected: Pairs = (),
+    ) -> None:
+        arrows, arcs = OrderedSet(edge_list(directed)), edge_list(bidirected)
+        cut_arrows, cut_arcs = edge_list(cut), edge_list(cut_bidirected)
+        for first, second in chain(arcs, cut_arrows, cut_arcs):
+            if first == second:
+                raise ButforError(f"An edge joins {first!r} to itself.", "Remove that edge.")
+        names = OrderedSet(chain(name_list(nodes), *arrows, *arcs, *cut_arrows, *cut_arcs))
+        confounded = OrderedSet(unordered(*arc) for arc in arcs)
+        vars(self).update(
+            nodes=names,
+            directed=arrows,
+            bidirected=confounded,
+            cut=OrderedSet(edge for edge in cut_arrows if edge not in arrows),
+            cut_bidirected=OrderedSet(unordered(*arc) for arc in cut_arcs if unordered(*arc) not in confounded),
+            parents_of=_neighbours(names, ((child, parent) for parent, child in arrows)),
+            children_of=_neighbours(names, arrows),
+            confounded_with=_neighbours(names, chain(confounded, (arc[::-1] for arc in confounded))),
+            position=_causal_positions(names, arrows),
+        )
+        vars(self).update(hidden=OrderedSet(self.known(hidden)), intervened=OrderedSet(self.known(intervened)))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("A graph cannot be changed: do() and hide() return new ones.")
+
+    def __eq__(self, other: object) -> bool:
+        return self._structure == other._structure if isinstance(other, Diagram) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._structure)
+
+    @property
+    def _structure(self) -> tuple[frozenset[Any], ...]:
+        return self.nodes, self.directed, self.bidirected, self.hidden
+
+    @cached_property
+    def observed(self) -> OrderedSet[str]:
+        return OrderedSet(name for name in self.nodes if name not in self.hidden)
+
+    def parts(self) -> dict[str, Any]:
+        """The constructor's arguments that give this graph again."""
+        fields = ("nodes", "directed", "bidirected", "hidden", "intervened", "cut", "cut_bidirected")
+        return {field: getattr(self, field) for field in fields}
+
+    def known(self, names: Names) -> list[str]:
+        """The names as a list, each checked to be a variable of this graph."""
+        found = name_list(names)
+        for name in found:
+            if name not in self.nodes:
+                raise ButforError(f"The graph has no variable {name!r}.", suggest(name, self.nodes))
+        return found
+
+    def roles(self, *, optional: Container[str] = ("given",), **roles: Names) -> list[list[str]]:
+        """The arguments of a question as lists of known names, which do not overlap."""
+        checked: dict[str, list[str]] = {}
+        for role, names in roles.items():
+            found = self.known(names)
+            if not found and role not in optional:
+                raise ButforError(f"No variable was given for {role}.", "Name at least one.")
+            for other, taken in checked.items():
+                if shared := sorted(set(taken).intersection(found)):
+                    raise ButforError(f"Both {other} and {role} hold {listing(shared)}.", "Give each variable one role.")
+            checked[role] = found
+        return list(checked.values())
+
+    def in_order(self, names: Iterable[str]) -> OrderedSet[str]:
+        """The names with causes before their effects."""
+        return OrderedSet(sorted(names, key=self.position.__getitem__))
+
+
+def reach(
+    neighbours: Mapping[str, Iterable[str]],
+    starts: Iterable[str],
+    *,
+    avoiding: Container[str] = (),
+    within: Container[str] | None = None,
+) -> set[str]:
+    """The starts and all that they lead to. Unlike a NetworkX search, it needs no copy or view of a subgraph."""
+    found = set(starts)
+    pending = list(found)
+    for name in pending:
+        for other in neighbours[name]:
+            if other not in found and other not in avoiding and (within is None or other in within):
+                found.add(other)
+                pending.append(other)
+    return found
+
+
+def _neighbours(names: Iterable[str], pairs: Iterable[tuple[str, ...]]) -> Neighbours:
+    found: dict[str, list[str]] = {name: [] for name in names}
+    for name, other in pairs:
+        found[name].append(other)
+    return {name: tuple(others) for name, others in found.items()}
+
+
+def _causal_positions(names: Iterable[str], arrows: Iterable[Edge]) -> dict[str, int]:
+    dag = nx.DiGraph()
+    dag.add_nodes_from(names)
+    dag.add_edges_from(arrows)
+    try:
+        # Ties go to the variable that was listed first.
+        return {name: index for index, name in enumerate(nx.lexicographical_topological_sort(dag, key=lambda _: 0))}
+    except nx.NetworkXUnfeasible:
+        looped = {name for part in nx.strongly_connected_components(dag) if len(part) > 1 for name in part}
+        start = next(name for name in dag if name in looped or dag.has_edge(name, name))
+        cycle = [edge[0] for edge in nx.find_cycle(dag, start)]
+        raise ButforError(
+            f"The graph has a cycle: {' -> '.join([*cycle, cycle[0]])}.",
+            "Remove one of these edges, or give each moment in time a variable of its own.",
+        ) from None

@@ -1,0 +1,184 @@
+"""Draws a graph with Matplotlib. One unit of the axes is one point, so text and shapes agree at any size."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import networkx as nx
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
+from matplotlib.lines import Line2D
+from matplotlib.patches import FancyBboxPatch, Patch, Polygon
+from matplotlib.textpath import text_to_path
+from scipy.interpolate import PchipInterpolator
+
+from butfor.errors import ButforError
+from butfor.graphs.diagram import Diagram
+from butfor.graphs.layout import layout
+from butfor.graphs.names import Edge
+
+MOST_VARIABLES, MOST_EDGES = 1500, 3000
+
+_FONT, _HEIGHT, _MARGIN, _HEAD = 11.0, 26.0, 10.0, 8.0
+_INK, _RED = "#2b3440", "#c8402f"
+_VARIABLE_STYLES: dict[str, dict[str, Any]] = {
+    "observed": {"facecolor": "#e3edf8", "edgecolor": "#3f6b9c"},
+    "hidden": {"facecolor": "white", "edgecolor": "#7a828c", "linestyle": (0, (3, 2))},
+    "intervened": {"facecolor": "#fde3bd", "edgecolor": "#c77400"},
+}
+_EDGE_STYLES: dict[str, dict[str, Any]] = {
+    "cause": {"color": _INK},
+    "hidden cause": {"color": "#6b737d", "linestyle": (0, (4, 2.5))},
+    "cut": {"color": _RED, "linestyle": (0, (1, 2)), "marker": "x", "markersize": 7, "markeredgewidth": 1.6},
+}
+
+
+class _Drawing(Figure):
+    def _repr_png_(self) -> bytes:  # a notebook shows it even if pyplot was never imported
+        self.savefig(buffer := io.BytesIO(), format="png")
+        return buffer.getvalue()
+
+
+def draw(graph: Diagram, path: str | os.PathLike[str] | None, undirected: Sequence[Edge] = ()) -> Figure:
+    """The figure, saved if there is a path. Edges that are listed in `undirected` get no arrowhead."""
+    if len(graph.nodes) > MOST_VARIABLES or len(graph.directed) + len(graph.bidirected) > MOST_EDGES:
+        raise ButforError(
+            f"A drawing holds at most {MOST_VARIABLES} variables and {MOST_EDGES} edges.",
+            "hide() some variables, or give to_dot() to Graphviz.",
+        )
+    labels = {name: "".join(letter if letter.isprintable() else " " for letter in name) for name in graph.nodes}
+    widths = {name: max(_HEIGHT, _text_width(label) + 16) for name, label in labels.items()}
+    layered = _acyclic_edges(graph)
+    placed = layout(widths, layered, [*graph.bidirected, *graph.cut_bidirected])
+    span = np.ptp([x for x, _ in placed.centres.values()] or [0])
+    step = float(np.clip(span / 14, 62, 150))  # wide drawings need more room for shallow edges
+    centres = {name: np.array([x, -step * layer]) for name, (x, layer) in placed.centres.items()}
+    boxes = np.array([[*centres[name], widths[name] / 2] for name in graph.nodes]).reshape(-1, 3)
+
+    figure = _Drawing(dpi=min(110, 8000 * 72 / (span + 1)), facecolor="white")
+    axes = figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
+    extent = [np.zeros((int(not graph.nodes), 2))]
+    for sign in (-1, 1):
+        extent.append(boxes[:, :2] + sign * np.c_[boxes[:, 2], np.full(len(boxes), _HEIGHT / 2)])
+    straight, headless = set(layered), {frozenset(edge) for edge in undirected}
+    for pairs, style, heads in (
+        (graph.directed, "cause", 1),
+        (graph.cut, "cut", 1),
+        (graph.bidirected, "hidden cause", 2),
+        (graph.cut_bidirected, "cut", 2),
+    ):
+        for edge in pairs:
+            ends = np.array([[*centres[name], widths[name] / 2] for name in edge])
+            if heads == 1 and edge in straight:
+                curve = _through(np.array(placed.routes[edge]) * [1, -step])
+            else:
+                curve = _arc(ends, boxes, np.concatenate(extent[3:] or extent)[::4])
+            curve = curve[(_clearance(curve, ends) > 2).all(axis=1)]
+            _draw_edge(axes, curve, _EDGE_STYLES[style], 0 if frozenset(edge) in headless else heads)
+            extent.append(curve)
+
+    kinds = {name: "hidden" if name in graph.hidden else "observed" for name in graph.nodes}
+    kinds |= dict.fromkeys(graph.intervened, "intervened")
+    for name, kind in kinds.items():
+        size = np.array([widths[name], _HEIGHT])
+        shape = f"round,pad=0,rounding_size={3 if kind == 'intervened' else _HEIGHT / 2}"
+        axes.add_artist(FancyBboxPatch(centres[name] - size / 2, *size, shape, zorder=3, **_VARIABLE_STYLES[kind]))
+        text = {"size": _FONT, "color": _INK, "ha": "center", "va": "center_baseline", "zorder": 4}
+        axes.text(*centres[name], labels[name], parse_math=False, usetex=False, **text)
+
+    keys: list[Patch | Line2D] = []
+    if graph.hidden or graph.intervened:
+        keys += [Patch(label=kind, **style) for kind, style in _VARIABLE_STYLES.items() if kind in kinds.values()]
+    shown = {"hidden cause": graph.bidirected, "cut": graph.cut or graph.cut_bidirected}
+    keys += [Line2D([], [], label=kind, linewidth=1.2, **_EDGE_STYLES[kind]) for kind, any_ in shown.items() if any_]
+    _frame(figure, axes, np.concatenate(extent), keys)
+    if path is not None:
+        try:
+            with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "butfor"}):
+                figure.savefig(path, dpi=figure.dpi * 1.5)
+        except (OSError, ValueError) as error:
+            raise ButforError(
+                f"The drawing could not be saved: {error}", "Name a .png, .svg or .pdf file in a folder that exists."
+            ) from None
+    return figure
+
+
+def _text_width(text: str) -> float:
+    return text_to_path.get_text_width_height_descent(text, FontProperties(size=_FONT), ismath=False)[0]
+
+
+def _acyclic_edges(graph: Diagram) -> list[Edge]:
+    """The edges that point down. A policy can run against an edge that was cut, and that one is left out."""
+    dag = nx.DiGraph()
+    dag.add_nodes_from(graph.nodes)
+    dag.add_edges_from(graph.directed)
+    for parent, child in graph.cut:
+        if not nx.has_path(dag, child, parent):
+            dag.add_edge(parent, child)
+    return list(dag.edges)
+
+
+def _through(route: np.ndarray) -> np.ndarray:
+    """A smooth curve through one point in each layer, which does not swing wide of them."""
+    along = np.r_[0, np.cumsum(np.hypot(*np.diff(route, axis=0).T))]
+    layers = np.arange(len(route))
+    return PchipInterpolator(layers, route)(np.interp(np.arange(0, along[-1], 1.0), along, layers))
+
+
+def _clearance(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """How far each point is from the outline of each box, a row of (x, y, half width)."""
+    offset = np.abs(points[:, None] - boxes[:, :2])
+    rounding = _HEIGHT / 3  # between the round and the square outline
+    across = np.maximum(offset[..., 0] - boxes[:, 2] + rounding, 0)
+    return np.hypot(across, np.maximum(offset[..., 1] - _HEIGHT / 2 + rounding, 0)) - rounding
+
+
+def _arc(ends: np.ndarray, boxes: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+    """Of several bows between two boxes, the one that keeps clearest of the other boxes and of earlier edges."""
+    start, end = ends[:, :2]
+    length = float(np.hypot(*(end - start)))
+    normal = np.array([start[1] - end[1], end[0] - start[0]]) / length
+    normal *= 1 if (normal[1], normal[0]) > (0, 0) else -1
+    drawn = drawn[:: len(drawn) // 2000 + 1]
+
+    def bow(depth: float, count: int) -> np.ndarray:
+        along = np.linspace(0, 1, count)[:, None]
+        return start + along * (end - start) + 4 * along * (1 - along) * depth * normal
+
+    def cost(depth: float) -> float:
+        points = bow(depth, 50)
+        points = points[(_clearance(points, ends) > 6).all(axis=1)]
+        crowding = np.linalg.norm(points[:, None] - drawn, axis=2).min(axis=1, initial=np.inf) < 7
+        return 10 * (_clearance(points, boxes) < 6).sum() + crowding.sum() + abs(depth) / 12
+
+    depths = [side * (length / 9 + extra) for extra in (16, 28, 42, 60, 85) for side in (1, -1)]
+    return bow(min(depths, key=cost), int(2 * length) + 100)
+
+
+def _draw_edge(axes: Axes, curve: np.ndarray, style: dict[str, Any], heads: int) -> None:
+    for _ in range(heads):
+        tip = curve[-1]
+        curve = curve[: max(2, int((np.hypot(*(curve - tip).T) > _HEAD).sum()))]
+        base = curve[-1]
+        side = 0.38 * np.array([base[1] - tip[1], tip[0] - base[0]])
+        axes.add_artist(Polygon([tip, base + side, base - side], facecolor=style["color"], linewidth=0))
+        curve = curve[::-1]
+    axes.add_artist(Line2D(*curve.T, linewidth=1.2, markevery=[len(curve) // 2], **style))
+
+
+def _frame(figure: Figure, axes: Axes, points: np.ndarray, keys: list[Patch | Line2D]) -> None:
+    low, high = points.min(axis=0) - _MARGIN, points.max(axis=0) + _MARGIN
+    if keys:
+        columns = len(keys) if high[0] - low[0] > 85 * len(keys) else min(len(keys), 2)
+        spare = max(0, 92 * columns - (high[0] - low[0])) / 2
+        low -= [spare, 8 + 13 * -(-len(keys) // columns)]
+        high[0] += spare
+        axes.legend(handles=keys, loc="lower center", ncols=columns, frameon=False, fontsize=8, labelcolor=_INK)
+    axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
+    figure.set_size_inches(*(high - low) / 72)

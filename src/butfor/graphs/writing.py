@@ -1,0 +1,60 @@
+"""Writes a graph as arrows, dagitty or DOT. Names are quoted, so they stay text in each."""
+
+from __future__ import annotations
+
+import re
+
+from butfor.graphs.diagram import Diagram
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def spelled(name: str) -> str:
+    """A name as the arrow language writes it."""
+    return name if re.fullmatch(r"\w[\w.]*", name) else quoted(name)
+
+
+def statements(graph: Diagram, hidden: str = "hidden") -> list[str]:
+    edges = [
+        f"{spelled(first)} {arrow} {spelled(second)}{mark}"
+        for pairs, arrow, mark in (
+            (graph.directed, "->", ""),
+            (graph.bidirected, "<->", ""),
+            (graph.cut, "->", " [cut]"),
+            (graph.cut_bidirected, "<->", " [cut]"),
+        )
+        for first, second in pairs
+    ]
+    joined = {name for edge in (*graph.directed, *graph.bidirected, *graph.cut, *graph.cut_bidirected) for name in edge}
+    variables = []
+    for name in graph.nodes:
+        marks = [hidden] * (name in graph.hidden) + ["intervened"] * (name in graph.intervened)
+        if marks or name not in joined:
+            variables.append(spelled(name) + (f" [{', '.join(marks)}]" if marks else ""))
+    return edges + variables
+
+
+def dagitty(graph: Diagram) -> str:
+    """DAGitty has no notion of an intervention, and would take a cut edge for a real one."""
+    plain = Diagram(nodes=graph.nodes, directed=graph.directed, bidirected=graph.bidirected, hidden=graph.hidden)
+    return "\n".join(["dag {", *statements(plain, hidden="latent"), "}"]) + "\n"
+
+
+def dot(graph: Diagram) -> str:
+    lines = []
+    for name in graph.nodes:
+        attributes = ["hidden=true, style=dashed"] * (name in graph.hidden)
+        attributes += ["intervened=true, shape=box"] * (name in graph.intervened)
+        if "&" in name:  # Graphviz expands entities even in a quoted label
+            attributes.append(f"label={quoted(name.replace('&', '&amp;'))}")
+        lines.append(quoted(name) + (f" [{', '.join(attributes)}]" if attributes else ""))
+    for pairs, style in (
+        (graph.directed, ""),
+        (graph.bidirected, " [dir=both, style=dashed, constraint=false]"),
+        (graph.cut, " [cut=true, style=dotted, color=red]"),
+        (graph.cut_bidirected, " [dir=both, cut=true, style=dotted, color=red, constraint=false]"),
+    ):
+        lines += [f"{quoted(first)} -> {quoted(second)}{style}" for first, second in pairs]
+    return "digraph {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
