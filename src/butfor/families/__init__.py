@@ -1,0 +1,48 @@
+"""Scalar families of laws, each as a structural equation in one standard normal noise."""
+
+from butfor.families import counts, elementary, interpolated, truncated
+from butfor.families.family import Family
+from butfor.families.normal import log_normal_mass, noise_from_log_tails
+
+NORMAL = elementary.Normal()
+HALF_NORMAL = elementary.HalfNormal()
+CAUCHY = elementary.Cauchy()
+HALF_CAUCHY = elementary.HalfCauchy()
+LAPLACE = elementary.Laplace()
+LOGISTIC = elementary.Logistic()
+GUMBEL = elementary.Gumbel()
+UNIFORM = elementary.Uniform()
+EXPONENTIAL = elementary.Exponential()
+WEIBULL = elementary.Weibull()
+TRUNCATED_NORMAL = truncated.TruncatedNormal()
+STUDENT_T = interpolated.StudentT()
+GAMMA = interpolated.Gamma()
+BETA = interpolated.Beta()
+POISSON = counts.Poisson()
+BINOMIAL = counts.Binomial()
+NEGATIVE_BINOMIAL = counts.NegativeBinomial()
+GEOMETRIC = counts.Geometric()
+
+__all__ = [
+    "BETA",
+    "BINOMIAL",
+    "CAUCHY",
+    "EXPONENTIAL",
+    "GAMMA",
+    "GEOMETRIC",
+    "GUMBEL",
+    "HALF_CAUCHY",
+    "HALF_NORMAL",
+    "LAPLACE",
+    "LOGISTIC",
+    "NEGATIVE_BINOMIAL",
+    "NORMAL",
+    "POISSON",
+    "STUDENT_T",
+    "TRUNCATED_NORMAL",
+    "UNIFORM",
+    "WEIBULL",
+    "Family",
+    "log_normal_mass",
+    "noise_from_log_tails",
+]

@@ -1,0 +1,53 @@
+"""The standard normal cut to an interval: the law of a noise that evidence has narrowed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from butfor.backend import Array, Backend
+from butfor.families.densities import restricted
+from butfor.families.family import Family
+from butfor.families.normal import (
+    log_normal_density,
+    log_normal_mass,
+    log_smaller_tail,
+    log_tails,
+    noise_from_log_tails,
+)
+
+
+@dataclass(frozen=True)
+class TruncatedNormal(Family):
+    """Takes `low` and `high`, either of which may be infinite. The quantile of a single point is that point."""
+
+    name = "TruncatedNormal"
+
+    def quantile(self, backend: Backend, z: Array, *arguments: Array) -> Array:
+        xp, (low, high) = backend.xp, arguments
+        # Phi(x) = Phi(low) Phi(-z) + Phi(high) Phi(z), and likewise Phi(-x): sums, so nothing cancels.
+        toward_high, toward_low = log_tails(backend, z)
+        below_low, above_low = log_tails(backend, low)
+        below_high, above_high = log_tails(backend, high)
+        log_lower = xp.logaddexp(below_low + toward_low, below_high + toward_high)
+        log_upper = xp.logaddexp(above_low + toward_low, above_high + toward_high)
+        x = noise_from_log_tails(backend, log_lower, log_upper)
+
+        # Those sums round away a tiny distance from a bound, which the inverse series of the CDF there keeps.
+        bound = xp.where(z < 0, low, high)
+        log_step = log_smaller_tail(backend, z) + log_normal_mass(backend, low, high) - log_normal_density(bound)
+        step = xp.where(z < 0, 1.0, -1.0) * xp.exp(log_step)
+        series = bound + step * (1 + step * (bound / 2 + step * (1 + 2 * bound * bound) / 6))
+        x = xp.where(xp.abs(step) * xp.maximum(1.0, xp.abs(bound)) < 1e-4, series, x)
+        return xp.where(low <= high, xp.clip(x, low, high), xp.nan)
+
+    def noise_at(self, backend: Backend, x: Array, *arguments: Array) -> Array:
+        xp, (low, high) = backend.xp, arguments
+        inside, log_mass = xp.clip(x, low, high), log_normal_mass(backend, low, high)
+        log_lower, log_upper = log_normal_mass(backend, low, inside), log_normal_mass(backend, inside, high)
+        z = noise_from_log_tails(backend, log_lower - log_mass, log_upper - log_mass)
+        return xp.where(low <= high, xp.where(x >= high, xp.inf, xp.where(x <= low, -xp.inf, z)), xp.nan)
+
+    def log_density(self, backend: Backend, x: Array, *arguments: Array) -> Array:
+        low, high = arguments
+        log_density = log_normal_density(x) - log_normal_mass(backend, low, high)
+        return restricted(backend, log_density, (x < low) | (x > high), low < high)
