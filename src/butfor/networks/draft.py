@@ -1,0 +1,107 @@
+"""A network as a reader found it, before anything is checked."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from butfor.errors import ButforError, Place
+from butfor.networks.source import Source
+
+_PIECE_LENGTH = 2**20
+_PIECE = re.compile(rf".{{1,{_PIECE_LENGTH}}}\S*", re.DOTALL)
+
+
+class Numbers(NamedTuple):
+    """A run of numbers. One from a file keeps its text, so that a faulty number can be traced to its line."""
+
+    values: NDArray[np.float64]
+    source: Source | None = None
+    line: int = 1
+    text: str = ""
+
+    def place(self, index: int = 0) -> Place | None:
+        if self.source is None:
+            return None
+        for offset, line in enumerate(self.text.split("\n")):
+            index -= len(line.split())
+            if index < 0:
+                return self.source.place(self.line + offset)
+        return self.source.place(self.line)
+
+
+class Variable(NamedTuple):
+    name: str
+    states: tuple[Hashable, ...]
+    place: Place | None
+
+
+class Row(NamedTuple):
+    """The law for one state of each parent. A row without labels is the default for those that are not listed."""
+
+    labels: tuple[Hashable, ...] | None
+    numbers: Numbers
+
+
+@dataclass
+class Table:
+    """A variable's law: labelled `rows`, or a `whole` run of numbers in which the last parent varies fastest."""
+
+    child: str
+    parents: tuple[str, ...]
+    place: Place | None
+    rows: list[Row] = field(default_factory=list)
+    whole: list[Numbers] = field(default_factory=list)
+    child_slowest: bool = False
+    holds_weights: bool = False
+
+
+@dataclass
+class Draft:
+    variables: list[Variable] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    place: Place | None = None
+
+
+def read_numbers(text: str, source: Source, line: int) -> Numbers:
+    """The numbers in `text`, which starts on `line` and separates them by white space."""
+    try:
+        if len(text) <= _PIECE_LENGTH:
+            return Numbers(_floats(text), source, line, text)
+        # Splitting piece by piece keeps the temporary strings, ten times the size of the text, few.
+        return Numbers(np.concatenate([_floats(piece[0]) for piece in _PIECE.finditer(text)]), source, line, text)
+    except ValueError:
+        index, word = next((index, word) for index, word in enumerate(text.split()) if not _is_number(word))
+        raise ButforError(
+            f"{word[:40]!r} is not a number.",
+            "Write probabilities like 0.25 or 1e-4, and check for missing punctuation before this.",
+            Numbers(np.empty(0), source, line, text).place(index),
+        ) from None
+
+
+def _floats(text: str) -> NDArray[np.float64]:
+    if "_" in text:
+        raise ValueError("Python would read 0_5 as 5")
+    return np.array(text.split(), dtype=np.float64)
+
+
+def _is_number(word: str) -> bool:
+    try:
+        _floats(word)
+    except ValueError:
+        return False
+    return True
+
+
+def unsupported(what: str, place: Place | None, remedy: str = "") -> ButforError:
+    """The refusal of something that a network of finite chance variables cannot express."""
+    return ButforError(
+        f"{what}, and only finite chance variables with probability tables can be loaded.",
+        remedy or "Remove it or make it a discrete chance node, or write the model as a Python function.",
+        place,
+    )
