@@ -1,6 +1,6 @@
 """Scalar families of laws, each as a structural equation in one standard normal noise."""
 
-from butfor.families import counts, elementary, interpolated, truncated
+from butfor.families import beta_binomial, counts, elementary, interpolated, truncated
 from butfor.families.family import Family
 from butfor.families.normal import log_normal_mass, noise_from_log_tails
 
@@ -22,9 +22,11 @@ POISSON = counts.Poisson()
 BINOMIAL = counts.Binomial()
 NEGATIVE_BINOMIAL = counts.NegativeBinomial()
 GEOMETRIC = counts.Geometric()
+BETA_BINOMIAL = beta_binomial.BetaBinomial()
 
 __all__ = [
     "BETA",
+    "BETA_BINOMIAL",
     "BINOMIAL",
     "CAUCHY",
     "EXPONENTIAL",

@@ -24,6 +24,32 @@ class CountFamily(HostedFamily):
     discrete = True
     support = (0.0, math.inf)
 
+    def tabulate(self, *arguments: float) -> Table | None:
+        first, last = self.exact_quantile(np.array([-TABLE_REACH, TABLE_REACH]), *repeated(arguments, 2))
+        if not (last - first < _LONGEST_TABLE and last < 2**53):
+            return None
+        counts = np.arange(first - 1, last + 1)
+        edges = self.exact_noise(counts, *repeated(arguments, counts.size))
+        answers = np.concatenate([[np.nan], counts[1:], [np.nan]])
+        # Most cells of a fine grid hold one count, and reading it is far quicker than a binary search.
+        grid = np.linspace(-TABLE_REACH, TABLE_REACH, _CELLS + 1)
+        at_start, at_end = answers[edges.searchsorted(grid[:-1] - 1e-12)], answers[edges.searchsorted(grid[1:] + 1e-12)]
+        by_cell = np.pad(np.where(at_start == at_end, at_start, np.nan), 1, constant_values=np.nan)
+
+        def look_up(z: Array) -> Array:
+            k = by_cell.take(locate(z, _CELLS)[0])
+            split = np.flatnonzero(np.isnan(k))
+            k[split] = answers[edges.searchsorted(z[split])]
+            k[split[z[split] == -np.inf]] = np.nan
+            return k
+
+        return look_up
+
+
+@dataclass(frozen=True)
+class SearchedFamily(CountFamily):
+    """Counts whose CDF is cheap at any one point."""
+
     @abstractmethod
     def top(self, *arguments: Array) -> Array:
         """The greatest possible count."""
@@ -63,30 +89,9 @@ class CountFamily(HostedFamily):
             active, probe, stride = active[unsettled], probe[unsettled], 2 * stride
         return high
 
-    def tabulate(self, *arguments: float) -> Table | None:
-        first, last = self.exact_quantile(np.array([-TABLE_REACH, TABLE_REACH]), *repeated(arguments, 2))
-        if not (last - first < _LONGEST_TABLE and last < 2**53):
-            return None
-        counts = np.arange(first - 1, last + 1)
-        edges = self.exact_noise(counts, *repeated(arguments, counts.size))
-        answers = np.concatenate([[np.nan], counts[1:], [np.nan]])
-        # Most cells of a fine grid hold one count, and reading it is far quicker than a binary search.
-        grid = np.linspace(-TABLE_REACH, TABLE_REACH, _CELLS + 1)
-        at_start, at_end = answers[edges.searchsorted(grid[:-1] - 1e-12)], answers[edges.searchsorted(grid[1:] + 1e-12)]
-        by_cell = np.pad(np.where(at_start == at_end, at_start, np.nan), 1, constant_values=np.nan)
-
-        def look_up(z: Array) -> Array:
-            k = by_cell.take(locate(z, _CELLS)[0])
-            split = np.flatnonzero(np.isnan(k))
-            k[split] = answers[edges.searchsorted(z[split])]
-            k[split[z[split] == -np.inf]] = np.nan
-            return k
-
-        return look_up
-
 
 @dataclass(frozen=True)
-class Poisson(CountFamily):
+class Poisson(SearchedFamily):
     """Takes the rate."""
 
     name = "Poisson"
@@ -107,11 +112,11 @@ class Poisson(CountFamily):
 
     def log_density(self, backend: Backend, x: Array, *arguments: Array) -> Array:
         (rate,) = arguments
-        return restricted(backend, log_gamma_density(backend, rate, x + 1), _not_a_count(x), self.valid(rate))
+        return restricted(backend, log_gamma_density(backend, rate, x + 1), not_a_count(x), self.valid(rate))
 
 
 @dataclass(frozen=True)
-class Binomial(CountFamily):
+class Binomial(SearchedFamily):
     """Takes the total and the probability."""
 
     name = "Binomial"
@@ -135,11 +140,11 @@ class Binomial(CountFamily):
     def log_density(self, backend: Backend, x: Array, *arguments: Array) -> Array:
         total, p = arguments
         log_mass = log_beta_density(backend, p, 1 - p, x + 1, total - x + 1) - backend.xp.log1p(total)
-        return restricted(backend, log_mass, _not_a_count(x) | (x > total), self.valid(total, p))
+        return restricted(backend, log_mass, not_a_count(x) | (x > total), self.valid(total, p))
 
 
 @dataclass(frozen=True)
-class NegativeBinomial(CountFamily):
+class NegativeBinomial(SearchedFamily):
     """Takes the concentration and the rate of the gamma law that mixes a Poisson's rate."""
 
     name = "NegativeBinomial"
@@ -164,7 +169,7 @@ class NegativeBinomial(CountFamily):
         p = 1 / (1 + 1 / rate)
         log_mass = log_beta_density(backend, p, 1 / (1 + rate), concentration, x + 1)
         log_mass += backend.xp.log(p / (concentration + x))
-        return restricted(backend, log_mass, _not_a_count(x), self.valid(concentration, rate))
+        return restricted(backend, log_mass, not_a_count(x), self.valid(concentration, rate))
 
 
 @dataclass(frozen=True)
@@ -191,8 +196,8 @@ class Geometric(Family):
     def log_density(self, backend: Backend, x: Array, *arguments: Array) -> Array:
         (p,) = arguments
         log_mass = backend.xp.log(p) + backend.special.xlog1py(x, -p)
-        return restricted(backend, log_mass, _not_a_count(x), (p > 0) & (p <= 1))
+        return restricted(backend, log_mass, not_a_count(x), (p > 0) & (p <= 1))
 
 
-def _not_a_count(x: Array) -> Array:
+def not_a_count(x: Array) -> Array:
     return (x < 0) | (x % 1 > 0) | (x == math.inf)

@@ -52,11 +52,9 @@ def beta_tails(logit: Array, a: Array, b: Array) -> Pair:
 
 def invert_gamma(z: Array, tails: Pair, a: Array) -> Array:
     """The log x that has the given log tails, which are those of the noise z."""
-    floor = (tails[0] + NUMPY.special.gammaln(a + 1)) / a
-    ceiling = np.log(a + np.sqrt(-2 * a * tails[1]) - tails[1])
+    bounds = _log_gamma_floor(tails[0], a), _log_gamma_ceiling(tails[1], a)
     wilson_hilferty = np.log(a) + 3 * np.log(1 - 1 / (9 * a) + z / (3 * np.sqrt(a)))
-    start = np.minimum(np.fmax(wilson_hilferty, floor), ceiling)
-    return _solve(gamma_tails, _log_gamma_shape, tails, start, ceiling, a)
+    return _solve(gamma_tails, _log_gamma_shape, tails, np.fmax(wilson_hilferty, bounds[0]), bounds, a)
 
 
 def invert_beta(z: Array, tails: Pair, a: Array, b: Array) -> Array:
@@ -66,7 +64,20 @@ def invert_beta(z: Array, tails: Pair, a: Array, b: Array) -> Array:
     skew = (2 / b**3 + 1 / (b + 0.5) ** 2 - 2 / a**3 - 1 / (a + 0.5) ** 2) / (spread_a + spread_b)
     mean = np.log((a + 0.5) / (b + 0.5)) - 1 / a + 1 / b
     start = mean + z * np.sqrt(spread_a + spread_b) + skew * (np.minimum(z * z, 4) - 1) / 6
-    return _solve(beta_tails, _logit_beta_shape, tails, start, np.full_like(start, np.inf), a, b)
+    lower, upper = tails[0] - np.log(2), tails[1] - np.log(2)
+    floor = _log_gamma_floor(lower, a) - _log_gamma_ceiling(lower, b)
+    ceiling = _log_gamma_ceiling(upper, a) - _log_gamma_floor(upper, b)
+    return _solve(beta_tails, _logit_beta_shape, tails, start, (floor, ceiling), a, b)
+
+
+def _log_gamma_floor(log_lower: Array, a: Array) -> Array:
+    """At most the log x that has this lower tail, as P(X <= x) <= x ** a / a!."""
+    return (log_lower + NUMPY.special.gammaln(a + 1)) / a
+
+
+def _log_gamma_ceiling(log_upper: Array, a: Array) -> Array:
+    """At least the log x that has this upper tail, by Bernstein's inequality."""
+    return np.log(a + np.sqrt(-2 * a * log_upper) - log_upper)
 
 
 def _solve(
@@ -74,12 +85,12 @@ def _solve(
     shape_at: Callable[..., Pair],
     targets: Pair,
     start: Array,
-    ceiling: Array,
+    bounds: Pair,
     *arguments: Array,
 ) -> Array:
     """Newton's method on the smaller log tail, with Halley's correction once that is small."""
     sign, target = np.where(targets[0] < targets[1], 1.0, -1.0), np.minimum(*targets)
-    root = np.where(np.isfinite(target), start, sign * target)
+    root = np.where(np.isfinite(target), np.clip(start, *bounds), sign * target)
     active = np.flatnonzero(np.isfinite(root))
     for _ in range(_NEWTON_STEPS):
         if not active.size:
@@ -90,7 +101,8 @@ def _solve(
         slope, excess = side * np.exp(log_density - log_tail), log_tail - target[active]
         step = excess / slope
         bend = 0.5 * step * (density_slope - slope)
-        root[active] = np.minimum(point - np.where(np.abs(bend) < 0.3, step / (1 - bend), step), ceiling[active])
+        moved = point - np.where(np.abs(bend) < 0.3, step / (1 - bend), step)
+        root[active] = np.clip(moved, bounds[0][active], bounds[1][active])
         # What a step leaves is of the order of its cube.
         active = active[np.maximum(np.abs(excess), np.abs(step) / (1 + 1e-9 * np.abs(point))) > 1e-4]
     return root
@@ -137,9 +149,10 @@ def _far_upper_gamma(log_x: Array, a: Array) -> Array:
 
 
 def _far_lower_beta(logit: Array, a: Array, b: Array) -> Array:
-    x, fraction = NUMPY.special.expit(logit), 1.0
+    x, y, fraction = NUMPY.special.expit(logit), NUMPY.special.expit(-logit), 1.0
     for n in range(_FRACTION_TERMS // 2, -1, -1):
-        even = (n + 1) * (b - n - 1) * x / ((a + 2 * n + 1) * (a + 2 * n + 2))
-        odd = -(a + n) * (a + b + n) * x / ((a + 2 * n) * (a + 2 * n + 1))
-        fraction = 1 + odd / (1 + even / fraction)
+        even = (n + 1) * (b - n - 1) * x / ((a + 2 * n + 1) * (a + 2 * n + 2) * fraction)
+        # Written with y, as the usual form cancels when x is close to 1.
+        one_plus_odd = y + x * (a * (2 * n + 1 - b) + n * (3 * n + 2 - b)) / ((a + 2 * n) * (a + 2 * n + 1))
+        fraction = (one_plus_odd + even) / (1 + even)
     return _logit_beta_shape(logit, a, b)[0] - np.log(a * fraction)
