@@ -17,10 +17,11 @@ from butfor.compiling import JAX
 
 
 def truncated_normal(low, high):
-    """SciPy's own CDF cancels beside a far bound, so integrate its density."""
+    """SciPy's own tails cancel beside a far bound, so integrate its density."""
     law = stats.truncnorm(low, high)
-    start = law.ppf(1e-30) if low == -inf else low
-    law.cdf = np.vectorize(lambda x: integrate.fixed_quad(law.pdf, start, np.clip(x, start, high), n=100)[0])
+    start, stop = max(low, min(high, 0) - 12 / max(1, -high / 5)), min(high, max(low, 0) + 12)
+    mass = np.vectorize(lambda a, b: integrate.fixed_quad(law.pdf, *np.clip([a, b], start, stop), n=100)[0])
+    law.cdf, law.sf = lambda x: mass(-inf, x), lambda x: mass(x, inf)
     return law
 
 
@@ -199,7 +200,7 @@ def test_log_normal_mass(run):
 @both_backends
 def test_noise_from_log_tails(run):
     z = np.concatenate([BULK, TAILS, [-inf, -1e5, -1414, -36, -35.9, 36.1, 1414, inf]])
-    assert_allclose(run(f.noise_from_log_tails, special.log_ndtr(z), special.log_ndtr(-z)), z, rtol=1e-14)
+    assert_allclose(run(f.noise_from_log_tails, special.log_ndtr(z), special.log_ndtr(-z)), z, rtol=2e-15)
 
 
 def test_importing_loads_nothing_heavy():

@@ -40,7 +40,6 @@ class CountFamily(HostedFamily):
             k = by_cell.take(locate(z, _CELLS)[0])
             split = np.flatnonzero(np.isnan(k))
             k[split] = answers[edges.searchsorted(z[split])]
-            k[split[z[split] == -np.inf]] = np.nan
             return k
 
         return look_up

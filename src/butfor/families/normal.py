@@ -41,9 +41,9 @@ def noise_from_log_tails(backend: Backend, log_lower: Array, log_upper: Array) -
     xp = backend.xp
     log_tail = xp.minimum(log_lower, log_upper)
     near = -backend.special.ndtri(xp.exp(xp.maximum(log_tail, _LOG_FAR_TAIL)))
-    # Further out, Newton's method solves s + log(s) - 2 series(s) = target for s = z ** 2.
+    # Further out, one step of Newton's method solves s + log(s) - 2 series(s) = target for s = z ** 2.
     target = -2 * (xp.clip(log_tail, -1e307, _LOG_FAR_TAIL) + LOG_SQRT_2PI)
-    square = target - xp.log(target)
+    square = target - xp.log(target) + (xp.log(target) - 2) / target
     excess = square + xp.log(square) - 2 * _log_mills_series(square) - target
     square = square - excess / (1 + (1 - 2 / square) / square)
     distance = xp.where(log_tail < _LOG_FAR_TAIL, xp.where(log_tail == -xp.inf, xp.inf, xp.sqrt(square)), near)
