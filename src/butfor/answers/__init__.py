@@ -1,0 +1,7 @@
+"""What questions return. Importing this loads NumPy only; pandas, xarray and Matplotlib load when they are used."""
+
+from butfor.answers.draws import Draws
+from butfor.answers.estimate import Estimate
+from butfor.answers.table import Table
+
+__all__ = ["Draws", "Estimate", "Table"]

@@ -1,0 +1,155 @@
+"""A number, or an array of numbers, with its Monte Carlo error."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from butfor.answers.labels import element_name, plain
+from butfor.answers.printing import GAP, MOST_ROWS, Printable, Sheet, abridged, measured, provenance
+from butfor.errors import ButforError
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    import pandas as pd
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+
+def _on_value(operation: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[[Any, Any], Any]:
+    def method(self: Estimate, other: Any) -> Any:
+        other = other.value if isinstance(other, Estimate) else other
+        return operation(other, self.value) if reflected else operation(self.value, other)
+
+    return method
+
+
+class Estimate(Printable):
+    """A mean or a probability: `value`, its standard error `stderr`, and the `method` that gave it.
+
+    It stands in for its value in comparisons and arithmetic. The results are plain numbers: two answers may share
+    their random numbers, so their errors cannot be combined afterwards.
+
+    >>> Estimate(3.01234, 0.0123, method="sample", name="mean(y)", samples=4096)
+    mean(y) = 3.012 ± 0.012  (sampled, 4,096 samples)
+    """
+
+    __slots__ = ("method", "name", "notes", "samples", "stderr", "value")
+
+    def __init__(
+        self, value: Any, stderr: Any, *, method: str, name: str = "", samples: int = 0, notes: Iterable[str] = ()
+    ) -> None:
+        self.value: Any
+        self.stderr: Any
+        if isinstance(value, float) or np.ndim(value) == 0:
+            self.value, self.stderr = float(value), float(stderr)
+        else:
+            self.value = np.asarray(value, dtype=float)
+            self.stderr = np.full(self.value.shape, stderr, dtype=float)
+        self.method = method
+        self.name = name
+        self.samples = int(samples)
+        self.notes = tuple(notes)
+
+    @property
+    def exact(self) -> bool:
+        return self.method == "exact"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return np.shape(self.value)
+
+    def __float__(self) -> float:
+        if self.shape:
+            raise ButforError(
+                f"{self.name or 'This estimate'} is an array of shape {self.shape}, not one number.",
+                "Use .value for the array, or ask about one element, as in mean(x[0]).",
+            )
+        return self.value
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.value, dtype=dtype, copy=copy)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return np.round(self.value, digits or 0) if self.shape else round(self.value, digits)
+
+    def __format__(self, spec: str) -> str:
+        if not spec:
+            return str(self)
+        if self.shape:
+            return np.array2string(self.value, formatter={"float_kind": lambda number: format(number, spec)})
+        return format(self.value, spec)
+
+    def __bool__(self) -> bool:
+        return bool(float(self))
+
+    def __neg__(self) -> Any:
+        return -self.value
+
+    def __abs__(self) -> Any:
+        return abs(self.value)
+
+    __eq__, __ne__ = _on_value(operator.eq), _on_value(operator.ne)
+    __lt__, __le__ = _on_value(operator.lt), _on_value(operator.le)
+    __gt__, __ge__ = _on_value(operator.gt), _on_value(operator.ge)
+    __add__, __radd__ = _on_value(operator.add), _on_value(operator.add, reflected=True)
+    __sub__, __rsub__ = _on_value(operator.sub), _on_value(operator.sub, reflected=True)
+    __mul__, __rmul__ = _on_value(operator.mul), _on_value(operator.mul, reflected=True)
+    __truediv__, __rtruediv__ = _on_value(operator.truediv), _on_value(operator.truediv, reflected=True)
+    __pow__, __rpow__ = _on_value(operator.pow), _on_value(operator.pow, reflected=True)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that `json.dumps` accepts, with None for NaN."""
+        return {
+            "kind": "estimate",
+            "name": self.name,
+            "value": plain(self.value),
+            "stderr": plain(self.stderr),
+            "exact": self.exact,
+            "method": self.method,
+            "samples": self.samples,
+            "notes": list(self.notes),
+        }
+
+    def to_pandas(self) -> pd.DataFrame:
+        """The columns `value` and `stderr`, with one row per element."""
+        import pandas as pd
+
+        if len(self.shape) > 1:
+            index = pd.MultiIndex.from_product([range(length) for length in self.shape])
+        else:
+            index = pd.RangeIndex(self.shape[0]) if self.shape else pd.Index([self.name])
+        return pd.DataFrame({"value": np.ravel(self.value), "stderr": np.ravel(self.stderr)}, index=index)
+
+    def to_xarray(self) -> xr.DataArray:
+        """The value, with its error as the coordinate `stderr`."""
+        import xarray as xr
+
+        dims = [f"dim_{axis}" for axis in range(len(self.shape))]
+        return xr.DataArray(
+            self.value, {"stderr": (dims, self.stderr)}, dims, name=self.name or None, attrs={"method": self.method}
+        )
+
+    def plot(self, *, path: str | PathLike[str] | None = None) -> Figure:
+        """Draw the value with two standard errors either side, and save the picture if `path` is given."""
+        from butfor.plots.estimate import plot_estimate
+
+        return plot_estimate(self).saved(path)
+
+    def _sheet(self) -> Sheet:
+        how = provenance(self.method, self.samples)
+        if not self.shape:
+            number = measured(self.value, self.stderr)
+            return Sheet(f"{self.name} = {number}" if self.name else number, how, notes=self.notes)
+        grid = [["element", "value"]]
+        for at in abridged(self.value.size, MOST_ROWS):
+            if at is None:
+                grid.append([GAP, GAP])
+            else:
+                index = [int(part) for part in np.unravel_index(at, self.shape)]
+                grid.append([element_name("", index), measured(self.value.item(at), self.stderr.item(at))])
+        return Sheet(f"{self.name or 'Estimate'}, shape {self.shape}", how, grid, notes=self.notes)
