@@ -1,0 +1,20 @@
+"""The `butfor` command. Each subcommand is one module."""
+
+import typer
+
+from butfor.cli.ask import ask
+from butfor.cli.show import show
+
+app = typer.Typer(
+    help="Ask causal questions of a Bayesian network file or a model written in Python.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(ask)
+app.command()(show)
+
+
+def main() -> None:
+    app(prog_name="butfor")

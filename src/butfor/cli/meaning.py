@@ -1,0 +1,166 @@
+"""What a parsed question means for a particular model."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import butfor as bf
+from butfor.answers import Estimate, Table
+from butfor.answers.labels import element_name, is_number, spell
+from butfor.cli.syntax import Comparison, Do, Expression, Number, Question, Value, Variable, parse_value, place
+from butfor.errors import ButforError, suggest
+
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+_TRUTH = {"true": True, "false": False}
+
+
+def answer(model: bf.Model, question: Question, **options: Any) -> Estimate | Table:
+    """Tell the model the question's story, then ask it."""
+    reader = _Reader(model, question)
+    events = [part for part in question.asked if isinstance(part, Comparison)]
+    others = [part for part in question.asked if not isinstance(part, Comparison)]
+    if question.kind == "E" and len(question.asked) > 1:
+        raise reader.refusal(question.asked[1], "E takes one expression.", "Ask for each mean separately.")
+    if events and others:
+        raise reader.refusal(
+            others[0],
+            "P takes either variables, for a table, or comparisons, for a probability, but not both.",
+            "Give this a value too, or leave out the other values.",
+        )
+    asked = [reader.claim(part) for part in question.asked]
+    tabular = question.kind == "P" and not events
+    by: list[Any] = []
+    for _, run in itertools.groupby(question.story, key=lambda term: isinstance(term, Do)):
+        evidence = []
+        for term in run:
+            if isinstance(term, Do):
+                if by:
+                    raise reader.refusal(
+                        term, "do(...) cannot follow a condition with no value.", "Give it a value, or move it last."
+                    )
+                model = model.do(*reader.interventions(term))
+            elif isinstance(term, Comparison):
+                evidence.append(reader.claim(term))
+            elif tabular:
+                by.append(reader.claim(term))
+            else:
+                raise reader.refusal(term, "This evidence has no value.", "Compare it with one, as in x = 1 or x > 0.")
+        if evidence:
+            model = model.given(*evidence)
+    if tabular:
+        return model.table(*asked, by=tuple(by), **options)
+    if events:
+        return model.prob(functools.reduce(operator.and_, asked), **options)
+    return model.mean(asked[0], **options)
+
+
+class _Reader:
+    """Turns the parts of a question into expressions over one model's variables and states."""
+
+    def __init__(self, model: bf.Model, question: Question) -> None:
+        self.model = model
+        self.question = question
+        self.names = dict.fromkeys(model.variables)
+
+    def refusal(self, node: Expression | Comparison | Do | Value, problem: str, remedy: str) -> ButforError:
+        return ButforError(problem, remedy, place(self.question.text, node.column))
+
+    def claim(self, node: Expression | Comparison) -> Any:
+        """An expression or an event, which has to involve a variable."""
+        if isinstance(node, Comparison):
+            left = self.expression(node.left)
+            right = self.value(node.right, node.left) if isinstance(node.right, Value) else self.expression(node.right)
+            constant = is_number(left) and (is_number(right) or isinstance(right, str))
+            result = None if constant else _OPERATORS[node.operator](left, right)
+        else:
+            result = self.expression(node)
+        if result is None or is_number(result):
+            raise self.refusal(node, "This involves no variable.", "Put quotes around a name that looks like a number.")
+        return result
+
+    def interventions(self, node: Do) -> list[Any]:
+        whole, elements, seen = {}, [], set()
+        for target, value in node.assignments:
+            name, index = self.locate(target)
+            if (name, index) in seen:
+                raise self.refusal(
+                    target, f"{element_name(name, index)} is set twice at once.", "Use one do(...) after another."
+                )
+            seen.add((name, index))
+            if index:
+                elements.append(self.expression(target).to(self.value(value, target)))
+            else:
+                whole[name] = self.value(value, target)
+        return [whole, *elements] if whole else elements
+
+    def locate(self, node: Variable) -> tuple[str, tuple[int, ...]]:
+        if element_name(node.name, node.index) in self.names:  # a scalar may itself be named x[2]
+            return element_name(node.name, node.index), ()
+        if node.name not in self.names:
+            raise self.refusal(node, f"The model has no variable {node.name!r}.", suggest(node.name, self.names))
+        return node.name, node.index
+
+    def expression(self, node: Expression) -> Any:
+        if isinstance(node, Variable):
+            name, index = self.locate(node)
+            return bf.variable(name)[index if len(index) > 1 else index[0]] if index else bf.variable(name)
+        if isinstance(node, Number):
+            result = int(node.text) if node.text.isdigit() and len(node.text) < 16 else float(node.text)
+        else:
+            operands = [self.expression(operand) for operand in node.operands]
+            if node.operator == "/" and is_number(operands[1]) and operands[1] == 0:
+                raise self.refusal(node, "This divides by zero.", "Divide by another number.")
+            result = -operands[0] if len(operands) == 1 else _OPERATORS[node.operator](*operands)
+        if isinstance(result, int) and abs(result) > 2**53:
+            result = float(result)
+        if isinstance(result, float) and not math.isfinite(result):
+            raise self.refusal(node, "This number is too large.", "Keep numbers below 1e308.")
+        return result
+
+    def value(self, value: Value, subject: Expression) -> Any:
+        """What `subject` is compared with or set to. A state comes before any other reading of the text."""
+        name = self.locate(subject)[0] if isinstance(subject, Variable) else None
+        states = (self.model.states(name) if name is not None else None) or ()
+        matches = _states_spelt(value, states)
+        if matches:
+            return matches[0]
+        if value.text in self.names:
+            return bf.variable(value.text)
+        numeric = not states or any(is_number(state) and not isinstance(state, enum.Enum) for state in states)
+        if numeric and not value.quoted and value.text.casefold() in _TRUTH:
+            return _TRUTH[value.text.casefold()]
+        if states and (not numeric or value.quoted or value.text.isidentifier()):
+            remedy = suggest(value.text, map(spell, states), "states")
+            raise self.refusal(value, f"{value.text!r} is not a state of {name!r}.", remedy)
+        return value.text if value.quoted else self.expression(parse_value(self.question, value))
+
+
+def _states_spelt(value: Value, states: Sequence[Any]) -> list[Any]:
+    """The states that the text could mean. Where both "1" and 1 are states, quotes choose the string."""
+    matches = [state for state in states if value.text in _spellings(state)]
+    return sorted(matches, key=lambda state: isinstance(state, str) != value.quoted)
+
+
+def _spellings(state: Any) -> Iterable[str]:
+    if isinstance(state, enum.Enum):
+        return state.name, f"{type(state).__name__}.{state.name}", str(state.value)
+    if isinstance(state, tuple):
+        return spell(state), str(state), spell(state).replace(", ", ","), str(state).replace(", ", ",")
+    return spell(state), str(state)

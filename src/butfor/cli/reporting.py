@@ -1,0 +1,37 @@
+"""What a subcommand writes to standard error."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
+import typer
+
+from butfor.cli.syntax import QUESTION
+from butfor.errors import ButforError
+
+_CONTEXT = 60
+
+
+@contextmanager
+def reporting() -> Iterator[None]:
+    """Turn a refusal into a message and exit status 1, and keep what a model prints out of the answer."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except ButforError as error:
+        typer.echo(f"error: {describe(error)}", err=True)
+        raise typer.Exit(1) from None
+
+
+def describe(error: ButforError) -> str:
+    """The error's text; for a fault in the question, with a caret under it."""
+    place = error.place
+    if place is None or place.file != QUESTION or place.text is None or place.column is None:
+        return str(error)
+    start, end = max(place.column - 1 - _CONTEXT, 0), place.column + _CONTEXT
+    before = ("..." if start else "") + place.text[start : place.column - 1]
+    after = place.text[place.column - 1 : end] + ("..." if end < len(place.text) else "")
+    lines = [error.problem, f"  at column {place.column}:", f"    {before}{after}", f"    {' ' * len(before)}^"]
+    return "\n".join([*lines, f"  {error.remedy}"] if error.remedy else lines)
