@@ -24,14 +24,15 @@ _GRAMMAR = Grammar(
     rf"""
     start: (network | variable | probability)*
     network: "network" NAME* "{{" PROPERTY* "}}"
-    variable: "variable" NAME "{{" (PROPERTY | discrete | CONTINUOUS)* "}}"
+    variable: "variable" NAME+ "{{" (PROPERTY | discrete | CONTINUOUS)* "}}"
     discrete: "type" "discrete" "[" COUNT "]" STATES ";"?
-    probability: "probability" "(" NAME "|"? (","? NAME)* ")" "{{" (ROW | TABLE | DEFAULT | PROPERTY)* "}}"
+    probability: "probability" HEADER "{{" (ROW | TABLE | DEFAULT | PROPERTY)* "}}"
 
     NAME: /{_QUOTED}|(?>(?:[^\s,;|{{}}()"\/]++|{_SLASH})+)/
     COUNT: /[0-9]{{1,9}}/
     STATES: /\{{(?>(?:[^;{{}}"\/]++|{_QUOTED}|{_COMMENT}|{_SLASH})*)\}}/
     CONTINUOUS: /type\s++continuous[^;]*+;/
+    HEADER: /{_CONDITION}/
     ROW: /{_CONDITION}{_NUMBERS};?\s*+/
     TABLE: /table\b{_NUMBERS};?/
     DEFAULT: /default\b{_NUMBERS};?/
@@ -42,6 +43,7 @@ _GRAMMAR = Grammar(
         "NAME": "a name",
         "COUNT": "the number of states",
         "STATES": "states like { yes, no }",
+        "HEADER": "variables like ( wet | rain, sprinkler )",
         "ROW": "a row like (yes, no) 0.2, 0.8;",
         "TABLE": "'table'",
         "DEFAULT": "'default'",
@@ -50,25 +52,26 @@ _GRAMMAR = Grammar(
 )
 _ROW_START = re.compile(_CONDITION)
 _QUOTED_OR_COMMENT = re.compile(f"({_QUOTED})|{_COMMENT}")
-_LABEL = re.compile(rf'{_QUOTED}|[^\s,"]+')
+_WORD = re.compile(rf'{_QUOTED}|[^\s,"]+')
+_BETWEEN_SEPARATORS = re.compile(rf'(?:{_QUOTED}|[^|,"]++)+')
 _FUNCTION = re.compile(r'property[\s"]+function\b')
 
 
 def read_bif(source: Source) -> Draft:
-    draft = Draft(place=source.place(1))
-    for block in _GRAMMAR.parse(source):
-        if block.data == "variable":
-            draft.variables.append(_variable(block.children, source))
-        elif block.data == "probability":
-            draft.tables.append(_table(block.children, source))
-    return draft
+    blocks = _GRAMMAR.parse(source)
+    variables = [_variable(block.children, source) for block in blocks if block.data == "variable"]
+    declared = {variable.name for variable in variables}
+    tables = [_table(block.children, declared, source) for block in blocks if block.data == "probability"]
+    return Draft(variables, tables, source.place(1))
 
 
 def _variable(parts: list[Any], source: Source) -> Variable:
-    name, place = parts[0].strip('"'), source.place(parts[0].line)
-    if any(part.type == "CONTINUOUS" for part in parts if isinstance(part, str)):
+    tokens = [part for part in parts if not hasattr(part, "children")]
+    name = " ".join(token.strip('"') for token in tokens if token.type == "NAME")
+    place = source.place(tokens[0].line)
+    if any(token.type == "CONTINUOUS" for token in tokens):
         raise unsupported(f"{name!r} is continuous", place)
-    types = [part.children for part in parts if not isinstance(part, str)]
+    types = [part.children for part in parts if hasattr(part, "children")]
     if len(types) != 1:
         remedy = "Give it one line like: type discrete [ 2 ] { yes, no };"
         raise ButforError(f"{name!r} has {len(types)} type declarations.", remedy, place)
@@ -80,9 +83,13 @@ def _variable(parts: list[Any], source: Source) -> Variable:
     return Variable(name, states, place)
 
 
-def _table(tokens: list[Any], source: Source) -> Table:
-    child, *parents = (token.strip('"') for token in tokens if token.type == "NAME")
-    table = Table(child, tuple(parents), source.place(tokens[0].line), child_slowest=True)
+def _table(tokens: list[Any], declared: set[str], source: Source) -> Table:
+    place = source.place(tokens[0].line)
+    names = _names(tokens[0][1:-1], declared)
+    if not names:
+        raise ButforError("This table names no variable.", "Write it like: probability ( wet | rain )", place)
+    child, *parents = names
+    table = Table(child, tuple(parents), place, child_slowest=True)
     for token in tokens:
         if token.type == "ROW" and (condition := _ROW_START.match(token)):
             labels = _labels(condition[0][1:-1], len(parents))
@@ -97,13 +104,24 @@ def _table(tokens: list[Any], source: Source) -> Table:
     return table
 
 
+def _names(text: str, declared: set[str]) -> list[str]:
+    """A bar, commas or spaces separate names, except that a declared name may hold spaces."""
+    names = []
+    for piece in _BETWEEN_SEPARATORS.findall(_without_comments(text)):
+        phrase = " ".join(piece.split())
+        names += [phrase] if phrase in declared else _words(piece)
+    return names
+
+
 def _labels(text: str, expected: int) -> tuple[str, ...]:
     """Commas separate labels, which may then hold spaces; in other dialects, spaces do."""
     text = _without_comments(text)
     labels = tuple(map(str.strip, text.split(",")))
-    if len(labels) == expected and '"' not in text:
-        return labels
-    return tuple(label.strip('"') for label in _LABEL.findall(text))
+    return labels if len(labels) == expected and '"' not in text else tuple(_words(text))
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip('"') for word in _WORD.findall(text)]
 
 
 def _numbers(token: Any, start: int, source: Source) -> Numbers:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterable
 
 from butfor.errors import ButforError, suggest
 from butfor.networks import limits
-from butfor.networks.draft import Draft, Table, Variable
+from butfor.networks.draft import Draft, Table, Variable, too_large
 from butfor.networks.filling import Axis, filled_table
 from butfor.networks.node import Node
 
@@ -105,19 +106,12 @@ def _cycle(path: list[str], table: Table) -> ButforError:
 
 def _check_size(tables: Iterable[Table], variables: dict[str, Variable]) -> None:
     """Runs before any table is allocated, since one default row can stand for any number of rows."""
-    remedy = "Give it fewer parents or states, for instance by combining parents in intermediate variables."
     total = 0
     for table in tables:
         if len(table.parents) > limits.MAX_PARENTS:
             problem = f"{table.child!r} has {len(table.parents)} parents, above the limit of {limits.MAX_PARENTS}."
-            raise ButforError(problem, remedy, table.place)
-        size = 1
-        for name in (table.child, *table.parents):
-            size *= len(variables[name].states)
+            raise ButforError(problem, "Combine some of them in intermediate variables.", table.place)
+        size = math.prod(len(variables[name].states) for name in (table.child, *table.parents))
         total += size
         if total > limits.MAX_PROBABILITIES:
-            problem = (
-                f"The table of {table.child!r} is too large: its {size:,} probabilities "
-                f"take the network over the limit of {limits.MAX_PROBABILITIES:,}."
-            )
-            raise ButforError(problem, remedy, table.place)
+            raise too_large(table.child, size, table.place)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from butfor.errors import ButforError, Place
+from butfor.networks import limits
 from butfor.networks.source import Source
 
 _PIECE_LENGTH = 2**20
@@ -103,5 +104,14 @@ def unsupported(what: str, place: Place | None, remedy: str = "") -> ButforError
     return ButforError(
         f"{what}, and only finite chance variables with probability tables can be loaded.",
         remedy or "Remove it or make it a discrete chance node, or write the model as a Python function.",
+        place,
+    )
+
+
+def too_large(name: str, size: int, place: Place | None) -> ButforError:
+    return ButforError(
+        f"The table of {name!r} is too large: its {size:,} probabilities "
+        f"take the network over the limit of {limits.MAX_PROBABILITIES:,}.",
+        "Give it fewer parents or states, for instance by combining parents in intermediate variables.",
         place,
     )

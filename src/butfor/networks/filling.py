@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from butfor.errors import ButforError, Place, listing, suggest
 from butfor.networks.draft import Row, Table
 
+_DEFAULT_POSITION = -1
 _ROUNDING_PER_STATE = 0.005  # What rounding to two decimals can lose.
 _MOST_ROUNDING = 0.05
 _FLOAT_ERROR = 1e-14  # Rows this close to 1 are left alone, so that saving and loading changes no bit.
@@ -57,7 +58,7 @@ def _from_whole(table: Table, parents: list[Axis], height: int, width: int) -> N
 
 
 def _from_rows(table: Table, parents: list[Axis], height: int, width: int) -> NDArray[np.float64]:
-    listed_at: dict[int | None, int] = {}  # From a row of the array, or None for the default, to one of table.rows.
+    listed_at: dict[int, int] = {}  # From a position in the array to one in table.rows.
     for count, row in enumerate(table.rows):
         position = _position(row, table, parents)
         if position in listed_at:
@@ -67,7 +68,7 @@ def _from_rows(table: Table, parents: list[Axis], height: int, width: int) -> ND
             problem = f"{_row_name(table, row.labels)} needs {width} numbers, but has {len(row.numbers.values)}."
             raise ButforError(problem, "Give one for each state, with a decimal point.", row.numbers.place())
         listed_at[position] = count
-    default = listed_at.pop(None, None)
+    default = listed_at.pop(_DEFAULT_POSITION, None)
     if default is None and len(listed_at) < height:
         labels = next(labels for position, labels in enumerate(_all_labels(parents)) if position not in listed_at)
         remedy = f"Give a row for each combination of the parents' states: there are {len(listed_at)} of {height}."
@@ -84,9 +85,9 @@ def _from_rows(table: Table, parents: list[Axis], height: int, width: int) -> ND
     return values
 
 
-def _position(row: Row, table: Table, parents: list[Axis]) -> int | None:
+def _position(row: Row, table: Table, parents: list[Axis]) -> int:
     if row.labels is None:
-        return None
+        return _DEFAULT_POSITION
     if len(row.labels) != len(parents):
         raise ButforError(
             f"A row of {table.child!r} is labelled ({listing(row.labels)}), but its parents are "

@@ -3,14 +3,40 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
+from butfor.errors import ButforError
 from butfor.networks.bif import read_bif
 from butfor.networks.checking import checked_nodes
+from butfor.networks.draft import Draft
+from butfor.networks.elements import parse_xml
+from butfor.networks.hugin import read_hugin
 from butfor.networks.node import Node
+from butfor.networks.paths import XMLBIF_SUFFIXES, as_path, format_suffix
 from butfor.networks.source import Source
+from butfor.networks.xdsl import read_xdsl
+from butfor.networks.xmlbif import read_xmlbif
+
+_READERS_BY_SUFFIX = {".bif": read_bif, ".net": read_hugin, ".hugin": read_hugin}
+_READERS_BY_ROOT = {"bif": read_xmlbif, "smile": read_xdsl}
+_XML_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+<")
+_FORMATS = "The formats are BIF (.bif), XMLBIF (.xmlbif, .bifxml, .xml), Hugin (.net) and GeNIe (.xdsl)."
 
 
 def read_network(path: str | os.PathLike[str]) -> tuple[Node, ...]:
-    """The nodes of a network file, gzipped or not, with parents before their children."""
-    return checked_nodes(read_bif(Source(Path(path))))
+    """The nodes of a BIF, XMLBIF, Hugin or GeNIe file, gzipped or not, with parents before their children."""
+    return checked_nodes(_draft(as_path(path)))
+
+
+def _draft(path: Path) -> Draft:
+    source, suffix = Source(path), format_suffix(path)
+    # Weka, for one, saves XMLBIF under the suffix .bif.
+    if suffix in (*XMLBIF_SUFFIXES, ".xdsl") or _XML_START.match(source.data):
+        root = parse_xml(source)
+        if root.tag not in _READERS_BY_ROOT:
+            raise ButforError(f"This XML is not a network: its root is <{root.tag}>.", _FORMATS, root.place)
+        return _READERS_BY_ROOT[root.tag](root)
+    if suffix not in _READERS_BY_SUFFIX:
+        raise ButforError(f"The suffix of {source.name!r} names no network format.", _FORMATS)
+    return _READERS_BY_SUFFIX[suffix](source)

@@ -33,7 +33,7 @@ class Source:
             reason = getattr(error, "strerror", None) or error
             raise ButforError(f"Cannot read {self.name!r}: {reason}.", "Give the path of a readable file.") from None
         if not self.data or self.data.isspace():
-            raise ButforError(f"{self.name!r} is empty.", "Save or download the network again.", self.place(1))
+            raise ButforError(f"{self.name!r} is empty.", "Save or download the network again.")
 
     def _read(self, stream: io.BufferedIOBase) -> bytes:
         contents = io.BytesIO()
