@@ -1,23 +1,23 @@
-"""The data of a causal graph, and the one traversal that the algorithms share."""
+"""The data of a causal graph, checked once, for the algorithms to read."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import Any, Self
 
 import networkx as nx
 
 from butfor.errors import ButforError, listing, suggest
+from butfor.graphs.links import Links
 from butfor.graphs.names import Edge, Names, OrderedSet, edge_list, name_list, unordered
 
-Neighbours = Mapping[str, tuple[str, ...]]
 Pairs = Iterable[Iterable[str]]
 
 
 class Diagram:
-    """An acyclic mixed graph, with marks. `parents_of`, `children_of` and `confounded_with` are its adjacency."""
+    """An acyclic mixed graph, with marks."""
 
     nodes: OrderedSet[str]
     directed: OrderedSet[Edge]
@@ -26,10 +26,8 @@ class Diagram:
     intervened: OrderedSet[str]
     cut: OrderedSet[Edge]
     cut_bidirected: OrderedSet[Edge]
-    parents_of: Neighbours
-    children_of: Neighbours
-    confounded_with: Neighbours
-    position: Mapping[str, int]  # in causal order
+    links: Links
+    position: Mapping[str, int]  # listed in causal order
 
     def __init__(
         self,
@@ -55,9 +53,7 @@ class Diagram:
             bidirected=confounded,
             cut=OrderedSet(edge for edge in cut_arrows if edge not in arrows),
             cut_bidirected=OrderedSet(unordered(*arc) for arc in cut_arcs if unordered(*arc) not in confounded),
-            parents_of=_neighbours(names, ((child, parent) for parent, child in arrows)),
-            children_of=_neighbours(names, arrows),
-            confounded_with=_neighbours(names, chain(confounded, (arc[::-1] for arc in confounded))),
+            links=Links.of(names, arrows, confounded),
             position=_causal_positions(names, arrows),
         )
         vars(self).update(hidden=OrderedSet(self.known(hidden)), intervened=OrderedSet(self.known(intervened)))
@@ -79,10 +75,10 @@ class Diagram:
     def observed(self) -> OrderedSet[str]:
         return OrderedSet(name for name in self.nodes if name not in self.hidden)
 
-    def parts(self) -> dict[str, Any]:
-        """The constructor's arguments that give this graph again."""
+    def replace(self, **parts: Any) -> Self:
+        """A graph like this one, but for the given arguments of the constructor."""
         fields = ("nodes", "directed", "bidirected", "hidden", "intervened", "cut", "cut_bidirected")
-        return {field: getattr(self, field) for field in fields}
+        return type(self)(**{field: getattr(self, field) for field in fields} | parts)
 
     def known(self, names: Names) -> list[str]:
         """The names as a list, each checked to be a variable of this graph."""
@@ -92,47 +88,30 @@ class Diagram:
                 raise ButforError(f"The graph has no variable {name!r}.", suggest(name, self.nodes))
         return found
 
-    def roles(self, *, optional: Container[str] = ("given",), **roles: Names) -> list[list[str]]:
-        """The arguments of a question as lists of known names, which do not overlap."""
+    def roles(self, **roles: Names) -> list[list[str]]:
+        """The arguments of a question as lists of known names, which do not overlap. x, y and z need a name each."""
         checked: dict[str, list[str]] = {}
         for role, names in roles.items():
             found = self.known(names)
-            if not found and role not in optional:
+            if not found and role in ("x", "y", "z"):
                 raise ButforError(f"No variable was given for {role}.", "Name at least one.")
             for other, taken in checked.items():
                 if shared := sorted(set(taken).intersection(found)):
-                    raise ButforError(f"Both {other} and {role} hold {listing(shared)}.", "Give each variable one role.")
+                    raise ButforError(
+                        f"Both {other} and {role} hold {listing(shared)}.", "Give each variable one role."
+                    )
             checked[role] = found
         return list(checked.values())
+
+    def require_observed(self, names: Iterable[str]) -> None:
+        if hidden := [name for name in names if name in self.hidden]:
+            raise ButforError(
+                f"This question needs {listing(hidden)}, which is hidden.", "Ask about observed variables."
+            )
 
     def in_order(self, names: Iterable[str]) -> OrderedSet[str]:
         """The names with causes before their effects."""
         return OrderedSet(sorted(names, key=self.position.__getitem__))
-
-
-def reach(
-    neighbours: Mapping[str, Iterable[str]],
-    starts: Iterable[str],
-    *,
-    avoiding: Container[str] = (),
-    within: Container[str] | None = None,
-) -> set[str]:
-    """The starts and all that they lead to. Unlike a NetworkX search, it needs no copy or view of a subgraph."""
-    found = set(starts)
-    pending = list(found)
-    for name in pending:
-        for other in neighbours[name]:
-            if other not in found and other not in avoiding and (within is None or other in within):
-                found.add(other)
-                pending.append(other)
-    return found
-
-
-def _neighbours(names: Iterable[str], pairs: Iterable[tuple[str, ...]]) -> Neighbours:
-    found: dict[str, list[str]] = {name: [] for name in names}
-    for name, other in pairs:
-        found[name].append(other)
-    return {name: tuple(others) for name, others in found.items()}
 
 
 def _causal_positions(names: Iterable[str], arrows: Iterable[Edge]) -> dict[str, int]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import matplotlib
@@ -20,13 +21,14 @@ from scipy.interpolate import PchipInterpolator
 
 from butfor.errors import ButforError
 from butfor.graphs.diagram import Diagram
-from butfor.graphs.layout import layout
+from butfor.graphs.layout import Layout, layout
 from butfor.graphs.names import Edge
 
 MOST_VARIABLES, MOST_EDGES = 1500, 3000
 
 _FONT, _HEIGHT, _MARGIN, _HEAD = 11.0, 26.0, 10.0, 8.0
 _INK, _RED = "#2b3440", "#c8402f"
+_LABEL_STYLE: dict[str, Any] = {"size": _FONT, "color": _INK, "ha": "center", "va": "center_baseline", "zorder": 4}
 _VARIABLE_STYLES: dict[str, dict[str, Any]] = {
     "observed": {"facecolor": "#e3edf8", "edgecolor": "#3f6b9c"},
     "hidden": {"facecolor": "white", "edgecolor": "#7a828c", "linestyle": (0, (3, 2))},
@@ -39,13 +41,13 @@ _EDGE_STYLES: dict[str, dict[str, Any]] = {
 }
 
 
-class _Drawing(Figure):
+class Drawing(Figure):
     def _repr_png_(self) -> bytes:  # a notebook shows it even if pyplot was never imported
         self.savefig(buffer := io.BytesIO(), format="png")
         return buffer.getvalue()
 
 
-def draw(graph: Diagram, path: str | os.PathLike[str] | None, undirected: Sequence[Edge] = ()) -> Figure:
+def draw(graph: Diagram, path: str | os.PathLike[str] | None, undirected: Sequence[Edge] = ()) -> Drawing:
     """The figure, saved if there is a path. Edges that are listed in `undirected` get no arrowhead."""
     if len(graph.nodes) > MOST_VARIABLES or len(graph.directed) + len(graph.bidirected) > MOST_EDGES:
         raise ButforError(
@@ -57,15 +59,13 @@ def draw(graph: Diagram, path: str | os.PathLike[str] | None, undirected: Sequen
     layered = _acyclic_edges(graph)
     placed = layout(widths, layered, [*graph.bidirected, *graph.cut_bidirected])
     span = np.ptp([x for x, _ in placed.centres.values()] or [0])
-    step = float(np.clip(span / 14, 62, 150))  # wide drawings need more room for shallow edges
-    centres = {name: np.array([x, -step * layer]) for name, (x, layer) in placed.centres.items()}
+    heights = _layer_heights(placed)
+    centres = {name: np.array([x, heights[layer]]) for name, (x, layer) in placed.centres.items()}
     boxes = np.array([[*centres[name], widths[name] / 2] for name in graph.nodes]).reshape(-1, 3)
 
-    figure = _Drawing(dpi=min(110, 8000 * 72 / (span + 1)), facecolor="white")
+    figure = Drawing(dpi=min(110, 8000 * 72 / (span + 1)), facecolor="white")
     axes = figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
-    extent = [np.zeros((int(not graph.nodes), 2))]
-    for sign in (-1, 1):
-        extent.append(boxes[:, :2] + sign * np.c_[boxes[:, 2], np.full(len(boxes), _HEIGHT / 2)])
+    curves = [np.zeros((0, 2))]
     straight, headless = set(layered), {frozenset(edge) for edge in undirected}
     for pairs, style, heads in (
         (graph.directed, "cause", 1),
@@ -76,28 +76,18 @@ def draw(graph: Diagram, path: str | os.PathLike[str] | None, undirected: Sequen
         for edge in pairs:
             ends = np.array([[*centres[name], widths[name] / 2] for name in edge])
             if heads == 1 and edge in straight:
-                curve = _through(np.array(placed.routes[edge]) * [1, -step])
+                curve = _through(np.array([(x, heights[layer]) for x, layer in placed.routes[edge]]), ends[:, 2])
             else:
-                curve = _arc(ends, boxes, np.concatenate(extent[3:] or extent)[::4])
+                curve = _arc(ends, boxes, np.concatenate(curves)[::4])
             curve = curve[(_clearance(curve, ends) > 2).all(axis=1)]
             _draw_edge(axes, curve, _EDGE_STYLES[style], 0 if frozenset(edge) in headless else heads)
-            extent.append(curve)
+            curves.append(curve)
 
-    kinds = {name: "hidden" if name in graph.hidden else "observed" for name in graph.nodes}
-    kinds |= dict.fromkeys(graph.intervened, "intervened")
-    for name, kind in kinds.items():
-        size = np.array([widths[name], _HEIGHT])
-        shape = f"round,pad=0,rounding_size={3 if kind == 'intervened' else _HEIGHT / 2}"
-        axes.add_artist(FancyBboxPatch(centres[name] - size / 2, *size, shape, zorder=3, **_VARIABLE_STYLES[kind]))
-        text = {"size": _FONT, "color": _INK, "ha": "center", "va": "center_baseline", "zorder": 4}
-        axes.text(*centres[name], labels[name], parse_math=False, usetex=False, **text)
-
-    keys: list[Patch | Line2D] = []
-    if graph.hidden or graph.intervened:
-        keys += [Patch(label=kind, **style) for kind, style in _VARIABLE_STYLES.items() if kind in kinds.values()]
-    shown = {"hidden cause": graph.bidirected, "cut": graph.cut or graph.cut_bidirected}
-    keys += [Line2D([], [], label=kind, linewidth=1.2, **_EDGE_STYLES[kind]) for kind, any_ in shown.items() if any_]
-    _frame(figure, axes, np.concatenate(extent), keys)
+    _draw_variables(axes, graph, labels, boxes)
+    half_sizes = np.c_[boxes[:, 2], np.full(len(boxes), _HEIGHT / 2)]
+    _frame(
+        figure, axes, np.vstack([*curves, boxes[:, :2] - half_sizes, boxes[:, :2] + half_sizes]), _legend_keys(graph)
+    )
     if path is not None:
         try:
             with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "butfor"}):
@@ -124,8 +114,20 @@ def _acyclic_edges(graph: Diagram) -> list[Edge]:
     return list(dag.edges)
 
 
-def _through(route: np.ndarray) -> np.ndarray:
+def _layer_heights(placed: Layout) -> np.ndarray:
+    """Layers are further apart where a shallow edge would otherwise graze the variables beside its ends."""
+    runs = np.zeros(max((layer for _, layer in placed.centres.values()), default=0))
+    for route in placed.routes.values():
+        for (start, layer), (end, _) in pairwise(route):
+            runs[layer] = max(runs[layer], abs(end - start))
+    return -np.r_[0, np.cumsum(np.clip(30 + runs / 4, 62, 220))]
+
+
+def _through(route: np.ndarray, half_widths: np.ndarray) -> np.ndarray:
     """A smooth curve through one point in each layer, which does not swing wide of them."""
+    room = half_widths - _HEIGHT / 2
+    lean = route[[1, -2]] - route[[0, -1]]  # each end aims at the near side of its box, so arrowheads spread out
+    route[[0, -1]] += np.c_[np.clip(lean[:, 0] / 6, -room, room), np.sign(lean[:, 1]) * 3]
     along = np.r_[0, np.cumsum(np.hypot(*np.diff(route, axis=0).T))]
     layers = np.arange(len(route))
     return PchipInterpolator(layers, route)(np.interp(np.arange(0, along[-1], 1.0), along, layers))
@@ -172,7 +174,30 @@ def _draw_edge(axes: Axes, curve: np.ndarray, style: dict[str, Any], heads: int)
     axes.add_artist(Line2D(*curve.T, linewidth=1.2, markevery=[len(curve) // 2], **style))
 
 
+def _kind(graph: Diagram, name: str) -> str:
+    return "intervened" if name in graph.intervened else "hidden" if name in graph.hidden else "observed"
+
+
+def _draw_variables(axes: Axes, graph: Diagram, labels: dict[str, str], boxes: np.ndarray) -> None:
+    for name, (x, y, half_width) in zip(graph.nodes, boxes, strict=True):
+        kind, corner = _kind(graph, name), (x - half_width, y - _HEIGHT / 2)
+        shape = f"round,pad=0,rounding_size={3 if kind == 'intervened' else _HEIGHT / 2}"
+        axes.add_artist(FancyBboxPatch(corner, 2 * half_width, _HEIGHT, shape, zorder=3, **_VARIABLE_STYLES[kind]))
+        axes.text(x, y, labels[name], parse_math=False, usetex=False, **_LABEL_STYLE)
+
+
+def _legend_keys(graph: Diagram) -> list[Patch | Line2D]:
+    """A plain graph needs no legend."""
+    kinds = {_kind(graph, name) for name in graph.nodes} if graph.hidden or graph.intervened else set()
+    edges = {"hidden cause": graph.bidirected, "cut": graph.cut | graph.cut_bidirected}
+    return [
+        *(Patch(label=kind, **style) for kind, style in _VARIABLE_STYLES.items() if kind in kinds),
+        *(Line2D([], [], label=kind, linewidth=1.2, **_EDGE_STYLES[kind]) for kind in edges if edges[kind]),
+    ]
+
+
 def _frame(figure: Figure, axes: Axes, points: np.ndarray, keys: list[Patch | Line2D]) -> None:
+    points = points if len(points) else np.zeros((1, 2))
     low, high = points.min(axis=0) - _MARGIN, points.max(axis=0) + _MARGIN
     if keys:
         columns = len(keys) if high[0] - low[0] > 85 * len(keys) else min(len(keys), 2)

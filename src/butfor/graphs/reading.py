@@ -11,16 +11,18 @@ from typing import TYPE_CHECKING, Any
 from butfor.errors import ButforError, Place, suggest
 
 if TYPE_CHECKING:
-    from lark import Lark, Token, Tree
+    from lark import Lark, Token
 
 MOST_CHARACTERS = 1_000_000
 MOST_EDGES = 200_000
 DEEPEST_NESTING = 50
 
-BARE_NAME = r"[\w.](?:[\w.]|-(?![->]))*+"
+_BARE_NAME = r"[\w.](?:[\w.]|-(?![->]))*+"
+_QUOTED = r'"(?:[^"\\]|\\[\s\S])*+"'
 _COMMENT = r"(?:#|\/\/)[^\n]*+|\/\*[\s\S]*?\*\/"
 _HEADER = re.compile(
-    rf"(?:[\s\ufeff]|{_COMMENT})*+(?:strict\s+)?(dag|digraph|graph|pdag|mag|pag)\b[^{{;<>\n]*+\s*+\{{", re.IGNORECASE
+    rf"(?:[\s\ufeff]|{_COMMENT})*+(?:strict\s+)?(dag|digraph|graph|pdag|mag|pag)(?:[ \t]++(?:{_BARE_NAME}|{_QUOTED}))?\s*+\{{",
+    re.IGNORECASE,
 )
 _SHARED = rf"""
     chain: _group (ARROW _group)* attributes
@@ -28,8 +30,8 @@ _SHARED = rf"""
     attribute: _name ("=" _value)?
     _name: NAME | QUOTED
     ARROW: "<->" | "->" | "<-" | "--" | "→" | "←" | "↔"
-    NAME: /-?{BARE_NAME}/
-    QUOTED: /"(?:[^"\\]|\\[\s\S])*+"/
+    NAME: /-?{_BARE_NAME}/
+    QUOTED: /{_QUOTED}/
     %ignore /{_COMMENT}/
 """
 _GRAMMARS = {
@@ -190,12 +192,14 @@ class _Reader:
             part = "bidirected" if arrow == "<->" else "directed"
         self.parts[part] += product(right, left) if arrow == "<-" else product(left, right)
 
-    def attributes(self, tree: Tree[Any]) -> dict[str, str]:
+    def attributes(self, tree: Any) -> dict[str, str]:
         found = {}
         for attribute in tree.children:
             key, *value = attribute.children
             if self.dialect == "arrows" and key not in _ARROW_MARKS:
-                raise ButforError(f"There is no mark {key[:40]!r}.", suggest(key, _ARROW_MARKS, "marks"), self.place(key))
+                raise ButforError(
+                    f"There is no mark {key[:40]!r}.", suggest(key, _ARROW_MARKS, "marks"), self.place(key)
+                )
             found[_unquoted(key)] = _unquoted(value[0]) if value else "true"
         return found
 

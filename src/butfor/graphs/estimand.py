@@ -1,0 +1,73 @@
+"""A causal question, rewritten as a formula in the observed law."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from butfor.graphs.diagram import Diagram
+from butfor.graphs.formulas import Product, free_in, mentioned_in
+from butfor.graphs.names import OrderedSet
+from butfor.graphs.notation import LATEX, TEXT, Notation
+
+if TYPE_CHECKING:
+    from butfor.answers import Table
+
+
+class Estimand:
+    """The formula for P(outcomes | do(targets), given). It prints as an equation."""
+
+    def __init__(
+        self, graph: Diagram, outcomes: Sequence[str], targets: Sequence[str], given: Sequence[str], terms: Product
+    ) -> None:
+        self.outcomes, self.targets, self.given = tuple(outcomes), tuple(targets), tuple(given)
+        self._graph, self._terms = graph, terms
+
+    @property
+    def arbitrary(self) -> OrderedSet[str]:
+        """The variables that the formula mentions although, by the graph, their values make no difference."""
+        return self._graph.in_order(free_in(self._terms).difference(self._asked))
+
+    @property
+    def variables(self) -> OrderedSet[str]:
+        """All that must be measured to use the formula."""
+        return self._graph.in_order(mentioned_in(self._terms).union(self._asked))
+
+    @property
+    def formula(self) -> str:
+        """The right-hand side alone, as text."""
+        return self._right_side(TEXT)
+
+    @property
+    def latex(self) -> str:
+        return self._equation(LATEX)
+
+    def evaluate(self, source: Any, *, at: Mapping[str, Any] | None = None, weights: str | None = None) -> Table:
+        """The formula's value on a model, or on the frequencies in a frame of finite columns.
+
+        The table's axes are the outcomes, then the targets and the given variables as conditions. `at` keeps only
+        some values of those conditions, and `weights` names a column that counts each row. An empty stratum that
+        the answer depends on is an error.
+        """
+        from butfor.graphs.evaluation import evaluate
+        from butfor.graphs.sources import law_of
+
+        law = law_of(source, list(self.variables), weights)
+        return evaluate(self._terms, law, self.outcomes, self.targets, self.given, list(self.arbitrary), at or {})
+
+    def __repr__(self) -> str:
+        return self._equation(TEXT)
+
+    def _repr_latex_(self) -> str:
+        return f"$\\displaystyle {self.latex}$"
+
+    @property
+    def _asked(self) -> tuple[str, ...]:
+        return self.outcomes + self.targets + self.given
+
+    def _right_side(self, notation: Notation) -> str:
+        text = notation.formula(self._terms, self._graph.position, [*self._asked, *self.arbitrary])
+        return notation.for_any % (text, notation.names(self.arbitrary)) if self.arbitrary else text
+
+    def _equation(self, notation: Notation) -> str:
+        return f"{notation.question(self.outcomes, self.targets, self.given)} = {self._right_side(notation)}"
