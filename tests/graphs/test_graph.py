@@ -85,6 +85,9 @@ def test_a_file_is_read_and_its_mistakes_are_placed(tmp_path):
     path.write_text("digraph {\n  x -> -> y\n}")
     with pytest.raises(ButforError, match=r"study.dot, line 2, column 8: x -> -> y"):
         Graph.read(path)
+    path.write_text("")
+    with pytest.raises(ButforError, match="holds no variables"):
+        Graph.read(path)
     path.write_text("x -> y", encoding="utf-16")
     for unreadable in (path, tmp_path / "absent", tmp_path):
         with pytest.raises(ButforError, match="could not be read"):

@@ -162,6 +162,7 @@ def test_a_frame_keeps_its_labels():
         (pd.DataFrame({"x": [1], "y": 1, "z": 1, "n": -1}), {"weights": "n"}, "does not hold weights"),
         (pd.DataFrame({"x": [1], "y": 1, "z": 1}), {"at": {"x": 2}}, "2 is not a label of 'x'"),
         (pd.DataFrame({"x": [1], "y": 1, "z": 1}), {"at": {"z": 1}}, "'z' is not a condition"),
+        (pd.DataFrame([[1] * 4], columns=list("xyzz")), {}, "two columns of the same name"),
         ([1, 2], {}, "cannot be evaluated on this list"),
     ],
 )

@@ -21,11 +21,12 @@ from scipy.interpolate import PchipInterpolator
 
 from butfor.errors import ButforError
 from butfor.graphs.diagram import Diagram
-from butfor.graphs.layout import Layout, layout
+from butfor.graphs.layout import Layout, layout, require_drawable
 from butfor.graphs.names import Edge
 
 MOST_VARIABLES, MOST_EDGES = 1500, 3000
 
+_MOST_PIXELS_ACROSS = 6000
 _FONT, _HEIGHT, _MARGIN, _HEAD = 11.0, 26.0, 10.0, 8.0
 _INK, _RED = "#2b3440", "#c8402f"
 _LABEL_STYLE: dict[str, Any] = {"size": _FONT, "color": _INK, "ha": "center", "va": "center_baseline", "zorder": 4}
@@ -49,21 +50,17 @@ class Drawing(Figure):
 
 def draw(graph: Diagram, path: str | os.PathLike[str] | None, undirected: Sequence[Edge] = ()) -> Drawing:
     """The figure, saved if there is a path. Edges that are listed in `undirected` get no arrowhead."""
-    if len(graph.nodes) > MOST_VARIABLES or len(graph.directed) + len(graph.bidirected) > MOST_EDGES:
-        raise ButforError(
-            f"A drawing holds at most {MOST_VARIABLES} variables and {MOST_EDGES} edges.",
-            "hide() some variables, or give to_dot() to Graphviz.",
-        )
+    require_drawable(len(graph.nodes), MOST_VARIABLES, "variables")
+    require_drawable(len(graph.directed) + len(graph.bidirected), MOST_EDGES, "edges")
     labels = {name: "".join(letter if letter.isprintable() else " " for letter in name) for name in graph.nodes}
     widths = {name: max(_HEIGHT, _text_width(label) + 16) for name, label in labels.items()}
     layered = _acyclic_edges(graph)
     placed = layout(widths, layered, [*graph.bidirected, *graph.cut_bidirected])
-    span = np.ptp([x for x, _ in placed.centres.values()] or [0])
     heights = _layer_heights(placed)
     centres = {name: np.array([x, heights[layer]]) for name, (x, layer) in placed.centres.items()}
     boxes = np.array([[*centres[name], widths[name] / 2] for name in graph.nodes]).reshape(-1, 3)
 
-    figure = Drawing(dpi=min(110, 8000 * 72 / (span + 1)), facecolor="white")
+    figure = Drawing(facecolor="white")
     axes = figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
     curves = [np.zeros((0, 2))]
     straight, headless = set(layered), {frozenset(edge) for edge in undirected}
@@ -157,9 +154,9 @@ def _arc(ends: np.ndarray, boxes: np.ndarray, drawn: np.ndarray) -> np.ndarray:
         points = bow(depth, 50)
         points = points[(_clearance(points, ends) > 6).all(axis=1)]
         crowding = np.linalg.norm(points[:, None] - drawn, axis=2).min(axis=1, initial=np.inf) < 7
-        return 10 * (_clearance(points, boxes) < 6).sum() + crowding.sum() + abs(depth) / 12
+        return 10 * (_clearance(points, boxes) < 6).sum() + crowding.sum() + abs(abs(depth) - length / 6) / 12
 
-    depths = [side * (length / 9 + extra) for extra in (16, 28, 42, 60, 85) for side in (1, -1)]
+    depths = [side * (length / 40 + extra) for extra in (20, 30, 42, 56, 75, 100, 135) for side in (1, -1)]
     return bow(min(depths, key=cost), int(2 * length) + 100)
 
 
@@ -206,4 +203,6 @@ def _frame(figure: Figure, axes: Axes, points: np.ndarray, keys: list[Patch | Li
         high[0] += spare
         axes.legend(handles=keys, loc="lower center", ncols=columns, frameon=False, fontsize=8, labelcolor=_INK)
     axes.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]))
-    figure.set_size_inches(*(high - low) / 72)
+    inches = (high - low) / 72
+    figure.set_size_inches(*inches)
+    figure.set_dpi(min(110, _MOST_PIXELS_ACROSS / inches.max()))

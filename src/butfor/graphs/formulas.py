@@ -48,7 +48,7 @@ class Sum:
 
 @dataclass(frozen=True)
 class Ratio:
-    """Always a conditional probability, so it lies in [0, 1] even where the data leave it undefined."""
+    """A product of conditional probabilities, so it lies in [0, 1] even where the data leave it undefined."""
 
     above: Product = field(hash=False)
     below: Product = field(hash=False)
@@ -139,16 +139,27 @@ def conditional(graph: Diagram, outcomes: Iterable[str], given: Iterable[str]) -
 
 
 def _cancelled(terms: Product) -> Product:
-    """Cancels terms of a product against the denominators of its ratios."""
-    ratios = [term for term in terms if isinstance(term, Ratio)]
-    if not ratios:
+    """Cancels the denominators in a product against its other terms and its numerators."""
+    pending, kept = [term for term in terms if isinstance(term, Ratio)], list[Ratio]()
+    if not pending:
         return terms
-    others, kept = Counter[Term](term for term in terms if not isinstance(term, Ratio)), list[Term]()
-    for ratio in ratios:
-        common = others & Counter(ratio.below)
-        others -= common
-        kept += divide((*ratio.above, *common.elements()), ratio.below)
-    return (*others.elements(), *kept)
+    others = Counter[Term](term for term in terms if not isinstance(term, Ratio))
+    while pending:
+        ratio = pending.pop()
+        above, below = ratio.above, ratio.below
+        if common := others & Counter(below):
+            others -= common
+            above += tuple(common.elements())
+        elif partners := [other for other in kept if {*other.above} & {*below} or {*other.below} & {*above}]:
+            kept.remove(partners[0])
+            above, below = above + partners[0].above, below + partners[0].below
+        else:
+            kept.append(ratio)
+            continue
+        reduced = divide(above, below)
+        pending += (term for term in reduced if isinstance(term, Ratio))
+        others.update(term for term in reduced if not isinstance(term, Ratio))
+    return (*others.elements(), *reversed(kept))
 
 
 def _flattened(over: set[str], terms: Product) -> list[Term]:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 Variables = OrderedSet[str]
 
-_MOST_DRAWN_UNASKED = 100
+_MOST_DRAWN_UNASKED = 200  # variables and edges
 
 
 class Graph(Diagram):
@@ -68,7 +68,8 @@ class Graph(Diagram):
     def _repr_png_(self) -> bytes | None:
         from butfor.graphs.drawing import draw
 
-        return draw(self, None)._repr_png_() if len(self.nodes) <= _MOST_DRAWN_UNASKED else None
+        small = len(self.nodes) + len(self.directed) + len(self.bidirected) <= _MOST_DRAWN_UNASKED
+        return draw(self, None)._repr_png_() if small else None
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Graph:
@@ -78,7 +79,9 @@ class Graph(Diagram):
                 text = file.read(reading.MOST_CHARACTERS + 1)
         except (OSError, ValueError) as error:
             raise ButforError(f"{path} could not be read: {error}", "Name a text file in UTF-8.") from None
-        return cls(None, **reading.read(text, str(path)))
+        if not (parts := reading.read(text, str(path))):
+            raise ButforError(f"{path} holds no variables.", "Check that the graph was saved to it.")
+        return cls(None, **parts)
 
     @classmethod
     def from_networkx(cls, graph: nx.DiGraph) -> Graph:

@@ -17,9 +17,11 @@ import numpy as np
 from scipy.optimize import linprog
 from scipy.sparse import coo_array, eye_array, hstack, vstack
 
+from butfor.errors import ButforError
 from butfor.graphs.names import Edge
 
 _NODE_GAP, _EDGE_GAP = 20.0, 13.0  # points
+_MOST_BENDS = 20_000
 _ORDERING_EFFORT = 6000  # restarts times vertices
 
 Layers = list[list[int]]
@@ -39,6 +41,7 @@ def layout(widths: Mapping[str, float], edges: Sequence[Edge], affinities: Seque
     near = [(index[first], index[second], 0.3) for first, second in affinities]
     heights = _closest(len(index), [(*pair, 1.0) for pair in pairs] + near, [(*pair, 1.0) for pair in pairs])
     layer_of = [round(height) for height in heights]
+    require_drawable(sum(layer_of[bottom] - layer_of[top] - 1 for top, bottom in pairs), _MOST_BENDS, "bends in edges")
 
     chains = []  # a long edge has a vertex of its own in each layer that it crosses
     for top, bottom in pairs:
@@ -57,6 +60,14 @@ def layout(widths: Mapping[str, float], edges: Sequence[Edge], affinities: Seque
     points = list(zip(xs.tolist(), layer_of, strict=True))
     routes = {edge: [points[vertex] for vertex in chain] for edge, chain in zip(edges, chains, strict=True)}
     return Layout({name: points[number] for name, number in index.items()}, routes)
+
+
+def require_drawable(count: int, most: int, things: str) -> None:
+    if count > most:
+        raise ButforError(
+            f"A drawing holds at most {most:,} {things}, and this one would have {count:,}.",
+            "hide() some variables, or give to_dot() to Graphviz.",
+        )
 
 
 def _closest(count: int, pulls: list[tuple[int, int, float]], gaps: list[tuple[int, int, float]]) -> np.ndarray:

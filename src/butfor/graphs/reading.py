@@ -21,7 +21,8 @@ _BARE_NAME = r"[\w.](?:[\w.]|-(?![->]))*+"
 _QUOTED = r'"(?:[^"\\]|\\[\s\S])*+"'
 _COMMENT = r"(?:#|\/\/)[^\n]*+|\/\*[\s\S]*?\*\/"
 _HEADER = re.compile(
-    rf"(?:[\s\ufeff]|{_COMMENT})*+(?:strict\s+)?(dag|digraph|graph|pdag|mag|pag)(?:[ \t]++(?:{_BARE_NAME}|{_QUOTED}))?\s*+\{{",
+    rf"(?:[\s\ufeff]|{_COMMENT})*+(?:strict\s+)?(dag|digraph|graph|pdag|mag|pag)"
+    rf"(?:[ \t]++(?:{_BARE_NAME}|{_QUOTED}))?\s*+\{{",
     re.IGNORECASE,
 )
 _SHARED = rf"""
@@ -79,6 +80,7 @@ _HINTS = {
     "dot": "A DOT graph looks like 'digraph { x -> y; x -> y [dir=both] }'.",
 }
 _ARROW_MARKS = ("hidden", "latent", "intervened", "cut", "exposure", "outcome", "adjusted", "pos")
+_MEANINGFUL = ("hidden", "latent", "observed", "intervened", "cut", "dir", "style")
 _ASCII = {"→": "->", "←": "<-", "↔": "<->"}
 
 
@@ -201,7 +203,7 @@ class _Reader:
                     f"There is no mark {key[:40]!r}.", suggest(key, _ARROW_MARKS, "marks"), self.place(key)
                 )
             found[_unquoted(key)] = _unquoted(value[0]) if value else "true"
-        return found
+        return {key: value for key, value in found.items() if key in _MEANINGFUL}
 
 
 def _unquoted(token: str) -> str:

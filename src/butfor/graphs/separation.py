@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Collection, Container, Iterable, Iterator
 from itertools import combinations
 from typing import NamedTuple
@@ -37,9 +38,9 @@ def arrivals(
     parents, children, confounded = links
     by_head = {*starts, *avoiding}
     by_tail = set(by_head)
-    pending = [(name, False) for name in starts]
-    for state in pending:
-        yield state
+    pending = deque((name, False) for name in starts)
+    while pending:
+        yield (state := pending.popleft())
         name, on_head = state
         passes = name not in given
         if passes:

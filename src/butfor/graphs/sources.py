@@ -77,11 +77,13 @@ class _Frequencies:
 
         try:
             frame = nw.from_native(source, eager_only=True)
-        except (TypeError, ValueError) as error:
+        except TypeError:
             raise ButforError(
-                f"A formula cannot be evaluated on this {type(source).__name__}: {str(error).splitlines()[0]}",
-                "Pass a model, or a pandas, Polars or Arrow frame with one column for each variable.",
+                f"A formula cannot be evaluated on this {type(source).__name__}.",
+                "Pass a model, or a pandas, Polars or Arrow frame of finite columns. Collect a lazy frame first.",
             ) from None
+        except nw.exceptions.DuplicateError:
+            raise ButforError("The frame has two columns of the same name.", "Drop or rename one.") from None
         if not len(frame):
             raise ButforError("The frame has no rows.", "Pass at least one.")
         self._rows = len(frame)
