@@ -1,0 +1,212 @@
+"""The structural causal model: what capture and the file readers produce, and all that later layers see."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from butfor.errors import ButforError, Place, listing, suggest
+from butfor.terms import ops
+from butfor.terms.tabulation import merge_close, possible_values
+from butfor.terms.term import BOOL, TRUE, Leaf, Shape, Term, leaves
+from butfor.terms.text import number_text, text
+
+Labels: TypeAlias = tuple[Hashable, ...]
+Role: TypeAlias = Literal["sample", "define", "parameter", "covariate"]
+SNAP = 1e-6  # of a grid's span
+
+
+@dataclass(frozen=True)
+class Reference(Leaf):
+    """Another variable's value, in whichever world the mechanism is placed."""
+
+    labels: Labels | None = None
+
+
+@dataclass(frozen=True)
+class Covariate(Leaf):
+    """A value that the question must supply."""
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The values that a variable can take. A labelled variable's terms hold positions in `states`."""
+
+    shape: Shape
+    dtype: np.dtype
+    states: Labels | None = None
+    labelled: bool = False
+    ordered: bool = True  # the coupling of a finite variable's noise
+
+    @property
+    def labels(self) -> Labels | None:
+        return self.states if self.labelled else None
+
+
+@dataclass(frozen=True)
+class Check:
+    """A condition that must not arise with positive probability. `problem` has `{}` where `shown` goes."""
+
+    failed: Term
+    problem: str
+    remedy: str
+    place: Place | None = None
+    shown: Term = TRUE
+
+    @property
+    def terms(self) -> tuple[Term, Term]:
+        return self.failed, self.shown
+
+    def over(self, failed: Term, shown: Term) -> Check:
+        return replace(self, failed=failed, shown=shown)
+
+    def under(self, guard: Term) -> Check:
+        return replace(self, failed=ops.and_(guard, self.failed))
+
+    def error(self, shown: np.ndarray) -> ButforError:
+        return ButforError(self.problem.replace("{}", number_text(np.asarray(shown))), self.remedy, self.place)
+
+
+@dataclass(frozen=True)
+class Clause:
+    """How one line of the user's model reads: `law(*arguments)`, where `guard` holds."""
+
+    law: str
+    arguments: tuple[Term | str, ...]
+    guard: Term = TRUE
+    classes: tuple[type, ...] = ()  # of the law
+    labels: Labels | None = None  # what the numbers of a defined value stand for
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A structural equation. Its terms are built from references to other variables, and from its own noise."""
+
+    name: str
+    role: Role
+    domain: Domain
+    mechanism: Term
+    reached: Term = TRUE
+    checks: tuple[Check, ...] = ()
+    clauses: tuple[Clause, ...] = ()
+    place: Place | None = None
+
+    @cached_property
+    def parents(self) -> tuple[str, ...]:
+        return referenced([self.mechanism, self.reached])
+
+    @cached_property
+    def guards(self) -> tuple[str, ...]:
+        """The variables that decide whether it is reached."""
+        return referenced([self.reached])
+
+    @cached_property
+    def terms(self) -> tuple[Term, ...]:
+        return self.mechanism, self.reached, *(term for check in self.checks for term in check.terms)
+
+    @cached_property
+    def reads(self) -> tuple[str, ...]:
+        """The parents, and the variables that only the checks need."""
+        return referenced(self.terms) if self.checks else self.parents
+
+    @cached_property
+    def reference(self) -> Term:
+        return reference(self.name, self.domain)
+
+    def equations(self) -> list[str]:
+        if self.role == "covariate":
+            return [f"{self.name}: covariate"]
+        shape = f"[{', '.join(map(str, self.domain.shape))}]" if self.domain.shape else ""
+        lines = []
+        for clause in self.clauses:
+            arguments = ", ".join(
+                part if isinstance(part, str) else text(part, clause.labels) for part in clause.arguments
+            )
+            right = f"~ {clause.law}({arguments})" if clause.law else f"= {arguments}"
+            guard = "" if clause.guard is TRUE else f"    when {text(clause.guard)}"
+            lines.append(f"{self.name}{shape} {right}{guard}{'    (parameter)' * (self.role == 'parameter')}")
+        return lines
+
+
+def reference(name: str, domain: Domain) -> Term:
+    return Reference(name, domain.shape, domain.dtype, domain.labels)()
+
+
+def referenced(terms: Iterable[Term]) -> tuple[str, ...]:
+    return tuple(term.op.name for term in leaves(terms, Reference))  # type: ignore[attr-defined]
+
+
+class Structure:
+    """Variables in causal order."""
+
+    def __init__(self, name: str, variables: Iterable[Variable]) -> None:
+        self.name = name
+        self.variables = {variable.name: variable for variable in variables}
+        self.ranks = {name: rank for rank, name in enumerate(self.variables)}
+        self._states: dict[str, Labels | None] = {}
+
+    def __getitem__(self, name: str) -> Variable:
+        if name not in self.variables:
+            raise ButforError(f"The model {self.name!r} has no variable {name!r}.", suggest(name, self.variables))
+        return self.variables[name]
+
+    def states(self, name: str) -> Labels | None:
+        """A finite variable's states. Those of a defined one are what its parents can give it, and any listed."""
+        waiting = [name]
+        while waiting:
+            variable = self[waiting[-1]]
+            derived = variable.role == "define" and not variable.domain.labelled and variable.domain.dtype != BOOL
+            unknown = [parent for parent in variable.parents if parent not in self._states] if derived else []
+            waiting += unknown
+            if not unknown and waiting.pop() not in self._states:
+                self._states[variable.name] = self._derive_states(variable) if derived else variable.domain.states
+        return self._states[name]
+
+    def _derive_states(self, variable: Variable) -> Labels | None:
+        parents = [self[name] for name in variable.parents]
+        finite = {
+            parent.reference: np.arange(len(states))
+            if parent.domain.labelled
+            else np.array(states, parent.domain.dtype)
+            for parent in parents
+            if (states := self._states[parent.name]) and not parent.domain.shape
+        }
+        values = possible_values(variable.mechanism, variable.reached, finite)
+        listed = variable.domain.states or ()
+        return listed or None if values is None else tuple(merge_close(np.array([*values, *listed]))[0].tolist())
+
+    def __str__(self) -> str:
+        lines = [f"  {line}" for variable in self.variables.values() for line in variable.equations()]
+        return "\n".join([f"model {self.name}:", *lines])
+
+
+def is_number(value: Any) -> bool:
+    """Whether a value is a plain number. Members of an `IntEnum` are labels."""
+    return isinstance(value, numbers.Real | np.bool_) and not hasattr(value, "_value_")
+
+
+def find_state(states: Sequence[Hashable], value: Any) -> int | None:
+    """The position of a value among states. A float snaps to the one number that lies within `SNAP` of the span."""
+    if not isinstance(value, Hashable):
+        return None
+    if value in states:
+        return states.index(value)
+    if is_number(value) and all(map(is_number, states)):
+        grid = np.array(states, float)
+        (near,) = np.nonzero(np.abs(grid - float(value)) <= SNAP * np.ptp(grid))  # type: ignore[arg-type]
+        return int(near[0]) if len(near) == 1 else None
+    return None
+
+
+def state_position(name: str, states: Sequence[Hashable], value: Any, place: Place | None = None) -> int:
+    position = find_state(states, value)
+    if position is None:
+        nearest = suggest(value, states, "states")
+        remedy = nearest if nearest.startswith("The") else f"{nearest} The states are {listing(states)}."
+        raise ButforError(f"{value!r} is not a state of {name}.", remedy, place)
+    return position

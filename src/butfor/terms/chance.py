@@ -1,0 +1,291 @@
+"""Noise, and the operations that turn it into a draw from a law."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from butfor import families
+from butfor.backend import Array, Backend
+from butfor.families.family import Family
+from butfor.terms import ops
+from butfor.terms.layout import align, broadcast_shape
+from butfor.terms.term import BOOL, FLOAT, INT, Leaf, Op, Shape, Term, walk
+
+
+@dataclass(frozen=True)
+class Noise(Leaf):
+    """Independent standard normal numbers. All worlds share them. `name` is the variable that they belong to."""
+
+    rank: int  # the variable's place in the causal order
+    part: tuple[int, ...] = ()  # tells apart the noises of one variable
+    generation: int = 0  # how often abduction has replaced it
+
+    @property
+    def order(self) -> tuple[int, tuple[int, ...], str, int]:
+        return self.rank, self.part, self.name, self.generation
+
+
+def noise(name: str, shape: Shape, rank: int, *part: int) -> Term:
+    return Noise(name, shape, FLOAT, rank, part)()
+
+
+def noise_of(term: Term) -> Noise:
+    return cast(Noise, term.op)
+
+
+def successor(source: Term) -> Term:
+    """The noise that takes over whatever randomness is left once abduction has bound `source`."""
+    return replace(noise_of(source), generation=noise_of(source).generation + 1)()
+
+
+def noises(roots: Any) -> list[Term]:
+    """The noises under the roots, causes first."""
+    return sorted((term for term in walk(roots) if type(term.op) is Noise), key=lambda term: noise_of(term).order)
+
+
+class Chance(Op):
+    """A draw: `value = f(noise, *arguments)`. Draws with the same first argument are copies in different worlds."""
+
+    discrete: bool
+    ordered: bool  # whether the value is the quantile at the noise
+    structural = True  # whether keeping the noise means anything when the arguments change
+    name: str
+
+    def log_density(self, backend: Backend, value: Array, *arguments: Array) -> Array:
+        raise NotImplementedError
+
+    def noise_at(self, backend: Backend, value: Array, *arguments: Array) -> Array:
+        raise NotImplementedError
+
+    def density_shape(self, value: Term, *arguments: Term) -> Shape:
+        return value.shape
+
+    def state_count(self, *arguments: Term) -> int | None:
+        """How many values, counted from 0, a finite draw can take."""
+        return None
+
+
+@dataclass(frozen=True)
+class Draw(Chance, ops.Pointwise):
+    family: Family
+    total_at: int | None = None  # which argument, if any, is the largest value
+    ordered = True
+
+    @property
+    def discrete(self) -> bool:  # type: ignore[override]
+        return self.family.discrete
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.family.name
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return broadcast_shape(args), INT if self.discrete else FLOAT
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        value = self.family.quantile(backend, *_floats(arrays))
+        return value.astype(INT) if self.discrete else value
+
+    def log_density(self, backend: Backend, value: Array, *arguments: Array) -> Array:
+        return self.family.log_density(backend, *_floats((value, *arguments)))
+
+    def noise_at(self, backend: Backend, value: Array, *arguments: Array) -> Array:
+        return self.family.noise_at(backend, *_floats((value, *arguments)))
+
+    def state_count(self, *arguments: Term) -> int | None:
+        if self.family == BERNOULLI:
+            return 2
+        total = None if self.total_at is None else arguments[self.total_at].value
+        return None if total is None else int(total.max()) + 1
+
+
+def _floats(arrays: tuple[Array, ...]) -> list[Array]:
+    return align(*[array if array.dtype == FLOAT else array.astype(FLOAT) for array in arrays])
+
+
+def _cut(backend: Backend, below: Array, above: Array) -> Array:
+    """The noise that has the given masses below and above it."""
+    return backend.xp.where(below < above, 1, -1) * backend.special.ndtri(backend.xp.minimum(below, above))
+
+
+@dataclass(frozen=True)
+class Bernoulli(Family):
+    """Takes both chances, as one near 1 cannot be subtracted without losing the other."""
+
+    name = "Bernoulli"
+    discrete = True
+    support = (0, 1)
+
+    def quantile(self, backend: Backend, z: Array, *arguments: Array) -> Array:
+        return z > _cut(backend, *arguments)
+
+    def noise_at(self, backend: Backend, x: Array, *arguments: Array) -> Array:
+        return backend.xp.where(x < 0, -np.inf, backend.xp.where(x < 1, _cut(backend, *arguments), np.inf))
+
+    def log_density(self, backend: Backend, x: Array, *arguments: Array) -> Array:
+        xp, (zero, one) = backend.xp, arguments
+        chance = xp.where(x == 1, one, xp.where(x == 0, zero, 0.0))
+        return xp.where((zero >= 0) & (one >= 0), xp.log(chance), np.nan)
+
+
+@dataclass(frozen=True)
+class WholeUniform(Family):
+    """Uniform on 0, 1, ..., top."""
+
+    name = "DiscreteUniform"
+    discrete = True
+    support = (0, np.inf)
+
+    def quantile(self, backend: Backend, z: Array, *arguments: Array) -> Array:
+        (top,) = arguments
+        return backend.xp.minimum(backend.xp.floor(backend.special.ndtr(z) * (top + 1)), top)
+
+    def noise_at(self, backend: Backend, x: Array, *arguments: Array) -> Array:
+        count = arguments[0] + 1
+        below = backend.xp.clip(backend.xp.floor(x) + 1, 0, count)
+        return _cut(backend, below / count, (count - below) / count)
+
+    def log_density(self, backend: Backend, x: Array, *arguments: Array) -> Array:
+        xp, (top,) = backend.xp, arguments
+        return xp.where((x >= 0) & (x <= top) & (x == xp.floor(x)), 0.0, -np.inf) - xp.log1p(top)
+
+
+BERNOULLI, WHOLE_UNIFORM = Bernoulli(), WholeUniform()
+
+
+@dataclass(frozen=True)
+class Pick(Chance):
+    """A position along the last axis of an array of probabilities.
+
+    An ordered pick is the inverse CDF of its noise. An unordered one is Gumbel-max, written as a race: its first
+    argument holds an exponential time for each state, and the least time divided by probability wins.
+    """
+
+    ordered: bool
+    discrete = True
+    name = "finite"
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return args[0].shape if self.ordered else args[0].shape[:-1], INT
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        xp, (source, chances) = backend.xp, arrays
+        if self.ordered:
+            source, chances = align(source[..., None], chances)
+            return xp.sum(source > self._cuts(backend, chances), axis=-1)
+        source, chances = align(source, chances)
+        return xp.argmax(chances / source, axis=-1)
+
+    def log_density(self, backend: Backend, value: Array, *arguments: Array) -> Array:
+        xp = backend.xp
+        value, chances = align(value[..., None], arguments[0])
+        chance = xp.sum(xp.where(value == xp.arange(chances.shape[-1]), chances, 0.0), axis=-1)
+        return xp.where(xp.all(chances >= 0, axis=-1), xp.log(chance), np.nan)
+
+    def noise_at(self, backend: Backend, value: Array, *arguments: Array) -> Array:
+        xp = backend.xp
+        value, chances = align(value[..., None], arguments[0])
+        covered = xp.arange(chances.shape[-1]) <= value
+        return _cut(backend, xp.sum(chances * covered, axis=-1), xp.sum(chances * ~covered, axis=-1))
+
+    def state_count(self, *arguments: Term) -> int:
+        return arguments[0].shape[-1]
+
+    @staticmethod
+    def _cuts(backend: Backend, chances: Array) -> Array:
+        below = backend.xp.cumsum(chances[..., :-1], axis=-1)
+        above = backend.xp.cumsum(chances[..., :0:-1], axis=-1)[..., ::-1]
+        return _cut(backend, below, above)
+
+
+def pick(name: str, shape: Shape, rank: int, chances: Term, ordered: bool, part: tuple[int, ...] = ()) -> Term:
+    """The structural equation of a finite variable. With two states the couplings agree, and the cheaper is used."""
+    count = chances.shape[-1]
+    if ordered or count <= 2:
+        return Pick(ordered=True)(noise(name, shape, rank, *part), chances)
+    return Pick(ordered=False)(race(noise(name, (*shape, count), rank, *part, RACE)), chances)
+
+
+RACE = -1  # the part of a variable's noise that times its race
+race = Draw(families.EXPONENTIAL)
+truncated_normal = Draw(families.TRUNCATED_NORMAL)
+log_normal_mass = ops.Elementwise("log_normal_mass", families.log_normal_mass, FLOAT)
+
+
+@dataclass(frozen=True)
+class RaceWonBy(Op):
+    """Race times, given the winner: `(times, winner, chances)`. Lacking memory, the losers start afresh at the win."""
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return args[0].shape, FLOAT
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        xp = backend.xp
+        times, winner, chances = align(arrays[0], arrays[1][..., None], arrays[2])
+        won = winner == xp.arange(chances.shape[-1])
+        finish = xp.sum(xp.where(won, times, 0.0), axis=-1, keepdims=True)
+        return chances * finish + xp.where(won, 0.0, times)
+
+
+@dataclass(frozen=True)
+class LogDensity(Op):
+    """`(value, *arguments)`: the log density or log probability of each independent element."""
+
+    chance: Chance
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return self.chance.density_shape(*args), FLOAT
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        return self.chance.log_density(backend, *arrays)
+
+
+@dataclass(frozen=True)
+class NoiseAt(Op):
+    """`(value, *arguments)`: the largest noise for which an ordered draw is at most the value."""
+
+    chance: Chance
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return args[0].shape, FLOAT
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        return self.chance.noise_at(backend, *arrays)
+
+
+@dataclass(frozen=True)
+class Observed(Op):
+    """`(noise, *arguments)`: whether a discrete draw is `value`. It outlives the draw, which the value replaces."""
+
+    chance: Chance
+    value: Term
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return self.value.shape, BOOL
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        return self.chance.evaluate(backend, *arrays) == self.value.fixed
+
+
+def chance_of(term: Term) -> Chance | None:
+    op = term.op
+    return op if isinstance(op, Chance) else op.chance if isinstance(op, Observed) else None
+
+
+def copies(terms: list[Term]) -> dict[Term, list[Term]]:
+    """The draws among the terms, observed ones included, grouped by the noise or race that they share."""
+    groups: dict[Term, list[Term]] = {}
+    for term in terms:
+        if chance_of(term):
+            groups.setdefault(term.args[0], []).append(term)
+    return groups
+
+
+def owner(source: Term) -> Noise:
+    """The noise behind the first argument of a draw."""
+    while type(source.op) is not Noise:
+        source = source.args[0]
+    return noise_of(source)

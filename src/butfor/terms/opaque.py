@@ -1,0 +1,101 @@
+"""Operations whose insides butfor does not look into: JAX's own, and the user's NumPy code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from butfor.backend import Array, Backend
+from butfor.terms.layout import same_batch
+from butfor.terms.term import FLOAT, Op, Shape, Term
+
+
+class JaxOp(Op):
+    """An operation written in JAX for one unit."""
+
+    may_be_nan = True
+
+    def for_one_unit(self, *values: Array) -> Array:
+        raise NotImplementedError
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        return map_units(backend, self.for_one_unit, self, *arrays)
+
+
+def map_units(backend: Backend, function: Callable[..., Array], key: Hashable, *arrays: Array) -> Array:
+    """Apply a JAX function to every unit of a batch. `key` identifies the function."""
+    if backend.compiled:
+        return _vectorise(function, *arrays)
+    import jax
+
+    length = max(len(array) for array in arrays)
+    padding = (1 << max(length - 1, 255).bit_length()) - length  # few lengths, so few compilations
+    padded = [array if len(array) == 1 else np.concatenate([array, array[-1:].repeat(padding, 0)]) for array in arrays]
+    with jax.enable_x64(True):
+        return np.asarray(_compiled(_Keyed(key, function))(*padded))[:length]
+
+
+def _vectorise(function: Callable[..., Array], *arrays: Array) -> Array:
+    import jax
+
+    axes = [None if array.shape[0] == 1 else 0 for array in arrays]
+    values = [jax.numpy.asarray(array[0] if axis is None else array) for array, axis in zip(arrays, axes, strict=True)]
+    return jax.vmap(function, axes)(*values) if 0 in axes else jax.numpy.asarray(function(*values))[None]
+
+
+class _Keyed:
+    def __init__(self, key: Hashable, function: Callable[..., Array]) -> None:
+        self.key, self.function = key, function
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Keyed) and self.key == other.key
+
+
+@lru_cache(maxsize=512)
+def _compiled(keyed: _Keyed) -> Callable[..., Array]:
+    import jax
+
+    return jax.jit(lambda *arrays: _vectorise(keyed.function, *arrays))
+
+
+@dataclass(frozen=True, eq=False)
+class External(Op):
+    """`(reached, *arguments)`: the user's own function. It gives NaN where it fails or is not reached."""
+
+    function: Callable[..., Any]
+    name: str
+    shape: Shape
+    vectorized: bool
+    calls_python = True
+    may_be_nan = True
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return self.shape, FLOAT
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        batch = same_batch(backend, *arrays)
+        return backend.host(self._run, (len(batch[0]), *self.shape), FLOAT, *batch)
+
+    def _run(self, reached: np.ndarray, *arguments: np.ndarray) -> np.ndarray:
+        result = np.full((len(reached), *self.shape), np.nan)
+        (rows,) = np.nonzero(reached)
+        arguments = tuple(argument[rows] for argument in arguments)  # copies, which the function may overwrite
+        if self.vectorized:
+            result[rows] = self._attempt(arguments, (len(rows), *self.shape))
+        else:
+            for row, *values in zip(rows, *arguments, strict=True):
+                result[row] = self._attempt(values, self.shape)
+        return result
+
+    def _attempt(self, values: Any, shape: Shape) -> Any:
+        try:
+            return np.asarray(self.function(*values), float).reshape(shape)
+        except Exception:  # reported, with the arguments, only if they have positive probability
+            return np.nan

@@ -1,0 +1,175 @@
+"""Terms, operations and constants."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from butfor.backend import NUMPY, Array, Backend
+
+Shape: TypeAlias = tuple[int, ...]
+BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
+_WIDEST = {"i": INT, "f": FLOAT}
+
+
+class Op:
+    """An operation on the values of one unit. Equal operations must compare equal."""
+
+    calls_python = False
+    may_be_nan = False  # whether finite arguments can give NaN or infinity
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        raise NotImplementedError
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        """Compute a batch. Every array has one leading batch axis, of length 1 where all units agree."""
+        raise NotImplementedError
+
+    def simplify(self, *args: Term) -> Term | None:
+        return None
+
+    def __call__(self, *operands: Any) -> Term:
+        return self.apply(tuple([operand if type(operand) is Term else constant(operand) for operand in operands]))
+
+    def apply(self, args: tuple[Term, ...]) -> Term:
+        if args and all(arg.value is not None for arg in args):
+            with np.errstate(all="ignore"):
+                result = self.evaluate(NUMPY, *[arg.fixed[None] for arg in args])
+            return constant(np.asarray(result, self.infer(*args)[1])[0])
+        return self.simplify(*args) or _intern(self, args)
+
+
+class Term:
+    """An immutable computation for one unit. `value` is set for constants only. Build one by calling an `Op`."""
+
+    __slots__ = ("__weakref__", "args", "dtype", "op", "shape", "value")
+
+    def __init__(self, op: Op, args: tuple[Term, ...]) -> None:
+        self.op = op
+        self.args = args
+        self.shape, self.dtype = op.infer(*args)
+        self.value: np.ndarray | None = op.array if type(op) is Constant else None
+
+    @property
+    def fixed(self) -> np.ndarray:
+        assert self.value is not None
+        return self.value
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        size = 1
+        for length in self.shape:
+            size *= length
+        return size
+
+    def always(self, value: object) -> bool:
+        return self.value is not None and bool((self.value == value).all())
+
+    def with_args(self, args: tuple[Term, ...]) -> Term:
+        return self if args == self.args else self.op.apply(args)
+
+
+@dataclass(frozen=True)
+class Constant(Op):
+    data: bytes
+    shape: Shape
+    dtype: np.dtype
+
+    @cached_property
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self.data, self.dtype).reshape(self.shape)
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return self.shape, self.dtype
+
+
+@dataclass(frozen=True)
+class Leaf(Op):
+    """A value that comes from outside the term."""
+
+    name: str
+    shape: Shape
+    dtype: np.dtype
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return self.shape, self.dtype
+
+
+_TERMS: weakref.WeakValueDictionary[tuple[Op, tuple[Term, ...]], Term] = weakref.WeakValueDictionary()
+_TERMS_LOCK = threading.RLock()
+
+
+def _intern(op: Op, args: tuple[Term, ...]) -> Term:
+    with _TERMS_LOCK:
+        term = _TERMS.get((op, args))
+        if term is None:
+            term = _TERMS[op, args] = Term(op, args)
+        return term
+
+
+def widest(dtype: Any) -> np.dtype:
+    dtype = np.dtype(dtype)
+    return _WIDEST.get(dtype.kind, dtype)
+
+
+def widen(array: np.ndarray) -> np.ndarray:
+    """The array in 64 bits. JAX rounds a typed 0.1 to 32 bits by default; its shortest decimal is what was meant."""
+    if array.dtype == np.float32 and array.size <= 100_000:
+        return array.astype(str).astype(FLOAT)
+    return array.astype(widest(array.dtype), copy=False)
+
+
+def constant(value: Any) -> Term:
+    array = np.asarray(value)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(f"{value!r} is not a number or an array of numbers")
+    array = widen(array)
+    return _intern(Constant(array.tobytes(), array.shape, array.dtype), ())
+
+
+TRUE, FALSE = constant(True), constant(False)
+
+
+def walk(roots: Iterable[Term], stop: Callable[[Term], bool] | None = None) -> list[Term]:
+    """Every term under the roots, each once and after its arguments. Terms that `stop` accepts are left out."""
+    order: list[Term] = []
+    seen: set[Term] = set()
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        term, expanded = stack.pop()
+        if expanded:
+            order.append(term)
+        elif term not in seen:
+            seen.add(term)
+            if stop is None or not stop(term):
+                stack.append((term, True))
+                for arg in reversed(term.args):
+                    stack.append((arg, False))
+    return order
+
+
+def substitute(roots: Iterable[Term], replacements: Mapping[Term, Term]) -> list[Term]:
+    """The roots with all replacements made at once."""
+    return rebuild(roots, dict(replacements))
+
+
+def rebuild(roots: Iterable[Term], done: dict[Term, Term]) -> list[Term]:
+    """`substitute`, which also records in `done` what each term became, so that later calls share the work."""
+    roots = list(roots)
+    for term in walk(roots, done.__contains__):
+        done[term] = term.with_args(tuple([done[arg] for arg in term.args]))
+    return [done[root] for root in roots]
+
+
+def leaves(roots: Iterable[Term], kind: type[Op]) -> list[Term]:
+    return [term for term in walk(roots) if isinstance(term.op, kind)]
