@@ -1,0 +1,105 @@
+"""The finite labelled law."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from butfor.errors import ButforError, listing
+from butfor.laws.equation import Equation
+from butfor.structure import Clause, Domain, Labels, is_number
+from butfor.terms import ops
+from butfor.terms.arrays import normalise, reduce_last
+from butfor.terms.layout import broadcast, broadcast_shape, stack
+from butfor.terms.term import INT, Shape, Term, widen
+
+# While a model is being read, this weighs values so that the function may branch on random ones.
+weigh: ContextVar[Callable[[Callable[[Any], Any], Labels], Any] | None] = ContextVar("weigh", default=None)
+
+
+class Choice:
+    """A law over finitely many labels: strings, enum members, integers or a grid of floats.
+
+    Give a mapping from labels to weights, or the labels and `weights`: an array, or a function of the label.
+    Weights need not sum to 1, may be random, and are equal by default.
+
+    >>> Choice({"mild": 3, "severe": 1})
+    Choice(['mild', 'severe'])
+    """
+
+    def __init__(self, values: Mapping[Any, Any] | Iterable[Any], weights: Any = None) -> None:
+        if isinstance(values, Mapping):
+            if weights is not None:
+                raise ButforError("This Choice has weights twice.", "Give a mapping, or values and `weights`.")
+            values, weights = list(values), list(values.values())
+        self.values = labels_of(values)
+        if callable(weights):
+            weigher = weigh.get()
+            weights = weigher(weights, self.values) if weigher else [weights(value) for value in self.values]
+        if isinstance(weights, Mapping):
+            if set(weights) != set(self.values):
+                raise ButforError("The weights of this Choice name other labels than its values.", "Give one for each.")
+            weights = [weights[value] for value in self.values]
+        # One array with the labels along its last axis, or one weight for each label.
+        self.weights: list[Any]
+        if weights is None or hasattr(weights, "shape"):
+            self.weights = [np.ones(len(self.values)) if weights is None else weights]
+            count = (np.shape(self.weights[0]) or (0,))[-1]
+            self._whole = True
+        else:
+            self.weights = list(weights) if isinstance(weights, Iterable) else []
+            count, self._whole = len(self.weights), False
+        if count != len(self.values):
+            raise ButforError(f"This Choice has {len(self.values)} values and {count} weights.", "Give one for each.")
+
+    def __repr__(self) -> str:
+        return f"Choice([{listing(self.values)}])"
+
+    def with_weights(self, weights: list[Any]) -> Choice:
+        changed = copy.copy(self)
+        changed.weights = weights
+        return changed
+
+    def domain(self, shape: Shape) -> Domain:
+        batch = np.shape(self.weights[0])[:-1] if self._whole else np.broadcast_shapes(*map(np.shape, self.weights))
+        return finite_domain(self.values, np.broadcast_shapes(shape, batch))
+
+    def draw(self, equation: Equation) -> Term:
+        shape = broadcast_shape(self.weights)
+        numbers = [broadcast(ops.to_float(weight), shape) for weight in self.weights]
+        weights = numbers[0] if self._whole else stack(numbers)
+        equation.clause = Clause("Choice", (f"[{listing(self.values, 6)}]", weights), classes=(Choice,))
+        total = reduce_last("sum", weights)
+        valid = ops.all_of([ops.le(0, reduce_last("min", weights)), ops.lt(0, total), ops.is_finite(total)])
+        equation.require(valid, "weights", weights, "finite, never negative, and not all zero")
+        return equation.finite(self.values, normalise(weights))
+
+
+def labels_of(values: Iterable[Any]) -> Labels:
+    """The values as plain Python labels."""
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise ButforError(f"{values!r} is not a collection of labels.", "Give a list, a range, an array or an Enum.")
+    if hasattr(values, "shape"):
+        array = np.asarray(values)
+        values = widen(array).tolist() if array.ndim == 1 else map(tuple, widen(array).tolist())
+    elif isinstance(values, Set) and not hasattr(values, "mapping"):
+        values = sorted(values, key=repr)  # the order of a set changes from one run of Python to the next
+    labels = tuple(np.asarray(value).item() if getattr(value, "shape", None) == () else value for value in values)
+    if not labels:
+        raise ButforError("There are no values to choose from.", "Give at least one.")
+    for label in labels:
+        if not isinstance(label, Hashable) or label != label:
+            raise ButforError(f"{label!r} cannot be a label.", "Use strings, enum members, numbers or tuples.")
+    return labels
+
+
+def finite_domain(values: Sequence[Hashable], shape: Shape) -> Domain:
+    states = tuple(dict.fromkeys(values))
+    if all(map(is_number, states)):
+        numbers = np.sort(widen(np.array(states)))
+        return Domain(shape, numbers.dtype, tuple(numbers.tolist()))
+    return Domain(shape, INT, states, labelled=True, ordered=False)

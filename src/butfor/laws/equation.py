@@ -1,0 +1,109 @@
+"""The making of one structural equation: its noise, its value, and the checks on its law's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from butfor.errors import Place
+from butfor.families.family import Family
+from butfor.structure import Check, Clause, Domain, find_state, state_position
+from butfor.terms import chance, ops
+from butfor.terms.arrays import Contract, lookup, reduce_all
+from butfor.terms.layout import positions, take
+from butfor.terms.term import FLOAT, Shape, Term, constant, walk
+
+
+@dataclass(frozen=True)
+class Site:
+    """The variable that a law is drawn for."""
+
+    name: str
+    rank: int
+    domain: Domain
+    place: Place | None = None
+    part: tuple[int, ...] = ()  # sets a fresh draw apart from the variable's own noise
+
+
+class Equation:
+    value: Term
+    clause: Clause
+
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self.shape = site.domain.shape
+        self.checks: list[Check] = []
+
+    def noise(self, shape: Shape | None = None) -> Term:
+        return chance.noise(self.site.name, self.shape if shape is None else shape, self.site.rank, *self.site.part)
+
+    def draw(self, family: Family, *arguments: Any, total_at: int | None = None) -> Term:
+        return chance.Draw(family, total_at)(self.noise(), *arguments)
+
+    def require(self, valid: Term, argument: str, value: Term, requirement: str) -> None:
+        failed = reduce_all("any", ops.not_(valid))
+        if not failed.always(False):
+            problem = f"The law of {self.site.name!r} ({self.clause.law}) gets {argument} = {{}}."
+            remedy = f"It must be {requirement}. Change how it is computed, or exclude such cases with `given`."
+            self.checks.append(Check(failed, problem, remedy, self.site.place, value))
+
+    def real(self, argument: str, value: Term) -> Term:
+        if may_be_nan(value):
+            self.require(ops.is_finite(value), argument, value, "a finite number")
+        return value
+
+    def positive(self, argument: str, value: Term) -> Term:
+        self.require(ops.lt(0, value), argument, value, "positive")
+        return self.real(argument, value)
+
+    def probability(self, argument: str, value: Term) -> Term:
+        """The value, which may exceed its range by rounding alone, as in 0.1 + 0.2 + 0.7."""
+        slack = ops.RELATIVE_ROUNDING
+        self.require(ops.and_(ops.le(-slack, value), ops.le(value, 1 + slack)), argument, value, "between 0 and 1")
+        return ops.minimum(ops.maximum(value, 0.0), 1.0)
+
+    def count(self, argument: str, value: Term) -> Term:
+        whole = ops.eq(ops.floor(ops.to_float(value)), ops.to_float(value))
+        self.require(ops.and_(ops.le(0, value), whole), argument, value, "a whole number, 0 or more")
+        return value
+
+    def couples_over_all_states(self, states: Sequence[Hashable]) -> bool:
+        """Whether the law is drawn over the variable's states, so that each state meets its own noise."""
+        domain = self.site.domain
+        if domain.labelled or domain.ordered or domain.states is None:
+            return domain.labelled
+        return all(find_state(domain.states, state) is not None for state in states)
+
+    def finite(self, states: Sequence[Hashable], chances: Term) -> Term:
+        """A draw among states, whose probabilities lie along the last axis."""
+        site, domain = self.site, self.site.domain
+        over_all = self.couples_over_all_states(states)
+        own = tuple(domain.states or ()) if over_all else tuple(sorted(set(states)))  # type: ignore[type-var]
+        index = {state: position for position, state in enumerate(own)}
+        targets = [index[s] if s in index else state_position(repr(site.name), own, s, site.place) for s in states]
+        if sorted(targets) == list(range(len(own))):
+            chances = take(chances, positions(chances.shape)[..., np.argsort(targets)])
+        else:
+            batch = "abcdefgh"[: len(chances.shape) - 1]
+            chances = Contract(batch + "y", "yz", batch + "z")(chances, np.eye(len(own))[targets])
+        drawn = chance.pick(site.name, self.shape, site.rank, chances, domain.ordered or not over_all, site.part)
+        numbers = None if domain.labelled else constant(own)
+        return drawn if numbers is None or numbers is constant(np.arange(len(own))) else lookup(numbers, drawn)
+
+
+def branch(test: Term, first: Term, second: Term) -> Term:
+    """`first if test else second`, as one draw where both draw from one family on the same noise."""
+    if isinstance(first.op, chance.Chance) and first.op == second.op and first.args[0] is second.args[0]:
+        if all(a.shape == b.shape for a, b in zip(first.args, second.args, strict=True)):
+            return first.op(*[ops.where(test, a, b) for a, b in zip(first.args, second.args, strict=True)])
+    return ops.where(test, first, second)
+
+
+def may_be_nan(value: Term) -> bool:
+    """Whether a term can be NaN or infinite while the variables that it reads, which are checked, are not."""
+    return value.dtype == FLOAT and any(
+        term.op.may_be_nan or (term.value is not None and not np.isfinite(term.value).all()) for term in walk([value])
+    )
