@@ -1,0 +1,212 @@
+"""Calls made by the user's code: their own functions are rewritten too, and libraries' are adapted."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import sys
+from collections.abc import Hashable, Iterator, Mapping
+from types import BuiltinFunctionType, FunctionType, MethodType, SimpleNamespace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from butfor.capture import effects, ragged
+from butfor.capture.functions import ON_ANYTHING, ON_NUMBERS, RandomText
+from butfor.capture.lookups import mapping_item
+from butfor.capture.operators import binary, equals
+from butfor.capture.source import rewritten, rewritten_method
+from butfor.capture.trace import ACTIVE, Tracer, refusal
+from butfor.capture.values import OneOf, as_array, distribute, enumerated, is_numeric, is_random
+from butfor.places import is_library
+from butfor.terms.term import FLOAT
+
+_READ_THEIR_CALLER = (locals, globals, vars, dir, eval, exec, super)
+_ONLY_PASS_ALONG = (dict, tuple, zip, enumerate, reversed, print, iter, map, functools.partial, SimpleNamespace, id)
+_STORING_METHODS = ("append", "appendleft", "insert", "extend", "update", "setdefault")
+_TAKE_FUNCTIONS = ("builtins", "functools", "_functools", "itertools", "jax")
+_KEEP_WHOLE_NUMBERS = (jnp.floor, jnp.ceil, jnp.round, jnp.trunc, jnp.rint)
+
+
+def callee(function: Any) -> Any:
+    """What to call in place of `function`."""
+    if ACTIVE.get() is None or any(function is reader for reader in _READ_THEIR_CALLER):
+        return function
+    if isinstance(function, OneOf):
+        return lambda *args, **kwargs: distribute(lambda option: callee(option)(*args, **kwargs), function)
+    if isinstance(function, FunctionType) and not is_library(function.__globals__.get("__name__")):
+        return rewritten(function)
+    if isinstance(function, MethodType) and isinstance(function.__func__, FunctionType):
+        if not is_library(function.__func__.__globals__.get("__name__")):
+            return MethodType(rewritten(function.__func__), function.__self__)
+    if isinstance(function, functools.partial):
+        return functools.partial(callee(function.func), *function.args, **function.keywords)
+    if isinstance(function, type) and type(function).__call__ is type.__call__ and not is_library(function.__module__):
+        return functools.partial(_construct, function)
+    if method := rewritten_method(function, "__call__"):
+        return method
+    if hasattr(function, "cache_info") and not is_library(function.__module__):
+        return functools.partial(_call_cached, function)
+    return functools.partial(_call_library, function)
+
+
+def _construct(kind: type, /, *args: Any, **kwargs: Any) -> Any:
+    create: Any = kind.__new__
+    instance = effects.made(create(kind) if create is object.__new__ else create(kind, *args, **kwargs))
+    if isinstance(instance, kind):
+        callee(instance.__init__)(*args, **kwargs)  # type: ignore[misc]
+    return instance
+
+
+def _call_cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return (
+        callee(function.__wrapped__)(*args, **kwargs)
+        if is_random([*args, *kwargs.values()])
+        else function(*args, **kwargs)
+    )
+
+
+def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+    package = (getattr(function, "__module__", None) or type(owner).__module__).partition(".")[0]
+    values = [*args, *kwargs.values()]
+    if package == "butfor" and name != "Choice":
+        return function(*args, **kwargs)
+    _refuse_hidden_randomness(owner, name)
+    if package in _TAKE_FUNCTIONS or name == "sort":
+        args = tuple(map(_followed, args))
+        kwargs = {keyword: _followed(value) for keyword, value in kwargs.items()}
+    if function in (map, filter) and args and isinstance(args[0], type):
+        args = (callee(args[0]), *args[1:])
+    known = isinstance(function, Hashable) and not isinstance(owner, Tracer)
+    if known and function in ON_ANYTHING:
+        return ON_ANYTHING[function](*args, **kwargs)
+    if isinstance(owner, Mapping) and name == "get" and is_random(args[0]):
+        return mapping_item(owner, args[0], args[1] if len(args) > 1 else None)
+    if isinstance(owner, list | tuple) and name == "count" and is_random([*owner, *args]):
+        return ragged.fold(owner, lambda count, item: binary("add", count, equals(item, args[0])), 0)
+    passes_along = (known and function in _ONLY_PASS_ALONG) or (
+        isinstance(owner, effects.CONTAINERS) and name in _STORING_METHODS
+    )
+    if not passes_along:
+        listed = _with_options(function, package, values, known)
+        if any(isinstance(value, OneOf) for value in listed):
+            return distribute(
+                lambda *chosen: _call_library(
+                    function, *chosen[: len(args)], **dict(zip(kwargs, chosen[len(args) :], strict=True))
+                ),
+                *listed,
+            )
+    if known and function in ON_NUMBERS and any(isinstance(value, Tracer) for value in values):
+        return ON_NUMBERS[function](*args, **kwargs)
+    if isinstance(owner, str) and name == "format" and is_random(values):
+        return RandomText("<text made from a random number>")
+    if is_random(values):
+        function = _in_jax(function, name)
+    if package == "numpyro" or (is_random([owner, *values]) and function.__class__.__module__ != "builtins"):
+        args = tuple(map(_copied, args)) if package != "numpyro" else tuple(map(_stacked, args))
+        kwargs = {keyword: _stacked(value) for keyword, value in kwargs.items()} if package == "numpyro" else kwargs
+    if (isinstance(owner, Tracer) and name.endswith("astype")) or (known and function in _KEEP_WHOLE_NUMBERS):
+        return _through_floats(function, owner, args, kwargs)
+    return _call_watched(function, owner, name, args, kwargs)
+
+
+def _call_watched(function: Any, owner: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if effects.parted_at() == 0:
+        result = function(*args, **kwargs)
+    else:
+        if function in (setattr, delattr) or (function is next and isinstance(args[0], Iterator)):
+            effects.changing(args[0])
+        with effects.unchanged([owner, *args, *kwargs.values()]):
+            result = function(*args, **kwargs)
+    is_new = isinstance(function, type) or name in ("copy", "deepcopy", "tolist", "split", "iter", "replace")
+    is_new |= isinstance(result, np.ndarray) and result.base is None and not isinstance(owner, list | dict)
+    return effects.made(result) if is_new and not any(result is arg for arg in args) else result
+
+
+def _followed(value: Any) -> Any:
+    """A function that library code is about to call, made to follow random values."""
+    if isinstance(value, FunctionType) and not is_library(value.__globals__.get("__name__")):
+        return rewritten(value)
+    return callee(value) if isinstance(value, BuiltinFunctionType) else value
+
+
+def _with_options(function: Any, package: str, values: list[Any], known: bool) -> list[Any]:
+    """The arguments, with small random integers spelled out for plain Python functions that need real ones."""
+    needs_plain = isinstance(function, enum.EnumType) or package in ("builtins", "math")
+    if (
+        needs_plain
+        and not (known and function in ON_NUMBERS)
+        and function not in (type, setattr, getattr, hasattr, next)
+    ):
+        return [enumerated(value) for value in values]
+    return values
+
+
+def _in_jax(function: Any, name: str) -> Any:
+    """JAX's counterpart of a NumPy or SciPy function."""
+    pairs = [("numpy", jnp), ("numpy.linalg", jnp.linalg), ("scipy.special", jax.scipy.special)]
+    for module, counterpart in pairs:
+        if getattr(sys.modules.get(module), name, None) is function and hasattr(counterpart, name):
+            found = getattr(counterpart, name)
+            return lambda *args, **kwargs: found(*[_stacked(a) if is_random(a) else a for a in args], **kwargs)
+    return function
+
+
+def _copied(value: Any) -> Any:
+    return as_array(value) if isinstance(value, np.ndarray) and is_numeric(value) else value
+
+
+def _stacked(value: Any) -> Any:
+    """A list of numbers as an array, which is what NumPyro and JAX want."""
+    if not isinstance(value, list) and not (isinstance(value, tuple) and is_random(value)):
+        return _copied(value)
+    leaves = jax.tree.leaves(value)
+    if not leaves or not all(map(is_numeric, leaves)):
+        return value
+    if len({np.shape(part) for part in value if is_numeric(part)}) > 1:
+        return value
+    return jnp.asarray(value) if is_random(value) else np.asarray(value)
+
+
+def _through_floats(function: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """JAX skips rounding an integer, but an intervention may make it a fraction."""
+    value = owner if isinstance(owner, Tracer) else args[0]
+    if not isinstance(value, Tracer) or value.dtype.kind != "i":
+        return function(*args, **kwargs)
+    if value is owner:
+        return value.astype(FLOAT).astype(*args, **kwargs)
+    return function(value.astype(FLOAT), *args[1:], **kwargs).astype(value.dtype)
+
+
+def _refuse_hidden_randomness(owner: Any, name: str) -> None:
+    """A draw that does not go through `bf.sample` would be made once, and be the same for every unit."""
+    kinds = {base.__module__.partition("._")[0] + ":" + base.__name__ for base in type(owner).__mro__}
+    is_generator = not kinds.isdisjoint(("random:Random", "numpy.random.mtrand:RandomState", "numpy.random:Generator"))
+    is_scipy_draw = name == "rvs" and any(kind.startswith("scipy.stats") for kind in kinds)
+    if (is_generator and name != "seed") or is_scipy_draw:
+        raise refusal(
+            f"`{name}` draws a random number once, while the model is read, so all units would share it.",
+            "Draw it with bf.sample, or compute it outside the model if it is meant to be a constant.",
+        )
+
+
+def attribute(owner: Any, name: str) -> Any:
+    """`owner.name`, following the user's own properties."""
+    found = getattr(type(owner), name, None)
+    if isinstance(found, property) and isinstance(found.fget, FunctionType) and ACTIVE.get():
+        return callee(found.fget)(owner) if not is_library(found.fget.__module__) else getattr(owner, name)
+    if isinstance(owner, Tracer) and name == "item" and owner.size == 1:
+        return lambda: owner.reshape(())
+    return getattr(owner, name)
+
+
+def discarded(value: Any) -> None:
+    """The value of an expression that stands as a statement."""
+    if type(value).__module__.startswith("butfor.") and type(value).__name__ == "Model":
+        raise refusal(
+            "Calling a model makes another model; it does not run it here.",
+            "To include its variables, call its function: `with bf.scope(name): part.function(...)`.",
+        )

@@ -1,0 +1,230 @@
+"""What a model's function calls to declare its variables."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from butfor import laws
+from butfor.capture import effects
+from butfor.capture.functions import RandomText
+from butfor.capture.trace import Guard, Trace, Tracer, active, refusal
+from butfor.capture.values import (
+    OneOf,
+    as_array,
+    choose,
+    distribute,
+    index_of,
+    is_numeric,
+    is_random,
+    options_of,
+    possible,
+    with_possible,
+)
+from butfor.errors import Place
+from butfor.laws.choice import finite_domain, labels_of
+from butfor.places import user_place
+from butfor.structure import Domain, Role, reference
+from butfor.terms.term import BOOL, FLOAT, INT, Shape, widest
+
+
+@dataclass(frozen=True, eq=False)
+class Declaration:
+    """One line that declares a variable. `content` is a law or a value, of things that the trace has kept."""
+
+    name: str
+    role: Role
+    domain: Domain
+    guard: Guard
+    place: Place | None
+    content: Any
+    inputs: list[Any]
+    coupling: str | None = None
+
+
+def sample(
+    name: str, law: Any, *, shape: int | Shape | None = None, noise: Literal["ordered", "unordered"] | None = None
+) -> Any:
+    """Declare a variable that is drawn from a law, and return its value.
+
+    `shape` is the whole shape of an array variable. `noise` overrides how a finite variable's counterfactuals are
+    coupled: "ordered" keeps its quantile, and "unordered" is Gumbel-max.
+    """
+    return _draw("sample", name, law, shape, noise)
+
+
+def parameter(name: str, prior: Any, *, shape: int | Shape | None = None) -> Any:
+    """Declare an unknown that all units share, and return its value. Evidence about a unit never moves it."""
+    return _draw("parameter", name, prior, shape, None)
+
+
+def covariate(name: str, *, shape: int | Shape = (), states: Iterable[Any] | None = None) -> Any:
+    """Declare a variable that has no law, and return its value. Questions supply it; `states` lists its labels."""
+    trace, size = _tracing("covariate"), _shape(shape) or ()
+    domain = Domain(size, FLOAT) if states is None else finite_domain(labels_of(states), size)
+    return _declare(trace, "covariate", name, domain, None, [])
+
+
+def define(name: str, value: Any, *, states: Iterable[Any] | None = None) -> Any:
+    """Name a computed value, so that questions can read it and intervene on it. Use the value that this returns.
+
+    `states` lists values that it may be set to, beyond those that its parents can give it.
+    """
+    trace = _tracing("define")
+    if isinstance(name, OneOf):
+        return distribute(lambda one: define(one, value, states=states), name)
+    domain, content = described(value)
+    if states is not None:
+        domain, content = _with_states(domain, content, labels_of(states))
+    known = possible(content) if not domain.labelled else None
+    result = _declare(trace, "define", name, domain, trace.keep(content), [content])
+    return with_possible(result, known and known.union(s for s in domain.states or () if isinstance(s, int)))
+
+
+@contextmanager
+def scope(name: str) -> Iterator[None]:
+    """Prefix the names declared inside with `name` and a dot."""
+    trace = _tracing("scope")
+    outer, trace.prefix = trace.prefix, f"{_full_name(trace, name)}."
+    try:
+        yield
+    finally:
+        trace.prefix = outer
+
+
+def described(value: Any) -> tuple[Domain, Any]:
+    """The domain of a computed value, and the value as numbers."""
+    if isinstance(value, list) or (isinstance(value, tuple) and is_random(value)):
+        leaves = jax.tree.leaves(value, is_leaf=lambda leaf: isinstance(leaf, OneOf))
+        if all(map(is_numeric, leaves)):
+            value = jnp.asarray(value)
+        elif isinstance(value, tuple):
+            value = distribute(lambda *parts: parts, *value)
+    if isinstance(value, OneOf) and all(o is None or is_numeric(o) or isinstance(o, list) for o in options_of(value)):
+        value = distribute(_as_numbers, value)  # None comes from a function that ran off its end
+    if is_numeric(value):
+        array = as_array(value)
+        return Domain(array.shape, widest(array.dtype), (False, True) if array.dtype == BOOL else None), array
+    options = options_of(value) if isinstance(value, OneOf) else (value,)
+    if laws.is_law(options[0]):
+        raise refusal("A law is given where a value is expected.", "Draw from it with bf.sample.")
+    if is_random(options) or value is None:
+        raise refusal("This value is neither a number, an array of one shape, nor a label.", "Make it one of those.")
+    index = index_of(value) if isinstance(value, OneOf) else np.array(0)
+    return Domain(index.shape, INT, labels_of(options), labelled=True, ordered=False), index
+
+
+def _as_numbers(value: Any) -> Any:
+    if value is None:
+        raise LookupError("the value is None")
+    return jnp.asarray(value) if isinstance(value, list) else value
+
+
+def _with_states(domain: Domain, content: Any, states: tuple[Any, ...]) -> tuple[Domain, Any]:
+    if domain.labelled:
+        every = tuple(dict.fromkeys((*states, *(domain.states or ()))))
+        moved = [every.index(state) for state in domain.states or ()]
+        return replace(domain, states=every), choose(content, moved) if isinstance(content, Tracer) else moved[0]
+    listed = finite_domain((*states, *(domain.states or ())), domain.shape)
+    if listed.labelled:
+        raise refusal("The value is a number, but `states` lists labels.", "List numbers.")
+    dtype = np.result_type(domain.dtype, listed.dtype)
+    return replace(listed, dtype=dtype), content.astype(dtype)
+
+
+def _draw(role: Role, name: str, law: Any, shape: Any, coupling: str | None) -> Any:
+    trace = _tracing(role)
+    if isinstance(law, OneOf) or isinstance(name, OneOf):
+        return distribute(lambda one_name, one_law: _draw(role, one_name, one_law, shape, coupling), name, law)
+    if not laws.is_law(law):
+        raise refusal(
+            f"{name!r} is drawn from a {type(law).__name__}, which is not a law.",
+            "Give a law such as bf.Normal(0, 1), or name a computed value with bf.define.",
+        )
+    domain = laws.domain_of(law, _shape(shape))
+    if coupling not in (None, "ordered", "unordered"):
+        raise refusal(f"noise={coupling!r} is not known.", 'Use "ordered" or "unordered".')
+    if coupling == "unordered" and domain.states is None:
+        raise refusal(f"{name!r} has no finite list of states, so its noise cannot be unordered.", "Remove `noise=`.")
+    if coupling:
+        domain = replace(domain, ordered=coupling == "ordered")
+    kept, inputs = keep_law(trace, law)
+    return _declare(trace, role, name, domain, kept, inputs, coupling)
+
+
+def keep_law(trace: Trace, law: Any) -> tuple[Any, list[Any]]:
+    inputs: list[Any] = []
+
+    def keep(argument: Any) -> Any:
+        if isinstance(argument, OneOf):
+            argument = described(argument)[1] if not described(argument)[0].labelled else np.asarray(argument)
+        inputs.append(argument)
+        return trace.keep(argument)
+
+    return laws.map_arguments(keep, law), inputs
+
+
+def _declare(
+    trace: Trace, role: Role, name: str, domain: Domain, content: Any, inputs: list[Any], coupling: str | None = None
+) -> Any:
+    name = _full_name(trace, name)
+    place = user_place(sys._getframe(1))
+    trace.declarations.append(Declaration(name, role, domain, trace.keep_guard(), place, content, inputs, coupling))
+    return standin_for(trace, name, trace.domains.get(name, domain), strict=role != "define")
+
+
+def standin_for(trace: Trace, name: str, domain: Domain, strict: bool = True) -> Any:
+    """The traced value of a variable. Comparing a strict one with a label that it lacks is an error."""
+    value = trace.standin(domain.shape, domain.dtype, functools.partial(reference, name, domain))
+    if domain.labels:
+        return OneOf(value, domain.labels, name if strict else None)
+    is_small_whole = strict and domain.states and domain.dtype == INT and not domain.shape
+    return with_possible(value, frozenset(domain.states or ()) if is_small_whole else None)
+
+
+def _tracing(what: str) -> Trace:
+    trace = active(f"bf.{what}")
+    if trace.inside_transform:
+        raise refusal(
+            f"bf.{what} is called inside a JAX transform such as vmap, scan or jit, which hides it.",
+            "Use a Python loop, or one array variable with `shape=`.",
+        )
+    return trace
+
+
+def _full_name(trace: Trace, name: Any) -> str:
+    if not isinstance(name, str) or isinstance(name, RandomText) or not name:
+        raise refusal("A variable's name must be fixed, non-empty text.", 'Give the name first: bf.sample("x", law).')
+    return trace.prefix + name
+
+
+def _shape(shape: Any) -> Shape | None:
+    if is_random(shape):
+        raise refusal("A variable's shape is random.", "Use the largest shape, and mask what is not needed.")
+    return None if shape is None else tuple(map(int, np.atleast_1d(shape)))
+
+
+def weigh(function: Callable[[Any], Any], values: tuple[Any, ...]) -> Any:
+    """The weights of a Choice: for a long grid, traced once for all values where that changes nothing."""
+    from butfor.capture.calls import callee
+
+    trace, follow = active(), callee(function)
+    first = follow(values[0])
+    if len(values) > 8 and isinstance(first, Tracer) and not first.shape and all(map(is_numeric, values)):
+        state = trace.dropped_checks, trace.guard, list(trace.joins)
+        try:
+            weights = jax.vmap(follow)(as_array(values))
+            if trace.dropped_checks == state[0]:
+                return weights
+        except (Exception, effects.PathEnded):
+            pass  # it needs each value as a plain number
+        trace.dropped_checks, trace.guard, trace.joins = state
+    return [first, *map(follow, values[1:])]

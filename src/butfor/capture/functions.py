@@ -1,0 +1,197 @@
+"""Python's built-in and `math` functions on random values."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import jax.numpy as jnp
+import jax.scipy.special as special
+import numpy as np
+
+from butfor.capture import effects, ragged
+from butfor.capture.lookups import MISSING, subscript
+from butfor.capture.operators import binary, compare, counted, unary
+from butfor.capture.paths import conditional, negation, truth
+from butfor.capture.ragged import Ragged
+from butfor.capture.trace import Tracer, active, refusal
+from butfor.capture.values import OneOf, distribute, enumerated, index_of, is_random, possible, with_possible
+from butfor.terms.term import FLOAT, INT
+
+
+class RandomText(str):
+    """Text made from a random number. It can be printed or put in an exception, and nothing else."""
+
+    def _refuse(self, *others: object) -> NoReturn:
+        raise refusal("Text made from a random number is used as a value.", "Compute with the number itself.")
+
+    __eq__ = __ne__ = __hash__ = __len__ = __iter__ = __getitem__ = __contains__ = __add__ = __radd__ = _refuse  # type: ignore[assignment]
+
+
+def text(*parts: Any) -> Any:
+    """An f-string, whose parts are text or `(value, conversion, format)`."""
+    result: Any = ""
+    for part in parts:
+        piece = part if isinstance(part, str) else _formatted(*part)
+        if isinstance(piece, RandomText):
+            return piece
+        result = binary("add", result, piece)
+    return result
+
+
+def _formatted(value: Any, conversion: str = "", spec: Any = "") -> Any:
+    def one(option: Any, spec: str) -> Any:
+        if is_random(option) or isinstance(option, RandomText):
+            return RandomText("<text made from a random number>")
+        return format({"": option, "s": str(option), "r": repr(option), "a": ascii(option)}[conversion], spec)
+
+    is_array = isinstance(value, OneOf) and index_of(value).shape
+    return one(index_of(value), "") if is_array else distribute(one, enumerated(value), spec)
+
+
+def _rounding(function: Callable[[Any], Any]) -> Callable[..., Any]:
+    def rounded(value: Any) -> Any:
+        exact = value.astype(FLOAT)  # even a whole number, since an intervention may make it a fraction
+        result = function(exact).astype(INT)
+        problem = "The value {} cannot be made a whole number."
+        if value.dtype == FLOAT:
+            active().fail_if(~jnp.all(jnp.abs(exact) < 2.0**63), problem, "Bound it first.", shown=exact, anchor=result)
+        known = possible(value)
+        return with_possible(result.reshape(()) if result.size == 1 else result, known and frozenset(map(int, known)))
+
+    return rounded
+
+
+def _round(value: Any, digits: int | None = None) -> Any:
+    return _rounding(jnp.round)(value) if digits is None else jnp.round(counted(value), digits)
+
+
+def _isinstance(value: Any, kinds: Any) -> bool:
+    if not isinstance(value, Tracer):
+        return isinstance(value, kinds)
+    example = np.zeros(value.shape, value.dtype)
+    return isinstance(value, kinds) or isinstance(example if value.shape else example.item(), kinds)
+
+
+def _real(name: str, function: Callable[..., Any], partial: bool = False) -> Callable[..., Any]:
+    def apply(*values: Any) -> Any:
+        floats = [counted(value).astype(FLOAT) for value in values]
+        result = function(*floats)
+        if partial:
+            problem = f"math.{name} has no finite value at {{}}, which some units reach."
+            remedy = "Test the argument with `if`, or exclude such cases with `given`."
+            active().fail_if(~jnp.all(jnp.isfinite(result)), problem, remedy, shown=floats[0], anchor=result)
+        return result
+
+    return apply
+
+
+def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+    return jnp.abs(a - b) <= jnp.maximum(rel_tol * jnp.maximum(jnp.abs(a), jnp.abs(b)), abs_tol)
+
+
+_TOTAL = "sin cos tan tanh atan atan2 asinh fabs copysign degrees radians isnan isinf isfinite cbrt"
+_PARTIAL = "exp exp2 expm1 log2 log10 log1p sqrt pow asin acos acosh atanh sinh cosh fmod"
+# Called when an argument is traced.
+ON_NUMBERS: dict[Any, Callable[..., Any]] = {
+    **{getattr(math, name): _real(name, getattr(jnp, name)) for name in _TOTAL.split()},
+    **{getattr(math, name): _real(name, getattr(jnp, name), partial=True) for name in _PARTIAL.split()},
+    **{getattr(math, name): _rounding(getattr(jnp, name)) for name in ("floor", "ceil", "trunc")},
+    math.log: _real("log", lambda x, *base: jnp.log(x) / jnp.log(*base) if base else jnp.log(x), partial=True),
+    math.hypot: _real("hypot", lambda *sides: functools.reduce(jnp.hypot, sides, 0.0)),
+    math.erf: _real("erf", special.erf),
+    math.erfc: _real("erfc", special.erfc),
+    math.gamma: _real("gamma", special.gamma, partial=True),
+    math.lgamma: _real("lgamma", special.gammaln, partial=True),
+    math.isclose: _isclose,
+    int: _rounding(lambda value: value),
+    float: lambda value: value.astype(FLOAT),
+    round: _round,
+    abs: lambda value: unary("abs", value),
+    pow: lambda base, exponent: binary("pow", base, exponent),
+    divmod: lambda a, b: (binary("floordiv", a, b), binary("mod", a, b)),
+    isinstance: _isinstance,
+    range: ragged.random_range,
+    str: lambda value: _formatted(value, "s"),
+    repr: lambda value: _formatted(value, "r"),
+    format: lambda value, spec="": _formatted(value, "", spec),
+}
+
+
+def _sum(iterable: Any, start: Any = 0) -> Any:
+    if isinstance(iterable, Tracer):
+        return binary("add", start, jnp.sum(counted(iterable), axis=0))
+    return ragged.fold(iterable, functools.partial(binary, "add"), start)
+
+
+def _any(iterable: Any, wanted: bool = True) -> Any:
+    """Whether some item's truth is `wanted`. Each item is computed only for the units that have found none."""
+    if isinstance(iterable, Tracer) and iterable.ndim == 1:
+        return jnp.any((iterable != 0) == wanted)
+    entries, found = ragged.items(iterable), False
+    ended: list[bool] = []
+
+    def next_matches() -> Any:
+        entry = next(entries, None)
+        if entry is None:
+            ended.append(True)
+            return False
+        return conditional(entry.present, lambda: (truth if wanted else negation)(entry.value), lambda: False)
+
+    while not ended and found is not True:
+        found = conditional(found, lambda: True, next_matches)
+    return found
+
+
+def _best(name: str) -> Callable[..., Any]:
+    def best(*values: Any, key: Any = None, default: Any = MISSING) -> Any:
+        if len(values) == 1 and isinstance(values[0], Tracer) and values[0].ndim == 1 and key is None:
+            return getattr(jnp, name)(values[0])
+        return ragged.best(name, values[0] if len(values) == 1 else values, key, default)
+
+    return best
+
+
+def _len(value: Any) -> Any:
+    if isinstance(value, Ragged):
+        return ragged.fold(value, lambda count, _: binary("add", count, 1), 0)
+    return distribute(len, value) if isinstance(value, OneOf) and not index_of(value).shape else len(value)
+
+
+def _list(iterable: Any = ()) -> Any:
+    return ragged.collected(ragged.items(iterable))
+
+
+def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> Any:
+    values = list(iterable)
+    scores = [key(value) for value in values] if key else values
+    if not is_random(scores):
+        return effects.made([values[i] for i in sorted(range(len(values)), key=scores.__getitem__, reverse=reverse)])
+    order = jnp.argsort(jnp.stack([counted(score) for score in scores]), descending=reverse, stable=True)
+    return effects.made([subscript(values, order[position]) for position in range(len(values))])
+
+
+# Called always, as they may meet random values inside what they are given.
+ON_ANYTHING: dict[Any, Callable[..., Any]] = {
+    bool: lambda value=False: truth(value),
+    sum: _sum,
+    math.prod: lambda iterable, *, start=1: ragged.fold(iterable, functools.partial(binary, "mul"), start),
+    math.fsum: lambda iterable: _sum(values) if is_random(values := list(iterable)) else math.fsum(values),
+    any: _any,
+    all: lambda iterable: negation(_any(iterable, wanted=False)),
+    min: _best("min"),
+    max: _best("max"),
+    len: _len,
+    list: _list,
+    sorted: _sorted,
+    operator.getitem: subscript,
+    operator.not_: negation,
+    **{
+        getattr(operator, name): functools.partial(binary, name)
+        for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and_", "or_", "xor")
+    },
+    **{getattr(operator, name): functools.partial(compare, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
+}

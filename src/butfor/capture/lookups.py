@@ -1,0 +1,164 @@
+"""Looking things up in lists, dicts and arrays with random keys. A key that is not there is an error."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from butfor.capture import effects
+from butfor.capture.operators import counted, equals
+from butfor.capture.paths import negation, truth
+from butfor.capture.source import rewritten_method
+from butfor.capture.trace import Tracer, active, refusal
+from butfor.capture.values import OneOf, as_array, choose, distribute, enumerated, index_of, is_numeric, is_random
+from butfor.errors import listing
+from butfor.terms.term import BOOL, FLOAT, INT
+
+MISSING = object()
+
+
+def subscript(container: Any, key: Any) -> Any:
+    if isinstance(container, OneOf):
+        return container[key] if index_of(container).shape else distribute(subscript, container, key)
+    if method := rewritten_method(container, "__getitem__"):
+        return method(key)
+    if isinstance(key, OneOf):
+        return distribute(subscript, container, key)
+    if isinstance(key, slice) and is_random(ends := (key.start, key.stop, key.step)):
+        listed = [enumerated(end) for end in ends]
+        if any(isinstance(end, Tracer) for end in listed):
+            raise refusal("A slice has random ends with no known bound.", "Multiply by a mask: `jnp.arange(n) < k`.")
+        return distribute(lambda *parts: subscript(container, slice(*parts)), *listed)
+    if is_numeric(container) and (isinstance(container, Tracer) or is_random(key)):
+        return _array_item(container, key)
+    if not is_random(key):
+        if type(container).__name__ == "_IndexUpdateHelper" or (hasattr(container, "at") and is_numeric(container)):
+            _checked_key(getattr(container, "array", container), key)
+        with effects.unchanged([container] if hasattr(container, "__missing__") else []):
+            result = container[key]
+        return effects.made(result) if isinstance(key, slice) and isinstance(result, list) else result
+    if isinstance(container, Mapping):
+        return mapping_item(container, key)
+    if isinstance(container, Sequence | np.ndarray) and isinstance(key, Tracer) and not key.shape:
+        return _checked(lambda index: choose(index, list(container)), key, len(container))
+    if type(container).__name__ == "_IndexUpdateHelper":  # `array.at[key]`
+        return container[_checked_key(container.array, key)]
+    listed = enumerated(key)
+    return distribute(subscript, container, listed) if isinstance(listed, OneOf) else container[key]
+
+
+def mapping_item(mapping: Mapping[Any, Any], key: Any, default: Any = MISSING) -> Any:
+    if isinstance(key, OneOf):
+        return distribute(lambda option: mapping_item(mapping, option, default), key)
+    if not is_random(key):
+        return mapping[key] if default is MISSING else mapping.get(key, default)
+    if default is MISSING and hasattr(mapping, "__missing__"):
+        default = mapping.copy().__missing__(object())  # type: ignore[attr-defined]
+    found = [(test, value) for known, value in mapping.items() if (test := truth(equals(key, known))) is not False]
+    index: Any = len(found)
+    for position, (test, _) in reversed(list(enumerate(found))):
+        index = choose(test, [index, position]) if isinstance(test, Tracer) else position
+    values = [value for _, value in found]
+    if default is MISSING and not found:
+        raise KeyError(f"no key of this dict can match: it has {listing(mapping)}")
+    values.append(values[-1] if default is MISSING else default)
+    if not isinstance(index, Tracer):
+        return values[index]
+    result = choose(index, values)
+    if default is MISSING:
+        problem = f"The key {'{} ' * isinstance(key, Tracer)}is not in this dict, for some units."
+        remedy = f"Its keys are {listing(mapping)}. Add the key, or use `.get` with a default."
+        shown = key if isinstance(key, Tracer) else True
+        active().fail_if(negation(index < len(found)), problem, remedy, shown=shown, anchor=_anchor(result))
+    return result
+
+
+def _anchor(value: Any) -> Any:
+    return index_of(value) if isinstance(value, OneOf) else value
+
+
+def _out_of_range(index: Any, length: int) -> Any:
+    exact = index.astype(FLOAT)
+    return jnp.any((index < -length) | (index >= length) | (jnp.floor(exact) != exact))
+
+
+def _fail_if_out_of_range(index: Any, length: int, result: Any) -> None:
+    problem = f"The index {{}} is out of range for a length of {length}, for some units."
+    remedy = "Keep it in range with `min` or `if`, or exclude such cases with `given`."
+    active().fail_if(_out_of_range(index, length), problem, remedy, shown=index, anchor=_anchor(result))
+
+
+def _checked(pick: Any, key: Any, length: int) -> Any:
+    index = counted(key)
+    if not length:
+        raise IndexError("the sequence is empty")
+    result = pick(jnp.where(index < 0, index + length, index).astype(INT))
+    _fail_if_out_of_range(index, length, result)
+    return result
+
+
+def _axes(array: Any, key: Any) -> list[tuple[Any, int | None]]:
+    """Each part of a key, with the length of the axis that it indexes if it is a number or an array of them."""
+    parts = [
+        jnp.asarray(p) if isinstance(p, list) and is_random(p) else p for p in (key if type(key) is tuple else (key,))
+    ]
+
+    def width(part: Any) -> int:
+        if part is None or part is Ellipsis:
+            return 0
+        return np.ndim(part) if _is_mask(part) else 1
+
+    found: list[tuple[Any, int | None]] = []
+    axis = 0
+    for part in parts:
+        if _is_mask(part) and isinstance(part, Tracer):
+            raise refusal("A random mask would give an array of random length.", "Use `jnp.where(mask, array, 0)`.")
+        is_index = width(part) and not isinstance(part, slice) and not _is_mask(part) and axis < array.ndim
+        found.append((counted(part), array.shape[axis]) if is_index else (part, None))
+        axis += array.ndim - sum(map(width, parts)) if part is Ellipsis else width(part)
+    return found
+
+
+def _is_mask(part: Any) -> bool:
+    return (is_numeric(part) or isinstance(part, list)) and np.ndim(part) > 0 and as_array(part).dtype == BOOL
+
+
+def _whole(axes: list[tuple[Any, int | None]]) -> tuple[Any, ...]:
+    """The key, ready for JAX, which would clamp a fixed index that is out of range."""
+    for part, length in axes:
+        if length is not None and not isinstance(part, Tracer):
+            np.arange(length)[part]
+    return tuple(
+        part if length is None else part.astype(INT) if isinstance(part, Tracer) or part.shape else int(part)
+        for part, length in axes
+    )
+
+
+def _checked_key(array: Any, key: Any, result: Any = None) -> tuple[Any, ...]:
+    axes = _axes(array, key)
+    for part, length in axes:
+        if length is not None and isinstance(part, Tracer):
+            _fail_if_out_of_range(part, length, result)
+    return _whole(axes)
+
+
+def _array_item(array: Any, key: Any) -> Any:
+    if type(key) is tuple and any(isinstance(part, OneOf) for part in key):
+        return distribute(lambda *parts: _array_item(array, parts), *key)
+    result = jnp.asarray(as_array(array))[_whole(_axes(array, key))]
+    _checked_key(array, key, result)
+    return result
+
+
+def is_sequence(value: Any, length: int) -> Any:
+    """Whether a sequence pattern of this length can match."""
+    return distribute(lambda v: isinstance(v, Sequence) and not isinstance(v, str | bytes) and len(v) == length, value)
+
+
+def fixed_subject(value: Any) -> Any:
+    if is_random(value):
+        raise refusal("A random value meets a class, mapping or starred pattern.", "Use `if` and `elif`.")
+    return value

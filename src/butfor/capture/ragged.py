@@ -1,0 +1,150 @@
+"""Sequences whose items only some units have: filtered comprehensions and ranges of random length."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from butfor.capture import effects
+from butfor.capture.lookups import MISSING
+from butfor.capture.operators import binary, compare
+from butfor.capture.paths import conditional, truth
+from butfor.capture.trace import Tracer, active, refusal
+from butfor.capture.values import BEYOND, choose, possible
+
+_ABSENT = object()
+
+
+@dataclass(frozen=True, eq=False)
+class Item:
+    value: Any
+    present: Any = True
+
+
+class Ragged:
+    """Items of which a random subset is present. Loops and the reducing built-ins read them through `items`."""
+
+    def __init__(self, entries: Iterable[Item]) -> None:
+        self.entries = entries
+
+    def __iter__(self) -> Iterator[Any]:
+        return self if isinstance(self.entries, Iterator) else self._refuse()
+
+    def __next__(self) -> Any:
+        assert isinstance(self.entries, Iterator)
+        entry = next(entry for entry in self.entries if entry.present is not False)
+        return entry.value if entry.present is True else self._refuse()
+
+    def __bool__(self) -> bool:
+        return isinstance(self.entries, Iterator) or self._refuse()
+
+    def __getitem__(self, key: Any) -> NoReturn:
+        self._refuse()
+
+    def _refuse(self) -> NoReturn:
+        raise refusal(
+            "A sequence of random length is used where its length must be fixed.",
+            "Loop over it with `for`, or give it to sum, len, min, max, any or all.",
+        )
+
+
+def items(iterable: Any) -> Iterator[Item]:
+    if isinstance(iterable, Ragged):
+        return (entry for entry in iterable.entries if entry.present is not False)
+    if isinstance(iterable, Iterator) and effects.is_shared(iterable):
+        effects.refuse_change("An iterator is advanced")
+    return map(Item, iterable)
+
+
+def kept(value: Callable[[], Any], test: Any) -> Item:
+    """The value, computed only for the units that pass the test."""
+    test = truth(test)
+    if isinstance(test, bool):
+        return Item(value() if test else None, test)
+    found = [_ABSENT]
+    conditional(test, lambda: found.append(value()), lambda: None)
+    return Item(found[-1], found[-1] is not _ABSENT and test)
+
+
+def lazily(entries: Iterator[Item]) -> Ragged:
+    """The value of a generator expression."""
+    return effects.made(Ragged(entries))
+
+
+def collected(entries: Iterable[Item]) -> Any:
+    """The value of a list comprehension."""
+    present = [entry for entry in entries if entry.present is not False]
+    if all(entry.present is True for entry in present):
+        return effects.made([entry.value for entry in present])
+    return Ragged(present)
+
+
+def flattened(entries: Iterator[Item], build: Callable[[Any], Iterable[Item]]) -> Iterator[Item]:
+    """The items that one loop of a comprehension leads to."""
+    for entry in entries:
+        yield from filtered(entry.present, lambda: build(entry.value))  # noqa: B023
+
+
+def filtered(test: Any, build: Callable[[], Iterable[Item]]) -> Iterable[Item]:
+    """The items that lie behind one filter of a comprehension."""
+    test = truth(test)
+    if isinstance(test, bool):
+        return build() if test else ()
+    inner = kept(lambda: list(build()), test)
+    found = inner.value if inner.present is not False else ()
+    return [Item(item.value, test if item.present is True else test & item.present) for item in found]
+
+
+def random_range(*arguments: Any) -> Ragged:
+    start, stop, step = (0, arguments[0], 1) if len(arguments) == 1 else (*arguments, 1)[:3]
+    starts, stops = possible(start), possible(stop)
+    if isinstance(step, Tracer) or starts is None or stops is None:
+        raise refusal(
+            "A loop here runs for a random number of steps, with no known bound.",
+            "Bound it: `for i in range(most):`, and inside `if i >= count: break`.",
+        )
+    most = max(
+        len(range(first, last, step)) for first in (min(starts), max(starts)) for last in (min(stops), max(stops))
+    )
+    values = [binary("add", start, count * step) for count in range(most + 1)]
+    *present, beyond = [compare("lt" if step > 0 else "gt", value, stop) for value in values]
+    active().fail_if(beyond, "This loop runs longer than it was read for.", BEYOND)
+    return Ragged([Item(value, truth(test)) for value, test in zip(values, present, strict=False)])
+
+
+def fold(iterable: Any, step: Callable[[Any, Any], Any], start: Any) -> Any:
+    """`functools.reduce` over the items that are present."""
+    result = start
+    for entry in items(iterable):
+        result = conditional(entry.present, lambda: step(result, entry.value), lambda: result)  # noqa: B023
+    return result
+
+
+def best(name: str, iterable: Any, key: Callable[[Any], Any] | None, default: Any) -> Any:
+    """`min` or `max`: the first of the best items."""
+    found: Any = False
+    winner = score = default
+    for entry in items(iterable):
+        rated = kept(lambda: key(entry.value) if key else entry.value, entry.present)  # noqa: B023
+        if found is False:
+            winner, score, found = entry.value, rated.value, rated.present
+            continue
+        better = compare("lt" if name == "min" else "gt", rated.value, score)
+        better = better if found is True else binary("or_", better, ~found)
+        better = truth(better if rated.present is True else binary("and_", better, rated.present))
+        winner = _either(better, entry.value, winner)
+        score = _either(better, rated.value, score) if key else winner
+        found = True if found is True or rated.present is True else found | rated.present
+    if found is True:
+        return winner
+    if default is not MISSING:
+        return _either(found, winner, default)
+    if found is False:
+        raise ValueError(f"{name}() of an empty sequence")
+    active().fail_if(~found, f"{name}() gets an empty sequence for some units.", "Give it a `default=`.")
+    return winner
+
+
+def _either(test: Any, if_true: Any, if_false: Any) -> Any:
+    return choose(test, [if_false, if_true]) if isinstance(test, Tracer) else if_true if test else if_false

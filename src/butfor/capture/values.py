@@ -1,0 +1,267 @@
+"""Random values that are not numbers, and choosing among values of any kind."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from butfor.backend import Array
+from butfor.capture import effects
+from butfor.capture.trace import Tracer, active, refusal
+from butfor.errors import ButforError, suggest
+from butfor.structure import is_number
+from butfor.terms.term import BOOL, INT, widen, widest
+
+MOST_POSSIBLE = 1000  # values of a traced integer that are followed
+_MOST_CHAINED = 12
+_SKIPPED = object()
+
+
+class OneOf:
+    """One of several Python objects, picked by a traced index. Whatever is done to it is done to each of them."""
+
+    def __init__(self, index: Array, options: Sequence[Any], variable: str | None = None) -> None:
+        self._butfor_index, self._butfor_options, self._butfor_variable = index, tuple(options), variable
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return distribute(lambda option: getattr(option, name), self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_butfor_"):
+            effects.refuse_change("An attribute of a random object is set")
+        super().__setattr__(name, value)
+
+    def __getitem__(self, key: Any) -> Any:
+        if index_of(self).shape:
+            from butfor.capture.lookups import subscript
+
+            return OneOf(subscript(index_of(self), key), options_of(self), self._butfor_variable)
+        return distribute(operator.getitem, self, key)
+
+    def __iter__(self) -> Iterator[Any]:
+        if index_of(self).shape:
+            return (self[position] for position in range(len(self)))
+        lists = distribute(list, self)
+        if not isinstance(lists, OneOf):
+            return iter(lists)
+        return iter([distribute(operator.getitem, lists, position) for position in range(len(lists))])
+
+    def __len__(self) -> int:
+        length = len(index_of(self)) if index_of(self).shape else distribute(len, self)
+        return length if isinstance(length, int) else self._refuse("a sequence of fixed length")
+
+    def __eq__(self, other: object) -> Any:
+        self._note_unknown(other)
+        return distribute(operator.eq, self, other)
+
+    def __ne__(self, other: object) -> Any:
+        self._note_unknown(other)
+        return distribute(operator.ne, self, other)
+
+    def __bool__(self) -> NoReturn:
+        self._refuse("true or false")
+
+    def __hash__(self) -> NoReturn:
+        self._refuse("a key to store under, or a member of a set")
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self._refuse("a number")
+
+    def __format__(self, spec: str) -> NoReturn:
+        self._refuse("text")
+
+    def __str__(self) -> NoReturn:
+        self._refuse("text")
+
+    def __repr__(self) -> str:
+        return f"<random: one of {len(options_of(self))}>"
+
+    def _refuse(self, wanted: str) -> NoReturn:
+        raise refusal(
+            f"A random label or object is used as {wanted}, where butfor cannot follow it.",
+            "Compare it with `==` or look it up in a dict, in a function whose source is in a file or a notebook.",
+        )
+
+    def _note_unknown(self, label: object) -> None:
+        options = options_of(self)
+        if self._butfor_variable and isinstance(label, Hashable) and not is_random(label) and label is not None:
+            if label not in options:
+                problem = f"{label!r} is not a state of {self._butfor_variable!r}."
+                active().unknown_labels.append(refusal(problem, suggest(label, options, "states")))
+
+
+def index_of(value: OneOf) -> Array:
+    return value._butfor_index
+
+
+def options_of(value: OneOf) -> tuple[Any, ...]:
+    return value._butfor_options
+
+
+def is_random(value: Any) -> bool:
+    """Whether a value is traced, or is a tuple or list that holds something traced."""
+    if isinstance(value, Tracer | OneOf):
+        return True
+    return isinstance(value, tuple | list) and any(map(is_random, value))
+
+
+def is_numeric(value: Any) -> bool:
+    return is_number(value) or (isinstance(value, np.ndarray | jax.Array) and value.dtype.kind in "biuf")
+
+
+def as_array(value: Any) -> Array:
+    """A traced value as it is, and any other as a 64-bit copy that later changes to the original cannot reach."""
+    return value if isinstance(value, Tracer) else widen(np.array(value))
+
+
+def possible(value: Any) -> frozenset[Any] | None:
+    """A set that holds every value of a whole number or a Boolean, if a small one is known."""
+    if isinstance(value, Tracer):
+        known = active().possible.get(id(value))
+        return frozenset((False, True)) if known is None and value.dtype == BOOL and not value.shape else known
+    return frozenset((value,)) if isinstance(value, int | np.integer | np.bool_) else None
+
+
+def with_possible(value: Any, values: frozenset[Any] | None) -> Any:
+    if isinstance(value, Tracer) and values and len(values) <= MOST_POSSIBLE:
+        trace = active()
+        trace.possible[id(value)] = values
+        trace.alive.append(value)
+    return value
+
+
+def enumerated(value: Any) -> Any:
+    """A traced whole number with few possible values as a `OneOf` them; anything else as it is."""
+    values = possible(value) if isinstance(value, Tracer) else None
+    if not values:
+        return value
+    options = sorted(map(bool if value.dtype == BOOL else int, values))
+    matches = value == np.array(options)
+    active().fail_if(~matches.any(), "The value {} is beyond those that this line was read for.", BEYOND, shown=value)
+    return OneOf(jnp.argmax(matches), options)
+
+
+BEYOND = "List it in the `states=` of the variable that is intervened on."
+
+
+def choose(index: Array, values: Sequence[Any]) -> Any:
+    """`values[index]`, for a traced index that is in range. A Boolean index counts as 0 or 1."""
+    present = [value for value in values if value is not _SKIPPED]
+    values = [present[0] if value is _SKIPPED else value for value in values]
+    if all(_same(value, values[0]) for value in values):
+        return values[0]
+    if all(map(is_numeric, values)) and (index.shape == () or not is_random(values)):
+        if len({np.shape(value) for value in values}) == 1:
+            known = [possible(value) for value in values]
+            return with_possible(_select(index, values), None if None in known else frozenset().union(*known))  # type: ignore[arg-type]
+    options: list[Any] = []
+    places: dict[Hashable, int] = {}
+
+    def place(option: Any) -> int:
+        plain = isinstance(option, Hashable) and not is_random(option) and not isinstance(option, jax.Array)
+        try:
+            position = places.setdefault((type(option), option) if plain else id(option), len(options))
+        except TypeError:  # a tuple that holds a list
+            position = places.setdefault(id(option), len(options))
+        if position == len(options):
+            options.append(option)
+        return position
+
+    indices = [
+        _select(index_of(value), list(map(place, options_of(value)))) if isinstance(value, OneOf) else place(value)
+        for value in values
+    ]
+    return OneOf(_select(index, indices), options)
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, str | int | float) and a == b)
+
+
+def _select(index: Array, values: Sequence[Any]) -> Array:
+    arrays = [as_array(value) for value in values]
+    dtype = np.result_type(*[widest(array.dtype) for array in arrays])
+    if index.dtype == BOOL or is_random(arrays):
+        which = index if index.dtype == BOOL else index.astype(np.int32)
+        shape = np.broadcast_shapes(index.shape, *[array.shape for array in arrays])
+        cases = [
+            (jnp if isinstance(array, Tracer) else np).broadcast_to(array.astype(dtype), shape) for array in arrays
+        ]
+        return jax.lax.select_n(which, *cases)
+    table = np.array(arrays, dtype)
+    if table.dtype == INT and np.array_equal(table, np.arange(len(table))):
+        return index
+    if table.dtype == BOOL and table.ndim == 1:
+        return _label_test(index, table)
+    if index.shape:
+        return jnp.take(table, index, axis=0, mode="clip")
+    return jax.lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False)
+
+
+def _label_test(index: Array, table: np.ndarray) -> Array:
+    (true,), (false,) = np.nonzero(table), np.nonzero(~table)
+    if len(true) == 1 or len(false) == 1:
+        test = jax.lax.eq(index, true[0]) if len(true) == 1 else jax.lax.ne(index, false[0])
+    else:
+        test = jnp.take(table, index, mode="clip")
+    trace = active()
+    trace.label_tests[id(test)] = id(index), frozenset(true.tolist()), frozenset(false.tolist())
+    trace.alive += [index, test]
+    return test
+
+
+def distribute(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call the function for each option of each `OneOf` among the arguments, and choose among the results."""
+    position = next((at for at, argument in enumerate(arguments) if isinstance(argument, OneOf)), None)
+    if position is None:
+        return function(*arguments)
+    index, options = index_of(arguments[position]), options_of(arguments[position])
+    before, after = arguments[:position], arguments[position + 1 :]
+    if index.shape:
+        return _distribute_over_array(index, [distribute(function, *before, option, *after) for option in options])
+    trace = active()
+    guard, results = trace.guard, []
+    allowed = guard.allowed.get(id(index))
+    errors: list[Exception] = []
+    remaining = [number for number in range(len(options)) if allowed is None or number in allowed]
+    # A few options are guarded as `if`/`elif`/`else` would be, so that a name declared under each is always reached.
+    chained, rest = len(remaining) <= _MOST_CHAINED, guard
+    for number, option in enumerate(options):
+        result = _SKIPPED
+        if number in remaining:
+            trace.guard = rest
+            if not chained or number != remaining[-1]:
+                test = _label_test(index, np.arange(len(options)) == number)
+                if chained:
+                    trace.narrow(test, False)
+                    trace.guard, rest = rest, trace.guard
+                trace.narrow(test, True)
+            try:
+                with effects.barrier():
+                    result = distribute(function, *before, option, *after)
+            except effects.REFUSALS:
+                raise
+            except Exception as error:
+                errors.append(error)
+                effects.defer(error)
+            finally:
+                trace.guard = guard
+        results.append(result)
+    if all(result is _SKIPPED for result in results):
+        raise errors[0]
+    return choose(index, results)
+
+
+def _distribute_over_array(index: Array, results: list[Any]) -> Any:
+    if all(is_numeric(result) for result in results) and is_random(results):
+        return _select(index, results)
+    if any(np.ndim(result) or is_random(result) for result in results if not isinstance(result, tuple)):
+        raise ButforError("This cannot be done to a whole array of labels.", "Loop over its elements.")
+    return choose(index, results)
