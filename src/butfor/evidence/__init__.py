@@ -1,0 +1,1 @@
+"""Abduction: what evidence says about noise."""

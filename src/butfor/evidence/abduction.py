@@ -1,0 +1,171 @@
+"""From events to a problem: equalities are absorbed by the draws that they observe, and the rest stay conditions."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from butfor.errors import ButforError
+from butfor.evidence.equalities import Solver, UnsolvableError
+from butfor.evidence.problem import ImpossibleEvidenceError, Problem, Weight
+from butfor.structure import Check, Covariate
+from butfor.terms import elements, ops
+from butfor.terms.arrays import Lookup, Reduce
+from butfor.terms.chance import Chance, Noise, Observed
+from butfor.terms.layout import Join, Movement, broadcast
+from butfor.terms.program import evaluate
+from butfor.terms.rewriting import Rewriter
+from butfor.terms.term import FALSE, Leaf, Term, constant, walk
+
+_MOST_TRIED = 2_000_000  # cells, when a condition is tried on every state of a draw
+
+
+@dataclass(frozen=True)
+class Event:
+    term: Term
+    text: str
+
+
+@dataclass
+class Abduction:
+    problem: Problem
+    solved: list[tuple[Noise, Chance]] = field(default_factory=list)  # the draws that an equality has fixed
+
+
+def abduct(outputs: Sequence[Term], events: Sequence[Event], checks: Sequence[Check]) -> Abduction:
+    prior = Problem(tuple(outputs), tuple(event.term for event in events), (), tuple(checks))
+    texts = [event.text for event in events]
+    if not events:
+        return Abduction(_settled(prior))
+    try:
+        return _abduct(prior, texts)
+    except _UnsolvedEventError as error:
+        text = error.args[0]
+    if elements.can_split(prior.terms):
+        try:
+            return _abduct(prior.transformed(elements.split), texts)
+        except _UnsolvedEventError as error:
+            text = error.args[0]
+    raise ButforError(
+        f"The evidence `{text}` is an equality that cannot be solved for a continuous cause: none that is still free "
+        "enters it just once, through operations that can be undone.",
+        "Observe an interval, as in abs(y - 2) < 0.01, or give the measurement its noise: bf.Normal(y, 0.01).",
+    )
+
+
+class _UnsolvedEventError(Exception):
+    pass
+
+
+def conjuncts(event: Term) -> Iterator[Term]:
+    """Conditions that all hold exactly when every element of the event does."""
+    waiting = [event]
+    while waiting:
+        term = waiting.pop()
+        inner = term.args[0] if term.op is ops.not_ else None
+        if term.op is ops.and_ or isinstance(term.op, Join) or (isinstance(term.op, Reduce) and term.op.name == "all"):
+            waiting += term.args[::-1]
+        elif isinstance(term.op, Movement) and term.size >= term.args[0].size and _uses_all(term):
+            waiting.append(term.args[0])
+        elif inner and inner.op is ops.or_:
+            waiting += [ops.not_(arg) for arg in inner.args[::-1]]
+        elif inner and inner.op is ops.ne:
+            waiting.append(ops.eq(*inner.args))
+        elif inner and isinstance(inner.op, Reduce) and inner.op.name == "any":
+            waiting.append(ops.not_(inner.args[0]))
+        elif not term.always(True):
+            yield term
+
+
+def _uses_all(term: Term) -> bool:
+    assert isinstance(term.op, Movement)
+    return len(np.unique(term.op.sources(term.args[0].shape))) == term.args[0].size
+
+
+def _abduct(prior: Problem, texts: list[str]) -> Abduction:
+    rewriter, result = Rewriter(), Abduction(prior)
+    solver = Solver(rewriter)
+    conditions: list[Term] = []
+    weights: list[Weight] = []
+    queue: list[tuple[tuple[int, int], int, Term, str]] = []
+    counter = itertools.count()
+
+    def push(event: Term, text: str) -> None:
+        # Causes come before effects, so that each equality meets the others' values and not their noise.
+        for term in conjuncts(event):
+            heapq.heappush(queue, ((-2, 0) if _supplies(term) else rewriter.lateness(term), next(counter), term, text))
+
+    for event, text in zip(prior.conditions, texts, strict=True):
+        push(event, text)
+    while queue:
+        _, _, written, text = heapq.heappop(queue)
+        term = rewriter.resolve(written)
+        if [term] != list(conjuncts(term)):
+            push(term, text)
+        elif _supplies(term):
+            covariate, value = term.args[0], term.args[1]
+            rewriter.bind(covariate, broadcast(ops.cast(value, covariate.dtype), covariate.shape))
+        elif term.op in (ops.eq, ops.close) and any(map(solver.is_continuous, term.args)):
+            try:
+                solution = solver.solve(*term.args)
+            except UnsolvableError:
+                raise _UnsolvedEventError(text) from None
+            result.solved += solution.solved
+            weights += [solution.weight] if solution.weight else []
+            push(solution.requirement, text)
+        elif found := _observed_draw(term):
+            draw, value = found
+            conditions.append(Observed(draw.op, value)(*draw.args))  # type: ignore[arg-type]
+            rewriter.bind(draw, value)
+        else:
+            conditions.append(term)
+    known = Problem(prior.outputs, tuple(conditions), tuple(weights), prior.checks)
+    result.problem = _settled(known.transformed(lambda terms: [rewriter.resolve(term) for term in terms]))
+    return result
+
+
+def _supplies(term: Term) -> bool:
+    """Whether a condition gives a covariate its value."""
+    return term.op in (ops.eq, ops.close) and isinstance(term.args[0].op, Covariate) and term.args[1].value is not None
+
+
+def _observed_draw(condition: Term) -> tuple[Term, Term] | None:
+    """The one discrete draw that a condition reads, and its value, if the condition leaves it only one."""
+    inputs: list[Term] = []
+
+    def is_input(term: Term) -> bool:
+        inputs.extend([term] if isinstance(term.op, Chance | Leaf) else [])
+        return term.value is not None or isinstance(term.op, Chance | Leaf) or len(inputs) > 1
+
+    steps = walk([condition], is_input)
+    if len(inputs) != 1 or not isinstance(op := inputs[0].op, Chance) or not op.discrete:
+        return None
+    (draw,) = inputs
+    if condition.op is ops.eq and condition.args[0] is draw and condition.shape == draw.shape:
+        if condition.args[1].value is not None and condition.args[1].dtype == draw.dtype:
+            return draw, broadcast(condition.args[1], draw.shape)
+    count = op.state_count(*draw.args[1:])
+    by_element = all(isinstance(step.op, ops.Pointwise | Lookup) and step.shape == draw.shape for step in steps)
+    if count is None or count * draw.size > _MOST_TRIED or (draw.shape and not by_element):
+        return None
+    states = np.arange(count).reshape(-1, *[1] * draw.ndim) + np.zeros(draw.shape, int)
+    (holds,) = evaluate([condition], {draw: states})
+    holds = holds if draw.shape else holds.reshape(count, -1).all(axis=1)
+    return (draw, constant(holds.argmax(axis=0))) if (holds.sum(axis=0) == 1).all() else None
+
+
+def _settled(problem: Problem) -> Problem:
+    """The problem without what has become constant, which either holds or raises."""
+    conditions = dict.fromkeys(term for condition in problem.conditions for term in conjuncts(condition))
+    checks = tuple(check for check in problem.checks if check.failed is not FALSE)
+    for check in checks:
+        if check.failed.value is not None and check.shown.value is not None:
+            raise check.error(check.shown.value)
+    if any(term.value is not None for term in conditions) or any(w.log.always(-np.inf) for w in problem.weights):
+        raise ImpossibleEvidenceError
+    weights = tuple(w for w in problem.weights if w.log.value is None or w.order.value is None)
+    return Problem(problem.outputs, tuple(conditions), weights, checks)

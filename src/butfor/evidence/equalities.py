@@ -1,0 +1,266 @@
+"""Evidence that a continuous term has a value. It is solved for one draw, whose density then weighs the unit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from butfor.evidence.inverting import ZERO, Undone, path_to
+from butfor.evidence.problem import Weight
+from butfor.terms import ops
+from butfor.terms.arrays import Correlate, reduce_all
+from butfor.terms.chance import Chance, LogDensity, Noise, NoiseAt, owner, successor
+from butfor.terms.layout import Join, Movement, Take, broadcast, positions, take
+from butfor.terms.rewriting import Rewriter
+from butfor.terms.term import BOOL, FALSE, FLOAT, TRUE, Term, constant, rebuild, substitute, walk
+
+_MOST_CASES = 256
+_MOST_CAUSES = 50  # that are tried, latest first
+_STEPWISE = (ops.floor, ops.ceil, ops.round_, ops.sign)
+
+
+class UnsolvableError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Case:
+    """Some of the units. For them the evidence is a plain event, or else it fixes each term on a path."""
+
+    guard: Term
+    path: list[tuple[Term, Undone]] | None = None
+
+    @property
+    def draw(self) -> Term:
+        assert self.path
+        return self.path[-1][0]
+
+
+@dataclass(frozen=True)
+class Solution:
+    requirement: Term
+    weight: Weight | None
+    solved: list[tuple[Noise, Chance]]
+
+
+class Solver:
+    def __init__(self, rewriter: Rewriter) -> None:
+        self.rewriter = rewriter
+        self._continuous: dict[Term, bool] = {}
+        self._budget = 0
+
+    def is_continuous(self, root: Term) -> bool:
+        """Whether a term moves with some continuous draw, as opposed to jumping among values."""
+        known = self._continuous
+        for term in walk([root], known.__contains__):
+            smooth = term.dtype == FLOAT and term.op not in _STEPWISE
+            known[term] = smooth and (isinstance(term.op, Chance) or any(known[arg] for arg in term.args))
+        return known[root]
+
+    def solve(self, left: Term, right: Term) -> Solution:
+        """Bind noise so that the two are equal."""
+        if self.is_continuous(right) and not self.is_continuous(left):
+            left, right = right, left
+        if right.value is None:
+            left, right = ops.sub(left, right), ZERO
+        term, value, observed = _widened(broadcast(left, np.broadcast_shapes(left.shape, right.shape)), right)
+        self._budget = _MOST_CASES
+        cases = [case for case in self._cases(term, value, observed) if not self._is_empty(case)]
+        covered = ops.or_(ops.any_of(case.guard for case in cases), ops.not_(observed))
+        pins = [case for case in cases if case.path]
+        if len(cases) == 1:
+            pins = [Case(observed, case.path) for case in pins]
+        elif any(self.rewriter.depends(case.guard, pin.draw.args[0]) for case in cases for pin in pins):
+            raise UnsolvableError
+        if not pins:
+            return Solution(covered, None, [])
+        requirement = ops.all_of(
+            [
+                reduce_all("all", covered),
+                *(ops.or_(_in_range(pin), ops.not_(reduce_all("any", pin.guard))) for pin in pins),
+            ]
+        )
+        parts = [_weight(pin) for pin in pins]
+        total = [ops.fold(ops.add, terms, ZERO) for terms in zip(*parts, strict=True)]
+        self._bind(pins)
+        return Solution(requirement, Weight(*total), [(owner(pin.draw), pin.draw.op) for pin in pins])  # type: ignore[misc]
+
+    def _cases(self, term: Term, value: Term, guard: Term) -> list[Case]:
+        self._budget -= 1
+        if self._budget < 0:
+            raise UnsolvableError
+        if guard.always(False):
+            return []
+        if not self.is_continuous(term):
+            return [Case(ops.and_(guard, ops.equal(term, value)))]
+        if term.op is ops.where:
+            test, *sides = term.args
+            first, second = (broadcast(side, term.shape) for side in sides)
+            return self._cases(first, value, ops.and_(guard, test)) + self._cases(
+                second, value, ops.and_(guard, ops.not_(test))
+            )
+        sources = self.rewriter.latest_noises(term)[:_MOST_CAUSES]
+        fallback = None
+        for source in sources:
+            path = path_to(source, term, value, self.rewriter)
+            if path and path[-1][0].args[0] is source and _keeps_elements(path, guard):
+                if all(step.flat is FALSE for _, step in path):
+                    return [Case(guard, path)]
+                fallback = fallback or path
+        if fallback:
+            return self._flat_cases(fallback, value, guard)
+        simpler = self._branched(term) or self._collected(term, sources)
+        if simpler is None:
+            raise UnsolvableError
+        return self._cases(simpler, value, guard)
+
+    def _flat_cases(self, path: list[tuple[Term, Undone]], value: Term, guard: Term) -> list[Case]:
+        """The cases of a cause that is multiplied by something that can be zero, and then has no say."""
+        for at, (_, step) in enumerate(path):
+            if step.flat is not FALSE:
+                product = path[at - 1][0]
+                live = [*path[:at], (path[at][0], replace(step, flat=FALSE)), *path[at + 1 :]]
+                without = substitute([path[0][0]], {product: broadcast(ZERO, product.shape)})[0]
+                steep = self._flat_cases(live, value, ops.and_(guard, ops.not_(step.flat)))
+                return steep + self._cases(without, value, ops.and_(guard, step.flat))
+        return [] if guard.always(False) else [Case(guard, path)]
+
+    def _branched(self, root: Term) -> Term | None:
+        """The term with its outermost choice brought to the top."""
+        for term in reversed(walk([root], lambda term: not self.is_continuous(term) or isinstance(term.op, Chance))):
+            if term.op is ops.where:
+                test, first, second = term.args
+            elif term.op is ops.maximum or term.op is ops.minimum:
+                first, second = term.args
+                test = ops.lt(second, first) if term.op is ops.maximum else ops.lt(first, second)
+            else:
+                continue
+            if test.shape and not all(isinstance(above.op, ops.Pointwise) for above in _between(root, term)):
+                return None
+            sides = [broadcast(ops.to_float(side), term.shape) for side in (first, second)]
+            return ops.where(test, *[substitute([root], {term: side})[0] for side in sides])
+        return None
+
+    def _collected(self, root: Term, sources: list[Term]) -> Term | None:
+        """`a * draw + rest`, where a draw enters several times but only in sums with fixed coefficients."""
+        for source in sources:
+            terms = walk([root], lambda term: not self.rewriter.depends(term, source))  # noqa: B023
+            draw = terms[1] if len(terms) > 2 and isinstance(terms[1].op, Chance) else None
+            slopes = _slopes(terms[2:], draw) if draw and draw.shape == root.shape else None
+            if draw and slopes and len(slopes) > 2:
+                slope, size = slopes[root]
+                rest = substitute([root], {draw: broadcast(ZERO, draw.shape)})[0]
+                cancels = np.abs(slope) <= ops.RELATIVE_ROUNDING * size
+                return rest if cancels.all() else ops.add(rest, ops.mul(np.where(cancels, 0.0, slope), draw))
+        return None
+
+    def _is_empty(self, case: Case) -> bool:
+        """Whether the case holds for no unit, or only at the edge of a range."""
+        if not case.path or case.guard.value is not None:
+            return case.guard.always(False) or (case.path is not None and _in_range(case) is FALSE)
+        pinned = {term: step.argument for term, step in case.path}
+        return substitute([self._strict(case.guard, True)], pinned)[0].always(False) or _in_range(case) is FALSE
+
+    def _strict(self, guard: Term, holds: bool) -> Term:
+        """The guard, or its negation, without the edges of its continuous inequalities."""
+        if guard.op is ops.not_:
+            return self._strict(guard.args[0], not holds)
+        if guard.op in (ops.and_, ops.or_) and guard.dtype == BOOL:
+            return (ops.and_ if (guard.op is ops.and_) == holds else ops.or_)(
+                *[self._strict(a, holds) for a in guard.args]
+            )
+        if guard.op in (ops.lt, ops.le) and any(map(self.is_continuous, guard.args)):
+            return ops.lt(*guard.args[:: 1 if holds else -1])
+        return guard if holds else ops.not_(guard)
+
+    def _bind(self, pins: list[Case]) -> None:
+        sources = {pin.draw.args[0]: successor(pin.draw.args[0]) for pin in pins}
+        choices: dict[Term, list[tuple[Term, Term]]] = {source: [] for source in sources}
+        # Under one case's guard, the noise of the others is untouched.
+        untouched = dict(sources)
+        for pin in pins:
+            assert pin.path and isinstance(pin.draw.op, Chance)
+            fixed = [(term, step.argument) for term, step in pin.path]
+            if pin.draw.op.structural:
+                fixed.append((pin.draw.args[0], NoiseAt(pin.draw.op)(fixed[-1][1], *pin.draw.args[1:])))
+            for term, value in fixed:
+                choices.setdefault(term, []).append(
+                    (pin.guard, rebuild([value], untouched)[0] if len(pins) > 1 else value)
+                )
+        new: dict[Term, Term] = {}
+        for term in walk(choices, lambda term: not any(self.rewriter.depends(term, source) for source in sources)):
+            new[term] = sources.get(term) or term.with_args(tuple(new.get(arg, arg) for arg in term.args))
+            for guard, value in choices.get(term, ()):
+                new[term] = ops.where(guard, value, new[term])
+        for term in choices:
+            self.rewriter.bind(term, new[term])
+
+
+def _between(root: Term, inner: Term) -> list[Term]:
+    above = {inner: None}
+    for term in walk([root]):
+        if any(arg in above for arg in term.args):
+            above[term] = None
+    return list(above)[1:]
+
+
+def _widened(term: Term, value: Term) -> tuple[Term, Term, Term]:
+    """Evidence on some elements as evidence on their whole array, with a mask of those observed."""
+    value = broadcast(ops.to_float(value), term.shape)
+    if isinstance(term.op, Take) and not isinstance(term.args[0].op, Join):
+        source, index = term.args[0], term.op.index.fixed.ravel()
+        if len(np.unique(index)) == len(index):
+            back = np.full(source.size, -1)
+            back[index] = positions(index.shape)
+            back = back.reshape(source.shape)
+            return source, take(value, np.maximum(back, 0)), constant(back >= 0)
+    return term, value, TRUE
+
+
+def _keeps_elements(path: list[tuple[Term, Undone]], guard: Term) -> bool:
+    """Whether guards that differ by element still apply to the same elements of the draw."""
+    draw, value = path[-1][0], path[-1][1].argument
+    assert isinstance(draw.op, Chance)
+    if not guard.shape and not any(step.flat.shape for _, step in path):
+        return True
+    mixes = any(isinstance(term.op, Movement | Correlate) for term, _ in path)
+    return not mixes and draw.op.density_shape(value, *draw.args[1:]) == draw.shape
+
+
+def _in_range(pin: Case) -> Term:
+    assert pin.path
+    value, tests = pin.path[-1][1].argument, [step.possible for _, step in pin.path]
+    low, high = getattr(getattr(pin.draw.op, "family", None), "support", (-np.inf, np.inf))
+    tests += [ops.le(low, value)] * (low > -np.inf) + [ops.le(value, high)] * (high < np.inf)
+    return ops.all_of(
+        reduce_all("all", ops.or_(ops.not_(pin.guard), test) if pin.guard.shape else test) for test in tests
+    )
+
+
+def _weight(pin: Case) -> tuple[Term, Term]:
+    assert pin.path and isinstance(pin.draw.op, Chance)
+    draw, value = pin.draw, pin.path[-1][1].argument
+    parts = [LogDensity(pin.draw.op)(value, *draw.args[1:])]
+    parts += [broadcast(step.log_slope, term.shape) for term, step in pin.path if step.log_slope is not ZERO]
+    log = ops.fold(ops.add_logs, (reduce_all("sum", ops.where(pin.guard, part, 0.0)) for part in parts), ZERO)
+    order = reduce_all("sum", ops.where(pin.guard, np.ones(draw.shape), 0.0))
+    return log, order
+
+
+def _slopes(terms: list[Term], draw: Term) -> dict[Term, tuple[np.ndarray, np.ndarray]] | None:
+    """Each term's coefficient on the draw, with the size of the parts that it was summed from."""
+    found = {draw: (np.ones(()), np.ones(()))}
+    for term in terms:
+        (a, size_a), (b, size_b) = [found.get(arg, (np.zeros(()), np.zeros(()))) for arg in (*term.args, ZERO)[:2]]
+        factor = next((arg.value for arg in term.args if arg.value is not None), None)
+        if term.op is ops.add or term.op is ops.sub:
+            found[term] = (a + b if term.op is ops.add else a - b), size_a + size_b
+        elif term.op is ops.neg:
+            found[term] = -a, size_a
+        elif factor is not None and (term.op in (ops.mul, ops.scale) or (term.op is ops.div and term.args[0] in found)):
+            factor = 1 / factor if term.op is ops.div else factor
+            found[term] = (a + b) * factor, (size_a + size_b) * np.abs(factor)
+        else:
+            return None
+    return found if all(term.shape == draw.shape for term in found) else None

@@ -1,0 +1,1 @@
+"""The language of questions, and the one place that knows what an intervention means."""

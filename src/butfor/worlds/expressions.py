@@ -1,0 +1,329 @@
+"""Expressions over a model's variables. They are only written down here; `worlds` gives them values."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import numpy as np
+
+from butfor import laws
+from butfor.errors import ButforError
+
+_LONGEST_TEXT = 200
+_ATOM = 9
+# The symbol of each operator, and how tightly it binds.
+_SYMBOLS = {
+    "eq": ("==", 1), "ne": ("!=", 1), "lt": ("<", 1), "le": ("<=", 1), "gt": (">", 1), "ge": (">=", 1),
+    "or": ("|", 2), "xor": ("^", 3), "and": ("&", 4), "add": ("+", 5), "sub": ("-", 5), "mul": ("*", 6),
+    "truediv": ("/", 6), "floordiv": ("//", 6), "mod": ("%", 6), "neg": ("-", 7), "invert": ("~", 7), "pow": ("**", 8),
+}  # fmt: skip
+_UFUNCS = {
+    "add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv", "power": "pow",
+    "remainder": "mod", "equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le", "greater": "gt",
+    "greater_equal": "ge", "bitwise_and": "and", "bitwise_or": "or", "absolute": "abs",
+}  # fmt: skip
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Expr]:
+    def method(self: Expr, *others: Any) -> Expr:
+        return operation(name, *(*others, self) if reflected else (self, *others))
+
+    return method
+
+
+class Expr:
+    """A quantity to ask about, to observe or to set: variables combined with Python's operators."""
+
+    text: str
+    strength: int = _ATOM
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
+    __truediv__, __rtruediv__ = _operator("truediv"), _operator("truediv", True)
+    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", True)
+    __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
+    __pow__, __rpow__ = _operator("pow"), _operator("pow", True)
+    __and__, __rand__ = _operator("and"), _operator("and", True)
+    __or__, __ror__ = _operator("or"), _operator("or", True)
+    __xor__, __rxor__ = _operator("xor"), _operator("xor", True)
+    __neg__, __invert__, __abs__ = _operator("neg"), _operator("invert"), _operator("abs")
+    __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
+    __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __pos__(self) -> Expr:
+        return self
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        if method != "__call__" or options:
+            return NotImplemented
+        if ufunc.__name__ in _UFUNCS:
+            return operation(_UFUNCS[ufunc.__name__], *operands)
+        return _apply(ufunc, *map(as_value, operands))
+
+    def __bool__(self) -> NoReturn:
+        raise ButforError(
+            f"`{self}` is neither true nor false until a model is asked about it.",
+            "Write `(0 < x) & (x < 1)` for `0 < x < 1`, and `&`, `|`, `~` for `and`, `or`, `not`, with brackets.",
+        )
+
+    def __iter__(self) -> NoReturn:
+        raise ButforError(f"`{self}` cannot be looped over.", "Use `x[0]`, or `x.apply(sum)` for a whole array.")
+
+    def __getitem__(self, key: Any) -> Expr:
+        shown = ", ".join(map(_key_text, key if isinstance(key, tuple) else (key,)))
+        if isinstance(key, Expr):
+            return Apply(f"{self.bracketed(_ATOM)}[{shown}]", operator.getitem, (self, key))
+        return Index(f"{self.bracketed(_ATOM)}[{shown}]", self, key)
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def bracketed(self, at_least: int) -> str:
+        return self.text if self.strength >= at_least else f"({self.text})"
+
+    def do(self, /, *interventions: Any, **settings: Any) -> Expr:
+        """The value in the world that these interventions make of the current one."""
+        step = read_step(interventions, settings)
+        text = f"{self.bracketed(_ATOM)}.do({', '.join(map(str, step))})"
+        return Do(text, self.inner, (*self.steps, step)) if isinstance(self, Do) else Do(text, self, (step,))
+
+    @property
+    def actual(self) -> Expr:
+        """The value in the world of the latest evidence, or with no intervention if there is none."""
+        return Actual(f"{self.bracketed(_ATOM)}.actual", self)
+
+    @property
+    def exists(self) -> Expr:
+        """The event that the branch which declares the variable is reached."""
+        return Exists(f"{self.bracketed(_ATOM)}.exists", self)
+
+    def apply(self, function: Callable[..., Any], *others: Any) -> Expr:
+        """A Python function of this value, and of any other expressions."""
+        return _apply(function, self, *map(as_quantity, others))
+
+    def to(self, value: Any) -> Intervention:
+        """The intervention that sets this variable, or this part of an array variable."""
+        return read_intervention(self, value)
+
+
+_node = dataclass(frozen=True, eq=False, repr=False)
+
+
+@_node
+class Symbol(Expr):
+    text: str
+
+
+@_node
+class Literal(Expr):
+    text: str
+    value: Any
+
+
+@_node
+class Operation(Expr):
+    text: str
+    name: str
+    operands: tuple[Expr, ...]
+    strength: int
+
+
+@_node
+class Index(Expr):
+    text: str
+    inner: Expr
+    key: Any
+
+
+@_node
+class Do(Expr):
+    text: str
+    inner: Expr
+    steps: tuple[Step, ...]
+
+
+@_node
+class Actual(Expr):
+    text: str
+    inner: Expr
+
+
+@_node
+class Exists(Expr):
+    text: str
+    inner: Expr
+
+
+@_node
+class Fresh(Expr):
+    text: str
+    law: Any
+
+
+@_node
+class Apply(Expr):
+    text: str
+    function: Callable[..., Any]
+    operands: tuple[Expr, ...]
+    readings: dict[Any, Any] = field(default_factory=dict)  # the function as read, by the kinds of its inputs
+
+
+@_node
+class Mechanism(Apply):
+    """A function whose law, if it returns one, takes the noise of the variable that it is given to."""
+
+
+@dataclass(frozen=True, eq=False)
+class Selector:
+    """Variables chosen by name and by law."""
+
+    pattern: str
+    law: Any
+
+    def to(self, value: Any) -> Intervention:
+        return read_intervention(self, value)
+
+    def __repr__(self) -> str:
+        return f"select({self.pattern!r}" + (f", law={getattr(self.law, '__name__', self.law)})" if self.law else ")")
+
+
+@dataclass(frozen=True, eq=False)
+class Intervention:
+    target: str | Selector
+    keys: tuple[Any, ...]  # the indexing that leads to a part of an array
+    value: Any  # an expression or a law
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+Step = tuple[Intervention, ...]  # interventions that are made together
+
+
+def variable(name: str) -> Expr:
+    """A symbol for the variable of this name."""
+    if not isinstance(name, str):
+        raise ButforError(f"{name!r} is not a variable's name.", "Give it as text.")
+    return Symbol(name)
+
+
+def variables(names: str) -> Any:
+    """Symbols for several variables, whose names are separated by spaces or commas."""
+    symbols = tuple(map(variable, names.replace(",", " ").split() if isinstance(names, str) else names))
+    return symbols[0] if len(symbols) == 1 else symbols
+
+
+def where(event: Any, if_true: Any, if_false: Any) -> Expr:
+    """One value for the units in the event, and another for the rest."""
+    return operation("where", as_quantity(event), if_true, if_false)
+
+
+def fresh(law: Any) -> Expr:
+    """A new draw, independent of the unit. It is the same draw wherever the result is used."""
+    if not laws.is_law(law):
+        raise ButforError(f"{law!r} is not a law.", "Give one such as bf.Bernoulli(0.2).")
+    return Fresh(f"fresh({_law_text(law)})", law)
+
+
+def mechanism(function: Callable[..., Any], *inputs: Any) -> Expr:
+    """A new law, or a new value, computed from the listed variables. The unit keeps its noise."""
+    operands = tuple(map(as_quantity, inputs))
+    return Mechanism(f"mechanism({', '.join([_name(function), *map(str, operands)])})", function, operands)
+
+
+def select(pattern: str = "*", *, law: Any = None) -> Selector:
+    """The variables whose names fit a pattern with `*` and `?`, and whose law is of the given kind."""
+    return Selector(pattern, law)
+
+
+def operation(name: str, *operands: Any) -> Expr:
+    items = tuple(map(as_value, operands))
+    symbol, strength = _SYMBOLS.get(name, ("", _ATOM))
+    if not symbol:
+        text = f"{name}({', '.join(map(str, items))})"
+    elif len(items) == 1:
+        text = symbol + items[0].bracketed(strength)
+    else:
+        text = f"{items[0].bracketed(strength + (strength in (1, 8)))} {symbol} {items[1].bracketed(strength + 1)}"
+    return Operation(text if len(text) < _LONGEST_TEXT else f"{text[:120]} ... {text[-60:]}", name, items, strength)
+
+
+def as_quantity(item: Any) -> Expr:
+    """An expression, where text is the name of a variable."""
+    return Symbol(item) if isinstance(item, str) else as_value(item)
+
+
+def as_value(item: Any) -> Expr:
+    """An expression, where text is a label."""
+    if isinstance(item, Expr):
+        return item
+    if laws.is_law(item):
+        raise ButforError("A law is used as a value.", "Draw from it with bf.fresh(law).")
+    if isinstance(item, Selector | Intervention):
+        raise ButforError(f"`{item}` is used as a value.", "It belongs in `do(...)`, with `.to(value)`.")
+    if isinstance(item, list) and any(isinstance(part, Expr) for part in item):
+        return operation("array", *item)
+    if getattr(item, "shape", None) is not None or isinstance(item, list):
+        item = np.array(item, object if isinstance(item, list) else None)  # a copy: the original may change
+        item = item if item.ndim else item[()]
+    plain = item.tolist() if isinstance(item, np.generic) or (isinstance(item, np.ndarray) and item.size <= 8) else item
+    return Literal("[...]" if isinstance(plain, np.ndarray) else repr(plain), item)
+
+
+def parts(roots: Iterable[Any]) -> Iterator[Expr]:
+    """The expressions among the roots, and all that they are made of."""
+    waiting = [root for root in roots if isinstance(root, Expr)]
+    while waiting:
+        yield (expr := waiting.pop())
+        waiting += [expr.inner] if isinstance(expr, Index | Do | Actual | Exists) else getattr(expr, "operands", ())
+
+
+def named(roots: Iterable[Any]) -> Iterator[str]:
+    return (expr.text for expr in parts(roots) if isinstance(expr, Symbol))
+
+
+def read_step(interventions: tuple[Any, ...], settings: Mapping[str, Any]) -> Step:
+    step: list[Intervention] = []
+    for item in (*interventions, settings):
+        if isinstance(item, Mapping):
+            step += [read_intervention(target, value) for target, value in item.items()]
+        elif isinstance(item, Intervention):
+            step.append(item)
+        else:
+            raise ButforError(f"`{item}` is not an intervention.", 'Write do(x=1), do({"x": 1}) or do(x.to(1)).')
+    return tuple(step)
+
+
+def read_intervention(target: Any, value: Any) -> Intervention:
+    value = value if laws.is_law(value) else as_value(value)
+    text = f"{target}={value if isinstance(value, Expr) else _law_text(value)}"
+    keys: tuple[Any, ...] = ()
+    while isinstance(target, Index):
+        target, keys = target.inner, (target.key, *keys)
+    if not isinstance(target, str | Symbol | Selector):
+        raise ButforError(f"`{target}` cannot be set: it is not a variable.", "Name it in the model with bf.define.")
+    return Intervention(target.text if isinstance(target, Symbol) else target, keys, value, text)
+
+
+def _apply(function: Callable[..., Any], *operands: Expr) -> Expr:
+    return Apply(f"{_name(function)}({', '.join(map(str, operands))})", function, operands)
+
+
+def _name(function: Any) -> str:
+    return getattr(function, "__name__", "f").replace("<lambda>", "f")
+
+
+def _law_text(law: Any) -> str:
+    return type(law).__name__.removesuffix("Probs").removesuffix("Logits") + "(...)"
+
+
+def _key_text(key: Any) -> str:
+    if isinstance(key, slice):
+        return ":".join("" if part is None else str(part) for part in (key.start, key.stop, *filter(None, [key.step])))
+    return str(key)

@@ -1,0 +1,276 @@
+"""Worlds: a model with some mechanisms replaced. All of them share each noise."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Generator
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from butfor import laws
+from butfor.errors import ButforError, suggest
+from butfor.structure import Check, Structure, Variable
+from butfor.terms import ops
+from butfor.terms.arrays import reduce_all
+from butfor.terms.layout import Join, fits, positions, take
+from butfor.terms.term import FALSE, TRUE, Term, constant, rebuild
+from butfor.worlds import functions, values
+from butfor.worlds.expressions import (
+    Actual,
+    Apply,
+    Do,
+    Exists,
+    Expr,
+    Fresh,
+    Index,
+    Intervention,
+    Literal,
+    Operation,
+    Selector,
+    Step,
+    Symbol,
+    parts,
+)
+from butfor.worlds.values import Value
+
+# A computation that yields the computations it needs, so that a long chain of causes needs no deep recursion.
+Task: TypeAlias = Generator[Any, Any, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Override:
+    intervention: Intervention
+    previous: Override | None
+    start: World  # the world that its `do` started from
+    actual: World
+
+
+@dataclass(eq=False)
+class World:
+    overrides: dict[str, Override] = field(default_factory=dict)
+    values: dict[str, Value] = field(default_factory=dict)
+    placed: dict[Term, Term] = field(default_factory=dict)  # what the model's terms become here
+    children: dict[Any, World] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where an expression is read."""
+
+    world: World
+    actual: World
+    target: Variable | None = None  # the variable whose new value it is
+    override: Override | None = None
+    guard: Term = TRUE  # the units for which its value is used
+
+
+def run(task: Task) -> Any:
+    stack, result = [task], None
+    while stack:
+        try:
+            stack.append(stack[-1].send(result))
+            result = None
+        except StopIteration as stop:
+            stack.pop()
+            result = stop.value
+    return result
+
+
+def targets(structure: Structure, target: str | Selector) -> list[Variable]:
+    if isinstance(target, str):
+        return [structure[target]]
+    pattern = re.escape(target.pattern).replace(r"\*", ".*").replace(r"\?", ".")
+    found = [v for name, v in structure.variables.items() if re.fullmatch(pattern, name) and _has_law(v, target.law)]
+    if not found:
+        raise ButforError(f"`{target}` matches no variable.", suggest(target.pattern, structure.variables))
+    return found
+
+
+def _has_law(variable: Variable, law: Any) -> bool:
+    """Some of NumPyro's laws, such as Bernoulli, are functions that pick a class; they are known by name."""
+    if law is None:
+        return True
+    return any(
+        clause.law == getattr(law, "__name__", law) or (isinstance(law, type) and law in clause.classes)
+        for clause in variable.clauses
+    )
+
+
+class Worlds:
+    """The worlds of one question. Only what is asked for is built."""
+
+    def __init__(self, structure: Structure) -> None:
+        self.structure = structure
+        self.base = World()
+        self.mechanisms: dict[str, dict[Term, None]] = {}  # each variable's distinct copies
+        self.visited: list[tuple[World, Variable]] = []
+        self._checks: list[Check] = []
+        self._unchecked: list[tuple[World, Variable]] = []
+        self._in_progress: dict[tuple[World, str], None] = {}
+        self._fresh: dict[Any, Value] = {}
+
+    def after(self, world: World, step: Step, actual: World) -> World:
+        if not step:
+            return world
+        if (step, actual) not in world.children:
+            overrides = dict(world.overrides)
+            for intervention in step:
+                for variable in targets(self.structure, intervention.target):
+                    overrides[variable.name] = Override(intervention, overrides.get(variable.name), world, actual)
+            world.children[step, actual] = World(overrides)
+        return world.children[step, actual]
+
+    def evaluate(self, expr: Expr, world: World, actual: World) -> Value:
+        return run(self._expression(expr, Setting(world, actual)))
+
+    def checks(self) -> list[Check]:
+        """What must hold of everything evaluated so far, causes first."""
+        found: list[Check] = []
+        for world, variable in self._unchecked:  # it grows, as checks read further variables
+            for name in variable.reads:
+                run(self._variable(world, name))
+            found += [check.over(*rebuild(check.terms, world.placed)) for check in variable.checks]
+        return list({check.failed: check for check in found + self._checks if check.failed is not FALSE}.values())
+
+    def equation(self, world: World, name: str) -> list[Term]:
+        """A variable's mechanism and guard in a world, over references to that world's other variables."""
+        view = World(world.overrides)
+        view.values = _References(self.structure)
+        variable = self.structure[name]
+        return [run(self._mechanism(view, variable, world.overrides.get(name))), variable.reached]
+
+    def _variable(self, world: World, name: str) -> Task:
+        if name in world.values:
+            return world.values[name]
+        variable, override = self.structure[name], world.overrides.get(name)
+        if (world, name) in self._in_progress:
+            path = [other for place, other in self._in_progress if place is world]
+            cycle = " -> ".join([name, *path[path.index(name) :][::-1]])
+            raise ButforError(f"These interventions make a cycle: {cycle}.", "To read an earlier value, use `.actual`.")
+        self._in_progress[world, name] = None
+        term = yield self._mechanism(world, variable, override)
+        value = self._value(variable, term, (yield self._reached(world, variable)), override)
+        del self._in_progress[world, name]
+        world.values[name], world.placed[variable.reference] = value, term
+        self.mechanisms.setdefault(name, {})[term] = None
+        self.visited.append((world, variable))
+        return value
+
+    @staticmethod
+    def _value(variable: Variable, term: Term, reached: Term, override: Override | None) -> Value:
+        closed = variable.role != "define"
+        while override and closed:  # a shift can leave the states
+            closed, override = isinstance(override.intervention.value, Literal), override.previous
+        return Value(term, reached, variable.domain.labels, variable, closed)
+
+    def _place(self, world: World, term: Term, names: tuple[str, ...]) -> Task:
+        for name in names:
+            if name not in world.values:
+                yield self._variable(world, name)
+        return rebuild([term], world.placed)[0]
+
+    def _reached(self, world: World, variable: Variable) -> Task:
+        if variable.reached is TRUE:
+            return TRUE
+        return (yield self._place(world, variable.reached, variable.guards))
+
+    def _mechanism(self, world: World, variable: Variable, override: Override | None) -> Task:
+        if override is None:
+            term = yield self._place(world, variable.mechanism, variable.parents)
+            if variable.checks:
+                self._unchecked.append((world, variable))
+            return term
+        intervention, chosen = override.intervention, positions(variable.domain.shape)
+        for key in intervention.keys:
+            chosen = values.indexed(chosen, key, intervention)
+        reached = yield self._reached(world, variable)
+        if isinstance(intervention.value, Expr):
+            setting = Setting(world, override.actual, variable, override, reached)
+            value = yield self._expression(intervention.value, setting)
+        else:
+            value = self._draw((intervention, variable.name), intervention.value, f"do({variable.name})", chosen.shape)
+        term = values.fitted(value, variable, chosen.shape, intervention, self._checks)
+        absent = ops.and_(reached, ops.not_(value.exists))
+        if absent is not FALSE and not any(isinstance(part, Actual | Do) for part in parts([intervention.value])):
+            problem = f"`{intervention}` reads a variable that some units do not have."
+            self._checks.append(Check(absent, problem, "Say what they get: bf.where(x.exists, ..., ...)."))
+            absent = FALSE
+        if not intervention.keys and absent is FALSE:
+            return term
+        previous = yield self._mechanism(world, variable, override.previous)
+        if intervention.keys:
+            sources = positions(previous.shape)
+            sources.flat[chosen.ravel()] = previous.size + np.arange(chosen.size)
+            term = take(Join()(previous, term), sources)
+        return ops.where(absent, previous, term)
+
+    def _draw(self, key: Any, law: Any, name: str, shape: tuple[int, ...] = ()) -> Value:
+        """A draw that belongs to an intervention, and is the same in every world that has it."""
+        if key not in self._fresh:
+            own = laws.domain_of(law)
+            domain = replace(own, shape=shape) if fits(own.shape, shape) else own
+            site = laws.Site(name, -1, domain, part=(len(self._fresh),))
+            equation = laws.equation(laws.map_arguments(constant, law), site)
+            self._checks += equation.checks
+            self._fresh[key] = Value(equation.value, TRUE, domain.labels)
+        return self._fresh[key]
+
+    def _expression(self, expr: Expr, setting: Setting) -> Task:
+        world, target, override = setting.world, setting.target, setting.override
+        match expr:
+            case Symbol(name) if target and override and name == target.name:
+                term = yield self._mechanism(world, target, override.previous)
+                return self._value(target, term, (yield self._reached(world, target)), override.previous)
+            case Symbol(name):
+                return (yield self._variable(world, name))
+            case Literal():
+                return values.literal(expr.value)
+            case Fresh():
+                return self._draw(expr, expr.law, "fresh")
+            case Index():
+                return values.part_of((yield self._expression(expr.inner, setting)), expr.key, expr)
+            case Exists():
+                return Value((yield self._expression(expr.inner, setting)).exists)
+            case Actual():
+                return (
+                    yield self._expression(expr.inner, Setting(setting.actual, setting.actual, guard=setting.guard))
+                )
+            case Do():
+                world = override.start if override else world
+                for step in expr.steps:
+                    world = self.after(world, step, setting.actual)
+                return (yield self._expression(expr.inner, Setting(world, setting.actual, guard=setting.guard)))
+        assert isinstance(expr, Operation | Apply)
+        operands = []
+        for position, operand in enumerate(expr.operands):
+            inner = setting
+            if position and isinstance(expr, Operation) and expr.name == "where":
+                test = values.event(operands[0], expr)
+                used = reduce_all("any", test if position == 1 else ops.not_(test))
+                inner = replace(setting, guard=ops.and_(setting.guard, used))
+            operands.append((yield self._expression(operand, inner)))
+        checks: list[Check] = []
+        if isinstance(expr, Operation):
+            value = values.operate(expr.name, operands, expr, checks, self.structure.states)
+        else:
+            site = target and laws.Site(target.name, self.structure.ranks[target.name], target.domain)
+            value = functions.apply(expr, operands, site, checks)
+        self._checks += [check.under(ops.and_(setting.guard, value.exists)) for check in checks]
+        return value
+
+
+class _References(dict[str, Value]):
+    """The values of a world in which every variable stands for itself."""
+
+    def __init__(self, structure: Structure) -> None:
+        super().__init__()
+        self.structure = structure
+
+    def __contains__(self, name: object) -> bool:
+        return True
+
+    def __missing__(self, name: str) -> Value:
+        variable = self.structure[name]
+        return Value(variable.reference, variable.reached, variable.domain.labels, variable)
