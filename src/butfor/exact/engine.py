@@ -1,0 +1,67 @@
+"""Exact means, tables and draws."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from butfor.evidence.abduction import conjuncts
+from butfor.evidence.problem import Problem
+from butfor.exact.elimination import Budget
+from butfor.exact.network import Network, NotFiniteError
+from butfor.terms import elements, linear
+from butfor.terms.chance import Chance, Observed, copies
+from butfor.terms.tabulation import TooLargeError
+from butfor.terms.term import constant, walk
+
+
+def _scalar(problem: Problem) -> Problem:
+    """The problem with its arrays of hidden discrete draws taken apart."""
+    terms = walk(problem.terms)
+    groups = [group for group in copies(terms).values() if group[0].shape]
+    hidden = [g for g in groups if (isinstance(g[0].op, Observed) and len(g) > 1) or any(_is_discrete(t.op) for t in g)]
+    if not hidden or not elements.can_split(problem.terms, most=20_000):
+        return problem
+    problem = problem.transformed(elements.split)
+    return replace(problem, conditions=tuple(term for whole in problem.conditions for term in conjuncts(whole)))
+
+
+def _is_discrete(op: object) -> bool:
+    return isinstance(op, Chance) and op.discrete
+
+
+def mean(problem: Problem, budget: Budget, in_parts: bool) -> np.ndarray:
+    """`in_parts` asks for the mean of each part of a sum, so that worlds which never meet are not coupled."""
+    problem = _scalar(problem)
+    (quantity,) = problem.outputs
+    if not in_parts:
+        try:
+            return _mean(problem, budget)
+        except (TooLargeError, NotFiniteError):
+            if len(linear.parts(quantity)) < 2:
+                raise
+    parts = linear.parts(quantity) or [quantity]
+    means = {part: constant(_mean(replace(problem, outputs=(part,), checks=()), budget)) for part in parts}
+    for check in problem.checks:
+        Network(replace(problem, outputs=(), checks=(check,)), budget)
+    return linear.combine(quantity, means)
+
+
+def _mean(problem: Problem, budget: Budget) -> np.ndarray:
+    network = Network(problem, budget)
+    table = network[problem.outputs[0]]
+    logs = network.distribution([table])
+    possible = logs > -np.inf
+    return np.average(table.values[possible], axis=0, weights=np.exp(logs[possible] - logs.max()))
+
+
+def table(problem: Problem, budget: Budget) -> tuple[list[np.ndarray], np.ndarray]:
+    """The values of each output, and their joint law in logs, up to a constant."""
+    network = Network(problem := _scalar(problem), budget)
+    tables = [network[term] for term in problem.outputs]
+    return [one.values for one in tables], network.distribution(tables)
+
+
+def draws(problem: Problem, budget: Budget, count: int, seed: int) -> list[np.ndarray]:
+    return Network(_scalar(problem), budget).draw(count, np.random.default_rng(seed))

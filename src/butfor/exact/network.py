@@ -1,0 +1,210 @@
+"""A problem as a network of factors over finite variables."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from butfor.backend import NUMPY
+from butfor.evidence.problem import ImpossibleEvidenceError, Problem
+from butfor.exact import coupling, elimination, factors
+from butfor.exact.elimination import Budget, Eliminated
+from butfor.exact.factors import Factor
+from butfor.terms import ops
+from butfor.terms.arrays import reduce_all
+from butfor.terms.chance import Chance, Draw, Noise, Observed, Pick, chance_of, copies, owner
+from butfor.terms.tabulation import Tabulated, Tabulation, TooLargeError, fixed, spread
+from butfor.terms.term import Term, constant, walk
+
+
+class NotFiniteError(Exception):
+    """The reason why a problem has no exact answer."""
+
+
+class Network:
+    def __init__(self, problem: Problem, budget: Budget) -> None:
+        self.budget = budget
+        self.tabulation = Tabulation(budget.cells)
+        self.factors: list[Factor] = []
+        self.problem = problem
+        self._is_possible = True
+        conditions = [term if isinstance(term.op, Observed) else reduce_all("all", term) for term in problem.conditions]
+        order = ops.fold(ops.add, (weight.order for weight in problem.weights), constant(0))
+        failures = [check.failed for check in problem.checks]
+        terms = _finite_terms([*problem.outputs, *conditions, *(w.log for w in problem.weights), order, *failures])
+        with np.errstate(all="ignore"):
+            self._tabulate(terms)
+            for group in copies(terms).values():
+                self._couple(group)
+            for condition in conditions:
+                if not isinstance(condition.op, Observed):
+                    self._weigh(self[condition], np.where(self[condition].values, 0.0, -np.inf))
+            for weight in problem.weights:
+                self._weigh(self[weight.log], self[weight.log].values)
+            self._check()
+            self._keep_lowest(self[order])
+
+    def __getitem__(self, term: Term) -> Tabulated:
+        return self.tabulation.tables[term]
+
+    def distribution(self, tables: Sequence[Tabulated]) -> np.ndarray:
+        """The joint law of the tables' rows, given the evidence, in logs and up to a constant."""
+        own = [self.tabulation.compressed(table) if table.scope else table for table in tables]
+        kept = tuple(sorted({variable for table in own for variable in table.scope}))
+        if (cells := math.prod([len(table.values) for table in own])) > self.budget.cells:
+            raise TooLargeError(cells)
+        with np.errstate(all="ignore"):
+            logs = self._eliminate(kept).result.logs
+        result = np.full([len(table.values) for table in own], -np.inf)
+        result[tuple(table.spread(kept) for table in own)] = logs
+        return result
+
+    def draw(self, count: int, random: np.random.Generator) -> list[np.ndarray]:
+        tables = [self[term] for term in self.problem.outputs]
+        anchors = [Factor((v,), np.ones(self.tabulation.sizes[v]), 0.0) for table in tables for v in table.scope]
+        with np.errstate(all="ignore"):
+            states = elimination.draw(self._eliminate((), anchors, for_draws=True).buckets, count, random)
+        rows = [np.broadcast_to(table.index[tuple(states[v] for v in table.scope)], count) for table in tables]
+        return [table.values[row] for table, row in zip(tables, rows, strict=True)]
+
+    def _eliminate(self, kept: tuple[int, ...], extra: Sequence[Factor] = (), for_draws: bool = False) -> Eliminated:
+        links, sizes = self.tabulation.links, self.tabulation.sizes
+        result = elimination.eliminate([*self.factors, *extra], links, sizes, kept, self.budget, for_draws)
+        if not result.is_possible or not self._is_possible:
+            raise ImpossibleEvidenceError
+        return result
+
+    def _tabulate(self, terms: list[Term]) -> None:
+        tabulation = self.tabulation
+        for term in terms:
+            if isinstance(term.op, Observed):
+                tabulation.tables[term] = fixed(term.op.value.fixed)
+            elif isinstance(term.op, Chance):
+                tabulation.tables[term] = tabulation.variable(np.arange(self._state_count(term)))
+            else:
+                tabulation.add(term)
+
+    def _state_count(self, term: Term) -> int:
+        op = chance_of(term)
+        assert op is not None
+        count = op.state_count(*term.args[1:])
+        if count is None and isinstance(op, Draw) and op.total_at is not None:
+            count = int(np.nan_to_num(self[term.args[1 + op.total_at]].values).max(initial=0)) + 1
+        if count is None:
+            raise NotFiniteError(f"{owner(term.args[0]).name!r} has infinitely many values")
+        if count > self.budget.cells:
+            raise TooLargeError(count)
+        return count
+
+    def _laws(self, term: Term, width: int) -> tuple[Tabulated, list[np.ndarray]]:
+        """Which of its laws a draw has in each state of its parents, and the arguments of those laws."""
+        scope, index, arguments = self.tabulation.joined([self[arg] for arg in term.args[1:]], width)
+        return Tabulated(scope, index, np.arange(max(map(len, arguments)))), arguments
+
+    def _couple(self, group: list[Term]) -> None:
+        op = chance_of(group[0])
+        assert op is not None
+        if len(group) == 1:
+            self._add_single(group[0], op)
+        elif all(getattr(chance_of(term), "ordered", False) and not term.shape for term in group):
+            self._add_ordered(group)
+        elif isinstance(op, Pick) and len(group) == 2 and not group[0].shape:
+            self._add_race(*group)
+        else:
+            raise NotFiniteError(f"{owner(group[0].args[0]).name!r} has {len(group)} copies, with no closed form")
+
+    def _add_single(self, term: Term, op: Chance) -> None:
+        states = self[term].values
+        which, arguments = self._laws(term, states.size)
+        if isinstance(op, Pick) and not term.shape:
+            self._add([which, self[term]], _valid_chances(arguments[0]).take(states, axis=1, mode="clip"))
+            self._is_possible &= bool(0 <= states[0] < arguments[0].shape[1])
+        elif isinstance(term.op, Observed):
+            logs = op.log_density(NUMPY, states, *arguments)
+            self._weigh(
+                which,
+                np.broadcast_to(logs, (len(which.values), *logs.shape[1:])).reshape(len(which.values), -1).sum(axis=1),
+            )
+        else:
+            logs = op.log_density(NUMPY, states[None], *[argument[:, None] for argument in arguments])
+            self._add([which, self[term]], np.where(np.isnan(logs), 0.0, logs), is_log=True)
+
+    def _add_ordered(self, group: list[Term]) -> None:
+        found, cuts = [], []
+        for term in group:
+            op, count = chance_of(term), self._state_count(term)
+            assert op is not None
+            which, arguments = self._laws(term, count)
+            at = op.noise_at(NUMPY, np.arange(count - 1)[None], *[argument[:, None] for argument in arguments])
+            found.append(which)
+            cuts.append(np.broadcast_to(np.where(np.isnan(at), 0.0, at), (len(which.values), count - 1)))
+        total = sum(own.size for own in cuts) + 1
+        if (cells := max(total * own.size for own in cuts)) > self.budget.cells:
+            raise TooLargeError(cells)
+        log_masses, states = coupling.segments(cuts)
+        noise = self.tabulation.variable(log_masses)
+        self._add([noise], log_masses, is_log=True)
+        for term, which, state in zip(group, found, states, strict=True):
+            self._add([which, noise, self[term]], (state[..., None] == self[term].values) * 1.0)
+
+    def _add_race(self, first: Term, second: Term) -> None:
+        count = first.args[1].shape[-1]
+        scope, index, chances = self.tabulation.joined([self[first.args[1]], self[second.args[1]]], count * count)
+        joint = coupling.gumbel_pair(*map(_valid_chances, chances))
+        self._is_possible &= all(0 <= self[term].values[0] < count for term in (first, second))
+        joint = joint.take(self[first].values, axis=1, mode="clip").take(self[second].values, axis=2, mode="clip")
+        self._add([Tabulated(scope, index, np.arange(len(joint))), self[first], self[second]], joint)
+
+    def _weigh(self, table: Tabulated, logs: np.ndarray) -> None:
+        # Where a likelihood is undefined a check fails, and those units must keep some weight for it to be seen.
+        self._add([table], np.nan_to_num(logs, nan=0.0, posinf=1e300, neginf=-np.inf), is_log=True)
+
+    def _add(self, tables: list[Tabulated], values: np.ndarray, is_log: bool = False) -> None:
+        """Add a factor that has an axis for the rows of each table."""
+        tables = [self.tabulation.compressed(t) if t.index.size > max(4 * len(t.values), 64) else t for t in tables]
+        scope = tuple(sorted({variable for table in tables for variable in table.scope}))
+        if (cells := self.tabulation.cells(scope)) > self.budget.cells:
+            raise TooLargeError(cells)
+        values = np.broadcast_to(values, [len(table.values) for table in tables])
+        array = np.asarray(values[tuple(spread(table.index, table.scope, scope) for table in tables)])
+        self.factors.append((factors.from_logs if is_log else factors.from_values)(scope, array)[0])
+
+    def _check(self) -> None:
+        for check in self.problem.checks:
+            failed = self[check.failed]
+            if failed.values.any() and (self.distribution([failed])[failed.values] > -np.inf).any():
+                shown = Network(
+                    Problem((check.shown,), (*self.problem.conditions, check.failed), self.problem.weights), self.budget
+                )
+                raise check.error(shown.draw(1, np.random.default_rng(0))[0][0])
+
+    def _keep_lowest(self, order: Tabulated) -> None:
+        """A point mass outranks a density."""
+        if order.scope:
+            lowest = order.values[self.distribution([order]) > -np.inf].min()
+            self._weigh(order, np.where(order.values == lowest, 0.0, -np.inf))
+
+
+def _valid_chances(chances: np.ndarray) -> np.ndarray:
+    return np.where((chances >= 0).all(axis=1, keepdims=True), chances, 1 / chances.shape[1])
+
+
+def _finite_terms(roots: list[Term]) -> list[Term]:
+    """The terms under the roots, short of noise, provided that all their draws are discrete."""
+    sources: set[Term] = set()
+
+    def is_noise(term: Term) -> bool:
+        op = chance_of(term)
+        if op and term not in sources:
+            if not op.discrete or (op.ordered and type(term.args[0].op) is not Noise):
+                raise NotFiniteError(f"{owner(term.args[0]).name!r} is continuous")
+            if term.shape and not isinstance(term.op, Observed):
+                raise NotFiniteError(f"{owner(term.args[0]).name!r} is a large array")
+            sources.add(term.args[0])
+        elif not term.args and term.value is None and term not in sources:
+            raise NotFiniteError(f"{owner(term).name!r} is continuous")
+        return term in sources
+
+    return walk(roots, is_noise)
