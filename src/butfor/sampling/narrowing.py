@@ -1,0 +1,118 @@
+"""Drawing noise only from where the evidence holds, and weighting by how much of it that is."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from butfor.evidence.inverting import path_to
+from butfor.sampling.weights import Likelihood
+from butfor.terms import ops
+from butfor.terms.chance import (
+    Chance,
+    LogDensity,
+    Noise,
+    NoiseAt,
+    Observed,
+    RaceWonBy,
+    log_normal_mass,
+    race,
+    successor,
+    truncated_normal,
+)
+from butfor.terms.layout import broadcast
+from butfor.terms.rewriting import Rewriter
+from butfor.terms.term import FALSE, Term, constant
+
+_MOST_CAUSES = 20
+_LOWEST, _HIGHEST = constant(-np.inf), constant(np.inf)
+
+
+def narrow(condition: Term, rewriter: Rewriter) -> Likelihood:
+    """Bind noise so that the condition holds, if it has a form that allows it."""
+    op = condition.op
+    if isinstance(op, Observed):
+        if explain(op.chance, condition.args, op.value, rewriter):
+            return Likelihood.of_density(LogDensity(op.chance)(op.value, *condition.args[1:]))
+        if op.chance.ordered and (
+            found := _between(condition.args, *_cuts(op.chance, op.value, condition.args), rewriter)
+        ):
+            return found
+    return _narrow_inequality(condition, rewriter) or Likelihood.of_condition(condition)
+
+
+def explain(op: Chance, args: tuple[Term, ...], value: Term, rewriter: Rewriter) -> bool:
+    """Bind the untouched noise of a discrete draw to its law given the draw's value."""
+    source, *arguments = args
+    noise = source.args[0] if source.op == race else source
+    if type(noise.op) is not Noise or any(rewriter.depends(argument, noise) for argument in arguments):
+        return False
+    if op.ordered:
+        rewriter.bind(noise, truncated_normal(successor(noise), *_cuts(op, value, args)))
+    elif op.structural:
+        rewriter.bind(source, RaceWonBy()(race(successor(noise)), value, *arguments))
+    return True
+
+
+def _cuts(op: Chance, value: Term, args: tuple[Term, ...]) -> tuple[Term, Term]:
+    return NoiseAt(op)(ops.sub(value, 1), *args[1:]), NoiseAt(op)(value, *args[1:])
+
+
+def _between(args: tuple[Term, ...], low: Term, high: Term, rewriter: Rewriter) -> Likelihood | None:
+    """Confine the first argument of a draw, which is noise or noise that has been confined before."""
+    source = args[0]
+    layers = []
+    while source.op == truncated_normal:
+        layers.append(source.args[1:])
+        source = source.args[0]
+    others = [low, high, *args[1:], *(end for layer in layers for end in layer)]
+    if type(source.op) is not Noise or any(rewriter.depends(other, source) for other in others):
+        return None
+    low, high = broadcast(low, source.shape), broadcast(high, source.shape)
+    for ends in layers:
+        low, high = (NoiseAt(truncated_normal)(end, *ends) for end in (low, high))
+    rewriter.bind(source, truncated_normal(successor(source), low, high))
+    return Likelihood.of_density(log_normal_mass(low, high))
+
+
+def _narrow_inequality(condition: Term, rewriter: Rewriter) -> Likelihood | None:
+    negated = condition.op is ops.not_
+    inequality = condition.args[0] if negated else condition
+    if inequality.op is not ops.lt and inequality.op is not ops.le:
+        return None
+    small, large = inequality.args[::-1] if negated else inequality.args
+    strict = (inequality.op is ops.lt) != negated
+    for source in rewriter.latest_noises(condition)[:_MOST_CAUSES]:
+        is_upper = rewriter.depends(small, source)
+        term, bound = (small, large) if is_upper else (large, small)
+        if rewriter.depends(bound, source) or term.shape != condition.shape:
+            continue
+        found = _count_bound(term, bound, is_upper, strict) or _continuous_bound(
+            source, term, bound, is_upper, rewriter
+        )
+        if found is None:
+            continue
+        draw, bound, is_upper = found
+        assert isinstance(draw.op, Chance)
+        if draw.op.ordered:
+            cut = NoiseAt(draw.op)(broadcast(bound, draw.shape), *draw.args[1:])
+            if weight := _between(draw.args, *((_LOWEST, cut) if is_upper else (cut, _HIGHEST)), rewriter):
+                return weight
+    return None
+
+
+def _count_bound(term: Term, bound: Term, is_upper: bool, strict: bool) -> tuple[Term, Term, bool] | None:
+    """For a discrete draw, the whole number that it is at most, or above."""
+    draw = term.args[0] if term.op is ops.to_float else term
+    if not isinstance(draw.op, Chance) or not draw.op.discrete:
+        return None
+    return draw, ops.sub(ops.ceil(bound), 1) if strict == is_upper else ops.floor(bound), is_upper
+
+
+def _continuous_bound(
+    source: Term, term: Term, bound: Term, is_upper: bool, rewriter: Rewriter
+) -> tuple[Term, Term, bool] | None:
+    path = path_to(source, term, bound, rewriter)
+    if not path or any(step.increasing is None or step.flat is not FALSE for _, step in path):
+        return None
+    flips = sum(not step.increasing for _, step in path)
+    return path[-1][0], path[-1][1].argument, is_upper == (flips % 2 == 0)

@@ -1,0 +1,107 @@
+"""A problem as one weighted program of independent standard normal noise."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from butfor.errors import ButforError
+from butfor.evidence.abduction import conjuncts
+from butfor.evidence.problem import Problem
+from butfor.sampling import enumerating
+from butfor.sampling.narrowing import narrow
+from butfor.sampling.weights import Likelihood, product
+from butfor.structure import Check
+from butfor.terms import elements, ops
+from butfor.terms.chance import Chance, Observed, Pick, copies, noise_of, noises
+from butfor.terms.layout import Take
+from butfor.terms.program import evaluate
+from butfor.terms.rewriting import Rewriter
+from butfor.terms.term import Term, walk
+
+_MOST_ELEMENTS = 5000
+
+
+@dataclass(frozen=True)
+class Proposal:
+    outputs: tuple[Term, ...]
+    weight: Likelihood
+    checks: tuple[Check, ...]
+
+    @property
+    def failed(self) -> Term:
+        return ops.any_of(check.failed for check in self.checks)
+
+    @property
+    def sources(self) -> list[Term]:
+        return noises([*self.outputs, *self.weight, *(term for check in self.checks for term in check.terms)])
+
+    def error_at(self, noise: np.ndarray) -> ButforError:
+        """What is wrong with one unit."""
+        terms = [term for check in self.checks for term in check.terms]
+        results = evaluate(
+            terms, dict(zip(self.sources, cut(noise[:, None], [s.shape for s in self.sources]), strict=True))
+        )
+        for check, failed, shown in zip(self.checks, results[::2], results[1::2], strict=True):
+            if failed[0]:
+                return check.error(shown[0])
+        return ButforError(
+            "The evidence has an infinite or undefined density for some units.",
+            "A value at the very edge of a law's range can do that: observe a small interval instead.",
+        )
+
+
+def cut(noise: np.ndarray, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:
+    """A batch for each source, from a matrix with a row for each number and a column for each unit."""
+    batches, start = [], 0
+    for shape in shapes:
+        size = int(np.prod(shape, dtype=int)) if shape else 1
+        batches.append(noise[start : start + size].T.reshape(noise.shape[1], *shape) if shape else noise[start])
+        start += size
+    return batches
+
+
+def propose(problem: Problem, boost: bool) -> Proposal:
+    if _gains_from_splitting(problem):
+        problem = problem.transformed(elements.split)
+    problem = problem.transformed(_without_needless_races)
+    rewriter = Rewriter()
+    factors = [Likelihood.of_density(weight.log, weight.order) for weight in problem.weights]
+    conditions = [term for whole in problem.conditions for term in conjuncts(whole)]
+    for condition in sorted(conditions, key=lambda term: (rewriter.lateness(term), not isinstance(term.op, Observed))):
+        factors.append(narrow(rewriter.resolve(condition), rewriter))
+    factors = [Likelihood(*map(rewriter.resolve, factor)) for factor in factors]
+    factors = enumerating.sum_out(factors, rewriter)
+    if boost:
+        factors += enumerating.boost([rewriter.resolve(term) for term in problem.outputs], factors, rewriter)
+    checks = tuple(check.over(*map(rewriter.resolve, check.terms)) for check in problem.checks)
+    weight = Likelihood(*map(rewriter.resolve, product(factors)))
+    return Proposal(tuple(map(rewriter.resolve, problem.outputs)), weight, checks)
+
+
+def _gains_from_splitting(problem: Problem) -> bool:
+    """Whether evidence rests on an array of hidden finite draws, or narrows only part of an array."""
+    hidden = any(term.shape and isinstance(term.op, Chance) and term.op.discrete for term in walk(problem.evidence))
+    partial = any(isinstance(arg.op, Take) for condition in problem.conditions for arg in condition.args)
+    return (hidden or partial) and elements.can_split(problem.terms, _MOST_ELEMENTS)
+
+
+def _without_needless_races(roots: list[Term]) -> list[Term]:
+    """A draw with no other copy has the same law under either coupling, and the ordered one needs less noise."""
+    lone = {
+        draw: source
+        for source, (draw, *others) in copies(walk(roots)).items()
+        if not others and draw.op == Pick(ordered=False)
+    }
+    if not lone:
+        return roots
+    done: dict[Term, Term] = {}
+    for term in walk(roots):
+        args = tuple(done[arg] for arg in term.args)
+        if term in lone:
+            done[term] = Pick(ordered=True)(replace(noise_of(lone[term].args[0]), shape=term.shape)(), args[1])
+        else:
+            done[term] = term.with_args(args)
+    return [done[root] for root in roots]

@@ -1,0 +1,94 @@
+"""Running a program on noise: eagerly for short jobs, where compiling would cost more than it saves, else compiled."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property, lru_cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from butfor.backend import NUMPY, Array, Backend
+from butfor.sampling import sobol
+from butfor.sampling.proposal import cut
+from butfor.terms.program import Program, lay_out
+from butfor.terms.term import Shape, Term, walk
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+MOST_COMPILED_STEPS = 600  # XLA's compile time grows faster than a program's length
+
+
+class Runner:
+    """Computes terms from their noise."""
+
+    def __init__(self, terms: Sequence[Term], sources: Sequence[Term]) -> None:
+        self.terms = terms
+        self.program, self.constants = lay_out(terms, sources)
+        self.shapes = tuple(source.shape for source in sources)
+        self.dimensions = sum(source.size for source in sources)
+
+    @cached_property
+    def width(self) -> int:
+        """Roughly how many numbers one unit holds at once."""
+        return self.dimensions + 4 * max((term.size for term in walk(self.terms) if term.value is None), default=1)
+
+    @cached_property
+    def can_compile(self) -> bool:
+        ops = [op for op, _ in self.program.instructions]
+        return len(ops) <= MOST_COMPILED_STEPS and not any(op.calls_python for op in ops)
+
+    def on(self, noise: np.ndarray) -> list[np.ndarray]:
+        return self._full(self.program.run(NUMPY, cut(noise, self.shapes), self.constants), noise.shape[1])
+
+    def on_net(self, points: int, seeds: np.ndarray, compiled: bool) -> list[np.ndarray]:
+        net = sobol.net(self.dimensions, points)
+        if not compiled:
+            return self.on(sobol.normal(NUMPY, net, seeds))
+        import jax
+
+        with jax.enable_x64(True):
+            results = _compile(self.program, self.shapes)(net, seeds, self._packed)
+        return self._full([np.asarray(result) for result in results], points * seeds.shape[2])
+
+    @cached_property
+    def _packed(self) -> Any:
+        import jax
+
+        return jax.device_put(self.constants)
+
+    def _full(self, results: list[np.ndarray], count: int) -> list[np.ndarray]:
+        return [np.broadcast_to(result, (count, *term.shape)) for term, result in zip(self.terms, results, strict=True)]
+
+
+@lru_cache(maxsize=128)
+def _compile(program: Program, shapes: tuple[Shape, ...]) -> Callable[..., list[Array]]:
+    import jax
+
+    from butfor.compiling import JAX
+
+    def run(net: Array, seeds: Array, constants: list[Array], backend: Backend = JAX) -> list[Array]:
+        # The barrier keeps XLA from making the noise again inside each of its uses.
+        noise = jax.lax.optimization_barrier(sobol.normal(backend, net, seeds))
+        return program.run(backend, cut(noise, shapes), constants)
+
+    return jax.jit(run)
+
+
+def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`map` on every core, in order, with only a few results held at once. The first runs alone, and may compile."""
+    remaining = iter(items)
+    for first in remaining:
+        yield function(first)
+        break
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with ThreadPoolExecutor(cores) as pool:
+        running: deque[Future[Result]] = deque()
+        for item in remaining:
+            running.append(pool.submit(function, item))
+            if len(running) > 2 * cores:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
