@@ -1,1 +1,68 @@
-"""Causal probabilistic programming."""
+"""Causal probabilistic programming: what to expect, what would happen, and what would have happened.
+
+Each public name is imported when it is first used, so that importing butfor loads nothing heavy.
+"""
+
+import importlib
+from typing import Any
+
+_HOMES = {
+    "butfor.answers": ("Draws", "Estimate", "Table"),
+    "butfor.capture.declarations": ("covariate", "define", "parameter", "sample", "scope"),
+    "butfor.capture.external": ("external",),
+    "butfor.errors": ("ButforError",),
+    "butfor.graphs": ("Estimand", "Graph", "NotIdentifiable"),
+    "butfor.laws": ("Choice",),
+    "butfor.models": ("Model", "from_tables", "load", "model"),
+    "butfor.worlds.expressions": ("Expr", "fresh", "mechanism", "select", "variable", "variables", "where"),
+    "numpyro.distributions": (
+        "Bernoulli",
+        "Beta",
+        "BetaBinomial",
+        "Binomial",
+        "Categorical",
+        "Cauchy",
+        "Chi2",
+        "Dirichlet",
+        "DiscreteUniform",
+        "Exponential",
+        "Gamma",
+        "GammaPoisson",
+        "Geometric",
+        "Gumbel",
+        "HalfCauchy",
+        "HalfNormal",
+        "InverseGamma",
+        "Laplace",
+        "LogNormal",
+        "LogUniform",
+        "Logistic",
+        "Multinomial",
+        "MultivariateNormal",
+        "NegativeBinomial2",
+        "NegativeBinomialLogits",
+        "NegativeBinomialProbs",
+        "Normal",
+        "OrderedLogistic",
+        "Pareto",
+        "Poisson",
+        "StudentT",
+        "TruncatedNormal",
+        "Uniform",
+        "Weibull",
+    ),
+    "numpyro.distributions.conjugate": ("NegativeBinomial",),
+}
+_HOME_OF = {name: module for module, names in _HOMES.items() for name in names}
+__all__ = sorted(_HOME_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'butfor' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(_HOME_OF[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,248 @@
+"""The model that users hold: a structure, read when it is first needed, and the story told of it so far."""
+
+from __future__ import annotations
+
+import functools
+import html
+import inspect
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from butfor.answers import Draws, Estimate, Table
+from butfor.errors import ButforError
+from butfor.questions import draws, means, tables
+from butfor.questions.choosing import Options, whole_number
+from butfor.questions.story import Done, Given, Scene, Story, read_evidence
+from butfor.structure import Labels, Structure
+from butfor.worlds.expressions import Expr, Symbol, as_quantity, read_step
+from butfor.worlds.world import targets
+
+if TYPE_CHECKING:
+    from butfor.graphs import Graph
+
+Method = Literal["auto", "exact", "sample"]
+_MOST_CONFIGURATIONS = 1024
+
+
+class _Source:
+    """A function with its arguments. It is read once, and then frozen."""
+
+    def __init__(
+        self, function: Callable[..., Any], args: tuple[Any, ...] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> None:
+        self.function, self.args, self.kwargs = function, args, dict(kwargs or {})
+        self.name: str = getattr(function, "__name__", "model")
+        self._structure: Structure | None = None
+        self._configured: dict[Any, _Source] = {}
+        self._lock = threading.RLock()
+
+    def read(self) -> Structure:
+        with self._lock:
+            if self._structure is None:
+                from butfor.capture.reading import read
+
+                self._bind(self.args, self.kwargs)
+                self._structure = read(self.name, self.function, self.args, self.kwargs)
+            return self._structure
+
+    def configured(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Source:
+        if not args and not kwargs:
+            return self
+        args, kwargs = self.args + args, {**self.kwargs, **kwargs}
+        self._bind(args, kwargs, partly=True)
+        source = _Source(self.function, args, kwargs)
+        plain = (int, float, str, bool, type(None))
+        if not all(type(value) in plain for value in (*args, *kwargs.values())):
+            return source
+        if len(self._configured) >= _MOST_CONFIGURATIONS:
+            self._configured.clear()
+        return self._configured.setdefault(repr((args, sorted(kwargs.items()))), source)
+
+    def _bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], partly: bool = False) -> None:
+        signature = inspect.signature(self.function, follow_wrapped=False)
+        try:
+            (signature.bind_partial if partly else signature.bind)(*args, **kwargs)
+        except TypeError as error:
+            remedy = f"Call it with its configuration, {self.name}{signature}, and ask the model that this returns."
+            raise ButforError(f"The arguments of the model {self.name!r} do not fit: {error}.", remedy) from None
+
+
+class Model:
+    """A causal model of one unit, with the evidence and interventions told of it so far. It never changes."""
+
+    def __init__(self, source: _Source | Structure, story: Story = ()) -> None:
+        self._source, self._story = source, story
+
+    @property
+    def _structure(self) -> Structure:
+        return self._source if isinstance(self._source, Structure) else self._source.read()
+
+    def _scene(self) -> Scene:
+        return Scene(self._structure, self._story)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Model:
+        """The model that its function gives for these arguments."""
+        if isinstance(self._source, Structure):
+            raise ButforError(f"The model {self._source.name!r} has no function to call.", "Ask it a question instead.")
+        return Model(self._source.configured(args, kwargs), self._story)
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        """The plain function. Call it inside another model, under `bf.scope`, to include its variables."""
+        if isinstance(self._source, Structure) or self._story:
+            raise ButforError("Only a model of a function, with no `given` or `do`, can be included in another.")
+        return functools.partial(self._source.function, *self._source.args, **self._source.kwargs)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The names of all variables, causes first."""
+        return tuple(self._structure.variables)
+
+    def states(self, name: str | Expr) -> Labels | None:
+        """The states of a finite variable; None for any other."""
+        return self._structure.states(str(name))
+
+    @property
+    def graph(self) -> Graph:
+        """Each variable's true parents in the current world. Parameters are not nodes."""
+        from butfor.questions.graph import graph
+
+        return graph(self._scene())
+
+    def given(self, /, *events: Any, **observed: Any) -> Model:
+        """The model having seen these things in its current world."""
+        return self._told(read_evidence(events, observed))
+
+    def do(self, /, *interventions: Any, **settings: Any) -> Model:
+        """The model in the world that these interventions make. Earlier evidence stays in the world where it was seen."""
+        return self._told(Done(read_step(interventions, settings)))
+
+    def _told(self, part: Given | Done) -> Model:
+        # A misspelt name is reported on the line that has it.
+        structure = self._structure
+        if isinstance(part, Done):
+            for intervention in part.step:
+                targets(structure, intervention.target)
+        for name in part.names():
+            structure[name]
+        return Model(self._source, (*self._story, part))
+
+    def mean(
+        self,
+        quantity: str | Expr,
+        /,
+        *,
+        seed: int = 0,
+        method: Method = "auto",
+        samples: int | None = None,
+        atol: float | None = None,
+    ) -> Estimate:
+        """The expected value of a variable or an expression.
+
+        It is exact where that is feasible. Otherwise it is sampled, with `samples` draws or until its standard error
+        is below `atol`, and by default to 1% of the quantity's standard deviation.
+        """
+        return means.mean(self._scene(), as_quantity(quantity), Options.read(seed, method, samples, atol))
+
+    def prob(
+        self,
+        event: Any,
+        /,
+        *,
+        seed: int = 0,
+        method: Method = "auto",
+        samples: int | None = None,
+        atol: float | None = None,
+    ) -> Estimate:
+        """The probability of an event, or of a mapping of variables to values. The options are those of `mean`."""
+        events = read_evidence((event,), {}).events
+        if not events:
+            raise ButforError("`prob` is given no event.", 'Give one, such as x > 0 or {"x": 1}.')
+        return means.prob(
+            self._scene(), functools.reduce(Expr.__and__, events), Options.read(seed, method, samples, atol)
+        )
+
+    def table(
+        self,
+        /,
+        *quantities: str | Expr,
+        by: str | Expr | Iterable[str | Expr] = (),
+        seed: int = 0,
+        method: Method = "auto",
+        samples: int | None = None,
+        atol: float | None = None,
+    ) -> Table:
+        """The joint law of finite quantities, conditional on those in `by`. The options are those of `mean`."""
+        if not quantities:
+            raise ButforError("`table` is given nothing to tabulate.", 'Name a variable: table("x").')
+        options = Options.read(seed, method, samples, atol)
+        return tables.table(self._scene(), _quantities(quantities), _quantities([by]), options)
+
+    def draw(
+        self,
+        count: int,
+        /,
+        *quantities: str | Expr | Mapping[str, str | Expr],
+        seed: int = 0,
+        method: Method = "auto",
+        samples: int | None = None,
+        atol: float | None = None,
+    ) -> Draws:
+        """Equally weighted draws of the quantities, or of every variable. A mapping gives expressions their names."""
+        columns: dict[str, Expr] = {}
+        for item in quantities or self.variables:
+            named = item.items() if isinstance(item, Mapping) else [(str(expr), expr) for expr in _quantities([item])]
+            for name, quantity in named:
+                expr = as_quantity(quantity)
+                if name in columns and not (isinstance(expr, Symbol) and str(columns[name]) == str(expr)):
+                    raise ButforError(f"Two columns are called {name!r}.", 'Name them: draw(n, {"a": ..., "b": ...}).')
+                columns[name] = expr
+        options = Options.read(seed, method, samples, atol)
+        return draws.draw(self._scene(), whole_number("the number of draws", count, 1), columns, options)
+
+    def __str__(self) -> str:
+        return "\n".join([str(self._structure), *map(str, self._story)])
+
+    def __repr__(self) -> str:
+        return f"<model {'.'.join([self._source.name, *map(str, self._story)])}>"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
+
+
+def _quantities(items: Iterable[Any]) -> list[Expr]:
+    return [as_quantity(one) for item in items for one in (item if isinstance(item, list | tuple) else [item])]
+
+
+def model(function: Callable[..., Any] | Model) -> Model:
+    """Make a model of a function that describes one unit. It is read when first used, and then frozen."""
+    if isinstance(function, Model):
+        source = function._source
+        return Model(
+            source if isinstance(source, Structure) else _Source(source.function, source.args, source.kwargs),
+            function._story,
+        )
+    if not callable(function):
+        raise ButforError(f"{function!r} is not a function.", "Put @bf.model above a `def`; for a file, use bf.load.")
+    result = Model(_Source(function))
+    result.__doc__ = function.__doc__
+    return result
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a Bayesian network file as a model."""
+    from butfor.networks import read_network
+    from butfor.tabular import from_nodes
+
+    return Model(from_nodes(Path(path).name.partition(".")[0], read_network(path)))
+
+
+def from_tables(tables: Mapping[str, Any]) -> Model:
+    """Make a model of conditional probability tables."""
+    from butfor.networks import nodes_from_tables
+    from butfor.tabular import from_nodes
+
+    return Model(from_nodes("tables", nodes_from_tables(tables)))

@@ -1,0 +1,83 @@
+"""Equally weighted draws."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from butfor.answers import Draws
+from butfor.errors import ButforError
+from butfor.evidence.problem import Problem
+from butfor.exact import engine as exact
+from butfor.exact.elimination import Budget
+from butfor.questions.choosing import Options, answer, size_text
+from butfor.questions.posing import coupling_notes, pose
+from butfor.questions.story import Scene
+from butfor.sampling import engine as sampling
+from butfor.sampling.tallies import DrawTally
+from butfor.structure import Check
+from butfor.terms import ops
+from butfor.terms.arrays import reduce_all
+from butfor.terms.chance import noises, owner
+from butfor.terms.term import FALSE, FLOAT, TRUE, Term
+from butfor.worlds.expressions import Expr, Symbol
+from butfor.worlds.values import Value
+
+MOST_NUMBERS = 1_000_000_000
+
+
+def draw(scene: Scene, count: int, columns: Mapping[str, Expr], options: Options) -> Draws:
+    found = {name: scene.value(expr) for name, expr in columns.items()}
+    if (numbers := count * sum(value.term.size for value in found.values())) > MOST_NUMBERS:
+        raise ButforError(
+            f"These draws would fill {size_text(numbers)}.", "Draw fewer, or ask for a `mean` or `table`."
+        )
+    novel = _unaligned(scene, [value.term for value in found.values()])
+    outputs = [term for value in found.values() for term in (value.term, value.exists)]
+    problem = pose(scene, [*outputs, *novel.values()], [_nan_check(name, value) for name, value in found.items()])
+    seed = options.precision.seed
+
+    def exactly(problem: Problem, budget: Budget) -> tuple[list[np.ndarray], str, tuple[str, ...]]:
+        return exact.draws(problem, budget, count, seed), "exact", ()
+
+    def by_sampling(problem: Problem) -> tuple[list[np.ndarray], str, tuple[str, ...]]:
+        least = max(count, options.precision.samples or 0)
+        sampled = sampling.sample(problem, lambda: DrawTally(count, seed), sampling.Precision(seed), least)
+        return sampled.tally.result(), sampled.method, sampled.notes
+
+    results, method, notes = answer(problem, options, exactly, by_sampling)
+    return Draws(
+        {name: _column(value, *results[2 * at : 2 * at + 2]) for at, (name, value) in enumerate(found.items())},
+        method=method,
+        unaligned=tuple(name for name, flags in zip(novel, results[len(outputs) :], strict=True) if flags.any()),
+        notes=coupling_notes(scene, problem) + notes,
+        labels={name: value.labels for name, value in found.items() if value.labels},
+    )
+
+
+def _unaligned(scene: Scene, outputs: list[Term]) -> dict[str, Term]:
+    """For each variable that the outputs rest on, whether a unit reaches it only in a world other than the actual."""
+    if not scene.events:
+        return {}
+    used = {owner(source).name for source in noises(outputs)}
+    flags: dict[str, Term] = {}
+    for world, variable in list(scene.worlds.visited):
+        if world is not scene.actual and variable.reached is not TRUE and variable.name in used:
+            before = scene.worlds.evaluate(Symbol(variable.name).exists, scene.actual, scene.actual).term
+            novel = ops.and_(world.values[variable.name].exists, ops.not_(before))
+            flags[variable.name] = ops.or_(flags.get(variable.name, FALSE), novel)
+    return flags
+
+
+def _nan_check(name: str, value: Value) -> Check:
+    failed = ops.and_(value.exists, reduce_all("any", ops.is_nan(value.term))) if value.term.dtype == FLOAT else FALSE
+    return Check(failed, f"{name!r} is NaN for some units.", "Exclude them with `given`, or guard the computation.")
+
+
+def _column(value: Value, numbers: np.ndarray, exists: np.ndarray) -> np.ndarray:
+    column = np.fromiter(value.labels, object).take(numbers, mode="clip") if value.labels else np.array(numbers)
+    if not exists.all():
+        column = column if value.labels else column.astype(float)
+        column[~exists] = np.nan
+    return column

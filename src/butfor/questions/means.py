@@ -1,0 +1,75 @@
+"""Means and probabilities."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from butfor.answers import Estimate
+from butfor.errors import ButforError
+from butfor.evidence.problem import Problem
+from butfor.exact import engine as exact
+from butfor.exact.elimination import Budget
+from butfor.questions.choosing import Options, answer
+from butfor.questions.posing import coupling_notes, has_several_worlds, pose
+from butfor.questions.story import Scene
+from butfor.sampling import engine as sampling
+from butfor.sampling.tallies import MeanTally
+from butfor.structure import Check
+from butfor.terms import ops
+from butfor.terms.term import BOOL, Term
+from butfor.worlds import values
+from butfor.worlds.expressions import Expr
+from butfor.worlds.values import Value
+
+
+def mean(scene: Scene, expr: Expr, options: Options) -> Estimate:
+    value = scene.value(expr)
+    term = value.term if value.term.dtype == BOOL else values.number(value, f"mean({expr})")
+    term = ops.truth(term) if values.is_indicator(term) else term  # so that it has a probability's least error
+    return _estimate(scene, term, presence(value, expr), f"mean({expr})", options)
+
+
+def prob(scene: Scene, expr: Expr, options: Options) -> Estimate:
+    value = scene.value(expr)
+    return _estimate(scene, values.event(value, expr), presence(value, expr), f"prob({expr})", options)
+
+
+def presence(value: Value, expr: Expr) -> Check:
+    return Check(
+        ops.not_(value.exists),
+        f"`{expr}` has no value for some units: it uses a variable whose branch they do not reach.".replace(
+            "{}", "{ }"
+        ),
+        "Keep to the units that have it with given(x.exists), or give the rest one: bf.where(x.exists, x, 0).",
+    )
+
+
+def _estimate(scene: Scene, term: Term, present: Check, name: str, options: Options) -> Estimate:
+    problem = pose(scene, [term], [present])
+    notes = coupling_notes(scene, problem, is_mean=True)
+
+    def exactly(problem: Problem, budget: Budget) -> Estimate:
+        value = exact.mean(problem, budget, in_parts=has_several_worlds(scene))
+        return Estimate(
+            _finite(value, name), _finite(np.zeros(value.shape), name), method="exact", name=name, notes=notes
+        )
+
+    def by_sampling(problem: Problem) -> Estimate:
+        found = sampling.sample(problem, MeanTally, options.precision)
+        value, error = (_finite(array, name) for array in found.tally.result())
+        return Estimate(
+            value, error, method=found.method, name=name, samples=found.tally.count, notes=notes + found.notes
+        )
+
+    return answer(problem, options, exactly, by_sampling)
+
+
+def _finite(array: np.ndarray, name: str) -> Any:
+    if not np.isfinite(array).all():
+        raise ButforError(
+            f"`{name}` is not a number: the quantity is NaN or infinite for some units.",
+            "Look at them with `draw`, and exclude them with `given` or guard the computation with `if`.",
+        )
+    return np.array(array, float) if np.ndim(array) else float(array)
