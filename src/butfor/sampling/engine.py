@@ -78,7 +78,7 @@ class _Sampler:
         weight = proposal.weight
         if weight.log.always(-np.inf):
             raise ImpossibleEvidenceError
-        self.is_weighted = weight.log.value is None or weight.order.value is None
+        self.is_weighted = weight.log.value is None or weight.order.value is None or not weight.log.value < np.inf
         self.runner = Runner([proposal.failed, weight.log, weight.order, *proposal.outputs], proposal.sources)
         width = self.runner.width
         self.chunk = _power_of_two(min(_CHUNK, max(_CELLS_PER_CHUNK // width, 2048), max(_MOST_CELLS // width, 1)))
@@ -147,16 +147,16 @@ class _Sampler:
 
 
 def _fill_by_smc(sampler: _Sampler, tally: Tally, precision: Precision) -> None:
-    size = 0
+    effort = 0
     runs = _MOST_SMC_RUNS if precision.atol or precision.samples or sampler.least else _SMC_RUNS_BY_DEFAULT
     wanted = precision.samples or sampler.least
     for run in range(runs):
         try:
-            islands = smc.settled_islands(sampler.proposal, np.random.default_rng([precision.seed, 3, run]), size)
+            islands = smc.settled_islands(sampler.proposal, np.random.default_rng([precision.seed, 3, run]), effort)
         except ImpossibleEvidenceError:
             sampler.blame_checks()
             raise
-        size = islands.size
+        effort, size = islands.effort, islands.size
         sweeps = max(_SWEEPS, math.ceil(wanted / (GROUPS * size * _SMC_RUNS_BY_DEFAULT)))
         for batch in _smc_batches(sampler, islands, sweeps):
             tally.add(tally.digest(batch))

@@ -17,6 +17,7 @@ from butfor.terms.rewriting import Rewriter
 from butfor.terms.term import Term, constant, rebuild, walk
 
 MOST_STATES = 32
+_TERMS_PER_STATE = 40
 _MOST_BOOSTED = 6
 _RARE = 0.02  # of an even share
 
@@ -77,7 +78,9 @@ def sum_out(factors: list[Likelihood], rewriter: Rewriter) -> list[Likelihood]:
         ):
             continue  # summing out its parents has made copies of it
         chances = _log_chances(group[0])
-        if len(chances) * len(region) > budget:
+        # A sum that is large and is summed again doubles each time; the messages of a chain stay small.
+        is_growing = any(held >= len(factors) for held in touched) and len(region) > _TERMS_PER_STATE * len(chances)
+        if is_growing or len(chances) * len(region) > budget:
             continue
         budget -= len(chances) * len(region)
         inside = set(region)
@@ -102,7 +105,8 @@ def _mixture(chances: list[Term], states: list[Likelihood]) -> tuple[Likelihood,
         logs = [ops.where(ops.eq(own, order), log, NEVER) for own, log in zip(orders, logs, strict=True)]
     total = ops.fold(ops.logaddexp, logs, NEVER)
     distances = [ops.where(ops.eq(c, NEVER), np.inf, state.distance) for c, state in zip(chances, states, strict=True)]
-    shares = [ops.exp(ops.sub(log, total)) for log in logs]
+    # A state whose likelihood is undefined is the one to pick, so that its check can say why.
+    shares = [ops.where(ops.is_nan(total), ops.is_nan(log), ops.exp(ops.sub(log, total))) for log in logs]
     return Likelihood(total, order, ops.fold(ops.minimum, distances, ONE)), stack(shares)
 
 
@@ -114,7 +118,7 @@ def boost(outputs: Sequence[Term], factors: list[Likelihood], rewriter: Rewriter
     unweighed = [
         draw for draw in _candidates(outputs) if not any(rewriter.depends(f.log, draw.args[0]) for f in factors)
     ]
-    rarest = sorted(unweighed[::-1], key=_least_chance)
+    rarest = sorted(unweighed, key=lambda draw: (_least_chance(draw), owner(draw).order))
     added = []
     for written in [draw for draw in rarest if _least_chance(draw) <= _RARE][:_MOST_BOOSTED]:
         draw = rewriter.resolve(written)

@@ -1,4 +1,4 @@
-"""Metropolis moves of a population of noise vectors. They need no gradients, so any model can take them."""
+"""Metropolis moves of a population of points. They need no gradients, so any model can take them."""
 
 from __future__ import annotations
 
@@ -7,121 +7,100 @@ from dataclasses import dataclass
 
 import numpy as np
 
+Target = Callable[[np.ndarray], np.ndarray]  # the log density of each column
 _MOST_DENSE = 600  # dimensions for which a full covariance can be estimated
+_WATCHED = 512  # points by which a move is judged
 
 
-@dataclass
-class Population:
-    """Each column of `noise` is a unit. Its score is the log likelihood, the density order and the distance."""
+@dataclass(frozen=True)
+class Guide:
+    """What one half of the population says of the target: its points, and a Gaussian fitted to them."""
 
-    noise: np.ndarray
-    score: np.ndarray
+    points: np.ndarray
+    mean: np.ndarray
+    scales: np.ndarray
+    root: np.ndarray  # of the covariance; a column of scales where there are too many dimensions
+    inverse: np.ndarray
 
-    def take(self, columns: np.ndarray) -> Population:
-        return Population(self.noise[:, columns], self.score[:, columns])
+    @staticmethod
+    def of(points: np.ndarray) -> Guide:
+        mean = points.mean(axis=1, keepdims=True)
+        centred = points - mean
+        scales = np.sqrt(np.einsum("dn,dn->d", centred, centred) / points.shape[1])[:, None] + 1e-12
+        if len(points) > _MOST_DENSE:
+            return Guide(points.copy(), mean, scales, scales, 1 / scales)
+        centred /= scales
+        sizes, axes = np.linalg.eigh(centred @ centred.T / points.shape[1])
+        sizes = np.sqrt(np.maximum(sizes, 1e-15))
+        return Guide(points.copy(), mean, scales, scales * axes * sizes, (axes / sizes).T / scales.T)
 
 
 class Mover:
-    """Moves units under the prior times `exp(tilt(score))`, favouring whichever kind of move has been going far."""
+    """Moves points in one set of coordinates, favouring whichever kind of move has been going far."""
 
-    def __init__(self, score: Callable[[np.ndarray], np.ndarray], random: np.random.Generator) -> None:
-        self.score, self.random = score, random
+    def __init__(self, random: np.random.Generator) -> None:
+        self.random = random
         self.kinds = (self._about_the_fit, self._few_coordinates, self._along_differences)
-        self.steps = np.array([1.0, 1.0, 0.5])
-        self.reach = np.array([3.0, 2.0, 1.0])
+        self.steps = np.array([1.0, 0.5, 0.5])
+        self.reach = np.array([2.0, 0.0, 0.0])
+        self.count = 0
 
-    def mix(self, population: Population, tilt: Callable[[np.ndarray], np.ndarray], most: int) -> None:
-        """Move until the units have forgotten where they started, or no longer gain."""
-        noise, half = population.noise, population.noise.shape[1] // 2
-        # Each half is moved with what was learned from the other, as a proposal fitted to the movers would bias them.
-        self._halves = slice(0, half), slice(half, None)
-        self._guides = noise[:, half:].copy(), noise[:, :half].copy()
-        self._fits = [_fit(guide) for guide in self._guides]
-        start, level = _standardised(noise), _standardised(_level(population.score))
-        memories = [1.0]
-        for count in range(1, most + 1):
-            kind = int(np.argmax(self.reach)) if count % 4 else (count // 4) % len(self.kinds)
-            self._move(population, tilt, kind)
-            of_place = np.einsum("dn,dn->d", start, _standardised(population.noise)) / noise.shape[1]
-            of_level = float(np.mean(level * _standardised(_level(population.score))))
-            if max(of_place.max(), of_level) < 0.25:
-                return
-            memories.append(float(of_place.mean()) + of_level)
-            if count >= 12 and of_level < 0.25 and memories[-9] - memories[-1] < 0.01:
-                return  # what is left is which mode a unit is in, and the weights see to that
+    def move(self, points: np.ndarray, target: Target, times: int) -> None:
+        """Move the columns in place."""
+        half = points.shape[1] // 2
+        # Each half is moved with what the other says, as a proposal fitted to the movers would bias them.
+        halves = (slice(0, half), Guide.of(points[:, half:])), (slice(half, None), Guide.of(points[:, :half]))
+        current = target(points)
+        proposed, correction = np.empty_like(points), np.empty(points.shape[1])
+        for _ in range(times):
+            self.count += 1
+            best = int(np.argmax(self.reach))
+            is_trial = self.count % (3 if self.reach[best] < 0.2 else 8) == 0
+            kind = int(self.random.integers(len(self.kinds))) if is_trial else best
+            for columns, guide in halves:
+                proposed[:, columns], correction[columns] = self.kinds[kind](
+                    points[:, columns], guide, self.steps[kind]
+                )
+            found = target(proposed)
+            with np.errstate(invalid="ignore"):
+                accepted = -self.random.exponential(size=len(found)) < found - current + correction
+            jumps = (proposed[:, :_WATCHED] - points[:, :_WATCHED]) / halves[0][1].scales
+            self.reach[kind] = np.mean(np.minimum(np.mean(jumps**2, axis=0), 2.0) * accepted[:_WATCHED])
+            self.steps[kind] = np.clip(self.steps[kind] * np.exp(2 * (accepted.mean() - 0.27)), 1e-4, 1.0)
+            np.copyto(points, np.where(accepted, proposed, points))
+            current = np.where(accepted, found, current)
 
-    def _move(self, population: Population, tilt: Callable[[np.ndarray], np.ndarray], kind: int) -> None:
-        noise = population.noise
-        proposed, correction = np.empty_like(noise), np.empty(noise.shape[1])
-        for side, columns in enumerate(self._halves):
-            proposed[:, columns], correction[columns] = self.kinds[kind](noise[:, columns], side, self.steps[kind])
-        score = self.score(proposed)
-        with np.errstate(invalid="ignore"):
-            gain = tilt(score) - tilt(population.score) + correction
-        accepted = -self.random.exponential(size=len(gain)) < gain
-        jumps = (proposed[:, :512] - noise[:, :512]) / (self._guides[0].std(axis=1, keepdims=True) + 1e-300)
-        self.reach[kind] = np.mean(np.minimum(np.mean(jumps**2, axis=0), 2.0) * accepted[:512])
-        self.steps[kind] = np.clip(self.steps[kind] * np.exp(1.5 * (accepted.mean() - 0.3)), 1e-4, 1.0)
-        np.copyto(noise, proposed, where=accepted)
-        np.copyto(population.score, score, where=accepted)
+    def _about_the_fit(self, points: np.ndarray, guide: Guide, step: float) -> tuple[np.ndarray, np.ndarray]:
+        """An autoregressive step that leaves the fitted Gaussian alone. At a full step it is a fresh draw from it."""
+        white = _times(guide.inverse, points - guide.mean)
+        moved = self.random.standard_normal(points.shape)
+        if step < 1:
+            moved *= step
+            moved += np.sqrt(1 - step**2) * white
+        return guide.mean + _times(guide.root, moved), energy(moved) - energy(white)
 
-    def _about_the_fit(self, noise: np.ndarray, side: int, step: float) -> tuple[np.ndarray, np.ndarray]:
-        """An autoregressive step that leaves a fitted Gaussian alone. At a full step it is a fresh draw from it."""
-        mean, root, inverse = self._fits[side]
-        white = _times(inverse, noise - mean)
-        moved = np.sqrt(1 - step**2) * white + step * self.random.standard_normal(noise.shape)
-        proposed = mean + _times(root, moved)
-        return proposed, _energy(moved) - _energy(white) + _energy(noise) - _energy(proposed)
-
-    def _few_coordinates(self, noise: np.ndarray, side: int, step: float) -> tuple[np.ndarray, np.ndarray]:
-        """Some coordinates take a step that leaves the prior alone, which suits thresholds and seeds."""
-        dimensions, count = noise.shape
-        proposed, columns = noise.copy(), np.arange(count)
-        sizes = np.minimum(10.0 ** self.random.uniform(-2, 1.5, count), 1.0)
-        for _ in range(max(round(step * dimensions / 4), 1)):
+    def _few_coordinates(self, points: np.ndarray, guide: Guide, step: float) -> tuple[np.ndarray, np.ndarray]:
+        """Some coordinates take steps of any size, which suits thresholds and seeds."""
+        dimensions, count = points.shape
+        proposed, columns = points.copy(), np.arange(count)
+        sizes = 3 * 10.0 ** -self.random.exponential(0.6, count)
+        for _ in range(max(round(step * dimensions / 4), 2)):
             rows = self.random.integers(dimensions, size=count)
-            proposed[rows, columns] = np.sqrt(1 - sizes**2) * proposed[
-                rows, columns
-            ] + sizes * self.random.standard_normal(count)
+            proposed[rows, columns] += sizes * guide.scales[rows, 0] * self.random.standard_normal(count)
         return proposed, np.zeros(count)
 
-    def _along_differences(self, noise: np.ndarray, side: int, step: float) -> tuple[np.ndarray, np.ndarray]:
-        """A step along the difference of two other units, which follows ridges and crosses between modes."""
-        guide, count = self._guides[side], noise.shape[1]
-        first, second = self.random.integers(guide.shape[1], size=(2, count))
-        sizes = np.where(self.random.random(count) < 0.1, 1.0, step * 10.0 ** self.random.uniform(-1, 0.3, count))
-        proposed = noise + sizes * (guide[:, first] - guide[:, second])
-        return proposed, _energy(noise) - _energy(proposed)
+    def _along_differences(self, points: np.ndarray, guide: Guide, step: float) -> tuple[np.ndarray, np.ndarray]:
+        """A step along the difference of two other points, which follows ridges and crosses between modes."""
+        count = points.shape[1]
+        first, second = self.random.integers(guide.points.shape[1], size=(2, count))
+        sizes = np.where(self.random.random(count) < 0.15, 1.0, step * 10.0 ** self.random.uniform(-1, 0.3, count))
+        return points + sizes * (guide.points[:, first] - guide.points[:, second]), np.zeros(count)
 
 
-def _fit(noise: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean, a root of the covariance, and its inverse. With many dimensions the roots are columns of scales."""
-    mean = noise.mean(axis=1, keepdims=True)
-    centred = noise - mean
-    scales = centred.std(axis=1, keepdims=True) + 1e-12
-    if len(noise) > _MOST_DENSE:
-        return mean, scales, 1 / scales
-    centred /= scales
-    sizes, axes = np.linalg.eigh(centred @ centred.T / noise.shape[1])
-    sizes = np.sqrt(np.maximum(sizes, 1e-15))
-    return mean, scales * axes * sizes, (axes / sizes).T / scales.T
+def _times(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return matrix * points if matrix.shape[1] == 1 else matrix @ points
 
 
-def _times(matrix: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    return matrix * noise if matrix.shape[1] == 1 else matrix @ noise
-
-
-def _energy(noise: np.ndarray) -> np.ndarray:
-    return 0.5 * np.einsum("dn,dn->n", noise, noise)
-
-
-def _level(score: np.ndarray) -> np.ndarray:
-    """What selection has been acting on: the distance while some units are impossible, then the likelihood."""
-    return np.nan_to_num(score[2:3] if score[2].any() else score[0:1], posinf=0.0, neginf=0.0)
-
-
-def _standardised(rows: np.ndarray) -> np.ndarray:
-    centred = rows - rows.mean(axis=1, keepdims=True)
-    sizes = np.sqrt(np.einsum("dn,dn->d", centred, centred) / rows.shape[1])[:, None]
-    centred /= np.where(sizes > 1e-12 * np.abs(rows[:, :1]), sizes, np.inf)
-    return centred
+def energy(points: np.ndarray) -> np.ndarray:
+    """Minus the standard normal log density of each column, up to a constant."""
+    return 0.5 * np.einsum("dn,dn->n", points, points)
