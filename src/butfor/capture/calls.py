@@ -163,7 +163,7 @@ def _stacked(value: Any) -> Any:
     """A list of numbers as an array, which is what NumPyro and JAX want."""
     if not isinstance(value, list) and not (isinstance(value, tuple) and is_random(value)):
         return _copied(value)
-    leaves = jax.tree.leaves(value)
+    leaves = jax.tree.leaves(value, is_leaf=lambda part: not isinstance(part, list | tuple))
     if not leaves or not all(map(is_numeric, leaves)):
         return value
     if len({np.shape(part) for part in value if is_numeric(part)}) > 1:
