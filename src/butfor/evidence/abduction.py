@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
 from collections.abc import Iterator, Sequence
@@ -10,18 +11,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from butfor.errors import ButforError
+from butfor.evidence.discrete import observed_draw, parted_at_gaps
 from butfor.evidence.equalities import Solver, UnsolvableError
-from butfor.evidence.problem import ImpossibleEvidenceError, Problem, Weight
+from butfor.evidence.problem import ImpossibleEvidenceError, InfiniteDensityError, Problem, Weight
 from butfor.structure import Check, Covariate
 from butfor.terms import elements, ops
-from butfor.terms.arrays import Lookup, Reduce
+from butfor.terms.arrays import Reduce
 from butfor.terms.chance import Chance, Noise, Observed
 from butfor.terms.layout import Join, Movement, broadcast
-from butfor.terms.program import evaluate
 from butfor.terms.rewriting import Rewriter
-from butfor.terms.term import FALSE, Leaf, Term, constant, walk
-
-_MOST_TRIED = 2_000_000  # cells, when a condition is tried on every state of a draw
+from butfor.terms.term import FALSE, Term
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,7 @@ class Event:
 class Abduction:
     problem: Problem
     solved: list[tuple[Noise, Chance]] = field(default_factory=list)  # the draws that an equality has fixed
+    point_masses: list[Term] = field(default_factory=list)  # for each equality of varying order, where that is 0
 
 
 def abduct(outputs: Sequence[Term], events: Sequence[Event], checks: Sequence[Check]) -> Abduction:
@@ -45,9 +45,9 @@ def abduct(outputs: Sequence[Term], events: Sequence[Event], checks: Sequence[Ch
         return _abduct(prior, texts)
     except _UnsolvedEventError as error:
         text = error.args[0]
-    if elements.can_split(prior.terms):
+    if elements.is_small(prior.terms):
         try:
-            return _abduct(prior.transformed(elements.split), texts)
+            return _abduct(prior.transformed(functools.partial(elements.split, spread_too=True)), texts)
         except _UnsolvedEventError as error:
             text = error.args[0]
     raise ButforError(
@@ -91,6 +91,7 @@ def _abduct(prior: Problem, texts: list[str]) -> Abduction:
     solver = Solver(rewriter)
     conditions: list[Term] = []
     weights: list[Weight] = []
+    point_masses: list[Term] = []
     queue: list[tuple[tuple[int, int], int, Term, str]] = []
     counter = itertools.count()
 
@@ -115,9 +116,15 @@ def _abduct(prior: Problem, texts: list[str]) -> Abduction:
             except UnsolvableError:
                 raise _UnsolvedEventError(text) from None
             result.solved += solution.solved
-            weights += [solution.weight] if solution.weight else []
+            if solution.weight:
+                weights.append(solution.weight)
+                point_masses.append(solution.point_mass)
             push(solution.requirement, text)
-        elif found := _observed_draw(term):
+        elif parts := parted_at_gaps(term):
+            for whole, parted in parts.items():
+                rewriter.bind(whole, parted)
+            push(term, text)
+        elif found := observed_draw(term):
             draw, value = found
             conditions.append(Observed(draw.op, value)(*draw.args))  # type: ignore[arg-type]
             rewriter.bind(draw, value)
@@ -125,37 +132,15 @@ def _abduct(prior: Problem, texts: list[str]) -> Abduction:
             conditions.append(term)
     known = Problem(prior.outputs, tuple(conditions), tuple(weights), prior.checks)
     result.problem = _settled(known.transformed(lambda terms: [rewriter.resolve(term) for term in terms]))
+    for weight, point_mass in zip(weights, point_masses, strict=True):
+        if rewriter.resolve(weight.order).value is None:
+            result.point_masses.append(rewriter.resolve(point_mass))
     return result
 
 
 def _supplies(term: Term) -> bool:
     """Whether a condition gives a covariate its value."""
     return term.op in (ops.eq, ops.close) and isinstance(term.args[0].op, Covariate) and term.args[1].value is not None
-
-
-def _observed_draw(condition: Term) -> tuple[Term, Term] | None:
-    """The one discrete draw that a condition reads, and its value, if the condition leaves it only one."""
-    inputs: list[Term] = []
-
-    def is_input(term: Term) -> bool:
-        inputs.extend([term] if isinstance(term.op, Chance | Leaf) else [])
-        return term.value is not None or isinstance(term.op, Chance | Leaf) or len(inputs) > 1
-
-    steps = walk([condition], is_input)
-    if len(inputs) != 1 or not isinstance(op := inputs[0].op, Chance) or not op.discrete:
-        return None
-    (draw,) = inputs
-    if condition.op is ops.eq and condition.args[0] is draw and condition.shape == draw.shape:
-        if condition.args[1].value is not None and condition.args[1].dtype == draw.dtype:
-            return draw, broadcast(condition.args[1], draw.shape)
-    count = op.state_count(*draw.args[1:])
-    by_element = all(isinstance(step.op, ops.Pointwise | Lookup) and step.shape == draw.shape for step in steps)
-    if count is None or count * draw.size > _MOST_TRIED or (draw.shape and not by_element):
-        return None
-    states = np.arange(count).reshape(-1, *[1] * draw.ndim) + np.zeros(draw.shape, int)
-    (holds,) = evaluate([condition], {draw: states})
-    holds = holds if draw.shape else holds.reshape(count, -1).all(axis=1)
-    return (draw, constant(holds.argmax(axis=0))) if (holds.sum(axis=0) == 1).all() else None
 
 
 def _settled(problem: Problem) -> Problem:
@@ -167,5 +152,7 @@ def _settled(problem: Problem) -> Problem:
             raise check.error(check.shown.value)
     if any(term.value is not None for term in conditions) or any(w.log.always(-np.inf) for w in problem.weights):
         raise ImpossibleEvidenceError
+    if any(ops.lt(w.log, np.inf) is FALSE for w in problem.weights):
+        raise InfiniteDensityError
     weights = tuple(w for w in problem.weights if w.log.value is None or w.order.value is None)
     return Problem(problem.outputs, tuple(conditions), weights, checks)

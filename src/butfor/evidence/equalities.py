@@ -10,7 +10,7 @@ from butfor.evidence.inverting import ZERO, Undone, path_to
 from butfor.evidence.problem import Weight
 from butfor.terms import ops
 from butfor.terms.arrays import Correlate, reduce_all
-from butfor.terms.chance import Chance, LogDensity, Noise, NoiseAt, owner, successor
+from butfor.terms.chance import Chance, Draw, LogDensity, Noise, NoiseAt, owner, successor
 from butfor.terms.layout import Join, Movement, Take, broadcast, positions, take
 from butfor.terms.rewriting import Rewriter
 from butfor.terms.term import BOOL, FALSE, FLOAT, TRUE, Term, constant, rebuild, substitute, walk
@@ -36,12 +36,18 @@ class Case:
         assert self.path
         return self.path[-1][0]
 
+    @property
+    def chance(self) -> Chance:
+        assert isinstance(self.draw.op, Chance)
+        return self.draw.op
+
 
 @dataclass(frozen=True)
 class Solution:
     requirement: Term
     weight: Weight | None
     solved: list[tuple[Noise, Chance]]
+    point_mass: Term = FALSE  # the units that have the value with no draw fixed for it
 
 
 class Solver:
@@ -75,16 +81,14 @@ class Solver:
             raise UnsolvableError
         if not pins:
             return Solution(covered, None, [])
-        requirement = ops.all_of(
-            [
-                reduce_all("all", covered),
-                *(ops.or_(_in_range(pin), ops.not_(reduce_all("any", pin.guard))) for pin in pins),
-            ]
-        )
+        in_range = [ops.or_(_in_range(pin), ops.not_(reduce_all("any", pin.guard))) for pin in pins]
+        requirement = ops.all_of([reduce_all("all", covered), *in_range])
+        point_mass = ops.or_(ops.any_of(case.guard for case in cases if not case.path), ops.not_(observed))
         parts = [_weight(pin) for pin in pins]
         total = [ops.fold(ops.add, terms, ZERO) for terms in zip(*parts, strict=True)]
         self._bind(pins)
-        return Solution(requirement, Weight(*total), [(owner(pin.draw), pin.draw.op) for pin in pins])  # type: ignore[misc]
+        solved = [(owner(pin.draw), pin.chance) for pin in pins]
+        return Solution(requirement, Weight(*total), solved, reduce_all("all", point_mass))
 
     def _cases(self, term: Term, value: Term, guard: Term) -> list[Case]:
         self._budget -= 1
@@ -97,9 +101,8 @@ class Solver:
         if term.op is ops.where:
             test, *sides = term.args
             first, second = (broadcast(side, term.shape) for side in sides)
-            return self._cases(first, value, ops.and_(guard, test)) + self._cases(
-                second, value, ops.and_(guard, ops.not_(test))
-            )
+            where_true = self._cases(first, value, ops.and_(guard, test))
+            return where_true + self._cases(second, value, ops.and_(guard, ops.not_(test)))
         sources = self.rewriter.latest_noises(term)[:_MOST_CAUSES]
         fallback = None
         for source in sources:
@@ -129,13 +132,9 @@ class Solver:
     def _branched(self, root: Term) -> Term | None:
         """The term with its outermost choice brought to the top."""
         for term in reversed(walk([root], lambda term: not self.is_continuous(term) or isinstance(term.op, Chance))):
-            if term.op is ops.where:
-                test, first, second = term.args
-            elif term.op is ops.maximum or term.op is ops.minimum:
-                first, second = term.args
-                test = ops.lt(second, first) if term.op is ops.maximum else ops.lt(first, second)
-            else:
+            if (choice := _as_choice(term)) is None:
                 continue
+            test, first, second = choice
             if test.shape and not all(isinstance(above.op, ops.Pointwise) for above in _between(root, term)):
                 return None
             sides = [broadcast(ops.to_float(side), term.shape) for side in (first, second)]
@@ -167,9 +166,8 @@ class Solver:
         if guard.op is ops.not_:
             return self._strict(guard.args[0], not holds)
         if guard.op in (ops.and_, ops.or_) and guard.dtype == BOOL:
-            return (ops.and_ if (guard.op is ops.and_) == holds else ops.or_)(
-                *[self._strict(a, holds) for a in guard.args]
-            )
+            join = ops.and_ if (guard.op is ops.and_) == holds else ops.or_
+            return join(*[self._strict(arg, holds) for arg in guard.args])
         if guard.op in (ops.lt, ops.le) and any(map(self.is_continuous, guard.args)):
             return ops.lt(*guard.args[:: 1 if holds else -1])
         return guard if holds else ops.not_(guard)
@@ -195,6 +193,21 @@ class Solver:
                 new[term] = ops.where(guard, value, new[term])
         for term in choices:
             self.rewriter.bind(term, new[term])
+
+
+def _as_choice(term: Term) -> tuple[Term, ...] | None:
+    """A test and the term's value on each side of it, if the term is a choice between two."""
+    if term.op is ops.where:
+        return term.args
+    if term.op is ops.maximum or term.op is ops.minimum:
+        first, second = term.args
+        return ops.lt(second, first) if term.op is ops.maximum else ops.lt(first, second), first, second
+    for switch, other in (term.args, term.args[::-1]) if term.op is ops.mul else ():
+        while switch.op is ops.to_float or switch.op is ops.to_int:
+            switch = switch.args[0]
+        if switch.dtype == BOOL:
+            return switch, other, ZERO
+    return None
 
 
 def _between(root: Term, inner: Term) -> list[Term]:
@@ -231,8 +244,12 @@ def _keeps_elements(path: list[tuple[Term, Undone]], guard: Term) -> bool:
 def _in_range(pin: Case) -> Term:
     assert pin.path
     value, tests = pin.path[-1][1].argument, [step.possible for _, step in pin.path]
-    low, high = getattr(getattr(pin.draw.op, "family", None), "support", (-np.inf, np.inf))
-    tests += [ops.le(low, value)] * (low > -np.inf) + [ops.le(value, high)] * (high < np.inf)
+    low, high = pin.chance.family.support if isinstance(pin.chance, Draw) else (-np.inf, np.inf)
+    # These hold for NaN: a unit whose law is invalid must stay, so that the law's check can report it.
+    if low > -np.inf:
+        tests.append(ops.not_(ops.lt(value, low)))
+    if high < np.inf:
+        tests.append(ops.not_(ops.lt(high, value)))
     return ops.all_of(
         reduce_all("all", ops.or_(ops.not_(pin.guard), test) if pin.guard.shape else test) for test in tests
     )

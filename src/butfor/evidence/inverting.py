@@ -12,6 +12,7 @@ from butfor.terms.arrays import Correlate, InvertTriangle, diagonal
 from butfor.terms.chance import Chance
 from butfor.terms.layout import Broadcast, Movement, Reshape, broadcast, take
 from butfor.terms.rewriting import Rewriter
+from butfor.terms.signs import is_positive, known_sign, never_zero, positive_or_nan
 from butfor.terms.term import FALSE, FLOAT, TRUE, Op, Term, constant
 
 ZERO = constant(0.0)
@@ -32,10 +33,13 @@ def _log_abs(term: Term) -> Term:
     return ops.log(ops.abs_(term))
 
 
-def _sign(term: Term) -> bool | None:
-    if term.value is None:
-        return None
-    return True if (term.value > 0).all() else False if (term.value < 0).all() else None
+def _above(value: Term, bound: float) -> Term:
+    """`value > bound`, or NaN: a unit whose law is invalid must stay, so that the law's check can report it."""
+    return ops.not_(ops.le(value, bound))
+
+
+def _below(value: Term, bound: float) -> Term:
+    return ops.not_(ops.le(bound, value))
 
 
 # For each increasing function: its inverse, the log slope of that, and its range.
@@ -78,25 +82,29 @@ def undo(term: Term, position: int, value: Term) -> Undone | None:
         return None
     if op in _INCREASING:
         inverse, log_slope, low, high = _INCREASING[op]
-        inside = ops.and_(ops.lt(low, value), ops.lt(value, high)) if low > -np.inf else TRUE
-        value = ops.minimum(ops.maximum(value, low), high) if low > -np.inf else value
+        if low == -np.inf:
+            return Undone(inverse(value), log_slope(value))
+        inside = ops.and_(_above(value, low), _below(value, high))
+        value = ops.minimum(ops.maximum(value, low), high)
         return Undone(inverse(value), log_slope(value), possible=inside)
     if op is ops.add or (op is ops.sub and position == 0):
         return Undone(ops.sub(value, other) if op is ops.add else ops.add(value, other))
     if op is ops.sub or op is ops.neg:
         return Undone(ops.sub(other, value), increasing=False)
     if op is ops.scale and position == 1:
-        return Undone(ops.div(value, other), ops.neg(ops.log(other)))
+        scale = positive_or_nan(other)
+        return Undone(ops.div(value, scale), ops.neg(ops.log(scale)))
     if op is ops.mul or op is ops.scale:
-        flat = FALSE if _never_zero(other) else ops.eq(other, 0)
-        return Undone(ops.div(value, other), ops.neg(_log_abs(other)), _sign(other), flat=flat)
+        if value.always(0) and other.value is None and never_zero(other) and not is_positive(other):
+            return None  # the other factor passes through zero too, and that share of the density would be lost
+        flat = FALSE if never_zero(other) else ops.eq(other, 0)
+        return Undone(ops.div(value, other), ops.neg(_log_abs(other)), known_sign(other), flat=flat)
     if op is ops.div and position == 0:
-        return Undone(ops.mul(value, other), _log_abs(other), _sign(other))
+        return Undone(ops.mul(value, other), _log_abs(other), known_sign(other))
     if op is ops.div:
-        flat = FALSE if _never_zero(other) else ops.eq(other, 0)
-        return Undone(
-            ops.div(other, value), ops.sub(_log_abs(other), ops.mul(2.0, _log_abs(value))), None, ops.ne(value, 0), flat
-        )
+        flat = FALSE if never_zero(other) else ops.eq(other, 0)
+        log_slope = ops.sub(_log_abs(other), ops.mul(2.0, _log_abs(value)))
+        return Undone(ops.div(other, value), log_slope, None, ops.ne(value, 0), flat)
     if isinstance(op, Correlate) and position == 1:
         return Undone(op(InvertTriangle()(other), value), ops.neg(ops.log(diagonal(other))), None)
     return _undo_power(term, position, value)
@@ -108,9 +116,9 @@ def _undo_movement(op: Movement, argument: Term, value: Term) -> Undone | None:
     if isinstance(op, Reshape):
         return Undone(Reshape(argument.shape)(value))
     sources = op.sources(argument.shape).ravel()
-    return (
-        Undone(take(value, np.argsort(sources).reshape(argument.shape))) if len(set(sources)) == len(sources) else None
-    )
+    if len(np.unique(sources)) < len(sources):
+        return None
+    return Undone(take(value, np.argsort(sources).reshape(argument.shape)))
 
 
 def _undo_power(term: Term, position: int, value: Term) -> Undone | None:
@@ -118,7 +126,7 @@ def _undo_power(term: Term, position: int, value: Term) -> Undone | None:
     if op is ops.power and position == 1 and base.value is not None and ((base.value > 0) & (base.value != 1)).all():
         rate, kept = ops.log(base), ops.maximum(value, 0.0)
         return Undone(
-            ops.div(ops.log(kept), rate), ops.neg(_log_abs(ops.mul(kept, rate))), _sign(rate), ops.lt(0, value)
+            ops.div(ops.log(kept), rate), ops.neg(_log_abs(ops.mul(kept, rate))), known_sign(rate), _above(value, 0)
         )
     if isinstance(op, ops.IntegerPower):
         exponent = constant(float(op.exponent))
@@ -129,37 +137,15 @@ def _undo_power(term: Term, position: int, value: Term) -> Undone | None:
     known = exponent.value
     is_odd = known is not None and bool((known % 2 == 1).all())
     is_fraction = known is not None and bool((known % 1 != 0).all())  # which a negative base cannot take
-    if not _never_zero(exponent) or not (is_odd or is_fraction or op is ops.positive_power or _is_positive(base)):
+    if not never_zero(exponent) or not (is_odd or is_fraction or op is ops.positive_power or is_positive(base)):
         return None
     size = ops.abs_(value) if is_odd else ops.maximum(value, 0.0)
     root = ops.power(size, ops.div(1.0, exponent))
     log_slope = ops.sub(ops.mul(ops.sub(ops.div(1.0, exponent), 1.0), ops.log(size)), _log_abs(exponent))
     if is_odd:
-        return Undone(ops.mul(ops.sign(value), root), log_slope, _sign(exponent) or None)
-    return Undone(root, log_slope, _sign(exponent), ops.lt(0, value))
-
-
-def _is_positive(term: Term) -> bool:
-    if term.op is ops.scale:
-        return _is_positive(term.args[1])
-    family = getattr(term.op, "family", None)
-    return term.op in (ops.exp, ops.logistic, ops.softplus) or (
-        family and not family.discrete and family.support[0] >= 0
-    )
-
-
-def _never_zero(term: Term) -> bool:
-    """Whether a term is plainly zero with probability zero."""
-    while term.value is None:
-        if isinstance(term.op, Chance):
-            return not term.op.discrete
-        if term.op is ops.add and term.args[1].op is ops.scale:  # a law with a location
-            term = term.args[1]
-        elif term.op is ops.scale or isinstance(term.op, Movement):
-            term = term.args[-1]
-        else:
-            return _is_positive(term)
-    return bool((term.value != 0).all())
+        possible = TRUE if known_sign(exponent) else ops.ne(value, 0)
+        return Undone(ops.mul(ops.sign(value), root), log_slope, known_sign(exponent) or None, possible)
+    return Undone(root, log_slope, known_sign(exponent), _above(value, 0))
 
 
 def path_to(source: Term, term: Term, value: Term, rewriter: Rewriter) -> list[tuple[Term, Undone]] | None:

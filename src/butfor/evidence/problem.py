@@ -20,6 +20,14 @@ class ImpossibleEvidenceError(ButforError):
         )
 
 
+class InfiniteDensityError(ButforError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The evidence has an infinite or undefined density for some units.",
+            "A value at the very edge of a law's range can do that: observe a small interval instead.",
+        )
+
+
 @dataclass(frozen=True)
 class Weight:
     """A likelihood that is made of `order` densities. Wherever a lower total is possible, it alone counts."""

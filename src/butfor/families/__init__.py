@@ -1,6 +1,6 @@
 """Scalar families of laws, each as a structural equation in one standard normal noise."""
 
-from butfor.families import beta_binomial, counts, elementary, interpolated, truncated
+from butfor.families import beta_binomial, counts, elementary, interpolated, reciprocal, truncated
 from butfor.families.family import Family
 from butfor.families.normal import log_normal_mass, noise_from_log_tails
 
@@ -17,6 +17,7 @@ WEIBULL = elementary.Weibull()
 TRUNCATED_NORMAL = truncated.TruncatedNormal()
 STUDENT_T = interpolated.StudentT()
 GAMMA = interpolated.Gamma()
+INVERSE_GAMMA = reciprocal.InverseGamma()
 BETA = interpolated.Beta()
 POISSON = counts.Poisson()
 BINOMIAL = counts.Binomial()
@@ -35,6 +36,7 @@ __all__ = [
     "GUMBEL",
     "HALF_CAUCHY",
     "HALF_NORMAL",
+    "INVERSE_GAMMA",
     "LAPLACE",
     "LOGISTIC",
     "NEGATIVE_BINOMIAL",

@@ -12,7 +12,7 @@ from butfor.families.counts import CountFamily, not_a_count
 from butfor.families.densities import is_positive, log_beta_density, restricted
 from butfor.families.normal import noise_from_log_tails
 
-_LARGEST_TOTAL = 1_000_000
+LARGEST_TOTAL = 1_000_000
 _BLOCK = 65536  # counts that are summed at once
 
 
@@ -24,7 +24,7 @@ class BetaBinomial(CountFamily):
 
     def valid(self, *arguments: Array) -> Array:
         a, b, total = arguments
-        return is_positive(a) & is_positive(b) & (total >= 0) & (total <= _LARGEST_TOTAL) & (total % 1 == 0)
+        return is_positive(a) & is_positive(b) & (total >= 0) & (total <= LARGEST_TOTAL) & (total % 1 == 0)
 
     def exact_noise(self, x: Array, *arguments: Array) -> Array:
         z = np.empty(x.size)

@@ -12,6 +12,7 @@ from numpyro.distributions import transforms
 
 from butfor import families
 from butfor.errors import ButforError
+from butfor.families.beta_binomial import LARGEST_TOTAL
 from butfor.families.family import Family
 from butfor.laws import foreign
 from butfor.laws.equation import Equation
@@ -147,8 +148,23 @@ def _truncated_normal(law: Any, equation: Equation) -> Term:
 
 def _multivariate_normal(law: Any, equation: Equation) -> Term:
     pivots = diagonal(law.scale_tril)
+    is_lower = ops.or_(np.tri(pivots.shape[-1], dtype=bool), ops.not_(ops.lt(0, ops.abs_(law.scale_tril))))
+    equation.require(is_lower, "scale_tril", law.scale_tril, "lower triangular")
     equation.require(ops.lt(0, pivots), "a Cholesky diagonal", pivots, "positive: the covariance is not definite")
-    return ops.add(equation.real("loc", law.loc), Correlate.of(law.scale_tril, equation.draw(families.NORMAL)))
+    factor = equation.if_valid(law.scale_tril)
+    return ops.add(equation.real("loc", law.loc), Correlate.of(factor, equation.draw(families.NORMAL)))
+
+
+def _pareto(law: Any, equation: Equation) -> Term:
+    rate = equation.positive("alpha", law.alpha)
+    growth = ops.exp(ops.scale(ops.div(1.0, rate), equation.draw(families.EXPONENTIAL)))
+    return ops.scale(equation.positive("scale", law.scale), growth)
+
+
+def _inverse_gamma(law: Any, equation: Equation) -> Term:
+    gamma = law.base_dist
+    standard = equation.draw(families.INVERSE_GAMMA, equation.positive("concentration", gamma.concentration))
+    return ops.scale(equation.positive("rate", gamma.rate), standard)
 
 
 def _success(law: Any, equation: Equation) -> tuple[Term, Term]:
@@ -171,6 +187,7 @@ def _beta_shapes(law: Any, equation: Equation) -> list[Term]:
 
 def _beta_binomial(law: Any, equation: Equation) -> Term:
     total = equation.count("total_count", law.total_count)
+    equation.require(ops.le(total, LARGEST_TOTAL), "total_count", total, f"at most {LARGEST_TOTAL:,}")
     return equation.draw(families.BETA_BINOMIAL, *_beta_shapes(law, equation), total, total_at=2)
 
 
@@ -267,9 +284,9 @@ _FORMS: dict[type, Form] = {
     dist.Uniform: _uniform,
     **dict.fromkeys(_TRUNCATED, _truncated_normal),
     dist.MultivariateNormal: _multivariate_normal,
-    **dict.fromkeys(
-        (dist.TransformedDistribution, dist.LogNormal, dist.LogUniform, dist.Pareto, dist.InverseGamma), _transformed
-    ),
+    dist.Pareto: _pareto,
+    dist.InverseGamma: _inverse_gamma,
+    **dict.fromkeys((dist.TransformedDistribution, dist.LogNormal, dist.LogUniform), _transformed),
     **dict.fromkeys(
         (dist.BernoulliProbs, dist.BernoulliLogits),
         lambda law, equation: equation.draw(chance.BERNOULLI, *_success(law, equation)),

@@ -50,6 +50,10 @@ class Equation:
             remedy = f"It must be {requirement}. Change how it is computed, or exclude such cases with `given`."
             self.checks.append(Check(failed, problem, remedy, self.site.place, value))
 
+    def if_valid(self, value: Term) -> Term:
+        """The value, or NaN where a check has failed: evidence on the variable must not rule those units out."""
+        return ops.where(ops.any_of(check.failed for check in self.checks), np.nan, value)
+
     def real(self, argument: str, value: Term) -> Term:
         if may_be_nan(value):
             self.require(ops.is_finite(value), argument, value, "a finite number")
@@ -63,7 +67,7 @@ class Equation:
         """The value, which may exceed its range by rounding alone, as in 0.1 + 0.2 + 0.7."""
         slack = ops.RELATIVE_ROUNDING
         self.require(ops.and_(ops.le(-slack, value), ops.le(value, 1 + slack)), argument, value, "between 0 and 1")
-        return ops.minimum(ops.maximum(value, 0.0), 1.0)
+        return self.if_valid(ops.minimum(ops.maximum(value, 0.0), 1.0))
 
     def count(self, argument: str, value: Term) -> Term:
         whole = ops.eq(ops.floor(ops.to_float(value)), ops.to_float(value))
@@ -89,7 +93,8 @@ class Equation:
         else:
             batch = "abcdefgh"[: len(chances.shape) - 1]
             chances = Contract(batch + "y", "yz", batch + "z")(chances, np.eye(len(own))[targets])
-        drawn = chance.pick(site.name, self.shape, site.rank, chances, domain.ordered or not over_all, site.part)
+        ordered = domain.ordered or not over_all
+        drawn = chance.pick(site.name, self.shape, site.rank, self.if_valid(chances), ordered, site.part)
         numbers = None if domain.labelled else constant(own)
         return drawn if numbers is None or numbers is constant(np.arange(len(own))) else lookup(numbers, drawn)
 

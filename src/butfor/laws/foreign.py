@@ -26,12 +26,12 @@ _BISECTIONS = 70
 def draw(core: Any, equation: Equation) -> Term:
     _require_valid_arguments(core, equation)
     if type(core) is dist.Dirichlet:
-        return Dirichlet()(equation.noise(), core.concentration)
+        return Dirichlet()(equation.noise(), equation.if_valid(core.concentration))
     arguments, layout = jax.tree.flatten(core)
     by_quantile = not core.event_shape and not core.support.is_discrete and _has_cdf(layout, arguments)
-    op = Foreign(
-        layout, type(core).__name__, equation.shape, len(core.event_shape), equation.site.domain.dtype, by_quantile
-    )
+    name, dtype = equation.clause.law, equation.site.domain.dtype
+    op = Foreign(layout, name, equation.shape, len(core.event_shape), dtype, by_quantile)
+    arguments = [equation.if_valid(term) if term.dtype == FLOAT else term for term in arguments]
     return op(equation.noise(None if by_quantile else ()), *arguments)
 
 

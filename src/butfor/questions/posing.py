@@ -2,28 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from butfor.errors import ButforError, listing
-from butfor.evidence.abduction import Abduction, abduct
-from butfor.evidence.problem import Problem
+from butfor.evidence.abduction import Abduction, abduct, conjuncts
+from butfor.evidence.problem import ImpossibleEvidenceError, Problem
 from butfor.questions.story import Scene
+from butfor.sampling import engine as sampling
 from butfor.structure import Check, Covariate
 from butfor.terms import linear
-from butfor.terms.chance import RACE, Chance, Noise, Pick, chance_of, copies, owner
-from butfor.terms.term import Term, leaves, walk
+from butfor.terms.chance import RACE, Chance, Noise, Pick, chance_of, copies, origin, owner
+from butfor.terms.term import FALSE, Term, leaves, walk
 
 
 def pose(scene: Scene, outputs: Sequence[Term], checks: Sequence[Check] = ()) -> Problem:
-    roles = {variable.role for _, variable in scene.worlds.visited}
-    if "parameter" in roles:
+    if "parameter" in _roles(scene):
         _refuse_learning(scene)
     abduction = abduct(outputs, scene.events, [*scene.worlds.checks(), *checks])
     if has_several_worlds(scene):
         _refuse_redrawing(scene, abduction)
-    has_covariates = any(variable.role == "covariate" for _, variable in scene.worlds.visited)
-    return _with_covariates(abduction.problem) if has_covariates else abduction.problem
+    problem = _with_covariates(abduction.problem) if "covariate" in _roles(scene) else abduction.problem
+    return _at_point_masses(problem, abduction.point_masses)
+
+
+def _roles(scene: Scene) -> set[str]:
+    return {variable.role for _, variable in scene.worlds.visited}
+
+
+def _at_point_masses(problem: Problem, point_masses: list[Term]) -> Problem:
+    """Keep to the units that meet the evidence by point masses, if there are any: sampling can miss rare ones."""
+    draws = leaves(point_masses, Chance)
+    if FALSE in point_masses or all(draw.op.state_count(*draw.args[1:]) for draw in draws):  # type: ignore[attr-defined]
+        return problem  # both engines enumerate finite draws
+    conditions = [term for point_mass in point_masses for term in conjuncts(point_mass)]
+    narrowed = replace(problem, conditions=(*problem.conditions, *conditions))
+    try:
+        sampling.verify(replace(narrowed, outputs=()), seed=0)
+    except ImpossibleEvidenceError:
+        return problem
+    return narrowed
 
 
 def has_several_worlds(scene: Scene) -> bool:
@@ -57,9 +75,9 @@ def _refuse_redrawing(scene: Scene, abduction: Abduction) -> None:
     draws: dict[tuple[str, tuple[int, ...]], list[Chance]] = {}
     kinds: dict[str, set[bool]] = {}
     groups = copies(walk(abduction.problem.terms))
-    used = [(owner(term), chance_of(term)) for group in groups.values() for term in group if term not in groups]
+    used = [(origin(term), chance_of(term)) for group in groups.values() for term in group if term not in groups]
     for noise, op in [*used, *abduction.solved]:
-        if noise.name in changed and op:
+        if noise and noise.name in changed and op:
             draws.setdefault((noise.name, noise.part), []).append(op)
             kinds.setdefault(noise.name, set()).add(RACE in noise.part)
     for (name, _), ops in draws.items():
@@ -79,6 +97,16 @@ def _refuse_redrawing(scene: Scene, abduction: Abduction) -> None:
             )
 
 
+def _coupled_draws(terms: list[Term]) -> Iterator[tuple[str, Chance]]:
+    """The discrete draws that share their noise with another, and the variables that they belong to."""
+    groups: dict[Noise, list[Chance]] = {}
+    for term in terms:
+        op = chance_of(term)
+        if op and op.discrete and (noise := origin(term)):
+            groups.setdefault(noise, []).append(op)
+    return ((noise.name, group[0]) for noise, group in groups.items() if len(group) > 1)
+
+
 def coupling_notes(scene: Scene, problem: Problem, is_mean: bool = False) -> tuple[str, ...]:
     """Say which conventions about finite variables' noise the answer rests on."""
     if not has_several_worlds(scene):
@@ -88,13 +116,13 @@ def coupling_notes(scene: Scene, problem: Problem, is_mean: bool = False) -> tup
     parts = [[part] for part in linear.parts(problem.outputs[0])] if is_mean else [list(problem.outputs)]
     names: dict[bool, dict[str, None]] = {True: {}, False: {}}
     for part in parts if len(parts) <= 64 else [list(problem.outputs)]:
-        for source, group in copies(walk([*part, *relevant.evidence])).items():
-            op, name = chance_of(group[0]), owner(source).name
-            if op and op.discrete and len(group) > 1 and name in changed:
+        for name, op in _coupled_draws(walk([*part, *relevant.evidence])):
+            if name in changed:
                 names[op != Pick(ordered=False)][name] = None
     rules = {True: "keep their quantile (ordered noise)", False: "follow Gumbel-max (unordered noise)"}
     return tuple(
-        f"Assumes that the counterfactual values of {listing(found, 5)} {rules[ordered]}; no data can test that coupling."
+        f"Assumes that the counterfactual values of {listing(found, 5)} {rules[ordered]}; "
+        "no data can test that coupling."
         for ordered, found in names.items()
         if found
     )

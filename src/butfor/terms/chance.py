@@ -11,7 +11,7 @@ from butfor import families
 from butfor.backend import Array, Backend
 from butfor.families.family import Family
 from butfor.terms import ops
-from butfor.terms.layout import align, broadcast_shape
+from butfor.terms.layout import Join, Movement, align, broadcast_shape
 from butfor.terms.term import BOOL, FLOAT, INT, Leaf, Op, Shape, Term, walk
 
 
@@ -284,8 +284,21 @@ def copies(terms: list[Term]) -> dict[Term, list[Term]]:
     return groups
 
 
-def owner(source: Term) -> Noise:
-    """The noise behind the first argument of a draw."""
+def origin(source: Term) -> Noise | None:
+    """The noise behind the first argument of a draw, unless evidence has replaced all of it."""
     while type(source.op) is not Noise:
-        source = source.args[0]
+        if source.op is ops.where:  # evidence has fixed it for some units, or some elements
+            source = source.args[2]
+        elif isinstance(source.op, Chance | Observed | RaceWonBy | Movement | Join):
+            source = source.args[0]
+        else:
+            return None
     return noise_of(source)
+
+
+def owner(source: Term) -> Noise:
+    """The noise behind the first argument of a draw, or else the latest one that it rests on."""
+    if found := origin(source):
+        return found
+    others = noises([source])
+    return noise_of(others[-1]) if others else Noise("an observed variable", (), FLOAT, -1)

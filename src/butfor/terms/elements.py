@@ -12,7 +12,7 @@ from butfor.terms import ops
 from butfor.terms.arrays import Contract, Lookup, Reduce, RunningSum
 from butfor.terms.chance import LogDensity, Noise, NoiseAt, Observed, Pick, chance_of
 from butfor.terms.layout import Join, Movement, positions, reshape, stack, take
-from butfor.terms.term import Op, Term, constant, walk
+from butfor.terms.term import FLOAT, Op, Term, constant, walk
 
 MOST_ELEMENTS = 200_000
 _REDUCERS = {"sum": ops.add, "prod": ops.mul, "max": ops.maximum, "min": ops.minimum, "any": ops.or_, "all": ops.and_}
@@ -20,8 +20,11 @@ _REDUCERS = {"sum": ops.add, "prod": ops.mul, "max": ops.maximum, "min": ops.min
 
 def can_split(roots: Sequence[Term], most: int = MOST_ELEMENTS) -> bool:
     """Whether the roots hold arrays of noise, and few enough elements to give each a term."""
-    terms = [term for term in walk(roots) if term.value is None]
-    return any(chance_of(term) and term.shape for term in terms) and sum(map(_cost, terms)) <= most
+    return any(chance_of(term) and term.shape for term in walk(roots)) and is_small(roots, most)
+
+
+def is_small(roots: Sequence[Term], most: int = MOST_ELEMENTS) -> bool:
+    return sum(_cost(term) for term in walk(roots) if term.value is None) <= most
 
 
 def _cost(term: Term) -> int:
@@ -30,8 +33,17 @@ def _cost(term: Term) -> int:
     return term.size if term.shape else 0
 
 
-def split(roots: Sequence[Term]) -> list[Term]:
-    """The same roots, computed element by element from noise that has been taken apart too."""
+def _spreads(term: Term) -> bool:
+    """Whether a term is an array that is made from a random number."""
+    has_number = any(arg.value is None and not arg.shape and arg.dtype == FLOAT for arg in term.args)
+    return has_number and bool(term.shape) and isinstance(term.op, ops.Elementwise | Movement | Join)
+
+
+def split(roots: Sequence[Term], spread_too: bool = False) -> list[Term]:
+    """The same roots, computed element by element from noise that has been taken apart too.
+
+    `spread_too` also takes apart arrays that hold no array of noise, such as `x + [0, 1]`.
+    """
     parts: dict[Term, np.ndarray] = {}
     whole: dict[Term, Term] = {}
 
@@ -54,7 +66,7 @@ def split(roots: Sequence[Term]) -> list[Term]:
                 whole[term] = reshape(Join()(*rows), term.shape)
                 touched.add(term)
                 continue
-        if touched.isdisjoint(term.args):
+        if touched.isdisjoint(term.args) and not (spread_too and _spreads(term)):
             whole[term] = term
             continue
         touched.add(term)

@@ -1,0 +1,88 @@
+"""Evidence that gives a discrete draw its value."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from butfor.terms import ops
+from butfor.terms.arrays import Lookup
+from butfor.terms.chance import Chance, Draw, Noise, Pick
+from butfor.terms.layout import Join, Take, broadcast, positions, take
+from butfor.terms.program import evaluate
+from butfor.terms.term import Leaf, Term, constant, walk
+
+_MOST_TRIED = 2_000_000  # cells, when a condition is tried on every state of a draw
+_LONG = 200  # elements; the engines take a shorter array apart, which keeps its counterfactuals exact
+_SEEN, _UNSEEN = -3, -4  # the parts of a long array's noise
+
+
+def observed_draw(condition: Term) -> tuple[Term, Term] | None:
+    """The one discrete draw that a condition reads, and its value, if the condition leaves it only one."""
+    inputs: list[Term] = []
+
+    def is_input(term: Term) -> bool:
+        if isinstance(term.op, Chance | Leaf):
+            inputs.append(term)
+            return True
+        return term.value is not None or len(inputs) > 1
+
+    steps = walk([condition], is_input)
+    if len(inputs) != 1 or not isinstance(op := inputs[0].op, Chance) or not op.discrete:
+        return None
+    (draw,) = inputs
+    if (value := _equated(condition, draw)) is not None:
+        return draw, broadcast(value, draw.shape)
+    count = op.state_count(*draw.args[1:])
+    by_element = all(isinstance(step.op, ops.Pointwise | Lookup) and step.shape == draw.shape for step in steps)
+    if count is None or count * draw.size > _MOST_TRIED or (draw.shape and not by_element):
+        return None
+    states = np.arange(count).reshape(-1, *[1] * draw.ndim) + np.zeros(draw.shape, int)
+    (holds,) = evaluate([condition], {draw: states})
+    holds = holds if draw.shape else holds.reshape(count, -1).all(axis=1)
+    return (draw, constant(holds.argmax(axis=0))) if (holds.sum(axis=0) == 1).all() else None
+
+
+def _equated(condition: Term, draw: Term) -> Term | None:
+    """The value that `draw == constant` gives a draw, which may have whole numbers added to it."""
+    if condition.op is not ops.eq or condition.shape != draw.shape:
+        return None
+    term, value = condition.args
+    while term.op is ops.add or term.op is ops.sub:
+        left, right = term.args
+        if right.value is not None:
+            term, value = left, (ops.sub if term.op is ops.add else ops.add)(value, right)
+        else:
+            term, value = right, ops.sub(value, left) if term.op is ops.add else ops.sub(left, value)
+    return value if term is draw and value.value is not None and value.dtype == draw.dtype else None
+
+
+def parted_at_gaps(condition: Term) -> dict[Term, Term]:
+    """Where a condition observes some elements of a long draw, that draw and its noise as two: seen and unseen."""
+    if condition.op is not ops.eq or condition.args[1].value is None:
+        return {}
+    taken = condition.args[0]
+    if not isinstance(taken.op, Take):
+        return {}
+    draw, seen = taken.args[0], taken.op.index.fixed.ravel()
+    if not (isinstance(draw.op, Draw) or draw.op == Pick(ordered=True)) or len(np.unique(seen)) < len(seen):
+        return {}
+    source = draw.args[0]
+    if not isinstance(source.op, Noise) or not _LONG <= len(seen) < draw.size:
+        return {}
+    unseen = np.setdiff1d(np.arange(draw.size), seen)
+    noises, draws = [], []
+    for part, index in ((_SEEN, seen), (_UNSEEN, unseen)):
+        noises.append(replace(source.op, shape=index.shape, part=(*source.op.part, part))())
+        draws.append(draw.op(noises[-1], *[_arguments_at(draw, argument, index) for argument in draw.args[1:]]))
+    back = np.argsort(np.concatenate([seen, unseen])).reshape(draw.shape)
+    return {draw: take(Join()(*draws), back), source: take(Join()(*noises), back)}
+
+
+def _arguments_at(draw: Term, argument: Term, index: np.ndarray) -> Term:
+    """What one of a draw's arguments is for some of its elements."""
+    own = argument.shape[-1:] if isinstance(draw.op, Pick) else ()
+    if argument.shape == own:
+        return argument
+    return take(argument, np.broadcast_to(positions(argument.shape), draw.shape + own).reshape(-1, *own)[index])
