@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from butfor.backend import NUMPY
-from butfor.evidence.problem import ImpossibleEvidenceError, Problem
+from butfor.evidence.problem import ImpossibleEvidenceError, InfiniteDensityError, Problem
 from butfor.exact import coupling, elimination, factors
 from butfor.exact.elimination import Budget, Eliminated
 from butfor.exact.factors import Factor
@@ -44,6 +44,8 @@ class Network:
             for weight in problem.weights:
                 self._weigh(self[weight.log], self[weight.log].values)
             self._check()
+            for weight in problem.weights:
+                self._refuse_infinite(self[weight.log])
             self._keep_lowest(self[order])
 
     def __getitem__(self, term: Term) -> Tabulated:
@@ -179,6 +181,11 @@ class Network:
                     Problem((check.shown,), (*self.problem.conditions, check.failed), self.problem.weights), self.budget
                 )
                 raise check.error(shown.draw(1, np.random.default_rng(0))[0][0])
+
+    def _refuse_infinite(self, logs: Tabulated) -> None:
+        is_infinite = logs.values == np.inf
+        if is_infinite.any() and (self.distribution([logs])[is_infinite] > -np.inf).any():
+            raise InfiniteDensityError
 
     def _keep_lowest(self, order: Tabulated) -> None:
         """A point mass outranks a density."""
