@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import sysconfig
 from types import FrameType, TracebackType
@@ -21,6 +22,12 @@ def is_library(module: str | None) -> bool:
         file = getattr(sys.modules.get(package), "__file__", None)
         return file is None or file.startswith(_STANDARD_FOLDER)
     return package in _LIBRARIES
+
+
+def is_library_file(file: str, package: str | None = None) -> bool:
+    """Whether a file lies in the given library, or in any."""
+    homes = [getattr(sys.modules.get(name), "__path__", ()) for name in ([package] if package else _LIBRARIES)]
+    return any(file.startswith(folder + os.sep) for home in homes for folder in home)
 
 
 def user_place(frame: FrameType | None) -> Place | None:

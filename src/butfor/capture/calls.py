@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import enum
 import functools
+import inspect
 import sys
 from collections.abc import Hashable, Iterator, Mapping
-from types import BuiltinFunctionType, FunctionType, MethodType, SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType, SimpleNamespace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from butfor.capture import effects, ragged
-from butfor.capture.functions import ON_ANYTHING, ON_NUMBERS, RandomText
+from butfor.capture import effects, generators, ragged
+from butfor.capture.comparisons import equals
+from butfor.capture.formatting import RandomText
+from butfor.capture.functions import ON_ANYTHING, ON_NUMBERS
 from butfor.capture.lookups import mapping_item
-from butfor.capture.operators import binary, equals
+from butfor.capture.operators import binary
 from butfor.capture.source import rewritten, rewritten_method
 from butfor.capture.trace import ACTIVE, Tracer, refusal
 from butfor.capture.values import OneOf, as_array, distribute, enumerated, is_numeric, is_random
@@ -24,7 +27,7 @@ from butfor.places import is_library
 from butfor.terms.term import FLOAT
 
 _READ_THEIR_CALLER = (locals, globals, vars, dir, eval, exec, super)
-_ONLY_PASS_ALONG = (dict, tuple, zip, enumerate, reversed, print, iter, map, functools.partial, SimpleNamespace, id)
+_ONLY_PASS_ALONG = (dict, tuple, zip, reversed, print, iter, map, functools.partial, SimpleNamespace, id)
 _STORING_METHODS = ("append", "appendleft", "insert", "extend", "update", "setdefault")
 _TAKE_FUNCTIONS = ("builtins", "functools", "_functools", "itertools", "jax")
 _KEEP_WHOLE_NUMBERS = (jnp.floor, jnp.ceil, jnp.round, jnp.trunc, jnp.rint)
@@ -37,10 +40,10 @@ def callee(function: Any) -> Any:
     if isinstance(function, OneOf):
         return lambda *args, **kwargs: distribute(lambda option: callee(option)(*args, **kwargs), function)
     if isinstance(function, FunctionType) and not is_library(function.__globals__.get("__name__")):
-        return rewritten(function)
+        return _users_function(function)
     if isinstance(function, MethodType) and isinstance(function.__func__, FunctionType):
         if not is_library(function.__func__.__globals__.get("__name__")):
-            return MethodType(rewritten(function.__func__), function.__self__)
+            return MethodType(_users_function(function.__func__), function.__self__)
     if isinstance(function, functools.partial):
         return functools.partial(callee(function.func), *function.args, **function.keywords)
     if isinstance(function, type) and type(function).__call__ is type.__call__ and not is_library(function.__module__):
@@ -52,11 +55,24 @@ def callee(function: Any) -> Any:
     return functools.partial(_call_library, function)
 
 
+def _users_function(function: FunctionType) -> Any:
+    followed = rewritten(function)
+    if inspect.isgeneratorfunction(function):
+        return lambda *args, **kwargs: effects.made(followed(*args, **kwargs))
+    return followed
+
+
 def _construct(kind: type, /, *args: Any, **kwargs: Any) -> Any:
     create: Any = kind.__new__
-    instance = effects.made(create(kind) if create is object.__new__ else create(kind, *args, **kwargs))
-    if isinstance(instance, kind):
-        callee(instance.__init__)(*args, **kwargs)  # type: ignore[misc]
+    instance: Any = effects.made(create(kind) if create is object.__new__ else create(kind, *args, **kwargs))
+    if not isinstance(instance, kind):
+        return instance
+    # A dataclass's `__init__` has no source, so it would call `__post_init__` as written.
+    attributes = getattr(instance, "__dict__", {})
+    if finish := rewritten_method(instance, "__post_init__"):
+        attributes["__post_init__"] = finish
+    callee(instance.__init__)(*args, **kwargs)  # type: ignore[misc]
+    attributes.pop("__post_init__", None)
     return instance
 
 
@@ -74,7 +90,9 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     values = [*args, *kwargs.values()]
     if package == "butfor" and name != "Choice":
         return function(*args, **kwargs)
-    _refuse_hidden_randomness(owner, name)
+    generators.check_draw(owner, name, kwargs)
+    if generators.is_maker(function):
+        return generators.make(function, args, kwargs)
     if package in _TAKE_FUNCTIONS or name == "sort":
         args = tuple(map(_followed, args))
         kwargs = {keyword: _followed(value) for keyword, value in kwargs.items()}
@@ -101,8 +119,8 @@ def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             )
     if known and function in ON_NUMBERS and any(isinstance(value, Tracer) for value in values):
         return ON_NUMBERS[function](*args, **kwargs)
-    if isinstance(owner, str) and name == "format" and is_random(values):
-        return RandomText("<text made from a random number>")
+    if isinstance(owner, str) and name == "format" and (is_random(values) or RandomText in map(type, values)):
+        return RandomText()
     if is_random(values):
         function = _in_jax(function, name)
     if package == "numpyro" or (is_random([owner, *values]) and function.__class__.__module__ != "builtins"):
@@ -117,11 +135,15 @@ def _call_watched(function: Any, owner: Any, name: str, args: tuple[Any, ...], k
     if effects.parted_at() == 0:
         result = function(*args, **kwargs)
     else:
-        if function in (setattr, delattr) or (function is next and isinstance(args[0], Iterator)):
+        if function in (setattr, delattr):
             effects.changing(args[0])
+        for value in (owner, *args):
+            if isinstance(value, Iterator) and value not in (sys.stdout, sys.stderr) and function is not isinstance:
+                effects.changing(value)
         with effects.unchanged([owner, *args, *kwargs.values()]):
             result = function(*args, **kwargs)
     is_new = isinstance(function, type) or name in ("copy", "deepcopy", "tolist", "split", "iter", "replace")
+    is_new |= isinstance(result, GeneratorType) and function is not next
     is_new |= isinstance(result, np.ndarray) and result.base is None and not isinstance(owner, list | dict)
     return effects.made(result) if is_new and not any(result is arg for arg in args) else result
 
@@ -147,6 +169,8 @@ def _with_options(function: Any, package: str, values: list[Any], known: bool) -
 
 def _in_jax(function: Any, name: str) -> Any:
     """JAX's counterpart of a NumPy or SciPy function."""
+    if name in ("take", "take_along_axis", "choose"):  # where NumPy raises, JAX would make up a value
+        return function
     pairs = [("numpy", jnp), ("numpy.linalg", jnp.linalg), ("scipy.special", jax.scipy.special)]
     for module, counterpart in pairs:
         if getattr(sys.modules.get(module), name, None) is function and hasattr(counterpart, name):
@@ -181,18 +205,6 @@ def _through_floats(function: Any, owner: Any, args: tuple[Any, ...], kwargs: di
     return function(value.astype(FLOAT), *args[1:], **kwargs).astype(value.dtype)
 
 
-def _refuse_hidden_randomness(owner: Any, name: str) -> None:
-    """A draw that does not go through `bf.sample` would be made once, and be the same for every unit."""
-    kinds = {base.__module__.partition("._")[0] + ":" + base.__name__ for base in type(owner).__mro__}
-    is_generator = not kinds.isdisjoint(("random:Random", "numpy.random.mtrand:RandomState", "numpy.random:Generator"))
-    is_scipy_draw = name == "rvs" and any(kind.startswith("scipy.stats") for kind in kinds)
-    if (is_generator and name != "seed") or is_scipy_draw:
-        raise refusal(
-            f"`{name}` draws a random number once, while the model is read, so all units would share it.",
-            "Draw it with bf.sample, or compute it outside the model if it is meant to be a constant.",
-        )
-
-
 def attribute(owner: Any, name: str) -> Any:
     """`owner.name`, following the user's own properties."""
     found = getattr(type(owner), name, None)
@@ -200,6 +212,8 @@ def attribute(owner: Any, name: str) -> Any:
         return callee(found.fget)(owner) if not is_library(found.fget.__module__) else getattr(owner, name)
     if isinstance(owner, Tracer) and name == "item" and owner.size == 1:
         return lambda: owner.reshape(())
+    if isinstance(owner, Tracer) and name == "is_integer":
+        return lambda: jnp.floor(owner.astype(FLOAT)) == owner
     return getattr(owner, name)
 
 

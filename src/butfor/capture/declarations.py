@@ -15,7 +15,7 @@ import numpy as np
 
 from butfor import laws
 from butfor.capture import effects
-from butfor.capture.functions import RandomText
+from butfor.capture.calls import callee
 from butfor.capture.trace import Guard, Trace, Tracer, active, refusal
 from butfor.capture.values import (
     OneOf,
@@ -201,7 +201,7 @@ def _tracing(what: str) -> Trace:
 
 
 def _full_name(trace: Trace, name: Any) -> str:
-    if not isinstance(name, str) or isinstance(name, RandomText) or not name:
+    if not isinstance(name, str) or not name:
         raise refusal("A variable's name must be fixed, non-empty text.", 'Give the name first: bf.sample("x", law).')
     return trace.prefix + name
 
@@ -214,8 +214,6 @@ def _shape(shape: Any) -> Shape | None:
 
 def weigh(function: Callable[[Any], Any], values: tuple[Any, ...]) -> Any:
     """The weights of a Choice: for a long grid, traced once for all values where that changes nothing."""
-    from butfor.capture.calls import callee
-
     trace, follow = active(), callee(function)
     first = follow(values[0])
     if len(values) > 8 and isinstance(first, Tracer) and not first.shape and all(map(is_numeric, values)):

@@ -7,10 +7,11 @@ branch. Objects made since the paths parted are theirs alone, and may change.
 from __future__ import annotations
 
 import dis
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from types import SimpleNamespace
+from types import FrameType, SimpleNamespace
 from typing import Any, NoReturn
 
 import jax
@@ -56,6 +57,22 @@ def changing(value: Any) -> Any:
     if is_shared(value):
         refuse_change(f"A {type(value).__name__} is changed")
     return value
+
+
+def refuse_if_aliased(array: np.ndarray) -> None:
+    """`array += random` makes a new array, which any other name for the old one would miss."""
+    names = 0
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if not is_library(frame.f_globals.get("__name__")):
+            for name, value in frame.f_locals.items():
+                names += value is array and name not in frame.f_code.co_freevars
+        frame = frame.f_back
+    if names > 1:
+        raise refusal(
+            "A random value is put into a NumPy array that has another name too.",
+            "Make a new array, as in `total = total + value`, and return it if the caller needs it.",
+        )
 
 
 def rebinding(name: str) -> None:
@@ -113,11 +130,11 @@ def depends_on_branch(error: BaseException) -> bool:
     return raised_by_user or isinstance(error, ArithmeticError | LookupError)
 
 
-def defer(error: BaseException) -> None:
+def defer(error: BaseException, anchor: Any = None) -> None:
     """Turn an exception on a random path into a check: it matters only if that path can be taken."""
     problem = f"The model raises {error!r} for some units.".replace("{}", "{ }")
     remedy = "Keep those units from this line with `if` (`try` cannot catch it), or exclude them with `given`."
-    active().fail_if(True, problem, remedy, place=raised_at(error.__traceback__))
+    active().fail_if(True, problem, remedy, anchor=anchor, place=raised_at(error.__traceback__))
 
 
 def explained(error: Exception) -> ButforError:
@@ -135,7 +152,7 @@ def explained(error: Exception) -> ButforError:
             "Put the function in a file or a notebook, use `jnp.where`, or wrap the call in `bf.external`.",
             place,
         )
-    if isinstance(error, TRACING_ERRORS) or "Tracer" in str(error):
+    if any(isinstance(one, TRACING_ERRORS) for one in (error, error.__cause__)) or "Tracer" in str(error):
         return ButforError(
             "A random value is used where a plain Python or NumPy value is needed.",
             "Use `jax.numpy` (with `x.at[i].set(v)` to change an array), or wrap the call in `bf.external`.",

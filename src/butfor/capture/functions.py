@@ -3,53 +3,27 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import jax.numpy as jnp
 import jax.scipy.special as special
 import numpy as np
 
 from butfor.capture import effects, ragged
+from butfor.capture.comparisons import compare, some
+from butfor.capture.formatting import formatted
 from butfor.capture.lookups import MISSING, subscript
-from butfor.capture.operators import binary, compare, counted, unary
-from butfor.capture.paths import conditional, negation, truth
-from butfor.capture.ragged import Ragged
+from butfor.capture.operators import binary, counted, unary
+from butfor.capture.paths import negation, truth
+from butfor.capture.sequences import Item, Ragged, items
+from butfor.capture.source import rewritten_method
 from butfor.capture.trace import Tracer, active, refusal
-from butfor.capture.values import OneOf, distribute, enumerated, index_of, is_random, possible, with_possible
+from butfor.capture.values import OneOf, distribute, index_of, is_mixed, is_random, possible, with_possible
 from butfor.terms.term import FLOAT, INT
-
-
-class RandomText(str):
-    """Text made from a random number. It can be printed or put in an exception, and nothing else."""
-
-    def _refuse(self, *others: object) -> NoReturn:
-        raise refusal("Text made from a random number is used as a value.", "Compute with the number itself.")
-
-    __eq__ = __ne__ = __hash__ = __len__ = __iter__ = __getitem__ = __contains__ = __add__ = __radd__ = _refuse  # type: ignore[assignment]
-
-
-def text(*parts: Any) -> Any:
-    """An f-string, whose parts are text or `(value, conversion, format)`."""
-    result: Any = ""
-    for part in parts:
-        piece = part if isinstance(part, str) else _formatted(*part)
-        if isinstance(piece, RandomText):
-            return piece
-        result = binary("add", result, piece)
-    return result
-
-
-def _formatted(value: Any, conversion: str = "", spec: Any = "") -> Any:
-    def one(option: Any, spec: str) -> Any:
-        if is_random(option) or isinstance(option, RandomText):
-            return RandomText("<text made from a random number>")
-        return format({"": option, "s": str(option), "r": repr(option), "a": ascii(option)}[conversion], spec)
-
-    is_array = isinstance(value, OneOf) and index_of(value).shape
-    return one(index_of(value), "") if is_array else distribute(one, enumerated(value), spec)
 
 
 def _rounding(function: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -66,14 +40,26 @@ def _rounding(function: Callable[[Any], Any]) -> Callable[..., Any]:
 
 
 def _round(value: Any, digits: int | None = None) -> Any:
-    return _rounding(jnp.round)(value) if digits is None else jnp.round(counted(value), digits)
+    if digits is None:
+        return _rounding(jnp.round)(value)
+    number = counted(value)
+    return jnp.round(number.astype(FLOAT), digits).astype(number.dtype)
+
+
+def _of_type(question: Callable[[Any], Any], value: Any) -> Any:
+    """The answer to a question about the Python type of a traced value."""
+    if value.shape:
+        return question(np.zeros(value.shape, value.dtype))
+    examples = [False, 0, 0.0] if is_mixed(value) else [np.zeros((), value.dtype).item()]
+    if len(answers := set(map(question, examples))) > 1:
+        raise refusal("The type of this number differs between units.", "Test its value, or convert it with float().")
+    return answers.pop()
 
 
 def _isinstance(value: Any, kinds: Any) -> bool:
-    if not isinstance(value, Tracer):
+    if isinstance(value, kinds) or not isinstance(value, Tracer):
         return isinstance(value, kinds)
-    example = np.zeros(value.shape, value.dtype)
-    return isinstance(value, kinds) or isinstance(example if value.shape else example.item(), kinds)
+    return _of_type(lambda example: isinstance(example, kinds), value)
 
 
 def _real(name: str, function: Callable[..., Any], partial: bool = False) -> Callable[..., Any]:
@@ -115,9 +101,7 @@ ON_NUMBERS: dict[Any, Callable[..., Any]] = {
     divmod: lambda a, b: (binary("floordiv", a, b), binary("mod", a, b)),
     isinstance: _isinstance,
     range: ragged.random_range,
-    str: lambda value: _formatted(value, "s"),
-    repr: lambda value: _formatted(value, "r"),
-    format: lambda value, spec="": _formatted(value, "", spec),
+    type: lambda value: _of_type(type, value),
 }
 
 
@@ -128,22 +112,10 @@ def _sum(iterable: Any, start: Any = 0) -> Any:
 
 
 def _any(iterable: Any, wanted: bool = True) -> Any:
-    """Whether some item's truth is `wanted`. Each item is computed only for the units that have found none."""
+    """Whether some item's truth is `wanted`."""
     if isinstance(iterable, Tracer) and iterable.ndim == 1:
         return jnp.any((iterable != 0) == wanted)
-    entries, found = ragged.items(iterable), False
-    ended: list[bool] = []
-
-    def next_matches() -> Any:
-        entry = next(entries, None)
-        if entry is None:
-            ended.append(True)
-            return False
-        return conditional(entry.present, lambda: (truth if wanted else negation)(entry.value), lambda: False)
-
-    while not ended and found is not True:
-        found = conditional(found, lambda: True, next_matches)
-    return found
+    return some(items(iterable), truth if wanted else negation)
 
 
 def _best(name: str) -> Callable[..., Any]:
@@ -158,11 +130,29 @@ def _best(name: str) -> Callable[..., Any]:
 def _len(value: Any) -> Any:
     if isinstance(value, Ragged):
         return ragged.fold(value, lambda count, _: binary("add", count, 1), 0)
-    return distribute(len, value) if isinstance(value, OneOf) and not index_of(value).shape else len(value)
+    if isinstance(value, OneOf) and not index_of(value).shape:
+        return distribute(_len, value)
+    method = rewritten_method(value, "__len__")
+    return method() if method else len(value)
 
 
 def _list(iterable: Any = ()) -> Any:
-    return ragged.collected(ragged.items(iterable))
+    return ragged.collected(items(iterable))
+
+
+def _filter(test: Any, iterable: Any) -> Any:
+    def passing(value: Any) -> Any:
+        return ragged.filtered(test(value) if test else value, lambda: [Item(value)])
+
+    return ragged.lazily(ragged.flattened(items(iterable), passing))
+
+
+def _accumulate(iterable: Any, func: Any = None, *, initial: Any = None) -> Any:
+    return effects.made(itertools.accumulate(iterable, func or functools.partial(binary, "add"), initial=initial))
+
+
+def _str(value: Any = "", *encoding: Any, **options: Any) -> Any:
+    return str(value, *encoding, **options) if encoding or options else formatted(value, "s")
 
 
 def _sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> Any:
@@ -186,6 +176,12 @@ ON_ANYTHING: dict[Any, Callable[..., Any]] = {
     max: _best("max"),
     len: _len,
     list: _list,
+    filter: _filter,
+    enumerate: ragged.numbered,
+    itertools.accumulate: _accumulate,
+    str: _str,
+    repr: lambda value: formatted(value, "r"),
+    format: lambda value, spec="": formatted(value, "", spec),
     sorted: _sorted,
     operator.getitem: subscript,
     operator.not_: negation,

@@ -51,7 +51,7 @@ class Helper:
         trace = run(body)
         self._value = trace.term(self._result)
         self._laws = [laws.map_arguments(trace.term, law) for law in self._laws]
-        self._checks = [trace.check(failure) for failure in trace.failures]
+        self._checks = [trace.check(failure) for failure in trace.failures] + trace.unchecked
         self._checks += nan_checks(f"The result of {getattr(function, '__name__', 'a function')!r}", self._value, None)
 
     def __call__(self, inputs: Sequence[Term]) -> Applied:

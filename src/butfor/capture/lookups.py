@@ -5,49 +5,72 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from butfor.capture import effects
-from butfor.capture.operators import counted, equals
+from butfor.capture.comparisons import equals
+from butfor.capture.operators import counted
 from butfor.capture.paths import negation, truth
 from butfor.capture.source import rewritten_method
 from butfor.capture.trace import Tracer, active, refusal
-from butfor.capture.values import OneOf, as_array, choose, distribute, enumerated, index_of, is_numeric, is_random
+from butfor.capture.unrewritten import OUT_OF_RANGE
+from butfor.capture.values import (
+    OneOf,
+    as_array,
+    choose,
+    distribute,
+    enumerated,
+    index_of,
+    is_numeric,
+    is_random,
+    numbers_of,
+    with_index,
+)
 from butfor.errors import listing
 from butfor.terms.term import BOOL, FLOAT, INT
 
 MISSING = object()
+_UPDATER = "_IndexUpdateHelper"  # the type of `array.at`, which JAX does not export
 
 
 def subscript(container: Any, key: Any) -> Any:
-    if isinstance(container, OneOf):
-        return container[key] if index_of(container).shape else distribute(subscript, container, key)
+    if isinstance(container, OneOf) and index_of(container).shape:
+        return with_index(container, subscript(index_of(container), key))
     if method := rewritten_method(container, "__getitem__"):
         return method(key)
-    if isinstance(key, OneOf):
+    if isinstance(container, OneOf) or isinstance(key, OneOf):
         return distribute(subscript, container, key)
-    if isinstance(key, slice) and is_random(ends := (key.start, key.stop, key.step)):
-        listed = [enumerated(end) for end in ends]
-        if any(isinstance(end, Tracer) for end in listed):
-            raise refusal("A slice has random ends with no known bound.", "Multiply by a mask: `jnp.arange(n) < k`.")
-        return distribute(lambda *parts: subscript(container, slice(*parts)), *listed)
+    if isinstance(key, slice) and is_random((key.start, key.stop, key.step)):
+        return _random_slice(container, key)
+    if type(container).__name__ == _UPDATER:
+        return container[_checked_key(container.array, key)]
     if is_numeric(container) and (isinstance(container, Tracer) or is_random(key)):
         return _array_item(container, key)
     if not is_random(key):
-        if type(container).__name__ == "_IndexUpdateHelper" or (hasattr(container, "at") and is_numeric(container)):
-            _checked_key(getattr(container, "array", container), key)
-        with effects.unchanged([container] if hasattr(container, "__missing__") else []):
-            result = container[key]
-        return effects.made(result) if isinstance(key, slice) and isinstance(result, list) else result
+        return _fixed_item(container, key)
     if isinstance(container, Mapping):
         return mapping_item(container, key)
     if isinstance(container, Sequence | np.ndarray) and isinstance(key, Tracer) and not key.shape:
-        return _checked(lambda index: choose(index, list(container)), key, len(container))
-    if type(container).__name__ == "_IndexUpdateHelper":  # `array.at[key]`
-        return container[_checked_key(container.array, key)]
+        return _sequence_item(container, key)
     listed = enumerated(key)
     return distribute(subscript, container, listed) if isinstance(listed, OneOf) else container[key]
+
+
+def _random_slice(container: Any, key: slice) -> Any:
+    ends = [enumerated(end) for end in (key.start, key.stop, key.step)]
+    if any(isinstance(end, Tracer) for end in ends):
+        raise refusal("A slice has random ends with no known bound.", "Multiply by a mask: `jnp.arange(n) < k`.")
+    return distribute(lambda *parts: subscript(container, slice(*parts)), *ends)
+
+
+def _fixed_item(container: Any, key: Any) -> Any:
+    if isinstance(container, jax.Array):
+        _checked_key(container, key)
+    with effects.unchanged([container] if hasattr(container, "__missing__") else []):
+        result = container[key]
+    return effects.made(result) if isinstance(key, slice) and isinstance(result, list) else result
 
 
 def mapping_item(mapping: Mapping[Any, Any], key: Any, default: Any = MISSING) -> Any:
@@ -72,12 +95,8 @@ def mapping_item(mapping: Mapping[Any, Any], key: Any, default: Any = MISSING) -
         problem = f"The key {'{} ' * isinstance(key, Tracer)}is not in this dict, for some units."
         remedy = f"Its keys are {listing(mapping)}. Add the key, or use `.get` with a default."
         shown = key if isinstance(key, Tracer) else True
-        active().fail_if(negation(index < len(found)), problem, remedy, shown=shown, anchor=_anchor(result))
+        active().fail_if(negation(index < len(found)), problem, remedy, shown=shown, anchor=numbers_of(result))
     return result
-
-
-def _anchor(value: Any) -> Any:
-    return index_of(value) if isinstance(value, OneOf) else value
 
 
 def _out_of_range(index: Any, length: int) -> Any:
@@ -87,15 +106,16 @@ def _out_of_range(index: Any, length: int) -> Any:
 
 def _fail_if_out_of_range(index: Any, length: int, result: Any) -> None:
     problem = f"The index {{}} is out of range for a length of {length}, for some units."
-    remedy = "Keep it in range with `min` or `if`, or exclude such cases with `given`."
-    active().fail_if(_out_of_range(index, length), problem, remedy, shown=index, anchor=_anchor(result))
+    active().fail_if(_out_of_range(index, length), problem, OUT_OF_RANGE, shown=index, anchor=numbers_of(result))
 
 
-def _checked(pick: Any, key: Any, length: int) -> Any:
-    index = counted(key)
+def _sequence_item(sequence: Any, key: Any) -> Any:
+    index, length = counted(key), len(sequence)
     if not length:
         raise IndexError("the sequence is empty")
-    result = pick(jnp.where(index < 0, index + length, index).astype(INT))
+    if key.dtype == BOOL and length > 1:
+        return choose(key, [sequence[0], sequence[1]])
+    result = choose(jnp.where(index < 0, index + length, index).astype(INT), list(sequence))
     _fail_if_out_of_range(index, length, result)
     return result
 

@@ -1,33 +1,40 @@
-"""Arithmetic and comparisons on random values, with Python's meaning."""
+"""Arithmetic on random values, with Python's meaning."""
 
 from __future__ import annotations
 
 import itertools
+import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from butfor.capture import effects
-from butfor.capture.paths import both, conditional, either, negation
+from butfor.capture.source import rewritten_method
 from butfor.capture.trace import Tracer, active, refusal
 from butfor.capture.values import (
     OneOf,
     as_array,
+    as_mixed,
     distribute,
     enumerated,
+    is_mixed,
     is_numeric,
     is_random,
+    options_of,
     possible,
     with_possible,
 )
 from butfor.terms.term import BOOL, FLOAT, INT
 
 _BITWISE = ("and_", "or_", "xor")
+_SHIFTS = ("lshift", "rshift")
 _DIVISIONS = ("truediv", "floordiv", "mod")
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _MOST_PAIRS = 5000
+_BITS = 63
 
 
 def counted(value: Any) -> Any:
@@ -37,42 +44,84 @@ def counted(value: Any) -> Any:
 
 
 def binary(name: str, left: Any, right: Any) -> Any:
-    function = getattr(operator, name)
     if isinstance(left, OneOf) or isinstance(right, OneOf):
         return distribute(lambda a, b: binary(name, a, b), left, right)
     if not isinstance(left, Tracer) and not isinstance(right, Tracer):
         if isinstance(left, str) and name == "mod" and is_random(right):
             raise refusal("A random value is formatted with `%`.", "Use an f-string.")
-        result = _call_operator(name, left, right)
+        result = call_operator(name, left, right)
         return effects.made(result) if isinstance(result, effects.CONTAINERS) else result
-    if not (is_numeric(left) and is_numeric(right)):
-        if any(isinstance(side, list | tuple) for side in (left, right)) and np.ndim(_traced(left, right)):
-            return binary(name, *(jnp.asarray(side) for side in (left, right)))
-        if isinstance(left, str | list | tuple) or isinstance(right, str | list | tuple):
-            if isinstance(listed := enumerated(_traced(left, right)), OneOf):
-                return binary(name, *(listed if isinstance(side, Tracer) else side for side in (left, right)))
-        return _call_operator(name, left, right)
-    a, b = (as_array(left), as_array(right)) if name in _BITWISE else (counted(left), counted(right))
+    if is_numeric(left) and is_numeric(right):
+        return _arithmetic(name, left, right)
+    traced, other = (left, right) if isinstance(left, Tracer) else (right, left)
+    if isinstance(other, list | tuple) and traced.ndim:
+        return binary(name, jnp.asarray(left), jnp.asarray(right))
+    if isinstance(other, str | list | tuple) and isinstance(listed := enumerated(traced), OneOf):
+        return binary(name, listed, right) if traced is left else binary(name, left, listed)
+    return call_operator(name, left, right)
+
+
+def _arithmetic(name: str, left: Any, right: Any) -> Any:
+    convert = as_array if name in _BITWISE else counted
+    a, b = convert(left), convert(right)
+    if name in _BITWISE + _SHIFTS:
+        a, b = _as_whole(a), _as_whole(b)
     if name == "pow":
         result = _power(a, b)
+    elif isinstance(a, Tracer):
+        result = getattr(operator, name)(a, b)
     else:
-        result = function(a, b) if isinstance(a, Tracer) else getattr(b, f"__r{name.strip('_')}__")(a)
+        result = getattr(b, f"__r{name.strip('_')}__")(a)
     if name in _DIVISIONS and not result.shape and (isinstance(b, Tracer) or b == 0):
         remedy = "Test the divisor with `if`, or exclude such cases with `given`."
         active().fail_if(b == 0, "The model divides by zero for some units.", remedy, anchor=result)
-    return result if result.dtype == FLOAT else _follow(result, function, left, right)
+    if name in _SHIFTS and isinstance(b, Tracer):
+        active().fail_if(jnp.any(b < 0), "A shift count is negative for some units.", "Test it first.", anchor=result)
+    known = None
+    if name not in ("pow", "lshift") or max(possible(right) or [0]) <= _BITS:
+        known = outcomes(getattr(operator, name), left, right)
+    if result.dtype == INT and _may_overflow(name, a, b, known):
+        _fail_on_overflow(name, a, b, result)
+    is_float_power = name == "pow" and result.dtype == FLOAT and FLOAT not in (a.dtype, b.dtype)
+    return with_possible(as_mixed(result, is_float_power or is_mixed(left) or is_mixed(right)), known)
 
 
-def _traced(left: Any, right: Any) -> Any:
-    return left if isinstance(left, Tracer) else right
+def _as_whole(array: Any) -> Any:
+    """`2 ** k` is traced as a float, in case `k` is made negative. For the bitwise operators it must be whole."""
+    if not is_mixed(array) or array.dtype != FLOAT:
+        return array
+    whole = array.astype(INT)
+    problem = "A bitwise operator gets the fraction {}."
+    active().fail_if(jnp.any(whole != array), problem, "Give it whole numbers.", shown=array, anchor=whole)
+    return whole
 
 
-def _call_operator(name: str, left: Any, right: Any) -> Any:
+def _may_overflow(name: str, a: Any, b: Any, known: frozenset[int] | None) -> bool:
+    if name not in ("mul", "pow", "lshift"):
+        return False
+    if known:
+        return max(map(abs, known)) >= 2**_BITS
+    if name == "pow":
+        return b > 2
+    fixed = [side for side in (a, b) if not isinstance(side, Tracer)]
+    return name == "lshift" or any(np.any(np.abs(side) > 2**31) for side in fixed) or not fixed
+
+
+def _fail_on_overflow(name: str, a: Any, b: Any, result: Any) -> None:
+    a, b = a.astype(FLOAT), b.astype(FLOAT)
+    size = jnp.power(a, b) if name == "pow" else jnp.multiply(a, jnp.exp2(b) if name == "lshift" else b)
+    problem = "A whole number reaches {}, which does not fit in 64 bits."
+    too_large = jnp.any(jnp.abs(size) >= 2.0**_BITS)
+    active().fail_if(too_large, problem, "Compute with floats: `float(n)`.", shown=size, anchor=result)
+
+
+def call_operator(name: str, left: Any, right: Any) -> Any:
     """Apply an operator, through the rewritten method if the user's own class defines it."""
-    from butfor.capture.source import rewritten_method
-
     method = rewritten_method(left, f"__{name.strip('_')}__")
     result = method(right) if method else NotImplemented
+    if result is NotImplemented and (method or isinstance(left, Tracer | int | float)):
+        reflected = rewritten_method(right, f"__{_MIRRORED.get(name, 'r' + name.strip('_'))}__")
+        result = reflected(left) if reflected else NotImplemented
     return getattr(operator, name)(left, right) if result is NotImplemented else result
 
 
@@ -86,23 +135,30 @@ def _power(base: Any, exponent: Any) -> Any:
     return result
 
 
-def _follow(result: Any, function: Callable[..., Any], *operands: Any) -> Any:
-    """Note the result's possible values, which bound the loops that depend on it."""
-    known = [possible(operand) for operand in operands]
-    if None in known or np.prod([len(values or ()) for values in known]) > _MOST_PAIRS:
-        return result
-    try:
-        return with_possible(result, frozenset(itertools.starmap(function, itertools.product(*known))))  # type: ignore[arg-type]
-    except (ArithmeticError, ValueError):
-        return result
+def outcomes(function: Callable[..., Any], *operands: Any) -> frozenset[int] | None:
+    """The result's possible values, if they are whole and few. They bound the loops that depend on it."""
+    known = [values for operand in operands if (values := possible(operand))]
+    if len(known) < len(operands) or math.prod(map(len, known)) > _MOST_PAIRS:
+        return None
+    results = set()
+    for values in itertools.product(*known):
+        try:
+            results.add(function(*values))
+        except (ArithmeticError, ValueError):
+            continue  # a check refuses the units that get here
+    return None if any(isinstance(result, float) for result in results) else frozenset(results)
 
 
 def in_place(name: str, left: Any, right: Any) -> Any:
     method = f"__i{name.strip('_')}__"
-    if isinstance(left, OneOf) and any(hasattr(option, method) for option in left._butfor_options):
-        if not all(is_numeric(option) for option in left._butfor_options):
+    if isinstance(left, OneOf):
+        if any(hasattr(option, method) and not is_numeric(option) for option in options_of(left)):
             effects.refuse_change("A random container is changed")
-    elif hasattr(type(left), method) and not isinstance(left, Tracer) and not (is_numeric(left) and is_random(right)):
+    elif isinstance(left, np.ndarray) and is_random(right):
+        effects.refuse_if_aliased(left)
+    elif own := rewritten_method(left, method):
+        return own(right)
+    elif hasattr(type(left), method) and not isinstance(left, Tracer):
         return getattr(operator, method)(effects.changing(left), right)
     return binary(name, left, right)
 
@@ -112,101 +168,9 @@ def unary(name: str, value: Any) -> Any:
     if isinstance(value, OneOf):
         return distribute(lambda option: unary(name, option), value)
     if not isinstance(value, Tracer):
-        return function(value)
+        method = rewritten_method(value, f"__{name}__")
+        return method() if method else function(value)
     if name == "invert" and value.dtype == BOOL:
         return ~value
-    return _follow(function(counted(value)), function, value)
-
-
-def compare(name: str, left: Any, right: Any) -> Any:
-    if name in ("not_in", "is_not"):
-        return negation(compare({"not_in": "in", "is_not": "is_"}[name], left, right))
-    if name == "in":
-        return _contains(right, left)
-    function = getattr(operator, name)
-    if isinstance(left, OneOf) or isinstance(right, OneOf):
-        for label, other in ((left, right), (right, left)):
-            if isinstance(label, OneOf) and name in ("eq", "ne"):
-                label._note_unknown(other)
-        return distribute(lambda a, b: compare(name, a, b), left, right)
-    if not is_random(left) and not is_random(right):
-        return function(left, right) if name == "is_" else _call_operator(name, left, right)
-    if name == "is_":
-        booleans = all(is_numeric(side) and as_array(side).dtype == BOOL for side in (left, right))
-        return left == right if booleans else left is right
-    if isinstance(left, tuple | list) and isinstance(right, tuple | list):
-        return _compare_sequences(name, left, right)
-    if isinstance(left, Tracer) or isinstance(right, Tracer):
-        return _compare_numbers(name, left, right)
-    return function(left, right)
-
-
-def _compare_numbers(name: str, left: Any, right: Any) -> Any:
-    other = right if isinstance(left, Tracer) else left
-    if isinstance(other, str):
-        raise refusal(f"A random number is compared with the label {other!r}.", "Draw labels with bf.Choice.")
-    if isinstance(other, list | tuple) and np.ndim(_traced(left, right)):
-        left, right = jnp.asarray(left), jnp.asarray(right)
-    elif not is_numeric(other) and not isinstance(other, int | float):
-        return name == "ne" if name in ("eq", "ne") else getattr(operator, name)(left, right)
-    functions = {"eq": jnp.equal, "ne": jnp.not_equal, "lt": jnp.less, "le": jnp.less_equal}
-    functions |= {"gt": jnp.greater, "ge": jnp.greater_equal}
-    return _follow(functions[name](counted(left), counted(right)), getattr(operator, name), left, right)
-
-
-def _compare_sequences(name: str, left: Any, right: Any) -> Any:
-    if isinstance(left, list) != isinstance(right, list):
-        return getattr(operator, name)(type(left)(), type(right)())
-    if name in ("eq", "ne"):
-        same = len(left) == len(right) and every(equals(a, b) for a, b in zip(left, right, strict=True))
-        return same if name == "eq" else negation(same)
-    if not left or not right:
-        return getattr(operator, name)(len(left), len(right))
-    return conditional(
-        equals(left[0], right[0]),
-        lambda: _compare_sequences(name, left[1:], right[1:]),
-        lambda: compare(name, left[0], right[0]),
-    )
-
-
-def equals(left: Any, right: Any) -> Any:
-    """`left == right` as a container sees it: a label that cannot occur is just unequal."""
-
-    def one(a: Any, b: Any) -> Any:
-        return False if isinstance(a, str) != isinstance(b, str) else compare("eq", a, b)
-
-    return distribute(one, left, right)
-
-
-def every(tests: Iterable[Any]) -> Any:
-    result: Any = True
-    for test in tests:
-        result = both(result, lambda test=test: test)  # type: ignore[misc]
-    return result
-
-
-def _contains(container: Any, item: Any) -> Any:
-    if isinstance(container, OneOf) and container._butfor_index.shape:
-        return jnp.any(container == item)
-    if isinstance(container, OneOf) or isinstance(item, OneOf):
-        return distribute(_contains, container, item)
-    if not is_random(item) and not is_random(container):
-        return item in container
-    if is_numeric(container):
-        return jnp.any(container == item)
-    if isinstance(container, range) and isinstance(item, Tracer):
-        steps = (item - container.start) / container.step
-        return (steps >= 0) & (steps < len(container)) & (steps == jnp.floor(steps))
-    members = sorted(container, key=repr) if isinstance(container, set | frozenset) else container
-    if isinstance(container, str) or not isinstance(members, Iterable | Mapping):
-        return item in container
-    result: Any = False
-    for member in members:
-        result = either(result, lambda member=member: equals(item, member))  # type: ignore[misc]
-    return result
-
-
-def chain(left: Any, name: str, right: Any, *rest: tuple[str, Callable[[], Any]]) -> Any:
-    """`left < right < ...`, with each operand computed once and only if it is reached."""
-    result = compare(name, left, right)
-    return both(result, lambda: chain(right, rest[0][0], rest[0][1](), *rest[1:])) if rest else result
+    result = function(_as_whole(value) if name == "invert" else counted(value))
+    return with_possible(as_mixed(result, is_mixed(value)), outcomes(function, value))

@@ -14,8 +14,10 @@ import jax
 from butfor.backend import Array
 from butfor.capture import effects
 from butfor.capture.effects import PathEnded
+from butfor.capture.sequences import Ragged
+from butfor.capture.source import rewritten_method
 from butfor.capture.trace import ACTIVE, Condition, Guard, Tracer, active, distinguishing, refusal
-from butfor.capture.values import BEYOND, OneOf, choose, distribute, possible
+from butfor.capture.values import OneOf, choose, distribute, numbers_of
 from butfor.terms.term import BOOL
 
 State = tuple[Any, ...]
@@ -39,7 +41,8 @@ def bound(value: Any, name: str) -> Any:
     if value.missing is True:
         raise UnboundLocalError(f"{name!r} has no value here")
     problem = f"{name!r} is used, but for some units no branch has assigned it."
-    active().fail_if(value.missing, problem, "Assign it before the branch, or in an `else`.")
+    remedy = "Assign it before the branch, or in an `else`."
+    active().fail_if(value.missing, problem, remedy, anchor=numbers_of(value.value))
     return value.value
 
 
@@ -47,6 +50,10 @@ def truth(value: Any) -> Any:
     """`bool(value)`, traced if it is random."""
     if isinstance(value, OneOf):
         value = distribute(truth, value)
+    elif isinstance(value, Ragged):
+        value = value.has_items()
+    elif method := rewritten_method(value, "__bool__") or rewritten_method(value, "__len__"):
+        value = method()
     if not isinstance(value, Tracer):
         return bool(value)
     if value.size != 1:
@@ -77,7 +84,7 @@ class Join:
     def __init__(self) -> None:
         trace = ACTIVE.get()
         self.entry = trace.guard if trace else None
-        self.waiting_at_entry = _waiting() if trace and trace.joins else 0
+        self.waiting_at_entry = waiting()
         self.arrivals: list[tuple[Guard, State]] = []
         self.parted_at = 0
         self.random = False
@@ -115,7 +122,7 @@ class Join:
                 holds = _holds(test)
                 state = tuple(a if a is b else _choose(holds, a, b) for a, b in zip(other, state, strict=True))
         # Paths that raised are refused by their checks, so only those that wait elsewhere narrow the guard.
-        if _waiting() == self.waiting_at_entry:
+        if waiting() == self.waiting_at_entry:
             trace.guard = self.entry
         elif len(guards) == 1:
             trace.guard = guards[0]
@@ -137,11 +144,13 @@ class Join:
         return isinstance(error, PathEnded)
 
 
-def _waiting() -> int:
-    return sum(len(join.arrivals) for join in active().joins)
+def waiting() -> int:
+    """How many paths have left by `return`, `break` or `continue`, or ended an arm, and wait for the rest."""
+    trace = ACTIVE.get()
+    return sum(len(join.arrivals) for join in trace.joins) if trace else 0
 
 
-def _locals(frame: FrameType, names: tuple[str, ...]) -> State:
+def local_values(frame: FrameType, names: tuple[str, ...]) -> State:
     if not names:
         return ()
     values = frame.f_locals
@@ -167,14 +176,14 @@ class Branches(Join):
         if isinstance(test, Tracer):
             trace = active()
             self.open()
-            self._rest = trace.guard, test, _locals(sys._getframe(1), self.names)
+            self._rest = trace.guard, test, local_values(sys._getframe(1), self.names)
             trace.narrow(test, True)
         self._entered, self.has_rest = test is not False, test is not True
         return self._entered
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> bool:
         if self.random and error is None and self._entered:
-            self.arrive(_locals(sys._getframe(1), self.names) or (self.value,))
+            self.arrive(local_values(sys._getframe(1), self.names) or (self.value,))
         return self.absorbs(error)
 
     def rewinds(self) -> bool:
@@ -225,100 +234,3 @@ def negation(value: Any) -> Any:
         trace.label_tests[id(result)] = labels[0], labels[2], labels[1]
         trace.alive.append(result)
     return result
-
-
-def loop_test(value: Any) -> Any:
-    """The test of a `while`, which ends the loop once no possible value passes it."""
-    test = truth(value)
-    if isinstance(test, Tracer) and possible(test) == {False}:
-        active().fail_if(test, "This loop runs longer than it was read for.", BEYOND)
-        return False
-    return test
-
-
-class Loop(Join):
-    """A loop, where `break` leads. Each pass is one `with` block, at whose end `continue` leads."""
-
-    def __init__(self, names: tuple[str, ...]) -> None:
-        super().__init__()
-        self.names = names
-        self.running = True
-
-    def __enter__(self) -> None:
-        self._pass = Join()
-
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> bool:
-        if error is None and self._pass.random:
-            self._pass.arrive(_locals(sys._getframe(1), self.names))
-        absorbed = self._pass.absorbs(error) or self.absorbs(error)
-        self.running = self.running and (error is None or self._pass.random)
-        return absorbed
-
-    def breaks(self) -> bool:
-        """True if a plain `break` will do."""
-        if self.is_only_path:
-            return True
-        self.arrive(_locals(sys._getframe(1), self.names))
-        raise PathEnded
-
-    def continues(self) -> bool:
-        """True if a plain `continue` will do."""
-        if self._pass.is_only_path:
-            return True
-        self._pass.arrive(_locals(sys._getframe(1), self.names))
-        raise PathEnded
-
-    def regroups(self) -> bool:
-        """End a pass. If true, `state` holds the local values of the units that go on."""
-        if not self._pass.random:
-            return False
-        self.state = self._pass.meet()
-        return True
-
-    def ends(self) -> bool:
-        """End the loop. If true, `state` holds the local values of all units that come out of it."""
-        if not self.random:
-            return False
-        if self.running:
-            self.arrive(_locals(sys._getframe(1), self.names))
-        self.state = self.meet()
-        return True
-
-
-class Function(Join):
-    """A function's body, where `return` leads."""
-
-    def __enter__(self) -> None:
-        trace = ACTIVE.get()
-        self._is_model = trace is not None and trace.clock == 0
-        self._started = trace.tick() if trace else 0
-
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> bool:
-        return self.absorbs(error)
-
-    def returns(self, value: Any) -> Any:
-        """The value, if a plain `return` will do."""
-        if self.is_only_path:
-            return value
-        # Units that have returned cannot see the function's own objects change, unless they took one along.
-        plain = value is None or isinstance(value, Tracer | int | float | str)
-        if self._is_model:
-            self.arrive((None,), 0)
-        else:
-            self.arrive((value,), self._started if plain else None)
-        raise PathEnded
-
-
-class Generator(Function):
-    """A generator's body, which runs under whatever guard its consumer has each time."""
-
-    def yields(self, value: Any) -> Any:
-        if not self.is_only_path:
-            effects.refuse_change("A generator yields")
-        return value
-
-    def resumed(self, sent: Any) -> Any:
-        trace = ACTIVE.get()
-        if trace and trace.guard is not self.entry:
-            effects.refuse_change("A generator is advanced")
-        return sent

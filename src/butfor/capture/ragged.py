@@ -1,60 +1,20 @@
-"""Sequences whose items only some units have: filtered comprehensions and ranges of random length."""
+"""Making and reducing sequences of random length."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any
 
 from butfor.capture import effects
+from butfor.capture.comparisons import compare
 from butfor.capture.lookups import MISSING
-from butfor.capture.operators import binary, compare
+from butfor.capture.operators import binary
 from butfor.capture.paths import conditional, truth
+from butfor.capture.sequences import Item, Lazy, Ragged, items
 from butfor.capture.trace import Tracer, active, refusal
-from butfor.capture.values import BEYOND, choose, possible
+from butfor.capture.values import BEYOND, choose, numbers_of, possible
 
 _ABSENT = object()
-
-
-@dataclass(frozen=True, eq=False)
-class Item:
-    value: Any
-    present: Any = True
-
-
-class Ragged:
-    """Items of which a random subset is present. Loops and the reducing built-ins read them through `items`."""
-
-    def __init__(self, entries: Iterable[Item]) -> None:
-        self.entries = entries
-
-    def __iter__(self) -> Iterator[Any]:
-        return self if isinstance(self.entries, Iterator) else self._refuse()
-
-    def __next__(self) -> Any:
-        assert isinstance(self.entries, Iterator)
-        entry = next(entry for entry in self.entries if entry.present is not False)
-        return entry.value if entry.present is True else self._refuse()
-
-    def __bool__(self) -> bool:
-        return isinstance(self.entries, Iterator) or self._refuse()
-
-    def __getitem__(self, key: Any) -> NoReturn:
-        self._refuse()
-
-    def _refuse(self) -> NoReturn:
-        raise refusal(
-            "A sequence of random length is used where its length must be fixed.",
-            "Loop over it with `for`, or give it to sum, len, min, max, any or all.",
-        )
-
-
-def items(iterable: Any) -> Iterator[Item]:
-    if isinstance(iterable, Ragged):
-        return (entry for entry in iterable.entries if entry.present is not False)
-    if isinstance(iterable, Iterator) and effects.is_shared(iterable):
-        effects.refuse_change("An iterator is advanced")
-    return map(Item, iterable)
 
 
 def kept(value: Callable[[], Any], test: Any) -> Item:
@@ -69,7 +29,7 @@ def kept(value: Callable[[], Any], test: Any) -> Item:
 
 def lazily(entries: Iterator[Item]) -> Ragged:
     """The value of a generator expression."""
-    return effects.made(Ragged(entries))
+    return effects.made(Lazy(entries))
 
 
 def collected(entries: Iterable[Item]) -> Any:
@@ -127,6 +87,8 @@ def best(name: str, iterable: Any, key: Callable[[Any], Any] | None, default: An
     winner = score = default
     for entry in items(iterable):
         rated = kept(lambda: key(entry.value) if key else entry.value, entry.present)  # noqa: B023
+        if rated.present is False:
+            continue
         if found is False:
             winner, score, found = entry.value, rated.value, rated.present
             continue
@@ -142,9 +104,21 @@ def best(name: str, iterable: Any, key: Callable[[Any], Any] | None, default: An
         return _either(found, winner, default)
     if found is False:
         raise ValueError(f"{name}() of an empty sequence")
-    active().fail_if(~found, f"{name}() gets an empty sequence for some units.", "Give it a `default=`.")
+    problem = f"{name}() gets an empty sequence for some units."
+    active().fail_if(~found, problem, "Give it a `default=`.", anchor=numbers_of(winner))
     return winner
 
 
 def _either(test: Any, if_true: Any, if_false: Any) -> Any:
     return choose(test, [if_false, if_true]) if isinstance(test, Tracer) else if_true if test else if_false
+
+
+def numbered(iterable: Any, start: Any = 0) -> Any:
+    """`enumerate`, which counts only the items that are present."""
+
+    def pairs(entries: Iterator[Item], count: Any) -> Iterator[Item]:
+        for entry in entries:
+            yield Item((count, entry.value), entry.present)
+            count = binary("add", count, entry.present)
+
+    return lazily(pairs(items(iterable), start))

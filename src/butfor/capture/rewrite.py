@@ -107,13 +107,16 @@ class _Rewriter(ExpressionRewriter):
     def visit_With(self, node: ast.With) -> ast.stmt:
         return ast.With([self.visit(item) for item in node.items], self.block(node.body))
 
-    def visit_Try(self, node: ast.Try) -> ast.stmt:
+    def visit_Try(self, node: ast.Try) -> list[ast.stmt]:
         for handler in node.handlers:
             handler.body = self.block(handler.body)
         shield = [ast.ExceptHandler(member(RUNTIME, "UNCATCHABLE"), None, [ast.Raise()])] if node.handlers else []
-        return ast.Try(
-            self.block(node.body), shield + node.handlers, self.block(node.orelse), self.block(node.finalbody)
-        )
+        result = ast.Try(self.block(node.body), shield + node.handlers, self.block(node.orelse), [])
+        if not node.finalbody:
+            return [result]
+        before = self.fresh("waiting")
+        result.finalbody = [ast.Expr(runtime("finishing", load(before))), *self.block(node.finalbody)]
+        return [assign(before, runtime("waiting")), result]
 
     def visit_Match(self, node: ast.Match) -> Any:
         if branches := as_branches(node, self.fresh("subject")):

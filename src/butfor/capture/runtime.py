@@ -1,23 +1,15 @@
 """Everything that rewritten code calls."""
 
 from butfor.capture.calls import attribute, callee, discarded
+from butfor.capture.comparisons import chain
 from butfor.capture.effects import UNCATCHABLE, changing, made, rebinding
-from butfor.capture.functions import text
+from butfor.capture.exits import Function, Generator, Loop, finishing, loop_test
+from butfor.capture.formatting import text
 from butfor.capture.lookups import fixed_subject, is_sequence, subscript
-from butfor.capture.operators import binary, chain, in_place, unary
-from butfor.capture.paths import (
-    Branches,
-    Function,
-    Generator,
-    Loop,
-    both,
-    bound,
-    conditional,
-    either,
-    loop_test,
-    negation,
-)
-from butfor.capture.ragged import Item, collected, filtered, flattened, items, lazily
+from butfor.capture.operators import binary, in_place, unary
+from butfor.capture.paths import Branches, both, bound, conditional, either, negation, waiting
+from butfor.capture.ragged import collected, filtered, flattened, lazily
+from butfor.capture.sequences import Item, items
 
 slice_ = slice
 
@@ -40,6 +32,7 @@ __all__ = [
     "discarded",
     "either",
     "filtered",
+    "finishing",
     "fixed_subject",
     "flattened",
     "in_place",
@@ -54,4 +47,5 @@ __all__ = [
     "subscript",
     "text",
     "unary",
-]  # fmt: skip
+    "waiting",
+]

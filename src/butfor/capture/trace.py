@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ import jax.extend.core
 import numpy as np
 
 from butfor.backend import Array
+from butfor.capture import unrewritten
 from butfor.errors import ButforError, Place
 from butfor.places import user_place
 from butfor.structure import Check
@@ -79,6 +81,8 @@ class Trace:
         self.unknown_labels: list[ButforError] = []
         self.joins: list[Any] = []  # places where paths that wait will meet
         self.possible: dict[int, frozenset[Any]] = {}  # by id, the values of small traced integers
+        self.mixed: dict[int, Array] = {}  # by id, traced numbers whose Python type differs between units
+        self.seeded: dict[int, object] = {}  # by id, random generators that the function has seeded itself
         self.label_tests: dict[int, tuple[int, frozenset[int], frozenset[int]]] = {}
         self.made: dict[int, int] = {}  # by id, when each mutable object was created
         self.clock = 0
@@ -92,6 +96,7 @@ class Trace:
         self._level = jax.extend.core.get_opaque_trace_state()
         self._terms: list[Term] = []
         self.closed: Any = None
+        self.unchecked: list[Check] = []  # of look-ups in code that was not rewritten
 
     @property
     def inside_transform(self) -> bool:
@@ -204,7 +209,9 @@ def run(body: Callable[[Trace], None]) -> Trace:
         closed = jax.make_jaxpr(traced)(*tokens)
         (trace,) = traces
         trace.closed = closed
-        trace._terms = jaxprs.to_terms(closed, [constant(token) for token in tokens], trace.standins)
+        arguments = [constant(token) for token in tokens]
+        watch = functools.partial(unrewritten.watch, trace.unchecked)
+        trace._terms = jaxprs.to_terms(closed, arguments, trace.standins, watch)
     return trace
 
 

@@ -19,7 +19,7 @@ from butfor.terms.term import BOOL, INT, widen, widest
 
 MOST_POSSIBLE = 1000  # values of a traced integer that are followed
 _MOST_CHAINED = 12
-_SKIPPED = object()
+SKIPPED = object()  # stands for a value that no unit can choose
 
 
 class OneOf:
@@ -40,9 +40,7 @@ class OneOf:
 
     def __getitem__(self, key: Any) -> Any:
         if index_of(self).shape:
-            from butfor.capture.lookups import subscript
-
-            return OneOf(subscript(index_of(self), key), options_of(self), self._butfor_variable)
+            return with_index(self, index_of(self)[key])
         return distribute(operator.getitem, self, key)
 
     def __iter__(self) -> Iterator[Any]:
@@ -105,6 +103,15 @@ def options_of(value: OneOf) -> tuple[Any, ...]:
     return value._butfor_options
 
 
+def with_index(value: OneOf, index: Array) -> OneOf:
+    return OneOf(index, options_of(value), value._butfor_variable)
+
+
+def numbers_of(value: Any) -> Any:
+    """What stands for a value in the trace."""
+    return index_of(value) if isinstance(value, OneOf) else value
+
+
 def is_random(value: Any) -> bool:
     """Whether a value is traced, or is a tuple or list that holds something traced."""
     if isinstance(value, Tracer | OneOf):
@@ -137,6 +144,17 @@ def with_possible(value: Any, values: frozenset[Any] | None) -> Any:
     return value
 
 
+def is_mixed(value: Any) -> bool:
+    """Whether a traced number has one Python type for some units and another for the rest."""
+    return isinstance(value, Tracer) and id(value) in active().mixed
+
+
+def as_mixed(value: Any, mixed: bool = True) -> Any:
+    if mixed and isinstance(value, Tracer):
+        active().mixed[id(value)] = value
+    return value
+
+
 def enumerated(value: Any) -> Any:
     """A traced whole number with few possible values as a `OneOf` them; anything else as it is."""
     values = possible(value) if isinstance(value, Tracer) else None
@@ -144,8 +162,9 @@ def enumerated(value: Any) -> Any:
         return value
     options = sorted(map(bool if value.dtype == BOOL else int, values))
     matches = value == np.array(options)
-    active().fail_if(~matches.any(), "The value {} is beyond those that this line was read for.", BEYOND, shown=value)
-    return OneOf(jnp.argmax(matches), options)
+    index, problem = jnp.argmax(matches), "The value {} is beyond those that this line was read for."
+    active().fail_if(~matches.any(), problem, BEYOND, shown=value, anchor=index)
+    return OneOf(index, options)
 
 
 BEYOND = "List it in the `states=` of the variable that is intervened on."
@@ -153,14 +172,13 @@ BEYOND = "List it in the `states=` of the variable that is intervened on."
 
 def choose(index: Array, values: Sequence[Any]) -> Any:
     """`values[index]`, for a traced index that is in range. A Boolean index counts as 0 or 1."""
-    present = [value for value in values if value is not _SKIPPED]
-    values = [present[0] if value is _SKIPPED else value for value in values]
+    present = [value for value in values if value is not SKIPPED]
+    values = [present[0] if value is SKIPPED else value for value in values]
     if all(_same(value, values[0]) for value in values):
         return values[0]
     if all(map(is_numeric, values)) and (index.shape == () or not is_random(values)):
         if len({np.shape(value) for value in values}) == 1:
-            known = [possible(value) for value in values]
-            return with_possible(_select(index, values), None if None in known else frozenset().union(*known))  # type: ignore[arg-type]
+            return _choose_number(index, values)
     options: list[Any] = []
     places: dict[Hashable, int] = {}
 
@@ -179,6 +197,14 @@ def choose(index: Array, values: Sequence[Any]) -> Any:
         for value in values
     ]
     return OneOf(_select(index, indices), options)
+
+
+def _choose_number(index: Array, values: Sequence[Any]) -> Array:
+    result = _select(index, values)
+    kinds = {as_array(value).dtype.kind for value in values}
+    as_mixed(result, len(kinds) > 1 or any(map(is_mixed, values)))
+    known = [found for value in values if (found := possible(value))]
+    return with_possible(result, frozenset().union(*known) if len(known) == len(values) else None)
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -227,14 +253,13 @@ def distribute(function: Callable[..., Any], *arguments: Any) -> Any:
     if index.shape:
         return _distribute_over_array(index, [distribute(function, *before, option, *after) for option in options])
     trace = active()
-    guard, results = trace.guard, []
+    guard, results, raised = trace.guard, [], []
     allowed = guard.allowed.get(id(index))
-    errors: list[Exception] = []
     remaining = [number for number in range(len(options)) if allowed is None or number in allowed]
     # A few options are guarded as `if`/`elif`/`else` would be, so that a name declared under each is always reached.
     chained, rest = len(remaining) <= _MOST_CHAINED, guard
     for number, option in enumerate(options):
-        result = _SKIPPED
+        result = SKIPPED
         if number in remaining:
             trace.guard = rest
             if not chained or number != remaining[-1]:
@@ -248,15 +273,21 @@ def distribute(function: Callable[..., Any], *arguments: Any) -> Any:
                     result = distribute(function, *before, option, *after)
             except effects.REFUSALS:
                 raise
+            except effects.PathEnded:
+                pass  # every unit with this option has met an exception, which is now a check
             except Exception as error:
-                errors.append(error)
-                effects.defer(error)
+                raised.append((trace.guard, error))
             finally:
                 trace.guard = guard
         results.append(result)
-    if all(result is _SKIPPED for result in results):
-        raise errors[0]
-    return choose(index, results)
+    if all(result is SKIPPED for result in results):
+        raise raised[0][1] if raised else effects.PathEnded
+    chosen = choose(index, results)
+    for where, failure in raised:
+        trace.guard = where
+        effects.defer(failure, anchor=numbers_of(chosen))
+    trace.guard = guard
+    return chosen
 
 
 def _distribute_over_array(index: Array, results: list[Any]) -> Any:

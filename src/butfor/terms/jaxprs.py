@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import string
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
 
 import jax
@@ -16,13 +17,16 @@ from butfor.errors import ButforError
 from butfor.terms import ops
 from butfor.terms.arrays import Contract, Reduce, RunningSum, lookup
 from butfor.terms.layout import Join, broadcast, positions, reshape, take
-from butfor.terms.opaque import JaxOp
+from butfor.terms.opaque import JaxOp, floor_divide, remainder
 from butfor.terms.term import BOOL, FLOAT, INT, Shape, Term, constant, widest
 
 Standin = tuple[Callable[..., Term], Sequence[int]]  # a builder, and the outputs whose terms it takes
+Watch = Callable[[str, Term, Iterator[tuple[CodeType, int]]], None]  # of a primitive, its result and its callers
 
 
-def to_terms(closed: Any, arguments: Sequence[Term], standins: Mapping[int, Standin] | None = None) -> list[Term]:
+def to_terms(
+    closed: Any, arguments: Sequence[Term], standins: Mapping[int, Standin] | None = None, watch: Watch | None = None
+) -> list[Term]:
     """The outputs of a closed jaxpr. An output that has a stand-in is replaced by it, wherever it is used."""
     jaxpr = getattr(closed, "jaxpr", closed)
     terms = dict(zip(jaxpr.invars, arguments, strict=True))
@@ -40,8 +44,16 @@ def to_terms(closed: Any, arguments: Sequence[Term], standins: Mapping[int, Stan
             results = [build(*[read(jaxpr.outvars[position]) for position in inputs])]
         else:
             results = _convert(equation, [read(atom) for atom in equation.invars])
+            if watch:
+                watch(equation.primitive.name, results[0], _callers(equation))
         terms.update(zip(equation.outvars, results, strict=True))
     return [read(atom) for atom in jaxpr.outvars]
+
+
+def _callers(equation: Any) -> Iterator[tuple[CodeType, int]]:
+    """The code and instruction offset of each frame that led to an equation, innermost first."""
+    if traceback := equation.source_info.traceback:
+        yield from zip(*traceback.raw_frames(), strict=True)
 
 
 def traced(function: Callable[..., Array], *arguments: Term) -> Term:
@@ -51,19 +63,20 @@ def traced(function: Callable[..., Array], *arguments: Term) -> Term:
         return to_terms(closed, arguments)[0]
 
 
-def earliest_sources(closed: Any, sources: Mapping[int, int], standins: Mapping[int, Standin]) -> list[int | None]:
-    """For each output, the least mark among the marked outputs that it is, or is computed from."""
+def spread_marks(closed: Any, sources: Mapping[int, int], standins: Mapping[int, Standin]) -> list[int]:
+    """For each output, the union of the bit masks of the marked outputs that it is, or is computed from."""
     jaxpr = closed.jaxpr
-    own = {jaxpr.outvars[position]: mark for position, mark in sources.items()}
+    marks = {jaxpr.outvars[position]: mark for position, mark in sources.items()}
     hidden = {jaxpr.outvars[at]: [jaxpr.outvars[i] for i in inputs] for at, (_, inputs) in standins.items()}
-    marks: dict[Any, int] = {}
-    for equation in jaxpr.eqns:
-        inputs = hidden.get(equation.outvars[0], equation.invars) if equation.outvars else ()
-        found = [marks[atom] for atom in inputs if not isinstance(atom, Literal) and atom in marks]
+
+    def mark_of(atom: Any) -> int:
+        return 0 if isinstance(atom, Literal) else marks.get(atom, 0)
+
+    for equation in jaxpr.eqns if marks else ():
         for variable in equation.outvars:
-            if inherited := [*found, *([own[variable]] if variable in own else [])]:
-                marks[variable] = min(inherited)
-    return [None if isinstance(atom, Literal) else marks.get(atom) for atom in jaxpr.outvars]
+            for atom in hidden.get(variable, equation.invars):
+                marks[variable] = mark_of(variable) | mark_of(atom)
+    return [mark_of(atom) for atom in jaxpr.outvars]
 
 
 def _live(jaxpr: Any) -> list[Any]:
@@ -77,6 +90,8 @@ def _live(jaxpr: Any) -> list[Any]:
 
 
 _CALLS = {"jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
+# JAX spells these out. As one operation each they print as written, and evidence can be solved through softplus.
+_KEPT_WHOLE = {"softplus": ops.softplus, "floor_divide": floor_divide, "remainder": remainder}
 _SAME_NAME = (
     "add sub mul neg rem sign floor ceil exp expm1 log log1p sqrt cbrt sin cos tan sinh cosh tanh asin acos atan"
 )
@@ -117,8 +132,8 @@ _MOVES_IN_JAX = {  # the operands that hold data; the others are indices
 
 def _convert(equation: Any, args: list[Term]) -> list[Term]:
     name, params = equation.primitive.name, equation.params
-    if name == "jit" and params["name"] == "softplus" and _is_from_jax(params["jaxpr"]):
-        return [ops.softplus(*args)]  # kept whole, so that evidence can be solved through it
+    if name == "jit" and params["name"] in _KEPT_WHOLE and _is_from_jax(params["jaxpr"]):
+        return [ops.cast(_KEPT_WHOLE[params["name"]](*args), widest(equation.outvars[0].aval.dtype))]
     if name in _CALLS:
         return to_terms(params.get("jaxpr") or params["call_jaxpr"], args)
     if name == "optimization_barrier":
@@ -140,7 +155,7 @@ def _convert(equation: Any, args: list[Term]) -> list[Term]:
 
 def _is_from_jax(closed: Any) -> bool:
     source = getattr(closed, "jaxpr", closed).debug_info.func_src_info
-    return "jax/_src/nn/" in source.replace("\\", "/")
+    return "jax/_src/" in source.replace("\\", "/")
 
 
 def _convert_natively(name: str, params: Any, args: list[Term], avals: list[Any]) -> Term | None:

@@ -11,7 +11,11 @@ import numpy as np
 
 from butfor.backend import Array, Backend
 from butfor.terms.layout import same_batch
+from butfor.terms.ops import Elementwise
 from butfor.terms.term import FLOAT, Op, Shape, Term
+
+floor_divide = Elementwise("floor_divide", lambda backend, a, b: backend.xp.floor_divide(a, b), may_be_nan=True)
+remainder = Elementwise("remainder", lambda backend, a, b: backend.xp.remainder(a, b), may_be_nan=True)
 
 
 class JaxOp(Op):
