@@ -13,6 +13,7 @@ import numpy as np
 from butfor.errors import ButforError
 from butfor.evidence.discrete import observed_draw, parted_at_gaps
 from butfor.evidence.equalities import Solver, UnsolvableError
+from butfor.evidence.forms import as_interval
 from butfor.evidence.problem import ImpossibleEvidenceError, InfiniteDensityError, Problem, Weight
 from butfor.structure import Check, Covariate
 from butfor.terms import elements, ops
@@ -90,6 +91,7 @@ def _abduct(prior: Problem, texts: list[str]) -> Abduction:
     rewriter, result = Rewriter(), Abduction(prior)
     solver = Solver(rewriter)
     conditions: list[Term] = []
+    unsolved: dict[Term, str] = {}
     weights: list[Weight] = []
     point_masses: list[Term] = []
     queue: list[tuple[tuple[int, int], int, Term, str]] = []
@@ -98,7 +100,8 @@ def _abduct(prior: Problem, texts: list[str]) -> Abduction:
     def push(event: Term, text: str) -> None:
         # Causes come before effects, so that each equality meets the others' values and not their noise.
         for term in conjuncts(event):
-            heapq.heappush(queue, ((-2, 0) if _supplies(term) else rewriter.lateness(term), next(counter), term, text))
+            turn = (-2, 0) if _supplies(term) else rewriter.lateness(term)
+            heapq.heappush(queue, (turn, next(counter), term, text))
 
     for event, text in zip(prior.conditions, texts, strict=True):
         push(event, text)
@@ -110,7 +113,7 @@ def _abduct(prior: Problem, texts: list[str]) -> Abduction:
         elif _supplies(term):
             covariate, value = term.args[0], term.args[1]
             rewriter.bind(covariate, broadcast(ops.cast(value, covariate.dtype), covariate.shape))
-        elif term.op in (ops.eq, ops.close) and any(map(solver.is_continuous, term.args)):
+        elif solver.is_equality(term):
             try:
                 solution = solver.solve(*term.args)
             except UnsolvableError:
@@ -128,8 +131,15 @@ def _abduct(prior: Problem, texts: list[str]) -> Abduction:
             draw, value = found
             conditions.append(Observed(draw.op, value)(*draw.args))  # type: ignore[arg-type]
             rewriter.bind(draw, value)
+        elif interval := as_interval(term):
+            push(interval, text)
         else:
             conditions.append(term)
+            unsolved[term] = text
+    for term, text in unsolved.items():
+        # Such as (y == 1) | (y == 3): a sampler would come near each value, but not weigh them by their densities.
+        if solver.has_no_mass(rewriter.resolve(term)):
+            raise _UnsolvedEventError(text)
     known = Problem(prior.outputs, tuple(conditions), tuple(weights), prior.checks)
     result.problem = _settled(known.transformed(lambda terms: [rewriter.resolve(term) for term in terms]))
     for weight, point_mass in zip(weights, point_masses, strict=True):

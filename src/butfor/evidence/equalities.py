@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from butfor.evidence.forms import as_choice, between, slopes_on
 from butfor.evidence.inverting import ZERO, Undone, path_to
 from butfor.evidence.problem import Weight
 from butfor.terms import ops
@@ -64,15 +65,36 @@ class Solver:
             known[term] = smooth and (isinstance(term.op, Chance) or any(known[arg] for arg in term.args))
         return known[root]
 
-    def solve(self, left: Term, right: Term) -> Solution:
-        """Bind noise so that the two are equal."""
+    def is_equality(self, term: Term) -> bool:
+        """Whether a term equates a continuous quantity with something."""
+        return term.op in (ops.eq, ops.close) and any(map(self.is_continuous, term.args))
+
+    def has_no_mass(self, condition: Term) -> bool:
+        """Whether a condition holds only where some continuous equality does, and none of those has a point mass."""
+        equalities = [term for term in walk([condition], lambda term: term.dtype != BOOL) if self.is_equality(term)]
+        null = {term: broadcast(FALSE, term.shape) for term in equalities if not self._has_point_mass(term)}
+        return bool(null) and reduce_all("all", substitute([condition], null)[0]) is FALSE
+
+    def _has_point_mass(self, equality: Term) -> bool:
+        try:
+            cases, _ = self._ways(*equality.args)
+        except UnsolvableError:
+            return False
+        return any(case.path is None for case in cases)
+
+    def _ways(self, left: Term, right: Term) -> tuple[list[Case], Term]:
+        """The cases in which the two can be equal, and a mask of the elements that are compared."""
         if self.is_continuous(right) and not self.is_continuous(left):
             left, right = right, left
         if right.value is None:
             left, right = ops.sub(left, right), ZERO
         term, value, observed = _widened(broadcast(left, np.broadcast_shapes(left.shape, right.shape)), right)
         self._budget = _MOST_CASES
-        cases = [case for case in self._cases(term, value, observed) if not self._is_empty(case)]
+        return [case for case in self._cases(term, value, observed) if not self._is_empty(case)], observed
+
+    def solve(self, left: Term, right: Term) -> Solution:
+        """Bind noise so that the two are equal."""
+        cases, observed = self._ways(left, right)
         covered = ops.or_(ops.any_of(case.guard for case in cases), ops.not_(observed))
         pins = [case for case in cases if case.path]
         if len(cases) == 1:
@@ -132,10 +154,10 @@ class Solver:
     def _branched(self, root: Term) -> Term | None:
         """The term with its outermost choice brought to the top."""
         for term in reversed(walk([root], lambda term: not self.is_continuous(term) or isinstance(term.op, Chance))):
-            if (choice := _as_choice(term)) is None:
+            if (choice := as_choice(term)) is None:
                 continue
             test, first, second = choice
-            if test.shape and not all(isinstance(above.op, ops.Pointwise) for above in _between(root, term)):
+            if test.shape and not all(isinstance(above.op, ops.Pointwise) for above in between(root, term)):
                 return None
             sides = [broadcast(ops.to_float(side), term.shape) for side in (first, second)]
             return ops.where(test, *[substitute([root], {term: side})[0] for side in sides])
@@ -146,7 +168,7 @@ class Solver:
         for source in sources:
             terms = walk([root], lambda term: not self.rewriter.depends(term, source))  # noqa: B023
             draw = terms[1] if len(terms) > 2 and isinstance(terms[1].op, Chance) else None
-            slopes = _slopes(terms[2:], draw) if draw and draw.shape == root.shape else None
+            slopes = slopes_on(terms[2:], draw) if draw and draw.shape == root.shape else None
             if draw and slopes and len(slopes) > 2:
                 slope, size = slopes[root]
                 rest = substitute([root], {draw: broadcast(ZERO, draw.shape)})[0]
@@ -156,10 +178,12 @@ class Solver:
 
     def _is_empty(self, case: Case) -> bool:
         """Whether the case holds for no unit, or only at the edge of a range."""
-        if not case.path or case.guard.value is not None:
-            return case.guard.always(False) or (case.path is not None and _in_range(case) is FALSE)
+        if case.guard.always(False):
+            return True
+        if not case.path:
+            return False
         pinned = {term: step.argument for term, step in case.path}
-        return substitute([self._strict(case.guard, True)], pinned)[0].always(False) or _in_range(case) is FALSE
+        return _in_range(case) is FALSE or substitute([self._strict(case.guard, True)], pinned)[0].always(False)
 
     def _strict(self, guard: Term, holds: bool) -> Term:
         """The guard, or its negation, without the edges of its continuous inequalities."""
@@ -183,9 +207,8 @@ class Solver:
             if pin.draw.op.structural:
                 fixed.append((pin.draw.args[0], NoiseAt(pin.draw.op)(fixed[-1][1], *pin.draw.args[1:])))
             for term, value in fixed:
-                choices.setdefault(term, []).append(
-                    (pin.guard, rebuild([value], untouched)[0] if len(pins) > 1 else value)
-                )
+                own = rebuild([value], untouched)[0] if len(pins) > 1 else value
+                choices.setdefault(term, []).append((pin.guard, own))
         new: dict[Term, Term] = {}
         for term in walk(choices, lambda term: not any(self.rewriter.depends(term, source) for source in sources)):
             new[term] = sources.get(term) or term.with_args(tuple(new.get(arg, arg) for arg in term.args))
@@ -193,29 +216,6 @@ class Solver:
                 new[term] = ops.where(guard, value, new[term])
         for term in choices:
             self.rewriter.bind(term, new[term])
-
-
-def _as_choice(term: Term) -> tuple[Term, ...] | None:
-    """A test and the term's value on each side of it, if the term is a choice between two."""
-    if term.op is ops.where:
-        return term.args
-    if term.op is ops.maximum or term.op is ops.minimum:
-        first, second = term.args
-        return ops.lt(second, first) if term.op is ops.maximum else ops.lt(first, second), first, second
-    for switch, other in (term.args, term.args[::-1]) if term.op is ops.mul else ():
-        while switch.op is ops.to_float or switch.op is ops.to_int:
-            switch = switch.args[0]
-        if switch.dtype == BOOL:
-            return switch, other, ZERO
-    return None
-
-
-def _between(root: Term, inner: Term) -> list[Term]:
-    above = {inner: None}
-    for term in walk([root]):
-        if any(arg in above for arg in term.args):
-            above[term] = None
-    return list(above)[1:]
 
 
 def _widened(term: Term, value: Term) -> tuple[Term, Term, Term]:
@@ -263,21 +263,3 @@ def _weight(pin: Case) -> tuple[Term, Term]:
     log = ops.fold(ops.add_logs, (reduce_all("sum", ops.where(pin.guard, part, 0.0)) for part in parts), ZERO)
     order = reduce_all("sum", ops.where(pin.guard, np.ones(draw.shape), 0.0))
     return log, order
-
-
-def _slopes(terms: list[Term], draw: Term) -> dict[Term, tuple[np.ndarray, np.ndarray]] | None:
-    """Each term's coefficient on the draw, with the size of the parts that it was summed from."""
-    found = {draw: (np.ones(()), np.ones(()))}
-    for term in terms:
-        (a, size_a), (b, size_b) = [found.get(arg, (np.zeros(()), np.zeros(()))) for arg in (*term.args, ZERO)[:2]]
-        factor = next((arg.value for arg in term.args if arg.value is not None), None)
-        if term.op is ops.add or term.op is ops.sub:
-            found[term] = (a + b if term.op is ops.add else a - b), size_a + size_b
-        elif term.op is ops.neg:
-            found[term] = -a, size_a
-        elif factor is not None and (term.op in (ops.mul, ops.scale) or (term.op is ops.div and term.args[0] in found)):
-            factor = 1 / factor if term.op is ops.div else factor
-            found[term] = (a + b) * factor, (size_a + size_b) * np.abs(factor)
-        else:
-            return None
-    return found if all(term.shape == draw.shape for term in found) else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -46,10 +47,11 @@ def draw(law: Any, equation: Equation) -> Term:
     equation.clause = Clause(name, _shown_arguments(core), classes=(type(core),))
     if not _has_form(core):
         return foreign.draw(core, equation)
-    if not equation.site.domain.ordered and type(core) not in _CATEGORICAL and (states := _states(core)):
-        if len(states) > 2 or len(equation.site.domain.states or ()) > 2 or equation.site.domain.labelled:
+    domain = equation.site.domain
+    if not domain.ordered and type(core) not in _CATEGORICAL and (states := _states(core)):
+        if len(states) > 2 or len(domain.states or ()) > 2 or domain.labelled:
             return equation.finite(states, _chances(core, states, equation))
-    if equation.site.domain.labelled and type(core) not in _CATEGORICAL:
+    if domain.labelled and type(core) not in _CATEGORICAL:
         raise ButforError(
             f"{name} cannot be the law of {equation.site.name!r}, whose states are labels.",
             "Use bf.Choice.",
@@ -86,13 +88,10 @@ def _states(law: Any) -> tuple[int, ...] | None:
     low: Any = 0
     if type(law) in (dist.BernoulliProbs, dist.BernoulliLogits):
         high: Any = 1
+    elif type(law) is dist.OrderedLogistic:
+        high = law.cutpoints.shape[-1]
     elif type(law) in _CATEGORICAL:
-        last = (
-            law.cutpoints
-            if type(law) is dist.OrderedLogistic
-            else law.__dict__.get("logits", law.__dict__.get("probs"))
-        )
-        high = last.shape[-1] - (type(law) is not dist.OrderedLogistic)
+        high = (law.logits if type(law) is dist.CategoricalLogits else law.probs).shape[-1] - 1
     elif type(law) in (dist.BinomialProbs, dist.BinomialLogits, dist.BetaBinomial):
         high = _known(law.total_count)
     elif type(law) is dist.DiscreteUniform:
@@ -176,6 +175,15 @@ def _success(law: Any, equation: Equation) -> tuple[Term, Term]:
     return ops.sub(1.0, success), success
 
 
+def _bernoulli(law: Any, equation: Equation) -> Term:
+    return equation.draw(chance.BERNOULLI, *_success(law, equation))
+
+
+def _geometric(law: Any, equation: Equation) -> Term:
+    _, success = _success(law, equation)
+    return equation.draw(families.GEOMETRIC, equation.positive("probs", success))
+
+
 def _binomial(law: Any, equation: Equation) -> Term:
     total = equation.count("total_count", law.total_count)
     return equation.draw(families.BINOMIAL, total, _success(law, equation)[1], total_at=0)
@@ -220,7 +228,7 @@ def _ordered_logistic(law: Any, equation: Equation) -> Term:
     cuts = [take(law.cutpoints, positions(law.cutpoints.shape)[..., i]) for i in range(law.cutpoints.shape[-1])]
     ends = [constant(-np.inf), *cuts, constant(np.inf)]
     chances = []
-    for low, high in zip(ends, ends[1:], strict=False):  # noqa: RUF007
+    for low, high in itertools.pairwise(ends):
         equation.require(ops.lt(low, high), "cutpoints", law.cutpoints, "increasing")
         # The difference of two logistics as a product, which keeps small probabilities in both tails.
         factors = ops.logistic(ops.sub(high, predictor)), ops.logistic(ops.sub(predictor, low))
@@ -250,7 +258,10 @@ def _transformed(law: Any, equation: Equation) -> Term:
 
 
 def _steps(parts: list[Any]) -> list[Any]:
-    return [s for part in parts for s in (_steps(part.parts) if type(part) is transforms.ComposeTransform else [part])]
+    steps = []
+    for part in parts:
+        steps += _steps(part.parts) if type(part) is transforms.ComposeTransform else [part]
+    return steps
 
 
 _TRANSFORMS: dict[type, Callable[[Any, Term], Term]] = {
@@ -287,18 +298,12 @@ _FORMS: dict[type, Form] = {
     dist.Pareto: _pareto,
     dist.InverseGamma: _inverse_gamma,
     **dict.fromkeys((dist.TransformedDistribution, dist.LogNormal, dist.LogUniform), _transformed),
-    **dict.fromkeys(
-        (dist.BernoulliProbs, dist.BernoulliLogits),
-        lambda law, equation: equation.draw(chance.BERNOULLI, *_success(law, equation)),
-    ),
+    **dict.fromkeys((dist.BernoulliProbs, dist.BernoulliLogits), _bernoulli),
     **dict.fromkeys((dist.BinomialProbs, dist.BinomialLogits), _binomial),
     dist.BetaBinomial: _beta_binomial,
     dist.Poisson: _poisson,
     **dict.fromkeys(_NEGATIVE_BINOMIAL, _negative_binomial),
-    **dict.fromkeys(
-        (dist.GeometricProbs, dist.GeometricLogits),
-        lambda law, equation: equation.draw(families.GEOMETRIC, equation.positive("probs", _success(law, equation)[1])),
-    ),
+    **dict.fromkeys((dist.GeometricProbs, dist.GeometricLogits), _geometric),
     **dict.fromkeys((dist.CategoricalProbs, dist.CategoricalLogits), _categorical),
     dist.OrderedLogistic: _ordered_logistic,
     dist.DiscreteUniform: _discrete_uniform,

@@ -1,0 +1,79 @@
+"""Other ways to write a term, in which evidence on it is easier to solve."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from butfor.evidence.inverting import ZERO
+from butfor.terms import ops
+from butfor.terms.arrays import Lookup, lookup
+from butfor.terms.layout import positions, take
+from butfor.terms.term import BOOL, FALSE, TRUE, Term, walk
+
+
+def as_interval(condition: Term) -> Term | None:
+    """`round(x) == 5` as bounds on x, and likewise for `floor` and `ceil`."""
+    if condition.op not in (ops.eq, ops.close) or (whole := condition.args[1].value) is None:
+        return None
+    rounded = condition.args[0]
+    while rounded.op is ops.to_int or rounded.op is ops.to_float:
+        rounded = rounded.args[0]
+    if rounded.op not in (ops.floor, ops.ceil, ops.round_) or not (np.abs(whole) < 2**50).all():
+        return None
+    if (whole != np.round(whole)).any():
+        return FALSE
+    if rounded.op is ops.floor:
+        low, high = whole, np.nextafter(whole + 1, whole)
+    elif rounded.op is ops.ceil:
+        low, high = np.nextafter(whole - 1, whole), whole
+    else:  # ties go to the even number
+        low, high = (np.where(whole % 2 == 0, end, np.nextafter(end, whole)) for end in (whole - 0.5, whole + 0.5))
+    return ops.and_(ops.le(low, rounded.args[0]), ops.le(rounded.args[0], high))
+
+
+def as_choice(term: Term) -> tuple[Term, ...] | None:
+    """A test and the term's value on each side of it, if the term is a choice between two."""
+    if term.op is ops.where:
+        return term.args
+    if term.op is ops.maximum or term.op is ops.minimum:
+        first, second = term.args
+        return ops.lt(second, first) if term.op is ops.maximum else ops.lt(first, second), first, second
+    if isinstance(term.op, Lookup) and len(term.args) == 2 and not term.args[1].shape:
+        table, index = term.args
+        rows = positions(table.shape)
+        if len(rows) == 1:
+            return TRUE, take(table, rows[0]), take(table, rows[0])
+        return ops.le(index, 0), take(table, rows[0]), lookup(take(table, rows[1:]), ops.sub(ops.number(index), 1))
+    for switch, other in (term.args, term.args[::-1]) if term.op is ops.mul else ():
+        while switch.op is ops.to_float or switch.op is ops.to_int:
+            switch = switch.args[0]
+        if switch.dtype == BOOL:
+            return switch, other, ZERO
+    return None
+
+
+def between(root: Term, inner: Term) -> list[Term]:
+    """The terms under the root that are built on `inner`."""
+    above = {inner: None}
+    for term in walk([root]):
+        if any(arg in above for arg in term.args):
+            above[term] = None
+    return list(above)[1:]
+
+
+def slopes_on(terms: list[Term], draw: Term) -> dict[Term, tuple[np.ndarray, np.ndarray]] | None:
+    """Each term's coefficient on the draw, with the size of the parts that it was summed from."""
+    found = {draw: (np.ones(()), np.ones(()))}
+    for term in terms:
+        (a, size_a), (b, size_b) = [found.get(arg, (np.zeros(()), np.zeros(()))) for arg in (*term.args, ZERO)[:2]]
+        factor = next((arg.value for arg in term.args if arg.value is not None), None)
+        if term.op is ops.add or term.op is ops.sub:
+            found[term] = (a + b if term.op is ops.add else a - b), size_a + size_b
+        elif term.op is ops.neg:
+            found[term] = -a, size_a
+        elif factor is not None and (term.op in (ops.mul, ops.scale) or (term.op is ops.div and term.args[0] in found)):
+            factor = 1 / factor if term.op is ops.div else factor
+            found[term] = (a + b) * factor, (size_a + size_b) * np.abs(factor)
+        else:
+            return None
+    return found if all(term.shape == draw.shape for term in found) else None
