@@ -132,7 +132,7 @@ def depends_on_branch(error: BaseException) -> bool:
 
 def defer(error: BaseException, anchor: Any = None) -> None:
     """Turn an exception on a random path into a check: it matters only if that path can be taken."""
-    problem = f"The model raises {error!r} for some units.".replace("{}", "{ }")
+    problem = f"The model raises {error!r} for some units."
     remedy = "Keep those units from this line with `if` (`try` cannot catch it), or exclude them with `given`."
     active().fail_if(True, problem, remedy, anchor=anchor, place=raised_at(error.__traceback__))
 
