@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import html
 import inspect
+import operator
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -17,8 +18,8 @@ from butfor.questions import draws, means, tables
 from butfor.questions.choosing import Options, whole_number
 from butfor.questions.story import Done, Given, Scene, Story, read_evidence
 from butfor.structure import Labels, Structure
-from butfor.worlds.expressions import Expr, Symbol, as_quantity, read_step
-from butfor.worlds.world import targets
+from butfor.worlds.expressions import Expr, Symbol, as_quantity, named, read_step
+from butfor.worlds.targets import targets
 
 if TYPE_CHECKING:
     from butfor.graphs import Graph
@@ -117,7 +118,7 @@ class Model:
         return self._told(read_evidence(events, observed))
 
     def do(self, /, *interventions: Any, **settings: Any) -> Model:
-        """The model in the world that these interventions make. Earlier evidence stays in the world where it was seen."""
+        """The model in the world that these interventions make. Earlier evidence stays where it was seen."""
         return self._told(Done(read_step(interventions, settings)))
 
     def _told(self, part: Given | Done) -> Model:
@@ -125,9 +126,10 @@ class Model:
         structure = self._structure
         if isinstance(part, Done):
             for intervention in part.step:
-                targets(structure, intervention.target)
-        for name in part.names():
-            structure[name]
+                targets(structure, intervention)
+        else:
+            for name in named(part.events):
+                structure[name]
         return Model(self._source, (*self._story, part))
 
     def mean(
@@ -161,9 +163,8 @@ class Model:
         events = read_evidence((event,), {}).events
         if not events:
             raise ButforError("`prob` is given no event.", 'Give one, such as x > 0 or {"x": 1}.')
-        return means.prob(
-            self._scene(), functools.reduce(Expr.__and__, events), Options.read(seed, method, samples, atol)
-        )
+        options = Options.read(seed, method, samples, atol)
+        return means.prob(self._scene(), functools.reduce(operator.and_, events), options)
 
     def table(
         self,
@@ -194,8 +195,8 @@ class Model:
         """Equally weighted draws of the quantities, or of every variable. A mapping gives expressions their names."""
         columns: dict[str, Expr] = {}
         for item in quantities or self.variables:
-            named = item.items() if isinstance(item, Mapping) else [(str(expr), expr) for expr in _quantities([item])]
-            for name, quantity in named:
+            pairs = item.items() if isinstance(item, Mapping) else [(str(expr), expr) for expr in _quantities([item])]
+            for name, quantity in pairs:
                 expr = as_quantity(quantity)
                 if name in columns and not (isinstance(expr, Symbol) and str(columns[name]) == str(expr)):
                     raise ButforError(f"Two columns are called {name!r}.", 'Name them: draw(n, {"a": ..., "b": ...}).')
@@ -221,10 +222,9 @@ def model(function: Callable[..., Any] | Model) -> Model:
     """Make a model of a function that describes one unit. It is read when first used, and then frozen."""
     if isinstance(function, Model):
         source = function._source
-        return Model(
-            source if isinstance(source, Structure) else _Source(source.function, source.args, source.kwargs),
-            function._story,
-        )
+        if isinstance(source, _Source):
+            source = _Source(source.function, source.args, source.kwargs)
+        return Model(source, function._story)
     if not callable(function):
         raise ButforError(f"{function!r} is not a function.", "Put @bf.model above a `def`; for a file, use bf.load.")
     result = Model(_Source(function))

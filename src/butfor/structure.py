@@ -26,6 +26,7 @@ class Reference(Leaf):
     """Another variable's value, in whichever world the mechanism is placed."""
 
     labels: Labels | None = None
+    is_placeholder = True
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Domain:
 
 @dataclass(frozen=True)
 class Check:
-    """A condition that must not arise with positive probability. `problem` has `{}` where `shown` goes."""
+    """A condition that must not arise with positive probability. `shown` replaces the last `{}` in `problem`."""
 
     failed: Term
     problem: str
@@ -69,7 +70,12 @@ class Check:
         return replace(self, failed=ops.and_(guard, self.failed))
 
     def error(self, shown: np.ndarray) -> ButforError:
-        return ButforError(self.problem.replace("{}", number_text(np.asarray(shown))), self.remedy, self.place)
+        before, braces, after = self.problem.rpartition("{}")
+        shown = np.asarray(shown)
+        # With nothing to show, braces can only be part of a name or a label, which are quoted.
+        is_quoted = shown.dtype == BOOL and not shown.shape and any(quote in before for quote in "'\"`")
+        problem = before + number_text(shown) + after if braces and not is_quoted else self.problem
+        return ButforError(problem, self.remedy, self.place)
 
 
 @dataclass(frozen=True)
@@ -168,17 +174,17 @@ class Structure:
         return self._states[name]
 
     def _derive_states(self, variable: Variable) -> Labels | None:
-        parents = [self[name] for name in variable.parents]
-        finite = {
-            parent.reference: np.arange(len(states))
-            if parent.domain.labelled
-            else np.array(states, parent.domain.dtype)
-            for parent in parents
-            if (states := self._states[parent.name]) and not parent.domain.shape
-        }
+        finite = {}
+        for name in variable.parents:
+            domain, states = self[name].domain, self._states[name]
+            if states and not domain.shape:
+                held = np.arange(len(states)) if domain.labelled else np.array(states, domain.dtype)
+                finite[self[name].reference] = held
         values = possible_values(variable.mechanism, variable.reached, finite)
         listed = variable.domain.states or ()
-        return listed or None if values is None else tuple(merge_close(np.array([*values, *listed]))[0].tolist())
+        if values is None:
+            return listed or None
+        return tuple(merge_close(np.array([*values, *listed]))[0].tolist())
 
     def __str__(self) -> str:
         lines = [f"  {line}" for variable in self.variables.values() for line in variable.equations()]

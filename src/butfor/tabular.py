@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from butfor.errors import listing
 from butfor.laws import Choice, Equation, Site
 from butfor.laws.choice import finite_domain
 from butfor.networks import Node
-from butfor.structure import Clause, Structure, Variable, reference
+from butfor.structure import Check, Clause, Structure, Variable
 from butfor.terms import ops
 from butfor.terms.arrays import lookup
 from butfor.terms.term import Term, constant
 
 
 def from_nodes(name: str, nodes: Iterable[Node]) -> Structure:
-    variables, positions = [], {}
+    variables = []
+    positions: dict[str, Term] = {}
+    strays: dict[str, Check] = {}
     for rank, node in enumerate(nodes):
         domain = finite_domain(node.states, ())
         table = constant(node.table)
@@ -22,14 +25,20 @@ def from_nodes(name: str, nodes: Iterable[Node]) -> Structure:
         value = Equation(Site(node.name, rank, domain, node.place)).finite(node.states, chances)
         law = f"table[{', '.join(node.parents)}]" if node.parents else table
         clause = Clause("Choice", (repr(list(node.states)), law), classes=(Choice,))
-        variables.append(Variable(node.name, "sample", domain, value, clauses=(clause,), place=node.place))
-        positions[node.name] = _position(reference(node.name, domain), node, domain.labelled)
+        checks = tuple(strays[parent] for parent in node.parents if parent in strays)
+        variable = Variable(node.name, "sample", domain, value, checks=checks, clauses=(clause,), place=node.place)
+        variables.append(variable)
+        if domain.labelled:
+            positions[node.name] = variable.reference
+        else:
+            positions[node.name], strays[node.name] = _position(variable.reference, node)
     return Structure(name, variables)
 
 
-def _position(value: Term, node: Node, labelled: bool) -> Term:
-    """Where a variable's value stands among the rows of its children's tables."""
-    if labelled:
-        return value
-    matches = [ops.mul(position, ops.number(ops.eq(value, state))) for position, state in enumerate(node.states)]
-    return ops.fold(ops.add, matches, constant(0))
+def _position(value: Term, node: Node) -> tuple[Term, Check]:
+    """Where a number stands among the rows of its children's tables, and a check that no shift has moved it off."""
+    matches = [ops.equal(value, constant(state)) for state in node.states]
+    position = ops.fold(ops.add, [ops.mul(at, ops.number(match)) for at, match in enumerate(matches)], constant(0))
+    problem = f"The tables that read {node.name!r} have no row for {{}}."
+    remedy = f"Its states are {listing(node.states)}."
+    return position, Check(ops.not_(ops.any_of(matches)), problem, remedy, node.place, value)

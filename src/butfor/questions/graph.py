@@ -9,26 +9,36 @@ from butfor.questions.story import Scene
 from butfor.structure import Covariate, Reference
 from butfor.terms.chance import Noise
 from butfor.terms.term import Leaf, Op, leaves
-from butfor.worlds.expressions import Symbol
+from butfor.worlds.expressions import as_value
 
 
 def graph(scene: Scene) -> Graph:
     variables, world = scene.structure.variables, scene.current
-    nodes = [name for name, variable in variables.items() if variable.role != "parameter"]
+    parameters = {name for name, variable in variables.items() if variable.role == "parameter"}
+    nodes = [name for name in variables if name not in parameters]
+    scene.value(as_value(True))  # a cycle is refused here
     directed, cut = [], []
     sharing: dict[Op, list[str]] = {}
-    for name in world.overrides:  # a cycle is refused here
-        scene.value(Symbol(name))
     for name in nodes:
-        inputs = [term.op for term in leaves(scene.worlds.equation(world, name), Leaf)]
-        parents = [op.name for op in inputs if isinstance(op, Reference | Covariate) and op.name != name]
-        directed += [(parent, name) for parent in parents if variables[parent].role != "parameter"]
-        cut += [
-            (old, name) for old in variables[name].parents if old not in parents and variables[old].role != "parameter"
-        ]
+        inputs = _inputs(scene, name, parameters)
+        parents = {op.name: None for op in inputs if isinstance(op, Reference | Covariate) and op.name != name}
+        directed += [(parent, name) for parent in parents if parent not in parameters]
+        cut += [(old, name) for old in variables[name].parents if old not in parents and old not in parameters]
         for op in inputs:
-            if isinstance(op, Noise) and (op.name not in variables or variables[op.name].role != "parameter"):
+            if isinstance(op, Noise) and op.name not in parameters:
                 sharing.setdefault(op, []).append(name)
     bidirected = {pair: None for names in sharing.values() for pair in itertools.combinations(names, 2)}
     intervened = [name for name in nodes if name in world.overrides]
     return Graph(nodes=nodes, directed=directed, bidirected=list(bidirected), intervened=intervened, cut=cut)
+
+
+def _inputs(scene: Scene, name: str, parameters: set[str]) -> list[Op]:
+    """What a variable reads, itself or through parameters, which a policy can tie to the unit."""
+    found: dict[Op, None] = {}
+    waiting = [name]
+    while waiting:
+        for term in leaves(scene.worlds.equation(scene.current, waiting.pop()), Leaf):
+            if term.op not in found and isinstance(term.op, Reference) and term.op.name in parameters:
+                waiting.append(term.op.name)
+            found[term.op] = None
+    return list(found)

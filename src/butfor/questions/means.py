@@ -39,9 +39,7 @@ def prob(scene: Scene, expr: Expr, options: Options) -> Estimate:
 def presence(value: Value, expr: Expr) -> Check:
     return Check(
         ops.not_(value.exists),
-        f"`{expr}` has no value for some units: it uses a variable whose branch they do not reach.".replace(
-            "{}", "{ }"
-        ),
+        f"`{expr}` has no value for some units: it uses a variable whose branch they do not reach.",
         "Keep to the units that have it with given(x.exists), or give the rest one: bf.where(x.exists, x, 0).",
     )
 

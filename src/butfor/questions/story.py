@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from butfor.structure import Structure
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.worlds import values
-from butfor.worlds.expressions import Expr, Step, as_quantity, named
+from butfor.worlds.expressions import Expr, Step, as_quantity
 from butfor.worlds.values import Value
 from butfor.worlds.world import World, Worlds
 
@@ -24,9 +24,6 @@ class Given:
     def __str__(self) -> str:
         return f"given({', '.join(map(str, self.events))})"
 
-    def names(self) -> Iterator[str]:
-        return named(self.events)
-
 
 @dataclass(frozen=True, eq=False)
 class Done:
@@ -34,9 +31,6 @@ class Done:
 
     def __str__(self) -> str:
         return f"do({', '.join(map(str, self.step))})"
-
-    def names(self) -> Iterator[str]:
-        return named(intervention.value for intervention in self.step)
 
 
 Story = tuple[Given | Done, ...]

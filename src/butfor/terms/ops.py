@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from butfor.backend import Array, Backend
+from butfor.errors import ButforError
 from butfor.terms.layout import align, broadcast, broadcast_shape
 from butfor.terms.term import BOOL, FALSE, FLOAT, INT, TRUE, Op, Shape, Term, constant
 
@@ -41,6 +42,16 @@ class Elementwise(Pointwise):
         return simpler if simpler is not None and (simpler.shape, simpler.dtype) == self.infer(*args) else None
 
 
+class Bitwise(Elementwise):
+    def apply(self, args: tuple[Term, ...]) -> Term:
+        if any(arg.dtype == FLOAT for arg in args):
+            raise ButforError(
+                "An intervention gives a fraction to a whole number that meets `&`, `|`, `^` or `~`.",
+                "Give a whole number, or convert it with `int` in the model.",
+            )
+        return super().apply(args)
+
+
 @dataclass(frozen=True)
 class IntegerPower(Pointwise):
     exponent: int
@@ -54,6 +65,10 @@ class IntegerPower(Pointwise):
 
 def _array_op(name: str, dtype: np.dtype | None = None, nan: bool = False, rule: Any = None) -> Elementwise:
     return Elementwise(name, lambda backend, *arrays: getattr(backend.xp, name)(*arrays), dtype, nan, rule)
+
+
+def _bitwise_op(name: str, rule: Any = None) -> Elementwise:
+    return Bitwise(name, _array_op(name).function, rule=rule)
 
 
 def _special_op(name: str, nan: bool = False) -> Elementwise:
@@ -111,6 +126,12 @@ def _simplify_comparison(name: str) -> Callable[[Term, Term], Term | None]:
     return rule
 
 
+def _simplify_rounding(a: Term) -> Term | None:
+    # An intervention may yet give a fraction to a variable that holds whole numbers.
+    is_whole = a.op is to_float and (a.args[0].dtype == BOOL or not a.has_placeholder)
+    return a if is_whole else None
+
+
 def _close(backend: Backend, a: Array, b: Array) -> Array:
     xp = backend.xp
     size = xp.minimum(xp.abs(a), xp.abs(b))
@@ -134,13 +155,12 @@ rem = _array_op("fmod", nan=True)
 power = _array_op("power", FLOAT, nan=True)
 positive_power = Elementwise("positive_power", power.function, FLOAT, True)  # of a base known to be positive
 abs_, sign, maximum, minimum = (_array_op(name) for name in ("abs", "sign", "maximum", "minimum"))
-floor, ceil, round_ = (
-    _array_op(name, FLOAT, rule=lambda a: a if a.op is to_float else None) for name in ("floor", "ceil", "rint")
-)
+floor, ceil, round_ = (_array_op(name, FLOAT, rule=_simplify_rounding) for name in ("floor", "ceil", "rint"))
 exp, expm1, log, log1p, sqrt = (_array_op(name, FLOAT, nan=True) for name in ("exp", "expm1", "log", "log1p", "sqrt"))
 tan, sinh, cosh = (_array_op(name, FLOAT, nan=True) for name in ("tan", "sinh", "cosh"))
 asin, acos, acosh, atanh = (_array_op(name, FLOAT, nan=True) for name in ("asin", "acos", "acosh", "atanh"))
-sin, cos, tanh, atan, asinh, cbrt = (_array_op(name, FLOAT) for name in "sin cos tanh atan asinh cbrt".split())  # noqa: SIM905
+sin, cos, tanh = (_array_op(name, FLOAT) for name in ("sin", "cos", "tanh"))
+atan, asinh, cbrt = (_array_op(name, FLOAT) for name in ("atan", "asinh", "cbrt"))
 atan2, logaddexp = _array_op("atan2", FLOAT), _array_op("logaddexp", FLOAT)
 logistic, erf, erfc = (_special_op(name) for name in ("expit", "erf", "erfc"))
 logit, erfinv, lgamma, digamma = (_special_op(name, nan=True) for name in ("logit", "erfinv", "gammaln", "digamma"))
@@ -152,10 +172,10 @@ eq, ne, lt, le = (
 )
 close = Elementwise("close", _close, BOOL)
 is_finite, is_nan = _array_op("isfinite", BOOL), _array_op("isnan", BOOL)
-and_: Elementwise = _array_op("bitwise_and", rule=lambda a, b: _simplify_junction(a, b, absorbing=False))
-or_ = _array_op("bitwise_or", rule=_simplify_or)
-xor = _array_op("bitwise_xor")
-not_: Elementwise = _array_op("invert", rule=lambda a: a.args[0] if a.op is not_ else None)
+and_: Elementwise = _bitwise_op("bitwise_and", rule=lambda a, b: _simplify_junction(a, b, absorbing=False))
+or_ = _bitwise_op("bitwise_or", rule=_simplify_or)
+xor = _bitwise_op("bitwise_xor")
+not_: Elementwise = _bitwise_op("invert", rule=lambda a: a.args[0] if a.op is not_ else None)
 where: Elementwise = _array_op("where", rule=_simplify_where)
 
 to_float: Elementwise = Elementwise("float", lambda backend, a: a, FLOAT, rule=lambda a: a)

@@ -25,7 +25,7 @@ class TooLargeError(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Tabulated:
-    """A value for each state of some variables: `values[index[states]]`. Work on it is done once per row of `values`."""
+    """A value for each state of some variables: `values[index[states]]`. Work is done once per row of `values`."""
 
     scope: Scope
     index: np.ndarray

@@ -23,6 +23,7 @@ class Op:
 
     calls_python = False
     may_be_nan = False  # whether finite arguments can give NaN or infinity
+    is_placeholder = False  # whether a world will put another term, perhaps of another type, in its place
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         raise NotImplementedError
@@ -48,13 +49,14 @@ class Op:
 class Term:
     """An immutable computation for one unit. `value` is set for constants only. Build one by calling an `Op`."""
 
-    __slots__ = ("__weakref__", "args", "dtype", "op", "shape", "value")
+    __slots__ = ("__weakref__", "args", "dtype", "has_placeholder", "op", "shape", "value")
 
     def __init__(self, op: Op, args: tuple[Term, ...]) -> None:
         self.op = op
         self.args = args
         self.shape, self.dtype = op.infer(*args)
         self.value: np.ndarray | None = op.array if type(op) is Constant else None
+        self.has_placeholder: bool = op.is_placeholder or any(arg.has_placeholder for arg in args)
 
     @property
     def fixed(self) -> np.ndarray:

@@ -38,7 +38,6 @@ class Expr:
     """A quantity to ask about, to observe or to set: variables combined with Python's operators."""
 
     text: str
-    strength: int = _ATOM
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
@@ -84,7 +83,8 @@ class Expr:
         return self.text
 
     def bracketed(self, at_least: int) -> str:
-        return self.text if self.strength >= at_least else f"({self.text})"
+        strength = self.strength if isinstance(self, Operation) else _ATOM
+        return self.text if strength >= at_least else f"({self.text})"
 
     def do(self, /, *interventions: Any, **settings: Any) -> Expr:
         """The value in the world that these interventions make of the current one."""
@@ -111,61 +111,58 @@ class Expr:
         return read_intervention(self, value)
 
 
-_node = dataclass(frozen=True, eq=False, repr=False)
-
-
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Symbol(Expr):
     text: str
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Literal(Expr):
     text: str
     value: Any
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Operation(Expr):
     text: str
     name: str
     operands: tuple[Expr, ...]
-    strength: int
+    strength: int  # how tightly its operator binds
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Index(Expr):
     text: str
     inner: Expr
     key: Any
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Do(Expr):
     text: str
     inner: Expr
     steps: tuple[Step, ...]
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Actual(Expr):
     text: str
     inner: Expr
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Exists(Expr):
     text: str
     inner: Expr
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Fresh(Expr):
     text: str
     law: Any
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Apply(Expr):
     text: str
     function: Callable[..., Any]
@@ -173,7 +170,7 @@ class Apply(Expr):
     readings: dict[Any, Any] = field(default_factory=dict)  # the function as read, by the kinds of its inputs
 
 
-@_node
+@dataclass(frozen=True, eq=False, repr=False)
 class Mechanism(Apply):
     """A function whose law, if it returns one, takes the noise of the variable that it is given to."""
 
@@ -279,9 +276,13 @@ def as_value(item: Any) -> Expr:
 def parts(roots: Iterable[Any]) -> Iterator[Expr]:
     """The expressions among the roots, and all that they are made of."""
     waiting = [root for root in roots if isinstance(root, Expr)]
+    seen: set[Expr] = set()
     while waiting:
-        yield (expr := waiting.pop())
-        waiting += [expr.inner] if isinstance(expr, Index | Do | Actual | Exists) else getattr(expr, "operands", ())
+        expr = waiting.pop()
+        if expr not in seen:
+            seen.add(expr)
+            yield expr
+            waiting += [expr.inner] if isinstance(expr, Index | Do | Actual | Exists) else getattr(expr, "operands", ())
 
 
 def named(roots: Iterable[Any]) -> Iterator[str]:

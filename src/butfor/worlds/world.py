@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Generator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -10,13 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from butfor import laws
-from butfor.errors import ButforError, suggest
+from butfor.errors import ButforError
 from butfor.structure import Check, Structure, Variable
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.layout import Join, fits, positions, take
 from butfor.terms.term import FALSE, TRUE, Term, constant, rebuild
-from butfor.worlds import functions, values
+from butfor.worlds import functions, operators, values
 from butfor.worlds.expressions import (
     Actual,
     Apply,
@@ -28,11 +27,12 @@ from butfor.worlds.expressions import (
     Intervention,
     Literal,
     Operation,
-    Selector,
     Step,
     Symbol,
+    named,
     parts,
 )
+from butfor.worlds.targets import elements, fitted, targets
 from butfor.worlds.values import Value
 
 # A computation that yields the computations it needs, so that a long chain of causes needs no deep recursion.
@@ -53,6 +53,7 @@ class World:
     values: dict[str, Value] = field(default_factory=dict)
     placed: dict[Term, Term] = field(default_factory=dict)  # what the model's terms become here
     children: dict[Any, World] = field(default_factory=dict)
+    backward: tuple[str, ...] = ()  # targets that read a later variable: every cycle passes through one
 
 
 @dataclass(frozen=True)
@@ -78,26 +79,6 @@ def run(task: Task) -> Any:
     return result
 
 
-def targets(structure: Structure, target: str | Selector) -> list[Variable]:
-    if isinstance(target, str):
-        return [structure[target]]
-    pattern = re.escape(target.pattern).replace(r"\*", ".*").replace(r"\?", ".")
-    found = [v for name, v in structure.variables.items() if re.fullmatch(pattern, name) and _has_law(v, target.law)]
-    if not found:
-        raise ButforError(f"`{target}` matches no variable.", suggest(target.pattern, structure.variables))
-    return found
-
-
-def _has_law(variable: Variable, law: Any) -> bool:
-    """Some of NumPyro's laws, such as Bernoulli, are functions that pick a class; they are known by name."""
-    if law is None:
-        return True
-    return any(
-        clause.law == getattr(law, "__name__", law) or (isinstance(law, type) and law in clause.classes)
-        for clause in variable.clauses
-    )
-
-
 class Worlds:
     """The worlds of one question. Only what is asked for is built."""
 
@@ -110,20 +91,23 @@ class Worlds:
         self._unchecked: list[tuple[World, Variable]] = []
         self._in_progress: dict[tuple[World, str], None] = {}
         self._fresh: dict[Any, Value] = {}
+        self._expressions: dict[Any, Value] = {}
 
     def after(self, world: World, step: Step, actual: World) -> World:
         if not step:
             return world
         if (step, actual) not in world.children:
-            overrides = dict(world.overrides)
+            overrides, backward, ranks = dict(world.overrides), list(world.backward), self.structure.ranks
             for intervention in step:
-                for variable in targets(self.structure, intervention.target):
+                for variable in targets(self.structure, intervention):
                     overrides[variable.name] = Override(intervention, overrides.get(variable.name), world, actual)
-            world.children[step, actual] = World(overrides)
+                    if any(ranks[name] > ranks[variable.name] for name in named([intervention.value])):
+                        backward.append(variable.name)
+            world.children[step, actual] = World(overrides, backward=tuple(backward))
         return world.children[step, actual]
 
     def evaluate(self, expr: Expr, world: World, actual: World) -> Value:
-        return run(self._expression(expr, Setting(world, actual)))
+        return run(self._enter(expr, Setting(world, actual)))
 
     def checks(self) -> list[Check]:
         """What must hold of everything evaluated so far, causes first."""
@@ -182,16 +166,17 @@ class Worlds:
             if variable.checks:
                 self._unchecked.append((world, variable))
             return term
-        intervention, chosen = override.intervention, positions(variable.domain.shape)
-        for key in intervention.keys:
-            chosen = values.indexed(chosen, key, intervention)
+        intervention = override.intervention
+        chosen = elements(variable, intervention)
         reached = yield self._reached(world, variable)
         if isinstance(intervention.value, Expr):
             setting = Setting(world, override.actual, variable, override, reached)
             value = yield self._expression(intervention.value, setting)
         else:
             value = self._draw((intervention, variable.name), intervention.value, f"do({variable.name})", chosen.shape)
-        term = values.fitted(value, variable, chosen.shape, intervention, self._checks)
+        checks: list[Check] = []
+        term = fitted(value, variable, chosen.shape, intervention, checks)
+        self._checks += [check.under(ops.and_(reached, value.exists)) for check in checks]
         absent = ops.and_(reached, ops.not_(value.exists))
         if absent is not FALSE and not any(isinstance(part, Actual | Do) for part in parts([intervention.value])):
             problem = f"`{intervention}` reads a variable that some units do not have."
@@ -217,7 +202,19 @@ class Worlds:
             self._fresh[key] = Value(equation.value, TRUE, domain.labels)
         return self._fresh[key]
 
+    def _enter(self, expr: Expr, setting: Setting) -> Task:
+        """An expression's value in a world that has no cycle, even among variables that it does not need."""
+        for name in setting.world.backward:
+            yield self._variable(setting.world, name)
+        return (yield self._expression(expr, setting))
+
     def _expression(self, expr: Expr, setting: Setting) -> Task:
+        key = expr, setting.world, setting.actual, setting.override, setting.guard
+        if key not in self._expressions:
+            self._expressions[key] = yield self._compute(expr, setting)
+        return self._expressions[key]
+
+    def _compute(self, expr: Expr, setting: Setting) -> Task:
         world, target, override = setting.world, setting.target, setting.override
         match expr:
             case Symbol(name) if target and override and name == target.name:
@@ -234,16 +231,19 @@ class Worlds:
             case Exists():
                 return Value((yield self._expression(expr.inner, setting)).exists)
             case Actual():
-                return (
-                    yield self._expression(expr.inner, Setting(setting.actual, setting.actual, guard=setting.guard))
-                )
+                inner = Setting(setting.actual, setting.actual, guard=setting.guard)
+                return (yield self._expression(expr.inner, inner))
             case Do():
                 world = override.start if override else world
                 for step in expr.steps:
                     world = self.after(world, step, setting.actual)
-                return (yield self._expression(expr.inner, Setting(world, setting.actual, guard=setting.guard)))
+                return (yield self._enter(expr.inner, Setting(world, setting.actual, guard=setting.guard)))
         assert isinstance(expr, Operation | Apply)
-        operands = []
+        return (yield self._combine(expr, setting))
+
+    def _combine(self, expr: Operation | Apply, setting: Setting) -> Task:
+        target = setting.target
+        operands: list[Value] = []
         for position, operand in enumerate(expr.operands):
             inner = setting
             if position and isinstance(expr, Operation) and expr.name == "where":
@@ -253,9 +253,9 @@ class Worlds:
             operands.append((yield self._expression(operand, inner)))
         checks: list[Check] = []
         if isinstance(expr, Operation):
-            value = values.operate(expr.name, operands, expr, checks, self.structure.states)
+            value = operators.operate(expr.name, operands, expr, checks, self.structure)
         else:
-            site = target and laws.Site(target.name, self.structure.ranks[target.name], target.domain)
+            site = laws.Site(target.name, self.structure.ranks[target.name], target.domain) if target else None
             value = functions.apply(expr, operands, site, checks)
         self._checks += [check.under(ops.and_(setting.guard, value.exists)) for check in checks]
         return value

@@ -1,0 +1,170 @@
+"""What Python's operators make of values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from butfor.errors import ButforError
+from butfor.structure import Check, Structure
+from butfor.terms import ops
+from butfor.terms.arrays import reduce_all
+from butfor.terms.chance import Chance, Noise
+from butfor.terms.layout import Join, broadcast, broadcast_shape, positions, reshape, take
+from butfor.terms.term import BOOL, FLOAT, INT, TRUE, Term, constant
+from butfor.worlds.values import Value, as_state, event, number, recode, whole
+
+_WITH_ITSELF = {"eq": True, "le": True, "ge": True, "ne": False, "lt": False, "gt": False, "sub": 0}
+
+
+def operate(name: str, operands: Sequence[Value], text: object, checks: list[Check], structure: Structure) -> Value:
+    """The result of an operator. What must hold for it to have one is added to `checks`."""
+    try:
+        shape = np.broadcast_shapes(*{operand.term.shape for operand in operands})
+    except ValueError:
+        shapes = " and ".join(str(operand.term.shape) for operand in operands)
+        raise ButforError(f"`{text}` combines arrays of shapes {shapes}.", "Make the shapes agree.") from None
+    if name == "where":
+        return _where(operands, text)
+    if name in ("and", "or", "xor", "invert"):
+        return _logic(name, operands, text)
+    if name in _WITH_ITSELF and _are_one_variable(*operands):
+        term = broadcast(constant(_WITH_ITSELF[name]), shape)
+    elif name in _ARITHMETIC:
+        term = _arithmetic(name, [number(operand, text) for operand in operands], text, checks)
+    elif name in ("eq", "ne"):
+        same = _equal(operands[0], operands[1], text, structure)
+        term = same if name == "eq" else ops.not_(same)
+    elif name == "array":
+        rows = [broadcast(number(operand, text), shape) for operand in operands]
+        term = reshape(Join()(*rows), (len(rows), *shape))
+    else:
+        low, high = operands if name in ("lt", "le") else operands[::-1]
+        low_term, high_term = _snapped(low, high, text, structure), _snapped(high, low, text, structure)
+        term = _below(low_term, high_term, strictly=name in ("lt", "gt"))
+    return Value(term, ops.all_of(operand.exists for operand in operands))
+
+
+def _are_one_variable(left: Value, right: Value) -> bool:
+    """Whether two worlds give a numeric variable the same equation. Unlike an expression, it is never NaN."""
+    return left.term is right.term and left.variable is not None and not (left.labels or right.labels)
+
+
+def _arithmetic(name: str, numbers: list[Term], text: object, checks: list[Check]) -> Term:
+    result = _ARITHMETIC[name](*numbers)
+    if name in ("truediv", "floordiv", "mod"):
+        by_zero = reduce_all("any", ops.eq(numbers[1], 0))
+        checks.append(Check(by_zero, f"`{text}` divides by zero for some units.", "Exclude them with `given`."))
+    elif name == "pow" and result.dtype == INT:
+        overflows = reduce_all("any", ops.le(2.0**63, ops.abs_(ops.power(*numbers))))
+        checks.append(Check(overflows, f"`{text}` is too large for a whole number.", "Write the exponent as a float."))
+    return result
+
+
+def _power(base: Term, exponent: Term) -> Term:
+    whole = exponent.value is not None and not exponent.shape and exponent.dtype == INT and exponent.value >= 0
+    return ops.IntegerPower(int(exponent.fixed))(base) if whole else ops.power(base, exponent)
+
+
+def _remainder(a: Term, b: Term) -> Term:
+    rest = ops.rem(a, b)
+    return ops.where(ops.lt(ops.mul(rest, ops.sign(b)), 0), ops.add(rest, b), rest)
+
+
+def _floor_divide(a: Term, b: Term) -> Term:
+    exact = ops.sub(a, _remainder(a, b))
+    return ops.round_(ops.div(exact, b)) if exact.dtype == FLOAT else ops.truncating_div(exact, b)
+
+
+_ARITHMETIC: dict[str, Callable[..., Term]] = {
+    "add": ops.add, "sub": ops.sub, "mul": ops.mul, "truediv": ops.div, "floordiv": _floor_divide, "mod": _remainder,
+    "pow": _power, "neg": ops.neg, "abs": ops.abs_,
+}  # fmt: skip
+
+
+def _equal(left: Value, right: Value, text: object, structure: Structure) -> Term:
+    if left.is_typed:
+        left, right = right, left
+    if not right.is_typed or left.is_typed:
+        if left.labels and right.labels:
+            return ops.eq(left.term, recode(right, left.labels))
+        return ops.equal(number(left, text), number(right, text))
+    variable = left.variable
+    name = repr(variable.name) if variable else f"`{text}`"
+    if left.labels:
+        return _where_given(ops.eq, left.term, as_state(right, name, left.labels, labelled=True), gap=-1)
+    if variable and left.closed and variable.domain.states:
+        return _where_given(ops.eq, left.term, as_state(right, name, variable.domain.states, labelled=False))
+    term, known = number(left, text), _snapped(right, left, text, structure)
+    if not known.shape and np.isnan(known.fixed):
+        raise ButforError(f"`{text}` compares with NaN.", "Leave unknown values out; for absence use `~x.exists`.")
+    return _where_given(ops.equal, term, whole(known) if term.dtype == INT else known)
+
+
+def _where_given(compare: Callable[[Term, Term], Term], term: Term, known: Term, gap: float = np.nan) -> Term:
+    """Compare with an array that may have gaps."""
+    gaps = (known.fixed == gap) | (known.fixed != known.fixed)
+    if not gaps.any():
+        return compare(term, known)
+    shape = broadcast_shape([term, known])
+    kept = ~np.broadcast_to(gaps, shape)
+    values = np.broadcast_to(known.fixed, shape)[kept]
+    if term.dtype != FLOAT and (values == np.round(values)).all():
+        values = values.astype(INT)
+    return compare(take(broadcast(term, shape), positions(shape)[kept]), constant(values)) if kept.any() else TRUE
+
+
+def _snapped(value: Value, other: Value, text: object, structure: Structure) -> Term:
+    """A constant that is meant as a point of the other side's grid is that point."""
+    if value.is_typed and not value.labels and other.variable and not other.labels and other.term.dtype == FLOAT:
+        if states := structure.states(other.variable.name):
+            return as_state(value, other.variable.name, states, labelled=False, strict=False)
+    return number(value, text)
+
+
+def _below(low: Term, high: Term, strictly: bool) -> Term:
+    """Floats that are equal up to rounding are equal here too, so that `<`, `==` and `>` share out every unit."""
+    is_rounded = any(side.dtype == FLOAT and side.value is None for side in (low, high))
+    if not is_rounded or not _are_discrete([low, high]):
+        return ops.lt(low, high) if strictly else ops.le(low, high)
+    same = ops.close(low, high)
+    return ops.and_(ops.lt(low, high), ops.not_(same)) if strictly else ops.or_(ops.lt(low, high), same)
+
+
+def _are_discrete(terms: list[Term]) -> bool:
+    """Whether terms jump among values, and do not move with continuous noise."""
+    waiting, seen = list(terms), set()
+    while waiting:
+        term = waiting.pop()
+        if term not in seen and term.dtype == FLOAT and term.value is None:
+            if isinstance(term.op, Chance | Noise):
+                return False
+            seen.add(term)
+            waiting += term.args
+    return True
+
+
+def _logic(name: str, operands: Sequence[Value], text: object) -> Value:
+    events = [event(operand, text) for operand in operands]
+    exists = ops.all_of(operand.exists for operand in operands)
+    if name in ("invert", "xor"):
+        return Value(ops.not_(*events) if name == "invert" else ops.xor(*events), exists)
+    # One side can settle the matter where the other is absent.
+    for operand, one in zip(operands, events, strict=True):
+        settles = reduce_all("all", one if name == "or" else ops.not_(one))
+        exists = ops.or_(exists, ops.and_(operand.exists, settles))
+    return Value((ops.or_ if name == "or" else ops.and_)(*events), exists)
+
+
+def _where(operands: Sequence[Value], text: object) -> Value:
+    test, first, second = event(operands[0], text), operands[1], operands[2]
+    used = reduce_all("any", test), reduce_all("any", ops.not_(test))
+    needed = [ops.or_(ops.not_(use), side.exists) for use, side in zip(used, (first, second), strict=True)]
+    exists = ops.all_of([operands[0].exists, *needed])
+    if first.labels and second.labels:
+        labels = tuple(dict.fromkeys(first.labels + second.labels))
+        return Value(ops.where(test, recode(first, labels), recode(second, labels)), exists, labels)
+    if first.term.dtype == second.term.dtype == BOOL:
+        return Value(ops.where(test, first.term, second.term), exists)
+    return Value(ops.where(test, number(first, text), number(second, text)), exists)
