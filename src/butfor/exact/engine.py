@@ -15,6 +15,10 @@ from butfor.terms.chance import Chance, Observed, copies
 from butfor.terms.tabulation import TooLargeError
 from butfor.terms.term import constant, walk
 
+# Each part of a sum pays for all the evidence, so a long sum is first tried whole, if that is quick.
+_FEW_PARTS = 8
+_QUICK = Budget(cells=4_000_000, work=400_000_000)
+
 
 def _scalar(problem: Problem) -> Problem:
     """The problem with its arrays of hidden discrete draws taken apart."""
@@ -35,22 +39,36 @@ def mean(problem: Problem, budget: Budget, in_parts: bool) -> np.ndarray:
     """`in_parts` asks for the mean of each part of a sum, so that worlds which never meet are not coupled."""
     problem = _scalar(problem)
     (quantity,) = problem.outputs
-    if not in_parts:
-        try:
-            return _mean(problem, budget)
-        except (TooLargeError, NotFiniteError):
-            if len(linear.parts(quantity)) < 2:
-                raise
     parts = linear.parts(quantity) or [quantity]
+    if not in_parts or not 1 < len(parts) <= _FEW_PARTS:
+        try:
+            return _mean(problem, budget if len(parts) == 1 else _QUICK)
+        except (TooLargeError, NotFiniteError):
+            if len(parts) == 1 and not (in_parts and problem.checks):
+                raise
     means = {part: constant(_mean(replace(problem, outputs=(part,), checks=()), budget)) for part in parts}
-    for check in problem.checks:
-        Network(replace(problem, outputs=(), checks=(check,)), budget)
+    _check(replace(problem, outputs=()), budget)
     return linear.combine(quantity, means)
+
+
+def _check(problem: Problem, budget: Budget) -> None:
+    """Run the checks together, or by halves where together they couple too many worlds."""
+    checks = problem.checks
+    try:
+        if checks:
+            Network(problem, budget)
+    except (TooLargeError, NotFiniteError):
+        if len(checks) == 1:
+            raise
+        for half in (checks[: len(checks) // 2], checks[len(checks) // 2 :]):
+            _check(replace(problem, checks=half), budget)
 
 
 def _mean(problem: Problem, budget: Budget) -> np.ndarray:
     network = Network(problem, budget)
     table = network[problem.outputs[0]]
+    if table.values.ndim == 1 and len(table.values) > 3 and np.isfinite(table.values).all():
+        return network.expectation(table)
     logs = network.distribution([table])
     possible = logs > -np.inf
     return np.average(table.values[possible], axis=0, weights=np.exp(logs[possible] - logs.max()))

@@ -15,6 +15,7 @@ from butfor.exact.factors import Factor
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.chance import Chance, Draw, Noise, Observed, Pick, chance_of, copies, owner
+from butfor.terms.layout import flatten
 from butfor.terms.tabulation import Tabulated, Tabulation, TooLargeError, fixed, spread
 from butfor.terms.term import Term, constant, walk
 
@@ -62,6 +63,16 @@ class Network:
         result = np.full([len(table.values) for table in own], -np.inf)
         result[tuple(table.spread(kept) for table in own)] = logs
         return result
+
+    def expectation(self, table: Tabulated) -> np.ndarray:
+        """The mean of finite numbers. They enter as weights, so that no table on the way has an axis for them."""
+        values = table.values.astype(float)
+        weights = np.stack([np.ones(len(values)), np.maximum(values, 0), np.maximum(-values, 0)], axis=1)
+        role = self.tabulation.variable(np.arange(3))
+        with np.errstate(all="ignore"):
+            factor = self._factor([table, role], np.log(weights), is_log=True)
+            total, above, below = self._eliminate(role.scope, [factor]).result.logs
+        return np.exp(above - total) - np.exp(below - total)
 
     def draw(self, count: int, random: np.random.Generator) -> list[np.ndarray]:
         tables = [self[term] for term in self.problem.outputs]
@@ -125,10 +136,7 @@ class Network:
             self._is_possible &= bool(0 <= states[0] < arguments[0].shape[1])
         elif isinstance(term.op, Observed):
             logs = op.log_density(NUMPY, states, *arguments)
-            self._weigh(
-                which,
-                np.broadcast_to(logs, (len(which.values), *logs.shape[1:])).reshape(len(which.values), -1).sum(axis=1),
-            )
+            self._weigh(which, flatten(logs).sum(axis=1))
         else:
             logs = op.log_density(NUMPY, states[None], *[argument[:, None] for argument in arguments])
             self._add([which, self[term]], np.where(np.isnan(logs), 0.0, logs), is_log=True)
@@ -164,14 +172,17 @@ class Network:
         self._add([table], np.nan_to_num(logs, nan=0.0, posinf=1e300, neginf=-np.inf), is_log=True)
 
     def _add(self, tables: list[Tabulated], values: np.ndarray, is_log: bool = False) -> None:
-        """Add a factor that has an axis for the rows of each table."""
+        self.factors.append(self._factor(tables, values, is_log))
+
+    def _factor(self, tables: list[Tabulated], values: np.ndarray, is_log: bool) -> Factor:
+        """The factor of values that have an axis for the rows of each table."""
         tables = [self.tabulation.compressed(t) if t.index.size > max(4 * len(t.values), 64) else t for t in tables]
         scope = tuple(sorted({variable for table in tables for variable in table.scope}))
         if (cells := self.tabulation.cells(scope)) > self.budget.cells:
             raise TooLargeError(cells)
         values = np.broadcast_to(values, [len(table.values) for table in tables])
         array = np.asarray(values[tuple(spread(table.index, table.scope, scope) for table in tables)])
-        self.factors.append((factors.from_logs if is_log else factors.from_values)(scope, array)[0])
+        return (factors.from_logs if is_log else factors.from_values)(scope, array)[0]
 
     def _check(self) -> None:
         for check in self.problem.checks:

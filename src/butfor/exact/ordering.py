@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -38,9 +39,15 @@ def plan(scopes: Iterable[Scope], sizes: Sequence[int], kept: Scope, links: dict
         return sum([sizes[a] * sum([sizes[b] for b in around - graph[a] if b != a]) for a in around])
 
     best = _greedy(graph, sizes, kept, links, table_size, local=True)
+    if links and best.work > _WORTH_IMPROVING:
+        best = min(best, _greedy(graph, sizes, kept, links, table_size, local=True, links_first=True), key=_work)
     if best.work > _WORTH_IMPROVING:
-        best = min(best, _greedy(graph, sizes, kept, links, fill, local=False), key=lambda found: found.work)
+        best = min(best, _greedy(graph, sizes, kept, links, fill, local=False), key=_work)
     return best
+
+
+def _work(found: Plan) -> int:
+    return found.work
 
 
 def _greedy(
@@ -50,12 +57,21 @@ def _greedy(
     links: dict[int, Scope],
     cost: Callable[[int, dict[int, set[int]]], int],
     local: bool,
+    links_first: bool = False,
 ) -> Plan:
-    """`local` says that a variable's cost changes only when its own neighbours do."""
+    """`local` says that a variable's cost changes only when its own neighbours do.
+
+    With `links_first` each function goes before its inputs, so that it is looked up and never spelt out as a table.
+    """
     graph = {variable: set(neighbours) for variable, neighbours in start.items()}
     crowded = 64  # a hub is not worth pricing again for each neighbour that it loses
+    readers = Counter(parent for link in links if links_first and link not in kept for parent in links[link])
 
     def price(variable: int) -> int:
+        if readers[variable] > 0:
+            return 1 << 300
+        if variable in readers and variable not in links:
+            return 0  # released inputs would otherwise pile up
         return cost(variable, graph) if len(graph[variable]) <= crowded else 1 << 200
 
     costs = {variable: price(variable) for variable in graph if variable not in kept}
@@ -72,6 +88,8 @@ def _greedy(
         is_gather = variable in links and all(parent in graph for parent in links[variable])
         cells = math.prod([sizes[neighbour] for neighbour in around]) * (1 if is_gather else sizes[variable])
         order.append(variable)
+        if links_first:
+            readers.subtract(links.get(variable, ()))
         largest, work = max(largest, cells), work + cells
         if cells > 1 << 80:  # no order will save it
             break
