@@ -103,6 +103,8 @@ def _narrow_inequality(condition: Term, rewriter: Rewriter) -> Likelihood | None
 def _count_bound(term: Term, bound: Term, is_upper: bool, strict: bool) -> tuple[Term, Term, bool] | None:
     """For a discrete draw, the whole number that it is at most, or above."""
     draw = term.args[0] if term.op is ops.to_float else term
+    if draw.op is ops.add and draw.args[0].value is not None and draw.args[0].dtype == draw.args[1].dtype:
+        draw, bound = draw.args[1], ops.sub(bound, draw.args[0])  # a count that starts elsewhere than at 0
     if not isinstance(draw.op, Chance) or not draw.op.discrete:
         return None
     return draw, ops.sub(ops.ceil(bound), 1) if strict == is_upper else ops.floor(bound), is_upper
