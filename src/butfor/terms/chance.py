@@ -144,7 +144,7 @@ class WholeUniform(Family):
         return backend.xp.minimum(backend.xp.floor(backend.special.ndtr(z) * (top + 1)), top)
 
     def noise_at(self, backend: Backend, x: Array, *arguments: Array) -> Array:
-        count = arguments[0] + 1
+        count = backend.xp.where(arguments[0] >= 0, arguments[0] + 1, np.nan)
         below = backend.xp.clip(backend.xp.floor(x) + 1, 0, count)
         return _cut(backend, below / count, (count - below) / count)
 
