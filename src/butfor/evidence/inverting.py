@@ -103,8 +103,8 @@ def undo(term: Term, position: int, value: Term) -> Undone | None:
         return Undone(ops.mul(value, other), _log_abs(other), known_sign(other))
     if op is ops.div:
         flat = FALSE if never_zero(other) else ops.eq(other, 0)
-        log_slope = ops.sub(_log_abs(other), ops.mul(2.0, _log_abs(value)))
-        return Undone(ops.div(other, value), log_slope, None, ops.ne(value, 0), flat)
+        steepness = ops.sub(_log_abs(other), ops.mul(2.0, _log_abs(value)))
+        return Undone(ops.div(other, value), steepness, None, ops.ne(value, 0), flat)
     if isinstance(op, Correlate) and position == 1:
         return Undone(op(InvertTriangle()(other), value), ops.neg(ops.log(diagonal(other))), None)
     return _undo_power(term, position, value)

@@ -35,7 +35,8 @@ class Choice:
         if isinstance(values, Mapping):
             if weights is not None:
                 raise ButforError("This Choice has weights twice.", "Give a mapping, or values and `weights`.")
-            values, weights = list(values), list(values.values())
+            weights = list(values.values())
+            values = list(values)
         self.values = labels_of(values)
         if callable(weights):
             weigher = weigh.get()
