@@ -18,7 +18,7 @@ from butfor.questions import draws, means, tables
 from butfor.questions.choosing import Options, whole_number
 from butfor.questions.story import Done, Given, Scene, Story, read_evidence
 from butfor.structure import Labels, Structure
-from butfor.worlds.expressions import Expr, Symbol, as_quantity, named, read_step
+from butfor.worlds.expressions import Expr, Symbol, as_quantity, named, read_step, throughout
 from butfor.worlds.targets import targets
 
 if TYPE_CHECKING:
@@ -163,6 +163,8 @@ class Model:
         events = read_evidence((event,), {}).events
         if not events:
             raise ButforError("`prob` is given no event.", 'Give one, such as x > 0 or {"x": 1}.')
+        if isinstance(event, Mapping):  # as in `given`, it speaks of whole arrays
+            events = tuple(map(throughout, events))
         options = Options.read(seed, method, samples, atol)
         return means.prob(self._scene(), functools.reduce(operator.and_, events), options)
 
@@ -197,6 +199,8 @@ class Model:
         for item in quantities or self.variables:
             pairs = item.items() if isinstance(item, Mapping) else [(str(expr), expr) for expr in _quantities([item])]
             for name, quantity in pairs:
+                if not isinstance(name, str):
+                    raise ButforError(f"{name!r} cannot name a column.", "Give the name as text.")
                 expr = as_quantity(quantity)
                 if name in columns and not (isinstance(expr, Symbol) and str(columns[name]) == str(expr)):
                     raise ButforError(f"Two columns are called {name!r}.", 'Name them: draw(n, {"a": ..., "b": ...}).')

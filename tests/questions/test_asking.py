@@ -81,6 +81,14 @@ def test_strings_and_mappings_stand_for_variables_and_keywords():
     assert {name: draws[name].tolist() for name in draws} == {"a": [1] * 3, "twice": [2] * 3, "alias": [1] * 3}
 
 
+def test_arrays_as_evidence_and_as_events():
+    assert mixed.prob({"bits": [1, 1, 1]}).value == pytest.approx(0.045)
+    assert mixed.prob({"bits": [1, None, 0], "a": 1}).value == pytest.approx(0.0025)
+    assert mixed.prob(bits == [1, None, 0]).value == pytest.approx([0.1, 1, 0.1])
+    assert mixed.given(bits=[1, None, 0]).mean(bits).value == pytest.approx([1, 0.5, 0])
+    assert mixed.given(bits != [1, None, 0]).mean(bits).value == pytest.approx([0, 0.5, 1])
+
+
 def test_models_never_change():
     mixed.given(a=1).do(a=0)
     assert float(mixed.prob(a)) == pytest.approx(0.25)
@@ -143,6 +151,9 @@ REFUSALS = {
     "not an event": [lambda: mixed.prob(height), lambda: mixed.given(b).mean(a)],
     "divides by zero": [lambda: mixed.mean(1 / a), lambda: mixed.mean(b % a)],
     "too large for a whole number": [lambda: mixed.mean(b**100)],
+    "no real value": [lambda: mixed.prob(b**0.5 > 0)],
+    "not a number until": [lambda: float(a), lambda: np.sum(bits), lambda: round(grid)],
+    "name": [lambda: mixed.draw(2, {1: a}), lambda: mixed.given({3: 3}), lambda: bf.select(3)],
     "NaN": [lambda: mixed.do(height=np.nan), lambda: mixed.given(height=np.nan).mean(a)],
     "shape": [lambda: mixed.do(bits=[0, 1]), lambda: mixed.mean(bits[3]), lambda: mixed.mean(bits + np.ones(2))],
     "continuous": [lambda: mixed.table(height), lambda: mixed.mean(height, method="exact")],

@@ -12,7 +12,7 @@ from butfor.structure import Structure
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.worlds import values
-from butfor.worlds.expressions import Expr, Step, as_quantity
+from butfor.worlds.expressions import Expr, Step, as_quantity, variable
 from butfor.worlds.values import Value
 from butfor.worlds.world import World, Worlds
 
@@ -40,7 +40,7 @@ def read_evidence(events: tuple[Any, ...], observed: Mapping[str, Any]) -> Given
     found: list[Expr] = []
     for item in (*events, observed):
         if isinstance(item, Mapping):
-            found += [as_quantity(name) == value for name, value in item.items()]
+            found += [(name if isinstance(name, Expr) else variable(name)) == value for name, value in item.items()]
         elif isinstance(item, Expr | str):
             found.append(as_quantity(item))
         else:

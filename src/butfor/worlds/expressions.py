@@ -11,15 +11,8 @@ import numpy as np
 
 from butfor import laws
 from butfor.errors import ButforError
+from butfor.worlds.spelling import ATOM, SYMBOLS, function_name, key_text, law_text, shortened
 
-_LONGEST_TEXT = 200
-_ATOM = 9
-# The symbol of each operator, and how tightly it binds.
-_SYMBOLS = {
-    "eq": ("==", 1), "ne": ("!=", 1), "lt": ("<", 1), "le": ("<=", 1), "gt": (">", 1), "ge": (">=", 1),
-    "or": ("|", 2), "xor": ("^", 3), "and": ("&", 4), "add": ("+", 5), "sub": ("-", 5), "mul": ("*", 6),
-    "truediv": ("/", 6), "floordiv": ("//", 6), "mod": ("%", 6), "neg": ("-", 7), "invert": ("~", 7), "pow": ("**", 8),
-}  # fmt: skip
 _UFUNCS = {
     "add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "floor_divide": "floordiv", "power": "pow",
     "remainder": "mod", "equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le", "greater": "gt",
@@ -59,7 +52,7 @@ class Expr:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if method != "__call__" or options:
-            return NotImplemented
+            raise self._not_a_number()
         if ufunc.__name__ in _UFUNCS:
             return operation(_UFUNCS[ufunc.__name__], *operands)
         return _apply(ufunc, *map(as_value, operands))
@@ -70,37 +63,49 @@ class Expr:
             "Write `(0 < x) & (x < 1)` for `0 < x < 1`, and `&`, `|`, `~` for `and`, `or`, `not`, with brackets.",
         )
 
+    def __float__(self) -> NoReturn:
+        raise self._not_a_number()
+
+    def __round__(self, digits: int | None = None) -> NoReturn:
+        raise self._not_a_number()
+
+    def _not_a_number(self) -> ButforError:
+        return ButforError(
+            f"`{self}` is not a number until a model is asked about it.",
+            "For a function of a variable use x.apply(fn), and for a law bf.mechanism(lambda x: bf.Normal(x, 1), x).",
+        )
+
     def __iter__(self) -> NoReturn:
         raise ButforError(f"`{self}` cannot be looped over.", "Use `x[0]`, or `x.apply(sum)` for a whole array.")
 
     def __getitem__(self, key: Any) -> Expr:
-        shown = ", ".join(map(_key_text, key if isinstance(key, tuple) else (key,)))
+        shown = ", ".join(map(key_text, key if isinstance(key, tuple) else (key,)))
         if isinstance(key, Expr):
-            return Apply(f"{self.bracketed(_ATOM)}[{shown}]", operator.getitem, (self, key))
-        return Index(f"{self.bracketed(_ATOM)}[{shown}]", self, key)
+            return Apply(f"{self.bracketed(ATOM)}[{shown}]", operator.getitem, (self, key))
+        return Index(f"{self.bracketed(ATOM)}[{shown}]", self, key)
 
     def __repr__(self) -> str:
         return self.text
 
     def bracketed(self, at_least: int) -> str:
-        strength = self.strength if isinstance(self, Operation) else _ATOM
+        strength = self.strength if isinstance(self, Operation) else ATOM
         return self.text if strength >= at_least else f"({self.text})"
 
     def do(self, /, *interventions: Any, **settings: Any) -> Expr:
         """The value in the world that these interventions make of the current one."""
         step = read_step(interventions, settings)
-        text = f"{self.bracketed(_ATOM)}.do({', '.join(map(str, step))})"
+        text = f"{self.bracketed(ATOM)}.do({', '.join(map(str, step))})"
         return Do(text, self.inner, (*self.steps, step)) if isinstance(self, Do) else Do(text, self, (step,))
 
     @property
     def actual(self) -> Expr:
         """The value in the world of the latest evidence, or with no intervention if there is none."""
-        return Actual(f"{self.bracketed(_ATOM)}.actual", self)
+        return Actual(f"{self.bracketed(ATOM)}.actual", self)
 
     @property
     def exists(self) -> Expr:
         """The event that the branch which declares the variable is reached."""
-        return Exists(f"{self.bracketed(_ATOM)}.exists", self)
+        return Exists(f"{self.bracketed(ATOM)}.exists", self)
 
     def apply(self, function: Callable[..., Any], *others: Any) -> Expr:
         """A Python function of this value, and of any other expressions."""
@@ -225,30 +230,37 @@ def fresh(law: Any) -> Expr:
     """A new draw, independent of the unit. It is the same draw wherever the result is used."""
     if not laws.is_law(law):
         raise ButforError(f"{law!r} is not a law.", "Give one such as bf.Bernoulli(0.2).")
-    return Fresh(f"fresh({_law_text(law)})", law)
+    return Fresh(f"fresh({law_text(law)})", law)
 
 
 def mechanism(function: Callable[..., Any], *inputs: Any) -> Expr:
     """A new law, or a new value, computed from the listed variables. The unit keeps its noise."""
     operands = tuple(map(as_quantity, inputs))
-    return Mechanism(f"mechanism({', '.join([_name(function), *map(str, operands)])})", function, operands)
+    return Mechanism(f"mechanism({', '.join([function_name(function), *map(str, operands)])})", function, operands)
 
 
 def select(pattern: str = "*", *, law: Any = None) -> Selector:
     """The variables whose names fit a pattern with `*` and `?`, and whose law is of the given kind."""
+    if not isinstance(pattern, str):
+        raise ButforError(f"{pattern!r} is not a pattern of names.", 'Write select("arm.*") or select(law=bf.Normal).')
     return Selector(pattern, law)
 
 
 def operation(name: str, *operands: Any) -> Expr:
     items = tuple(map(as_value, operands))
-    symbol, strength = _SYMBOLS.get(name, ("", _ATOM))
+    symbol, strength = SYMBOLS.get(name, ("", ATOM))
     if not symbol:
         text = f"{name}({', '.join(map(str, items))})"
     elif len(items) == 1:
         text = symbol + items[0].bracketed(strength)
     else:
         text = f"{items[0].bracketed(strength + (strength in (1, 8)))} {symbol} {items[1].bracketed(strength + 1)}"
-    return Operation(text if len(text) < _LONGEST_TEXT else f"{text[:120]} ... {text[-60:]}", name, items, strength)
+    return Operation(shortened(text), name, items, strength)
+
+
+def throughout(event: Expr) -> Expr:
+    """The event that every element of an array of events holds."""
+    return Operation(event.text, "all", (event,), event.strength if isinstance(event, Operation) else ATOM)
 
 
 def as_quantity(item: Any) -> Expr:
@@ -303,7 +315,7 @@ def read_step(interventions: tuple[Any, ...], settings: Mapping[str, Any]) -> St
 
 def read_intervention(target: Any, value: Any) -> Intervention:
     value = value if laws.is_law(value) else as_value(value)
-    text = f"{target}={value if isinstance(value, Expr) else _law_text(value)}"
+    text = f"{target}={value if isinstance(value, Expr) else law_text(value)}"
     keys: tuple[Any, ...] = ()
     while isinstance(target, Index):
         target, keys = target.inner, (target.key, *keys)
@@ -313,18 +325,4 @@ def read_intervention(target: Any, value: Any) -> Intervention:
 
 
 def _apply(function: Callable[..., Any], *operands: Expr) -> Expr:
-    return Apply(f"{_name(function)}({', '.join(map(str, operands))})", function, operands)
-
-
-def _name(function: Any) -> str:
-    return getattr(function, "__name__", "f").replace("<lambda>", "f")
-
-
-def _law_text(law: Any) -> str:
-    return type(law).__name__.removesuffix("Probs").removesuffix("Logits") + "(...)"
-
-
-def _key_text(key: Any) -> str:
-    if isinstance(key, slice):
-        return ":".join("" if part is None else str(part) for part in (key.start, key.stop, *filter(None, [key.step])))
-    return str(key)
+    return Apply(f"{function_name(function)}({', '.join(map(str, operands))})", function, operands)

@@ -11,7 +11,7 @@ from butfor.structure import Check, Structure
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.chance import Chance, Noise
-from butfor.terms.layout import Join, broadcast, broadcast_shape, positions, reshape, take
+from butfor.terms.layout import Join, broadcast, broadcast_shape, reshape, take
 from butfor.terms.term import BOOL, FLOAT, INT, TRUE, Term, constant
 from butfor.worlds.values import Value, as_state, event, number, recode, whole
 
@@ -34,8 +34,9 @@ def operate(name: str, operands: Sequence[Value], text: object, checks: list[Che
     elif name in _ARITHMETIC:
         term = _arithmetic(name, [number(operand, text) for operand in operands], text, checks)
     elif name in ("eq", "ne"):
-        same = _equal(operands[0], operands[1], text, structure)
-        term = same if name == "eq" else ops.not_(same)
+        term = _compare(*_comparable(operands[0], operands[1], text, structure), negated=name == "ne")
+    elif name == "all":
+        term = reduce_all("all", event(operands[0], text))
     elif name == "array":
         rows = [broadcast(number(operand, text), shape) for operand in operands]
         term = reshape(Join()(*rows), (len(rows), *shape))
@@ -59,6 +60,13 @@ def _arithmetic(name: str, numbers: list[Term], text: object, checks: list[Check
     elif name == "pow" and result.dtype == INT:
         overflows = reduce_all("any", ops.le(2.0**63, ops.abs_(ops.power(*numbers))))
         checks.append(Check(overflows, f"`{text}` is too large for a whole number.", "Write the exponent as a float."))
+    elif name == "pow":
+        base, exponent = numbers
+        if whole(exponent).dtype == FLOAT:
+            is_complex = reduce_all("any", ops.and_(ops.lt(base, 0), ops.ne(ops.floor(exponent), exponent)))
+            checks.append(
+                Check(is_complex, f"`{text}` has no real value for some units.", "Exclude them with `given`.")
+            )
     return result
 
 
@@ -83,36 +91,43 @@ _ARITHMETIC: dict[str, Callable[..., Term]] = {
 }  # fmt: skip
 
 
-def _equal(left: Value, right: Value, text: object, structure: Structure) -> Term:
+def _comparable(left: Value, right: Value, text: object, structure: Structure) -> tuple[Term, Term, np.ndarray]:
+    """Two values in one encoding, and the gaps that a typed array leaves in the second."""
     if left.is_typed:
         left, right = right, left
     if not right.is_typed or left.is_typed:
         if left.labels and right.labels:
-            return ops.eq(left.term, recode(right, left.labels))
-        return ops.equal(number(left, text), number(right, text))
+            return left.term, recode(right, left.labels), np.array(False)
+        return number(left, text), number(right, text), np.array(False)
     variable = left.variable
     name = repr(variable.name) if variable else f"`{text}`"
     if left.labels:
-        return _where_given(ops.eq, left.term, as_state(right, name, left.labels, labelled=True), gap=-1)
+        known = as_state(right, name, left.labels, labelled=True)
+        return left.term, known, known.fixed == -1
     if variable and left.closed and variable.domain.states:
-        return _where_given(ops.eq, left.term, as_state(right, name, variable.domain.states, labelled=False))
-    term, known = number(left, text), _snapped(right, left, text, structure)
+        term, known = left.term, as_state(right, name, variable.domain.states, labelled=False)
+    else:
+        term, known = number(left, text), _snapped(right, left, text, structure)
     if not known.shape and np.isnan(known.fixed):
         raise ButforError(f"`{text}` compares with NaN.", "Leave unknown values out; for absence use `~x.exists`.")
-    return _where_given(ops.equal, term, whole(known) if term.dtype == INT else known)
+    return term, known, np.isnan(known.fixed)
 
 
-def _where_given(compare: Callable[[Term, Term], Term], term: Term, known: Term, gap: float = np.nan) -> Term:
-    """Compare with an array that may have gaps."""
-    gaps = (known.fixed == gap) | (known.fixed != known.fixed)
+def _compare(term: Term, other: Term, gaps: np.ndarray, negated: bool) -> Term:
+    """Equality or its negation, element by element. Either holds at a gap."""
     if not gaps.any():
-        return compare(term, known)
-    shape = broadcast_shape([term, known])
-    kept = ~np.broadcast_to(gaps, shape)
-    values = np.broadcast_to(known.fixed, shape)[kept]
-    if term.dtype != FLOAT and (values == np.round(values)).all():
-        values = values.astype(INT)
-    return compare(take(broadcast(term, shape), positions(shape)[kept]), constant(values)) if kept.any() else TRUE
+        same = ops.equal(term, whole(other) if term.dtype != FLOAT and other.dtype == FLOAT else other)
+        return ops.not_(same) if negated else same
+    shape = broadcast_shape([term, other])
+    kept = np.flatnonzero(~np.broadcast_to(gaps, shape))
+    if not kept.size:
+        return broadcast(TRUE, shape)
+    compared = _compare(
+        take(broadcast(term, shape), kept), take(broadcast(other, shape), kept), np.array(False), negated
+    )
+    sources = np.full(shape, kept.size)
+    sources.flat[kept] = np.arange(kept.size)
+    return take(Join()(compared, TRUE), sources)
 
 
 def _snapped(value: Value, other: Value, text: object, structure: Structure) -> Term:
