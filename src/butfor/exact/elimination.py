@@ -78,12 +78,12 @@ def eliminate(
         for factor in group:
             for other in factor.scope:
                 holding[other].pop(factor, None)
-        link = links.pop(variable, None)
+        function = links.pop(variable, None)
         if for_draws:
-            buckets.append(Bucket(variable, group, link))
-        if link:
+            buckets.append(Bucket(variable, group, function))
+        if function:
             for factor in group:
-                hold(_gather(factor, variable, link))
+                hold(_gather(factor, variable, function))
         elif group:
             hold(contract(group, tuple(sorted({v for factor in group for v in factor.scope} - {variable})))[0])
     for variable in list(links):

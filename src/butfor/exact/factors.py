@@ -62,7 +62,8 @@ def contract(factors: Sequence[Factor], kept: Scope) -> tuple[Factor, float]:
         if floor < _SAFE_FLOOR:
             return _contract_logs(factors, kept)
     *smaller, largest = sorted(factors, key=lambda factor: factor.values.size)
-    scope, product = (), np.ones(())
+    scope: Scope = ()
+    product = np.ones(())
     for factor in smaller:
         union = tuple(sorted({*scope, *factor.scope}))
         scope, product = union, spread(product, scope, union) * spread(factor.values, factor.scope, union)

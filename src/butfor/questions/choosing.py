@@ -36,7 +36,8 @@ class Options:
         if atol is not None and not (isinstance(atol, numbers.Real) and 0 < float(atol) < math.inf):
             raise ButforError(f"atol={atol!r} is not a positive number.", "Give the standard error that you want.")
         count = None if samples is None else whole_number("samples", samples, 2)
-        return Options(method, Precision(whole_number("seed", seed, 0), count, atol and float(atol)))
+        error = None if atol is None else float(atol)
+        return Options(method, Precision(whole_number("seed", seed, 0), count, error))
 
 
 def whole_number(name: str, value: Any, least: int) -> int:

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -186,7 +187,8 @@ def _sampled_table(names: tuple[str, ...], axes: list[Axis], cells: Cells, by: i
         for place, one in cells.items():
             index = [axes[number].including(seen[place][number])[1] for number in own]
             flat = np.ravel_multi_index(index, lengths) if own else np.zeros(len(one.tally.columns), int)
-            result[(..., *place)] = np.reshape(one.tally.pooled(flat, math.prod(lengths)), (2, *lengths))
+            condition: Any = (..., *place)
+            result[condition] = np.reshape(one.tally.pooled(flat, math.prod(lengths)), (2, *lengths))
         return result
 
     values, errors = pooled(range(len(axes)))
