@@ -55,7 +55,7 @@ def is_shared(value: Any) -> bool:
 def changing(value: Any) -> Any:
     """The object, which is about to change."""
     if is_shared(value):
-        refuse_change(f"A {type(value).__name__} is changed")
+        refuse_change(f"An older {type(value).__name__} is changed")
     return value
 
 
@@ -158,6 +158,8 @@ def explained(error: Exception) -> ButforError:
             "Use `jax.numpy` (with `x.at[i].set(v)` to change an array), or wrap the call in `bf.external`.",
             place,
         )
+    if "RandomText" in str(error):
+        return ButforError("Text made from a random number is used as a value.", "Compute with the number.", place)
     if "distribution got invalid" in str(error):
         remedy = "Scales and rates must be positive, and probabilities lie between 0 and 1 and sum to 1."
         return ButforError(f"The {error}", remedy, place)

@@ -38,6 +38,7 @@ class Loop(Join):
         super().__init__()
         self.names = names
         self.running = True
+        self.completed: Any = True  # whether the loop's `else` runs
 
     def __enter__(self) -> None:
         self._pass = Join()
@@ -49,11 +50,12 @@ class Loop(Join):
         self.running = self.running and (error is None or self._pass.random)
         return absorbed
 
-    def breaks(self) -> bool:
-        """True if a plain `break` will do."""
+    def breaks(self, completed: bool = False) -> bool:
+        """True if a plain `break` will do. A `while` whose test fails breaks too, but has completed."""
         if self.is_only_path:
+            self.completed = completed
             return True
-        self.arrive(local_values(sys._getframe(1), self.names))
+        self.arrive((*local_values(sys._getframe(1), self.names), completed))
         raise PathEnded
 
     def continues(self) -> bool:
@@ -75,8 +77,9 @@ class Loop(Join):
         if not self.random:
             return False
         if self.running:
-            self.arrive(local_values(sys._getframe(1), self.names))
-        self.state = self.meet()
+            self.arrive((*local_values(sys._getframe(1), self.names), True))
+        state = self.meet()
+        self.state, self.completed = state[:-1], state[-1]
         return True
 
 

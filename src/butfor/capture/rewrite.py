@@ -35,7 +35,7 @@ class _Rewriter(ExpressionRewriter):
     def __init__(self) -> None:
         super().__init__()
         self.outer_names: set[str] = set()  # declared global or nonlocal
-        self.loop: tuple[str, str | None] = ("", None)  # its join, and the flag that its `else` reads
+        self.loop = ""  # the join of the innermost loop
 
     def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         result: list[ast.stmt] = []
@@ -144,12 +144,11 @@ class _Rewriter(ExpressionRewriter):
             ]
         return [*result[:-1], _restore(names, member(join, "random"), method(join, "meet"))]
 
-    def visit_Break(self, node: ast.Break) -> list[ast.stmt]:
-        join, flag = self.loop
-        return [*([assign(flag, ast.Constant(False))] if flag else []), ast.If(method(join, "breaks"), [node], [])]
+    def visit_Break(self, node: ast.Break) -> ast.stmt:
+        return ast.If(method(self.loop, "breaks"), [node], [])
 
     def visit_Continue(self, node: ast.Continue) -> ast.stmt:
-        return ast.If(method(self.loop[0], "continues"), [node], [])
+        return ast.If(method(self.loop, "continues"), [node], [])
 
     def visit_For(self, node: ast.For) -> list[ast.stmt]:
         join, item = self.fresh("loop"), self.fresh("item")
@@ -162,7 +161,7 @@ class _Rewriter(ExpressionRewriter):
 
     def visit_While(self, node: ast.While) -> list[ast.stmt]:
         join = self.fresh("loop")
-        leave = ast.If(method(join, "breaks"), [ast.Break()], [])
+        leave = ast.If(method(join, "breaks", True), [ast.Break()], [])
         test = runtime("negation", runtime("loop_test", self.visit(node.test)))
         opening = self.branches(self.locals_of(node.test), [(test, [leave])], [])
         return self.looped(node, ast.While(ast.Constant(True), [], []), join, opening)
@@ -170,10 +169,8 @@ class _Rewriter(ExpressionRewriter):
     def looped(
         self, node: ast.For | ast.While, loop: ast.For | ast.While, join: str, opening: list[ast.stmt]
     ) -> list[ast.stmt]:
-        flag = self.fresh("completed") if node.orelse else None
-        names = self.locals_of(node) + ((flag,) if flag else ())
-        else_names = self.locals_of(*node.orelse)
-        outer, self.loop = self.loop, (join, flag)
+        names, else_names = self.locals_of(node), self.locals_of(*node.orelse)
+        outer, self.loop = self.loop, join
         body = self.block(node.body)
         self.loop = outer
         loop.body = [
@@ -186,7 +183,6 @@ class _Rewriter(ExpressionRewriter):
             loop,
             _restore(names, method(join, "ends"), member(join, "state")),
         ]
-        if flag:
-            otherwise = self.branches(else_names, [(load(flag), self.block(node.orelse))], [])
-            return [assign(flag, ast.Constant(True)), *result, *otherwise]
+        if node.orelse:
+            result += self.branches(else_names, [(member(join, "completed"), self.block(node.orelse))], [])
         return result

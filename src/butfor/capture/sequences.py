@@ -38,7 +38,8 @@ class Ragged:
             "Loop over it with `for`, or give it to sum, len, min, max, any or all.",
         )
 
-    __iter__ = __len__ = __getitem__ = __add__ = __radd__ = __eq__ = __ne__ = __hash__ = _refuse
+    __iter__ = __len__ = __getitem__ = __add__ = __radd__ = __eq__ = __ne__ = _refuse
+    __hash__ = None  # type: ignore[assignment]
 
 
 class Lazy(Ragged):

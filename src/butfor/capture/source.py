@@ -65,7 +65,7 @@ def _rewritten_code(code: CodeType, file: str, source: str) -> object:
     if not source:
         return None
     for definition, class_name in _definitions(source).get((code.co_name, code.co_firstlineno), ()):
-        if _covers(definition, code) and _fingerprint(_compile(definition, class_name, code)) <= _fingerprint(code):
+        if _covers(definition, code) and _is_source_of(definition, class_name, code):
             return _compile(
                 rewrite(copy.deepcopy(definition), has_class="__class__" in code.co_freevars), class_name, code
             )
@@ -130,6 +130,27 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _nested(constant)
+
+
+def _is_source_of(definition: _Definition, class_name: str | None, code: CodeType) -> bool:
+    fresh = _compile(definition, class_name, code)
+    if not _fingerprint(fresh) <= _fingerprint(code):
+        return False
+    if any(isinstance(node, ast.Assert) for node in ast.walk(definition)):  # pytest reorders these
+        return True
+    remaining = _steps(code)
+    return all(step in remaining for step in _steps(fresh))
+
+
+def _steps(code: CodeType) -> Iterator[object]:
+    """The constants and tests in some code, in order."""
+    for inner in _nested(code):
+        for instruction in dis.get_instructions(inner):
+            if instruction.opname == "LOAD_CONST" and type(instruction.argval) in (int, float, str):
+                if "<locals>" not in str(instruction.argval):
+                    yield instruction.argval
+            elif instruction.opname.startswith("POP_JUMP"):
+                yield instruction.opname
 
 
 def _fingerprint(code: CodeType) -> set[object]:
