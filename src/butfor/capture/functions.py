@@ -87,7 +87,7 @@ ON_NUMBERS: dict[Any, Callable[..., Any]] = {
     **{getattr(math, name): _real(name, getattr(jnp, name), partial=True) for name in _PARTIAL.split()},
     **{getattr(math, name): _rounding(getattr(jnp, name)) for name in ("floor", "ceil", "trunc")},
     math.log: _real("log", lambda x, *base: jnp.log(x) / jnp.log(*base) if base else jnp.log(x), partial=True),
-    math.hypot: _real("hypot", lambda *sides: functools.reduce(jnp.hypot, sides, 0.0)),
+    math.hypot: _real("hypot", lambda *sides: functools.reduce(jnp.hypot, sides[1:], abs(sides[0]))),
     math.erf: _real("erf", special.erf),
     math.erfc: _real("erfc", special.erfc),
     math.gamma: _real("gamma", special.gamma, partial=True),

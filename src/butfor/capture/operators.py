@@ -141,9 +141,9 @@ def outcomes(function: Callable[..., Any], *operands: Any) -> frozenset[int] | N
     if len(known) < len(operands) or math.prod(map(len, known)) > _MOST_PAIRS:
         return None
     results = set()
-    for values in itertools.product(*known):
+    for combination in itertools.product(*known):
         try:
-            results.add(function(*values))
+            results.add(function(*combination))
         except (ArithmeticError, ValueError):
             continue  # a check refuses the units that get here
     return None if any(isinstance(result, float) for result in results) else frozenset(results)

@@ -71,7 +71,11 @@ def _agree(group: list[Declaration], earlier: Domain | None) -> Domain:
     domains = [one.domain for one in group] + ([earlier] if earlier else [])
     roles = {"sample" if one.role == "define" else one.role for one in group}
     couplings = {one.coupling for one in group} - {None}
-    differences = {"role": roles, "shape": {d.shape for d in domains}, "kind of value": {d.labelled for d in domains}}
+    differences: dict[str, Any] = {
+        "role": roles,
+        "shape": {d.shape for d in domains},
+        "kind of value": {d.labelled for d in domains},
+    }
     for what, found in (differences | {"`noise=`": couplings}).items():
         if len(found) > 1:
             problem = f"{first.name!r} is declared more than once, each time with another {what}."

@@ -94,7 +94,8 @@ class _Rewriter(ExpressionRewriter):
                 temporary = self.fresh(name)
                 setup.append(assign(temporary, self.visit(parts[name])))
                 parts[name] = load(temporary)
-        current, stored = (self.visit(type(target)(**parts | {"ctx": ctx})) for ctx in (ast.Load(), ast.Store()))
+        kind: Any = type(target)
+        current, stored = (self.visit(kind(**parts | {"ctx": ctx})) for ctx in (ast.Load(), ast.Store()))
         return [
             *setup,
             ast.Assign([stored], runtime("in_place", OPERATORS[type(node.op)], current, self.visit(node.value))),

@@ -180,7 +180,7 @@ def choose(index: Array, values: Sequence[Any]) -> Any:
         if len({np.shape(value) for value in values}) == 1:
             return _choose_number(index, values)
     options: list[Any] = []
-    places: dict[Hashable, int] = {}
+    places: dict[Any, int] = {}
 
     def place(option: Any) -> int:
         plain = isinstance(option, Hashable) and not is_random(option) and not isinstance(option, jax.Array)

@@ -35,7 +35,7 @@ def to_terms(
 
     def read(atom: Any) -> Term:
         if isinstance(atom, Literal):
-            return constant(np.asarray(atom.val, atom.aval.dtype))
+            return constant(np.asarray(atom.val, atom.aval.dtype))  # type: ignore[attr-defined]
         return terms[atom] if atom in terms else constant(constants[atom])
 
     for equation in _live(jaxpr):
@@ -95,7 +95,7 @@ _KEPT_WHOLE = {"softplus": ops.softplus, "floor_divide": floor_divide, "remainde
 _SAME_NAME = (
     "add sub mul neg rem sign floor ceil exp expm1 log log1p sqrt cbrt sin cos tan sinh cosh tanh asin acos atan"
 )
-_ELEMENTWISE: dict[str, Callable[..., Term]] = {
+_ELEMENTWISE: dict[str, Any] = {
     **{name: getattr(ops, name) for name in _SAME_NAME.split()},
     **{name: getattr(ops, name) for name in ("asinh", "acosh", "atanh", "atan2", "logistic", "erf", "erfc", "xor")},
     **{name: getattr(ops, name) for name in ("lgamma", "digamma", "is_finite", "eq", "ne", "lt", "le")},

@@ -175,7 +175,7 @@ def _as_written(index: Term) -> Term:
 def _as_list_item(term: Term) -> tuple[list[Term], Term] | None:
     """The items and the index, if the term is `[a, b, c][k]` spelled out as a test for each position."""
     tested: list[tuple[Term, Term]] = []
-    items = []
+    items: list[Term] = []
     while term.op is ops.where and term.args[0].op is ops.eq and len(items) < _DEEPEST:
         index, position = term.args[0].args
         if tested and index is not tested[0][0]:
