@@ -118,9 +118,9 @@ _REDUCTIONS = {"reduce_and": "all", "reduce_or": "any", "argmax": "argmax", "arg
 }
 # Rearrangements are run on arrays of positions, which shows where each element comes from.
 _MOVES_IN_NUMPY: dict[str, Callable[..., np.ndarray]] = {
-    "slice": lambda p, a: a[tuple(map(slice, p["start_indices"], p["limit_indices"], p["strides"] or [1] * a.ndim))],
-    "transpose": lambda p, a: a.transpose(p["permutation"]),
-    "rev": lambda p, a: np.flip(a, p["dimensions"]),
+    "slice": lambda p, a: a[tuple(map(slice, p["start_indices"], p["limit_indices"], p["strides"] or [1] * a.ndim))],  # type: ignore[misc]
+    "transpose": lambda p, a: a.transpose(p["permutation"]),  # type: ignore[misc]
+    "rev": lambda p, a: np.flip(a, p["dimensions"]),  # type: ignore[misc]
     "concatenate": lambda p, *arrays: np.concatenate(arrays, p["dimension"]),
     "stack": lambda p, *arrays: np.stack(arrays, p["axis"]),
 }
