@@ -91,6 +91,9 @@ def on_jax(function, *arrays):
 
 @functools.cache
 def compiled(function):
+    family = getattr(function, "__self__", None)
+    if getattr(family, "calls_python", False) and function.__name__ != "log_density":
+        return functools.partial(on_numpy, function)
     return jax.jit(functools.partial(function, JAX))
 
 

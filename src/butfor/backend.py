@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -23,14 +22,6 @@ class Backend:
         import scipy.special
 
         return scipy.special
-
-    def host(self, function: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: Any, *arrays: Array) -> Array:
-        """Call NumPy or SciPy code, whose result has the given shape and type, from either backend."""
-        return function(*arrays)
-
-    def elementwise(self, function: Callable[..., np.ndarray], *arrays: Array) -> Array:
-        """Call a broadcasting float function that JAX lacks."""
-        return self.host(function, np.broadcast_shapes(*(np.shape(array) for array in arrays)), np.float64, *arrays)
 
 
 NUMPY = Backend()

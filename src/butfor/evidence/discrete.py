@@ -40,7 +40,7 @@ def observed_draw(condition: Term) -> tuple[Term, Term] | None:
         return None
     states = np.arange(count).reshape(-1, *[1] * draw.ndim) + np.zeros(draw.shape, int)
     (holds,) = evaluate([condition], {draw: states})
-    holds = holds if draw.shape else holds.reshape(count, -1).all(axis=1)
+    holds = holds if draw.shape else np.asarray(holds.reshape(count, -1).all(axis=1))
     return (draw, constant(holds.argmax(axis=0))) if (holds.sum(axis=0) == 1).all() else None
 
 

@@ -63,7 +63,7 @@ def contract(factors: Sequence[Factor], kept: Scope) -> tuple[Factor, float]:
             return _contract_logs(factors, kept)
     *smaller, largest = sorted(factors, key=lambda factor: factor.values.size)
     scope: Scope = ()
-    product = np.ones(())
+    product: np.ndarray = np.ones(())
     for factor in smaller:
         union = tuple(sorted({*scope, *factor.scope}))
         scope, product = union, spread(product, scope, union) * spread(factor.values, factor.scope, union)

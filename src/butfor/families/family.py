@@ -20,6 +20,7 @@ class Family(ABC):
 
     name: ClassVar[str]
     discrete: ClassVar[bool] = False
+    calls_python: ClassVar[bool] = False  # whether `quantile` and `noise_at` run on NumPy only
     support: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # the widest, over all arguments
 
     @abstractmethod

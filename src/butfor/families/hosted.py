@@ -1,4 +1,4 @@
-"""Families whose CDF runs on the host, and whose quantile is tabulated for arguments that a batch repeats."""
+"""Families whose CDF runs on NumPy only, and whose quantile is tabulated for arguments that a batch repeats."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 
@@ -24,6 +24,8 @@ _PROBES = 512
 class HostedFamily(Family):
     """The abstract methods that take no backend get flat NumPy arrays of one length, with valid arguments."""
 
+    calls_python = True
+
     @abstractmethod
     def valid(self, *arguments: Array) -> Array:
         """Where the arguments describe a law, on either backend."""
@@ -39,10 +41,10 @@ class HostedFamily(Family):
         """A fast quantile for one law, if there is one."""
 
     def quantile(self, backend: Backend, z: Array, *arguments: Array) -> Array:
-        return backend.elementwise(self._host_quantile, z, *arguments)
+        return self._host_quantile(z, *arguments)
 
     def noise_at(self, backend: Backend, x: Array, *arguments: Array) -> Array:
-        return backend.elementwise(partial(self._where_valid, self.exact_noise), x, *arguments)
+        return self._where_valid(self.exact_noise, x, *arguments)
 
     def _where_valid(self, function: Callable[..., Array], *arrays: Array) -> Array:
         first, *arguments = np.broadcast_arrays(*(np.asarray(array, np.float64) for array in arrays))

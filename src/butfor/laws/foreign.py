@@ -132,6 +132,7 @@ class Dirichlet(Chance):
     """Normalised gammas. That is smooth in the noise, which SMC needs, but a value does not determine the noise."""
 
     name = "Dirichlet"
+    calls_python = True
     discrete = ordered = structural = False
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:

@@ -35,7 +35,7 @@ class Centring:
         done = dict(values)
         coordinates, log_priors, lows, highs = [], [], [], []
         for source in sources:
-            chain = chains.get(source)
+            chain = chains.get(source, [])
             coordinates.append(source if not chain else ops.log(chain[-1]) if _is_logged(chain) else chain[-1])
             log_prior, low, high = _undone(source, chain, done) if chain else (_standard(source), source, source)
             log_priors.append(reduce_all("sum", log_prior))

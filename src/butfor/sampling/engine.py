@@ -18,12 +18,13 @@ from butfor.sampling.running import Runner, in_parallel
 from butfor.sampling.tallies import GROUPS, Batch, Digest, DrawTally, Tally
 
 FIRST_ROUND = 1 << 14
-COMPILE_FROM = 1 << 19  # samples
+COMPILE_FROM = 900_000  # samples
 LEAST_EFFICIENCY = 0.01  # effective samples per sample, below which SMC does better
 MOST_BY_DEFAULT = 1 << 24
 MOST_FOR_ATOL = 1 << 33
 _CHUNK, _CELLS_PER_CHUNK, _MOST_CELLS = 1 << 15, 1 << 20, 1 << 24
 _SMC_RUNS_BY_DEFAULT, _MOST_SMC_RUNS, _SWEEPS = 4, 200, 5
+_SMC, _SCRAMBLES = 3, 4  # streams of the seed; the tallies use 1 and 2
 AnyTally = TypeVar("AnyTally", bound=Tally)
 
 
@@ -65,7 +66,7 @@ def verify(problem: Problem, seed: int) -> None:
     sampler.add(tally, FIRST_ROUND)
     if not tally.effective:
         sampler.blame_checks()
-        smc.require_possible(sampler.proposal, np.random.default_rng([seed, 3]))
+        smc.require_possible(sampler.proposal, np.random.default_rng([seed, _SMC]))
 
 
 def _out_of_reach(atol: float) -> ButforError:
@@ -105,15 +106,17 @@ class _Sampler:
 
     def add(self, tally: Tally, count: int) -> None:
         compiled = count >= COMPILE_FROM and self.runner.can_compile
-        points = min(self.chunk // 2 if compiled else self.chunk, _power_of_two(count // GROUPS))
-        together = max(self.chunk // points, 1)
-        first, self.replicates = self.replicates, self.replicates + math.ceil(count / points)
-        if compiled:  # every chunk has one shape
-            self.replicates += (first - self.replicates) % together
+        # Compiled chunks all have one shape: a single replicate, which XLA vectorises best.
+        points = self.chunk if compiled else min(self.chunk, _power_of_two(count // GROUPS))
+        together = self.chunk // points
+        first = self.replicates
+        self.replicates += max(math.ceil(count / points), GROUPS if compiled else 1)
 
         def digest(start: int) -> Digest:
             replicates = min(together, self.replicates - start)
-            seeds = sobol.scrambles(np.random.default_rng([self.seed, 0, start]), self.runner.dimensions, replicates)
+            seeds = sobol.scrambles(
+                np.random.default_rng([self.seed, _SCRAMBLES, start]), self.runner.dimensions, replicates
+            )
             results = self.runner.on_net(points, seeds, compiled)
 
             def noise() -> np.ndarray:
@@ -152,7 +155,7 @@ def _fill_by_smc(sampler: _Sampler, tally: Tally, precision: Precision) -> None:
     wanted = precision.samples or sampler.least
     for run in range(runs):
         try:
-            islands = smc.settled_islands(sampler.proposal, np.random.default_rng([precision.seed, 3, run]), effort)
+            islands = smc.settled_islands(sampler.proposal, np.random.default_rng([precision.seed, _SMC, run]), effort)
         except ImpossibleEvidenceError:
             sampler.blame_checks()
             raise

@@ -14,7 +14,7 @@ _WATCHED = 512  # points by which a move is judged
 
 @dataclass(frozen=True)
 class Guide:
-    """What one half of the population says of the target: its points, and a Gaussian fitted to them."""
+    """What one half of the population says of the target: its points, with their mean and covariance."""
 
     points: np.ndarray
     mean: np.ndarray
@@ -71,13 +71,17 @@ class Mover:
             current = np.where(accepted, found, current)
 
     def _about_the_fit(self, points: np.ndarray, guide: Guide, step: float) -> tuple[np.ndarray, np.ndarray]:
-        """An autoregressive step that leaves the fitted Gaussian alone. At a full step it is a fresh draw from it."""
+        """An autoregressive step that leaves a fitted Student t alone. A Gaussian would starve the target's tails."""
+        dimensions, count = points.shape
+        freedom = 2 + dimensions
         white = _times(guide.inverse, points - guide.mean)
+        before = freedom / 2 + energy(white)
         moved = self.random.standard_normal(points.shape)
+        moved *= step * np.sqrt(before / self.random.standard_gamma((freedom + dimensions) / 2, count))
         if step < 1:
-            moved *= step
             moved += np.sqrt(1 - step**2) * white
-        return guide.mean + _times(guide.root, moved), energy(moved) - energy(white)
+        correction = (freedom + dimensions) / 2 * np.log((freedom / 2 + energy(moved)) / before)
+        return guide.mean + _times(guide.root, moved), correction
 
     def _few_coordinates(self, points: np.ndarray, guide: Guide, step: float) -> tuple[np.ndarray, np.ndarray]:
         """Some coordinates take steps of any size, which suits thresholds and seeds."""

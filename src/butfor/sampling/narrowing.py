@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from butfor.evidence.inverting import path_to
+from butfor.evidence.inverting import path_to, undo
 from butfor.sampling.weights import Likelihood
 from butfor.terms import ops
+from butfor.terms.arrays import reduce_all
 from butfor.terms.chance import (
     Chance,
+    Draw,
     LogDensity,
     Noise,
     NoiseAt,
@@ -21,7 +23,7 @@ from butfor.terms.chance import (
 )
 from butfor.terms.layout import broadcast
 from butfor.terms.rewriting import Rewriter
-from butfor.terms.term import FALSE, Term, constant
+from butfor.terms.term import FALSE, INT, Term, constant
 
 _MOST_CAUSES = 20
 _LOWEST, _HIGHEST = constant(-np.inf), constant(np.inf)
@@ -32,12 +34,41 @@ def narrow(condition: Term, rewriter: Rewriter) -> Likelihood:
     op = condition.op
     if isinstance(op, Observed):
         if explain(op.chance, condition.args, op.value, rewriter):
-            return Likelihood.of_density(LogDensity(op.chance)(op.value, *condition.args[1:]))
+            return _count_likelihood(op.chance, op.value, condition.args)
         if op.chance.ordered and (
             found := _between(condition.args, *_cuts(op.chance, op.value, condition.args), rewriter)
         ):
             return found
-    return _narrow_inequality(condition, rewriter) or Likelihood.of_condition(condition)
+    return (
+        _narrow_inequality(condition, rewriter) or _solve_sum(condition, rewriter) or Likelihood.of_condition(condition)
+    )
+
+
+def _count_likelihood(op: Chance, value: Term, args: tuple[Term, ...]) -> Likelihood:
+    found = Likelihood.of_density(LogDensity(op)(value, *args[1:]))
+    beyond = ops.maximum(ops.neg(value), 0)
+    if isinstance(op, Draw) and op.total_at is not None:
+        beyond = ops.maximum(beyond, ops.sub(value, args[1 + op.total_at]))
+    return found._replace(distance=ops.add(found.distance, reduce_all("sum", beyond)))
+
+
+def _solve_sum(condition: Term, rewriter: Rewriter) -> Likelihood | None:
+    """A sum of whole numbers has a given value if its last count makes up the difference."""
+    if condition.op is not ops.eq or any(side.dtype != INT or side.shape for side in condition.args):
+        return None
+    source = rewriter.latest_noises(condition)[0]
+    term, value = ops.sub(*condition.args), constant(0)
+    while term.op is ops.add or term.op is ops.sub:
+        carrying = [rewriter.depends(arg, source) for arg in term.args]
+        step = undo(term, carrying.index(True), value)
+        if all(carrying) or step is None:
+            return None
+        term, value = term.args[carrying.index(True)], step.argument
+    op = term.op
+    if not isinstance(op, Chance) or not op.structural or not explain(op, term.args, value, rewriter):
+        return None
+    rewriter.bind(term, value)
+    return _count_likelihood(op, value, term.args)
 
 
 def explain(op: Chance, args: tuple[Term, ...], value: Term, rewriter: Rewriter) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from butfor.errors import ButforError
 from butfor.evidence.abduction import conjuncts
-from butfor.evidence.problem import Problem
+from butfor.evidence.problem import Problem, Weight
 from butfor.sampling import enumerating
 from butfor.sampling.narrowing import narrow
 from butfor.sampling.weights import Likelihood, product
@@ -68,7 +68,7 @@ def propose(problem: Problem, boost: bool) -> Proposal:
         problem = problem.transformed(elements.split)
     problem = problem.transformed(_without_needless_races)
     rewriter = Rewriter()
-    factors = [Likelihood.of_density(weight.log, weight.order) for weight in problem.weights]
+    factors = [factor for weight in problem.weights for factor in _factors(weight)]
     conditions = [term for whole in problem.conditions for term in conjuncts(whole)]
     for condition in sorted(conditions, key=lambda term: (rewriter.lateness(term), not isinstance(term.op, Observed))):
         factors.append(narrow(rewriter.resolve(condition), rewriter))
@@ -79,6 +79,20 @@ def propose(problem: Problem, boost: bool) -> Proposal:
     checks = tuple(check.over(*map(rewriter.resolve, check.terms)) for check in problem.checks)
     weight = Likelihood(*map(rewriter.resolve, product(factors)))
     return Proposal(tuple(map(rewriter.resolve, problem.outputs)), weight, checks)
+
+
+def _factors(weight: Weight) -> list[Likelihood]:
+    """The weight as separate factors, so that each hidden draw is summed out of only its own."""
+    if weight.order.value is None:
+        return [Likelihood.of_density(weight.log, weight.order)]
+    parts, waiting = [], [weight.log]
+    while waiting:
+        term = waiting.pop()
+        if term.op is ops.add or term.op is ops.add_logs:
+            waiting += term.args
+        else:
+            parts.append(Likelihood.of_density(term))
+    return parts
 
 
 def _gains_from_splitting(problem: Problem) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,7 +19,9 @@ from butfor.sampling.proposal import cut
 from butfor.terms.program import Program, lay_out
 from butfor.terms.term import Shape, Term, walk
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_STEPS_PER_SOURCE = 15
 MOST_COMPILED_STEPS = 600  # XLA's compile time grows faster than a program's length
 
 
@@ -38,7 +42,9 @@ class Runner:
     @cached_property
     def can_compile(self) -> bool:
         ops = [op for op, _ in self.program.instructions]
-        return len(ops) <= MOST_COMPILED_STEPS and not any(op.calls_python for op in ops)
+        return len(ops) + _STEPS_PER_SOURCE * len(self.shapes) <= MOST_COMPILED_STEPS and not any(
+            op.calls_python for op in ops
+        )
 
     def on(self, noise: np.ndarray) -> list[np.ndarray]:
         return self._full(self.program.run(NUMPY, cut(noise, self.shapes), self.constants), noise.shape[1])
@@ -70,9 +76,12 @@ def _compile(program: Program, shapes: tuple[Shape, ...]) -> Callable[..., list[
     from butfor.compiling import JAX
 
     def run(net: Array, seeds: Array, constants: list[Array], backend: Backend = JAX) -> list[Array]:
-        # The barrier keeps XLA from making the noise again inside each of its uses.
-        noise = jax.lax.optimization_barrier(sobol.normal(backend, net, seeds))
-        return program.run(backend, cut(noise, shapes), constants)
+        # Each source is made by itself: XLA would make a whole matrix again for each row that is taken from it.
+        ends = np.cumsum([0, *map(math.prod, shapes)])
+        parts = [sobol.normal(backend, net[low:high], seeds[:, low:high]) for low, high in itertools.pairwise(ends)]
+        return program.run(
+            backend, [cut(part, [shape])[0] for part, shape in zip(parts, shapes, strict=True)], constants
+        )
 
     return jax.jit(run)
 

@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib import resources
 
 import numpy as np
 
 from butfor.backend import Array, Backend
 
-SOBOL_DIMENSIONS = 128  # past these, a small net is no better than a Latin hypercube
+
+@cache
+def _directions() -> np.ndarray:
+    numbers = np.loadtxt(
+        resources.files(__package__).joinpath("sobol_directions.txt").read_text().splitlines(), np.uint32
+    )
+    return _reversed(numbers << (31 - np.arange(numbers.shape[1], dtype=np.uint32)))
 
 
 @lru_cache(maxsize=8)
 def net(dimensions: int, points: int) -> np.ndarray:
-    """A row of 32-bit fractions for each dimension, with their bits reversed. `points` is a power of 2."""
-    from scipy.stats import qmc
+    """A row of 32-bit fractions for each dimension, with their bits reversed. `points` is a power of 2, to 2^15.
 
-    own = min(max(dimensions, 1), SOBOL_DIMENSIONS)
-    rows = (qmc.Sobol(own, scramble=False, bits=32).random(points).T * 2.0**32).astype(np.uint32)
-    rows = _reversed(np.ascontiguousarray(rows))
-    shuffled = np.random.default_rng(0).permuted(np.broadcast_to(rows[0], (max(dimensions - own, 0), points)), axis=1)
-    return np.concatenate([rows, shuffled])[:dimensions]
+    Past the listed dimensions a small net is no better than a Latin hypercube, so the rest are that.
+    """
+    directions = _directions()[: max(dimensions, 1)]
+    rows = np.zeros((len(directions), 1), np.uint32)
+    for level in range(points.bit_length() - 1):
+        rows = np.concatenate([rows, rows ^ directions[:, [level]]], axis=1)
+    rest = np.broadcast_to(rows[0], (max(dimensions - len(rows), 0), points))
+    return np.concatenate([rows, np.random.default_rng(0).permuted(rest, axis=1)])[:dimensions]
 
 
 def scrambles(random: np.random.Generator, dimensions: int, replicates: int) -> np.ndarray:
@@ -38,8 +47,8 @@ def normal(backend: Backend, points: Array, seeds: Array) -> Array:
     bits *= seeds[1] | np.uint32(1)
     bits ^= bits * np.uint32(0x05526C56)
     bits ^= bits * np.uint32(0x53A22864)
-    fractions = (_reversed(bits).astype(np.float64) + 0.5) * 2.0**-32
-    return backend.special.ndtri(fractions).reshape(bits.shape[0], bits.shape[1] * bits.shape[2])
+    centred = (_reversed(bits).astype(np.float64) + 0.5) * 2.0**-31 - 1  # exact, so the tails lose nothing
+    return (np.sqrt(2) * backend.special.erfinv(centred)).reshape(bits.shape[0], bits.shape[1] * bits.shape[2])
 
 
 def _reversed(bits: Array) -> Array:

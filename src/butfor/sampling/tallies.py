@@ -79,10 +79,14 @@ class Tally(ABC):
 
     def spread(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A weighted mean and its standard error, from each group's weighted sum."""
-        total, used = self.weights.sum(), max(np.count_nonzero(self.weights), 2)
+        total, used = self.weights.sum(), max(int(np.count_nonzero(self.weights)), 2)
         mean = sums.sum(axis=0) / total
         residuals = sums - np.multiply.outer(self.weights, mean)
         return mean, np.sqrt((residuals**2).sum(axis=0) * used / (used - 1)) / total
+
+    def floored(self, error: np.ndarray, size: Any = 1.0) -> np.ndarray:
+        """The error, with room for two samples of the given size: every scramble can miss one narrow sliver."""
+        return np.hypot(error, 2 * size / min(self.effective, self.count))
 
     @abstractmethod
     def shortfall(self, atol: float | None) -> float:
@@ -144,9 +148,8 @@ class MeanTally(Tally):
             offset, error = self.spread(self.sums)
             deviation = np.sqrt(np.maximum(self.second / self.weights.sum() - offset**2, 0.0))
             mean = self.centre + offset
-        # Even scrambles can agree by luck; no error is claimed below what one more sample could change.
-        floor = (1.0 if self.is_event else deviation) / min(self.effective, self.count)
-        return np.clip(mean, 0, 1) if self.is_event else mean, error, np.maximum(error, floor), deviation
+        floored = self.floored(error, 1.0 if self.is_event else deviation)
+        return np.clip(mean, 0, 1) if self.is_event else mean, error, floored, deviation
 
     def result(self) -> tuple[np.ndarray, np.ndarray]:
         mean, _, floored, _ = self._moments()
@@ -186,18 +189,18 @@ class TableTally(Tally):
                 f"The table has more than {_MOST_CELLS_SEEN:,} cells in use.", "Ask for fewer, or `draw`."
             )
         self.sums = np.pad(self.sums * old, ((0, 0), (0, len(self.columns) - self.sums.shape[1])))
-        np.add.at(self.sums, (digest.groups[:, None], columns), new * sums)
+        np.add.at(self.sums, (digest.groups[:, None], np.array(columns)), new * sums)
 
     def pooled(self, cells: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Probabilities and errors of a table in which each seen cell counts towards the one given."""
         used, cell = np.unique(cells, return_inverse=True)
         mean, error = np.zeros(size), np.zeros(size)
         mean[used], error[used] = self.spread(np.stack([np.bincount(cell, row) for row in self.sums]))
-        return mean, np.maximum(error, 1 / min(self.effective, self.count))
+        return mean, self.floored(error)
 
     def shortfall(self, atol: float | None) -> float:
         mean, error = self.spread(self.sums)
-        floored = np.maximum(error, 1 / min(self.effective, self.count))
+        floored = self.floored(error)
         return _shortfall(error, floored, np.sqrt(np.where(mean < 1 - 1e-12, mean * (1 - mean), 0.0)), atol)
 
 

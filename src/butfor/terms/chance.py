@@ -82,6 +82,10 @@ class Draw(Chance, ops.Pointwise):
     def name(self) -> str:  # type: ignore[override]
         return self.family.name
 
+    @property
+    def calls_python(self) -> bool:  # type: ignore[override]
+        return self.family.calls_python
+
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return broadcast_shape(args), INT if self.discrete else FLOAT
 
@@ -249,6 +253,10 @@ class NoiseAt(Op):
 
     chance: Chance
 
+    @property
+    def calls_python(self) -> bool:  # type: ignore[override]
+        return self.chance.calls_python
+
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return args[0].shape, FLOAT
 
@@ -262,6 +270,10 @@ class Observed(Op):
 
     chance: Chance
     value: Term
+
+    @property
+    def calls_python(self) -> bool:  # type: ignore[override]
+        return self.chance.calls_python
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return self.value.shape, BOOL

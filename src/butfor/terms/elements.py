@@ -75,7 +75,7 @@ def split(roots: Sequence[Term], spread_too: bool = False) -> list[Term]:
             whole[term] = found
         else:
             parts[term] = found
-            whole[term] = reshape(Join()(*found.flat), term.shape) if term.shape else found[()]
+            whole[term] = reshape(Join()(*found.flat), term.shape) if term.shape else found.item()
     return [whole[root] for root in roots]
 
 

@@ -85,7 +85,7 @@ class External(Op):
 
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
         batch = same_batch(backend, *arrays)
-        return backend.host(self._run, (len(batch[0]), *self.shape), FLOAT, *batch)
+        return self._run(*batch)
 
     def _run(self, reached: np.ndarray, *arguments: np.ndarray) -> np.ndarray:
         result = np.full((len(reached), *self.shape), np.nan)

@@ -21,7 +21,7 @@ _WIDEST = {"i": INT, "f": FLOAT}
 class Op:
     """An operation on the values of one unit. Equal operations must compare equal."""
 
-    calls_python = False
+    calls_python = False  # whether it runs on NumPy only
     may_be_nan = False  # whether finite arguments can give NaN or infinity
     is_placeholder = False  # whether a world will put another term, perhaps of another type, in its place
 
