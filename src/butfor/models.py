@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from butfor.answers import Draws, Estimate, Table
 from butfor.errors import ButforError
+from butfor.posterior import Posterior
 from butfor.questions import draws, means, tables
 from butfor.questions.choosing import Options, whole_number
 from butfor.questions.story import Done, Given, Scene, Story, read_evidence
@@ -74,8 +75,8 @@ class _Source:
 class Model:
     """A causal model of one unit, with the evidence and interventions told of it so far. It never changes."""
 
-    def __init__(self, source: _Source | Structure, story: Story = ()) -> None:
-        self._source, self._story = source, story
+    def __init__(self, source: _Source | Structure, story: Story = (), posterior: Posterior | None = None) -> None:
+        self._source, self._story, self._posterior = source, story, posterior
 
     @property
     def _structure(self) -> Structure:
@@ -88,13 +89,15 @@ class Model:
         """The model that its function gives for these arguments."""
         if isinstance(self._source, Structure):
             raise ButforError(f"The model {self._source.name!r} has no function to call.", "Ask it a question instead.")
-        return Model(self._source.configured(args, kwargs), self._story)
+        if self._posterior and (args or kwargs):
+            raise ButforError("A fitted model cannot take other arguments.", "Give them first, and then `fit`.")
+        return Model(self._source.configured(args, kwargs), self._story, self._posterior)
 
     @property
     def function(self) -> Callable[..., Any]:
         """The plain function. Call it inside another model, under `bf.scope`, to include its variables."""
-        if isinstance(self._source, Structure) or self._story:
-            raise ButforError("Only a model of a function, with no `given` or `do`, can be included in another.")
+        if isinstance(self._source, Structure) or self._story or self._posterior:
+            raise ButforError("Only a model of a function, with no `fit`, `given` or `do`, can be included in another.")
         return functools.partial(self._source.function, *self._source.args, **self._source.kwargs)
 
     @property
@@ -130,7 +133,7 @@ class Model:
         else:
             for name in named(part.events):
                 structure[name]
-        return Model(self._source, (*self._story, part))
+        return Model(self._source, (*self._story, part), self._posterior)
 
     def mean(
         self,
@@ -225,6 +228,8 @@ def _quantities(items: Iterable[Any]) -> list[Expr]:
 def model(function: Callable[..., Any] | Model) -> Model:
     """Make a model of a function that describes one unit. It is read when first used, and then frozen."""
     if isinstance(function, Model):
+        if function._posterior:
+            raise ButforError("A fitted model cannot be read again.", "Read the unfitted one again, and `fit` that.")
         source = function._source
         if isinstance(source, _Source):
             source = _Source(source.function, source.args, source.kwargs)

@@ -1,0 +1,39 @@
+"""What a model has learned from data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from butfor.columns import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """Joint draws of the parameters, each of shape (chains, draws, *shape), with labels as their positions.
+
+    `rows` are the training columns, from which questions draw covariates. `record` is whatever else the fit kept,
+    such as its diagnostics: questions never read it.
+    """
+
+    draws: Mapping[str, np.ndarray]
+    rows: Rows | None = None
+    record: Any = None
+
+    @property
+    def chains(self) -> int:
+        return next((len(array) for array in self.draws.values()), 1)
+
+    @property
+    def count(self) -> int:
+        """The number of draws in all chains together."""
+        return self.chains * next((array.shape[1] for array in self.draws.values()), 1)
+
+    @cached_property
+    def flat(self) -> dict[str, np.ndarray]:
+        """The draws with one chain after another, each of shape (count, *shape)."""
+        return {name: np.reshape(array, (self.count, *array.shape[2:])) for name, array in self.draws.items()}
