@@ -12,6 +12,7 @@ import numpy as np
 from butfor.backend import NUMPY
 from butfor.errors import ButforError
 from butfor.evidence.problem import ImpossibleEvidenceError, Problem
+from butfor.progress import Progress
 from butfor.sampling import smc, sobol
 from butfor.sampling.proposal import Proposal, propose
 from butfor.sampling.running import Runner, in_parallel
@@ -51,7 +52,8 @@ def sample(
     method = "sample"
     if not sampler.fill(tally, precision):
         tally, method = new_tally(), "smc"
-        _fill_by_smc(sampler, tally, precision)
+        with Progress("Sequential Monte Carlo") as bar:
+            _fill_by_smc(sampler, tally, precision, bar)
     notes: tuple[str, ...] = ()
     if precision.samples is None and tally.shortfall(precision.atol) > 1.25:
         if precision.atol is not None:
@@ -124,8 +126,10 @@ class _Sampler:
 
             return tally.digest(self.batch(results, noise, start, replicates))
 
-        for found in in_parallel(digest, range(first, self.replicates, together)):
-            tally.add(found)
+        with Progress("Sampling", (self.replicates - first) * points) as bar:
+            for found in in_parallel(digest, range(first, self.replicates, together)):
+                tally.add(found)
+                bar.advance(found.count)
 
     def batch(self, results: list[np.ndarray], noise: Callable[[], np.ndarray], first: int, replicates: int) -> Batch:
         failed, logs, orders, *values = results
@@ -149,13 +153,14 @@ class _Sampler:
             raise self.proposal.error_at(noise[:, 0])
 
 
-def _fill_by_smc(sampler: _Sampler, tally: Tally, precision: Precision) -> None:
+def _fill_by_smc(sampler: _Sampler, tally: Tally, precision: Precision, bar: Progress) -> None:
     effort = 0
     runs = _MOST_SMC_RUNS if precision.atol or precision.samples or sampler.least else _SMC_RUNS_BY_DEFAULT
     wanted = precision.samples or sampler.least
     for run in range(runs):
         try:
-            islands = smc.settled_islands(sampler.proposal, np.random.default_rng([precision.seed, _SMC, run]), effort)
+            random = np.random.default_rng([precision.seed, _SMC, run])
+            islands = smc.settled_islands(sampler.proposal, random, effort, bar.advance)
         except ImpossibleEvidenceError:
             sampler.blame_checks()
             raise
@@ -163,6 +168,7 @@ def _fill_by_smc(sampler: _Sampler, tally: Tally, precision: Precision) -> None:
         sweeps = max(_SWEEPS, math.ceil(wanted / (GROUPS * size * _SMC_RUNS_BY_DEFAULT)))
         for batch in _smc_batches(sampler, islands, sweeps):
             tally.add(tally.digest(batch))
+            bar.advance()
             enough = tally.count >= max(wanted, 2 * GROUPS * size)
             if enough and (precision.samples or tally.shortfall(precision.atol) <= 1):
                 return

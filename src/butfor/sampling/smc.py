@@ -8,7 +8,7 @@ estimate of the evidence's probability, which keeps the pooled answer consistent
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -24,6 +24,7 @@ _MOST_STALLS = 3
 _MOST_UNMIXED = 2  # stages in a row
 _LEAST_ISLANDS = 10  # effective ones
 EFFORTS = ((256, 25), (512, 100))  # units on an island, and rounds of moves in a stage
+OnStage = Callable[[], None] | None
 
 
 class CollapseError(ButforError):
@@ -35,8 +36,8 @@ class CollapseError(ButforError):
 
 
 class Islands:
-    def __init__(self, proposal: Proposal, effort: int, random: np.random.Generator) -> None:
-        self.proposal, self.effort, self.random = proposal, effort, random
+    def __init__(self, proposal: Proposal, effort: int, random: np.random.Generator, on_stage: OnStage = None) -> None:
+        self.proposal, self.effort, self.random, self.on_stage = proposal, effort, random, on_stage
         self.size, self.most_rounds = EFFORTS[effort]
         self.mixer = Mixer(proposal.weight, random)
         self.noise = random.standard_normal((self.mixer.dimensions, GROUPS * self.size))
@@ -97,6 +98,8 @@ class Islands:
     def _advance(self, logs: np.ndarray, tilt: Tilt) -> None:
         """Reweigh, resample within each island, and move."""
         self.stages += 1
+        if self.on_stage:
+            self.on_stage()
         logs = logs.reshape(GROUPS, self.size)
         tops = logs.max(axis=1)
         (alive,) = np.nonzero(tops > -np.inf)
@@ -112,11 +115,13 @@ class Islands:
         self.unmixed = 0 if mixed and self.unmixed <= _MOST_UNMIXED else self.unmixed + 1
 
 
-def settled_islands(proposal: Proposal, random: np.random.Generator, least_effort: int) -> Islands:
+def settled_islands(
+    proposal: Proposal, random: np.random.Generator, least_effort: int, on_stage: OnStage = None
+) -> Islands:
     """Islands that follow the noise's law given the evidence."""
     for effort in range(least_effort, len(EFFORTS)):
         with contextlib.suppress(CollapseError):
-            islands = Islands(proposal, effort, random)
+            islands = Islands(proposal, effort, random, on_stage)
             islands.satisfy()
             islands.temper()
             return islands

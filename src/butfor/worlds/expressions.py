@@ -128,6 +128,14 @@ class Literal(Expr):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Computed(Expr):
+    """A value that has been worked out already, among the same worlds. It is the same wherever it is read."""
+
+    text: str
+    value: Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Operation(Expr):
     text: str
     name: str

@@ -19,6 +19,7 @@ from butfor.worlds import functions, operators, values
 from butfor.worlds.expressions import (
     Actual,
     Apply,
+    Computed,
     Do,
     Exists,
     Expr,
@@ -224,6 +225,8 @@ class Worlds:
                 return (yield self._variable(world, name))
             case Literal():
                 return values.literal(expr.value)
+            case Computed():
+                return expr.value
             case Fresh():
                 return self._draw(expr, expr.law, "fresh")
             case Index():
