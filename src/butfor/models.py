@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import functools
 import html
-import inspect
 import operator
 import os
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -18,6 +16,7 @@ from butfor.posterior import Posterior
 from butfor.questions import draws, means, tables
 from butfor.questions.choosing import Options, whole_number
 from butfor.questions.story import Done, Given, Scene, Story, read_evidence
+from butfor.sources import Source, is_tracing
 from butfor.structure import Labels, Structure
 from butfor.worlds.expressions import Expr, Symbol, as_quantity, named, read_step, throughout
 from butfor.worlds.targets import targets
@@ -26,56 +25,12 @@ if TYPE_CHECKING:
     from butfor.graphs import Graph
 
 Method = Literal["auto", "exact", "sample"]
-_MOST_CONFIGURATIONS = 1024
-
-
-class _Source:
-    """A function with its arguments. It is read once, and then frozen."""
-
-    def __init__(
-        self, function: Callable[..., Any], args: tuple[Any, ...] = (), kwargs: Mapping[str, Any] | None = None
-    ) -> None:
-        self.function, self.args, self.kwargs = function, args, dict(kwargs or {})
-        self.name: str = getattr(function, "__name__", "model")
-        self._structure: Structure | None = None
-        self._configured: dict[Any, _Source] = {}
-        self._lock = threading.RLock()
-
-    def read(self) -> Structure:
-        with self._lock:
-            if self._structure is None:
-                from butfor.capture.reading import read
-
-                self._bind(self.args, self.kwargs)
-                self._structure = read(self.name, self.function, self.args, self.kwargs)
-            return self._structure
-
-    def configured(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> _Source:
-        if not args and not kwargs:
-            return self
-        args, kwargs = self.args + args, {**self.kwargs, **kwargs}
-        self._bind(args, kwargs, partly=True)
-        source = _Source(self.function, args, kwargs)
-        plain = (int, float, str, bool, type(None))
-        if not all(type(value) in plain for value in (*args, *kwargs.values())):
-            return source
-        if len(self._configured) >= _MOST_CONFIGURATIONS:
-            self._configured.clear()
-        return self._configured.setdefault(repr((args, sorted(kwargs.items()))), source)
-
-    def _bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], partly: bool = False) -> None:
-        signature = inspect.signature(self.function, follow_wrapped=False)
-        try:
-            (signature.bind_partial if partly else signature.bind)(*args, **kwargs)
-        except TypeError as error:
-            remedy = f"Call it with its configuration, {self.name}{signature}, and ask the model that this returns."
-            raise ButforError(f"The arguments of the model {self.name!r} do not fit: {error}.", remedy) from None
 
 
 class Model:
     """A causal model of one unit, with the evidence and interventions told of it so far. It never changes."""
 
-    def __init__(self, source: _Source | Structure, story: Story = (), posterior: Posterior | None = None) -> None:
+    def __init__(self, source: Source | Structure, story: Story = (), posterior: Posterior | None = None) -> None:
         self._source, self._story, self._posterior = source, story, posterior
 
     @property
@@ -91,7 +46,27 @@ class Model:
             raise ButforError(f"The model {self._source.name!r} has no function to call.", "Ask it a question instead.")
         if self._posterior and (args or kwargs):
             raise ButforError("A fitted model cannot take other arguments.", "Give them first, and then `fit`.")
-        return Model(self._source.configured(args, kwargs), self._story, self._posterior)
+        source = self._source
+        if not is_tracing():
+            return Model(source.configured(args, kwargs), self._story, self._posterior)
+        from butfor.nesting.asking import configure
+
+        def make(args: tuple[Any, ...], kwargs: dict[str, Any], holes: dict[str, Any]) -> Model:
+            filling = (Done(read_step((holes,), {})),) if holes else ()
+            return Model(source.configured(args, kwargs), (*filling, *self._story), self._posterior)
+
+        return configure(make, args, kwargs, f"<given {len(self._story)}")
+
+    def _nested(self, kind: str, options: Options, quantities: list[Expr], by: Iterable[Expr] = ()) -> Any:
+        """A question asked in the body of another model."""
+        from butfor.nesting.asking import ask
+
+        if self._posterior or options.method == "sample":
+            raise ButforError(
+                "A question inside a model is exact, so it cannot be sampled or be put to a fitted model.",
+                "Ask it outside the model, or pass the parameters' values with `do`.",
+            )
+        return ask(self._structure, self._story, kind, quantities, list(by))
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -150,7 +125,10 @@ class Model:
         It is exact where that is feasible. Otherwise it is sampled, with `samples` draws or until its standard error
         is below `atol`, and by default to 1% of the quantity's standard deviation.
         """
-        return means.mean(self._scene(), as_quantity(quantity), Options.read(seed, method, samples, atol))
+        options = Options.read(seed, method, samples, atol)
+        if is_tracing():
+            return self._nested("mean", options, [as_quantity(quantity)])
+        return means.mean(self._scene(), as_quantity(quantity), options)
 
     def prob(
         self,
@@ -169,6 +147,8 @@ class Model:
         if isinstance(event, Mapping):  # as in `given`, it speaks of whole arrays
             events = tuple(map(throughout, events))
         options = Options.read(seed, method, samples, atol)
+        if is_tracing():
+            return self._nested("prob", options, [functools.reduce(operator.and_, events)])
         return means.prob(self._scene(), functools.reduce(operator.and_, events), options)
 
     def table(
@@ -185,6 +165,8 @@ class Model:
         if not quantities:
             raise ButforError("`table` is given nothing to tabulate.", 'Name a variable: table("x").')
         options = Options.read(seed, method, samples, atol)
+        if is_tracing():
+            return self._nested("table", options, _quantities(quantities), _quantities([by]))
         return tables.table(self._scene(), _quantities(quantities), _quantities([by]), options)
 
     def draw(
@@ -198,6 +180,8 @@ class Model:
         atol: float | None = None,
     ) -> Draws:
         """Equally weighted draws of the quantities, or of every variable. A mapping gives expressions their names."""
+        if is_tracing():
+            raise ButforError("A model cannot `draw` from another in its body.", "Sample a bf.Choice of its `table`.")
         columns: dict[str, Expr] = {}
         for item in quantities or self.variables:
             pairs = item.items() if isinstance(item, Mapping) else [(str(expr), expr) for expr in _quantities([item])]
@@ -231,12 +215,12 @@ def model(function: Callable[..., Any] | Model) -> Model:
         if function._posterior:
             raise ButforError("A fitted model cannot be read again.", "Read the unfitted one again, and `fit` that.")
         source = function._source
-        if isinstance(source, _Source):
-            source = _Source(source.function, source.args, source.kwargs)
+        if isinstance(source, Source):
+            source = Source(source.function, source.args, source.kwargs)
         return Model(source, function._story)
     if not callable(function):
         raise ButforError(f"{function!r} is not a function.", "Put @bf.model above a `def`; for a file, use bf.load.")
-    result = Model(_Source(function))
+    result = Model(Source(function))
     result.__doc__ = function.__doc__
     return result
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from butfor.answers import information
 from butfor.answers.labels import as_array, distinct, find, is_number, plain, position, spell
 from butfor.answers.printing import GAP, MOST_COLUMNS, MOST_ROWS, Printable, Sheet, abridged, measured, provenance
 from butfor.errors import ButforError, suggest
@@ -200,6 +201,25 @@ class Table(Printable):
             first, second = _scores(self.labels[0], cells.sum(-1)), _scores(self.labels[1], cells.sum(-2))
             result = np.clip(np.einsum("...ij,...i,...j->...", cells, first, second), -1, 1)
         return result if self.by else float(result)
+
+    def entropy(self, base: float = 2) -> Any:
+        """The entropy of the outcomes, in bits by default: a float, or an array over the conditions."""
+        return information.entropy(self, base)
+
+    def mutual_information(self, *axes: object, given: object = (), base: float = 2) -> Any:
+        """What one axis says of another, in bits by default, once those in `given` are known.
+
+        Each of the two may be a list of axes. A table of two outcomes needs neither named.
+        """
+        return information.mutual_information(self, axes, given, base)
+
+    def independent(self, *axes: object, given: object = ()) -> bool:
+        """Whether two axes are independent given others, under every condition. The table must be exact."""
+        return information.independent(self, axes, given)
+
+    def most_probable(self) -> Any:
+        """The likeliest cell's label or labels; the first, if several tie. With conditions, a dict by condition."""
+        return information.most_probable(self)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that `json.dumps` accepts, with None for NaN."""

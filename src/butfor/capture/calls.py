@@ -210,6 +210,8 @@ def attribute(owner: Any, name: str) -> Any:
     found = getattr(type(owner), name, None)
     if isinstance(found, property) and isinstance(found.fget, FunctionType) and ACTIVE.get():
         return callee(found.fget)(owner) if not is_library(found.fget.__module__) else getattr(owner, name)
+    if name == "value" and isinstance(owner, Tracer | float | np.ndarray) and not hasattr(owner, name):
+        return owner  # the answer to a nested question, read as an `Estimate` would be
     if isinstance(owner, Tracer) and name == "item" and owner.size == 1:
         return lambda: owner.reshape(())
     if isinstance(owner, Tracer) and name == "is_integer":

@@ -11,7 +11,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from butfor.capture.operators import call_operator, counted, outcomes
+from butfor.capture.operators import call_operator, counted, outcomes, symbolic
 from butfor.capture.paths import both, conditional, either, negation, truth
 from butfor.capture.sequences import Item, Ragged, items
 from butfor.capture.source import rewritten_method
@@ -34,6 +34,8 @@ def compare(name: str, left: Any, right: Any) -> Any:
         return negation(compare({"not_in": "in", "is_not": "is_"}[name], left, right))
     if name == "in":
         return _contains(right, left)
+    if name != "is_" and (expression := symbolic(name, left, right)) is not None:
+        return expression
     if isinstance(left, OneOf) or isinstance(right, OneOf):
         for label, other in ((left, right), (right, left)):
             if isinstance(label, OneOf) and name in ("eq", "ne"):

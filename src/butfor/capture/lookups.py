@@ -40,6 +40,8 @@ def subscript(container: Any, key: Any) -> Any:
         return with_index(container, subscript(index_of(container), key))
     if method := rewritten_method(container, "__getitem__"):
         return method(key)
+    if type(container).__module__.startswith(("butfor.nesting", "butfor.worlds")):  # these take random keys
+        return container[key]
     if isinstance(container, OneOf) or isinstance(key, OneOf):
         return distribute(subscript, container, key)
     if isinstance(key, slice) and is_random((key.start, key.stop, key.step)):

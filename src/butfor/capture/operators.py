@@ -29,6 +29,7 @@ from butfor.capture.values import (
 )
 from butfor.terms.term import BOOL, FLOAT, INT
 
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _BITWISE = ("and_", "or_", "xor")
 _SHIFTS = ("lshift", "rshift")
 _DIVISIONS = ("truediv", "floordiv", "mod")
@@ -43,7 +44,18 @@ def counted(value: Any) -> Any:
     return with_possible(array.astype(INT), possible(value)) if array.dtype == BOOL else array
 
 
+def symbolic(name: str, left: Any, right: Any) -> Any:
+    """The operation as part of a nested question, if either side is an expression of one; otherwise None."""
+    if hasattr(type(left), "_butfor_symbolic"):
+        return getattr(operator, name)(left, right)
+    if hasattr(type(right), "_butfor_symbolic"):
+        return getattr(right, f"__{_MIRRORED.get(name) or 'r' + name.strip('_')}__")(left)
+    return None
+
+
 def binary(name: str, left: Any, right: Any) -> Any:
+    if (expression := symbolic(name, left, right)) is not None:
+        return expression
     if isinstance(left, OneOf) or isinstance(right, OneOf):
         return distribute(lambda a, b: binary(name, a, b), left, right)
     if not isinstance(left, Tracer) and not isinstance(right, Tracer):

@@ -14,7 +14,7 @@ from butfor.laws.equation import Equation
 from butfor.structure import Clause, Domain, Labels, is_number
 from butfor.terms import ops
 from butfor.terms.arrays import normalise, reduce_last
-from butfor.terms.layout import broadcast, broadcast_shape, stack
+from butfor.terms.layout import broadcast, broadcast_shape, reshape, stack
 from butfor.terms.term import INT, Shape, Term, widen
 
 # While a model is being read, this weighs values so that the function may branch on random ones.
@@ -32,6 +32,9 @@ class Choice:
     """
 
     def __init__(self, values: Mapping[Any, Any] | Iterable[Any], weights: Any = None) -> None:
+        self._rule: Callable[[Term, Term], Term] | None = None  # from utilities and their maximum to weights
+        if hasattr(values, "items") and hasattr(values, "labels"):  # a table
+            values = dict(values.items())
         if isinstance(values, Mapping):
             if weights is not None:
                 raise ButforError("This Choice has weights twice.", "Give a mapping, or values and `weights`.")
@@ -57,6 +60,20 @@ class Choice:
         if count != len(self.values):
             raise ButforError(f"This Choice has {len(self.values)} values and {count} weights.", "Give one for each.")
 
+    @classmethod
+    def softmax(cls, values: Mapping[Any, Any] | Iterable[Any], utility: Any = None) -> Choice:
+        """Weights of `exp(utility)`, which never overflow. Give utilities as you would weights; -inf means never."""
+        choice = cls(values, utility)
+        choice._rule = lambda utilities, top: ops.exp(ops.sub(utilities, top))
+        return choice
+
+    @classmethod
+    def best(cls, values: Mapping[Any, Any] | Iterable[Any], utility: Any = None) -> Choice:
+        """The value of highest utility. Ties, up to rounding, are split evenly."""
+        choice = cls(values, utility)
+        choice._rule = lambda utilities, top: ops.to_float(ops.close(utilities, top))
+        return choice
+
     def __repr__(self) -> str:
         return f"Choice([{listing(self.values)}])"
 
@@ -73,6 +90,11 @@ class Choice:
         shape = broadcast_shape(self.weights)
         numbers = [broadcast(ops.to_float(weight), shape) for weight in self.weights]
         weights = numbers[0] if self._whole else stack(numbers)
+        if self._rule:
+            top = reduce_last("max", weights)
+            equation.clause = Clause("Choice", ())
+            equation.require(ops.is_finite(top), "utilities", weights, "numbers below infinity, one of them finite")
+            weights = self._rule(weights, reshape(top, (*top.shape, 1)))
         equation.clause = Clause("Choice", (f"[{listing(self.values, 6)}]", weights), classes=(Choice,))
         total = reduce_last("sum", weights)
         valid = ops.all_of([ops.le(0, reduce_last("min", weights)), ops.lt(0, total), ops.is_finite(total)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -46,6 +47,7 @@ class Expr:
     __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
     __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
     __hash__ = object.__hash__
+    _butfor_symbolic = True  # inside a model, it takes random operands as they are
 
     def __pos__(self) -> Expr:
         return self
@@ -130,6 +132,14 @@ class Literal(Expr):
 @dataclass(frozen=True, eq=False, repr=False)
 class Computed(Expr):
     """A value that has been worked out already, among the same worlds. It is the same wherever it is read."""
+
+    text: str
+    value: Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Borrowed(Expr):
+    """A random value of the model in whose body the question is asked."""
 
     text: str
     value: Any
@@ -286,6 +296,8 @@ def as_value(item: Any) -> Expr:
         raise ButforError(f"`{item}` is used as a value.", "It belongs in `do(...)`, with `.to(value)`.")
     if isinstance(item, list) and any(isinstance(part, Expr) for part in item):
         return operation("array", *item)
+    if (traced := sys.modules.get("butfor.capture.values")) and traced.is_random(item):
+        return Borrowed("<random>", item)
     if getattr(item, "shape", None) is not None or isinstance(item, list):
         item = np.array(item, object if isinstance(item, list) else None)  # a copy: the original may change
         item = item if item.ndim else item[()]

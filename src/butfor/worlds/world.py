@@ -19,6 +19,7 @@ from butfor.worlds import functions, operators, values
 from butfor.worlds.expressions import (
     Actual,
     Apply,
+    Borrowed,
     Computed,
     Do,
     Exists,
@@ -227,6 +228,8 @@ class Worlds:
                 return values.literal(expr.value)
             case Computed():
                 return expr.value
+            case Borrowed():
+                raise ButforError("Only mean, prob and table take a model's random values.", "Ask one of those.")
             case Fresh():
                 return self._draw(expr, expr.law, "fresh")
             case Index():
