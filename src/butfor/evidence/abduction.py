@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import heapq
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,15 +13,16 @@ import numpy as np
 from butfor.errors import ButforError
 from butfor.evidence.discrete import observed_draw, parted_at_gaps
 from butfor.evidence.equalities import Solver, UnsolvableError
-from butfor.evidence.forms import as_interval
-from butfor.evidence.problem import ImpossibleEvidenceError, InfiniteDensityError, Problem, Weight
+from butfor.evidence.forms import as_interval, as_known_interval
+from butfor.evidence.problem import ImpossibleEvidenceError, InfiniteDensityError, Problem, UndecidedError, Weight
 from butfor.structure import Check, Covariate
 from butfor.terms import elements, ops
 from butfor.terms.arrays import Reduce
-from butfor.terms.chance import Chance, Noise, Observed
+from butfor.terms.chance import Chance, Noise, ObservedAs
+from butfor.terms.known import ROW, is_known
 from butfor.terms.layout import Join, Movement, broadcast
 from butfor.terms.rewriting import Rewriter
-from butfor.terms.term import FALSE, Term
+from butfor.terms.term import FALSE, INT, Term, walk
 
 
 @dataclass(frozen=True)
@@ -37,18 +38,21 @@ class Abduction:
     point_masses: list[Term] = field(default_factory=list)  # for each equality of varying order, where that is 0
 
 
-def abduct(outputs: Sequence[Term], events: Sequence[Event], checks: Sequence[Check]) -> Abduction:
+def abduct(
+    outputs: Sequence[Term], events: Sequence[Event], checks: Sequence[Check], facts: Mapping[Term, Term] | None = None
+) -> Abduction:
+    """With `facts`, which may be empty, it raises `UndecidedError` where rows that differ need different problems."""
     prior = Problem(tuple(outputs), tuple(event.term for event in events), (), tuple(checks))
     texts = [event.text for event in events]
     if not events:
-        return Abduction(_settled(prior))
+        return Abduction(settled(prior))
     try:
-        return _abduct(prior, texts)
+        return _abduct(prior, texts, facts)
     except _UnsolvedEventError as error:
         text = error.args[0]
     if elements.is_small(prior.terms):
         try:
-            return _abduct(prior.transformed(functools.partial(elements.split, spread_too=True)), texts)
+            return _abduct(prior.transformed(functools.partial(elements.split, spread_too=True)), texts, facts)
         except _UnsolvedEventError as error:
             text = error.args[0]
     raise ButforError(
@@ -87,9 +91,11 @@ def _uses_all(term: Term) -> bool:
     return len(np.unique(term.op.sources(term.args[0].shape))) == term.args[0].size
 
 
-def _abduct(prior: Problem, texts: list[str]) -> Abduction:
+def _abduct(prior: Problem, texts: list[str], facts: Mapping[Term, Term] | None) -> Abduction:
     rewriter, result = Rewriter(), Abduction(prior)
-    solver = Solver(rewriter)
+    solver = Solver(rewriter, facts)
+    for decided, value in (facts or {}).items():
+        rewriter.bind(decided, value)
     conditions: list[Term] = []
     unsolved: dict[Term, str] = {}
     weights: list[Weight] = []
@@ -117,6 +123,7 @@ def _abduct(prior: Problem, texts: list[str]) -> Abduction:
             try:
                 solution = solver.solve(*term.args)
             except UnsolvableError:
+                _ask_of_branches(solver, term)
                 raise _UnsolvedEventError(text) from None
             result.solved += solution.solved
             if solution.weight:
@@ -129,11 +136,12 @@ def _abduct(prior: Problem, texts: list[str]) -> Abduction:
             push(term, text)
         elif found := observed_draw(term):
             draw, value = found
-            conditions.append(Observed(draw.op, value)(*draw.args))  # type: ignore[arg-type]
+            conditions.append(ObservedAs(draw.op)(*draw.args, value))  # type: ignore[arg-type]
             rewriter.bind(draw, value)
-        elif interval := as_interval(term):
+        elif interval := as_interval(term) or as_known_interval(term, solver.is_continuous):
             push(interval, text)
         else:
+            _ask_of_value(solver, term)
             conditions.append(term)
             unsolved[term] = text
     for term, text in unsolved.items():
@@ -141,19 +149,34 @@ def _abduct(prior: Problem, texts: list[str]) -> Abduction:
         if solver.has_no_mass(rewriter.resolve(term)):
             raise _UnsolvedEventError(text)
     known = Problem(prior.outputs, tuple(conditions), tuple(weights), prior.checks)
-    result.problem = _settled(known.transformed(lambda terms: [rewriter.resolve(term) for term in terms]))
+    result.problem = settled(known.transformed(lambda terms: [rewriter.resolve(term) for term in terms]))
     for weight, point_mass in zip(weights, point_masses, strict=True):
         if rewriter.resolve(weight.order).value is None:
             result.point_masses.append(rewriter.resolve(point_mass))
     return result
 
 
+def _ask_of_branches(solver: Solver, equality: Term) -> None:
+    """An equality that has no solution for all rows at once may have one in each branch that their cells pick."""
+    solver.ask(term.args[0] for term in walk([equality], solver.variation.is_known) if term.op is ops.where)
+
+
+def _ask_of_value(solver: Solver, condition: Term) -> None:
+    """What a discrete quantity's value says of its noise can depend on that value, as in `(x > 0) == cell`."""
+    if solver.facts is None or condition.op not in (ops.eq, ops.close) or condition.shape:
+        return
+    for term, value in (condition.args, condition.args[::-1]):
+        is_sum = term.dtype == INT and term.op in (ops.add, ops.sub)  # which the sampler solves for any value
+        if solver.variation[value] == ROW and not solver.variation.is_known(term) and not is_sum:
+            raise UndecidedError(value)
+
+
 def _supplies(term: Term) -> bool:
     """Whether a condition gives a covariate its value."""
-    return term.op in (ops.eq, ops.close) and isinstance(term.args[0].op, Covariate) and term.args[1].value is not None
+    return term.op in (ops.eq, ops.close) and isinstance(term.args[0].op, Covariate) and is_known(term.args[1])
 
 
-def _settled(problem: Problem) -> Problem:
+def settled(problem: Problem) -> Problem:
     """The problem without what has become constant, which either holds or raises."""
     conditions = dict.fromkeys(term for condition in problem.conditions for term in conjuncts(condition))
     checks = tuple(check for check in problem.checks if check.failed is not FALSE)

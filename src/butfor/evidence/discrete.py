@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from butfor.terms import ops
-from butfor.terms.arrays import Lookup
+from butfor.terms.arrays import Lookup, Reduce
 from butfor.terms.chance import Chance, Draw, Noise, Pick
+from butfor.terms.known import Known, is_known
 from butfor.terms.layout import Join, Take, broadcast, positions, take
 from butfor.terms.program import evaluate
 from butfor.terms.term import Leaf, Term, constant, walk
@@ -21,8 +22,12 @@ _SEEN, _UNSEEN = -3, -4  # the parts of a long array's noise
 def observed_draw(condition: Term) -> tuple[Term, Term] | None:
     """The one discrete draw that a condition reads, and its value, if the condition leaves it only one."""
     inputs: list[Term] = []
+    known: list[Term] = []
 
     def is_input(term: Term) -> bool:
+        if isinstance(term.op, Known):
+            known.append(term)
+            return True
         if isinstance(term.op, Chance | Leaf):
             inputs.append(term)
             return True
@@ -39,28 +44,45 @@ def observed_draw(condition: Term) -> tuple[Term, Term] | None:
     if count is None or count * draw.size > _MOST_TRIED or (draw.shape and not by_element):
         return None
     states = np.arange(count).reshape(-1, *[1] * draw.ndim) + np.zeros(draw.shape, int)
+    if known:
+        return _decoded(condition, draw, states)
     (holds,) = evaluate([condition], {draw: states})
     holds = holds if draw.shape else np.asarray(holds.reshape(count, -1).all(axis=1))
     return (draw, constant(holds.argmax(axis=0))) if (holds.sum(axis=0) == 1).all() else None
 
 
+def _decoded(condition: Term, draw: Term, states: np.ndarray) -> tuple[Term, Term] | None:
+    """`observed_draw` for `f(draw) == known`, where f tells all states apart. A value that f never has gives -1."""
+    if condition.op not in (ops.eq, ops.close) or condition.shape != draw.shape:
+        return None
+    term, value = condition.args
+    if not is_known(value) or any(isinstance(part.op, Known) for part in walk([term], lambda part: part is draw)):
+        return None
+    (table,) = evaluate([term], {draw: states})
+    ranked = np.sort(table, axis=0)
+    if np.isclose(ranked[1:], ranked[:-1], rtol=2 * ops.RELATIVE_ROUNDING, atol=2 * ops.ROUNDING_AT_ZERO).any():
+        return None
+    matches = condition.op(table, value)
+    return draw, ops.where(Reduce("any", (0,))(matches), Reduce("argmax", (0,))(matches), -1)
+
+
 def _equated(condition: Term, draw: Term) -> Term | None:
-    """The value that `draw == constant` gives a draw, which may have whole numbers added to it."""
+    """The value that `draw == known` gives a draw, which may have whole numbers added to it."""
     if condition.op is not ops.eq or condition.shape != draw.shape:
         return None
     term, value = condition.args
     while term.op is ops.add or term.op is ops.sub:
         left, right = term.args
-        if right.value is not None:
+        if is_known(right):
             term, value = left, (ops.sub if term.op is ops.add else ops.add)(value, right)
         else:
             term, value = right, ops.sub(value, left) if term.op is ops.add else ops.sub(left, value)
-    return value if term is draw and value.value is not None and value.dtype == draw.dtype else None
+    return value if term is draw and is_known(value) and value.dtype == draw.dtype else None
 
 
 def parted_at_gaps(condition: Term) -> dict[Term, Term]:
     """Where a condition observes some elements of a long draw, that draw and its noise as two: seen and unseen."""
-    if condition.op is not ops.eq or condition.args[1].value is None:
+    if condition.op is not ops.eq or not is_known(condition.args[1]):
         return {}
     taken = condition.args[0]
     if not isinstance(taken.op, Take):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from butfor.evidence.forms import as_choice, between, slopes_on
 from butfor.evidence.inverting import ZERO, Undone, path_to
-from butfor.evidence.problem import Weight
+from butfor.evidence.problem import UndecidedError, Weight
 from butfor.terms import ops
 from butfor.terms.arrays import Correlate, reduce_all
 from butfor.terms.chance import Chance, Draw, LogDensity, Noise, NoiseAt, owner, successor
+from butfor.terms.known import ROW, Variation
 from butfor.terms.layout import Join, Movement, Take, broadcast, positions, take
 from butfor.terms.rewriting import Rewriter
 from butfor.terms.term import BOOL, FALSE, FLOAT, TRUE, Term, constant, rebuild, substitute, walk
@@ -52,8 +54,11 @@ class Solution:
 
 
 class Solver:
-    def __init__(self, rewriter: Rewriter) -> None:
-        self.rewriter = rewriter
+    """`facts` are the values of some terms of the rows' cells. Unless it is None, the solver may ask for more."""
+
+    def __init__(self, rewriter: Rewriter, facts: Mapping[Term, Term] | None = None) -> None:
+        self.rewriter, self.facts = rewriter, facts
+        self.variation = Variation()
         self._continuous: dict[Term, bool] = {}
         self._budget = 0
 
@@ -86,7 +91,7 @@ class Solver:
         """The cases in which the two can be equal, and a mask of the elements that are compared."""
         if self.is_continuous(right) and not self.is_continuous(left):
             left, right = right, left
-        if right.value is None:
+        if not self.variation.is_known(right):
             left, right = ops.sub(left, right), ZERO
         term, value, observed = _widened(broadcast(left, np.broadcast_shapes(left.shape, right.shape)), right)
         self._budget = _MOST_CASES
@@ -100,7 +105,10 @@ class Solver:
         if len(cases) == 1:
             pins = [Case(observed, case.path) for case in pins]
         elif any(self.rewriter.depends(case.guard, pin.draw.args[0]) for case in cases for pin in pins):
+            self.ask(test for case in cases for test in self._signs_of_life(case))
             raise UnsolvableError
+        elif pins:  # whether a point mass is at hand must be the same for all rows
+            self.ask(case.guard for case in cases if not case.path and not self.variation.is_known(case.guard))
         if not pins:
             return Solution(covered, None, [])
         in_range = [ops.or_(_in_range(pin), ops.not_(reduce_all("any", pin.guard))) for pin in pins]
@@ -111,6 +119,16 @@ class Solver:
         self._bind(pins)
         solved = [(owner(pin.draw), pin.chance) for pin in pins]
         return Solution(requirement, Weight(*total), solved, reduce_all("all", point_mass))
+
+    def ask(self, conditions: Iterable[Term]) -> None:
+        """Have the rows split by the first test in these conditions that their cells alone decide."""
+        if self.facts is not None:
+            for term in reversed(walk(self._decided(conditions), lambda term: term.dtype != BOOL)):
+                if self.variation[term] == ROW and not term.shape:
+                    raise UndecidedError(term)
+
+    def _decided(self, terms: Iterable[Term]) -> list[Term]:
+        return [self.rewriter.resolve(term) if self.facts else term for term in terms]
 
     def _cases(self, term: Term, value: Term, guard: Term) -> list[Case]:
         self._budget -= 1
@@ -178,12 +196,13 @@ class Solver:
 
     def _is_empty(self, case: Case) -> bool:
         """Whether the case holds for no unit, or only at the edge of a range."""
-        if case.guard.always(False):
-            return True
-        if not case.path:
-            return False
-        pinned = {term: step.argument for term, step in case.path}
-        return _in_range(case) is FALSE or substitute([self._strict(case.guard, True)], pinned)[0].always(False)
+        return any(test.always(False) for test in self._decided(self._signs_of_life(case)))
+
+    def _signs_of_life(self, case: Case) -> Iterator[Term]:
+        yield case.guard
+        if case.path:
+            yield _in_range(case)
+            yield substitute([self._strict(case.guard, True)], {term: step.argument for term, step in case.path})[0]
 
     def _strict(self, guard: Term, holds: bool) -> Term:
         """The guard, or its negation, without the edges of its continuous inequalities."""

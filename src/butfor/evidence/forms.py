@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from butfor.evidence.inverting import ZERO
 from butfor.terms import ops
 from butfor.terms.arrays import Lookup, lookup
+from butfor.terms.known import is_known
 from butfor.terms.layout import positions, take
-from butfor.terms.term import BOOL, FALSE, TRUE, Term, walk
+from butfor.terms.term import BOOL, FALSE, TRUE, Op, Term, walk
+
+_BELOW: dict[Op, float] = {
+    ops.floor: 0.0,
+    ops.round_: 0.5,
+    ops.ceil: 1.0,
+}  # how far below its result an argument can be
 
 
 def as_interval(condition: Term) -> Term | None:
     """`round(x) == 5` as bounds on x, and likewise for `floor` and `ceil`."""
     if condition.op not in (ops.eq, ops.close) or (whole := condition.args[1].value) is None:
         return None
-    rounded = condition.args[0]
-    while rounded.op is ops.to_int or rounded.op is ops.to_float:
-        rounded = rounded.args[0]
-    if rounded.op not in (ops.floor, ops.ceil, ops.round_) or not (np.abs(whole) < 2**50).all():
+    rounded = _uncast(condition.args[0])
+    if rounded.op not in _BELOW or not (np.abs(whole) < 2**50).all():
         return None
     if (whole != np.round(whole)).any():
         return FALSE
@@ -29,6 +36,23 @@ def as_interval(condition: Term) -> Term | None:
     else:  # ties go to the even number
         low, high = (np.where(whole % 2 == 0, end, np.nextafter(end, whole)) for end in (whole - 0.5, whole + 0.5))
     return ops.and_(ops.le(low, rounded.args[0]), ops.le(rounded.args[0], high))
+
+
+def as_known_interval(condition: Term, is_continuous: Callable[[Term], bool]) -> Term | None:
+    """`as_interval`, where the whole number differs by row. A continuous quantity never meets the ends."""
+    if condition.op not in (ops.eq, ops.close) or not is_known(whole := condition.args[1]):
+        return None
+    rounded = _uncast(condition.args[0])
+    if rounded.op not in _BELOW or not is_continuous(inner := rounded.args[0]):
+        return None
+    low = ops.sub(whole, _BELOW[rounded.op])
+    return ops.all_of([ops.eq(whole, ops.floor(whole)), ops.le(low, inner), ops.le(inner, ops.add(low, 1.0))])
+
+
+def _uncast(term: Term) -> Term:
+    while term.op is ops.to_int or term.op is ops.to_float:
+        term = term.args[0]
+    return term
 
 
 def as_choice(term: Term) -> tuple[Term, ...] | None:
@@ -45,10 +69,8 @@ def as_choice(term: Term) -> tuple[Term, ...] | None:
             return TRUE, take(table, rows[0]), take(table, rows[0])
         return ops.le(index, 0), take(table, rows[0]), lookup(take(table, rows[1:]), ops.sub(ops.number(index), 1))
     for switch, other in (term.args, term.args[::-1]) if term.op is ops.mul else ():
-        while switch.op is ops.to_float or switch.op is ops.to_int:
-            switch = switch.args[0]
-        if switch.dtype == BOOL:
-            return switch, other, ZERO
+        if _uncast(switch).dtype == BOOL:
+            return _uncast(switch), other, ZERO
     return None
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from butfor.terms import ops
 from butfor.terms.arrays import Correlate, InvertTriangle, diagonal
 from butfor.terms.chance import Chance
+from butfor.terms.known import is_known
 from butfor.terms.layout import Broadcast, Movement, Reshape, broadcast, take
 from butfor.terms.rewriting import Rewriter
 from butfor.terms.signs import is_positive, known_sign, never_zero, positive_or_nan
@@ -95,7 +96,7 @@ def undo(term: Term, position: int, value: Term) -> Undone | None:
         scale = positive_or_nan(other)
         return Undone(ops.div(value, scale), ops.neg(ops.log(scale)))
     if op is ops.mul or op is ops.scale:
-        if value.always(0) and other.value is None and never_zero(other) and not is_positive(other):
+        if value.always(0) and not is_known(other) and never_zero(other) and not is_positive(other):
             return None  # the other factor passes through zero too, and that share of the density would be lost
         flat = FALSE if never_zero(other) else ops.eq(other, 0)
         return Undone(ops.div(value, other), ops.neg(_log_abs(other)), known_sign(other), flat=flat)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from butfor.errors import ButforError
 from butfor.structure import Check
+from butfor.terms.known import CHANCE, Variation
 from butfor.terms.term import Term, walk
 
 
@@ -18,6 +19,13 @@ class ImpossibleEvidenceError(ButforError):
         super().__init__(
             problem, "Check the observed values, and that each `given` comes before or after the right `do`."
         )
+
+
+class UndecidedError(Exception):
+    """The form of the problem turns on a term of the rows' cells. Pose it again for each value that the term has."""
+
+    def __init__(self, term: Term) -> None:
+        self.term = term
 
 
 class InfiniteDensityError(ButforError):
@@ -60,8 +68,12 @@ class Problem:
             tuple(check.over(next(new), next(new)) for check in self.checks),
         )
 
-    def parted(self) -> tuple[Problem, Problem]:
-        """The part that bears on the outputs, and the rest, which need only be possible and valid."""
+    def parted(self, varying: int = CHANCE) -> tuple[Problem, Problem]:
+        """The part that bears on the outputs, and the rest, which need only be possible and valid.
+
+        Terms are tied together only by what is `varying`: by default noise, and neither cells nor parameters.
+        """
+        variation = Variation()
         leader: dict[Term, Term] = {}
 
         def find(term: Term) -> Term:
@@ -71,14 +83,14 @@ class Problem:
             return term
 
         def unite(terms: Sequence[Term]) -> None:
-            roots = [find(term) for term in terms if term.value is None]
+            roots = [find(term) for term in terms if variation[term] & varying]
             leader.update({root: roots[0] for root in roots[1:] if root is not roots[0]})
 
         for term in walk(self.terms):
             unite([*term.args, term])
         for group in (self.outputs, *((w.log, w.order) for w in self.weights), *(check.terms for check in self.checks)):
             unite(group)
-        wanted = {find(term) for term in self.outputs if term.value is None}
+        wanted = {find(term) for term in self.outputs if variation[term] & varying}
 
         def side(relevant: bool) -> Problem:
             return replace(

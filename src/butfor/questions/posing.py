@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from butfor.errors import ButforError, listing
@@ -13,32 +13,40 @@ from butfor.sampling import engine as sampling
 from butfor.structure import Check, Covariate
 from butfor.terms import linear
 from butfor.terms.chance import RACE, Chance, Noise, Pick, chance_of, copies, origin, owner
-from butfor.terms.term import FALSE, Term, leaves, walk
+from butfor.terms.known import Known
+from butfor.terms.term import FALSE, Term, leaves, substitute, walk
+
+
+class MissingCovariateError(ButforError):
+    pass
 
 
 def pose(scene: Scene, outputs: Sequence[Term], checks: Sequence[Check] = ()) -> Problem:
     if "parameter" in _roles(scene):
         _refuse_learning(scene)
-    abduction = abduct(outputs, scene.events, [*scene.worlds.checks(), *checks])
+    abduction = abduct(outputs, scene.events, [*scene.worlds.checks(), *checks], scene.facts)
     if has_several_worlds(scene):
         _refuse_redrawing(scene, abduction)
     problem = _with_covariates(abduction.problem) if "covariate" in _roles(scene) else abduction.problem
-    return _at_point_masses(problem, abduction.point_masses)
+    return _at_point_masses(problem, abduction.point_masses, scene.example)
 
 
 def _roles(scene: Scene) -> set[str]:
     return {variable.role for _, variable in scene.worlds.visited}
 
 
-def _at_point_masses(problem: Problem, point_masses: list[Term]) -> Problem:
+def _at_point_masses(problem: Problem, point_masses: list[Term], example: Mapping[Term, Term]) -> Problem:
     """Keep to the units that meet the evidence by point masses, if there are any: sampling can miss rare ones."""
     draws = leaves(point_masses, Chance)
     if FALSE in point_masses or all(draw.op.state_count(*draw.args[1:]) for draw in draws):  # type: ignore[attr-defined]
         return problem  # both engines enumerate finite draws
     conditions = [term for point_mass in point_masses for term in conjuncts(point_mass)]
     narrowed = replace(problem, conditions=(*problem.conditions, *conditions))
+    trial = replace(narrowed, outputs=()).transformed(lambda terms: substitute(terms, example))
+    if leaves(trial.terms, Known):
+        return problem
     try:
-        sampling.verify(replace(narrowed, outputs=()), seed=0)
+        sampling.verify(trial, seed=0)
     except ImpossibleEvidenceError:
         return problem
     return narrowed
@@ -62,7 +70,7 @@ def _refuse_learning(scene: Scene) -> None:
 
 def _with_covariates(problem: Problem) -> Problem:
     if missing := [term.op.name for term in leaves([*problem.outputs, *problem.evidence], Covariate)]:  # type: ignore[attr-defined]
-        raise ButforError(
+        raise MissingCovariateError(
             f"The covariate {listing(missing)} has no value, and no law to draw one from.",
             f"Supply it with given({missing[0]}=...), or with do({missing[0]}=...) before any evidence that needs it.",
         )

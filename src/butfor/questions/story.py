@@ -6,13 +6,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from butfor.columns import Rows
 from butfor.errors import ButforError
 from butfor.evidence.abduction import Event
 from butfor.structure import Structure
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
+from butfor.terms.known import Cell
+from butfor.terms.layout import take
+from butfor.terms.term import Term
 from butfor.worlds import values
-from butfor.worlds.expressions import Expr, Step, as_quantity, variable
+from butfor.worlds.expressions import Expr, Step, Symbol, as_quantity, variable
 from butfor.worlds.values import Value
 from butfor.worlds.world import World, Worlds
 
@@ -33,7 +39,25 @@ class Done:
         return f"do({', '.join(map(str, self.step))})"
 
 
-Story = tuple[Given | Done, ...]
+@dataclass(frozen=True, eq=False)
+class Units:
+    """Each row is evidence about a unit of its own."""
+
+    rows: Rows
+    allow_impossible: bool = False
+
+    def __str__(self) -> str:
+        return f"units({self.rows.count:,} row{'s' * (self.rows.count > 1)} of {', '.join(self.rows.columns)})"
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    """Variables equal to a row's cells, whatever those hold. Each has a mask of the elements that are seen."""
+
+    masks: Mapping[str, np.ndarray]
+
+
+Story = tuple[Given | Done | Units | Seen, ...]
 
 
 def read_evidence(events: tuple[Any, ...], observed: Mapping[str, Any]) -> Given:
@@ -60,15 +84,32 @@ class Scene:
         self.current: World = self.worlds.base
         self.actual: World = self.worlds.base
         self.events: list[Event] = []
+        self.facts: Mapping[Term, Term] | None = None  # as `abduct` takes them
+        self.example: Mapping[Term, Term] = {}  # values of the cells and parameters, for one of the rows
         for part in story:
             if isinstance(part, Done):
                 self.current = self.worlds.after(self.current, part.step, self.actual)
+            elif isinstance(part, Units):
+                raise ButforError(
+                    "This question cannot be put to many units at once.",
+                    "Ask it of one unit, with `given` in place of `units`.",
+                )
+            elif isinstance(part, Seen):
+                self.events += [self._seen(name, mask) for name, mask in part.masks.items()]
+                self.actual = self.current
             elif part.events:
                 self.events += [self._event(expr) for expr in part.events]
                 self.actual = self.current
 
     def value(self, expr: Expr) -> Value:
         return self.worlds.evaluate(expr, self.current, self.actual)
+
+    def _seen(self, name: str, mask: np.ndarray) -> Event:
+        value, domain = self.value(Symbol(name)), self.structure[name].domain
+        sides = [value.term, Cell(name, domain.shape, domain.dtype)()]
+        if not mask.all():
+            sides = [take(side, np.flatnonzero(mask)) for side in sides]
+        return Event(ops.and_(value.exists, reduce_all("all", ops.equal(*sides))), f"{name} == its column")
 
     def _event(self, expr: Expr) -> Event:
         value = self.value(expr)

@@ -14,9 +14,9 @@ from butfor.terms.chance import (
     LogDensity,
     Noise,
     NoiseAt,
-    Observed,
     RaceWonBy,
     log_normal_mass,
+    observation,
     race,
     successor,
     truncated_normal,
@@ -31,13 +31,11 @@ _LOWEST, _HIGHEST = constant(-np.inf), constant(np.inf)
 
 def narrow(condition: Term, rewriter: Rewriter) -> Likelihood:
     """Bind noise so that the condition holds, if it has a form that allows it."""
-    op = condition.op
-    if isinstance(op, Observed):
-        if explain(op.chance, condition.args, op.value, rewriter):
-            return _count_likelihood(op.chance, op.value, condition.args)
-        if op.chance.ordered and (
-            found := _between(condition.args, *_cuts(op.chance, op.value, condition.args), rewriter)
-        ):
+    if observed := observation(condition):
+        op, args, value = observed
+        if explain(op, args, value, rewriter):
+            return _count_likelihood(op, value, args)
+        if op.ordered and (found := _between(args, *_cuts(op, value, args), rewriter)):
             return found
     return (
         _narrow_inequality(condition, rewriter) or _solve_sum(condition, rewriter) or Likelihood.of_condition(condition)

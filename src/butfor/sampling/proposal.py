@@ -15,7 +15,7 @@ from butfor.sampling.narrowing import narrow
 from butfor.sampling.weights import Likelihood, product
 from butfor.structure import Check
 from butfor.terms import elements, ops
-from butfor.terms.chance import Chance, Observed, Pick, copies, noise_of, noises
+from butfor.terms.chance import Chance, Pick, copies, noise_of, noises, observation
 from butfor.terms.layout import Take
 from butfor.terms.program import evaluate
 from butfor.terms.rewriting import Rewriter
@@ -70,7 +70,7 @@ def propose(problem: Problem, boost: bool) -> Proposal:
     rewriter = Rewriter()
     factors = [factor for weight in problem.weights for factor in _factors(weight)]
     conditions = [term for whole in problem.conditions for term in conjuncts(whole)]
-    for condition in sorted(conditions, key=lambda term: (rewriter.lateness(term), not isinstance(term.op, Observed))):
+    for condition in sorted(conditions, key=lambda term: (rewriter.lateness(term), not observation(term))):
         factors.append(narrow(rewriter.resolve(condition), rewriter))
     factors = [Likelihood(*map(rewriter.resolve, factor)) for factor in factors]
     factors = enumerating.sum_out(factors, rewriter)

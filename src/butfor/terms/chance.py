@@ -282,9 +282,37 @@ class Observed(Op):
         return self.chance.evaluate(backend, *arrays) == self.value.fixed
 
 
+@dataclass(frozen=True)
+class ObservedAs(Op):
+    """`(noise, *arguments, value)`: `Observed`, for a value that differs by row. It becomes that once it is given."""
+
+    chance: Chance
+
+    @property
+    def calls_python(self) -> bool:  # type: ignore[override]
+        return self.chance.calls_python
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return args[-1].shape, BOOL
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        return self.chance.evaluate(backend, *arrays[:-1]) == arrays[-1]
+
+    def simplify(self, *args: Term) -> Term | None:
+        return None if args[-1].value is None else Observed(self.chance, args[-1])(*args[:-1])
+
+
+def observation(term: Term) -> tuple[Chance, tuple[Term, ...], Term] | None:
+    """If a condition observes a discrete draw: its operation, its noise and arguments, and its value."""
+    op = term.op
+    if isinstance(op, ObservedAs):
+        return op.chance, term.args[:-1], term.args[-1]
+    return (op.chance, term.args, op.value) if isinstance(op, Observed) else None
+
+
 def chance_of(term: Term) -> Chance | None:
     op = term.op
-    return op if isinstance(op, Chance) else op.chance if isinstance(op, Observed) else None
+    return op if isinstance(op, Chance) else op.chance if isinstance(op, Observed | ObservedAs) else None
 
 
 def copies(terms: list[Term]) -> dict[Term, list[Term]]:
@@ -301,7 +329,7 @@ def origin(source: Term) -> Noise | None:
     while type(source.op) is not Noise:
         if source.op is ops.where:  # evidence has fixed it for some units, or some elements
             source = source.args[2]
-        elif isinstance(source.op, Chance | Observed | RaceWonBy | Movement | Join):
+        elif isinstance(source.op, Chance | Observed | ObservedAs | RaceWonBy | Movement | Join):
             source = source.args[0]
         else:
             return None

@@ -10,7 +10,7 @@ import numpy as np
 
 from butfor.terms import ops
 from butfor.terms.arrays import Contract, Lookup, Reduce, RunningSum
-from butfor.terms.chance import LogDensity, Noise, NoiseAt, Observed, Pick, chance_of
+from butfor.terms.chance import LogDensity, Noise, NoiseAt, Observed, ObservedAs, Pick, chance_of
 from butfor.terms.layout import Join, Movement, positions, reshape, stack, take
 from butfor.terms.term import FLOAT, Op, Term, constant, walk
 
@@ -80,7 +80,7 @@ def split(roots: Sequence[Term], spread_too: bool = False) -> list[Term]:
 
 
 def _picks(op: Op) -> Pick | None:
-    inner = op.chance if isinstance(op, Observed | LogDensity | NoiseAt) else op
+    inner = op.chance if isinstance(op, Observed | ObservedAs | LogDensity | NoiseAt) else op
     return inner if isinstance(inner, Pick) else None
 
 
@@ -100,7 +100,7 @@ def _split_one(
     term: Term, args: list[Term], elements: Callable[[Term], np.ndarray], is_race: bool
 ) -> np.ndarray | Term:
     op, shape = term.op, term.shape
-    inner = op.chance if isinstance(op, Observed | LogDensity | NoiseAt) else op
+    inner = op.chance if isinstance(op, Observed | ObservedAs | LogDensity | NoiseAt) else op
     each = [replace(op, value=constant(v)) for v in op.value.fixed.flat] if isinstance(op, Observed) else None
     operations: Sequence[Op] = each or [op] * term.size
     if is_race:
@@ -108,7 +108,8 @@ def _split_one(
     if isinstance(inner, Pick):
         is_vector = not inner.ordered and not isinstance(op, LogDensity)
         firsts = _rows(args[0], shape) if is_vector else elements(term.args[0]).flat
-        return _array([f(*pair) for f, *pair in zip(operations, firsts, _rows(args[1], shape), strict=True)], shape)
+        parts = [firsts, _rows(args[1], shape), *(elements(value).flat for value in term.args[2:])]
+        return _array([f(*row) for f, *row in zip(operations, *parts, strict=True)], shape)
     if isinstance(op, Join):
         return _array([element for arg in term.args for element in elements(arg).flat], shape)
     if isinstance(inner, ops.Pointwise):

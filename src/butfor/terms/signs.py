@@ -6,6 +6,7 @@ import numpy as np
 
 from butfor.terms import ops
 from butfor.terms.chance import Chance, Draw
+from butfor.terms.known import Parameter
 from butfor.terms.layout import Movement
 from butfor.terms.term import Term
 
@@ -16,6 +17,8 @@ def is_positive(term: Term) -> bool:
         term = term.args[-1]
     if term.value is not None:
         return bool((term.value > 0).all())
+    if isinstance(term.op, Parameter):
+        return term.op.positive
     if isinstance(term.op, Draw):
         return not term.op.discrete and term.op.family.support[0] >= 0
     return term.op in (ops.exp, ops.logistic, ops.softplus)
@@ -24,6 +27,8 @@ def is_positive(term: Term) -> bool:
 def never_zero(term: Term) -> bool:
     """Whether a term is plainly zero with probability zero."""
     while term.value is None:
+        if isinstance(term.op, Parameter):
+            return term.op.never_zero
         if isinstance(term.op, Chance):
             return not term.op.discrete
         if term.op is ops.add and term.args[1].op is ops.scale:  # a law with a location

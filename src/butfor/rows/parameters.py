@@ -1,0 +1,88 @@
+"""A structure whose parameters are known values, where the original draws them from their priors."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from butfor.errors import ButforError, listing
+from butfor.evidence.abduction import Event
+from butfor.questions.story import Scene
+from butfor.structure import Structure, Variable
+from butfor.terms import ops, signs
+from butfor.terms.arrays import reduce_all
+from butfor.terms.chance import noise_of, noises
+from butfor.terms.known import DRAW, Parameter, Variation
+from butfor.terms.term import FLOAT, Op, Shape, Term, leaves, rebuild
+
+
+@dataclass(frozen=True)
+class _Undisturbed(Op):
+    """`(mechanism, as it was learned, value)`: the value, unless a world has changed what the mechanism reads."""
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return args[2].shape, args[2].dtype
+
+    def simplify(self, *args: Term) -> Term | None:
+        mechanism, learned, value = args
+        return value if mechanism is learned else None if mechanism.has_placeholder else mechanism
+
+
+class Learned(Structure):
+    """The named parameters are `Parameter` leaves.
+
+    One that an intervention reaches, as `do(mean=0)` reaches a group's effect, keeps the noise that its value implies.
+    """
+
+    def __init__(self, prior: Structure, names: Collection[str]) -> None:
+        self.leaves = {name: _leaf(prior[name]) for name in names}
+        self.priors: dict[str, Term] = {}  # each parameter's mechanism, over the leaves of those that it reads
+        variables, placed = [], {}
+        for name, variable in prior.variables.items():
+            if name in self.leaves:
+                (self.priors[name],) = rebuild([variable.mechanism], placed)
+                placed[variable.reference] = self.leaves[name]
+                mechanism = _Undisturbed()(variable.mechanism, self.priors[name], self.leaves[name])
+                variable = replace(variable, mechanism=mechanism)
+            elif variable.role == "define" and all(prior[parent].reference in placed for parent in variable.parents):
+                (placed[variable.reference],) = rebuild([variable.mechanism], placed)
+            variables.append(variable)
+        super().__init__(prior.name, variables)
+
+    def evidence(self, scene: Scene, outputs: list[Term]) -> list[Event]:
+        """That each parameter whose noise the question reads has its learned value."""
+        variation = Variation()
+        for event in scene.events:
+            if variation[event.term] == DRAW:
+                names = [leaf.op.name for leaf in leaves([event.term], Parameter)]  # type: ignore[attr-defined]
+                raise ButforError(
+                    f"The evidence `{event.text}` is about the parameter {listing(names)}, which only `fit` moves.",
+                    "Fix it with `do`, or declare it with bf.sample.",
+                )
+        checks = [term for check in scene.worlds.checks() for term in check.terms]
+        sources = noises([*outputs, *checks, *(event.term for event in scene.events)])
+        return [
+            Event(reduce_all("all", ops.equal(self.priors[name], self.leaves[name])), f"{name} == its posterior draw")
+            for name in dict.fromkeys(noise_of(source).name for source in sources)
+            if name in self.leaves
+        ]
+
+
+_LEARNED: weakref.WeakKeyDictionary[Structure, dict[tuple[str, ...], Learned]] = weakref.WeakKeyDictionary()
+
+
+def learned(prior: Structure, names: Collection[str]) -> Learned:
+    found = _LEARNED.setdefault(prior, {})
+    if (key := tuple(names)) not in found:
+        found[key] = Learned(prior, key)
+    return found[key]
+
+
+def _leaf(variable: Variable) -> Term:
+    domain, mechanism = variable.domain, variable.mechanism
+    is_real = domain.dtype == FLOAT and not domain.states
+    positive, never_zero = is_real and signs.is_positive(mechanism), is_real and signs.never_zero(mechanism)
+    return Parameter(variable.name, domain.shape, domain.dtype, positive, never_zero)()
