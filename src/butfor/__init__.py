@@ -11,6 +11,7 @@ _HOMES = {
     "butfor.capture.declarations": ("covariate", "define", "parameter", "sample", "scope"),
     "butfor.capture.external": ("external",),
     "butfor.errors": ("ButforError",),
+    "butfor.explaining.explanation": ("Explanation",),
     "butfor.graphs": ("Estimand", "Graph", "NotIdentifiable"),
     "butfor.laws": ("Choice",),
     "butfor.models": ("Model", "from_tables", "load", "model"),

@@ -44,6 +44,7 @@ from butfor.capture.declarations import sample as sample
 from butfor.capture.declarations import scope as scope
 from butfor.capture.external import external as external
 from butfor.errors import ButforError as ButforError
+from butfor.explaining.explanation import Explanation as Explanation
 from butfor.graphs import Estimand as Estimand
 from butfor.graphs import Graph as Graph
 from butfor.graphs import NotIdentifiable as NotIdentifiable

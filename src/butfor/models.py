@@ -22,6 +22,7 @@ from butfor.worlds.expressions import Expr, Symbol, as_quantity, named, read_ste
 from butfor.worlds.targets import targets
 
 if TYPE_CHECKING:
+    from butfor.explaining.explanation import Explanation
     from butfor.graphs import Graph
 
 Method = Literal["auto", "exact", "sample"]
@@ -141,15 +142,11 @@ class Model:
         atol: float | None = None,
     ) -> Estimate:
         """The probability of an event, or of a mapping of variables to values. The options are those of `mean`."""
-        events = read_evidence((event,), {}).events
-        if not events:
-            raise ButforError("`prob` is given no event.", 'Give one, such as x > 0 or {"x": 1}.')
-        if isinstance(event, Mapping):  # as in `given`, it speaks of whole arrays
-            events = tuple(map(throughout, events))
+        event = _event(event, "prob")
         options = Options.read(seed, method, samples, atol)
         if is_tracing():
-            return self._nested("prob", options, [functools.reduce(operator.and_, events)])
-        return means.prob(self._scene(), functools.reduce(operator.and_, events), options)
+            return self._nested("prob", options, [event])
+        return means.prob(self._scene(), event, options)
 
     def table(
         self,
@@ -195,6 +192,39 @@ class Model:
         options = Options.read(seed, method, samples, atol)
         return draws.draw(self._scene(), whole_number("the number of draws", count, 1), columns, options)
 
+    def explain(
+        self,
+        outcome: Any,
+        /,
+        suspects: Any,
+        witnesses: Any = None,
+        *,
+        alternatives: Mapping[Any, Any] | None = None,
+        include: float = 0.5,
+        hold: float = 0.5,
+        seed: int = 0,
+        method: Method = "auto",
+        samples: int | None = None,
+        atol: float | None = None,
+    ) -> Explanation:
+        """Score each set of suspects by the chance that it was both necessary and sufficient for the outcome.
+
+        `suspects` are variables, or a mapping of them to proposed values. Each is in the cause with probability
+        `include`, and each witness is held at its actual value with probability `hold`. Witnesses default to the
+        variables between the suspects and the outcome. `alternatives` maps suspects to the values or laws that they
+        would have had instead. The other options are those of `mean`.
+        """
+        from butfor.explaining.explanation import Explanation
+        from butfor.explaining.inquiry import Inquiry
+
+        if is_tracing():
+            raise ButforError("A model cannot `explain` another in its body.", "Ask for a `prob` of counterfactuals.")
+        options = Options.read(seed, method, samples, atol)
+        inquiry = Inquiry.read(
+            self._scene(), _event(outcome, "explain"), suspects, witnesses, alternatives, include, hold
+        )
+        return Explanation(self._scene, inquiry, options)
+
     def __str__(self) -> str:
         return "\n".join([str(self._structure), *map(str, self._story)])
 
@@ -203,6 +233,15 @@ class Model:
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(str(self))}</pre>"
+
+
+def _event(event: Any, question: str) -> Expr:
+    events = read_evidence((event,), {}).events
+    if not events:
+        raise ButforError(f"`{question}` is given no event.", 'Give one, such as x > 0 or {"x": 1}.')
+    if isinstance(event, Mapping):  # as in `given`, it speaks of whole arrays
+        events = tuple(map(throughout, events))
+    return functools.reduce(operator.and_, events)
 
 
 def _quantities(items: Iterable[Any]) -> list[Expr]:

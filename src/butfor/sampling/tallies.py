@@ -164,6 +164,24 @@ class MeanTally(Tally):
         )
 
 
+class EventsTally(MeanTally):
+    """The probabilities of an array of events. `atol` applies to the weighted sums in the columns of `reported` too."""
+
+    def __init__(self, reported: np.ndarray) -> None:
+        super().__init__()
+        self.reported = reported
+
+    def error_of(self, weights: np.ndarray) -> np.ndarray:
+        """The error of a weighted sum of the probabilities. They share their samples, so their errors do not add."""
+        size = np.maximum(np.maximum(weights, 0).sum(axis=0), np.maximum(-weights, 0).sum(axis=0))
+        return self.floored(self.spread(self.sums @ weights)[1], size)
+
+    def shortfall(self, atol: float | None) -> float:
+        if atol is None:
+            return super().shortfall(atol)
+        return max(super().shortfall(atol), float(np.max(self.error_of(self.reported) / atol) ** 2))
+
+
 class TableTally(Tally):
     def __init__(self) -> None:
         super().__init__()

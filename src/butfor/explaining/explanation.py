@@ -1,0 +1,241 @@
+"""The answer to "why?": scores of sets of suspects, and the worlds behind them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from butfor.answers import Draws, Estimate
+from butfor.answers.printing import MOST_ROWS, Printable, Sheet, measured, provenance
+from butfor.errors import ButforError
+from butfor.explaining.inquiry import Inquiry, read_targets, require_among
+from butfor.explaining.scenarios import Members, Mixture, Scenario, Suppositions, lists_causes, mixture
+from butfor.explaining.scoring import score
+from butfor.questions import draws
+from butfor.questions.choosing import Options, whole_number
+from butfor.questions.story import Scene
+from butfor.worlds.expressions import Computed, Expr, as_quantity
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+Names = str | Expr | Iterable[str | Expr]
+Held = Names | Mapping[Any, bool] | None
+_MOST_CONTEXTS = 4  # witnesses that one picture can tell apart
+
+
+class BySuspect(dict[str, Estimate]):
+    def __missing__(self, key: object) -> Estimate:
+        require_among([str(key)], self, "suspect", "suspects")
+        return self[str(key)]
+
+
+class Explanation(Printable):
+    """How far each set of suspects was necessary and sufficient for an outcome. `Model.explain` makes one.
+
+    `scores` ranks the causes: all of them, or each suspect alone where there are too many. `total` averages the
+    score over all causes, `involvement[v]` over those that contain v, and `contribution[v]` subtracts from that the
+    average over those that do not. `probability` is the outcome's own, given the evidence.
+    """
+
+    def __init__(self, new_scene: Callable[[], Scene], inquiry: Inquiry, options: Options) -> None:
+        scene = new_scene()
+        self._new_scene, self._structure, self._inquiry, self._options = new_scene, scene.structure, inquiry, options
+        self.outcome = str(inquiry.outcome)
+        self.suspects, self.witnesses = tuple(inquiry.suspects), tuple(inquiry.witnesses)
+        sizes = range(1, len(self.suspects) + 1) if lists_causes(inquiry) else [1]
+        causes = [cause for size in sizes for cause in itertools.combinations(self.suspects, size)]
+        scores = {cause: self._mixture(dict.fromkeys(cause, True), others=False) for cause in causes}
+        total = self._mixture({})
+        within = {name: self._mixture({name: True}) for name in self.suspects}
+        gains = {name: _difference(within[name], self._mixture({name: False})) for name in self.suspects}
+        mixtures = [*scores.values(), total, *within.values(), *gains.values()]
+        run = score(Suppositions(scene, inquiry), mixtures, options)
+        self._runs = [run]
+        found = {cause: run.estimate(scores[cause], f"score({', '.join(cause)})") for cause in causes}
+        self.scores = dict(sorted(found.items(), key=lambda item: -round(item[1].value, 12)))
+        self.total = run.estimate(total, "total")
+        self.involvement = BySuspect({name: run.estimate(within[name], f"involvement[{name}]") for name in within})
+        self.contribution = BySuspect({name: run.estimate(gains[name], f"contribution[{name}]") for name in gains})
+        self.probability = run.outcome(f"prob({self.outcome})")
+        self.method, self.notes, self.samples = run.method, run.notes, run.tally.count if run.tally else 0
+
+    @property
+    def exact(self) -> bool:
+        return self.method == "exact"
+
+    def score(self, *cause: Names, held: Held = None) -> Estimate:
+        """The probability that the outcome fails with this cause at its alternatives, and holds with it in place.
+
+        `held` lists exactly the witnesses that are held, or maps some of them to True or False. The rest are averaged.
+        """
+        names = [name for item in cause for name in read_targets(self._structure, item)]
+        scenario = Scenario(self._cause(names), self._held(held))
+        wanted = mixture(self._inquiry, scenario)
+        run = next((run for run in self._runs if run.covers(wanted)), None)
+        if run is None:  # there were too many sets to list, and this one was not among the few that were
+            run = score(Suppositions(self._new_scene(), self._inquiry), [wanted], self._options)
+            self._runs.append(run)
+        context = [] if held is None else [_context_text(self.witnesses, scenario.held)]
+        return run.estimate(wanted, f"score({'; '.join([', '.join(names), *context])})")
+
+    def draw(
+        self,
+        count: int,
+        quantity: str | Expr | None = None,
+        /,
+        *,
+        cause: Names | None = None,
+        held: Held = None,
+        seed: int | None = None,
+    ) -> Draws:
+        """Paired draws of a quantity, by default the outcome, as the columns `actual`, `necessity` and `sufficiency`.
+
+        `held` is as in `score`. With no `cause`, each draw has its own, as `total` has.
+        """
+        inquiry, options = self._inquiry, self._options
+        members = (None,) * len(self.suspects) if cause is None else self._cause(read_targets(self._structure, cause))
+        scenario = Scenario(members, self._held(held))
+        expr = inquiry.outcome if quantity is None else as_quantity(quantity)
+        suppositions = Suppositions(self._new_scene(), inquiry)
+        worlds = {
+            "actual": suppositions.scene.current,
+            "necessity": suppositions.necessity(scenario),
+            "sufficiency": suppositions.sufficiency(scenario),
+        }
+        columns = {name: Computed(str(expr), suppositions.value(expr, world)) for name, world in worlds.items()}
+        seed = options.precision.seed if seed is None else whole_number("seed", seed, 0)
+        options = replace(options, precision=replace(options.precision, seed=seed, samples=None, atol=None))
+        return draws.draw(suppositions.scene, whole_number("the number of draws", count, 1), columns, options)
+
+    def plot(self, *, path: str | PathLike[str] | None = None) -> Figure:
+        """Draw the causes' scores and the suspects' contributions, ranked, with two standard errors either side."""
+        from butfor.explaining.pictures import plot_scores
+
+        how = provenance(self.method, self.samples)
+        return plot_scores(self._title(), how, self.scores, self.involvement, self.contribution).saved(path)
+
+    def plot_worlds(
+        self,
+        quantity: str | Expr | None = None,
+        /,
+        *,
+        cause: Names,
+        by: Names = (),
+        held: Held = None,
+        count: int = 4000,
+        path: str | PathLike[str] | None = None,
+    ) -> Figure:
+        """Draw a quantity's histograms in the three worlds, in a panel for each way of holding the witnesses `by`."""
+        from butfor.explaining.pictures import plot_worlds
+
+        names, varied = read_targets(self._structure, cause), read_targets(self._structure, by)
+        if len(varied) > _MOST_CONTEXTS:
+            raise ButforError(f"`by` names {len(varied)} witnesses.", f"Name at most {_MOST_CONTEXTS}.")
+        decided = zip(self.witnesses, self._held(held), strict=True)
+        fixed = {name: member for name, member in decided if member is not None}
+        panels = {}
+        for members in itertools.product((False, True), repeat=len(varied)):
+            context = fixed | dict(zip(varied, members, strict=True))
+            found = self.draw(count, quantity, cause=names, held=context)
+            panels[_context_text(self.witnesses, self._held(context))] = found
+        name = self.outcome if quantity is None else str(quantity)
+        return plot_worlds(f"With and without {' and '.join(names)}", name, panels).saved(path)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that `json.dumps` accepts."""
+        return {
+            "kind": "explanation",
+            "outcome": self.outcome,
+            "suspects": list(self.suspects),
+            "witnesses": list(self.witnesses),
+            "probability": _plain(self.probability),
+            "scores": [{"cause": list(cause), **_plain(found)} for cause, found in self.scores.items()],
+            "total": _plain(self.total),
+            "involvement": {name: _plain(found) for name, found in self.involvement.items()},
+            "contribution": {name: _plain(found) for name, found in self.contribution.items()},
+            "exact": self.exact,
+            "method": self.method,
+            "samples": self.samples,
+            "notes": list(self.notes),
+        }
+
+    def to_pandas(self) -> pd.DataFrame:
+        """The printed table, with a row for each cause and a column of errors beside each column of values."""
+        import pandas as pd
+
+        rows = {}
+        for cause in self.scores:
+            cells: dict[str, float] = {}
+            for heading, found in self._row(cause).items():
+                cells |= {heading: found.value, f"{heading}_stderr": found.stderr}
+            rows[" & ".join(cause)] = cells
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("cause")
+
+    def _mixture(self, cause: Mapping[str, bool], others: bool | None = None) -> Mixture:
+        members = tuple(cause.get(name, others) for name in self.suspects)
+        return mixture(self._inquiry, Scenario(members, self._held(None)))
+
+    def _cause(self, names: Iterable[str]) -> Members:
+        require_among(names, self._inquiry.suspects, "suspect", "suspects")
+        return tuple(name in names for name in self.suspects)
+
+    def _held(self, held: Held) -> Members:
+        if held is None:
+            return (None,) * len(self.witnesses)
+        if isinstance(held, Mapping):
+            if not all(isinstance(member, bool | np.bool_) for member in held.values()):
+                raise ButforError(
+                    "`held` maps a witness to something other than True or False.",
+                    "Say whether each is held: it keeps its actual value, and takes no other.",
+                )
+            decided = {name: bool(held[key]) for key in held for name in read_targets(self._structure, key)}
+        else:
+            decided = dict.fromkeys(read_targets(self._structure, held), True)
+        require_among(decided, self._inquiry.witnesses, "witness", "witnesses")
+        return tuple(decided.get(name, None if isinstance(held, Mapping) else False) for name in self.witnesses)
+
+    def _title(self) -> str:
+        return f"Why {self.outcome}?"
+
+    def _row(self, cause: tuple[str, ...]) -> dict[str, Estimate]:
+        row = {"score": self.scores[cause]}
+        if len(cause) == 1:
+            row |= {"involvement": self.involvement[cause[0]], "contribution": self.contribution[cause[0]]}
+        return row
+
+    def _sheet(self) -> Sheet:
+        sets = [cause for cause in self.scores if len(cause) > 1]
+        hidden = set(sets[max(MOST_ROWS // 2 - len(self.suspects), 4) :])
+        grid = [["cause", "score", "involvement", "contribution"]]
+        for cause in self.scores:
+            if cause not in hidden:
+                cells = [measured(found.value, found.stderr) for found in self._row(cause).values()]
+                grid.append([" & ".join(cause), *cells, "", ""][:4])
+        probability, total = (measured(found.value, found.stderr) for found in (self.probability, self.total))
+        notes = [f"The outcome has probability {probability}, and the average score of all causes is {total}."]
+        if hidden:
+            notes.append(f"`.scores` has {len(hidden)} more sets of suspects, none of which scores above these sets.")
+        return Sheet(self._title(), provenance(self.method, self.samples), grid, notes=(*notes, *self.notes))
+
+
+def _difference(first: Mixture, second: Mixture) -> Mixture:
+    return first | {scenario: first.get(scenario, 0.0) - weight for scenario, weight in second.items()}
+
+
+def _plain(estimate: Estimate) -> dict[str, float]:
+    return {"value": estimate.value, "stderr": estimate.stderr}
+
+
+def _context_text(witnesses: tuple[str, ...], held: Members) -> str:
+    if None not in held:
+        return f"{', '.join(itertools.compress(witnesses, held)) or 'nothing'} held"
+    pairs = zip(witnesses, held, strict=True)
+    return ", ".join(f"{name} {'held' if member else 'free'}" for name, member in pairs if member is not None)
