@@ -10,6 +10,7 @@ _HOMES = {
     "butfor.answers": ("Draws", "Estimate", "Table"),
     "butfor.capture.declarations": ("covariate", "define", "parameter", "sample", "scope"),
     "butfor.capture.external": ("external",),
+    "butfor.causes": ("ActualCauses", "Cause"),
     "butfor.errors": ("ButforError",),
     "butfor.explaining.explanation": ("Explanation",),
     "butfor.graphs": ("Estimand", "Graph", "NotIdentifiable"),

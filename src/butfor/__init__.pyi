@@ -43,6 +43,8 @@ from butfor.capture.declarations import parameter as parameter
 from butfor.capture.declarations import sample as sample
 from butfor.capture.declarations import scope as scope
 from butfor.capture.external import external as external
+from butfor.causes import ActualCauses as ActualCauses
+from butfor.causes import Cause as Cause
 from butfor.errors import ButforError as ButforError
 from butfor.explaining.explanation import Explanation as Explanation
 from butfor.graphs import Estimand as Estimand

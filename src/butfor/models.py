@@ -22,6 +22,7 @@ from butfor.worlds.expressions import Expr, Symbol, as_quantity, named, read_ste
 from butfor.worlds.targets import targets
 
 if TYPE_CHECKING:
+    from butfor.causes import ActualCauses
     from butfor.explaining.explanation import Explanation
     from butfor.graphs import Graph
 
@@ -224,6 +225,33 @@ class Model:
             self._scene(), _event(outcome, "explain"), suspects, witnesses, alternatives, include, hold
         )
         return Explanation(self._scene, inquiry, options)
+
+    def actual_causes(
+        self,
+        outcome: Any,
+        /,
+        suspects: str | Expr | Iterable[str | Expr] | None = None,
+        witnesses: str | Expr | Iterable[str | Expr] | None = None,
+        *,
+        alternatives: Mapping[Any, Any] | None = None,
+        budget: int = 20_000_000,
+        seed: int = 0,
+        method: Method = "auto",
+        samples: int | None = None,
+        atol: float | None = None,
+    ) -> ActualCauses:
+        """All minimal causes of an event in the current world, by Halpern's modified definition.
+
+        Every variable that the outcome does not name is a suspect and a witness, unless they are listed. A suspect
+        takes each of its other states, or the values in `alternatives`. At most `budget` worlds are tried.
+        """
+        from butfor.causes import actual_causes
+
+        if is_tracing():
+            raise ButforError("A model cannot ask for `actual_causes` in its body.", "Ask for a `prob` instead.")
+        event, options = _event(outcome, "actual_causes"), Options.read(seed, method, samples, atol)
+        most = whole_number("budget", budget, 1)
+        return actual_causes(self._scene, event, suspects, witnesses, alternatives, most, options)
 
     def __str__(self) -> str:
         return "\n".join([str(self._structure), *map(str, self._story)])

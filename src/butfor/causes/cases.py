@@ -1,0 +1,222 @@
+"""The cases that the evidence leaves open: all that a switchboard reads besides its switches, with its law."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from butfor.backend import NUMPY
+from butfor.causes.switchboard import FIRST_OPTION, Switch, Switchboard
+from butfor.errors import ButforError
+from butfor.evidence.problem import Problem
+from butfor.exact import engine as exact
+from butfor.exact.elimination import Budget
+from butfor.exact.network import NotFiniteError
+from butfor.families import log_normal_mass
+from butfor.questions import draws
+from butfor.questions.choosing import BUDGETS, Options, answer
+from butfor.questions.posing import pose
+from butfor.questions.story import Scene
+from butfor.terms import ops
+from butfor.terms.arrays import lookup, reduce_all
+from butfor.terms.chance import Chance, Noise, Pick, copies, origin, owner
+from butfor.terms.program import evaluate
+from butfor.terms.tabulation import Tabulation, TooLargeError
+from butfor.terms.term import FLOAT, TRUE, Term, constant, substitute, walk
+from butfor.worlds.expressions import Computed
+from butfor.worlds.values import Value
+
+DEFAULT_SAMPLES = 10_000  # for a standard error of 1% of the standard deviation
+_AUTO_BUDGET = Budget(cells=8_000_000, work=BUDGETS["auto"].work)
+_MOST_LISTED = 4 * DEFAULT_SAMPLES  # cases; with more, sampling is quicker
+_MOST_LAW_CELLS = 1_000_000
+_MOST_AXES = 30
+_SAME_CUT = 1e-12  # two sums of the same probabilities differ by less
+
+
+@dataclass(frozen=True)
+class Cases:
+    terms: list[Term]  # the switchboard's, in the form that reads `columns`
+    columns: dict[Term, np.ndarray]
+    weights: np.ndarray
+    method: str
+    samples: int = 0
+    notes: tuple[str, ...] = ()
+
+
+def list_cases(scene: Scene, board: Switchboard, options: Options) -> Cases:
+    """`scene` has the story and its actual values, and none of the worlds that the switches make."""
+    inputs = _inputs(board.terms)
+    settled = zip(inputs, pose(scene, inputs).outputs, strict=True)
+    terms = substitute(board.terms, {term: known for term, known in settled if known.value is not None})
+    _refuse_redrawing(scene, terms)
+    terms = _with_finite_noise(terms, board)
+    inputs = _inputs(terms)
+
+    def exactly(problem: Problem, budget: Budget) -> Cases:
+        return Cases(terms, *_enumerated(problem, inputs, budget, must=options.method == "exact"), "exact")
+
+    return answer(pose(scene, inputs), options, exactly, lambda _: _sampled(scene, terms, inputs, options))
+
+
+def _switched(terms: list[Term]) -> dict[Term, None]:
+    """The terms that read a switch, each after its arguments."""
+    found: dict[Term, None] = {}
+    for term in walk(terms):
+        if isinstance(term.op, Switch) or any(arg in found for arg in term.args):
+            found[term] = None
+    return found
+
+
+def _inputs(terms: list[Term]) -> list[Term]:
+    """The largest random terms that read no switch."""
+    switched = _switched(terms)
+    met = dict.fromkeys([*terms, *(arg for term in switched for arg in term.args)])
+    return [term for term in met if term not in switched and term.value is None]
+
+
+def _refuse_redrawing(scene: Scene, terms: list[Term]) -> None:
+    for term in _switched(terms):
+        if isinstance(term.op, Chance) and not term.op.structural:
+            name = owner(term.args[0]).name
+            raise ButforError(
+                f"A suspect changes the law of {name!r}, and {term.op.name} has no structural form that says what a "
+                "unit then keeps.",
+                "Build it with bf.define from laws that have one, such as Normal, Gamma or Choice.",
+                scene.structure[name].place if name in scene.structure.variables else None,
+            )
+
+
+def _with_finite_noise(terms: list[Term], board: Switchboard) -> list[Term]:
+    """Where the switches give a finite draw only a few laws, let it read a finite draw in place of its noise."""
+    switched, ordered = _switched(terms), walk(terms)
+    groups = {source: group for source, group in copies(ordered).items() if any(draw in switched for draw in group)}
+    if not groups:
+        return terms
+    tabulation = _tabulated(ordered, board)
+    points: dict[Term, Term] = {}
+    races: dict[Term, np.ndarray] = {}
+    for source, group in groups.items():
+        laws = [_laws(tabulation, draw) for draw in group]
+        if any(law is None for law in laws):
+            continue
+        if type(source.op) is Noise:
+            points[source] = _point(source, group, laws)  # type: ignore[arg-type]
+        elif len(rows := np.unique(np.concatenate([law[0] for law in laws if law]), axis=0)) <= 2:
+            races[source] = rows
+    done: dict[Term, Term] = {}
+    for term in ordered:
+        args = tuple(done[arg] for arg in term.args)
+        if isinstance(term.op, Chance) and term.args[0] in races:
+            first, last = races[term.args[0]][[0, -1]]
+            is_first = reduce_all("all", ops.eq(args[1], first))
+            done[term] = ops.where(is_first, term.op(args[0], first), term.op(args[0], last))
+        else:
+            done[term] = points.get(term) or term.with_args(args)
+    return [done[term] for term in terms]
+
+
+def _tabulated(ordered: list[Term], board: Switchboard) -> Tabulation:
+    """Tables of the terms that are finite, as if the switches and all draws were free of each other."""
+    tabulation = Tabulation(_MOST_LAW_CELLS)
+    tables = tabulation.tables
+    options = {switch: one.options for switch, one in zip(board.switches, board.candidates, strict=True)}
+    for term in ordered:
+        try:
+            if term in options and not term.shape:
+                own = options[term]
+                tables[term] = tabulation.variable(np.arange(FIRST_OPTION + (0 if own is None else len(own))))
+            elif isinstance(term.op, Chance):
+                if not term.shape and (count := term.op.state_count(*term.args[1:])):
+                    tables[term] = tabulation.variable(np.arange(count))
+            elif term.value is not None or (term.args and all(arg in tables for arg in term.args)):
+                tabulation.add(term)
+        except TooLargeError:
+            continue
+    return tabulation
+
+
+def _laws(tabulation: Tabulation, draw: Term) -> list[np.ndarray] | None:
+    """A batch of all the arguments that a finite draw can have."""
+    if not all(term in tabulation.tables for term in (draw, *draw.args[1:])):
+        return None
+    try:
+        return tabulation.joined([tabulation.tables[arg] for arg in draw.args[1:]])[2]
+    except TooLargeError:
+        return None
+
+
+def _point(source: Term, group: list[Term], laws: list[list[np.ndarray]]) -> Term:
+    """A point that stands for ordered noise: the middle of the stretch in which no law changes state."""
+    cuts = [np.array([-np.inf, np.inf])]
+    with np.errstate(all="ignore"):
+        for draw, arguments in zip(group, laws, strict=True):
+            assert isinstance(draw.op, Chance)
+            states = np.arange((draw.op.state_count(*draw.args[1:]) or 1) - 1)[None]
+            cuts.append(draw.op.noise_at(NUMPY, states, *[argument[:, None] for argument in arguments]).ravel())
+        edges = np.unique(np.concatenate(cuts))
+        edges = edges[np.concatenate([[True], np.diff(edges) > _SAME_CUT])]
+        if len(edges) == 2:
+            return constant(0.0)
+        masses = np.exp(log_normal_mass(NUMPY, edges[:-1], edges[1:]))
+    ends = np.concatenate([[edges[1] - 1], edges[1:-1], [edges[-2] + 1]])
+    return lookup((ends[:-1] + ends[1:]) / 2, Pick(ordered=True)(source, masses))
+
+
+def _enumerated(
+    problem: Problem, inputs: list[Term], budget: Budget, must: bool
+) -> tuple[dict[Term, np.ndarray], np.ndarray]:
+    sources: list[Term] = []
+
+    def is_source(term: Term) -> bool:
+        if found := isinstance(term.op, Chance) and origin(term.args[0]) is not None:
+            sources.append(term)
+        return found
+
+    if unlisted := [term for term in walk(problem.outputs, is_source) if not term.args and term.value is None]:
+        raise NotFiniteError(f"the noise of {owner(unlisted[0]).name!r} can act in too many ways")
+    if len(sources) > _MOST_AXES:
+        raise TooLargeError(2 ** len(sources))
+    states, logs = exact.table(replace(problem, outputs=tuple(sources)), budget if must else _AUTO_BUDGET)
+    possible = np.argwhere(logs > -np.inf)
+    if not must and len(possible) > _MOST_LISTED:
+        raise TooLargeError(len(possible))
+    weights = np.exp(logs[logs > -np.inf] - logs.max())
+    drawn = {source: own[rows] for source, own, rows in zip(sources, states, possible.T, strict=True)}
+    return _merged(inputs, evaluate(problem.outputs, drawn), weights)
+
+
+def _sampled(scene: Scene, terms: list[Term], inputs: list[Term], options: Options) -> Cases:
+    precision = options.precision
+    # No probability or responsibility has a standard deviation above 1/2.
+    count = precision.samples or (math.ceil(max(0.6 / precision.atol, 4) ** 2) if precision.atol else DEFAULT_SAMPLES)
+    # A branch that is not taken may hold NaN, which `draw` would refuse.
+    gaps = {term: ops.is_nan(term) for term in inputs if term.dtype == FLOAT}
+    wanted = [*(ops.where(gaps[term], 0.0, term) if term in gaps else term for term in inputs), *gaps.values(), TRUE]
+    asked = {str(at): Computed("a case", Value(term)) for at, term in enumerate(wanted)}
+    drawn = draws.draw(scene, count, asked, options)
+    found = {term: drawn[str(at)] for at, term in enumerate(inputs)}
+    for at, term in enumerate(gaps, start=len(inputs)):
+        found[term] = np.where(drawn[str(at)], np.nan, found[term])
+    columns, weights = _merged(inputs, list(found.values()), np.ones(count))
+    return Cases(terms, columns, weights, "smc" if drawn.method == "smc" else "sample", count, drawn.notes)
+
+
+def _merged(
+    inputs: list[Term], columns: list[np.ndarray], weights: np.ndarray
+) -> tuple[dict[Term, np.ndarray], np.ndarray]:
+    """The distinct cases, likeliest first, and their probabilities."""
+    rows = np.column_stack([np.zeros(len(weights)), *(column.reshape(len(weights), -1) for column in columns)])
+    first, case = distinct_rows(rows)
+    totals = np.bincount(case, weights)
+    order = np.argsort(-totals, kind="stable")
+    kept = {term: column[first[order]] for term, column in zip(inputs, columns, strict=True)}
+    return kept, totals[order] / totals.sum()
+
+
+def distinct_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct row first occurs, and which of them each row is. Bytes sort faster than rows do."""
+    packed = np.ascontiguousarray(matrix).view(f"V{matrix[0].nbytes}").ravel()
+    return np.unique(packed, return_index=True, return_inverse=True)[1:]

@@ -1,0 +1,162 @@
+"""Posing the question, and gathering what the search found in each case."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from butfor.answers import Estimate
+from butfor.answers.printing import measured, provenance
+from butfor.causes.answer import ActualCauses, Cause, Responsibility
+from butfor.causes.candidates import line_up
+from butfor.causes.cases import Cases, distinct_rows, list_cases
+from butfor.causes.search import Found, Search
+from butfor.causes.switchboard import Switchboard, observe, wire
+from butfor.causes.trials import Trials
+from butfor.errors import ButforError
+from butfor.evidence.problem import Problem
+from butfor.questions.choosing import Options
+from butfor.questions.posing import coupling_notes
+from butfor.questions.story import Scene
+from butfor.terms import ops
+from butfor.terms.tabulation import merge_close
+from butfor.worlds.expressions import Expr
+
+
+def actual_causes(
+    new_scene: Callable[[], Scene],
+    outcome: Expr,
+    suspects: Any,
+    witnesses: Any,
+    alternatives: Any,
+    budget: int,
+    options: Options,
+) -> ActualCauses:
+    scene, plain_scene = new_scene(), new_scene()
+    scene.value(outcome)  # a cycle is refused here
+    lineup = line_up(scene, outcome, suspects, witnesses, alternatives)
+    switched = [one for one in lineup.candidates if one.is_switched]
+    board = wire(scene, outcome, switched)
+    observe(plain_scene, outcome, switched)
+    cases = list_cases(plain_scene, board, options)
+    trials = Trials(board, cases)
+    if not trials.happened.any():
+        raise ButforError(
+            f"`{outcome}` did not happen{' in any sampled case' * bool(cases.samples)}, so it has no causes.",
+            "Ask about what did happen, or add the outcome to the evidence with `given`.",
+        )
+    search = Search(trials, lineup, budget).run()
+    chance = _estimate(cases, f"prob({outcome})", *_moments(cases, trials.happened))
+    shares = _responsibility(trials, search.found) | dict.fromkeys(lineup.cleared, (0.0, None))
+    estimates = {name: _estimate(cases, f"responsibility({name})", *share) for name, share in shares.items()}
+    how = provenance(cases.method, cases.samples) + ("" if search.complete else ", incomplete")
+    causes = _Causes(trials, search.found)
+    notes = tuple(_notes(scene, board, search, chance))
+    responsibility = Responsibility(estimates, str(outcome), how)
+    return ActualCauses(
+        str(outcome), chance, responsibility, search.complete, search.worlds, notes, len(causes), causes
+    )
+
+
+def _moments(cases: Cases, values: np.ndarray) -> tuple[float, float]:
+    mean = float(values[0] + cases.weights @ (values * 1.0 - values[0]))
+    return mean, float(cases.weights @ (values - mean) ** 2)
+
+
+def _estimate(cases: Cases, name: str, mean: float, variance: float | None) -> Estimate:
+    """A variance of None marks what is certain without sampling."""
+    if not cases.samples or variance is None:
+        return Estimate(mean, 0.0, method="exact", name=name)
+    error = np.hypot(np.sqrt(variance / cases.samples), 1 / cases.samples)
+    return Estimate(mean, error, method=cases.method, name=name, samples=cases.samples)
+
+
+def _responsibility(trials: Trials, found: list[Found]) -> dict[str, tuple[float, float | None]]:
+    shares = np.zeros(trials.counts.shape)
+    for part in found:
+        where = part.case[:, None], part.members
+        shares[where] = np.maximum(shares[where], 1 / (part.members.shape[1] + part.held.shape[1]))
+    suspects = [(slot.name, share) for slot, share in zip(trials.slots, shares.T, strict=True) if len(slot.options)]
+    return {name: _moments(trials.cases, share) for name, share in suspects}
+
+
+class _Causes:
+    """What was found, with a cause that has the same values in several cases counted once."""
+
+    def __init__(self, trials: Trials, found: list[Found]) -> None:
+        self.trials, self.found = trials, found
+        case, size, held = (
+            np.concatenate([np.zeros(0, int), *(np.broadcast_to(value(part), len(part.case)) for part in found)])
+            for value in (lambda part: part.case, lambda part: part.members.shape[1], lambda part: part.held.shape[1])
+        )
+        self.starts = np.cumsum([0, *(len(part.case) for part in found)])
+        self.varies = [self._varies(at) for at in range(len(trials.slots))]
+        identity = self._identities() if len(trials.happened) > 1 and found else np.arange(len(case))
+        by_case = np.argsort(case, kind="stable")  # the likeliest case comes first
+        first = by_case[np.unique(identity[by_case], return_index=True)[1]]
+        everywhere = np.bincount(identity) == len(trials.happened)
+        chances = np.where(everywhere, 1.0, np.bincount(identity, trials.cases.weights[case]))
+        order = np.lexsort((first, held[first], size[first], -chances.round(12)))
+        self.rows, self.chances = first[order], chances[order]
+
+    def _varies(self, at: int) -> bool:
+        """Whether a slot is continuous and its value is left open by the evidence."""
+        slot = self.trials.slots[at]
+        return not self.trials.board.candidates[slot.candidate].is_finite and bool(
+            (slot.actual != slot.actual[0]).any()
+        )
+
+    def _identities(self) -> np.ndarray:
+        states = np.zeros(self.trials.counts.shape, np.int64)
+        for at, slot in enumerate(self.trials.slots):
+            if len(slot.options) and not self.varies[at]:
+                states[:, at] = merge_close(slot.actual)[1]
+        states = states * states.shape[1] + np.arange(states.shape[1])
+        keys = np.full((self.starts[-1], max(part.members.shape[1] for part in self.found)), -1)
+        for start, part in zip(self.starts, self.found, strict=False):
+            keys[start : start + len(part.case), : part.members.shape[1]] = states[part.case[:, None], part.members]
+        return distinct_rows(keys)[1]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __call__(self, at: int) -> Cause:
+        number = self.starts.searchsorted(self.rows[at], side="right") - 1
+        part, row, trials = self.found[number], self.rows[at] - self.starts[number], self.trials
+        case, members, chance = part.case[row], part.members[row].tolist(), float(self.chances[at])
+
+        def actual(slots: list[int]) -> dict[str, Any]:
+            return {
+                trials.slots[slot].name: np.nan
+                if self.varies[slot]
+                else trials.shown(slot, trials.slots[slot].actual[case])
+                for slot in slots
+            }
+
+        alternative = {
+            trials.slots[slot].name: trials.shown(slot, trials.slots[slot].options[option])
+            for slot, option in zip(members, part.options[row].tolist(), strict=True)
+        }
+        probability = _estimate(trials.cases, "probability", chance, max(chance * (1 - chance), 0.0))
+        return Cause(actual(members), actual(part.held[row].tolist()), alternative, probability)
+
+
+def _notes(scene: Scene, board: Switchboard, search: Search, chance: Estimate) -> Iterator[str]:
+    trials = search.trials
+    if not search.complete:
+        sure = f"Every cause of up to {search.size} variable{'s' * (search.size > 1)} is listed. " * (search.size > 0)
+        yield (
+            f"The search stopped at its budget of {search.budget:,} worlds, so causes may be missing, and "
+            f"probabilities and responsibility are lower bounds. {sure}Raise `budget`, or narrow `suspects`."
+        )
+    if not trials.happened.all():
+        yield (
+            f"The outcome itself has probability {measured(chance.value, chance.stderr)}, and no cause where it "
+            "fails. If it was seen, add it with `given`."
+        )
+    if len(trials.happened) > 1:
+        together = ops.and_(board.happens, board.happened)
+        yield from coupling_notes(scene, Problem((together,), tuple(event.term for event in scene.events)))
+    yield from trials.cases.notes
