@@ -45,6 +45,7 @@ from butfor.capture.declarations import scope as scope
 from butfor.capture.external import external as external
 from butfor.causes import ActualCauses as ActualCauses
 from butfor.causes import Cause as Cause
+from butfor.dynamics.ode import ode as ode
 from butfor.errors import ButforError as ButforError
 from butfor.explaining.explanation import Explanation as Explanation
 from butfor.graphs import Estimand as Estimand
@@ -62,3 +63,6 @@ from butfor.worlds.expressions import select as select
 from butfor.worlds.expressions import variable as variable
 from butfor.worlds.expressions import variables as variables
 from butfor.worlds.expressions import where as where
+from butfor.worlds.timing import at as at
+from butfor.worlds.timing import between as between
+from butfor.worlds.timing import when as when

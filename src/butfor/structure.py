@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -32,6 +32,11 @@ class Reference(Leaf):
 @dataclass(frozen=True)
 class Covariate(Leaf):
     """A value that the question must supply."""
+
+
+@dataclass(frozen=True)
+class Present(Leaf):
+    """The time, or a path's value, at the present moment of a process."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +106,7 @@ class Variable:
     checks: tuple[Check, ...] = ()
     clauses: tuple[Clause, ...] = ()
     place: Place | None = None
+    process: Process | None = None  # that it is a path of
 
     @cached_property
     def parents(self) -> tuple[str, ...]:
@@ -137,6 +143,57 @@ class Variable:
             guard = "" if clause.guard is TRUE else f"    when {text(clause.guard)}"
             lines.append(f"{self.name}{shape} {right}{guard}{'    (parameter)' * (self.role == 'parameter')}")
         return lines
+
+
+@dataclass(frozen=True)
+class Change:
+    """An event of a process, or an intervention on it. Its terms may read the present moment."""
+
+    kind: Literal["at", "between", "when", "always"]
+    moments: tuple[Term, ...]  # the time, the start and the stop, or the condition
+    values: tuple[tuple[str, Term], ...]  # each for one moment, or a whole path
+    checks: tuple[Check, ...]
+    text: str
+    direction: int = 0
+    repeat: float = 1
+
+    def timing_checks(self, start: float) -> list[Check]:
+        if self.kind == "at":
+            problem = f"`{self.text}` falls at t = {{}}, and the path starts at {start:g}."
+            remedy = "Start the path earlier, or keep the time from falling before the start with `max`."
+            return [Check(ops.not_(ops.le(start, self.moments[0])), problem, remedy, shown=self.moments[0])]
+        if self.kind == "between":
+            problem = f"`{self.text}` stops, at t = {{}}, before it starts."
+            return [Check(ops.not_(ops.le(*self.moments)), problem, "Give the start first.", shown=self.moments[1])]
+        return []
+
+
+@dataclass(frozen=True)
+class Evolved:
+    paths: dict[str, Term]
+    checks: list[Check]
+    refusals: dict[str, ButforError] = field(default_factory=dict)  # the paths that the changes leave undefined
+
+
+class Process:
+    """Something that unfolds in time. Each of its paths is a variable."""
+
+    name: str
+    time: Term
+    variables: dict[str, Variable]  # each path at one moment
+    draws_each_moment = False  # whether a law that an intervention gives is drawn anew at each time
+
+    def now(self, name: str) -> Term:
+        domain = self.variables[name].domain
+        return Present(name, domain.shape, domain.dtype)()
+
+    def evolve(self, changes: Sequence[Change]) -> Evolved:
+        """The paths with these changes made after its own events, over references to the variables that it reads."""
+        raise NotImplementedError
+
+    @cached_property
+    def unchanged(self) -> Evolved:
+        return self.evolve(())
 
 
 def reference(name: str, domain: Domain) -> Term:

@@ -32,7 +32,7 @@ from butfor.capture.values import (
 from butfor.errors import Place
 from butfor.laws.choice import finite_domain, labels_of
 from butfor.places import user_place
-from butfor.structure import Domain, Role, reference
+from butfor.structure import Domain, Process, Role, reference
 from butfor.terms.term import BOOL, FLOAT, INT, Shape, widest
 
 
@@ -48,6 +48,7 @@ class Declaration:
     content: Any
     inputs: list[Any]
     coupling: str | None = None
+    process: Callable[[], Process] | None = None  # that it is a path of, once the trace is done
 
 
 def sample(
@@ -68,7 +69,7 @@ def parameter(name: str, prior: Any, *, shape: int | Shape | None = None) -> Any
 
 def covariate(name: str, *, shape: int | Shape = (), states: Iterable[Any] | None = None) -> Any:
     """Declare a variable that has no law, and return its value. Questions supply it; `states` lists its labels."""
-    trace, size = _tracing("covariate"), _shape(shape) or ()
+    trace, size = tracing("covariate"), _shape(shape) or ()
     domain = Domain(size, FLOAT) if states is None else finite_domain(labels_of(states), size)
     return _declare(trace, "covariate", name, domain, None, [])
 
@@ -78,7 +79,7 @@ def define(name: str, value: Any, *, states: Iterable[Any] | None = None) -> Any
 
     `states` lists values that it may be set to, beyond those that its parents can give it.
     """
-    trace = _tracing("define")
+    trace = tracing("define")
     if isinstance(name, OneOf):
         return distribute(lambda one: define(one, value, states=states), name)
     domain, content = described(value)
@@ -92,8 +93,8 @@ def define(name: str, value: Any, *, states: Iterable[Any] | None = None) -> Any
 @contextmanager
 def scope(name: str) -> Iterator[None]:
     """Prefix the names declared inside with `name` and a dot."""
-    trace = _tracing("scope")
-    outer, trace.prefix = trace.prefix, f"{_full_name(trace, name)}."
+    trace = tracing("scope")
+    outer, trace.prefix = trace.prefix, f"{full_name(trace, name)}."
     try:
         yield
     finally:
@@ -141,7 +142,7 @@ def _with_states(domain: Domain, content: Any, states: tuple[Any, ...]) -> tuple
 
 
 def _draw(role: Role, name: str, law: Any, shape: Any, coupling: str | None) -> Any:
-    trace = _tracing(role)
+    trace = tracing(role)
     if isinstance(law, OneOf) or isinstance(name, OneOf):
         return distribute(lambda one_name, one_law: _draw(role, one_name, one_law, shape, coupling), name, law)
     if not laws.is_law(law):
@@ -175,10 +176,18 @@ def keep_law(trace: Trace, law: Any) -> tuple[Any, list[Any]]:
 def _declare(
     trace: Trace, role: Role, name: str, domain: Domain, content: Any, inputs: list[Any], coupling: str | None = None
 ) -> Any:
-    name = _full_name(trace, name)
+    name = full_name(trace, name)
     place = user_place(sys._getframe(1))
     trace.declarations.append(Declaration(name, role, domain, trace.keep_guard(), place, content, inputs, coupling))
     return standin_for(trace, name, trace.domains.get(name, domain), strict=role != "define")
+
+
+def declare_path(trace: Trace, name: str, domain: Domain, process: Callable[[], Process], inputs: list[Any]) -> Any:
+    place = user_place(sys._getframe(1))
+    trace.declarations.append(
+        Declaration(name, "define", domain, trace.keep_guard(), place, None, inputs, None, process)
+    )
+    return standin_for(trace, name, domain, strict=False)
 
 
 def standin_for(trace: Trace, name: str, domain: Domain, strict: bool = True) -> Any:
@@ -190,7 +199,7 @@ def standin_for(trace: Trace, name: str, domain: Domain, strict: bool = True) ->
     return with_possible(value, frozenset(domain.states or ()) if is_small_whole else None)
 
 
-def _tracing(what: str) -> Trace:
+def tracing(what: str) -> Trace:
     trace = active(f"bf.{what}")
     if trace.inside_transform:
         raise refusal(
@@ -200,7 +209,7 @@ def _tracing(what: str) -> Trace:
     return trace
 
 
-def _full_name(trace: Trace, name: Any) -> str:
+def full_name(trace: Trace, name: Any) -> str:
     if not isinstance(name, str) or not name:
         raise refusal("A variable's name must be fixed, non-empty text.", 'Give the name first: bf.sample("x", law).')
     return trace.prefix + name

@@ -91,6 +91,8 @@ def _agree(group: list[Declaration], earlier: Domain | None) -> Domain:
 
 
 def _variable(trace: Trace, rank: int, group: list[Declaration], domain: Domain) -> Variable:
+    if any(one.process for one in group):
+        return _path(trace, group)
     name, guards = group[0].name, [trace.conjunction(one.guard.conditions) for one in group]
     values, clauses, checks = [], [], []
     for declaration, guard in zip(group, guards, strict=True):
@@ -109,6 +111,19 @@ def _variable(trace: Trace, rank: int, group: list[Declaration], domain: Domain)
     role = "sample" if any(one.role == "sample" for one in group) else group[0].role
     reached = union(guards)
     return Variable(name, role, domain, mechanism, reached, tuple(checks), tuple(clauses), group[0].place)
+
+
+def _path(trace: Trace, group: list[Declaration]) -> Variable:
+    declaration = group[-1]
+    name, place = declaration.name, declaration.place
+    if len(group) > 1 or not declaration.process:
+        remedy = "Declare a process once, under a name of its own. Its functions may branch on random values."
+        raise ButforError(f"The path {name!r} is declared more than once.", remedy, place)
+    process, reached = declaration.process(), trace.conjunction(declaration.guard.conditions)
+    evolved, own = process.unchanged, process.variables[name]
+    clauses = tuple(replace(clause, guard=ops.and_(reached, clause.guard)) for clause in own.clauses)
+    checks = tuple(evolved.checks)
+    return Variable(name, own.role, declaration.domain, evolved.paths[name], reached, checks, clauses, place, process)
 
 
 def _equation(trace: Trace, declaration: Declaration, site: laws.Site) -> tuple[Term, Clause, list[Check]]:

@@ -16,6 +16,7 @@ import numpy as np
 from butfor.backend import NUMPY, Array, Backend
 from butfor.sampling import sobol
 from butfor.sampling.proposal import cut
+from butfor.terms.bundles import Bundle, focused
 from butfor.terms.program import Program, lay_out
 from butfor.terms.term import Shape, Term, walk
 
@@ -30,7 +31,7 @@ class Runner:
 
     def __init__(self, terms: Sequence[Term], sources: Sequence[Term]) -> None:
         self.terms = terms
-        self.program, self.constants = lay_out(terms, sources)
+        self.program, self.constants = lay_out(focused(terms), sources)
         self.shapes = tuple(source.shape for source in sources)
         self.dimensions = sum(source.size for source in sources)
 
@@ -43,7 +44,8 @@ class Runner:
     def can_compile(self) -> bool:
         ops = [op for op, _ in self.program.instructions]
         return len(ops) + _STEPS_PER_SOURCE * len(self.shapes) <= MOST_COMPILED_STEPS and not any(
-            op.calls_python for op in ops
+            op.calls_python or isinstance(op, Bundle)
+            for op in ops  # a bundle compiles itself
         )
 
     def on(self, noise: np.ndarray) -> list[np.ndarray]:

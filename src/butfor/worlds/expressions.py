@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import operator
 import sys
+import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -213,11 +214,27 @@ class Selector:
 
 
 @dataclass(frozen=True, eq=False)
+class Timed:
+    """An event in time, as the user wrote it."""
+
+    kind: typing.Literal["at", "between", "when"]
+    moments: tuple[Any, ...]
+    values: tuple[tuple[Any, Any], ...]
+    direction: int | None = None
+    repeat: float = 1
+
+
+@dataclass(frozen=True, eq=False)
 class Intervention:
     target: str | Selector
     keys: tuple[Any, ...]  # the indexing that leads to a part of an array
     value: Any  # an expression or a law
     text: str
+    timing: Timed | None = None  # the event that it is part of
+
+    @property
+    def reads(self) -> list[Any]:
+        return [self.value, *(self.timing.moments if self.timing else ())]
 
     def __repr__(self) -> str:
         return self.text
@@ -292,7 +309,7 @@ def as_value(item: Any) -> Expr:
         return item
     if laws.is_law(item):
         raise ButforError("A law is used as a value.", "Draw from it with bf.fresh(law).")
-    if isinstance(item, Selector | Intervention):
+    if isinstance(item, Selector | Intervention | Timed):
         raise ButforError(f"`{item}` is used as a value.", "It belongs in `do(...)`, with `.to(value)`.")
     if isinstance(item, list) and any(isinstance(part, Expr) for part in item):
         return operation("array", *item)
@@ -302,6 +319,8 @@ def as_value(item: Any) -> Expr:
         item = np.array(item, object if isinstance(item, list) else None)  # a copy: the original may change
         item = item if item.ndim else item[()]
     plain = item.tolist() if isinstance(item, np.generic) or (isinstance(item, np.ndarray) and item.size <= 8) else item
+    if callable(item) and hasattr(item, "__name__"):
+        return Literal(function_name(item), item)
     return Literal("[...]" if isinstance(plain, np.ndarray) else repr(plain), item)
 
 
@@ -328,9 +347,18 @@ def read_step(interventions: tuple[Any, ...], settings: Mapping[str, Any]) -> St
             step += [read_intervention(target, value) for target, value in item.items()]
         elif isinstance(item, Intervention):
             step.append(item)
+        elif isinstance(item, Timed):
+            step += _read_event(item)
         else:
             raise ButforError(f"`{item}` is not an intervention.", 'Write do(x=1), do({"x": 1}) or do(x.to(1)).')
     return tuple(step)
+
+
+def _read_event(event: Timed) -> list[Intervention]:
+    moments = [fresh(moment) if laws.is_law(moment) else as_quantity(moment) for moment in event.moments]
+    timing = replace(event, moments=tuple(moments))
+    found = [read_intervention(target, value) for target, value in event.values]
+    return [replace(one, text=f"{event.kind}({', '.join(map(str, [*moments, one]))})", timing=timing) for one in found]
 
 
 def read_intervention(target: Any, value: Any) -> Intervention:

@@ -20,16 +20,31 @@ from butfor.worlds.values import Value, as_state, indexed, is_indicator, literal
 def targets(structure: Structure, intervention: Intervention) -> list[Variable]:
     """The variables acted on. A wrong name or constant is refused, whether or not a question comes to need it."""
     found = _matching(structure, intervention.target)
-    for name in named([intervention.value]):
+    for name in named(intervention.reads):
         structure[name]
+    if intervention.timing:
+        found = _paths(found, intervention)
     for variable in found:
+        if variable.process and intervention.timing:
+            variable = variable.process.variables[variable.name]
         shape = elements(variable, intervention).shape
-        if isinstance(intervention.value, Literal):
+        is_path = structure[variable.name].process is not None
+        if isinstance(intervention.value, Literal) and not (is_path and callable(intervention.value.value)):
             checks: list[Check] = []
             fitted(literal(intervention.value.value), variable, shape, intervention, checks)
             if failed := [check for check in checks if check.failed is TRUE]:
                 raise failed[0].error(failed[0].shown.fixed)
     return found
+
+
+def _paths(variables: list[Variable], intervention: Intervention) -> list[Variable]:
+    for variable in variables:
+        if variable.process is None:
+            raise ButforError(
+                f"`{intervention}` is an event in time, and {variable.name!r} is not a path of bf.ode or bf.steps.",
+                "Make it a state of the process, which the flow or the step may leave constant.",
+            )
+    return variables
 
 
 def elements(variable: Variable, intervention: Intervention) -> np.ndarray:

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Generator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from butfor import laws
 from butfor.errors import ButforError
-from butfor.structure import Check, Structure, Variable
+from butfor.structure import Check, Evolved, Present, Process, Structure, Variable, referenced
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
-from butfor.terms.layout import Join, fits, positions, take
-from butfor.terms.term import FALSE, TRUE, Term, constant, rebuild
-from butfor.worlds import functions, operators, values
+from butfor.terms.layout import broadcast, fits
+from butfor.terms.term import FALSE, TRUE, Term, constant, leaves, rebuild
+from butfor.worlds import functions, moments, operators, values
 from butfor.worlds.expressions import (
     Actual,
     Apply,
@@ -56,6 +55,8 @@ class World:
     placed: dict[Term, Term] = field(default_factory=dict)  # what the model's terms become here
     children: dict[Any, World] = field(default_factory=dict)
     backward: tuple[str, ...] = ()  # targets that read a later variable: every cycle passes through one
+    timelines: dict[Process, tuple[tuple[str, Override], ...]] = field(default_factory=dict)  # what is done to paths
+    evolved: dict[Process, Evolved] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Setting:
     target: Variable | None = None  # the variable whose new value it is
     override: Override | None = None
     guard: Term = TRUE  # the units for which its value is used
+    now: dict[str, Value] = field(default_factory=dict)  # in an intervention on a process, its present values
 
 
 def run(task: Task) -> Any:
@@ -100,12 +102,16 @@ class Worlds:
             return world
         if (step, actual) not in world.children:
             overrides, backward, ranks = dict(world.overrides), list(world.backward), self.structure.ranks
+            timelines = dict(world.timelines)
             for intervention in step:
                 for variable in targets(self.structure, intervention):
-                    overrides[variable.name] = Override(intervention, overrides.get(variable.name), world, actual)
-                    if any(ranks[name] > ranks[variable.name] for name in named([intervention.value])):
+                    override = Override(intervention, overrides.get(variable.name), world, actual)
+                    overrides[variable.name] = override
+                    if process := variable.process:
+                        timelines[process] = (*timelines.get(process, ()), (variable.name, override))
+                    if any(ranks[name] > ranks[variable.name] for name in named(intervention.reads)):
                         backward.append(variable.name)
-            world.children[step, actual] = World(overrides, backward=tuple(backward))
+            world.children[step, actual] = World(overrides, backward=tuple(backward), timelines=timelines)
         return world.children[step, actual]
 
     def evaluate(self, expr: Expr, world: World, actual: World) -> Value:
@@ -122,7 +128,7 @@ class Worlds:
 
     def equation(self, world: World, name: str) -> list[Term]:
         """A variable's mechanism and guard in a world, over references to that world's other variables."""
-        view = World(world.overrides)
+        view = World(world.overrides, timelines=world.timelines)
         view.values = _References(self.structure)
         variable = self.structure[name]
         return [run(self._mechanism(view, variable, world.overrides.get(name))), variable.reached]
@@ -163,6 +169,8 @@ class Worlds:
         return (yield self._place(world, variable.reached, variable.guards))
 
     def _mechanism(self, world: World, variable: Variable, override: Override | None) -> Task:
+        if variable.process in world.timelines:
+            return (yield self._path(world, variable, variable.process))
         if override is None:
             term = yield self._place(world, variable.mechanism, variable.parents)
             if variable.checks:
@@ -188,10 +196,52 @@ class Worlds:
             return term
         previous = yield self._mechanism(world, variable, override.previous)
         if intervention.keys:
-            sources = positions(previous.shape)
-            sources.flat[chosen.ravel()] = previous.size + np.arange(chosen.size)
-            term = take(Join()(previous, term), sources)
+            term = moments.replaced(previous, chosen, term)
         return ops.where(absent, previous, term)
+
+    def _path(self, world: World, variable: Variable, process: Process) -> Task:
+        """A path of a process that is run again, with what has been done to any of its paths."""
+        if process not in world.evolved:
+            changes = []
+            timeline = world.timelines[process]
+            for _, event in itertools.groupby(timeline, lambda item: item[1].intervention.timing or item[1]):
+                changes.append((yield self._change(world, process, list(event))))
+            world.evolved[process] = process.evolve(changes)
+        evolved = world.evolved[process]
+        if variable.name in evolved.refusals:
+            raise evolved.refusals[variable.name]
+        others = [check for check in variable.checks if check not in process.unchanged.checks]
+        self._unchecked.append((world, replace(variable, checks=(*others, *evolved.checks))))
+        path = evolved.paths[variable.name]
+        return (yield self._place(world, path, referenced([path])))
+
+    def _change(self, world: World, process: Process, event: list[tuple[str, Override]]) -> Task:
+        """Interventions that are made at one time, or else one that holds at all times."""
+        first, settings = len(self._checks), {}
+        for name, override in event:
+            intervention, state, path = override.intervention, process.variables[name], self.structure[name]
+            reached = yield self._reached(world, path)
+            setting = Setting(world, override.actual, state, override, reached, moments.present_values(process))
+            if isinstance(intervention.value, Expr):
+                value = yield self._expression(moments.as_expression(intervention.value, process), setting)
+            else:
+                is_fresh = process.draws_each_moment and not (intervention.timing and intervention.keys)
+                shape = elements(path if is_fresh else state, intervention).shape
+                value = self._draw((intervention, name), intervention.value, f"do({name})", shape)
+            target = state if moments.is_momentary(value, state, intervention) else path
+            earlier = settings.get(name, broadcast(process.now(name), target.domain.shape))
+            term = moments.setting(value, target, intervention, earlier, intervention, self._checks)
+            settings[name] = ops.where(value.exists, term, process.now(name))
+        times = []
+        for moment in intervention.timing.moments if intervention.timing else ():
+            times.append((yield self._expression(moments.as_expression(moment, process), setting)))
+            problem = f"`{intervention}` is timed by a variable that some units do not have."
+            self._checks.append(
+                Check(ops.and_(reached, ops.not_(times[-1].exists)), problem, "Use bf.where(x.exists, x, ...).")
+            )
+        momentary = [check for check in self._checks[first:] if leaves(check.terms, Present)]
+        self._checks[first:] = [check for check in self._checks[first:] if check not in momentary]
+        return moments.change(intervention.timing, times, settings, momentary, str(intervention))
 
     def _draw(self, key: Any, law: Any, name: str, shape: tuple[int, ...] = ()) -> Value:
         """A draw that belongs to an intervention, and is the same in every world that has it."""
@@ -219,6 +269,8 @@ class Worlds:
     def _compute(self, expr: Expr, setting: Setting) -> Task:
         world, target, override = setting.world, setting.target, setting.override
         match expr:
+            case Symbol(name) if name in setting.now:
+                return setting.now[name]
             case Symbol(name) if target and override and name == target.name:
                 term = yield self._mechanism(world, target, override.previous)
                 return self._value(target, term, (yield self._reached(world, target)), override.previous)

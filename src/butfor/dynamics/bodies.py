@@ -1,0 +1,78 @@
+"""The body of a loop: a program of the present moment, with everything else taken out as arguments."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+
+from butfor.backend import Array
+from butfor.compiling import JAX
+from butfor.terms.program import Program, lay_out
+from butfor.terms.term import Term, constant, walk
+
+
+@dataclass(frozen=True)
+class Body:
+    """A program whose inputs are the present values, followed by some of its loop's arguments."""
+
+    program: Program
+    slots: tuple[int, ...]
+
+    def run(self, present: Sequence[Array], arguments: Sequence[Array]) -> list[Array]:
+        """Compute a batch that lies along the last axis, where an argument that all units share has length 1."""
+        return _along_last_axis(self.program, [*present, *(arguments[slot] for slot in self.slots)])
+
+
+def _along_last_axis(program: Program, arrays: list[Array]) -> list[Array]:
+    def one_unit(*values: Array) -> list[Array]:
+        return [jax.numpy.asarray(result)[0] for result in program.run(JAX, [value[None] for value in values], [])]
+
+    units = max(array.shape[-1] for array in arrays)
+    axes = [-1 if array.shape[-1] == units else None for array in arrays]
+    values = [array if axis else array[..., 0] for array, axis in zip(arrays, axes, strict=True)]
+    return jax.vmap(one_unit, axes, -1)(*values)
+
+
+def moving(roots: Sequence[Term], present: Sequence[Term]) -> set[Term]:
+    """The terms under the roots that depend on a present value."""
+    found = set(present)
+    for term in walk(roots, found.__contains__):
+        if not found.isdisjoint(term.args):
+            found.add(term)
+    return found
+
+
+def separate(outputs: Sequence[Term], present: Sequence[Term]) -> tuple[Program, list[Term]]:
+    """The program that gives the outputs, and its arguments: the largest terms that are the same at every moment."""
+    inside = moving(outputs, present)
+    used = [arg for term in walk(outputs, lambda term: term not in inside) for arg in term.args]
+    still = [term for term in dict.fromkeys([*used, *outputs]) if term not in inside and term.value is None]
+    program, constants = lay_out(outputs, [*present, *still])
+    return program, [*still, *map(constant, constants)]
+
+
+class Arguments:
+    """Collects the arguments of a loop's bodies."""
+
+    def __init__(self) -> None:
+        self.terms: list[Term] = []
+        self.personal: list[bool] = []  # whether each unit gets a copy, so that a constant compiles as a draw does
+
+    def add(self, term: Term, personal: bool) -> int:
+        self.terms.append(term)
+        self.personal.append(personal)
+        return len(self.terms) - 1
+
+    def body(self, outputs: Sequence[Term], present: Sequence[Term]) -> Body:
+        program, arguments = separate(outputs, present)
+        slots = [self.add(term, term.value is None and not term.shape) for term in arguments]
+        return Body(program, tuple(slots))
+
+
+@functools.cache
+def compiler_options() -> dict[str, object]:
+    """Options for one compilation. Loop bodies are small, and wide vectors suit their batches."""
+    return {}

@@ -1,0 +1,266 @@
+"""The loop that solves a differential equation with events, for a batch of units along the last axis.
+
+The units either share one clock, which is fastest, or each has its own. No step passes the time of an event. A step
+towards a zero of a watched number stops just short of where Newton's method puts it, until a step of negligible
+width crosses it. That finds triggers and switches in the flow, and makes their times differentiable.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.lax import stop_gradient
+
+from butfor.backend import Array
+from butfor.dynamics import scheme as slots
+from butfor.dynamics import steppers
+from butfor.dynamics.scheme import Jump, Scheme, as_rows
+
+_INSTANT = 1e-11  # of the whole span: times that are closer count as one
+_MARGIN = 1e-3  # of the way to a zero
+_FLOOR = 1e-12  # the default absolute tolerance, as a share of the largest state if that is below 1
+_RUNNING = -1
+
+
+class Progress(NamedTuple):
+    """Arrays whose last axis has the length of the clock, or of the batch."""
+
+    time: Array
+    width: Array  # that error control asks for
+    status: Array
+    steps: Array
+    cursor: Array  # the next time to save
+    pending: tuple[Array, ...]  # for each jump, its events' times (infinite once past) or its trigger's firings left
+    moving: Array
+    still: Array
+    sides: Array  # the triggers' latest values
+    peak: Array
+    saved: Array
+
+
+def integrate(scheme: Scheme, arguments: Sequence[Array], units: int, shared: bool) -> Array:
+    """The saved paths as (row, time, unit). Two more times hold, in the first row, the status and the last time."""
+    return _Integrator(scheme, list(arguments), units, shared).run()
+
+
+class _Integrator:
+    def __init__(self, scheme: Scheme, arguments: list[Array], units: int, shared: bool) -> None:
+        self.scheme, self.arguments, self.units, self.shared = scheme, arguments, units, shared
+        self.clocks = 1 if shared else units
+        self.times = arguments[slots.TIMES][:, 0]
+        self.end, self.span = self.times[-1], self.times[-1] - self.times[0]
+        self.instant = jnp.maximum(_INSTANT * self.span, 16 * jnp.spacing(jnp.abs(self.times).max()))
+
+    def run(self) -> Array:
+        last = jax.lax.while_loop(lambda now: jnp.any(now.status == _RUNNING), self._advance, self._start())
+        ending = jnp.stack([jnp.broadcast_to(row, self.units) for row in (self._diagnose(last), last.time)])
+        return last.saved.at[0, len(self.times) :].set(stop_gradient(ending))
+
+    def _start(self) -> Progress:
+        scheme, arguments = self.scheme, self.arguments
+        moving, still = scheme.pack(arguments[slots.INITIAL : slots.INITIAL + len(scheme.shapes)], self.units)
+        time, zero = jnp.full(self.clocks, self.times[0]), jnp.zeros(self.clocks, int)
+        pending = [arguments[jump.repeat if jump.times is None else jump.times] for jump in scheme.jumps]  # type: ignore[index]
+        rows = jax.eval_shape(self._record, time, moving, still).shape[0]
+        return Progress(
+            time,
+            jnp.full(self.clocks, self.span / 100),
+            zero + _RUNNING if self.shared else jnp.where(arguments[slots.REACHED], _RUNNING, zero),
+            zero,
+            zero,
+            tuple(map(self._on_clocks, pending)),
+            moving,
+            still,
+            self._watch(time, moving, still)[: len(scheme.triggers)],
+            jnp.zeros(self.units),
+            jnp.zeros((rows, len(self.times) + 2, self.units)),
+        )
+
+    def _on_clocks(self, array: Array) -> Array:
+        return jnp.broadcast_to(array[..., : self.clocks], (*array.shape[:-1], self.clocks))
+
+    def _worst(self, array: Array) -> Array:
+        """The largest number for each clock."""
+        worst = jnp.max(array, axis=0, initial=-jnp.inf)
+        return jnp.max(worst, keepdims=True) if self.shared else worst
+
+    def _present(self, time: Array, moving: Array, still: Array) -> list[Array]:
+        # A table indexed by time has no entry for the very end.
+        return [jnp.minimum(time, self.end - self.instant), *self.scheme.unpack(moving, still)]
+
+    def _field(self, time: Array, moving: Array, inputs: list[Array]) -> Array:
+        still, *arguments = inputs
+        return as_rows(self.scheme.flow.run(self._present(time, moving, still), arguments), moving.shape[-1])
+
+    def _watch(self, time: Array, moving: Array, still: Array) -> Array:
+        watch = self.scheme.watch
+        return as_rows(
+            watch.run([time, *self.scheme.unpack(moving, still)], self.arguments) if watch else [], self.units
+        )
+
+    def _record(self, time: Array, moving: Array, still: Array) -> Array:
+        values = self.scheme.record.run([time, *self.scheme.unpack(moving, still)], self.arguments)
+        return as_rows([values[path] for path in self.scheme.saved] or [jnp.zeros(1)], self.units)
+
+    def _advance(self, now: Progress) -> Progress:
+        """Carry out the events that are due, try one step, and save the times that it passes."""
+        now = self._jump(now)
+        time, moving, still, running = now.time, now.moving, now.still, now.status == _RUNNING
+        inputs = [still, *self.arguments]
+        slope = self._field(time, moving, inputs)
+        stop = self._next_stop(now)
+        wanted = now.width
+        if self.scheme.watch:
+            watched, rates = jax.jvp(
+                lambda t, y: self._watch(t, y, still), (time, moving), (jnp.ones_like(time), slope)
+            )
+            wanted = jnp.minimum(wanted, self._short_of_zeros(watched, rates))
+        later = jnp.where(time + 1.0001 * wanted >= stop, stop, time + wanted)
+        width = later - time
+        if self.scheme.stiff:
+            scale = stop_gradient(self._tolerance(jnp.abs(moving) + jnp.abs(width * slope), now.peak))
+            stride = steppers.implicit(self._field, inputs, time, width, moving, scale)
+        else:
+            stride = steppers.explicit(lambda t, y: self._field(t, y, inputs), time, width, moving, slope)
+
+        size = jnp.maximum(jnp.abs(moving), jnp.abs(stride.end))
+        ratios = jnp.abs(stride.error) / self._tolerance(size, now.peak)
+        error = stop_gradient(self._worst(jnp.where(jnp.isfinite(ratios + size), ratios, jnp.inf)))
+        error = jnp.maximum(error, 0.0)
+        factor = jnp.clip(0.9 * error**-0.2, 0.1, 10.0)
+        # A jump in the flow has an error in proportion to the width, which for a state at 0 is never small enough.
+        is_negligible = width <= 3 * self.instant
+        passes = (error <= 1) | (is_negligible & (error < jnp.inf) & (wanted < now.width))
+        if self.scheme.strict:
+            allowed = self._allowed_share(watched, rates * width, self._watch(later, stride.end, still))
+            factor = jnp.where((allowed < 1) & ~is_negligible, jnp.minimum(factor, allowed), factor)
+            passes &= (allowed >= 1) | is_negligible
+        is_over = time >= self.end
+        accepted = running & (passes | is_over)
+        proposed = stop_gradient(width * factor)
+        steps = now.steps + 1
+        status = jnp.select(
+            [
+                ~running,
+                self._worst(jnp.where(jnp.isfinite(jnp.concatenate([moving, still])), 0.0, 1.0)) > 0,
+                is_over,
+                ~accepted & (proposed <= jnp.spacing(jnp.abs(stop_gradient(time))) + 1e-200 * self.span),
+                steps >= self.arguments[slots.MOST_STEPS],
+            ],
+            [now.status, slots.NOT_FINITE, slots.SOLVED, slots.STALLED, slots.TOO_LONG],
+            _RUNNING,
+        )
+        # A time within an instant of the step's end waits for the events there.
+        horizon = jnp.where(accepted, jnp.where(is_over, jnp.inf, later - 4 * self.instant), -jnp.inf)
+        cursor, saved = self._save(
+            now, horizon, jnp.where(is_over, 0.0, 1 / jnp.where(is_over, 1.0, width)), stride.curve
+        )
+        return now._replace(
+            time=jnp.where(accepted, later, time),
+            width=jnp.where(accepted & (width < 0.99 * now.width), jnp.maximum(now.width, proposed), proposed),
+            status=status,
+            steps=steps,
+            cursor=cursor,
+            moving=jnp.where(accepted, stride.end, moving),
+            peak=stop_gradient(jnp.maximum(now.peak, jnp.max(jnp.abs(moving), axis=0, initial=0.0))),
+            saved=saved,
+        )
+
+    def _tolerance(self, size: Array, peak: Array) -> Array:
+        largest = jnp.maximum(peak, jnp.max(size, axis=0, initial=0.0))
+        given = self.arguments[slots.ATOL]
+        floor = jnp.where(given > 0, given, _FLOOR * jnp.clip(largest, 1e-100, 1.0))
+        return floor + self.arguments[slots.RTOL] * size
+
+    def _next_stop(self, now: Progress) -> Array:
+        stop = jnp.full(self.clocks, self.end)
+        for jump, times in zip(self.scheme.jumps, now.pending, strict=True):
+            if jump.times is not None:
+                first = jnp.take_along_axis(times, jnp.argmin(times, axis=0, keepdims=True), axis=0)[0]
+                stop = jnp.where(first < stop, first, stop)
+        if self.scheme.stiff:
+            following = jnp.searchsorted(self.times, stop_gradient(now.time) + self.instant, side="right")
+            stop = jnp.minimum(stop, self.times[jnp.minimum(following, len(self.times) - 1)])
+        return stop
+
+    def _short_of_zeros(self, watched: Array, rates: Array) -> Array:
+        """The widest step that stays clear of the zeros ahead, or one that crosses a zero that is upon us."""
+        is_ahead = jnp.sign(watched) * jnp.sign(rates) < 0
+        gaps = jnp.where(is_ahead, -watched / jnp.where(is_ahead, rates, 1.0), jnp.inf)
+        gaps = jnp.where((watched == 0) & (rates != 0), 0.0, gaps)
+        gap = -self._worst(-jnp.where(gaps < 2 * self.span, gaps, 2 * self.span))
+        margin = stop_gradient(jnp.maximum(_MARGIN * gap, self.instant / 2))
+        return jnp.where(gap > self.instant, gap - margin, 2 * self.instant)
+
+    def _allowed_share(self, before: Array, expected: Array, after: Array) -> Array:
+        """The share of a step to try again with, if it has crossed a zero or may have crossed two; otherwise 1."""
+        before, expected, after = (stop_gradient(rows[: self.scheme.strict]) for rows in (before, expected, after))
+        is_bent = jnp.abs(after - before - expected) > 0.5 * (jnp.abs(before) + jnp.abs(expected))
+        secant = jnp.clip((1 - _MARGIN) * before / (before - after), 0.01, 1 - _MARGIN)
+        has_crossed = (before != 0) & (jnp.sign(before) * jnp.sign(after) <= 0)
+        return -self._worst(-jnp.where(is_bent, 0.5, jnp.where(has_crossed, secant, 1.0)))
+
+    def _save(self, now: Progress, horizon: Array, pace: Array, curve: tuple[Array, ...]) -> tuple[Array, Array]:
+        times = jnp.append(self.times, jnp.inf)
+        # After the last step the rest of the curve may be NaN, as it is never checked.
+        curve = (curve[0], *[jnp.where(pace == 0, 0.0, part) for part in curve[1:]])
+
+        def save_one(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            cursor, saved = state
+            time = times[cursor]
+            is_due = time < horizon
+            values = self._record(time, steppers.within(curve, jnp.maximum((time - now.time) * pace, -8.0)), now.still)
+            if self.shared:
+                return cursor + 1, jax.lax.dynamic_update_index_in_dim(saved, values, cursor[0], axis=1)
+            column = jnp.where(is_due, cursor, len(times))  # the spare column takes what is not due
+            saved = saved.at[:, column, jnp.arange(self.units)].set(
+                values, mode="promise_in_bounds", unique_indices=True
+            )
+            return cursor + is_due, saved
+
+        return jax.lax.while_loop(lambda state: jnp.any(times[state[0]] < horizon), save_one, (now.cursor, now.saved))
+
+    def _jump(self, now: Progress) -> Progress:
+        scheme, pending, trigger = self.scheme, list(now.pending), 0
+        running, state, sides = now.status == _RUNNING, (now.moving, now.still), now.sides
+        for position, jump in enumerate(scheme.jumps):
+            if jump.times is None:
+                before, after = sides[trigger], self._watch(now.time, *state)[trigger]
+                rises, falls = (before < 0) & (after >= 0), (before > 0) & (after <= 0)
+                crosses = {1: rises, -1: falls, 0: rises | falls}[jump.direction]
+                due = running & crosses & (pending[position] > 0)
+                state = self._apply(jump, now.time, due[None], 0, state)
+                # Its own effect never sets a trigger off.
+                sides = sides.at[trigger].set(self._watch(now.time, *state)[trigger])
+                pending[position] -= due
+                trigger += 1
+            else:
+                due = running & (pending[position] <= now.time + self.instant)
+                apply = functools.partial(self._apply, jump, now.time, due)
+                state = jax.lax.fori_loop(0, jnp.where(due.any(), len(due), 0), apply, state)
+                pending[position] = jnp.where(due, jnp.inf, pending[position])
+        return now._replace(moving=state[0], still=state[1], pending=tuple(pending), sides=sides)
+
+    def _apply(
+        self, jump: Jump, time: Array, due: Array, event: Array, state: tuple[Array, Array]
+    ) -> tuple[Array, Array]:
+        states = self.scheme.unpack(*state)
+        arguments = {slot: self.arguments[slot][event] for slot in jump.body.slots}
+        for target, value in zip(jump.targets, jump.body.run([time, *states], arguments), strict=True):  # type: ignore[arg-type]
+            states[target] = jnp.where(due[event], value, states[target])
+        return self.scheme.pack(states, self.units)
+
+    def _diagnose(self, last: Progress) -> Array:
+        """The status, or the number of a check that the flow fails just beyond where the solve has stalled."""
+        if self.shared or not self.scheme.faults:
+            return last.status.astype(float)
+        status, ahead = last.status, 1e-7 * self.span
+        slope = jnp.nan_to_num(self._field(last.time, last.moving, [last.still, *self.arguments]))
+        present = self._present(last.time + ahead, last.moving + ahead * slope, last.still)
+        for number, failed in reversed(list(enumerate(self.scheme.faults.run(present, self.arguments)))):
+            status = jnp.where(failed & (last.status >= slots.STALLED), slots.RAISED + number, status)
+        return status.astype(float)

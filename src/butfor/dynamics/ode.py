@@ -1,0 +1,108 @@
+"""Declaring a differential equation."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from butfor.capture.declarations import tracing
+from butfor.capture.trace import refusal
+from butfor.capture.values import is_random
+from butfor.dynamics.equations import Equation
+from butfor.dynamics.tracing import Moment, initial_state, listed, set_aside, value_of
+from butfor.errors import ButforError
+from butfor.places import user_place
+from butfor.structure import Clause, Domain
+from butfor.terms import ops
+from butfor.terms.layout import broadcast, fits
+from butfor.terms.term import FLOAT, widen
+from butfor.terms.text import text
+
+
+def ode(
+    name: str,
+    flow: Callable[[Any, dict[str, Any]], Mapping[str, Any]],
+    *,
+    initial: Mapping[str, Any],
+    times: Any,
+    events: Iterable[Any] = (),
+    stiff: bool = False,
+    rtol: float = 1e-6,
+    atol: float | None = None,
+    max_steps: int = 100_000,
+) -> dict[str, Any]:
+    """Declare a differential equation, and return the path of each state: an array over `times`.
+
+    `flow(t, state)` returns the derivatives; a state that it omits is constant. Integration starts at `times[0]`.
+    Each step's error is kept below `atol + rtol * abs(state)`. By default `atol` is 1e-12, or less if all states are
+    small. `stiff=True` uses an implicit solver.
+    """
+    trace, place = tracing("ode"), user_place(sys._getframe(1))
+    saved, start = _saved_times(times), initial_state(trace, initial)
+    settings = (
+        _positive("rtol", rtol),
+        0.0 if atol is None else _positive("atol", atol),
+        _positive("max_steps", max_steps),
+    )
+    if labelled := [key for key, (domain, _) in start.items() if domain.labelled]:
+        raise refusal(f"The state {labelled[0]!r} starts as a label.", "The states of bf.ode are numbers.")
+    domains = {key: Domain(domain.shape, FLOAT) for key, (domain, _) in start.items()}
+    moment, guard = Moment(trace, name, Domain((), FLOAT), domains), trace.keep_guard()
+    moment.inputs += [value for _, value in start.values()]
+    with set_aside(trace) as aside:
+        slopes = moment.states_from(flow, "flow")
+    for key, (domain, _) in slopes.items():
+        if domain.labelled or not fits(domain.shape, domains[key].shape):
+            found = "a label" if domain.labelled else f"of shape {domain.shape}"
+            problem = f"The derivative of {key!r} is {found}, and the state has shape {domains[key].shape}."
+            raise ButforError(problem, "Give the initial value the shape that the flow returns.", place)
+    changes = [moment.event(event) for event in listed(events)]
+
+    def build() -> Equation:
+        def numbers_of(values: Mapping[str, Any]) -> dict[Any, Any]:
+            terms = {key: ops.to_float(value_of(trace, values[key]).term) for key in domains if key in values}
+            return {moment.terms[key]: broadcast(term, domains[key].shape) for key, term in terms.items()}
+
+        initial, derivatives = numbers_of(start), numbers_of(slopes)
+        variables = {}
+        for key, state in moment.terms.items():
+            rate = text(derivatives[state]) if state in derivatives else "0"
+            clause = Clause("ode", (f"from {text(initial[state])}", f"at the rate {rate}"))
+            variables[moment.full(key)] = moment.variable(key, clause)
+        return Equation(
+            moment.name,
+            moment.time,
+            variables,
+            saved,
+            initial,
+            derivatives,
+            tuple(change() for change in changes),
+            aside.checks(trace) + moment.unchecked(),
+            trace.conjunction(guard.conditions),
+            settings,
+            bool(stiff),
+            place,
+        )
+
+    return moment.declare({key: (len(saved), domain) for key, domain in domains.items()}, build)
+
+
+def _saved_times(times: Any) -> np.ndarray:
+    if is_random(times):
+        raise refusal("The saved times of bf.ode are random.", "Save fixed times, and use jnp.interp on the path.")
+    saved = np.array(times)
+    is_series = saved.dtype.kind in "iuf" and saved.ndim == 1 and len(saved) > 1
+    if not (is_series and np.isfinite(saved).all() and (saved[1:] > saved[:-1]).all()):
+        raise refusal("`times` is not two or more increasing numbers.", "Give the start, then each time to save.")
+    return widen(saved).astype(FLOAT)
+
+
+def _positive(name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise refusal(f"`{name}` is not a fixed positive number.", "Give one.")
+    return float(value)

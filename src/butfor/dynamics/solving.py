@@ -1,0 +1,134 @@
+"""A solve as one operation: compiled for blocks of units under NumPy, and differentiable under JAX."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from butfor.backend import Array, Backend
+from butfor.dynamics import scheme as slots
+from butfor.dynamics.bodies import compiler_options
+from butfor.dynamics.integrator import integrate
+from butfor.dynamics.scheme import Scheme
+from butfor.terms.bundles import Bundle
+from butfor.terms.term import FLOAT, Shape
+
+_MOST_UNITS, _CELLS_PER_BLOCK, _STATES_PER_BLOCK = 1024, 1 << 21, 1 << 13
+_MOST_SHARED_STEPS = 5000
+Layout = tuple[tuple[bool, Shape, np.dtype], ...]  # of each argument: whether units differ in it, and its type
+
+
+@dataclass(frozen=True)
+class Solve(Bundle):
+    scheme: Scheme
+    shapes: tuple[Shape, ...]
+    columns: int
+    personal: tuple[bool, ...]
+    name = "solve"
+
+    def only(self, paths: Sequence[int]) -> Solve:
+        scheme = replace(self.scheme, saved=tuple(self.scheme.saved[path] for path in paths))
+        return replace(self, scheme=scheme, shapes=tuple(self.shapes[path] for path in paths))
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        units = max(array.shape[0] for array in arrays)
+        if backend.compiled:
+            saved = _differentiable(self.scheme, units)(*[jnp.moveaxis(array, 0, -1) for array in arrays])
+        else:
+            with jax.enable_x64(True):
+                blocks = [self._block(arrays, start) for start in range(0, units, self._block_size)]
+            saved = (blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1))[..., :units]
+        return backend.xp.moveaxis(saved, -1, 0)
+
+    @functools.cached_property
+    def _block_size(self) -> int:
+        """One size for every batch, so one compilation, and small enough for a step to stay in the cache."""
+        states = sum(map(math.prod, self.scheme.shapes))
+        fitting = min(_CELLS_PER_BLOCK // math.prod(self.infer()[0]), max(_STATES_PER_BLOCK // states, 32), _MOST_UNITS)
+        return 1 << max(fitting // (16 if self.scheme.stiff else 1), 2).bit_length() - 1
+
+    def _block(self, arrays: Sequence[np.ndarray], start: int) -> np.ndarray:
+        size, units = self._block_size, max(map(len, arrays))
+        chosen = np.minimum(np.arange(start, start + size), units - 1)
+        reached = np.broadcast_to(arrays[slots.REACHED], units)[chosen]
+        if not reached.any():
+            return np.zeros((*self.infer()[0], size))
+        chosen = np.where(reached, chosen, chosen[reached.argmax()])
+        own = [personal or len(array) > 1 for personal, array in zip(self.personal, arrays, strict=True)]
+        picked = [array[chosen] if len(array) > 1 else array for array in arrays]
+        layout = tuple((is_own, array.shape[1:], array.dtype) for is_own, array in zip(own, arrays, strict=True))
+        rows = [
+            np.broadcast_to(a.reshape(len(a), -1).T, (a[0].size, size)) for a, o in zip(picked, own, strict=True) if o
+        ]
+        common = [array.ravel() for array, is_own in zip(picked, own, strict=True) if not is_own]
+        packed = np.concatenate(rows, dtype=FLOAT), np.concatenate(common, dtype=FLOAT)
+        if self._can_share_clock(picked):
+            saved = np.asarray(_compiled(self.scheme, layout, shared=True)(*packed))
+            if saved[0, -2, 0] == slots.SOLVED:
+                return saved
+        return np.asarray(_compiled(self.scheme, layout, shared=False)(*packed))
+
+    def _can_share_clock(self, arrays: Sequence[np.ndarray]) -> bool:
+        """Whether all units meet their events and switches at the same times."""
+        scheme = self.scheme
+        if scheme.stiff or scheme.triggers or scheme.watches_state:
+            return False
+        timing = [*(jump.times for jump in scheme.jumps), *(scheme.watch.slots if scheme.watch else ())]
+        return all((arrays[slot] == arrays[slot][0]).all() for slot in timing if slot is not None)
+
+
+@functools.lru_cache(maxsize=128)
+def _compiled(scheme: Scheme, layout: Layout, shared: bool) -> Callable[[Array, Array], Array]:
+    def solve(own: Array, common: Array) -> Array:
+        sources, used, arguments = {True: own, False: common[:, None]}, {True: 0, False: 0}, []
+        for is_own, shape, dtype in layout:
+            rows = sources[is_own][used[is_own] : used[is_own] + math.prod(shape)]
+            arguments.append(rows.reshape(*shape, rows.shape[-1]).astype(dtype))
+            used[is_own] += math.prod(shape)
+        if shared:
+            arguments[slots.MOST_STEPS] = jnp.minimum(arguments[slots.MOST_STEPS], _MOST_SHARED_STEPS)
+        return integrate(scheme, arguments, own.shape[-1], shared)
+
+    return jax.jit(solve, compiler_options=compiler_options())
+
+
+def _differentiable(scheme: Scheme, units: int) -> Callable[..., Array]:
+    """The solve, with derivatives from forward sensitivities, which need no bound on the number of steps.
+
+    Each number that is differentiated gets one sensitivity, for all units at once. The result is linear in the
+    tangents, so JAX can transpose it for reverse mode.
+    """
+
+    def solve(*arguments: Array) -> Array:
+        return integrate(scheme, arguments, units, shared=False)
+
+    def with_tangent(arguments: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+        varied = [
+            slot
+            for slot, tangent in enumerate(tangents)
+            if not isinstance(tangent, jax.custom_derivatives.SymbolicZero) and arguments[slot].dtype == FLOAT
+        ]
+        change = slots.as_rows([tangents[slot] for slot in varied], units)
+
+        def nudged(nudge: Array) -> tuple[Array, Array]:
+            moved, start = list(arguments), 0
+            for slot in varied:
+                shape = arguments[slot].shape[:-1]
+                moved[slot] = arguments[slot] + nudge[start : start + math.prod(shape)].reshape(*shape, 1)
+                start += math.prod(shape)
+            saved = solve(*moved)
+            return saved, saved
+
+        jacobian, saved = jax.jacfwd(nudged, has_aux=True)(jnp.zeros(len(change)))
+        return saved, jnp.einsum("rtun,nu->rtu", jacobian, change)
+
+    differentiable = jax.custom_jvp(solve)
+    differentiable.defjvp(with_tangent, symbolic_zeros=True)
+    return differentiable
