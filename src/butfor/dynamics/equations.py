@@ -75,7 +75,7 @@ class Equation(Process):
             )
         if value.shape != state.shape and (change.kind != "always" or leaves([value], Present)):
             raise ButforError(
-                f"`{change.text}` gives {name!r} a value for each saved time, and needs one value of shape {state.shape}.",
+                f"`{change.text}` gives {name!r} a value for each saved time, not one of shape {state.shape}.",
                 "Give one, or a function of (t, state).",
             )
         return value.shape != state.shape

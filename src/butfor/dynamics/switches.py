@@ -1,4 +1,4 @@
-"""The places where a flow changes abruptly, as numbers that are zero there. Steps that passed them could miss a pulse."""
+"""Where a flow changes abruptly, as numbers that are zero there. A step that passed one could miss a pulse."""
 
 from __future__ import annotations
 
