@@ -4,6 +4,7 @@ import typer
 
 from butfor.cli.ask import ask
 from butfor.cli.show import show
+from butfor.cli.why import why
 
 app = typer.Typer(
     help="Ask causal questions of a Bayesian network file or a model written in Python.",
@@ -13,6 +14,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(ask)
+app.command()(why)
 app.command()(show)
 
 

@@ -46,6 +46,43 @@ def answer(model: bf.Model, question: Question, **options: Any) -> Estimate | Ta
         )
     asked = [reader.claim(part) for part in question.asked]
     tabular = question.kind == "P" and not events
+    model, by = _told(reader, tabular)
+    if tabular:
+        return model.table(*asked, by=tuple(by), **options)
+    if events:
+        return model.prob(functools.reduce(operator.and_, asked), **options)
+    return model.mean(asked[0], **options)
+
+
+def read_case(model: bf.Model, case: Question) -> tuple[bf.Model, Any]:
+    """The model after the story of a case, and the outcome that stands before the bar."""
+    reader = _Reader(model, case)
+    outcome = functools.reduce(operator.and_, map(reader.claim, case.asked))
+    return _told(reader, tabular=False)[0], outcome
+
+
+def read_variables(model: bf.Model, listed: Question) -> list[Any] | dict[Any, Any]:
+    """A list such as `x, v[2]`, or a mapping such as `x=1, v[2]=0`."""
+    reader = _Reader(model, listed)
+    names, settings = [], {}
+    for part in listed.story:
+        raise reader.refusal(part, "A list of variables has no bar.", "Put the evidence after the outcome.")
+    for part in listed.asked:
+        if isinstance(part, Variable):
+            names.append(reader.expression(part))
+        elif isinstance(part, Comparison) and part.operator == "==" and isinstance(part.left, Variable):
+            assert isinstance(part.right, Value)
+            settings[reader.expression(part.left)] = reader.value(part.right, part.left)
+        else:
+            raise reader.refusal(part, "This is not a variable.", "Write x, z or x=1, z=0.")
+        if names and settings:
+            raise reader.refusal(part, "Only some of these variables have values.", "Give all a value, or none.")
+    return settings or names
+
+
+def _told(reader: _Reader, tabular: bool) -> tuple[bf.Model, list[Any]]:
+    """The model after the story, and the conditions with no value, which only a table can have."""
+    model, question = reader.model, reader.question
     by: list[Any] = []
     for _, run in itertools.groupby(question.story, key=lambda term: isinstance(term, Do)):
         evidence = []
@@ -64,11 +101,7 @@ def answer(model: bf.Model, question: Question, **options: Any) -> Estimate | Ta
                 raise reader.refusal(term, "This evidence has no value.", "Compare it with one, as in x = 1 or x > 0.")
         if evidence:
             model = model.given(*evidence)
-    if tabular:
-        return model.table(*asked, by=tuple(by), **options)
-    if events:
-        return model.prob(functools.reduce(operator.and_, asked), **options)
-    return model.mean(asked[0], **options)
+    return model, by
 
 
 class _Reader:

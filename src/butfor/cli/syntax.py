@@ -20,6 +20,7 @@ MOST_DEPTH = 100
 
 _GRAMMAR = r"""
 question: KIND ("(" asked story ")" | "[" asked story "]")
+case: asked story
 asked: _claim ("," _claim)*
 story: ("|" _term ("," _term)*)?
 _term: _claim | do
@@ -126,14 +127,15 @@ def place(text: str, column: int) -> Place:
     return Place(QUESTION, 1, column, text)
 
 
-def parse(text: str) -> Question:
+def parse(text: str, rule: str = "question") -> Question:
+    """A "question", or a "case": what stands inside a question's brackets, which has no kind."""
     if len(text) > MOST_CHARACTERS:
         raise ButforError(
             f"The question has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}.",
             "Ask it from Python instead.",
         )
     text = re.sub(r"\s", " ", text)
-    kind, asked, story = _tree(text, 0, len(text), "question").children
+    *kind, asked, story = _tree(text, 0, len(text), rule).children
     if len(asked.children) > MOST_DEPTH:
         raise ButforError(
             f"More than {MOST_DEPTH} terms come before the bar.",
@@ -141,7 +143,7 @@ def parse(text: str) -> Question:
             place(text, asked.children[MOST_DEPTH].meta.start_pos + 1),
         )
     parts = [tuple(_node(child, text) for child in part.children) for part in (asked, story)]
-    return Question(text, str(kind), *parts)
+    return Question(text, "".join(kind), *parts)
 
 
 def parse_value(question: Question, value: Value) -> Expression:
@@ -152,7 +154,7 @@ def parse_value(question: Question, value: Value) -> Expression:
 
 @functools.cache
 def _parser() -> Lark:
-    return Lark(_GRAMMAR, parser="lalr", start=["question", "sum"], propagate_positions=True)
+    return Lark(_GRAMMAR, parser="lalr", start=["question", "case", "sum"], propagate_positions=True)
 
 
 def _tree(text: str, start: int, end: int, rule: str) -> Any:
