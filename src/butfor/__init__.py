@@ -64,7 +64,10 @@ __all__ = sorted(_HOME_OF)
 def __getattr__(name: str) -> Any:
     if name not in _HOME_OF:
         raise AttributeError(f"module 'butfor' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(_HOME_OF[name]), name)
+    value = getattr(importlib.import_module(_HOME_OF[name]), name)
+    if _HOME_OF[name].startswith("numpyro."):
+        value = importlib.import_module("butfor.laws.building").Constructor(value)
+    globals()[name] = value
     return value
 
 

@@ -61,9 +61,9 @@ def test_a_constant_is_refused(law, valid, invalid, seen):
     def broken():
         bf.sample("y", law(invalid))
 
-    # NumPyro refuses most constants while the law is being built, before it has a variable.
-    assert_refused(lambda: broken.mean(y), by_name=False)
-    assert_refused(lambda: broken.given(y=seen).mean(y), by_name=False)
+    by_name = law is not CASES["covariance"][0]  # which is refused before the law has a variable
+    assert_refused(lambda: broken.mean(y), by_name)
+    assert_refused(lambda: broken.given(y=seen).mean(y), by_name)
 
 
 def test_a_beta_binomial_has_a_largest_total():

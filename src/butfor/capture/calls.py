@@ -6,7 +6,7 @@ import enum
 import functools
 import inspect
 import sys
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterator, Mapping
 from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -21,8 +21,9 @@ from butfor.capture.functions import ON_ANYTHING, ON_NUMBERS
 from butfor.capture.lookups import mapping_item
 from butfor.capture.operators import binary
 from butfor.capture.source import rewritten, rewritten_method
-from butfor.capture.trace import ACTIVE, Tracer, refusal
+from butfor.capture.trace import ACTIVE, Tracer, active, refusal
 from butfor.capture.values import OneOf, as_array, distribute, enumerated, is_numeric, is_random
+from butfor.laws import building
 from butfor.places import is_library
 from butfor.terms.term import FLOAT
 
@@ -30,13 +31,16 @@ _READ_THEIR_CALLER = (locals, globals, vars, dir, eval, exec, super)
 _ONLY_PASS_ALONG = (dict, tuple, zip, reversed, print, iter, map, functools.partial, SimpleNamespace, id)
 _STORING_METHODS = ("append", "appendleft", "insert", "extend", "update", "setdefault")
 _TAKE_FUNCTIONS = ("builtins", "functools", "_functools", "itertools", "jax")
-_KEEP_WHOLE_NUMBERS = (jnp.floor, jnp.ceil, jnp.round, jnp.trunc, jnp.rint)
+_ROUNDINGS = ("floor", "ceil", "round", "around", "trunc", "rint")
+_CASTS = ("astype", "asarray", "array", "int32", "int64", "int_")
 
 
 def callee(function: Any) -> Any:
     """What to call in place of `function`."""
     if ACTIVE.get() is None or any(function is reader for reader in _READ_THEIR_CALLER):
         return function
+    if isinstance(function, building.Constructor):
+        function = function.__wrapped__
     if isinstance(function, OneOf):
         return lambda *args, **kwargs: distribute(lambda option: callee(option)(*args, **kwargs), function)
     if isinstance(function, FunctionType) and not is_library(function.__globals__.get("__name__")):
@@ -85,50 +89,107 @@ def _call_cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    owner, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
-    package = (getattr(function, "__module__", None) or type(owner).__module__).partition(".")[0]
-    values = [*args, *kwargs.values()]
+    owner, name, package = _origin(function)
     if package == "butfor" and name != "Choice":
         return function(*args, **kwargs)
     generators.check_draw(owner, name, kwargs)
     if generators.is_maker(function):
         return generators.make(function, args, kwargs)
+    args, kwargs = _with_callbacks_followed(function, args, kwargs)
+    if replacement := _replacement(function, args):
+        return replacement(*args, **kwargs)
+    values = [*args, *kwargs.values()]
+    if not _only_passes_along(function):
+        listed = _with_options(function, package, values)
+        if any(isinstance(value, OneOf) for value in listed):
+            return _call_for_each(function, listed, list(kwargs))
+    if _is_among(function, ON_NUMBERS) and any(isinstance(value, Tracer) for value in values):
+        return ON_NUMBERS[function](*args, **kwargs)
+    if isinstance(owner, str) and name == "format" and (is_random(values) or RandomText in map(type, values)):
+        return RandomText()
+    return _call_on_arrays(function, args, kwargs)
+
+
+def _origin(function: Any) -> tuple[Any, str, str]:
+    """The object whose method this is, if any, its name, and its package."""
+    owner = getattr(function, "__self__", None)
+    module = getattr(function, "__module__", None) or type(owner).__module__
+    return owner, getattr(function, "__name__", ""), module.partition(".")[0]
+
+
+def _is_among(function: Any, known: Container[Any]) -> bool:
+    is_hashable = isinstance(function, Hashable) and not isinstance(getattr(function, "__self__", None), Tracer)
+    return is_hashable and function in known
+
+
+def _with_callbacks_followed(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    _, name, package = _origin(function)
     if package in _TAKE_FUNCTIONS or name == "sort":
         args = tuple(map(_followed, args))
         kwargs = {keyword: _followed(value) for keyword, value in kwargs.items()}
     if function in (map, filter) and args and isinstance(args[0], type):
         args = (callee(args[0]), *args[1:])
-    known = isinstance(function, Hashable) and not isinstance(owner, Tracer)
-    if known and function in ON_ANYTHING:
-        return ON_ANYTHING[function](*args, **kwargs)
+    return args, kwargs
+
+
+def _replacement(function: Any, args: tuple[Any, ...]) -> Any:
+    """Our own version of a function or a container's method, which takes random values of any kind."""
+    owner, name, _ = _origin(function)
+    if _is_among(function, ON_ANYTHING):
+        return ON_ANYTHING[function]
     if isinstance(owner, Mapping) and name == "get" and is_random(args[0]):
-        return mapping_item(owner, args[0], args[1] if len(args) > 1 else None)
+        return lambda key, default=None: mapping_item(owner, key, default)
     if isinstance(owner, list | tuple) and name == "count" and is_random([*owner, *args]):
-        return ragged.fold(owner, lambda count, item: binary("add", count, equals(item, args[0])), 0)
-    passes_along = (known and function in _ONLY_PASS_ALONG) or (
-        isinstance(owner, effects.CONTAINERS) and name in _STORING_METHODS
-    )
-    if not passes_along:
-        listed = _with_options(function, package, values, known)
-        if any(isinstance(value, OneOf) for value in listed):
-            return distribute(
-                lambda *chosen: _call_library(
-                    function, *chosen[: len(args)], **dict(zip(kwargs, chosen[len(args) :], strict=True))
-                ),
-                *listed,
-            )
-    if known and function in ON_NUMBERS and any(isinstance(value, Tracer) for value in values):
-        return ON_NUMBERS[function](*args, **kwargs)
-    if isinstance(owner, str) and name == "format" and (is_random(values) or RandomText in map(type, values)):
-        return RandomText()
+        return lambda wanted: ragged.fold(owner, lambda count, item: binary("add", count, equals(item, wanted)), 0)
+    return None
+
+
+def _only_passes_along(function: Any) -> bool:
+    owner, name, _ = _origin(function)
+    return _is_among(function, _ONLY_PASS_ALONG) or (isinstance(owner, effects.CONTAINERS) and name in _STORING_METHODS)
+
+
+def _call_for_each(function: Any, values: list[Any], keywords: list[str]) -> Any:
+    """Call a function once for each option of its arguments, the last of which go by these keywords."""
+    split = len(values) - len(keywords)
+
+    def call(*chosen: Any) -> Any:
+        return _call_library(function, *chosen[:split], **dict(zip(keywords, chosen[split:], strict=True)))
+
+    return distribute(call, *values)
+
+
+def _call_on_arrays(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call a function whose arguments are plain or traced numbers."""
+    owner, name, package = _origin(function)
+    values = [*args, *kwargs.values()]
     if is_random(values):
         function = _in_jax(function, name)
-    if package == "numpyro" or (is_random([owner, *values]) and function.__class__.__module__ != "builtins"):
-        args = tuple(map(_copied, args)) if package != "numpyro" else tuple(map(_stacked, args))
-        kwargs = {keyword: _stacked(value) for keyword, value in kwargs.items()} if package == "numpyro" else kwargs
-    if (isinstance(owner, Tracer) and name.endswith("astype")) or (known and function in _KEEP_WHOLE_NUMBERS):
-        return _through_floats(function, owner, args, kwargs)
+    if package in ("jax", "numpy") and args and isinstance(args[0], Tracer) and args[0].dtype.kind == "i":
+        if name in _ROUNDINGS or name in _CASTS:
+            return _through_floats(function, name, args, kwargs)
+    if package == "numpyro":
+        args = tuple(map(_stacked, args))
+        kwargs = {keyword: _stacked(value) for keyword, value in kwargs.items()}
+        if building.is_constructor(function):
+            return _build_law(function, args, kwargs)
+    elif is_random([owner, *values]) and function.__class__.__module__ != "builtins":
+        args = tuple(map(_copied, args))
     return _call_watched(function, owner, name, args, kwargs)
+
+
+def _build_law(constructor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """NumPyro rejects an invalid constant before the law has a variable, so the refusal waits for one."""
+    try:
+        return effects.made(building.build(constructor, args, kwargs))
+    except building.InvalidLawError as error:
+        if error.argument.endswith("_matrix"):  # the law keeps only a Cholesky factor, which may hide the fault
+            raise
+        law = effects.made(building.build_unchecked(constructor, args, kwargs))
+        active().rejected_laws[id(law)] = error
+        return law
 
 
 def _call_watched(function: Any, owner: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -155,14 +216,10 @@ def _followed(value: Any) -> Any:
     return callee(value) if isinstance(value, BuiltinFunctionType) else value
 
 
-def _with_options(function: Any, package: str, values: list[Any], known: bool) -> list[Any]:
+def _with_options(function: Any, package: str, values: list[Any]) -> list[Any]:
     """The arguments, with small random integers spelled out for plain Python functions that need real ones."""
     needs_plain = isinstance(function, enum.EnumType) or package in ("builtins", "math")
-    if (
-        needs_plain
-        and not (known and function in ON_NUMBERS)
-        and function not in (type, setattr, getattr, hasattr, next)
-    ):
+    if needs_plain and not _is_among(function, ON_NUMBERS) and function not in (type, setattr, getattr, hasattr, next):
         return [enumerated(value) for value in values]
     return values
 
@@ -174,9 +231,22 @@ def _in_jax(function: Any, name: str) -> Any:
     pairs = [("numpy", jnp), ("numpy.linalg", jnp.linalg), ("scipy.special", jax.scipy.special)]
     for module, counterpart in pairs:
         if getattr(sys.modules.get(module), name, None) is function and hasattr(counterpart, name):
-            found = getattr(counterpart, name)
-            return lambda *args, **kwargs: found(*[_stacked(a) if is_random(a) else a for a in args], **kwargs)
+            return lambda *args, **kwargs: _call_jax(getattr(counterpart, name), args, kwargs)
     return function
+
+
+def _call_jax(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """NumPy takes lists where JAX wants arrays. A constant list may be axes or a shape, so it is first left alone."""
+    try:
+        return function(*[_stacked(a) if is_random(a) else a for a in args], **kwargs)
+    except TypeError as error:
+        if "requires ndarray" not in str(error):
+            raise
+
+    def as_data(value: Any) -> Any:
+        return _stacked(list(value) if isinstance(value, tuple | range) else value)
+
+    return function(*map(as_data, args), **{k: as_data(v) if isinstance(v, list) else v for k, v in kwargs.items()})
 
 
 def _copied(value: Any) -> Any:
@@ -192,17 +262,20 @@ def _stacked(value: Any) -> Any:
         return value
     if len({np.shape(part) for part in value if is_numeric(part)}) > 1:
         return value
-    return jnp.asarray(value) if is_random(value) else np.asarray(value)
+    if is_random(value):
+        return jnp.asarray(value)
+    array = np.asarray(value)
+    return array.astype(float) if array.dtype == object else array  # fractions
 
 
-def _through_floats(function: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """JAX skips rounding an integer, but an intervention may make it a fraction."""
-    value = owner if isinstance(owner, Tracer) else args[0]
-    if not isinstance(value, Tracer) or value.dtype.kind != "i":
-        return function(*args, **kwargs)
-    if value is owner:
-        return value.astype(FLOAT).astype(*args, **kwargs)
-    return function(value.astype(FLOAT), *args[1:], **kwargs).astype(value.dtype)
+def _through_floats(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """JAX skips rounding an integer, and casting it to an integer, but an intervention may make it a fraction."""
+    value, *rest = args
+    exact = value.astype(FLOAT)
+    result = function(exact, *rest, **kwargs)
+    if name in _ROUNDINGS:
+        return result.astype(value.dtype)
+    return function(jnp.trunc(exact) if result.dtype.kind in "iu" else value, *rest, **kwargs)
 
 
 def attribute(owner: Any, name: str) -> Any:
@@ -214,6 +287,8 @@ def attribute(owner: Any, name: str) -> Any:
         return owner  # the answer to a nested question, read as an `Estimate` would be
     if isinstance(owner, Tracer) and name == "item" and owner.size == 1:
         return lambda: owner.reshape(())
+    if isinstance(owner, Tracer) and name in ("astype", "round") and owner.dtype.kind == "i":
+        return functools.partial(getattr(jnp, name), owner)
     if isinstance(owner, Tracer) and name == "is_integer":
         return lambda: jnp.floor(owner.astype(FLOAT)) == owner
     return getattr(owner, name)

@@ -162,6 +162,7 @@ def _draw(role: Role, name: str, law: Any, shape: Any, coupling: str | None) -> 
 
 
 def keep_law(trace: Trace, law: Any) -> tuple[Any, list[Any]]:
+    trace.rejected_laws.pop(id(law), None)  # its equation has checks of its own, which name the variable
     inputs: list[Any] = []
 
     def keep(argument: Any) -> Any:

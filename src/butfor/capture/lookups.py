@@ -56,6 +56,10 @@ def subscript(container: Any, key: Any) -> Any:
         return mapping_item(container, key)
     if isinstance(container, Sequence | np.ndarray) and isinstance(key, Tracer) and not key.shape:
         return _sequence_item(container, key)
+    if type(key) is tuple:  # as in a data frame's `.loc[row, column]`
+        parts = [enumerated(part) for part in key]
+        if any(isinstance(part, OneOf) for part in parts):
+            return distribute(lambda *chosen: subscript(container, chosen), *parts)
     listed = enumerated(key)
     return distribute(subscript, container, listed) if isinstance(listed, OneOf) else container[key]
 

@@ -54,8 +54,8 @@ def read(name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs:
         if all(domains.get(key, one.domain) == domain for key, domain in agreed.items() for one in groups[key]):
             break
         domains = agreed
-    if trace.unknown_labels:
-        raise trace.unknown_labels[0]
+    for error in (*trace.unknown_labels, *trace.rejected_laws.values()):
+        raise error
     if not groups:
         raise refusal(f"The model {name!r} declares no variables.", "Declare them with bf.sample and bf.define.")
     flow.refuse_bypasses(trace)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence, Set
 from contextvars import ContextVar
 from typing import Any
 
@@ -33,8 +33,15 @@ class Choice:
 
     def __init__(self, values: Mapping[Any, Any] | Iterable[Any], weights: Any = None) -> None:
         self._rule: Callable[[Term, Term], Term] | None = None  # from utilities and their maximum to weights
-        if hasattr(values, "items") and hasattr(values, "labels"):  # a table
-            values = dict(values.items())
+        if weights is None and _is_keyed_column(values):
+            raise ButforError(
+                "This series could be the values to choose from, or their weights by label.",
+                "Give `series.to_dict()` for weights, or `series.tolist()` for values.",
+            )
+        if _is_table(weights) or (_is_column(weights) and not _is_column(values) and _is_keyed_by(weights, values)):
+            weights = dict(weights.items())
+        if _is_table(values):
+            values = dict(values.items())  # type: ignore[union-attr]
         if isinstance(values, Mapping):
             if weights is not None:
                 raise ButforError("This Choice has weights twice.", "Give a mapping, or values and `weights`.")
@@ -100,6 +107,28 @@ class Choice:
         valid = ops.all_of([ops.le(0, reduce_last("min", weights)), ops.lt(0, total), ops.is_finite(total)])
         equation.require(valid, "weights", weights, "finite, never negative, and not all zero")
         return equation.finite(self.values, normalise(weights))
+
+
+def _is_table(value: Any) -> bool:
+    return hasattr(type(value), "items") and hasattr(value, "labels") and not _is_column(value)
+
+
+def _is_column(value: Any) -> bool:
+    """Whether this is a pandas series."""
+    return hasattr(type(value), "iloc") and value.ndim == 1
+
+
+def _is_keyed_column(value: Any) -> bool:
+    """Whether this is a series of numbers whose index says more than which row each came from."""
+    if not _is_column(value) or value.dtype.kind not in "iuf":
+        return False
+    return value.index.dtype.kind not in "iu" or value.index.name is not None or value.name in ("count", "proportion")
+
+
+def _is_keyed_by(weights: Any, values: Any) -> bool:
+    """Whether a series gives its weights by label, and not in the order of the values."""
+    keys = list(weights.index)
+    return keys != list(range(len(keys))) and isinstance(values, Collection) and set(keys) == set(labels_of(values))
 
 
 def labels_of(values: Iterable[Any]) -> Labels:

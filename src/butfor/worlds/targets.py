@@ -69,6 +69,7 @@ def _has_law(variable: Variable, law: Any) -> bool:
     """Some of NumPyro's laws, such as Bernoulli, are functions that pick a class; they are known by name."""
     if law is None:
         return True
+    law = getattr(law, "__wrapped__", law)
     return any(
         clause.law == getattr(law, "__name__", law) or (isinstance(law, type) and law in clause.classes)
         for clause in variable.clauses
