@@ -19,6 +19,7 @@ _HOMES = {
     "butfor.models": ("Model", "from_tables", "load", "model"),
     "butfor.worlds.expressions": ("Expr", "fresh", "mechanism", "select", "variable", "variables", "where"),
     "butfor.worlds.timing": ("at", "between", "when"),
+    "butfor.worlds.likelihoods": ("likelihood",),
     "numpyro.distributions": (
         "Bernoulli",
         "Beta",

@@ -66,3 +66,4 @@ from butfor.worlds.expressions import where as where
 from butfor.worlds.timing import at as at
 from butfor.worlds.timing import between as between
 from butfor.worlds.timing import when as when
+from butfor.worlds.likelihoods import likelihood as likelihood

@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any, Literal
 from butfor.answers import Draws, Estimate, Table
 from butfor.errors import ButforError
 from butfor.posterior import Posterior
-from butfor.questions import draws, means, tables
+from butfor.questions import draws, means, plain, tables
 from butfor.questions.choosing import Options, whole_number
+from butfor.questions.plain import Answer, Plain
 from butfor.questions.story import Done, Given, Scene, Story, read_evidence
 from butfor.sources import Source, is_tracing
 from butfor.structure import Labels, Structure
-from butfor.worlds.expressions import Expr, Symbol, as_quantity, named, read_step, throughout
+from butfor.worlds.expressions import Expr, Symbol, as_quantity, read_step, throughout
 from butfor.worlds.targets import targets
 
 if TYPE_CHECKING:
@@ -58,6 +59,10 @@ class Model:
             return Model(source.configured(args, kwargs), (*filling, *self._story), self._posterior)
 
         return configure(make, args, kwargs, f"<given {len(self._story)}")
+
+    def _plainly(self, options: Options, ask: Callable[..., Answer], *arguments: Any) -> Answer | None:
+        """The answer from the variables' own tables, if they are enough."""
+        return None if self._posterior else plain.attempt(self._structure, self._story, options, ask, *arguments)
 
     def _nested(self, kind: str, options: Options, quantities: list[Expr], by: Iterable[Expr] = ()) -> Any:
         """A question asked in the body of another model."""
@@ -108,7 +113,7 @@ class Model:
             for intervention in part.step:
                 targets(structure, intervention)
         else:
-            for name in named(part.events):
+            for name in part.names:
                 structure[name]
         return Model(self._source, (*self._story, part), self._posterior)
 
@@ -130,7 +135,9 @@ class Model:
         options = Options.read(seed, method, samples, atol)
         if is_tracing():
             return self._nested("mean", options, [as_quantity(quantity)])
-        return means.mean(self._scene(), as_quantity(quantity), options)
+        expr = as_quantity(quantity)
+        found = self._plainly(options, Plain.mean, expr)
+        return means.mean(self._scene(), expr, options) if found is None else found
 
     def prob(
         self,
@@ -147,7 +154,8 @@ class Model:
         options = Options.read(seed, method, samples, atol)
         if is_tracing():
             return self._nested("prob", options, [event])
-        return means.prob(self._scene(), event, options)
+        found = self._plainly(options, Plain.prob, event)
+        return means.prob(self._scene(), event, options) if found is None else found
 
     def table(
         self,
@@ -163,9 +171,11 @@ class Model:
         if not quantities:
             raise ButforError("`table` is given nothing to tabulate.", 'Name a variable: table("x").')
         options = Options.read(seed, method, samples, atol)
+        exprs, conditions = _quantities(quantities), _quantities([by])
         if is_tracing():
-            return self._nested("table", options, _quantities(quantities), _quantities([by]))
-        return tables.table(self._scene(), _quantities(quantities), _quantities([by]), options)
+            return self._nested("table", options, exprs, conditions)
+        found = self._plainly(options, Plain.table, exprs, conditions)
+        return tables.table(self._scene(), exprs, conditions, options) if found is None else found
 
     def draw(
         self,
@@ -273,7 +283,7 @@ def _event(event: Any, question: str) -> Expr:
 
 
 def _quantities(items: Iterable[Any]) -> list[Expr]:
-    return [as_quantity(one) for item in items for one in (item if isinstance(item, list | tuple) else [item])]
+    return [as_quantity(one) for item in items for one in (item if isinstance(item, (list, tuple)) else [item])]
 
 
 def model(function: Callable[..., Any] | Model) -> Model:

@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+import heapq
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from butfor.exact.factors import Factor, contract
-from butfor.exact.ordering import plan
+from butfor.exact.factors import Factor, multiply, summed
+from butfor.exact.narrowing import narrowed
+from butfor.exact.ordering import Plan, plan
 from butfor.terms.tabulation import Scope, Tabulated, TooLargeError, spread
 
 _CELLS_PER_BATCH = 1 << 22
+_SMALL_STEP = 8000  # cells
+_PLANNING_COST = 60_000  # for each factor, as the cells that could be multiplied in that time
 
 
 @dataclass(frozen=True)
 class Budget:
     cells: int  # in any one table
     work: int
+
+    def admit(self, chosen: Plan) -> list[int]:
+        if chosen.step > self.cells or chosen.work > self.work:
+            raise TooLargeError(chosen.step)
+        return chosen.order
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,7 @@ class Bucket:
     link: Tabulated | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Eliminated:
     result: Factor
     is_possible: bool
@@ -46,54 +55,145 @@ def eliminate(
     budget: Budget,
     for_draws: bool = False,
 ) -> Eliminated:
-    links = _needed(links, factors, kept)
-    scopes = [factor.scope for factor in factors] + [(*link.scope, variable) for variable, link in links.items()]
-    chosen = plan([*scopes, kept], sizes, kept, {variable: link.scope for variable, link in links.items()})
-    if chosen.largest > budget.cells or chosen.work > budget.work:
-        raise TooLargeError(chosen.largest)
+    """The product of the factors, summed over all but the kept variables. `for_draws` records the buckets."""
+    cells = math.prod([sizes[variable] for variable in kept])
+    if cells > budget.cells:
+        raise TooLargeError(cells)
+    links = needed(links, factors, kept) if links else {}
+    buckets: list[Bucket] = []
+    if links or for_draws:
+        order = budget.admit(plan(scopes_of(factors, links), sizes, kept, _inputs(links)))
+        rest = in_order(factors, links, sizes, order, buckets if for_draws else None)
+    else:
+        rest = _summed_out(factors, sizes, kept, budget)
+    if not rest or len({variable for factor in rest for variable in factor.scope}) < len(kept):
+        rest.append(Factor(kept, np.ones([sizes[variable] for variable in kept]), 0.0))
+    result = rest[0] if len(rest) == 1 else multiply(rest, list(kept), cells, kept)
+    return Eliminated(
+        result, bool(np.count_nonzero(result.values > -np.inf if result.is_log else result.values)), buckets
+    )
+
+
+def scopes_of(factors: Sequence[Factor], links: Mapping[int, Tabulated]) -> tuple[Scope, ...]:
+    return (*[factor.scope for factor in factors], *[(*link.scope, variable) for variable, link in links.items()])
+
+
+def _inputs(links: Mapping[int, Tabulated]) -> dict[int, Scope]:
+    return {variable: link.scope for variable, link in links.items()}
+
+
+def _summed_out(factors: Sequence[Factor], sizes: Sequence[int], kept: Scope, budget: Budget) -> list[Factor]:
+    """Small steps need no plan. Where those that they leave are costly, all of them are planned with care."""
+    rest, is_finished = _small_steps(factors, sizes, kept, min(_SMALL_STEP, budget.cells))
+    if is_finished:
+        return rest
+    chosen = plan(scopes_of(rest, {}), sizes, kept, {}, most_searches=0)
+    if chosen.work > min(_PLANNING_COST * len(factors), budget.cells):
+        fewer, lengths = narrowed(factors, sizes, kept)
+        afresh = plan(scopes_of(fewer, {}), lengths, kept, {})
+        if afresh.work < chosen.work:
+            chosen, rest = afresh, fewer
+    return in_order(rest, {}, sizes, budget.admit(chosen))
+
+
+def _small_steps(factors: Sequence[Factor], sizes: Sequence[int], kept: Scope, most: int) -> tuple[list[Factor], bool]:
+    """Eliminate variables by their numbers, passing over those that need more cells; and say if none did."""
+    staying = set(kept)
+    buckets: dict[int, list[Factor]] = {}
+    waiting: list[int] = []
+    rest: list[Factor] = []
+    while True:
+        for factor in factors:
+            for variable in factor.scope:
+                if variable in buckets:
+                    buckets[variable].append(factor)
+                    break
+                if variable not in staying:
+                    buckets[variable] = [factor]
+                    heapq.heappush(waiting, variable)
+                    break
+            else:
+                rest.append(factor)
+        if not waiting:
+            return rest, len(staying) == len(kept)
+        variable = heapq.heappop(waiting)
+        factors = buckets.pop(variable)
+        members: set[int] = set()
+        for factor in factors:
+            members.update(factor.scope)
+        whole = sorted(members)
+        cells = 1
+        for member in whole:
+            cells *= sizes[member]
+        if cells > most:
+            staying.add(variable)
+        else:
+            left = whole.copy()
+            left.remove(variable)
+            factors = (multiply(factors, whole, cells, tuple(left)),)
+
+
+def in_order(
+    factors: Sequence[Factor],
+    links: Mapping[int, Tabulated],
+    sizes: Sequence[int],
+    order: Sequence[int],
+    buckets: list[Bucket] | None = None,
+    combine: Callable[[Sequence[Factor], Scope], Factor] = summed,
+) -> list[Factor]:
+    """The factors that are left once these variables have been eliminated."""
+    links = dict(links)
     holding: defaultdict[int, dict[Factor, None]] = defaultdict(dict)
     readers: defaultdict[int, list[int]] = defaultdict(list)
-    buckets: list[Bucket] = []
-    is_possible = True
+    rest: dict[Factor, None] = {}
+    # With no record to keep, a step also takes the variables that no other factor has.
+    unwanted = set(order) if buckets is None and not links else set()
 
     def hold(factor: Factor) -> None:
-        nonlocal is_possible
-        is_possible = is_possible and (bool(factor.scope) or factor.is_log or bool(factor.values > 0))
+        if factor in rest:
+            factor = factor.holding(factor.scope, factor.values)
+        rest[factor] = None
         for variable in factor.scope:
             holding[variable][factor] = None
 
     def unlink(variable: int) -> None:
         if link := links.pop(variable, None):
-            hold(Factor((*link.scope, variable), (link.index[..., None] == np.arange(sizes[variable])) * 1.0, 0.0))
+            hold(spelt_out(variable, link, sizes[variable]))
 
     for factor in factors:
         hold(factor)
     for variable, link in links.items():
         for parent in link.scope:
             readers[parent].append(variable)
-    for variable in chosen.order:
+    for variable in order:
         for reader in readers.pop(variable, ()):
             unlink(reader)
-        group = list(holding.pop(variable, ()))
+        group = list(holding[variable])
         for factor in group:
+            del rest[factor]
             for other in factor.scope:
-                holding[other].pop(factor, None)
+                del holding[other][factor]
         function = links.pop(variable, None)
-        if for_draws:
+        if buckets is not None:
             buckets.append(Bucket(variable, group, function))
         if function:
             for factor in group:
                 hold(_gather(factor, variable, function))
         elif group:
-            hold(contract(group, tuple(sorted({v for factor in group for v in factor.scope} - {variable})))[0])
+            around = {other for factor in group for other in factor.scope} - {variable}
+            hold(combine(group, tuple(sorted([v for v in around if holding[v] or v not in unwanted]))))
     for variable in list(links):
         unlink(variable)
-    rest = list({factor: None for variable in kept for factor in holding[variable]})
-    result, log_scale = contract([*rest, Factor(kept, np.ones([sizes[variable] for variable in kept]), 0.0)], kept)
-    return Eliminated(result, is_possible and log_scale > -math.inf, buckets)
+    return list(rest)
 
 
-def _needed(links: Mapping[int, Tabulated], factors: Sequence[Factor], kept: Scope) -> dict[int, Tabulated]:
+def spelt_out(variable: int, link: Tabulated, size: int) -> Factor:
+    """The factor that says that a variable is a function of others."""
+    return Factor((*link.scope, variable), (link.index[..., None] == np.arange(size)) * 1.0, 0.0)
+
+
+def needed(links: Mapping[int, Tabulated], factors: Sequence[Factor], kept: Scope) -> dict[int, Tabulated]:
+    """The functions that the factors or the kept variables rest on."""
     used = {variable for factor in factors for variable in factor.scope}.union(kept)
     needed = {}
     for variable in sorted(links, reverse=True):
@@ -110,7 +210,7 @@ def _gather(factor: Factor, variable: int, link: Tabulated) -> Factor:
         link.spread(scope) if other == variable else spread(np.arange(length), (other,), scope)
         for other, length in zip(factor.scope, factor.values.shape, strict=True)
     )
-    return Factor(scope, factor.values[index], factor.floor, factor.is_log)
+    return factor.holding(scope, factor.values[index])
 
 
 def draw(buckets: Sequence[Bucket], count: int, random: np.random.Generator) -> dict[int, np.ndarray]:

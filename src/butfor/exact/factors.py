@@ -5,42 +5,71 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from butfor.exact.products import sum_product
 from butfor.terms.tabulation import Scope, spread
 
 _SAFE_FLOOR = -690.0  # the log of a float that still has all its digits
-_MATRIX_PRODUCT_ABOVE = 20_000  # cells, from which einsum's search for one pays
+_EINSUM_LABELS, _EINSUM_OPERANDS = 52, 12
+_MATRIX_PRODUCT_ABOVE = 6000  # cells, from which rearranging the tables for one pays
 
 
 @dataclass(eq=False, slots=True)
 class Factor:
-    """Numbers between 0 and 1 over some variables; their logs, where they span more than floats can."""
+    """Numbers over some variables, times exp(`scale`); their logs, where they span more than floats can."""
 
     scope: Scope
     values: np.ndarray
-    floor: float  # at most the log of the least positive value
+    floor: float  # every positive value lies between exp(floor) and exp(-floor)
     is_log: bool = False
+    scale: float = 0.0
 
     @property
     def logs(self) -> np.ndarray:
-        return self.values if self.is_log else np.log(self.values)
+        if self.is_log:
+            return self.values
+        with np.errstate(divide="ignore"):
+            return np.log(self.values)
 
-    def tighten(self) -> None:
-        if not self.is_log:
-            self.floor = math.log(self.values.min(where=self.values > 0, initial=1.0))
+    def holding(self, scope: Scope, values: np.ndarray) -> Factor:
+        """A factor of some of the same numbers."""
+        return Factor(scope, values, self.floor, self.is_log, self.scale)
+
+    def normalised(self, axes: tuple[int, ...] | None = None) -> np.ndarray:
+        """The values divided by their sum over these axes, or over all. They are NaN where that sum is 0."""
+        if axes is None and not self.is_log:
+            return self.values / np.add.reduce(self.values, None)
+        with np.errstate(invalid="ignore"):
+            values = np.exp(self.values - self.values.max(axes, keepdims=True)) if self.is_log else self.values
+            return values / values.sum(axes, keepdims=True)
+
+    def rescaled(self) -> Factor:
+        """The same factor, with 1 as its largest value and a floor that is tight."""
+        result = (from_logs if self.is_log else from_values)(self.scope, self.values)[0]
+        result.scale += self.scale
+        return result
 
 
-def from_values(scope: Scope, values: np.ndarray, floor: float | None = None) -> tuple[Factor, float]:
+def unscaled(scope: Scope, values: np.ndarray) -> Factor:
+    """A factor of probabilities, just as they are."""
+    floor = math.log(values.min(where=values > 0, initial=1.0))
+    return Factor(scope, values, floor) if floor > _SAFE_FLOOR else from_values(scope, values)[0]
+
+
+def from_values(scope: Scope, values: np.ndarray) -> tuple[Factor, float]:
     """A factor, and the log of what was divided out of it."""
     top = float(values.max())
     if top == 0:
         return Factor(scope, values, 0.0), -math.inf
-    factor = Factor(scope, values / top, 0.0 if floor is None else min(floor - math.log(top), 0.0))
-    if floor is None:
-        factor.tighten()
-    return factor, math.log(top)
+    scale = math.log(top)
+    floor = math.log(values.min(where=values > 0, initial=top)) - scale
+    if floor < _SAFE_FLOOR:
+        with np.errstate(divide="ignore"):
+            return from_logs(scope, np.log(values))
+    return Factor(scope, np.asarray(values / top), floor, False, scale), scale
 
 
 def from_logs(scope: Scope, logs: np.ndarray) -> tuple[Factor, float]:
@@ -49,39 +78,76 @@ def from_logs(scope: Scope, logs: np.ndarray) -> tuple[Factor, float]:
         return Factor(scope, np.zeros(logs.shape), 0.0), top
     logs = np.asarray(logs - top)
     floor = float(logs.min(where=logs > -np.inf, initial=0.0))
-    return Factor(scope, logs, floor, True) if floor < _SAFE_FLOOR else Factor(scope, np.exp(logs), floor), top
+    is_log = floor < _SAFE_FLOOR
+    return Factor(scope, logs if is_log else np.asarray(np.exp(logs)), floor, is_log, top), top
 
 
 def contract(factors: Sequence[Factor], kept: Scope) -> tuple[Factor, float]:
-    """The product of the factors, summed over all but the kept variables."""
-    floor = sum([factor.floor for factor in factors])
+    """The product of the factors, summed over all but the kept variables and rescaled; and the log of its top."""
+    result = summed(factors, kept).rescaled()
+    return result, result.scale if result.is_log or result.values.any() else -math.inf
+
+
+def summed(factors: Sequence[Factor], kept: Scope) -> Factor:
+    """`multiply`, for callers that have not yet measured the product."""
+    lengths = {v: length for factor in factors for v, length in zip(factor.scope, factor.values.shape, strict=True)}
+    return multiply(factors, sorted(lengths), math.prod(lengths.values()), kept)
+
+
+def multiply(factors: Sequence[Factor], whole: list[int], cells: int, kept: Scope) -> Factor:
+    """The product of the factors, which has `cells` over the sorted variables `whole`, summed over all but some.
+
+    Tables are rescaled only when the floors say that the product might leave the range of floats.
+    """
+    floor, scale = -math.log(cells), 0.0
+    for factor in factors:
+        floor += factor.floor
+        scale += factor.scale
     if floor < _SAFE_FLOOR:
-        for factor in factors:
-            factor.tighten()
-        floor = sum([factor.floor for factor in factors])
+        factors = [factor.rescaled() for factor in factors]
+        floor = sum([factor.floor for factor in factors]) - math.log(cells)
+        scale = sum([factor.scale for factor in factors])
         if floor < _SAFE_FLOOR:
-            return _contract_logs(factors, kept)
-    *smaller, largest = sorted(factors, key=lambda factor: factor.values.size)
-    scope: Scope = ()
-    product: np.ndarray = np.ones(())
-    for factor in smaller:
-        union = tuple(sorted({*scope, *factor.scope}))
-        scope, product = union, spread(product, scope, union) * spread(factor.values, factor.scope, union)
-    axis = {variable: number for number, variable in enumerate({*scope, *largest.scope})}
-    values = np.einsum(
-        product,
-        [axis[variable] for variable in scope],
-        largest.values,
-        [axis[variable] for variable in largest.scope],
-        [axis[variable] for variable in kept],
-        optimize=product.size * largest.values.size > _MATRIX_PRODUCT_ABOVE,
-    )
-    return from_values(kept, np.asarray(values), floor)
+            result = _multiply_logs(factors, tuple(whole), kept)
+            result.scale += scale
+            return result
+    if cells > _MATRIX_PRODUCT_ABOVE or len(factors) > _EINSUM_OPERANDS:
+        return Factor(kept, sum_product([(f.scope, f.values) for f in factors], kept), floor, False, scale)
+    operands: list[Any] = []
+    if not whole or whole[-1] < _EINSUM_LABELS:
+        for factor in factors:
+            operands += factor.values, factor.scope
+        return Factor(kept, np.einsum(*operands, kept), floor, False, scale)
+    label = whole.index
+    for factor in factors:
+        operands += factor.values, [*map(label, factor.scope)]
+    return Factor(kept, np.einsum(*operands, [*map(label, kept)]), floor, False, scale)
 
 
-def _contract_logs(factors: Sequence[Factor], kept: Scope) -> tuple[Factor, float]:
-    scope = tuple(sorted({variable for factor in factors for variable in factor.scope}))
-    logs = np.asarray(sum(spread(factor.logs, factor.scope, scope) for factor in factors))
-    summed = tuple(axis for axis, variable in enumerate(scope) if variable not in kept)
-    top = np.maximum(logs.max(axis=summed, keepdims=True), np.finfo(float).min)
-    return from_logs(kept, np.asarray(np.log(np.exp(logs - top).sum(axis=summed)) + top.squeeze(summed)))
+def _multiply_logs(factors: Sequence[Factor], whole: Scope, kept: Scope) -> Factor:
+    logs = np.asarray(sum(spread(factor.logs, factor.scope, whole) for factor in factors))
+    axes = tuple(axis for axis, variable in enumerate(whole) if variable not in kept)
+    top = np.maximum(logs.max(axis=axes, keepdims=True), np.finfo(float).min)
+    with np.errstate(divide="ignore", over="ignore"):
+        return from_logs(kept, np.asarray(np.log(np.exp(logs - top).sum(axis=axes)) + top.squeeze(axes)))[0]
+
+
+def sliced(factor: Factor, states: dict[int, int]) -> Factor:
+    """The factor where some variables are known to take these states."""
+    scope, index = [], []
+    for variable in factor.scope:
+        if variable in states:
+            index.append(states[variable])
+        else:
+            scope.append(variable)
+            index.append(_ALL)
+    return Factor(tuple(scope), factor.values[(*index, ...)], factor.floor, factor.is_log, factor.scale)
+
+
+def renumbered(factor: Factor, numbers: Sequence[int]) -> Factor:
+    """The factor with its axes standing for other variables."""
+    axes = sorted(range(len(numbers)), key=numbers.__getitem__)
+    return factor.holding(tuple(sorted(numbers)), factor.values.transpose(axes).copy())
+
+
+_ALL: Any = slice(None)

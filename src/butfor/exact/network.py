@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.chance import Chance, Draw, Noise, Observed, Pick, chance_of, copies, owner
 from butfor.terms.layout import flatten
-from butfor.terms.tabulation import Tabulated, Tabulation, TooLargeError, fixed, spread
+from butfor.terms.tabulation import Tabulated, Tabulation, TooLargeError, fixed, is_identity, spread
 from butfor.terms.term import Term, constant, walk
 
 
@@ -25,16 +25,20 @@ class NotFiniteError(Exception):
 
 
 class Network:
-    def __init__(self, problem: Problem, budget: Budget) -> None:
+    def __init__(self, problem: Problem, budget: Budget, inputs: Mapping[Term, np.ndarray] | None = None) -> None:
+        """`inputs` are leaves that have no law, and the values that each can take."""
         self.budget = budget
         self.tabulation = Tabulation(budget.cells)
         self.factors: list[Factor] = []
         self.problem = problem
+        self.inputs = {leaf: self.tabulation.variable(values) for leaf, values in (inputs or {}).items()}
+        self.tabulation.tables.update(self.inputs)
         self._is_possible = True
         conditions = [term if isinstance(term.op, Observed) else reduce_all("all", term) for term in problem.conditions]
         order = ops.fold(ops.add, (weight.order for weight in problem.weights), constant(0))
         failures = [check.failed for check in problem.checks]
-        terms = _finite_terms([*problem.outputs, *conditions, *(w.log for w in problem.weights), order, *failures])
+        roots = [*problem.outputs, *conditions, *(weight.log for weight in problem.weights), order, *failures]
+        terms = _finite_terms(roots, set(self.inputs))
         with np.errstate(all="ignore"):
             self._tabulate(terms)
             for group in copies(terms).values():
@@ -50,7 +54,8 @@ class Network:
             self._keep_lowest(self[order])
 
     def __getitem__(self, term: Term) -> Tabulated:
-        return self.tabulation.tables[term]
+        table = self.tabulation.tables[term]
+        return table if chance_of(term) else self.tabulation.distinct(table)
 
     def distribution(self, tables: Sequence[Tabulated]) -> np.ndarray:
         """The joint law of the tables' rows, given the evidence, in logs and up to a constant."""
@@ -63,6 +68,33 @@ class Network:
         result = np.full([len(table.values) for table in own], -np.inf)
         result[tuple(table.spread(kept) for table in own)] = logs
         return result
+
+    def conditional(self, term: Term, states: np.ndarray, most_cells: int) -> tuple[Factor, Tabulated | None]:
+        """A term's law over these states, along the last axis, with an axis before it for each input.
+
+        A law of more cells than the most may still have few distinct rows. It then has one axis for those, and comes
+        with a table of the row that each state of the inputs has.
+        """
+        table, outcome = self[term], self.tabulation.variable(states)
+        matches = table.values[:, None] == states
+        if not matches.any(axis=1).all():
+            raise NotFiniteError("a variable takes a value that is not among its states")
+        own = [*self.factors, self._factor([table, outcome], matches * 1.0, is_log=False)]
+        inputs = tuple(variable for one in self.inputs.values() for variable in one.scope)
+        shape, rows = [len(one.values) for one in self.inputs.values()], None
+        links = elimination.needed(self.tabulation.links, own, ())
+        if (cells := math.prod(shape) * len(states)) > most_cells:
+            direct = {variable for factor in own for variable in factor.scope}.intersection(inputs)
+            if direct or len(links) != 1 or not set((rows := next(iter(links.values()))).scope) <= set(inputs):
+                raise TooLargeError(cells)
+            inputs, shape, links = tuple(links), [len(rows.values)], {}
+        kept = (*inputs, *outcome.scope)
+        result = elimination.eliminate(own, links, self.tabulation.sizes, tuple(sorted(kept)), self.budget).result
+        values = result.values.transpose([*map(result.scope.index, kept)]).reshape(*shape, len(states))
+        axes = tuple(range(values.ndim))
+        if result.is_log:
+            return factors.from_logs(axes, values + result.scale)[0], rows
+        return factors.unscaled(axes, values * math.exp(result.scale)), rows
 
     def expectation(self, table: Tabulated) -> np.ndarray:
         """The mean of finite numbers. They enter as weights, so that no table on the way has an axis for them."""
@@ -113,7 +145,7 @@ class Network:
 
     def _laws(self, term: Term, width: int) -> tuple[Tabulated, list[np.ndarray]]:
         """Which of its laws a draw has in each state of its parents, and the arguments of those laws."""
-        scope, index, arguments = self.tabulation.joined([self[arg] for arg in term.args[1:]], width)
+        scope, index, arguments = self.tabulation.joined([self.tabulation.tables[arg] for arg in term.args[1:]], width)
         return Tabulated(scope, index, np.arange(max(map(len, arguments)))), arguments
 
     def _couple(self, group: list[Term]) -> None:
@@ -132,7 +164,8 @@ class Network:
         states = self[term].values
         which, arguments = self._laws(term, states.size)
         if isinstance(op, Pick) and not term.shape:
-            self._add([which, self[term]], _valid_chances(arguments[0]).take(states, axis=1, mode="clip"))
+            chances = _valid_chances(arguments[0])
+            self._add([which, self[term]], chances if len(states) > 1 else chances.take(states, axis=1, mode="clip"))
             self._is_possible &= bool(0 <= states[0] < arguments[0].shape[1])
         elif isinstance(term.op, Observed):
             logs = op.log_density(NUMPY, states, *arguments)
@@ -181,13 +214,22 @@ class Network:
         if (cells := self.tabulation.cells(scope)) > self.budget.cells:
             raise TooLargeError(cells)
         values = np.broadcast_to(values, [len(table.values) for table in tables])
-        array = np.asarray(values[tuple(spread(table.index, table.scope, scope) for table in tables)])
-        return (factors.from_logs if is_log else factors.from_values)(scope, array)[0]
+        if scope == tuple(v for table in tables for v in table.scope):  # each table has axes of its own, in order
+            array = values
+            for axis, table in reversed(list(enumerate(tables))):
+                array = array if is_identity(table) else np.asarray(array.take(table.index, axis))
+        elif len(tables) == 2 and scope == (*tables[1].scope, *tables[0].scope):
+            return self._factor(tables[::-1], values.T, is_log)
+        else:
+            array = np.asarray(values[tuple(spread(table.index, table.scope, scope) for table in tables)])
+        return factors.from_logs(scope, array)[0] if is_log else factors.unscaled(scope, array)
 
     def _check(self) -> None:
         for check in self.problem.checks:
             failed = self[check.failed]
             if failed.values.any() and (self.distribution([failed])[failed.values] > -np.inf).any():
+                if self.inputs:
+                    raise NotFiniteError("a check fails for some inputs")
                 shown = Network(
                     Problem((check.shown,), (*self.problem.conditions, check.failed), self.problem.weights), self.budget
                 )
@@ -206,12 +248,13 @@ class Network:
 
 
 def _valid_chances(chances: np.ndarray) -> np.ndarray:
+    if chances.min() >= 0:
+        return chances
     return np.where((chances >= 0).all(axis=1, keepdims=True), chances, 1 / chances.shape[1])
 
 
-def _finite_terms(roots: list[Term]) -> list[Term]:
-    """The terms under the roots, short of noise, provided that all their draws are discrete."""
-    sources: set[Term] = set()
+def _finite_terms(roots: list[Term], sources: set[Term]) -> list[Term]:
+    """The terms under the roots, short of noise and other sources, provided that all their draws are discrete."""
 
     def is_noise(term: Term) -> bool:
         op = chance_of(term)

@@ -2,47 +2,96 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import math
+import random
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from butfor.terms.tabulation import Scope
 
-_WORTH_IMPROVING = 300_000  # cells of work, above which a slower search pays
+Graph: TypeAlias = dict[int, set[int]]
+_SEARCH_COST = 20_000  # of one search for each variable, as the cells that could be multiplied in that time
+_MOST_SEARCHES = 12
+_HOPELESS = 10**14  # cells
+_CROWDED = 64  # neighbours; a hub is not worth pricing again for each one that it loses
 
 
 @dataclass(frozen=True)
 class Plan:
     order: list[int]
-    largest: int  # cells in any one step
+    step: int  # the most cells in any one step
     work: int  # cells in all
+    result: int  # cells over the kept variables
+
+    @property
+    def largest(self) -> int:
+        return max(self.step, self.result)
 
 
-def plan(scopes: Iterable[Scope], sizes: Sequence[int], kept: Scope, links: dict[int, Scope]) -> Plan:
-    """`links` maps each variable that is a function of others to those others."""
-    graph: dict[int, set[int]] = {}
+def plan(
+    scopes: Iterable[Scope],
+    sizes: Sequence[int],
+    kept: Scope,
+    links: Mapping[int, Scope],
+    most_searches: int = _MOST_SEARCHES,
+) -> Plan:
+    """An order for all but the kept variables. `links` maps each variable that is a function of others to those.
+
+    The search takes a fraction of the time that its result will.
+    """
+    distinct = frozenset(scopes)
+    own = tuple([(variable, sizes[variable]) for variable in sorted(set(kept).union(*distinct))])
+    return _search(distinct, own, kept, tuple(links.items()), most_searches)
+
+
+@functools.lru_cache(maxsize=256)
+def _search(
+    scopes: frozenset[Scope],
+    own: tuple[tuple[int, int], ...],
+    kept: Scope,
+    functions: tuple[tuple[int, Scope], ...],
+    most_searches: int,
+) -> Plan:
+    sizes, links = dict(own), dict(functions)
+    graph: Graph = {variable: set() for variable in sizes}
     for scope in scopes:
         for variable in scope:
-            graph.setdefault(variable, set()).update(scope)
+            graph[variable].update(scope)
     for variable, neighbours in graph.items():
         neighbours.discard(variable)
+    size_of = sizes.__getitem__
 
-    def table_size(variable: int, graph: dict[int, set[int]]) -> int:
-        return math.prod([sizes[neighbour] for neighbour in graph[variable]])
+    def table_size(variable: int, graph: Graph) -> float:
+        return math.prod(map(size_of, graph[variable]))
 
-    def fill(variable: int, graph: dict[int, set[int]]) -> int:
+    def weighted_fill(variable: int, graph: Graph) -> float:
         around = graph[variable]
-        if len(around) > 60:
-            return 1 << 62
-        return sum([sizes[a] * sum([sizes[b] for b in around - graph[a] if b != a]) for a in around])
+        return sum([sizes[a] * (sum(map(size_of, around - graph[a])) - sizes[a]) for a in around])
 
-    best = _greedy(graph, sizes, kept, links, table_size, local=True)
-    if links and best.work > _WORTH_IMPROVING:
-        best = min(best, _greedy(graph, sizes, kept, links, table_size, local=True, links_first=True), key=_work)
-    if best.work > _WORTH_IMPROVING:
-        best = min(best, _greedy(graph, sizes, kept, links, fill, local=False), key=_work)
+    def fill(variable: int, graph: Graph) -> float:
+        around = graph[variable]
+        return sum([len(around - graph[a]) for a in around]) - len(around)
+
+    def shaken(cost: Callable[[int, Graph], float], seed: int) -> Callable[[int, Graph], float]:
+        draw = random.Random(seed).random
+        weights = {variable: 1 + draw() for variable in graph}
+        return lambda variable, graph: cost(variable, graph) * weights[variable]
+
+    def search(cost: Callable[[int, Graph], float], links_first: bool = False) -> Plan:
+        return _greedy(graph, sizes, set(kept), links, cost, cost is table_size, links_first)
+
+    best = search(table_size)
+    if links and best.work > _SEARCH_COST * min(len(graph), 15):
+        best = min(best, search(table_size, links_first=True), key=_work)
+    for attempt in range(most_searches):
+        if best.work < _SEARCH_COST * len(graph) * (1 + attempt) ** 2 or (attempt and best.work > _HOPELESS):
+            break
+        cost = fill if attempt % 2 else weighted_fill
+        best = min(best, search(cost if attempt < 2 else shaken(cost, attempt)), key=_work)
     return best
 
 
@@ -51,34 +100,34 @@ def _work(found: Plan) -> int:
 
 
 def _greedy(
-    start: dict[int, set[int]],
-    sizes: Sequence[int],
-    kept: Scope,
+    start: Graph,
+    sizes: dict[int, int],
+    kept: set[int],
     links: dict[int, Scope],
-    cost: Callable[[int, dict[int, set[int]]], int],
+    cost: Callable[[int, Graph], float],
     local: bool,
-    links_first: bool = False,
+    links_first: bool,
 ) -> Plan:
     """`local` says that a variable's cost changes only when its own neighbours do.
 
     With `links_first` each function goes before its inputs, so that it is looked up and never spelt out as a table.
     """
     graph = {variable: set(neighbours) for variable, neighbours in start.items()}
-    crowded = 64  # a hub is not worth pricing again for each neighbour that it loses
     readers = Counter(parent for link in links if links_first and link not in kept for parent in links[link])
 
-    def price(variable: int) -> int:
-        if readers[variable] > 0:
-            return 1 << 300
-        if variable in readers and variable not in links:
-            return 0  # released inputs would otherwise pile up
-        return cost(variable, graph) if len(graph[variable]) <= crowded else 1 << 200
+    def price(variable: int) -> float:
+        if variable in readers:
+            if readers[variable] > 0:
+                return 1 << 300
+            if variable not in links:
+                return 0  # released inputs would otherwise pile up
+        return cost(variable, graph) if len(graph[variable]) <= _CROWDED else 1 << 200
 
     costs = {variable: price(variable) for variable in graph if variable not in kept}
     heap = [(value, variable) for variable, value in costs.items()]
     heapq.heapify(heap)
     order: list[int] = []
-    largest = work = math.prod([sizes[variable] for variable in kept])
+    largest = work = 0
     while heap:
         value, variable = heapq.heappop(heap)
         if costs.get(variable) != value:
@@ -86,19 +135,25 @@ def _greedy(
         del costs[variable]
         around = graph.pop(variable)
         is_gather = variable in links and all(parent in graph for parent in links[variable])
-        cells = math.prod([sizes[neighbour] for neighbour in around]) * (1 if is_gather else sizes[variable])
+        cells = math.prod(map(sizes.__getitem__, around), start=1 if is_gather else sizes[variable])
         order.append(variable)
         if links_first:
             readers.subtract(links.get(variable, ()))
         largest, work = max(largest, cells), work + cells
         if cells > 1 << 80:  # no order will save it
+            order += costs
             break
+        changed = around
         for neighbour in around:
-            graph[neighbour] |= around
-            graph[neighbour] -= {neighbour, variable}
-        changed = around if local else around.union(*[graph[n] for n in around if len(graph[n]) <= crowded])
+            own = graph[neighbour]
+            before = len(own)
+            own |= around
+            own.discard(neighbour)
+            own.discard(variable)
+            if not local and before <= len(own) <= _CROWDED:  # it has new neighbours
+                changed = changed | {other for other in own if len(graph[other] & around) > 1}
         for other in changed:
             if other in costs and (new := price(other)) != costs[other]:
                 costs[other] = new
                 heapq.heappush(heap, (new, other))
-    return Plan(order, largest, work)
+    return Plan(order, largest, work, math.prod([sizes[variable] for variable in kept]))

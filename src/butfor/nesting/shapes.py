@@ -155,6 +155,8 @@ def _key(item: Any) -> Any:
         return item.shape, _key(tuple(item.ravel().tolist()))
     if isinstance(item, Symbol):
         return item.text
-    if isinstance(item, Literal | Operation | Index | Do | Actual | Exists | Intervention | Given | Done):
+    if isinstance(item, Given):
+        return Given, _key(item.events)
+    if isinstance(item, Literal | Operation | Index | Do | Actual | Exists | Intervention | Done):
         return type(item), *(_key(getattr(item, field.name)) for field in fields(item) if field.name != "text")
     return (type(item), item) if isinstance(item, Hashable) else object()

@@ -41,6 +41,8 @@ class Options:
 
 
 def whole_number(name: str, value: Any, least: int) -> int:
+    if type(value) is int and value >= least:
+        return value
     if not isinstance(value, numbers.Real) or not least <= float(value) < math.inf or value != int(float(value)):
         if not (isinstance(value, int) and value >= least):
             raise ButforError(f"{name}={value!r} is not a whole number of at least {least}.", "Give one.")

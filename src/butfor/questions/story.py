@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,24 @@ from butfor.terms.known import Cell
 from butfor.terms.layout import take
 from butfor.terms.term import Term
 from butfor.worlds import values
-from butfor.worlds.expressions import Expr, Step, Symbol, as_quantity, variable
+from butfor.worlds.expressions import Expr, Step, Symbol, as_quantity, named, variable
 from butfor.worlds.values import Value
 from butfor.worlds.world import World, Worlds
 
 
-@dataclass(frozen=True, eq=False)
 class Given:
-    events: tuple[Expr, ...]
+    """Events, and variables' values. Those are made into events only for a question that needs them so."""
+
+    def __init__(self, written: tuple[Expr, ...], observed: Mapping[str, Any] | None = None) -> None:
+        self.written, self.observed = written, observed or {}
+
+    @cached_property
+    def events(self) -> tuple[Expr, ...]:
+        return *self.written, *[variable(name) == value for name, value in self.observed.items()]
+
+    @property
+    def names(self) -> Iterable[str]:
+        return [*named(self.written), *self.observed] if self.written else self.observed
 
     def __str__(self) -> str:
         return f"given({', '.join(map(str, self.events))})"
@@ -58,9 +69,14 @@ class Seen:
 
 
 Story = tuple[Given | Done | Units | Seen, ...]
+_TEXT = {str, np.str_}
+_PLAIN = {*_TEXT, int, float, bool, np.int64, np.float64, np.bool_}
 
 
 def read_evidence(events: tuple[Any, ...], observed: Mapping[str, Any]) -> Given:
+    if len(events) + bool(observed) == 1 and type(only := events[0] if events else observed) is dict:
+        if _PLAIN.issuperset(map(type, only.values())) and _TEXT.issuperset(map(type, only)):
+            return Given((), dict(only))
     found: list[Expr] = []
     for item in (*events, observed):
         if isinstance(item, Mapping):

@@ -52,6 +52,7 @@ class Tabulation:
         self.tables: dict[Term, Tabulated] = {}
         self.links: dict[int, Tabulated] = {}  # variables that stand for a table's row: a function of its scope
         self._link_of: dict[int, int] = {}
+        self._distinct: dict[Tabulated, Tabulated] = {}
 
     def variable(self, values: np.ndarray) -> Tabulated:
         """A new variable, which takes each of the values."""
@@ -60,9 +61,19 @@ class Tabulation:
         self.sizes.append(len(values))
         return Tabulated((len(self.sizes) - 1,), np.arange(len(values)), values)
 
+    def distinct(self, table: Tabulated) -> Tabulated:
+        """The table with one row for each of its values, if those are numbers."""
+        if table.values.ndim > 1 or len(table.values) == 1:
+            return table
+        if table not in self._distinct:
+            values, row = np.unique(table.values, return_inverse=True)
+            found = table if len(values) == len(table.values) else Tabulated(table.scope, row[table.index], values)
+            self._distinct[table] = self._distinct[found] = found if len(values) > 1 else fixed(values[0, ...])
+        return self._distinct[table]
+
     def compressed(self, table: Tabulated) -> Tabulated:
         """The table over one variable of its own. A sum of n bits then costs n small tables, not one of 2^n cells."""
-        if table.index.size == len(table.values) and len(table.scope) <= 1 and _is_identity(table.index):
+        if is_identity(table) or not table.scope:
             return table
         if id(table.index) not in self._link_of:
             (link,) = self.variable(table.values).scope
@@ -74,8 +85,10 @@ class Tabulation:
 
     def joined(self, tables: Sequence[Tabulated], width: int = 1) -> tuple[Scope, np.ndarray, list[np.ndarray]]:
         """One index for several tables, and a batch of each one's values to go with it."""
+        if not _share_an_index(tables):
+            tables = [self.distinct(table) for table in tables]
         random = [table for table in tables if table.scope]
-        if all(table.index is random[0].index for table in random):
+        if _share_an_index(random):
             first = (random or tables)[0]
             self._require_room(len(first.values) * width)
             return first.scope, first.index, [table.values for table in tables]
@@ -107,23 +120,30 @@ class Tabulation:
         scope, index, batches = self.joined([self.tables[arg] for arg in term.args], width)
         with np.errstate(all="ignore"):
             values = np.asarray(term.op.evaluate(NUMPY, *batches), term.dtype)
-        if not term.shape and len(values) > 1:
-            distinct, row = np.unique(values, return_inverse=True)
-            if len(distinct) < len(values):
-                index, values = row[index], distinct
-        self.tables[term] = Tabulated(scope, index, values) if len(values) > 1 else fixed(values[0, ...])
+        if len(values) == 1 or (not term.shape and values[0] == values[-1] and (values == values[0]).all()):
+            self.tables[term] = fixed(values[0, ...])
+            return
+        table = Tabulated(scope, index, values)
+        # Functions of one table keep its rows, so that they can be put together again row by row.
+        is_derived = any(self.tables[arg].index is index for arg in term.args)
+        self.tables[term] = table if is_derived else self.distinct(table)
 
     def _require_room(self, cells: int) -> None:
         if cells > self.most_cells:
             raise TooLargeError(cells)
 
 
+def _share_an_index(tables: Sequence[Tabulated]) -> bool:
+    return len({id(table.index) for table in tables if table.scope}) <= 1
+
+
 def _union(tables: Sequence[Tabulated]) -> Scope:
     return tuple(sorted({variable for table in tables for variable in table.scope}))
 
 
-def _is_identity(index: np.ndarray) -> bool:
-    return bool((index == np.arange(index.size)).all())
+def is_identity(table: Tabulated) -> bool:
+    """Whether the table's rows are the states of one variable."""
+    return table.index.shape == table.values.shape[:1] and bool((table.index == np.arange(table.index.size)).all())
 
 
 def merge_close(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -155,6 +155,11 @@ class Operation(Expr):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Likelihood(Operation):
+    weights: tuple[tuple[Any, float], ...]  # for each state of its one operand
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Index(Expr):
     text: str
     inner: Expr

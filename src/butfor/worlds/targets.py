@@ -20,6 +20,8 @@ from butfor.worlds.values import Value, as_state, indexed, is_indicator, literal
 def targets(structure: Structure, intervention: Intervention) -> list[Variable]:
     """The variables acted on. A wrong name or constant is refused, whether or not a question comes to need it."""
     found = _matching(structure, intervention.target)
+    if _sets_a_state(intervention, found[0]):
+        return found
     for name in named(intervention.reads):
         structure[name]
     if intervention.timing:
@@ -45,6 +47,13 @@ def _paths(variables: list[Variable], intervention: Intervention) -> list[Variab
                 "Make it a state of the process, which the flow or the step may leave constant.",
             )
     return variables
+
+
+def _sets_a_state(intervention: Intervention, variable: Variable) -> bool:
+    value = intervention.value
+    if intervention.keys or intervention.timing or not isinstance(intervention.target, str):
+        return False
+    return isinstance(value, Literal) and isinstance(value.value, str | int) and value.value in (variable.domain.states or ())
 
 
 def elements(variable: Variable, intervention: Intervention) -> np.ndarray:

@@ -14,7 +14,7 @@ from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.layout import broadcast, fits
 from butfor.terms.term import FALSE, TRUE, Term, constant, leaves, rebuild
-from butfor.worlds import functions, moments, operators, values
+from butfor.worlds import functions, likelihoods, moments, operators, values
 from butfor.worlds.expressions import (
     Actual,
     Apply,
@@ -26,6 +26,7 @@ from butfor.worlds.expressions import (
     Fresh,
     Index,
     Intervention,
+    Likelihood,
     Literal,
     Operation,
     Step,
@@ -95,6 +96,7 @@ class Worlds:
         self._unchecked: list[tuple[World, Variable]] = []
         self._in_progress: dict[tuple[World, str], None] = {}
         self._fresh: dict[Any, Value] = {}
+        self._likelihoods: dict[tuple[Expr, Term], int] = {}
         self._expressions: dict[Any, Value] = {}
 
     def after(self, world: World, step: Step, actual: World) -> World:
@@ -310,7 +312,10 @@ class Worlds:
                 inner = replace(setting, guard=ops.and_(setting.guard, used))
             operands.append((yield self._expression(operand, inner)))
         checks: list[Check] = []
-        if isinstance(expr, Operation):
+        if isinstance(expr, Likelihood):
+            serial = self._likelihoods.setdefault((expr, operands[0].term), len(self._likelihoods))
+            value = likelihoods.sighting(expr, operands[0], self.structure, serial, checks)
+        elif isinstance(expr, Operation):
             value = operators.operate(expr.name, operands, expr, checks, self.structure)
         else:
             site = laws.Site(target.name, self.structure.ranks[target.name], target.domain) if target else None

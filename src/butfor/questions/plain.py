@@ -1,0 +1,180 @@
+"""Questions about one world of a finite model. They are read from its variables' own tables, and need no posing."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from butfor.answers import Estimate, Table
+from butfor.errors import ButforError
+from butfor.evidence.problem import ImpossibleEvidenceError
+from butfor.exact.catalogue import NotListedError, catalogue_of, held
+from butfor.exact.elimination import Budget, eliminate
+from butfor.exact.factors import Factor, from_values, renumbered, sliced, unscaled
+from butfor.questions.choosing import BUDGETS, Options
+from butfor.questions.story import Done, Given, Story
+from butfor.structure import Structure
+from butfor.terms import ops
+from butfor.terms.program import evaluate
+from butfor.terms.tabulation import Scope, Tabulated, TooLargeError
+from butfor.terms.term import BOOL, Term
+from butfor.worlds import likelihoods, values
+from butfor.worlds.expressions import Expr, Intervention, Likelihood, Literal, Operation, Symbol, named, parts
+from butfor.worlds.values import Value
+from butfor.worlds.world import World, Worlds
+
+Answer = TypeVar("Answer")
+_MOST_CELLS = 100_000  # of an expression that is tried on every state of its variables
+_MOST_VARIABLES = 6
+_SCALARS = (str, int, float, np.generic)
+
+
+def attempt(
+    structure: Structure, story: Story, options: Options, ask: Callable[..., Answer], *arguments: Any
+) -> Answer | None:
+    """The answer of a method of `Plain`, or None if the question has to be posed in full."""
+    if options.method == "sample":
+        return None
+    try:
+        return ask(Plain(structure, story, BUDGETS[options.method]), *arguments)
+    except (NotListedError, TooLargeError):
+        return None
+
+
+class Plain:
+    """A story that sets some variables to states, and then sees things in the world that this makes."""
+
+    def __init__(self, structure: Structure, story: Story, budget: Budget) -> None:
+        self.structure, self.budget = structure, budget
+        self.catalogue = catalogue_of(structure)
+        self.done: dict[int, int] = {}
+        self.seen: dict[int, int] = {}
+        self.weights: dict[Expr, Factor] = {}  # evidence that does not fix a variable
+        self.is_consistent = True
+        for part in story:
+            if isinstance(part, Given):
+                self._see(part)
+            elif not isinstance(part, Done) or (part.step and (self.seen or self.weights)):
+                raise NotListedError
+            else:
+                self.done.update(map(self._setting, part.step))
+
+    def _setting(self, intervention: Intervention) -> tuple[int, int]:
+        if intervention.timing or intervention.keys or not isinstance(intervention.target, str):
+            raise NotListedError
+        if not _is_scalar(intervention.value):
+            raise NotListedError
+        return self.catalogue.locate(intervention.target, intervention.value.value)
+
+    def _see(self, part: Given) -> None:
+        observed = [*part.observed.items()]
+        for event in part.written:
+            if isinstance(event, Likelihood):
+                self.weights[event] = self._likelihood(event)
+            elif _is_observation(event):
+                observed.append((event.operands[0].text, event.operands[1].value))  # type: ignore[attr-defined]
+            else:
+                self.weights[event] = self._tried(event, values.event)
+        locate, seen, done = self.catalogue.locate, self.seen, self.done
+        for name, state in observed:
+            number, position = locate(name, state)
+            if seen.setdefault(number, position) != position or done.get(number, position) != position:
+                self.is_consistent = False
+
+    def _likelihood(self, event: Likelihood) -> Factor:
+        (inner,) = event.operands
+        number = self.number(inner)
+        weights = likelihoods.weights_of(event, self.catalogue.states(inner.text))
+        return unscaled((number,), weights) if weights.max() <= 1 else from_values((number,), weights)[0]
+
+    def _tried(self, expr: Expr, reading: Callable[[Value, Expr], Term]) -> Factor:
+        """An expression's value in every state of its variables."""
+        names = list(dict.fromkeys(named([expr])))
+        if not 0 < len(names) <= _MOST_VARIABLES or any(
+            type(p) not in (Symbol, Literal, Operation) for p in parts([expr])
+        ):
+            raise NotListedError
+        numbers = [self.catalogue.number(name) for name in names]
+        shape = [self.catalogue.sizes[number] for number in numbers]
+        if math.prod(shape) > _MOST_CELLS:
+            raise NotListedError
+        variables = [self.structure[name] for name in names]
+        worlds, view = Worlds(self.structure), World()
+        for one in variables:
+            view.values[one.name] = Value(one.reference, one.reached, one.domain.labels, one, one.role != "define")
+        term = None
+        with contextlib.suppress(ButforError):  # posing it in full says what is wrong
+            term = reading(worlds.evaluate(expr, view, view), expr)
+        if term is None or term.shape or worlds.checks():
+            raise NotListedError
+        grid = np.indices(shape).reshape(len(shape), -1)
+        inputs = {one.reference: held(self.structure, one.name)[at] for one, at in zip(variables, grid, strict=True)}
+        found = evaluate([term], inputs)[0].reshape(shape).astype(float)
+        if not np.isfinite(found).all():
+            raise NotListedError
+        return renumbered(Factor((), found, 0.0), numbers)
+
+    def number(self, expr: Expr) -> int:
+        if type(expr) is not Symbol:
+            raise NotListedError
+        return self.catalogue.number(expr.text)
+
+    def factors(self, wanted: Sequence[int], is_whole: bool = False) -> tuple[list[Factor], dict[int, Tabulated]]:
+        """Factors whose product is the joint law of the wanted variables and the evidence, up to a constant."""
+        weighed = [number for factor in self.weights.values() for number in factor.scope]
+        found, links = self.catalogue.factors([*wanted, *weighed], self.seen, self.done, is_whole)
+        if not self.is_consistent:
+            raise ImpossibleEvidenceError
+        for factor in self.weights.values():
+            found.append(sliced(factor, self.seen | self.done))
+        for number in wanted:
+            position = self.seen.get(number, self.done.get(number))
+            if position is not None:
+                found.append(Factor((number,), (np.arange(self.catalogue.sizes[number]) == position) * 1.0, 0.0))
+        return found, links
+
+    def _law(self, kept: Scope) -> Factor:
+        eliminated = eliminate(*self.factors(kept), self.catalogue.sizes, kept, self.budget)
+        if not eliminated.is_possible:
+            raise ImpossibleEvidenceError
+        return eliminated.result
+
+    def table(self, exprs: Sequence[Expr], by: Sequence[Expr]) -> Table:
+        numbers = [self.number(expr) for expr in (*exprs, *by)]
+        kept = tuple(sorted(set(numbers)))
+        if len(kept) < len(numbers):
+            raise NotListedError
+        law = self._law(kept)
+        if len(kept) > 1:
+            law = law.holding(kept, law.values.transpose([*map(kept.index, numbers)]))
+        names = [expr.text for expr in (*exprs, *by)]
+        cells = law.normalised(tuple(range(len(exprs))) if by else None)
+        return Table(names, map(self.catalogue.states, names), cells, 0.0, by=len(by), method="exact")
+
+    def mean(self, expr: Expr) -> Estimate:
+        return self._average(self._tried(expr, _number), f"mean({expr})")
+
+    def prob(self, expr: Expr) -> Estimate:
+        return self._average(self._tried(expr, values.event), f"prob({expr})")
+
+    def _average(self, quantity: Factor, name: str) -> Estimate:
+        law = self._law(quantity.scope).normalised()
+        return Estimate(float((law * quantity.values).sum() / law.sum()), 0.0, method="exact", name=name)
+
+
+def _number(value: Value, expr: Expr) -> Term:
+    return ops.number(value.term) if value.term.dtype == BOOL else values.number(value, expr)
+
+
+def _is_scalar(expr: object) -> bool:
+    return type(expr) is Literal and (isinstance(expr.value, _SCALARS) or hasattr(expr.value, "_value_"))
+
+
+def _is_observation(event: Expr) -> bool:
+    if type(event) is not Operation or event.name != "eq":
+        return False
+    return type(event.operands[0]) is Symbol and _is_scalar(event.operands[1])

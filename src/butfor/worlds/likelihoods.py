@@ -1,0 +1,67 @@
+"""Likelihood evidence: something outside the model that was seen, and how likely each state makes it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from butfor.errors import ButforError, listing
+from butfor.structure import Check, Labels, Structure, is_number, state_position
+from butfor.terms import ops
+from butfor.terms.arrays import lookup
+from butfor.terms.chance import pick
+from butfor.terms.term import BOOL, constant
+from butfor.worlds.expressions import Expr, Likelihood, as_quantity
+from butfor.worlds.spelling import ATOM, shortened
+from butfor.worlds.values import Value
+
+_EXAMPLE = 'Write bf.likelihood("xray", {"yes": 0.8, "no": 0.1}).'
+
+
+def likelihood(quantity: str | Expr, weights: Mapping[Any, float]) -> Expr:
+    """Evidence that multiplies the chance of each state of a finite variable, or of an event, by a weight."""
+    inner = as_quantity(quantity)
+    if not isinstance(weights, Mapping):
+        raise ButforError(f"The likelihood of `{inner}` is not a mapping from states to weights.", _EXAMPLE)
+    for state, weight in weights.items():
+        if not is_number(weight) or not 0 <= weight < math.inf:
+            problem = f"The likelihood of `{inner}` gives {state!r} the weight {weight!r}."
+            raise ButforError(problem, "Give finite numbers that are not negative.")
+    own = {state: float(weight) for state, weight in weights.items()}
+    return Likelihood(shortened(f"likelihood({inner}, {own})"), "likelihood", (inner,), ATOM, tuple(own.items()))
+
+
+def weights_of(event: Likelihood, states: Labels) -> np.ndarray:
+    name = f"`{event.operands[0]}`"
+    found = {state_position(name, states, state): weight for state, weight in event.weights}
+    if missing := [state for position, state in enumerate(states) if position not in found]:
+        problem = f"The likelihood of {name} has no weight for {listing(missing)}."
+        raise ButforError(problem, "List every state, with 0 for any that is ruled out.")
+    return np.array([found[position] for position in range(len(states))])
+
+
+def divisor(event: Likelihood) -> float:
+    """What makes the weights into chances."""
+    return max([1.0, *[weight for _, weight in event.weights]])
+
+
+def sighting(event: Likelihood, inner: Value, structure: Structure, serial: int, checks: list[Check]) -> Value:
+    """A new draw, which is true with a chance in proportion to the weight of the state."""
+    states = (False, True) if inner.term.dtype == BOOL else inner.variable and structure.states(inner.variable.name)
+    states = inner.labels or states
+    if not states or inner.term.shape:
+        raise ButforError(
+            f"`{event.operands[0]}` is not one finite variable or event, so it has no likelihood.", _EXAMPLE
+        )
+    position = inner.term
+    if not inner.labels:
+        matches = [ops.equal(inner.term, constant(state)) for state in states]
+        position = ops.fold(ops.add, [ops.mul(at, ops.number(match)) for at, match in enumerate(matches)], constant(0))
+        problem = f"The likelihood of `{event.operands[0]}` has no weight for {{}}."
+        checks.append(Check(ops.not_(ops.any_of(matches)), problem, "Keep it within its states.", shown=inner.term))
+    chances = weights_of(event, states) / divisor(event)
+    law = lookup(np.stack([1 - chances, chances], axis=1), position)
+    return Value(ops.eq(pick("likelihood", (), -1, law, True, (serial,)), 1), inner.exists)
