@@ -63,7 +63,7 @@ from butfor.worlds.expressions import select as select
 from butfor.worlds.expressions import variable as variable
 from butfor.worlds.expressions import variables as variables
 from butfor.worlds.expressions import where as where
+from butfor.worlds.likelihoods import likelihood as likelihood
 from butfor.worlds.timing import at as at
 from butfor.worlds.timing import between as between
 from butfor.worlds.timing import when as when
-from butfor.worlds.likelihoods import likelihood as likelihood

@@ -14,6 +14,7 @@ from butfor.terms.tabulation import Scope, spread
 
 _SAFE_FLOOR = -690.0  # the log of a float that still has all its digits
 _EINSUM_LABELS, _EINSUM_OPERANDS = 52, 12
+_ALL = slice(None)
 _MATRIX_PRODUCT_ABOVE = 6000  # cells, from which rearranging the tables for one pays
 
 
@@ -134,20 +135,18 @@ def _multiply_logs(factors: Sequence[Factor], whole: Scope, kept: Scope) -> Fact
 
 def sliced(factor: Factor, states: dict[int, int]) -> Factor:
     """The factor where some variables are known to take these states."""
-    scope, index = [], []
+    scope = []
+    index: list[Any] = []
     for variable in factor.scope:
         if variable in states:
             index.append(states[variable])
         else:
             scope.append(variable)
             index.append(_ALL)
-    return Factor(tuple(scope), factor.values[(*index, ...)], factor.floor, factor.is_log, factor.scale)
+    return Factor(tuple(scope), np.asarray(factor.values[tuple(index)]), factor.floor, factor.is_log, factor.scale)
 
 
 def renumbered(factor: Factor, numbers: Sequence[int]) -> Factor:
     """The factor with its axes standing for other variables."""
     axes = sorted(range(len(numbers)), key=numbers.__getitem__)
     return factor.holding(tuple(sorted(numbers)), factor.values.transpose(axes).copy())
-
-
-_ALL: Any = slice(None)

@@ -47,9 +47,10 @@ def _without(operand: Operand, wanted: Collection[int], lengths: dict[int, int])
 
 
 def _pair(first: Operand, second: Operand, kept: Scope, lengths: dict[int, int]) -> np.ndarray:
-    both, inner, own, other = [], [], [], []
-    for variable in _as_stored(first):
-        (own if variable not in second[0] else both if variable in kept else inner).append(variable)
+    stored = _as_stored(first)
+    own = [variable for variable in stored if variable not in second[0]]
+    both = [variable for variable in stored if variable in second[0] and variable in kept]
+    inner = [variable for variable in stored if variable in second[0] and variable not in kept]
     other = [variable for variable in _as_stored(second) if variable not in first[0]]
     batch, depth, height, width = (math.prod([lengths[v] for v in group]) for group in (both, inner, own, other))
     if depth * height * width >= _WORTH_A_CALL and depth > 1:

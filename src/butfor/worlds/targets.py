@@ -53,7 +53,11 @@ def _sets_a_state(intervention: Intervention, variable: Variable) -> bool:
     value = intervention.value
     if intervention.keys or intervention.timing or not isinstance(intervention.target, str):
         return False
-    return isinstance(value, Literal) and isinstance(value.value, str | int) and value.value in (variable.domain.states or ())
+    return (
+        isinstance(value, Literal)
+        and isinstance(value.value, str | int)
+        and value.value in (variable.domain.states or ())
+    )
 
 
 def elements(variable: Variable, intervention: Intervention) -> np.ndarray:
