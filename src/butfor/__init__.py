@@ -7,13 +7,14 @@ import importlib
 from typing import Any
 
 _HOMES = {
-    "butfor.answers": ("Draws", "Estimate", "Table"),
+    "butfor.answers": ("Draws", "Estimate", "Summary", "Table"),
     "butfor.capture.declarations": ("covariate", "define", "parameter", "sample", "scope"),
     "butfor.capture.external": ("external",),
     "butfor.causes": ("ActualCauses", "Cause"),
     "butfor.dynamics.ode": ("ode",),
     "butfor.errors": ("ButforError",),
     "butfor.explaining.explanation": ("Explanation",),
+    "butfor.fitting.reports": ("NotConverged",),
     "butfor.graphs": ("Estimand", "Graph", "NotIdentifiable"),
     "butfor.laws": ("Choice",),
     "butfor.models": ("Model", "from_tables", "load", "model"),

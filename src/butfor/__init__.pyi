@@ -36,6 +36,7 @@ from numpyro.distributions.conjugate import NegativeBinomial as NegativeBinomial
 
 from butfor.answers import Draws as Draws
 from butfor.answers import Estimate as Estimate
+from butfor.answers import Summary as Summary
 from butfor.answers import Table as Table
 from butfor.capture.declarations import covariate as covariate
 from butfor.capture.declarations import define as define
@@ -48,6 +49,7 @@ from butfor.causes import Cause as Cause
 from butfor.dynamics.ode import ode as ode
 from butfor.errors import ButforError as ButforError
 from butfor.explaining.explanation import Explanation as Explanation
+from butfor.fitting.reports import NotConverged as NotConverged
 from butfor.graphs import Estimand as Estimand
 from butfor.graphs import Graph as Graph
 from butfor.graphs import NotIdentifiable as NotIdentifiable

@@ -6,11 +6,11 @@ import functools
 import html
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from butfor.answers import Draws, Estimate, Table
+from butfor.answers import Draws, Estimate, Summary, Table
 from butfor.errors import ButforError
 from butfor.posterior import Posterior
 from butfor.questions import draws, means, plain, tables
@@ -23,6 +23,8 @@ from butfor.worlds.expressions import Expr, Symbol, as_quantity, read_step, thro
 from butfor.worlds.targets import targets
 
 if TYPE_CHECKING:
+    import xarray as xr
+
     from butfor.causes import ActualCauses
     from butfor.explaining.explanation import Explanation
     from butfor.graphs import Graph
@@ -97,6 +99,56 @@ class Model:
         from butfor.questions.graph import graph
 
         return graph(self._scene())
+
+    def fit(
+        self,
+        data: Any,
+        /,
+        *,
+        intervened: Any = None,
+        experiments: Sequence[tuple[Any, Any]] = (),
+        chains: int = 4,
+        draws: int = 1000,
+        seed: int = 0,
+    ) -> Model:
+        """The model with its parameters learned from rows of data, which were gathered in its current world.
+
+        `intervened` names columns that were set from outside, or maps them to the rows in which they were.
+        `experiments` pairs further frames with the interventions that they were gathered under. Each of the `chains`
+        keeps `draws` draws. A fit that cannot be made to converge raises `NotConverged`.
+        """
+        from butfor.fitting.entry import fit
+
+        if self._posterior:
+            raise ButforError("This model is already fitted.", "Fit the original model to all the rows together.")
+        posterior = fit(self._structure, self._story, data, intervened, experiments, chains, draws, seed)
+        return Model(self._source, self._story, posterior)
+
+    def with_posterior(self, posterior: Any, /, data: Any = None) -> Model:
+        """The model with these draws of its parameters: a DataTree, a netCDF file or a mapping of arrays.
+
+        `data` are the rows from which questions draw covariates. A tree made by `to_arviz` has its own.
+        """
+        from butfor.fitting.entry import adopt
+
+        return Model(self._source, self._story, adopt(self._structure, self._story, posterior, data))
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """Each fitted parameter's mean, central interval and diagnostics, with what the fit made of the data."""
+        from butfor.fitting.reports import summary
+
+        return summary(self._structure, self._fitted("summary"), level)
+
+    def to_arviz(self, *, log_likelihood: bool | None = None) -> xr.DataTree:
+        """The fit as a tree for ArviZ. It has each row's log likelihood, by default unless that would be huge."""
+        from butfor.fitting.trees import to_tree
+
+        return to_tree(self._structure, self._fitted("to_arviz"), log_likelihood)
+
+    def _fitted(self, verb: str) -> Posterior:
+        if not self._posterior:
+            raise ButforError(f"`{verb}` needs a fitted model.", "Call it on the model that `fit` returns.")
+        return self._posterior
 
     def given(self, /, *events: Any, **observed: Any) -> Model:
         """The model having seen these things in its current world."""

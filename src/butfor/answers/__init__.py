@@ -2,6 +2,7 @@
 
 from butfor.answers.draws import Draws
 from butfor.answers.estimate import Estimate
+from butfor.answers.summary import Summary
 from butfor.answers.table import Table
 
-__all__ = ["Draws", "Estimate", "Table"]
+__all__ = ["Draws", "Estimate", "Summary", "Table"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -26,6 +27,8 @@ from butfor.capture.values import (
     is_numeric,
     is_random,
     numbers_of,
+    options_of,
+    variable_of,
     with_index,
 )
 from butfor.errors import listing
@@ -42,6 +45,8 @@ def subscript(container: Any, key: Any) -> Any:
         return method(key)
     if type(container).__module__.startswith(("butfor.nesting", "butfor.worlds")):  # these take random keys
         return container[key]
+    if is_numeric(container) and any(isinstance(part, OneOf) for part in (key if type(key) is tuple else [key])):
+        key = _by_label(container, key)
     if isinstance(container, OneOf) or isinstance(key, OneOf):
         return distribute(subscript, container, key)
     if isinstance(key, slice) and is_random((key.start, key.stop, key.step)):
@@ -62,6 +67,26 @@ def subscript(container: Any, key: Any) -> Any:
             return distribute(lambda *chosen: subscript(container, chosen), *parts)
     listed = enumerated(key)
     return distribute(subscript, container, listed) if isinstance(listed, OneOf) else container[key]
+
+
+def _by_label(array: Any, key: Any) -> Any:
+    """The key with each labelled variable as its position: an array has one entry for each label, in listed order."""
+    parts = list(key) if type(key) is tuple else [key]
+    axes = _axes(array, tuple(0 if isinstance(part, OneOf) else part for part in parts))
+    for at, (part, (_, length)) in enumerate(zip(parts, axes, strict=True)):
+        name = isinstance(part, OneOf) and variable_of(part)
+        if name and length is not None and all(map(_is_word, options_of(part))):
+            if length != len(options_of(part)):
+                raise refusal(
+                    f"{name!r} has {len(options_of(part))} labels, but indexes an axis of length {length}.",
+                    "Give the array one entry for each label, in the order in which they are listed.",
+                )
+            parts[at] = index_of(part)
+    return tuple(parts) if type(key) is tuple else parts[0]
+
+
+def _is_word(label: Any) -> bool:
+    return isinstance(label, str | enum.Enum) and not isinstance(label, int)
 
 
 def _random_slice(container: Any, key: slice) -> Any:

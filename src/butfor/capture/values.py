@@ -103,6 +103,11 @@ def options_of(value: OneOf) -> tuple[Any, ...]:
     return value._butfor_options
 
 
+def variable_of(value: OneOf) -> str | None:
+    """The variable that the value is, if its options are that variable's declared labels."""
+    return value._butfor_variable
+
+
 def with_index(value: OneOf, index: Array) -> OneOf:
     return OneOf(index, options_of(value), value._butfor_variable)
 

@@ -22,13 +22,13 @@ _MOST_BOOSTED = 6
 _RARE = 0.02  # of an even share
 
 
-def _candidates(roots: Sequence[Term]) -> list[Term]:
+def _candidates(roots: Sequence[Term], most_states: int = MOST_STATES) -> list[Term]:
     """The small finite draws that have no other copy under the roots, effects first."""
     found = []
     for source, (draw, *others) in copies(walk(roots)).items():
         noise = source.args[0] if source.op == race else source
         if not others and isinstance(draw.op, Chance) and not draw.shape and type(noise.op) is Noise:
-            if 1 < (draw.op.state_count(*draw.args[1:]) or 0) <= MOST_STATES:
+            if 1 < (draw.op.state_count(*draw.args[1:]) or 0) <= most_states:
                 found.append(draw)
     return sorted(found, key=lambda draw: owner(draw).order, reverse=True)
 
@@ -48,14 +48,17 @@ def _redraw(draw: Term, chances: Term, rewriter: Rewriter) -> Term:
     return state
 
 
-def sum_out(factors: list[Likelihood], rewriter: Rewriter) -> list[Likelihood]:
+def sum_out(factors: list[Likelihood], rewriter: Rewriter, allowance: int = 0) -> list[Likelihood]:
     """Weigh the evidence under each state of a hidden draw, and pick the state by that weight.
 
     The unit's weight is then the sum over states. Equal terms merge, so along a chain this is the forward algorithm.
+    A caller that cannot sample what is left gives an `allowance` of terms, and every draw that fits in it is summed.
     """
-    budget = 2000 + 8 * len(walk(term for factor in factors for term in factor))
+    budget = allowance or 2000 + 8 * len(walk(term for factor in factors for term in factor))
     live = dict(enumerate(factors))
-    draws = _candidates([factor.log for factor in factors] + [factor.order for factor in factors])
+    draws = _candidates(
+        [factor.log for factor in factors] + [factor.order for factor in factors], allowance or MOST_STATES
+    )
     holders: dict[Term, dict[int, None]] = {}  # for each noise, the factors that have or had it
 
     def register(number: int) -> None:
@@ -80,7 +83,7 @@ def sum_out(factors: list[Likelihood], rewriter: Rewriter) -> list[Likelihood]:
         chances = _log_chances(group[0])
         # A sum that is large and is summed again doubles each time; the messages of a chain stay small.
         is_growing = any(held >= len(factors) for held in touched) and len(region) > _TERMS_PER_STATE * len(chances)
-        if is_growing or len(chances) * len(region) > budget:
+        if (is_growing and not allowance) or len(chances) * len(region) > budget:
             continue
         budget -= len(chances) * len(region)
         inside = set(region)

@@ -1,0 +1,1 @@
+"""Learning a model's parameters from rows of data."""

@@ -1,0 +1,110 @@
+"""Sets of unknowns that share no addend of the joint density, and so can be sampled apart."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from butfor.fitting import faults
+from butfor.fitting.addends import Addend, addends, summarised
+from butfor.fitting.joint import Joint
+from butfor.fitting.kernels import streamlined
+from butfor.fitting.leaves import Coordinate, Dependence, on_rows
+from butfor.fitting.studies import Study
+from butfor.fitting.unknowns import Unknown
+from butfor.terms.term import Term, leaves
+
+_CHEAP_ROWS = 2000
+_MOST_POOLED = 100  # coordinates
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """An unknown, and for a hidden variable the rows that have it."""
+
+    unknown: Unknown
+    study: Study | None = None
+    rows: np.ndarray = field(default_factory=lambda: np.arange(1))
+
+    @property
+    def size(self) -> int:
+        return len(self.rows) * self.unknown.leaf.size
+
+
+@dataclass(eq=False)
+class Block:
+    slots: list[Slot] = field(default_factory=list)
+    addends: list[Addend] = field(default_factory=list)
+
+    @property
+    def size(self) -> int:
+        return sum(slot.size for slot in self.slots)
+
+    @property
+    def is_easy(self) -> bool:
+        rows = sum(len(addend.positions) for addend in self.addends if addend.study)
+        return rows <= _CHEAP_ROWS and not any(slot.study or slot.unknown.placing for slot in self.slots)
+
+
+def blocks_of(joint: Joint) -> list[Block]:
+    """The blocks that hold parameters. Easy ones are pooled, as compiling each would cost more than sampling it."""
+    slots = [Slot(unknown) for unknown in joint.shared]
+    slots += [Slot(u, scored.cohort.study, rows) for scored in joint.scored for u, rows in scored.latents.items()]
+    leader = {slot.unknown.leaf.op.number: slot.unknown.leaf.op.number for slot in slots}  # type: ignore[attr-defined]
+
+    def find(number: int) -> int:
+        while leader[number] != number:
+            leader[number] = leader[leader[number]]
+            number = leader[number]
+        return number
+
+    members = [(addend, _numbers(addend.term)) for addend in _all_addends(joint)]
+    for _, numbers in members:
+        for number in numbers[1:]:
+            leader[find(number)] = find(numbers[0])
+    found: dict[int, Block] = {}
+    for slot in slots:
+        found.setdefault(find(_numbers(slot.unknown.leaf)[0]), Block()).slots.append(slot)
+    for addend, numbers in members:
+        found[find(numbers[0])].addends.append(addend)
+    return _pooled([block for block in found.values() if any(slot.study is None for slot in block.slots)])
+
+
+def _numbers(term: Term) -> list[int]:
+    return [leaf.op.number for leaf in leaves([term], Coordinate)]  # type: ignore[attr-defined]
+
+
+def _all_addends(joint: Joint) -> list[Addend]:
+    rests = Dependence()
+    found = [Addend(term) for term in streamlined([unknown.log_prior for unknown in joint.shared])]
+    merged: dict[tuple[Term, Study | None, float], np.ndarray] = {}
+    for scored in joint.scored:
+        faults.check_rows(scored, rests)
+        for root in streamlined([*scored.likelihood, *scored.priors]):
+            for addend in addends(root, scored.cohort.study, scored.cohort.positions, rests):
+                key = addend.term, addend.study, addend.times
+                if addend.study is None:
+                    found.append(addend)
+                elif rests.is_known(addend.term):
+                    if not np.isfinite(on_rows([addend.term], addend.study.data, addend.positions)[0]).all():
+                        raise faults.explanation(joint)
+                elif key not in merged:
+                    merged[key] = addend.positions
+                elif np.intersect1d(merged[key], addend.positions).size:
+                    found.append(addend)
+                else:
+                    merged[key] = np.union1d(merged[key], addend.positions)
+    found += [Addend(term, study, positions, times) for (term, study, times), positions in merged.items()]
+    return [summarised(addend, rests) for addend in found]
+
+
+def _pooled(blocks: list[Block]) -> list[Block]:
+    pools: list[Block] = []
+    for block in blocks:
+        if block.is_easy:
+            if not pools or pools[-1].size + block.size > _MOST_POOLED:
+                pools.append(Block())
+            pools[-1].slots += block.slots
+            pools[-1].addends += block.addends
+    return pools + [block for block in blocks if not block.is_easy]

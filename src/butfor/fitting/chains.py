@@ -1,0 +1,138 @@
+"""Chains that warm up together, sharing a metric and a step size, and then sample side by side on threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from dataclasses import dataclass
+
+import numpy as np
+
+from butfor.fitting import centring, nuts
+from butfor.fitting.climbing import Mode
+from butfor.fitting.nuts import STATISTICS, Run
+from butfor.fitting.target import Target
+from butfor.progress import Progress
+
+_NEARLY_NORMAL = 0.1  # mean squared difference between white draws and their gradients
+_WINDOWS = (30, 50, 100, 200)
+_MOST_HELD = 1 << 24  # numbers of hidden variables, over all draws
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Both have the shape (chains, draws, ...). The positions leave out the hidden variables if those are many."""
+
+    positions: np.ndarray
+    statistics: np.ndarray
+
+    def statistic(self, name: str) -> np.ndarray:
+        return self.statistics[..., STATISTICS.index(name)]
+
+    def then(self, later: Sample) -> Sample:
+        width = min(self.positions.shape[2], later.positions.shape[2])
+        positions = np.concatenate([self.positions[..., :width], later.positions[..., :width]], axis=1)
+        return Sample(positions, np.concatenate([self.statistics, later.statistics], axis=1))
+
+    def thinned(self, count: int) -> Sample:
+        """Evenly spaced draws. One that stands for a divergent transition is marked as divergent."""
+        starts = np.arange(count) * self.positions.shape[1] // count
+        statistics = self.statistics[:, starts]
+        statistics[..., STATISTICS.index("diverging")] = np.maximum.reduceat(self.statistic("diverging"), starts, 1)
+        return Sample(self.positions[:, starts], statistics)
+
+
+class Chains:
+    def __init__(
+        self,
+        target: Target,
+        modes: list[Mode],
+        randoms: list[np.random.Generator],
+        pool: Executor,
+        bar: Progress,
+    ) -> None:
+        self.target, self.randoms, self.pool, self.bar = target, randoms, pool, bar
+        self.metric = modes[0].metric
+        self.step_size = min(1.0, 1.5 * target.size**-0.25)
+        self.positions = [self._start(modes[chain % len(modes)], random) for chain, random in enumerate(randoms)]
+
+    def _start(self, mode: Mode, random: np.random.Generator) -> np.ndarray:
+        for spread in (1.5, 1.0, 0.3, 0.1):
+            position = mode.metric.position(spread * random.standard_normal(self.target.size))
+            if self.target.slope(position)[0] > mode.height - 20 - 10 * self.target.size:
+                return position
+        return mode.metric.centre
+
+    def expect(self, count: int) -> None:
+        """Tell the progress bar of more transitions in each chain."""
+        self.bar.total = (self.bar.total or 0) + count * len(self.randoms)
+
+    def warm_up(self, acceptance: float, patience: int) -> None:
+        """Windows of growing length, each ending with a new metric. A nearly normal posterior needs only the first."""
+        has_hidden = self.target.size > self.target.shared
+        for number, length in enumerate(_WINDOWS):
+            draws, gradients = self._adapt(length * patience, acceptance, depth=7 + number)
+            mismatch = np.mean((draws - gradients) ** 2, axis=0)
+            if patience == 1 and mismatch.mean() < _NEARLY_NORMAL and mismatch.max() < 5 * _NEARLY_NORMAL:
+                break
+            self.metric = self.metric.refined(draws, gradients)
+            if has_hidden and number < 2:
+                self._recentre()
+        else:
+            self._adapt(50 * patience, acceptance)
+
+    def _recentre(self) -> None:
+        self.positions = centring.recentre(self.target, self.positions, self.randoms[0], hidden=True)
+        centre, scales = np.mean(self.positions, axis=0), self.metric.scales.copy()
+        for slot, span in self.target.spans.items():
+            if slot.study and slot.unknown.placing:
+                scales[span.start - self.target.dense : span.stop - self.target.dense] = 1
+        self.metric = self.metric._replace(centre=centre, scales=scales)
+
+    def _adapt(self, count: int, acceptance: float, depth: int = nuts.MOST_DEPTH) -> tuple[np.ndarray, np.ndarray]:
+        """Tune the step size, and return white draws and gradients from the last two thirds of the way."""
+        self.expect(count)
+        gains = np.maximum(3 / (2 + np.arange(count)) ** 0.75, 0.15)
+        stride = -(-count * len(self.randoms) * self.target.size // _MOST_HELD)
+        kept = np.arange(count)[count // 3 :: stride]
+        runs = self._run(gains, acceptance, depth, lambda run, at: Run(*(part[np.isin(at, kept)] for part in run)))
+        draws, gradients, _ = (np.concatenate(parts) for parts in zip(*runs, strict=True))
+        steps = [np.log(run.statistics[:, STATISTICS.index("step_size")]).mean() for run in runs]
+        self.step_size = float(np.exp(np.median(steps)))
+        return draws, gradients
+
+    def sample(self, count: int) -> Sample:
+        target = self.target
+        width = target.size if count * len(self.randoms) * target.size <= _MOST_HELD else target.shared
+
+        def keep(run: Run, _: np.ndarray) -> Run:
+            return Run(self.metric.position(run.draws)[:, :width].copy(), np.empty(0), run.statistics.copy())
+
+        runs = self._run(np.zeros(count), 0.0, nuts.MOST_DEPTH, keep)
+        return Sample(np.stack([run.draws for run in runs]), np.stack([run.statistics for run in runs]))
+
+    def _run(
+        self, gains: np.ndarray, acceptance: float, depth: int, keep: Callable[[Run, np.ndarray], Run]
+    ) -> list[Run]:
+        length = nuts.longest_run(self.target)
+        is_abandoned = False
+
+        def run_chain(chain: int) -> Run:
+            white, step, kept = self.metric.white(self.positions[chain]), self.step_size, []
+            for start in range(0, len(gains), length):
+                if is_abandoned:
+                    break
+                own = gains[start : start + length]
+                run = nuts.transitions(
+                    self.target, self.metric, white, step, own, acceptance, self.randoms[chain], depth
+                )
+                white, step = run.draws[-1], run.statistics[-1, STATISTICS.index("step_size")]
+                kept.append(keep(run, start + np.arange(len(own))))
+                self.bar.advance(len(own))
+            self.positions[chain] = self.metric.position(white)
+            return Run(*map(np.concatenate, zip(*kept, strict=True)))
+
+        try:
+            return list(self.pool.map(run_chain, range(len(self.randoms))))
+        finally:
+            is_abandoned = True  # after Ctrl-C, the threads stop too

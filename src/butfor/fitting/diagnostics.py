@@ -1,0 +1,58 @@
+"""Rank-normalised split R-hat and effective sample sizes (Vehtari and others, 2021)."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpyro.diagnostics import effective_sample_size, gelman_rubin
+from scipy.special import ndtri
+
+_AT_ONCE = 256
+
+
+class Mixing(NamedTuple):
+    """One value for each scalar. They are NaN for one that never varies."""
+
+    r_hat: np.ndarray
+    ess_bulk: np.ndarray
+    ess_tail: np.ndarray
+
+
+def mixing(draws: np.ndarray) -> Mixing:
+    """Of draws with the shape (chains, draws, scalars)."""
+    half, count = draws.shape[1] // 2, draws.shape[2]
+    if half < 2:
+        return Mixing(*np.full((3, count), np.nan))
+    halves = np.concatenate([draws[:, :half], draws[:, -half:]]).astype(float)
+    with np.errstate(all="ignore"):
+        found = [_mixing(halves[..., start : start + _AT_ONCE]) for start in range(0, count, _AT_ONCE)]
+    varies = np.ptp(halves, axis=(0, 1)) > 1e-12 * np.abs(halves).max(axis=(0, 1))
+    return Mixing(*np.where(varies, np.concatenate(found, axis=1), np.nan))
+
+
+def _mixing(halves: np.ndarray) -> np.ndarray:
+    total = halves.shape[0] * halves.shape[1]
+    scores, ordered = _normal_scores(halves)
+    low, middle, high = ordered[:, (np.array([0.05, 0.5, 0.95]) * (total - 1)).astype(int)].T
+    folded, _ = _normal_scores(np.abs(halves - middle))
+    sizes = effective_sample_size(np.concatenate([scores, halves <= low, halves <= high], axis=2))
+    # Chains that alternate can make the estimate huge or negative.
+    most = total * np.log10(total)
+    bulk, below, above = np.split(np.where((sizes < 0) | (sizes > most), most, sizes), 3)
+    return np.array([np.fmax(gelman_rubin(scores), gelman_rubin(folded)), bulk, np.fmin(below, above)])
+
+
+def _normal_scores(halves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The draws replaced by the normal quantiles of their ranks, and each scalar's draws in order."""
+    values = np.ascontiguousarray(halves.reshape(-1, halves.shape[2]).T)
+    order, total = values.argsort(axis=1), values.shape[1]
+    ordered = np.take_along_axis(values, order, axis=1)
+    quantiles = ndtri((np.arange(2 * total - 1) / 2 + 5 / 8) / (total + 1 / 4))
+    # A rejected move repeats a draw, and ties share their mean rank.
+    places, differs = np.arange(total), np.diff(ordered, axis=1) != 0
+    first = np.maximum.accumulate(np.where(np.pad(differs, ((0, 0), (1, 0))), places, 0), axis=1)
+    last = np.minimum.accumulate(np.where(np.pad(differs, ((0, 0), (0, 1))), places, total - 1)[:, ::-1], axis=1)
+    scores = np.empty_like(values)
+    np.put_along_axis(scores, order, quantiles[first + last[:, ::-1]], axis=1)
+    return scores.T.reshape(halves.shape), ordered

@@ -1,0 +1,58 @@
+"""The arguments of `fit` and `with_posterior`, checked and put to use."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from butfor.errors import ButforError
+from butfor.posterior import Posterior
+from butfor.questions.choosing import whole_number
+from butfor.questions.story import Done, Scene, Story
+from butfor.rows.binding import bind
+from butfor.structure import Structure
+from butfor.worlds.expressions import as_value, read_step
+
+
+def fit(
+    structure: Structure, story: Story, data: Any, intervened: Any, experiments: Any, chains: int, draws: int, seed: int
+) -> Posterior:
+    from butfor.fitting import fit as fitting
+    from butfor.fitting.studies import Study, read_assigned
+
+    counts = whole_number("chains", chains, 1), whole_number("draws", draws, 1), whole_number("seed", seed, 0)
+    scene, rows = _scene(structure, story, "fit"), bind(structure, data)
+    studies = [Study(rows, scene, {} if intervened is None else read_assigned(structure, rows, data, intervened))]
+    for number, (frame, interventions) in enumerate(_pairs(experiments), 1):
+        step = read_step(tuple(interventions) if isinstance(interventions, list | tuple) else (interventions,), {})
+        try:
+            rows = bind(structure, frame)
+        except ButforError as error:
+            raise ButforError(f"In experiment {number}: {error.problem}", error.remedy, error.place) from None
+        studies.append(Study(rows, _scene(structure, (*story, Done(step)), "fit"), title=f" of experiment {number}"))
+    return fitting.fit(scene, studies, *counts)
+
+
+def adopt(structure: Structure, story: Story, source: Any, data: Any) -> Posterior:
+    from butfor.fitting.trees import from_tree
+
+    return from_tree(structure, source, data, _scene(structure, story, "with_posterior").current.overrides)
+
+
+def _scene(structure: Structure, story: Story, verb: str) -> Scene:
+    if not all(isinstance(part, Done) for part in story):
+        raise ButforError(
+            f"`{verb}` comes after evidence about one unit, which cannot move the parameters.",
+            f"Call `{verb}` first. What is known of every row belongs in a column.",
+        )
+    scene = Scene(structure, story)
+    scene.value(as_value(True))  # a cycle is refused here
+    return scene
+
+
+def _pairs(experiments: Any) -> list[tuple[Any, Any]]:
+    is_list = isinstance(experiments, list | tuple)
+    if not is_list or not all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in experiments):
+        raise ButforError(
+            "`experiments` is not a list of pairs.", 'Pair each frame with what was done: [(trial, {"dose": 2})].'
+        )
+    return list(experiments)

@@ -1,0 +1,141 @@
+"""Common log densities in the forms that are quickest to differentiate, and safe gradients for the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from butfor import families
+from butfor.backend import Array, Backend
+from butfor.fitting.leaves import Dependence
+from butfor.fitting.unknowns import is_infinite
+from butfor.terms import ops
+from butfor.terms.chance import BERNOULLI, Draw, LogDensity, NoiseAt, log_normal_mass
+from butfor.terms.layout import align, broadcast
+from butfor.terms.opaque import JaxOp
+from butfor.terms.term import FLOAT, Op, Shape, Term, constant, walk
+
+
+@jax.custom_jvp
+def _log_sigmoid(x: Array) -> Array:
+    return jnp.minimum(x, 0.0) - jnp.log1p(jnp.exp(-jnp.abs(x)))
+
+
+@_log_sigmoid.defjvp
+def _log_sigmoid_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (change,) = primals, tangents
+    small = jnp.exp(-jnp.abs(x))
+    return jnp.minimum(x, 0.0) - jnp.log1p(small), change * (jnp.where(x < 0, 1.0, small) / (1 + small))
+
+
+log_sigmoid = ops.Elementwise(
+    "log_sigmoid", lambda backend, x: _log_sigmoid(x) if backend.compiled else -np.logaddexp(0.0, -x), FLOAT
+)
+
+
+def streamlined(roots: Sequence[Term]) -> list[Term]:
+    """The same log densities, with what the data alone decide in addends of its own."""
+    done: dict[Term, Term] = {}
+    for term in walk(roots):
+        new = term.with_args(tuple(done[arg] for arg in term.args))
+        if isinstance(new.op, LogDensity | NoiseAt) and isinstance(new.op.chance, Draw):
+            new = broadcast(_simpler(new, new.op.chance) or new, new.shape)
+        done[term] = new
+    return [done[root] for root in roots]
+
+
+def _simpler(term: Term, draw: Draw) -> Term | None:
+    value, *arguments = term.args
+    if draw.family == families.TRUNCATED_NORMAL:
+        # An infinite end that is divided by a parameter would give that parameter a gradient of NaN.
+        ends = zip(arguments, (-np.inf, np.inf), strict=True)
+        return term.op(value, *[constant(limit) if is_infinite(end) else end for end, limit in ends])
+    if isinstance(term.op, NoiseAt):
+        return None
+    value = ops.to_float(value)
+    if draw.family == BERNOULLI and (logits := _logits(arguments[1])):
+        possible = ops.where(ops.or_(ops.eq(value, 0), ops.eq(value, 1)), 0.0, -np.inf)
+        return ops.add(log_sigmoid(ops.mul(ops.sub(ops.mul(2.0, value), 1.0), logits)), possible)
+    if draw.family == families.BINOMIAL and (logits := _logits(arguments[1])):
+        total = ops.to_float(arguments[0])
+        ways = ops.add(term.op(value, total, 0.5), ops.mul(np.log(2), total))
+        return ops.add(ops.add(ops.mul(value, logits), ops.mul(total, log_sigmoid(ops.neg(logits)))), ways)
+    if draw.family == families.POISSON:
+        (rate,) = arguments
+        log_rate = rate.args[0] if rate.op is ops.exp else ops.log(ops.where(_is_void(value, rate), 1.0, rate))
+        return ops.add(ops.sub(ops.mul(value, log_rate), rate), ops.add(term.op(value, 1.0), 1.0))
+    return None
+
+
+def _is_void(count: Term, rate: Term) -> Term:
+    return ops.and_(ops.eq(count, 0), ops.eq(rate, 0))
+
+
+def _logits(chance: Term) -> Term | None:
+    """The argument of a logistic function, seen through the guards that keep a probability in range."""
+    if chance.op is ops.where and chance.args[1].value is not None and np.isnan(chance.args[1].value).all():
+        chance = chance.args[2]
+    for clip, limit in ((ops.minimum, 1), (ops.maximum, 0)):
+        if chance.op is clip and chance.args[1].always(limit):
+            chance = chance.args[0]
+    return ops.to_float(chance.args[0]) if chance.op is ops.logistic else None
+
+
+@jax.custom_vjp
+def _scrub(x: Array) -> Array:
+    return x
+
+
+_scrub.defvjp(lambda x: (x, None), lambda _, slope: (jnp.where(jnp.isnan(slope), 0.0, slope),))
+
+
+@dataclass(frozen=True)
+class Scrubbed(Op):
+    """An operation that passes back no NaN. In a branch that a unit does not take, its gradient is 0 times NaN."""
+
+    op: Op
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return self.op.infer(*args)
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        if backend.compiled:
+            # Before the gradients of all units are added, or one unit's NaN would take the others with it.
+            spread = jnp.broadcast_arrays(*align(*arrays)) if _is_pointwise(self.op) else arrays
+            arrays = tuple(_scrub(array) if array.dtype == FLOAT else array for array in spread)
+        return self.op.evaluate(backend, *arrays)
+
+
+def _is_pointwise(op: Op) -> bool:
+    return isinstance(op.chance if isinstance(op, LogDensity | NoiseAt) else op, ops.Pointwise)
+
+
+def with_safe_gradients(roots: Sequence[Term]) -> list[Term]:
+    """The roots, with whatever can be NaN where it does not count kept out of the gradient."""
+    rests, terms = Dependence(), walk(roots)
+    choices = [term for term in terms if term.op in (ops.where, ops.logaddexp) and not rests.is_shared(term)]
+    choices += [term for term in terms if term.op is ops.where and rests.is_shared(term) and not _only_guards(term)]
+    optional = set(walk(choices, rests.is_known))
+    risky: set[Term] = set()
+    done: dict[Term, Term] = {}
+    for term in terms:
+        op, args = term.op, tuple(done[arg] for arg in term.args)
+        fails = op.may_be_nan or isinstance(op, LogDensity | NoiseAt | JaxOp) or op in (ops.logaddexp, log_normal_mass)
+        spreads = op in (ops.mul, ops.scale) or not (op in _HARMLESS or term.dtype != FLOAT)
+        if fails or not risky.isdisjoint(term.args) or (rests.is_known(term) and term.dtype == FLOAT and term.args):
+            risky.add(term)
+        is_scrubbed = term in optional and term in risky and term.dtype == FLOAT and spreads
+        done[term] = Scrubbed(op)(*args) if is_scrubbed else term.with_args(args)
+    return [done[root] for root in roots]
+
+
+_HARMLESS = (ops.add, ops.add_logs, ops.sub, ops.neg, ops.where, ops.to_float)
+
+
+def _only_guards(choice: Term) -> bool:
+    """Whether the other side of a choice is NaN or infinite, so that the density is void where that is taken."""
+    return any(side.value is not None and not np.isfinite(side.value).any() for side in choice.args[1:])

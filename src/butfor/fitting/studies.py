@@ -1,0 +1,114 @@
+"""Rows together with the world in which they were gathered."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from butfor.columns import Rows
+from butfor.errors import ButforError, listing, suggest
+from butfor.fitting.leaves import Datum, by_row
+from butfor.questions.story import Scene
+from butfor.rows.frames import cells, open_frame
+from butfor.structure import Structure
+from butfor.terms.term import BOOL, Term, constant
+
+_FLAGS = {True: True, False: False}  # 1 and 0 are found too
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """`assigned` holds, for some columns, the rows in which their value was set from outside."""
+
+    rows: Rows
+    scene: Scene
+    assigned: Mapping[str, np.ndarray] = field(default_factory=dict)
+    title: str = ""  # how messages tell it from the main frame
+
+    def cells(self, name: str) -> Term:
+        values = self.rows.columns[name].values
+        return Datum(name, values.shape[1:], values.dtype)()
+
+    @cached_property
+    def data(self) -> dict[Term, np.ndarray]:
+        found = {self.cells(name): column.values for name, column in self.rows.columns.items()}
+        for name, column in self.rows.columns.items():
+            if column.empty is not None:
+                full = ~column.empty
+                is_whole = (by_row(full) != by_row(column.empty)).all()
+                found[Datum(name, () if is_whole else full.shape[1:], BOOL, "seen")()] = (
+                    by_row(full) if is_whole else full
+                )
+        return found | {Datum(name, (), BOOL, "scored")(): ~rows for name, rows in self.assigned.items()}
+
+    def cohorts(self) -> Iterator[Cohort]:
+        """The complete rows, which need no masks, and then the rest."""
+        has_gaps = np.zeros(self.rows.count, bool)
+        for column in self.rows.columns.values():
+            if column.empty is not None and not column.empty.all():
+                has_gaps |= by_row(column.empty)
+        for positions in (np.flatnonzero(~has_gaps), np.flatnonzero(has_gaps)):
+            if len(positions):
+                yield Cohort(self, positions)
+
+    def named(self, positions: np.ndarray) -> str:
+        return self.rows.named(positions) + self.title
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Rows that are scored by the same terms."""
+
+    study: Study
+    positions: np.ndarray
+
+    def mask(self, name: str, kind: str) -> Term:
+        """Which of a column's cells are "seen", or which rows are "scored": a constant if all these rows agree."""
+        for leaf, found in self.study.data.items():
+            if isinstance(leaf.op, Datum) and (leaf.op.name, leaf.op.kind) == (name, kind):
+                own = found[self.positions]
+                return constant(own.flat[0]) if own.all() or not own.any() else leaf
+        return constant(name in self.study.rows.columns)
+
+
+def read_assigned(structure: Structure, rows: Rows, data: Any, intervened: Any) -> dict[str, np.ndarray]:
+    """For each variable in `intervened`, the rows in which it was set."""
+    if isinstance(intervened, str) or not isinstance(intervened, Mapping):
+        names = intervened if isinstance(intervened, list | tuple | set) else [intervened]
+        intervened = dict.fromkeys(names, True)
+    found = {}
+    for variable, where in intervened.items():
+        name = structure[str(variable)].name
+        if name not in rows.columns:
+            raise ButforError(
+                f"`intervened` names {name!r}, but no column says what it was set to.",
+                f"Add the column, or fit the model under the intervention: model.do({name}=...).fit(...).",
+            )
+        found[name] = _flags(name, where, data, rows.count)
+        empty = rows.columns[name].empty
+        if empty is not None and (unknown := by_row(empty) & found[name]).any():
+            raise ButforError(
+                f"The column {name!r} is empty in {rows.named(np.flatnonzero(unknown))}, where it was set.",
+                "Fill in the value that it was set to.",
+            )
+    return found
+
+
+def _flags(name: str, where: Any, data: Any, count: int) -> np.ndarray:
+    if isinstance(where, str):
+        frame = open_frame(data)
+        if where not in frame.names:
+            raise ButforError(f"`intervened` reads the column {where!r}.", suggest(where, frame.names, "columns"))
+        found = cells(frame.series(frame.names.index(where)))
+        where = found if isinstance(found, np.ndarray) else np.array([*found.items, None], object)[found.codes]
+    flags = np.asarray(where)
+    if flags.shape not in ((), (count,)) or not all(flag in _FLAGS for flag in set(flags.ravel().tolist())):
+        raise ButforError(
+            f"`intervened` gives {name!r} the values {listing(flags.ravel().tolist(), 3)}, which do not mark rows.",
+            f"Give True, a column's name, or {count:,} values that are each true or false.",
+        )
+    return np.broadcast_to(flags.astype(bool), (count,))

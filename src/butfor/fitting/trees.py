@@ -1,0 +1,162 @@
+"""Posteriors to and from the `xarray.DataTree` that ArviZ, PyMC and Stan's converters use."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from butfor.answers.labels import distinct, spell
+from butfor.columns import Rows
+from butfor.errors import ButforError, listing
+from butfor.fitting.record import Record
+from butfor.fitting.reports import labelled_axes
+from butfor.posterior import Posterior
+from butfor.rows.binding import bind
+from butfor.structure import Structure
+from butfor.terms.term import FLOAT
+
+_MOST_UNASKED = 50_000_000  # cells of the log likelihood
+_DRAWS = ("chain", "draw")
+
+
+def _safe_names(structure: Structure) -> dict[str, str]:
+    """Names that a tree can hold. Those that need no change keep priority."""
+    names = sorted(structure.variables, key=lambda name: "/" in name)
+    safe = distinct((name.replace("/", "_") for name in names), reserved=[*_DRAWS, "row"])
+    return dict(zip(names, safe, strict=True))
+
+
+def to_tree(structure: Structure, posterior: Posterior, log_likelihood: bool | None) -> xr.DataTree:
+    safe, axes, record = _safe_names(structure), labelled_axes(structure), posterior.record or Record()
+    chains, draws = posterior.chains, posterior.count // posterior.chains
+    leading = {"chain": np.arange(chains), "draw": np.arange(draws)}
+
+    def labelled(name: str, values: np.ndarray, coords: dict[str, Any]) -> xr.DataArray:
+        coords = dict(coords)
+        for axis, length in enumerate(values.shape[len(coords) :]):
+            if (name, axis) in axes and (dim := safe[axes[name, axis][0]]) not in coords:
+                coords[dim] = [spell(label) for label in axes[name, axis][1]]
+            else:
+                coords[f"{safe[name]}_dim_{axis}"] = np.arange(length)
+        return xr.DataArray(values.astype(int) if values.dtype == bool else np.array(values), coords, list(coords))
+
+    found = {safe[name]: labelled(name, values, leading) for name, values in posterior.draws.items()}
+    groups = {"posterior": xr.Dataset(found, attrs={"inference_library": "butfor"})}
+    if record.statistics:
+        groups["sample_stats"] = xr.Dataset({name: (_DRAWS, v) for name, v in record.statistics.items()}, leading)
+    rows = {"row": np.arange(posterior.rows.count)} if posterior.rows else {}
+    for name, column in posterior.rows.columns.items() if posterior.rows else ():
+        group = "constant_data" if structure[name].role == "covariate" else "observed_data"
+        values = column.values if column.empty is None else np.where(column.empty, np.nan, column.values)
+        array = labelled(name, values, rows)
+        if labels := structure[name].domain.labels:
+            array.attrs["labels"] = [spell(label) for label in labels]
+        groups.setdefault(group, xr.Dataset())[safe[name]] = array
+    if log_likelihood and not record.log_likelihood:
+        raise ButforError(
+            "This posterior came with no log likelihood, or had too many hidden values to keep for one.",
+            "Leave out `log_likelihood`, or fit with fewer rows or draws.",
+        )
+    is_small = posterior.count * sum(rows.count for rows in record.studies) <= _MOST_UNASKED
+    if record.log_likelihood and (is_small if log_likelihood is None else log_likelihood):
+        scores = record.log_likelihood()
+        coords = leading | {"row": np.arange(scores.shape[2])}
+        groups["log_likelihood"] = xr.Dataset({"rows": ((*_DRAWS, "row"), scores)}, coords)
+    return xr.DataTree.from_dict(groups)
+
+
+def from_tree(structure: Structure, source: Any, data: Any, fixed: Collection[str]) -> Posterior:
+    """`fixed` names the parameters that need no draws, as an intervention has set them."""
+    groups, safe = _groups(source), _safe_names(structure)
+    given, axes = groups["posterior"], labelled_axes(structure)
+    names = [name for name, variable in structure.variables.items() if variable.role == "parameter"]
+    keys = {name: key for name in names for key in (safe[name], name) if key in given}
+    missing = [name for name in names if name not in keys and name not in fixed]
+    if missing or not keys:
+        raise ButforError(
+            f"The posterior has no draws of the parameter {listing(missing)}." if missing else
+            f"The model {structure.name!r} has no parameters to take from a posterior.",
+            f"It holds {listing(given)}. Rename them to match, or fix a parameter with `do` first.",
+        )  # fmt: skip
+    draws = {name: _draws_of(structure, name, given[key], axes) for name, key in keys.items()}
+    if len(counts := {values.shape[:2] for values in draws.values()}) > 1:
+        raise ButforError(
+            f"The parameters have different numbers of chains and draws: {listing(counts)}.", "Give joint draws."
+        )
+    rows = bind(structure, data) if data is not None else _stored_rows(structure, groups, safe)
+    stats = groups.get("sample_stats", {})
+    statistics = {
+        str(name): np.array(stats[name].transpose(*_DRAWS)) for name in stats if set(stats[name].dims) == set(_DRAWS)
+    }
+    scores = groups.get("log_likelihood", {})
+    own = np.array(scores["rows"].transpose(*_DRAWS, "row")) if "rows" in scores else None
+    record = Record(statistics, (rows,) if rows else (), None if own is None else own.copy, method="given")
+    return Posterior(draws, rows, record)
+
+
+def _groups(source: Any) -> dict[str, Any]:
+    if isinstance(source, str | os.PathLike):
+        try:
+            with xr.open_datatree(source) as tree:
+                source = tree.load()
+        except (OSError, ValueError, ImportError) as error:
+            remedy = "Name a netCDF file, such as to_arviz().to_netcdf(path) writes."
+            raise ButforError(f"{os.fspath(source)!r} could not be read: {error}", remedy) from None
+    if isinstance(source, xr.DataTree):
+        groups = {name: child.to_dataset() for name, child in source.children.items()}
+        return {"posterior": source.to_dataset()} | groups
+    if hasattr(source, "posterior") and callable(getattr(source, "groups", None)):  # ArviZ before 1.0
+        return {name: getattr(source, name) for name in source.groups()}
+    if isinstance(source, Mapping):
+        return {"posterior": source}
+    raise ButforError(
+        f"A {type(source).__name__} is not a posterior.",
+        "Give a DataTree, a netCDF file, or a mapping of names to arrays of shape (chains, draws, ...).",
+    )
+
+
+def _draws_of(structure: Structure, name: str, given: Any, axes: Mapping[tuple[str, int], Any]) -> np.ndarray:
+    variable = structure[name]
+    if isinstance(given, xr.DataArray) and set(_DRAWS) <= set(given.dims):
+        given = given.transpose(*_DRAWS, ...)
+        for axis, dim in enumerate(given.dims[2:]):
+            if (name, axis) in axes and dim in given.coords and given[dim].dtype.kind in "OUST":
+                labels, held = [spell(label) for label in axes[name, axis][1]], given[dim].values.tolist()
+                if sorted(labels) != sorted(held):
+                    problem = f"The draws of {name!r} are labelled {listing(held)}."
+                    raise ButforError(problem, f"The model's labels are {listing(labels)}.", variable.place)
+                given = given.sel({dim: labels})
+    values = np.array(given)
+    if values.ndim < 2 or values.shape[2:] != variable.domain.shape or not values.size:
+        wanted = ", ".join(["chains", "draws", *map(str, variable.domain.shape)])
+        raise ButforError(f"The draws of {name!r} have the shape {values.shape}.", f"Give ({wanted}).", variable.place)
+    if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
+        raise ButforError(
+            f"The draws of {name!r} are not all finite numbers.", "Check how they were made.", variable.place
+        )
+    if variable.domain.dtype != FLOAT and (values != np.rint(values)).any():
+        raise ButforError(f"The draws of {name!r} are not whole numbers.", "Its law is discrete.", variable.place)
+    return values.astype(variable.domain.dtype)
+
+
+def _stored_rows(structure: Structure, groups: dict[str, Any], safe: dict[str, str]) -> Rows | None:
+    """The training rows, if `to_tree` wrote them."""
+    if getattr(groups["posterior"], "attrs", {}).get("inference_library") != "butfor":
+        return None
+    columns = {}
+    for name, variable in structure.variables.items():
+        for group in ("constant_data", "observed_data"):
+            if variable.role != "parameter" and safe[name] in groups.get(group, ()):
+                stored = groups[group][safe[name]]
+                values = np.array(stored.transpose("row", ...), float)
+                if "labels" in stored.attrs:
+                    labels = np.array([*np.atleast_1d(stored.attrs["labels"]).tolist(), None], object)
+                    own = {spell(label): label for label in variable.domain.labels or ()}
+                    labels[:] = [own.get(label, label) for label in labels]
+                    values = labels[np.nan_to_num(values, nan=-1).astype(int)]
+                columns[name] = values
+    return bind(structure, columns) if columns else None

@@ -1,0 +1,55 @@
+"""Unconstrained numbers mapped onto the support of a law that has no family here: a simplex, say."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from butfor.backend import Array
+from butfor.errors import ButforError
+from butfor.laws.foreign import Dirichlet, Foreign
+from butfor.terms.chance import Chance
+from butfor.terms.opaque import JaxOp
+from butfor.terms.term import FLOAT, Shape, Term
+
+
+@dataclass(frozen=True)
+class Constrain(JaxOp):
+    """`(free, *arguments)`: the value, or with `slope` the log of the map's Jacobian determinant."""
+
+    chance: Chance
+    shape: Shape
+    slope: bool = False
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return () if self.slope else self.shape, FLOAT
+
+    def for_one_unit(self, *values: Array) -> Array:
+        free, *arguments = values
+        onto = self._transform(*arguments)
+        return jnp.sum(onto.log_abs_det_jacobian(free, onto(free))) if self.slope else onto(free)
+
+    def free_shape(self, *arguments: Term) -> Shape:
+        def free(*values: Array) -> Array:
+            return jnp.zeros(self._transform(*values).inverse_shape(self.shape))
+
+        with jax.enable_x64(True):
+            return jax.eval_shape(free, *[jax.ShapeDtypeStruct(term.shape, term.dtype) for term in arguments]).shape
+
+    def _transform(self, *arguments: Array) -> Any:
+        if isinstance(self.chance, Dirichlet):
+            return dist.biject_to(dist.constraints.simplex)
+        assert isinstance(self.chance, Foreign)
+        support = jax.tree.unflatten(self.chance.layout, arguments).support
+        try:
+            return dist.biject_to(support)
+        except NotImplementedError:
+            raise ButforError(
+                f"A variable with the law {self.chance.name} cannot be inferred: no smooth map covers its range.",
+                "Build it with bf.define from other laws, such as a normal vector divided by its length.",
+            ) from None
