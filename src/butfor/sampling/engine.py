@@ -24,6 +24,8 @@ LEAST_EFFICIENCY = 0.01  # effective samples per sample, below which SMC does be
 MOST_BY_DEFAULT = 1 << 24
 MOST_FOR_ATOL = 1 << 33
 _CHUNK, _CELLS_PER_CHUNK, _MOST_CELLS = 1 << 15, 1 << 20, 1 << 24
+_SHORTEST_ROUND, _CELLS_PER_ROUND = 1 << 12, 1 << 26
+_LEAST_PIECE, _CELLS_PER_PIECE, _CELLS_PER_CALL = 1 << 10, 1 << 21, 1 << 14
 _SMC_RUNS_BY_DEFAULT, _MOST_SMC_RUNS, _SWEEPS = 4, 200, 5
 _SMC, _SCRAMBLES = 3, 4  # streams of the seed; the tallies use 1 and 2
 AnyTally = TypeVar("AnyTally", bound=Tally)
@@ -85,12 +87,18 @@ class _Sampler:
         self.runner = Runner([proposal.failed, weight.log, weight.order, *proposal.outputs], proposal.sources)
         width = self.runner.width
         self.chunk = _power_of_two(min(_CHUNK, max(_CELLS_PER_CHUNK // width, 2048), max(_MOST_CELLS // width, 1)))
+        # Costly samples start with a shorter round, and are shared among the cores in pieces. Neither depends on the
+        # machine, so neither does the answer. A piece is still long enough to hide Python's time on each operation.
+        cost, calls = self.runner.cost, len(self.runner.program.instructions)
+        affordable = _power_of_two(min(max(_CELLS_PER_ROUND // cost, _SHORTEST_ROUND), FIRST_ROUND))
+        self.first_round = FIRST_ROUND if self.is_weighted else affordable
+        self.piece = _power_of_two(max(_CELLS_PER_PIECE // cost, _CELLS_PER_CALL * calls // cost, _LEAST_PIECE))
         self.replicates = 0
 
     def fill(self, tally: Tally, precision: Precision) -> bool:
         """Add weighted samples until there are enough. False if the weights collapse."""
         wanted = precision.samples
-        first = max(wanted or FIRST_ROUND, self.least)
+        first = max(wanted or self.first_round, self.least)
         # With weights, a short first round shows whether they collapse before much is spent.
         self.add(tally, FIRST_ROUND if self.is_weighted else first)
         most = MOST_FOR_ATOL if precision.atol else max(MOST_BY_DEFAULT, 500 * self.least)
@@ -110,7 +118,7 @@ class _Sampler:
         compiled = count >= COMPILE_FROM and self.runner.can_compile
         # Compiled chunks all have one shape: a single replicate, which XLA vectorises best.
         points = self.chunk if compiled else min(self.chunk, _power_of_two(count // GROUPS))
-        together = self.chunk // points
+        together = max(min(self.chunk, self.piece) // points, 1)
         first = self.replicates
         self.replicates += max(math.ceil(count / points), GROUPS if compiled else 1)
 
@@ -127,7 +135,8 @@ class _Sampler:
             return tally.digest(self.batch(results, noise, start, replicates))
 
         with Progress("Sampling", (self.replicates - first) * points) as bar:
-            for found in in_parallel(digest, range(first, self.replicates, together)):
+            starts = range(first, self.replicates, together)
+            for found in in_parallel(digest, starts, first_alone=compiled or len(starts) == 1):
                 tally.add(found)
                 bar.advance(found.count)
 

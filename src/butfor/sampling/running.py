@@ -41,6 +41,11 @@ class Runner:
         return self.dimensions + 4 * max((term.size for term in walk(self.terms) if term.value is None), default=1)
 
     @cached_property
+    def cost(self) -> int:
+        """Roughly how many numbers are computed for one unit."""
+        return max(sum(term.size for term in walk(self.terms) if term.value is None), 1)
+
+    @cached_property
     def can_compile(self) -> bool:
         ops = [op for op, _ in self.program.instructions]
         return len(ops) + _STEPS_PER_SOURCE * len(self.shapes) <= MOST_COMPILED_STEPS and not any(
@@ -88,12 +93,12 @@ def _compile(program: Program, shapes: tuple[Shape, ...]) -> Callable[..., list[
     return jax.jit(run)
 
 
-def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map` on every core, in order, with only a few results held at once. The first runs alone, and may compile."""
+def in_parallel(
+    function: Callable[[Item], Result], items: Iterable[Item], first_alone: bool = True
+) -> Iterator[Result]:
+    """`map` on every core, in order, with only a few results held at once. A first call that runs alone may compile."""
     remaining = iter(items)
-    for first in remaining:
-        yield function(first)
-        break
+    yield from map(function, itertools.islice(remaining, int(first_alone)))
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with ThreadPoolExecutor(cores) as pool:
         running: deque[Future[Result]] = deque()

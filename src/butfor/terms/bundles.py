@@ -69,3 +69,14 @@ def focused(roots: Sequence[Term]) -> list[Term]:
                 path = None if part.path is None else kept.index(part.path)
                 done[reader] = Part(path, op.first_row(path or 0), part.shape, part.dtype, part.start)(bundle)
     return rebuild(roots, done) if done else list(roots)
+
+
+def one_at_a_time(steps: list[Term]) -> list[Term]:
+    """The steps reordered so that each bundle is used up, and its memory freed, before the next is computed."""
+    if sum(isinstance(term.op, Bundle) for term in steps) < 2:
+        return steps
+    latest: dict[Term, int] = {}
+    for position, term in enumerate(steps):
+        inherited = max((latest.get(arg, -1) for arg in term.args), default=-1)
+        latest[term] = position if isinstance(term.op, Bundle) else inherited
+    return sorted(steps, key=latest.__getitem__)

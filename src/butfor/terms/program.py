@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from butfor.backend import NUMPY, Array, Backend
+from butfor.terms.bundles import one_at_a_time
 from butfor.terms.term import Op, Term, walk
 
 
@@ -42,7 +43,7 @@ class Program:
 def lay_out(outputs: Sequence[Term], inputs: Sequence[Term]) -> tuple[Program, list[np.ndarray]]:
     """The program that computes the outputs from the inputs, and its constants."""
     register = {term: position for position, term in enumerate(inputs)}
-    steps = [term for term in walk(outputs, register.__contains__) if term.value is None]
+    steps = one_at_a_time([term for term in walk(outputs, register.__contains__) if term.value is None])
     constants: list[np.ndarray] = []
     arrays: dict[Term, int] = {}
 
