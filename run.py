@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PYTHON = str(ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
 COMMANDS = {
-    "example": [["examples/ladder.py"]],
+    "example": [["examples/epidemic.py"]],
     "test": [["-m", "pytest", "-q", "-n", "auto"]],
     "check": [["-m", "ruff", "check", "."], ["-m", "ruff", "format", "--check", "."], ["-m", "mypy"]],
     "python": [[]],

@@ -105,12 +105,11 @@ class Explanation(Printable):
         scenario = Scenario(members, self._held(held))
         expr = inquiry.outcome if quantity is None else as_quantity(quantity)
         suppositions = Suppositions(self._new_scene(), inquiry)
-        worlds = {
-            "actual": suppositions.scene.current,
-            "necessity": suppositions.necessity(scenario),
-            "sufficiency": suppositions.sufficiency(scenario),
+        columns = {
+            "actual": expr,
+            "necessity": Computed(str(expr), suppositions.necessity(expr, scenario)),
+            "sufficiency": Computed(str(expr), suppositions.sufficiency(expr, scenario)),
         }
-        columns = {name: Computed(str(expr), suppositions.value(expr, world)) for name, world in worlds.items()}
         seed = options.precision.seed if seed is None else whole_number("seed", seed, 0)
         options = replace(options, precision=replace(options.precision, seed=seed, samples=None, atol=None))
         return draws.draw(suppositions.scene, whole_number("the number of draws", count, 1), columns, options)

@@ -47,7 +47,8 @@ class Inquiry:
         for name in named([outcome]):
             structure[name]
         if witnesses is None:
-            witnesses = between(scene, named(found.values()), named([outcome]))
+            inside = between(scene, named(found.values()), named([outcome]))
+            witnesses = [name for name in inside if not is_solved_path(structure, Symbol(name))]
         if _chance("include", include) == 0:
             raise ButforError("include=0 leaves every cause empty.", "Give a probability above 0.")
         return Inquiry(
@@ -107,14 +108,23 @@ def _chance(name: str, value: Any) -> float:
     return float(value)
 
 
+def is_solved_path(structure: Structure, target: Expr) -> bool:
+    """A differential equation's path is kept at the saved times only, which is too little to hold its state."""
+    process = structure[next(named([target]))].process
+    return process is not None and not process.draws_each_moment
+
+
 def between(scene: Scene, causes: Iterable[str], effects: Iterable[str]) -> list[str]:
     """The variables inside a directed path from a cause to an effect in the current world, other than effects."""
     variables, effects = scene.structure.variables, set(effects)
     children: dict[str, list[str]] = {}
 
     def parents(name: str) -> Iterable[str]:
-        is_changed = name in scene.current.overrides
-        found = referenced(scene.worlds.equation(scene.current, name)) if is_changed else variables[name].parents
+        world, process = scene.current, variables[name].process
+        is_changed = name in world.overrides or process in world.timelines
+        found = referenced(scene.worlds.equation(world, name)) if is_changed else variables[name].parents
+        # The paths of a process may drive one another. Holding one that does not changes no score.
+        found += tuple(other for other in process.variables if other != name) if process else ()
         for parent in found:
             children.setdefault(parent, []).append(name)
         return found

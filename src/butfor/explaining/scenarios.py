@@ -10,14 +10,13 @@ from typing import Any, NamedTuple, TypeAlias
 from butfor import laws
 from butfor.errors import ButforError
 from butfor.explaining.alternatives import default_alternative
-from butfor.explaining.inquiry import Inquiry
+from butfor.explaining.inquiry import Inquiry, is_solved_path
 from butfor.questions.story import Scene
 from butfor.terms import ops
 from butfor.terms.term import TRUE, Term
 from butfor.worlds import values
-from butfor.worlds.expressions import Computed, Expr, Intervention, fresh, where
+from butfor.worlds.expressions import Computed, Expr, as_value, fresh, named, where
 from butfor.worlds.values import Value
-from butfor.worlds.world import World
 
 Members: TypeAlias = tuple[bool | None, ...]  # None: in the set by chance
 MOST_LISTED_SUSPECTS = 6
@@ -61,6 +60,12 @@ def _cases(members: Members, chance: float, listed: bool) -> Iterator[tuple[Memb
         yield tuple(member for member, _ in case), math.prod(weight for _, weight in case)
 
 
+class _Setting(NamedTuple):
+    target: Expr
+    value: Any
+    coin: Expr | None = None  # the units that it applies to, if not all
+
+
 class Suppositions:
     """The necessity and sufficiency worlds of an inquiry. They build on the story's current world, the actual one.
 
@@ -69,7 +74,7 @@ class Suppositions:
 
     def __init__(self, scene: Scene, inquiry: Inquiry) -> None:
         self.scene, self.inquiry = scene, inquiry
-        self.occurs = self._occurs_in(scene.current)
+        self.occurs = self._occurs(scene.value(inquiry.outcome))
         self._included = {name: _coin(inquiry.include) for name in inquiry.suspects}
         self._held = {name: _coin(inquiry.hold) for name in inquiry.witnesses}
         self._proposed = {name: self._settled(name, value) for name, value in inquiry.proposed.items()}
@@ -78,26 +83,22 @@ class Suppositions:
 
     def succeeds(self, scenario: Scenario) -> Term:
         """Whether the outcome fails in the necessity world and holds in the sufficiency world."""
-        fails = ops.not_(self._occurs_in(self.necessity(scenario)))
-        result = ops.and_(fails, self._occurs_in(self.sufficiency(scenario)))
+        fails = ops.not_(self._occurs(self.necessity(self.inquiry.outcome, scenario)))
+        result = ops.and_(fails, self._occurs(self.sufficiency(self.inquiry.outcome, scenario)))
         if True in scenario.cause:
             return result
         coins = [coin for coin, member in zip(self._included.values(), scenario.cause, strict=True) if member is None]
         return ops.and_(result, ops.any_of(self.scene.value(coin).term for coin in coins))
 
-    def necessity(self, scenario: Scenario) -> World:
-        return self._world(scenario, self._alternatives)
+    def necessity(self, expr: Expr, scenario: Scenario) -> Value:
+        return self._supposing(expr, self._settings(scenario, self._alternatives))
 
-    def sufficiency(self, scenario: Scenario) -> World:
+    def sufficiency(self, expr: Expr, scenario: Scenario) -> Value:
         # Setting variables to the values that they have changes nothing.
-        return self._world(scenario, self._proposed) if self._proposed else self.scene.current
+        return self._supposing(expr, self._settings(scenario, self._proposed) if self._proposed else [])
 
-    def value(self, expr: Expr, world: World) -> Value:
-        return self.scene.worlds.evaluate(expr, world, self.scene.actual)
-
-    def _occurs_in(self, world: World) -> Term:
+    def _occurs(self, value: Value) -> Term:
         outcome = self.inquiry.outcome
-        value = self.value(outcome, world)
         if value.term.shape:
             raise ButforError(
                 f"The outcome `{outcome}` is an array of events, of shape {value.term.shape}.",
@@ -105,29 +106,48 @@ class Suppositions:
             )
         return ops.and_(value.exists, values.event(value, outcome))
 
-    def _world(self, scenario: Scenario, settings: dict[str, Expr]) -> World:
-        inquiry, step = self.inquiry, []
+    def _settings(self, scenario: Scenario, causes: dict[str, Expr]) -> list[_Setting]:
+        inquiry, settings = self.inquiry, []
         included = dict(zip(inquiry.suspects, scenario.cause, strict=True))
         for (name, witness), member in zip(inquiry.witnesses.items(), scenario.held, strict=True):
-            is_held = self._held[name] if member is None else member
-            if included.get(name, False) is None and is_held is not False:  # a variable in the cause is never held
-                is_held = ~self._included[name] if is_held is True else is_held & ~self._included[name]
-            step += _setting(witness, self._actual[name], is_held)
+            # A variable in the cause is never held.
+            if member is not False and included.get(name) is not True:
+                is_held = self._held[name] if member is None else None
+                if included.get(name, False) is None:
+                    is_held = ~self._included[name] if is_held is None else is_held & ~self._included[name]
+                settings.append(_Setting(witness, self._actual[name], is_held))
         for name, member in included.items():
-            step += _setting(inquiry.suspects[name], settings[name], self._included[name] if member is None else member)
-        return self._after(*step)
+            if member is not False:
+                settings.append(
+                    _Setting(inquiry.suspects[name], causes[name], None if member else self._included[name])
+                )
+        return settings
 
-    def _after(self, *step: Intervention) -> World:
-        return self.scene.worlds.after(self.scene.current, step, self.scene.current)
+    def _supposing(self, expr: Expr, settings: list[_Setting]) -> Value:
+        scene = self.scene
+        for at, (target, value, coin) in enumerate(settings):
+            if coin is not None and is_solved_path(scene.structure, target):
+                # One solve cannot clamp a state for some units only, so there is a world for each side of the coin.
+                before, after = settings[:at], settings[at + 1 :]
+                sides = [*before, _Setting(target, value), *after], [*before, *after]
+                return scene.value(where(coin, *[Computed(str(expr), self._supposing(expr, side)) for side in sides]))
+        step = tuple(
+            target.to(value if coin is None else where(coin, value, target)) for target, value, coin in settings
+        )
+        # A witness's `.actual` is read in the current world, and the expression's own keeps the story's meaning.
+        return scene.worlds.evaluate(expr, scene.worlds.after(scene.current, step, scene.current), scene.actual)
 
     def _alone(self, name: str, setting: Any) -> Value:
         """A suspect's value where it alone is set."""
         suspect = self.inquiry.suspects[name]
-        value = self.value(suspect, self._after(suspect.to(setting)))
+        value = self._supposing(suspect, [_Setting(suspect, setting)])
         return Value(value.term, TRUE, value.labels, value.variable, value.closed)
 
     def _settled(self, name: str, setting: Any) -> Expr:
         """A value or a law is checked, and drawn, once. An expression is read in each world."""
+        if self.scene.structure[next(named([self.inquiry.suspects[name]]))].process:
+            # One value for every moment is not the same as a path of such values.
+            return fresh(setting) if laws.is_law(setting) else as_value(setting)
         value = self._alone(name, setting)
         return setting if isinstance(setting, Expr) else Computed(f"the value given for {name}", value)
 
@@ -141,9 +161,3 @@ class Suppositions:
 
 def _coin(chance: float) -> Expr:
     return fresh(laws.Choice({0: 1 - chance, 1: chance})) == 1
-
-
-def _setting(target: Expr, value: Expr, applies: bool | Expr) -> list[Intervention]:
-    if applies is False:
-        return []
-    return [target.to(value if applies is True else where(applies, value, target))]
