@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from butfor.errors import ButforError
+
 _MOST_NAMED = 5
 
 
@@ -52,6 +54,10 @@ class Rows:
 
     def named(self, positions: np.ndarray) -> str:
         return name_rows(self.index, positions)
+
+    def blamed(self, error: ButforError, positions: np.ndarray) -> ButforError:
+        """The error, saying which rows meet it."""
+        return ButforError(f"{error.problem} This is so in {self.named(positions)}.", error.remedy, error.place)
 
     def patterns(self) -> Iterator[Pattern]:
         """The rows, grouped by which of their cells are empty."""

@@ -16,7 +16,7 @@ from butfor.posterior import Posterior
 from butfor.questions import draws, means, plain, tables
 from butfor.questions.choosing import Options, whole_number
 from butfor.questions.plain import Answer, Plain
-from butfor.questions.story import Done, Given, Scene, Story, read_evidence
+from butfor.questions.story import Done, Given, Scene, Story, Units, read_evidence
 from butfor.sources import Source, is_tracing
 from butfor.structure import Labels, Structure
 from butfor.worlds.expressions import Expr, Symbol, as_quantity, read_step, throughout
@@ -25,9 +25,12 @@ from butfor.worlds.targets import targets
 if TYPE_CHECKING:
     import xarray as xr
 
+    from butfor.answers.indexed import Indexed
+    from butfor.answers.rowwise import RowTable
     from butfor.causes import ActualCauses
     from butfor.explaining.explanation import Explanation
     from butfor.graphs import Graph
+    from butfor.rows.subject import Subject
 
 Method = Literal["auto", "exact", "sample"]
 
@@ -43,7 +46,23 @@ class Model:
         return self._source if isinstance(self._source, Structure) else self._source.read()
 
     def _scene(self) -> Scene:
+        """The scene of one unit whose laws are known."""
+        if self._posterior:
+            raise ButforError(
+                "This question cannot be put to a fitted model, whose parameters are uncertain.",
+                "Put it to the unfitted model, with the parameters fixed by `do` before any `given`.",
+            )
         return Scene(self._structure, self._story)
+
+    @property
+    def _is_many(self) -> bool:
+        """Whether a question has many rows, or many draws of the parameters."""
+        return self._posterior is not None or any(isinstance(part, Units) for part in self._story)
+
+    def _subject(self) -> Subject:
+        from butfor.rows.subject import Subject
+
+        return Subject(self._structure, self._story, self._posterior)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Model:
         """The model that its function gives for these arguments."""
@@ -70,9 +89,9 @@ class Model:
         """A question asked in the body of another model."""
         from butfor.nesting.asking import ask
 
-        if self._posterior or options.method == "sample":
+        if self._is_many or options.method == "sample":
             raise ButforError(
-                "A question inside a model is exact, so it cannot be sampled or be put to a fitted model.",
+                "A question inside a model is exact, so it cannot be sampled, or put to a fitted model or `units`.",
                 "Ask it outside the model, or pass the parameters' values with `do`.",
             )
         return ask(self._structure, self._story, kind, quantities, list(by))
@@ -98,7 +117,7 @@ class Model:
         """Each variable's true parents in the current world. Parameters are not nodes."""
         from butfor.questions.graph import graph
 
-        return graph(self._scene())
+        return graph(Scene(self._structure, tuple(part for part in self._story if not isinstance(part, Units))))
 
     def fit(
         self,
@@ -158,6 +177,21 @@ class Model:
         """The model in the world that these interventions make. Earlier evidence stays where it was seen."""
         return self._told(Done(read_step(interventions, settings)))
 
+    def units(self, frame: Any, /, *, impossible: Literal["raise", "nan"] = "raise") -> Model:
+        """The model having seen each row of a frame as a unit of its own. Answers gain a leading axis for the rows.
+
+        Columns bind to variables by name, and an empty cell is not seen. A row that the model cannot produce is an
+        error, unless `impossible="nan"` asks for NaN there.
+        """
+        from butfor.rows.binding import bind
+
+        if impossible not in ("raise", "nan"):
+            raise ButforError(f"impossible={impossible!r} is not known.", 'Use "raise" or "nan".')
+        if any(isinstance(part, Units) for part in self._story):
+            raise ButforError("This model already has its `units`.", "Join the frames, and give them once.")
+        told = Units(bind(self._structure, frame), impossible == "nan")
+        return Model(self._source, (*self._story, told), self._posterior)
+
     def _told(self, part: Given | Done) -> Model:
         # A misspelt name is reported on the line that has it.
         structure = self._structure
@@ -188,6 +222,10 @@ class Model:
         if is_tracing():
             return self._nested("mean", options, [as_quantity(quantity)])
         expr = as_quantity(quantity)
+        if self._is_many:
+            from butfor.rows.means import mean
+
+            return mean(self._subject(), expr, options)
         found = self._plainly(options, Plain.mean, expr)
         return means.mean(self._scene(), expr, options) if found is None else found
 
@@ -206,6 +244,10 @@ class Model:
         options = Options.read(seed, method, samples, atol)
         if is_tracing():
             return self._nested("prob", options, [event])
+        if self._is_many:
+            from butfor.rows.means import prob
+
+            return prob(self._subject(), event, options)
         found = self._plainly(options, Plain.prob, event)
         return means.prob(self._scene(), event, options) if found is None else found
 
@@ -218,7 +260,7 @@ class Model:
         method: Method = "auto",
         samples: int | None = None,
         atol: float | None = None,
-    ) -> Table:
+    ) -> Table | RowTable:
         """The joint law of finite quantities, conditional on those in `by`. The options are those of `mean`."""
         if not quantities:
             raise ButforError("`table` is given nothing to tabulate.", 'Name a variable: table("x").')
@@ -226,6 +268,10 @@ class Model:
         exprs, conditions = _quantities(quantities), _quantities([by])
         if is_tracing():
             return self._nested("table", options, exprs, conditions)
+        if self._is_many:
+            from butfor.rows.tables import table
+
+            return table(self._subject(), exprs, conditions, options)
         found = self._plainly(options, Plain.table, exprs, conditions)
         return tables.table(self._scene(), exprs, conditions, options) if found is None else found
 
@@ -253,7 +299,42 @@ class Model:
                     raise ButforError(f"Two columns are called {name!r}.", 'Name them: draw(n, {"a": ..., "b": ...}).')
                 columns[name] = expr
         options = Options.read(seed, method, samples, atol)
-        return draws.draw(self._scene(), whole_number("the number of draws", count, 1), columns, options)
+        count = whole_number("the number of draws", count, 1)
+        if self._is_many:
+            from butfor.rows.draws import draw
+
+            return draw(self._subject(), count, columns, options)
+        return draws.draw(self._scene(), count, columns, options)
+
+    def effect(
+        self,
+        treatment: str | Expr,
+        outcome: str | Expr,
+        /,
+        contrast: tuple[Any, Any] | None = None,
+        *,
+        doses: Iterable[Any] | None = None,
+        by: str | Expr | Iterable[str | Expr] = (),
+        through: str | Expr | Iterable[str | Expr] = (),
+        scale: Literal["difference", "ratio"] = "difference",
+        seed: int = 0,
+        method: Method = "auto",
+        samples: int | None = None,
+        atol: float | None = None,
+    ) -> Indexed:
+        """How the outcome's mean changes when the treatment is moved along `contrast=(from, to)`, by default 0 to 1.
+
+        `to` may be a range of doses, and `doses=` gives the mean itself at each. `by` splits the units into subgroups,
+        and `through` splits the effect into its total, natural direct and natural indirect parts. For the effect on
+        the treated, ask `given(treated=1)`. The other options are those of `mean`.
+        """
+        from butfor.rows import comparisons, effects
+
+        if is_tracing():
+            raise ButforError("A model cannot ask for an `effect` in its body.", "Ask for two `mean`s under `do`.")
+        subject, options = self._subject(), Options.read(seed, method, samples, atol)
+        comparison = comparisons.read(subject, treatment, outcome, contrast, doses, through, scale)
+        return effects.effect(subject, comparison, _quantities([by]), options)
 
     def explain(
         self,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -206,6 +206,8 @@ def referenced(terms: Iterable[Term]) -> tuple[str, ...]:
 
 class Structure:
     """Variables in causal order."""
+
+    learned: Collection[str] = ()  # the parameters that have a value, and so are no longer drawn from their priors
 
     def __init__(self, name: str, variables: Iterable[Variable]) -> None:
         self.name = name

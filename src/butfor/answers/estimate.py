@@ -63,6 +63,17 @@ class Estimate(Printable):
     def shape(self) -> tuple[int, ...]:
         return np.shape(self.value)
 
+    def interval(self, level: float = 0.95) -> tuple[Any, Any]:
+        """The central interval that a fitted model's posterior gives this mean, as (low, high)."""
+        raise ButforError(
+            f"{self.name or 'This estimate'} has no posterior behind it, so it has no interval.",
+            "Ask a model from `fit`. `.stderr` is the Monte Carlo error, and `draw` gives the unit's own spread.",
+        )
+
+    def average(self) -> Estimate:
+        """The mean over the rows of `units`."""
+        raise ButforError(f"{self.name or 'This estimate'} has no rows to average over.", "Use it as it is.")
+
     def __float__(self) -> float:
         if self.shape:
             raise ButforError(

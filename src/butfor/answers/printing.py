@@ -11,7 +11,7 @@ GAP = "..."
 MOST_ROWS = 24
 MOST_COLUMNS = 8
 
-_METHODS = {"sample": "sampled", "smc": "sequential Monte Carlo"}
+_METHODS = {"sample": "sampled", "posterior": "over the posterior", "smc": "sequential Monte Carlo"}
 
 
 def measured(value: float, stderr: float = 0.0) -> str:

@@ -62,7 +62,7 @@ def answer(
             obstacle: Exception = error
     relevant, rest = problem.parted()
     if rest.terms:
-        _verify(rest, options)
+        verify(rest, options)
         if options.method != "sample":
             try:
                 return exactly(relevant, BUDGETS[options.method])
@@ -78,7 +78,7 @@ def answer(
     raise ButforError(f"There is no exact answer: {obstacle}.", 'Use method="auto", which samples.')
 
 
-def _verify(problem: Problem, options: Options) -> None:
+def verify(problem: Problem, options: Options) -> None:
     """Evidence that has no bearing on the question must still be possible."""
     try:
         exact.table(problem, BUDGETS["auto"])

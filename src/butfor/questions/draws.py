@@ -29,13 +29,29 @@ MOST_NUMBERS = 1_000_000_000
 
 def draw(scene: Scene, count: int, columns: Mapping[str, Expr], options: Options) -> Draws:
     found = {name: scene.value(expr) for name, expr in columns.items()}
-    if (numbers := count * sum(value.term.size for value in found.values())) > MOST_NUMBERS:
+    require_room(count * sum(value.term.size for value in found.values()))
+    novel = unaligned(scene, [value.term for value in found.values()])
+    outputs = [term for value in found.values() for term in (value.term, value.exists)]
+    problem = pose(scene, [*outputs, *novel.values()], [_nan_check(name, value) for name, value in found.items()])
+    results, method, notes = solve(problem, count, options)
+    return Draws(
+        {name: column(value, *results[2 * at : 2 * at + 2]) for at, (name, value) in enumerate(found.items())},
+        method=method,
+        unaligned=tuple(name for name, flags in zip(novel, results[len(outputs) :], strict=True) if flags.any()),
+        notes=coupling_notes(scene, problem) + notes,
+        labels={name: value.labels for name, value in found.items() if value.labels},
+    )
+
+
+def require_room(numbers: int) -> None:
+    if numbers > MOST_NUMBERS:
         raise ButforError(
             f"These draws would fill {size_text(numbers)}.", "Draw fewer, or ask for a `mean` or `table`."
         )
-    novel = _unaligned(scene, [value.term for value in found.values()])
-    outputs = [term for value in found.values() for term in (value.term, value.exists)]
-    problem = pose(scene, [*outputs, *novel.values()], [_nan_check(name, value) for name, value in found.items()])
+
+
+def solve(problem: Problem, count: int, options: Options) -> tuple[list[np.ndarray], str, tuple[str, ...]]:
+    """Draws of the outputs, the method that gave them, and its notes."""
     seed = options.precision.seed
 
     def exactly(problem: Problem, budget: Budget) -> tuple[list[np.ndarray], str, tuple[str, ...]]:
@@ -46,17 +62,10 @@ def draw(scene: Scene, count: int, columns: Mapping[str, Expr], options: Options
         sampled = sampling.sample(problem, lambda: DrawTally(count, seed), sampling.Precision(seed), least)
         return sampled.tally.result(), sampled.method, sampled.notes
 
-    results, method, notes = answer(problem, options, exactly, by_sampling)
-    return Draws(
-        {name: _column(value, *results[2 * at : 2 * at + 2]) for at, (name, value) in enumerate(found.items())},
-        method=method,
-        unaligned=tuple(name for name, flags in zip(novel, results[len(outputs) :], strict=True) if flags.any()),
-        notes=coupling_notes(scene, problem) + notes,
-        labels={name: value.labels for name, value in found.items() if value.labels},
-    )
+    return answer(problem, options, exactly, by_sampling)
 
 
-def _unaligned(scene: Scene, outputs: list[Term]) -> dict[str, Term]:
+def unaligned(scene: Scene, outputs: list[Term]) -> dict[str, Term]:
     """For each variable that the outputs rest on, whether a unit reaches it only in a world other than the actual."""
     if not scene.events:
         return {}
@@ -72,12 +81,19 @@ def _unaligned(scene: Scene, outputs: list[Term]) -> dict[str, Term]:
 
 def _nan_check(name: str, value: Value) -> Check:
     failed = ops.and_(value.exists, reduce_all("any", ops.is_nan(value.term))) if value.term.dtype == FLOAT else FALSE
+    return is_nan(name, failed)
+
+
+def is_nan(name: str, failed: Term = TRUE) -> Check:
     return Check(failed, f"{name!r} is NaN for some units.", "Exclude them with `given`, or guard the computation.")
 
 
-def _column(value: Value, numbers: np.ndarray, exists: np.ndarray) -> np.ndarray:
-    column = np.fromiter(value.labels, object).take(numbers, mode="clip") if value.labels else np.array(numbers)
+def column(value: Value, numbers: np.ndarray, exists: np.ndarray) -> np.ndarray:
+    if value.labels:
+        result = np.fromiter(value.labels, object).take(numbers, mode="clip")
+    else:
+        result = numbers if numbers.flags.owndata else np.array(numbers)
     if not exists.all():
-        column = column if value.labels else column.astype(float)
-        column[~exists] = np.nan
-    return column
+        result = result if value.labels else result.astype(float)
+        result[~exists] = np.nan
+    return result

@@ -25,15 +25,23 @@ from butfor.worlds.values import Value
 
 
 def mean(scene: Scene, expr: Expr, options: Options) -> Estimate:
-    value = scene.value(expr)
-    term = value.term if value.term.dtype == BOOL else values.number(value, f"mean({expr})")
-    term = ops.truth(term) if values.is_indicator(term) else term  # so that it has a probability's least error
-    return _estimate(scene, term, presence(value, expr), f"mean({expr})", options)
+    return _estimate(scene, *quantity(scene, expr), f"mean({expr})", options)
 
 
 def prob(scene: Scene, expr: Expr, options: Options) -> Estimate:
+    return _estimate(scene, *event(scene, expr), f"prob({expr})", options)
+
+
+def quantity(scene: Scene, expr: Expr) -> tuple[Term, Check]:
     value = scene.value(expr)
-    return _estimate(scene, values.event(value, expr), presence(value, expr), f"prob({expr})", options)
+    term = value.term if value.term.dtype == BOOL else values.number(value, f"mean({expr})")
+    term = ops.truth(term) if values.is_indicator(term) else term  # so that it has a probability's least error
+    return term, presence(value, expr)
+
+
+def event(scene: Scene, expr: Expr) -> tuple[Term, Check]:
+    value = scene.value(expr)
+    return values.event(value, expr), presence(value, expr)
 
 
 def presence(value: Value, expr: Expr) -> Check:
@@ -46,10 +54,14 @@ def presence(value: Value, expr: Expr) -> Check:
 
 def _estimate(scene: Scene, term: Term, present: Check, name: str, options: Options) -> Estimate:
     problem = pose(scene, [term], [present])
-    notes = coupling_notes(scene, problem, is_mean=True)
+    return solve(problem, name, options, coupling_notes(scene, problem, is_mean=True), has_several_worlds(scene))
 
+
+def solve(
+    problem: Problem, name: str, options: Options, notes: tuple[str, ...] = (), in_parts: bool = True
+) -> Estimate:
     def exactly(problem: Problem, budget: Budget) -> Estimate:
-        value = exact.mean(problem, budget, in_parts=has_several_worlds(scene))
+        value = exact.mean(problem, budget, in_parts)
         return Estimate(
             _finite(value, name), _finite(np.zeros(value.shape), name), method="exact", name=name, notes=notes
         )
@@ -64,10 +76,14 @@ def _estimate(scene: Scene, term: Term, present: Check, name: str, options: Opti
     return answer(problem, options, exactly, by_sampling)
 
 
+def not_a_number(name: str) -> ButforError:
+    return ButforError(
+        f"{name} is not a number: the quantity is NaN or infinite for some units.",
+        "Look at them with `draw`, and exclude them with `given` or guard the computation with `if`.",
+    )
+
+
 def _finite(array: np.ndarray, name: str) -> Any:
     if not np.isfinite(array).all():
-        raise ButforError(
-            f"`{name}` is not a number: the quantity is NaN or infinite for some units.",
-            "Look at them with `draw`, and exclude them with `given` or guard the computation with `if`.",
-        )
+        raise not_a_number(f"`{name}`")
     return np.array(array, float) if np.ndim(array) else float(array)

@@ -18,7 +18,12 @@ from butfor.terms.term import FALSE, Term, leaves, substitute, walk
 
 
 class MissingCovariateError(ButforError):
-    pass
+    def __init__(self, names: list[str]) -> None:
+        super().__init__(
+            f"The covariate {listing(names)} has no value, and no law to draw one from.",
+            f"Supply it with given({names[0]}=...), or with do({names[0]}=...) before any evidence that needs it.",
+        )
+        self.names = names
 
 
 def pose(scene: Scene, outputs: Sequence[Term], checks: Sequence[Check] = ()) -> Problem:
@@ -60,7 +65,8 @@ def _refuse_learning(scene: Scene) -> None:
     variables = scene.structure.variables
     for event in scene.events if leaves([event.term for event in scene.events], Noise) else ():
         names = dict.fromkeys(owner(source).name for source in leaves([event.term], Noise))
-        if found := [name for name in names if name in variables and variables[name].role == "parameter"]:
+        parameters = [name for name in names if name in variables and variables[name].role == "parameter"]
+        if found := [name for name in parameters if name not in scene.structure.learned]:
             raise ButforError(
                 f"The evidence `{event.text}` bears on the parameter {listing(found)}, which one unit cannot move.",
                 "Learn it from data with `fit`, fix it with `do` before `given`, or declare it with bf.sample.",
@@ -70,10 +76,7 @@ def _refuse_learning(scene: Scene) -> None:
 
 def _with_covariates(problem: Problem) -> Problem:
     if missing := [term.op.name for term in leaves([*problem.outputs, *problem.evidence], Covariate)]:  # type: ignore[attr-defined]
-        raise MissingCovariateError(
-            f"The covariate {listing(missing)} has no value, and no law to draw one from.",
-            f"Supply it with given({missing[0]}=...), or with do({missing[0]}=...) before any evidence that needs it.",
-        )
+        raise MissingCovariateError(missing)
     return replace(problem, checks=tuple(check for check in problem.checks if not leaves(check.terms, Covariate)))
 
 

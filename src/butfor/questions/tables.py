@@ -60,11 +60,11 @@ class Axis:
 def table(scene: Scene, exprs: Sequence[Expr], by: Sequence[Expr], options: Options) -> Table:
     every = [*exprs, *by]
     found = [scene.value(expr) for expr in every]
-    axes = [_declared_axis(scene, value, expr) for value, expr in zip(found, every, strict=True)]
+    axes = [declared_axis(scene, value, expr) for value, expr in zip(found, every, strict=True)]
     _require_room([max(len(axis.numbers), 1) for axis in axes])
     checks = [presence(value, expr) for value, expr in zip(found, every, strict=True)]
     problem = pose(scene, [value.term for value in found], checks)
-    _refuse_continuous(problem, every)
+    refuse_continuous(problem, every)
     names, notes = tuple(map(str, every)), coupling_notes(scene, problem)
 
     def exactly(problem: Problem, budget: Budget) -> Table:
@@ -87,7 +87,7 @@ def table(scene: Scene, exprs: Sequence[Expr], by: Sequence[Expr], options: Opti
     return answer(problem, options, exactly, by_sampling)
 
 
-def _declared_axis(scene: Scene, value: Value, expr: Expr) -> Axis:
+def declared_axis(scene: Scene, value: Value, expr: Expr) -> Axis:
     if value.term.shape:
         raise ButforError(f"`{expr}` is an array, and a table's sides are single values.", f"Index it: {expr}[0].")
     if value.labels:
@@ -98,7 +98,7 @@ def _declared_axis(scene: Scene, value: Value, expr: Expr) -> Axis:
     return Axis(np.array(states) if states else np.zeros(0, value.term.dtype), None)
 
 
-def _refuse_continuous(problem: Problem, exprs: Sequence[Expr]) -> None:
+def refuse_continuous(problem: Problem, exprs: Sequence[Expr]) -> None:
     for term, expr in zip(problem.outputs, exprs, strict=True):
         if term.dtype == FLOAT and Solver(Rewriter()).is_continuous(term):
             raise ButforError(

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from butfor.answers import Draws
 from butfor.errors import ButforError
 
 _ACCEPTED = "Give a pandas, Polars or Arrow frame, or a mapping of names to arrays."
@@ -40,8 +41,8 @@ def open_frame(data: Any) -> Frame:
     if pandas and isinstance(data, pandas.DataFrame):
         names = [str(name) for name in data.columns]
         return Frame(names, len(data), data.index, lambda place: data[data.columns[place]])
-    if isinstance(data, Mapping):
-        return _open_mapping(data)
+    if isinstance(data, Mapping | Draws):
+        return _open_mapping(dict(data.items()))
     if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
         return _open_mapping({name: [row.get(name) for row in data] for name in {k: 0 for row in data for k in row}})
     import narwhals

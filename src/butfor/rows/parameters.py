@@ -39,6 +39,7 @@ class Learned(Structure):
 
     def __init__(self, prior: Structure, names: Collection[str]) -> None:
         self.leaves = {name: _leaf(prior[name]) for name in names}
+        self.learned = self.leaves.keys()
         self.priors: dict[str, Term] = {}  # each parameter's mechanism, over the leaves of those that it reads
         variables, placed = [], {}
         for name, variable in prior.variables.items():

@@ -8,15 +8,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from butfor.columns import Rows
+from butfor.errors import ButforError
 from butfor.evidence.problem import ImpossibleEvidenceError, Problem, UndecidedError
-from butfor.questions.posing import pose
+from butfor.questions.posing import MissingCovariateError, pose
 from butfor.questions.story import Scene, Seen, Story, Units
 from butfor.rows.parameters import Learned
 from butfor.structure import Check, Structure
-from butfor.terms.known import Cell
+from butfor.terms import ops
+from butfor.terms.known import CHANCE, ROW, Cell, Variation
 from butfor.terms.program import evaluate
-from butfor.terms.term import Term, constant, leaves
+from butfor.terms.term import Term, constant, leaves, walk
 
+_MOST_BRANCHES = 3
 Asking = Callable[[Scene], tuple[Sequence[Term], Sequence[Check]]]  # a question's outputs, and its own checks
 
 
@@ -47,16 +50,31 @@ def groups(
         waiting: list[tuple[np.ndarray | slice, dict[Term, Term]]] = [(pattern.positions, {})]
         while waiting:
             positions, scene.facts = waiting.pop()
-            scene.example = _Example(rows, 0 if isinstance(positions, slice) else positions[0], draw or {})
+            scene.example = Example(rows, 0 if isinstance(positions, slice) else positions[0], draw or {})
             try:
                 problem = pose(scene, outputs, checks)
+                if len(scene.facts) < _MOST_BRANCHES:
+                    _ask_of_branches(problem)
             except ImpossibleEvidenceError:
                 problem = None
             except UndecidedError as undecided:
                 parts = _split(rows, positions, undecided.term)
                 waiting += [(part, {**scene.facts, undecided.term: value}) for part, value in parts]
                 continue
+            except ButforError as error:
+                if isinstance(positions, slice) or isinstance(error, MissingCovariateError):
+                    raise
+                raise rows.blamed(error, positions) from None
             yield Group(positions, scene, problem)
+
+
+def _ask_of_branches(problem: Problem) -> None:
+    """Noise in a branch that a row does not take would tie its answer to evidence that has no bearing on it."""
+    variation = Variation()
+    if variation.of(problem.outputs) & CHANCE:
+        for term in walk(problem.parted()[0].terms, variation.is_known):
+            if term.op is ops.where and variation[term.args[0]] == ROW and not term.args[0].shape:
+                raise UndecidedError(term.args[0])
 
 
 def asked(scene: Scene, asking: Asking) -> tuple[Sequence[Term], Sequence[Check]]:
@@ -80,7 +98,7 @@ def _split(rows: Rows, positions: np.ndarray | slice, term: Term) -> list[tuple[
     return list(zip(np.split(ranked, np.cumsum(np.bincount(codes))[:-1]), map(constant, distinct), strict=True))
 
 
-class _Example(Mapping[Term, Term]):
+class Example(Mapping[Term, Term]):
     """One row and one draw as constants, made only if a problem needs them."""
 
     def __init__(self, rows: Rows, position: int, draw: Mapping[Term, np.ndarray]) -> None:

@@ -86,13 +86,13 @@ class _Sampler:
         self.is_weighted = weight.log.value is None or weight.order.value is None or not weight.log.value < np.inf
         self.runner = Runner([proposal.failed, weight.log, weight.order, *proposal.outputs], proposal.sources)
         width = self.runner.width
-        self.chunk = _power_of_two(min(_CHUNK, max(_CELLS_PER_CHUNK // width, 2048), max(_MOST_CELLS // width, 1)))
+        self.chunk = power_of_two(min(_CHUNK, max(_CELLS_PER_CHUNK // width, 2048), max(_MOST_CELLS // width, 1)))
         # Costly samples start with a shorter round, and are shared among the cores in pieces. Neither depends on the
         # machine, so neither does the answer. A piece is still long enough to hide Python's time on each operation.
         cost, calls = self.runner.cost, len(self.runner.program.instructions)
-        affordable = _power_of_two(min(max(_CELLS_PER_ROUND // cost, _SHORTEST_ROUND), FIRST_ROUND))
+        affordable = power_of_two(min(max(_CELLS_PER_ROUND // cost, _SHORTEST_ROUND), FIRST_ROUND))
         self.first_round = FIRST_ROUND if self.is_weighted else affordable
-        self.piece = _power_of_two(max(_CELLS_PER_PIECE // cost, _CELLS_PER_CALL * calls // cost, _LEAST_PIECE))
+        self.piece = power_of_two(max(_CELLS_PER_PIECE // cost, _CELLS_PER_CALL * calls // cost, _LEAST_PIECE))
         self.replicates = 0
 
     def fill(self, tally: Tally, precision: Precision) -> bool:
@@ -117,7 +117,7 @@ class _Sampler:
     def add(self, tally: Tally, count: int) -> None:
         compiled = count >= COMPILE_FROM and self.runner.can_compile
         # Compiled chunks all have one shape: a single replicate, which XLA vectorises best.
-        points = self.chunk if compiled else min(self.chunk, _power_of_two(count // GROUPS))
+        points = self.chunk if compiled else min(self.chunk, power_of_two(count // GROUPS))
         together = max(min(self.chunk, self.piece) // points, 1)
         first = self.replicates
         self.replicates += max(math.ceil(count / points), GROUPS if compiled else 1)
@@ -193,5 +193,5 @@ def _smc_batches(sampler: _Sampler, islands: smc.Islands, sweeps: int) -> Iterat
         yield Batch(values, logs, islands.order, sampler.replicates, GROUPS, len(logs))
 
 
-def _power_of_two(at_most: int) -> int:
+def power_of_two(at_most: int) -> int:
     return 1 << max(at_most, 1).bit_length() - 1

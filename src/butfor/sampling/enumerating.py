@@ -91,7 +91,7 @@ def sum_out(factors: list[Likelihood], rewriter: Rewriter, allowance: int = 0) -
             term: term for term in joint if term not in inside
         }
         states = [Likelihood(*rebuild(joint, outside | {group[0]: constant(state)})) for state in range(len(chances))]
-        live[number], posterior = _mixture(chances, states)
+        live[number], posterior = mixture(chances, states)
         for held in touched:
             del live[held]
         register(number)
@@ -99,7 +99,7 @@ def sum_out(factors: list[Likelihood], rewriter: Rewriter, allowance: int = 0) -
     return list(live.values())
 
 
-def _mixture(chances: list[Term], states: list[Likelihood]) -> tuple[Likelihood, Term]:
+def mixture(chances: list[Term], states: list[Likelihood]) -> tuple[Likelihood, Term]:
     logs = [ops.add_logs(chance, state.log) for chance, state in zip(chances, states, strict=True)]
     order = states[0].order
     if any(state.order is not order for state in states):

@@ -31,6 +31,8 @@ _LOWEST, _HIGHEST = constant(-np.inf), constant(np.inf)
 
 def narrow(condition: Term, rewriter: Rewriter) -> Likelihood:
     """Bind noise so that the condition holds, if it has a form that allows it."""
+    if not rewriter.noise_mask(condition):  # it rests on a row's cells
+        return Likelihood.of_condition(condition)
     if observed := observation(condition):
         op, args, value = observed
         if explain(op, args, value, rewriter):

@@ -66,6 +66,13 @@ class Rewriter:
                 masks[term], ranks[term] = mask, rank
         return masks[root]
 
+    def noise_mask(self, *terms: Term) -> int:
+        """A bit for each noise that the terms rest on."""
+        mask = 0
+        for term in terms:
+            mask |= self._mask(term)
+        return mask
+
     def depends(self, term: Term, on: Term) -> bool:
         """Whether the two share any noise."""
         return bool(self._mask(term) & self._mask(on))

@@ -1,0 +1,110 @@
+"""Reading the arguments of `effect` as the worlds that it compares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from butfor.answers.indexed import Axis
+from butfor.errors import ButforError, listing
+from butfor.rows.subject import Subject
+from butfor.terms.term import BOOL
+from butfor.worlds.expressions import Expr, Symbol, as_quantity
+
+_PARTS = ("total", "direct", "indirect")
+Pair = tuple[Expr, Expr | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """For each cell of the axes, the outcome in one world against the outcome in another, or against nothing."""
+
+    name: str
+    pairs: Sequence[Pair]
+    axes: list[Axis]
+    is_ratio: bool = False
+
+    def sides(self) -> list[Expr]:
+        """The quantities whose means are needed: the differences, or all numerators and then all denominators."""
+        if self.is_ratio:
+            return [side for sides in zip(*self.pairs, strict=True) for side in sides]
+        return [after if before is None else after - before for after, before in self.pairs]
+
+
+def read(
+    subject: Subject, treatment: Any, outcome: Any, contrast: Any, doses: Any, through: Any, scale: Any
+) -> Comparison:
+    if scale not in ("difference", "ratio"):
+        raise ButforError(f"scale={scale!r} is not known.", 'Use "difference" or "ratio".')
+    name, quantity = _variable(subject, treatment, "treatment"), as_quantity(outcome)
+    mediators = [_variable(subject, item, "mediator") for item in (through if _is_collection(through) else [through])]
+    if wrong := [mediator for mediator in mediators if mediator in (name, str(quantity))]:
+        raise ButforError(f"{wrong[0]!r} is the treatment or the outcome, not a mediator.", "Name one between them.")
+    if doses is not None:
+        if contrast is not None or mediators or scale == "ratio":
+            raise ButforError(
+                "`doses` asks for the outcome's own mean at each dose, and compares nothing.",
+                "To compare each dose with a baseline, write contrast=(baseline, doses).",
+            )
+        levels = _doses(doses)
+        curve = [(quantity.do({name: dose}), None) for dose in levels]
+        return Comparison(f"response of {quantity} to {name}", curve, [_dose_axis(name, levels)])
+    start, end = _contrast(subject, name, contrast)
+    is_range = _is_collection(end) and _depth(end) > len(subject.prior[name].domain.shape)
+    ends = _doses(end) if is_range else (end,)
+    before, afters = quantity.do({name: start}), [quantity.do({name: dose}) for dose in ends]
+    pairs, axes = [(after, before) for after in afters], [_dose_axis(name, ends)] * is_range
+    title = f"{'effect' if scale == 'difference' else 'ratio effect'} of {name} on {quantity}"
+    if mediators:
+        held = {mediator: Symbol(mediator).do({name: start}) for mediator in mediators}
+        crossed = [quantity.do({name: dose, **held}) for dose in ends]
+        pairs += [*((middle, before) for middle in crossed), *zip(afters, crossed, strict=True)]
+        axes, title = [Axis("part", _PARTS), *axes], f"{title} through {', '.join(mediators)}"
+    return Comparison(title, pairs, axes, scale == "ratio")
+
+
+def _is_collection(item: Any) -> bool:
+    return isinstance(item, Iterable) and not isinstance(item, str | Expr) and getattr(item, "ndim", 1) > 0
+
+
+def _depth(item: Any) -> int:
+    return 1 + _depth(next(iter(item), None)) if _is_collection(item) else 0
+
+
+def _doses(doses: Any) -> tuple[Any, ...]:
+    found = tuple(doses.tolist() if hasattr(doses, "tolist") else doses) if _is_collection(doses) else ()
+    if not found:
+        raise ButforError(f"{doses!r} is not a range of doses.", "Give a list or an array of the treatment's values.")
+    return found
+
+
+def _dose_axis(name: str, doses: Sequence[Any]) -> Axis:
+    return Axis(name, tuple(str(dose) if isinstance(dose, Expr | list | np.ndarray) else dose for dose in doses))
+
+
+def _variable(subject: Subject, item: Any, role: str) -> str:
+    if not isinstance(item, str | Symbol):
+        raise ButforError(f"The {role} `{item}` is not a variable.", "Give a variable, or its name.")
+    return subject.prior[str(item)].name
+
+
+def _contrast(subject: Subject, name: str, contrast: Any) -> tuple[Any, Any]:
+    if contrast is not None:
+        if not isinstance(contrast, tuple | list) or len(contrast) != 2:
+            raise ButforError(f"contrast={contrast!r} is not a pair.", "Give the treatment's values as (from, to).")
+        return contrast[0], contrast[1]
+    states, variable = subject.prior.states(name), subject.prior[name]
+    if variable.domain.dtype == BOOL or (states and not variable.domain.labelled and set(states) == {0, 1}):
+        return 0, 1
+    frames = [frame for frame in (subject.posterior and subject.posterior.rows, subject.inputs.frame) if frame]
+    columns = [frame.columns[name].values for frame in frames if name in frame.columns]
+    if variable.role == "covariate" and not states and columns and np.isin(np.concatenate(columns), (0, 1)).all():
+        return 0, 1
+    known = f" Its states are {listing(states)}." if states else ""
+    raise ButforError(
+        f"The treatment {name!r} is not 0 or 1, so its effect needs two values to compare.",
+        f"Give contrast=(from, to), or doses=[...] for a curve.{known}",
+    )

@@ -1,0 +1,219 @@
+"""Draws for many rows, or under a posterior. In each draw all rows have the same parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from butfor.answers import Draws
+from butfor.answers.rowwise import RowDraws
+from butfor.evidence.problem import Problem
+from butfor.questions import draws as ordinary
+from butfor.questions.choosing import Options
+from butfor.questions.posing import coupling_notes
+from butfor.questions.story import Scene
+from butfor.rows import pooling, singly
+from butfor.rows.grid import Points
+from butfor.rows.inputs import Inputs
+from butfor.rows.posing import Asking
+from butfor.rows.separating import collected
+from butfor.rows.solving import not_exact
+from butfor.rows.subject import Subject
+from butfor.rows.verifying import possible_rows
+from butfor.rows.weighing import Sampler, effective
+from butfor.sampling.engine import Precision
+from butfor.structure import Check
+from butfor.terms.known import CHANCE, DRAW, Variation
+from butfor.terms.term import FALSE, FLOAT, TRUE, Term
+from butfor.worlds.expressions import Expr
+
+_CANDIDATES = (256, 2048, 32768)  # among which each draw is picked by weight
+_LEAST_EFFECTIVE = 50
+_FEW_DRAWS = 32
+_PARAMETERS, _NOISE = 14, 15  # streams of the seed
+
+
+class _CollapsedError(Exception):
+    """Some row needs an engine of its own, which can afford few draws of the parameters."""
+
+
+@dataclass
+class _Drawn:
+    """The outputs, each of shape (rows, draws, ...). One that is the same constant throughout takes no room."""
+
+    arrays: list[np.ndarray]
+    answered: np.ndarray
+    methods: set[str] = field(default_factory=lambda: {"exact"})
+    notes: dict[str, None] = field(default_factory=dict)
+
+    def writable(self, number: int) -> np.ndarray:
+        if not self.arrays[number].flags.writeable:
+            self.arrays[number] = self.arrays[number].copy()
+        return self.arrays[number]
+
+
+def draw(subject: Subject, count: int, columns: Mapping[str, Expr], options: Options) -> Draws:
+    sketch = subject.sketch()
+    values = {name: sketch.value(expr) for name, expr in columns.items()}
+    ordinary.require_room(subject.inputs.count * count * sum(value.term.size for value in values.values()))
+    branching = [name for name, variable in subject.prior.variables.items() if variable.reached is not TRUE]
+
+    def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
+        found = [scene.value(expr) for expr in columns.values()]
+        novel = ordinary.unaligned(scene, [value.term for value in found]) if branching else {}
+        pairs = [term for value in found for term in (value.term, value.exists)]
+        return [*pairs, *(novel.get(name, FALSE) for name in branching)], []
+
+    drawn = _draws(subject, asking, count, options)
+    notes = (*subject.inputs.frame.notes, *drawn.notes, *subject.require_possible(drawn.answered, options))
+    arrays, made = iter(drawn.arrays), {}
+    for name, value in values.items():
+        numbers, exists = next(arrays), next(arrays)
+        exists = exists if drawn.answered.all() else exists & drawn.answered[:, None]
+        _refuse_nan(name, numbers, exists, subject.inputs)
+        made[name] = ordinary.column(value, numbers, exists)
+    how = {
+        "method": max(drawn.methods),
+        "unaligned": [name for name, flags in zip(branching, arrays, strict=True) if flags[drawn.answered].any()],
+        "notes": notes,
+        "labels": {name: value.labels for name, value in values.items() if value.labels},
+    }
+    if subject.units:
+        return RowDraws(made, subject.row_axis, subject.column, **how)
+    return Draws({name: column[0] for name, column in made.items()}, **how)  # type: ignore[arg-type]
+
+
+def survey(subject: Subject, expr: Expr, count: int, seed: int) -> np.ndarray:
+    """The distinct values that some draws of a quantity have."""
+
+    def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
+        return [scene.value(expr).term, scene.value(expr).exists], []
+
+    options = Options("auto", Precision(seed))
+    drawn = _draws(subject, asking, count, options)
+    subject.require_possible(drawn.answered, options)
+    numbers, exists = drawn.arrays
+    return np.unique(numbers[exists & drawn.answered[:, None]])
+
+
+def _refuse_nan(name: str, numbers: np.ndarray, exists: np.ndarray, inputs: Inputs) -> None:
+    if numbers.dtype == FLOAT and np.isnan(numbers.min()):
+        wrong = (np.isnan(numbers).reshape(*exists.shape, -1).any(axis=2) & exists).any(axis=1)
+        if wrong.any():
+            raise singly.in_rows(ordinary.is_nan(name).error(np.array(True)), inputs, np.flatnonzero(wrong))
+
+
+def _draws(subject: Subject, asking: Asking, count: int, options: Options) -> _Drawn:
+    random, depth = np.random.default_rng([options.precision.seed, _PARAMETERS]), subject.inputs.depth
+    order = random.permutation(depth)
+    try:
+        return _with_draws(subject, asking, np.resize(order, count), options)
+    except _CollapsedError:
+        drawn = _with_draws(subject, asking, np.resize(order[:_FEW_DRAWS], count), options)
+    note = f"The evidence pins the hidden variables tightly, so only {_FEW_DRAWS} draws of the parameters were used."
+    return replace(drawn, notes={**drawn.notes, note: None})
+
+
+def _with_draws(subject: Subject, asking: Asking, chosen: np.ndarray, options: Options) -> _Drawn:
+    outputs, rows = asking(subject.sketch())[0], subject.inputs.count
+    starts = [np.ones((), term.dtype) if term is TRUE else np.zeros((), term.dtype) for term in outputs]
+    arrays = [
+        np.broadcast_to(start, (rows, len(chosen), *term.shape)) for start, term in zip(starts, outputs, strict=True)
+    ]
+    drawn = _Drawn(arrays, np.zeros(rows, bool))
+    for posed in subject.posed(asking):
+        problem, inputs = posed.problem, posed.inputs
+        drawn.notes.update(dict.fromkeys(coupling_notes(posed.scene, problem)))
+        if posed.pooled:
+            problem, inputs, notes = pooling.matching(problem, inputs)
+            problem, inputs = pooling.as_one_unit(problem, inputs)
+            drawn.notes.update(dict.fromkeys(notes))
+        varying = [n for n, term in enumerate(problem.outputs) if not term.always(starts[n]) or term.dtype == FLOAT]
+        problem = replace(problem, outputs=tuple(collected([problem.outputs[number] for number in varying])))
+        _Drawing(problem, chosen, options, drawn, varying).fill(inputs, options.precision.samples or 0)
+    return drawn
+
+
+@dataclass(frozen=True)
+class _Drawing:
+    problem: Problem
+    chosen: np.ndarray  # the parameters' draw, for each of ours
+    options: Options
+    drawn: _Drawn
+    slots: Sequence[int]  # where the problem's outputs go
+
+    def fill(self, inputs: Inputs, samples: int) -> None:
+        varies = Variation().of(self.problem.parted()[0].terms)
+        has_parameters = bool(varies & DRAW) and inputs.depth > 1
+        if self.options.method == "exact" and varies & CHANCE and not has_parameters:
+            return self._singly(inputs, has_parameters)
+        if self.options.method == "exact" and has_parameters:
+            raise not_exact()
+        inputs = inputs.where(possible_rows(self.problem, inputs, self.options))
+        sampler = Sampler(self.problem, boost=False)
+        if sampler.is_weighted and not has_parameters and len(self.chosen) >= _FEW_DRAWS:
+            return self._singly(inputs, has_parameters)
+        least = 1 << (max(samples // len(self.chosen), 1) - 1).bit_length()
+        for candidates in _CANDIDATES if sampler.is_weighted else (1,):
+            if inputs.count:
+                candidates = min(max(candidates, least), _CANDIDATES[-1]) if sampler.is_weighted else 1
+                inputs = self._together(sampler, inputs, candidates)
+                is_sampled = varies & CHANCE or self.options.method == "sample"
+                self.drawn.methods.add("sample" if is_sampled else "posterior" if has_parameters else "exact")
+        if inputs.count and has_parameters and len(set(self.chosen)) > _FEW_DRAWS:
+            raise _CollapsedError
+        if inputs.count:
+            singly.require_few(self.problem, inputs, inputs.count * (len(set(self.chosen)) if has_parameters else 1))
+            self._singly(inputs, has_parameters)
+
+    def _together(self, sampler: Sampler, inputs: Inputs, candidates: int) -> Inputs:
+        """Returns the rows whose weights collapsed."""
+
+        def digest(results: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
+            outputs, (weights, wrong) = results[: sampler.outputs], sampler.weigh(results)
+            if weights is None:
+                return [wrong, wrong, *(output[:, :, 0] for output in outputs)]
+            totals = weights.cumsum(axis=2)
+            picks = (totals <= totals[..., -1:] * random.random((*wrong.shape, 1))).sum(axis=2)
+            index = (*np.indices(wrong.shape, sparse=True), np.minimum(picks, candidates - 1))
+            return [wrong, effective(weights) < _LEAST_EFFECTIVE, *(output[index] for output in outputs)]
+
+        used, collapsed = inputs.of_draws(self.chosen), np.zeros(inputs.count, bool)
+        points = Points((self.options.precision.seed, _NOISE, inputs.first), candidates)
+        targets = [self._target(slot, inputs) for slot in self.slots]
+        for rows, (wrong, poor, *outputs) in sampler.grid.sweep(used, digest, points):
+            places, is_wrong = inputs.places(rows), wrong.any(axis=0)
+            if is_wrong.any():
+                singly.excuse(self.problem, used, rows, wrong, self.options)
+            collapsed[rows] = poor.any(axis=0) & ~is_wrong
+            self.drawn.answered[places] = ~(collapsed[rows] | is_wrong)
+            for target, output in zip(targets, outputs, strict=True):
+                target[places] = output.swapaxes(0, 1)
+        return inputs.of_rows(np.flatnonzero(collapsed))
+
+    def _target(self, slot: int, inputs: Inputs) -> np.ndarray:
+        array = self.drawn.arrays[slot]
+        if isinstance(inputs.positions, slice):  # every row is about to be written
+            self.drawn.arrays[slot] = np.empty(array.shape, array.dtype)
+        return self.drawn.writable(slot)
+
+    def _singly(self, inputs: Inputs, has_parameters: bool) -> None:
+        """One question for each kind of row and each draw of the parameters."""
+        firsts, kinds = inputs.distinct(self.problem.terms)
+        chosen = self.chosen if has_parameters else np.zeros_like(self.chosen)
+        for kind, row in enumerate(firsts):
+            places = np.asarray(inputs.places(np.flatnonzero(kinds == kind)))
+            self.drawn.answered[places] = True
+            for draw in np.unique(chosen):
+                index = np.ix_(places, np.flatnonzero(chosen == draw))
+                count = index[0].size * index[1].size
+                options = singly.reseeded(self.options, int(places[0]) * inputs.depth + int(draw))
+                found = singly.ask(self.problem, inputs, row, draw, lambda own: ordinary.solve(own, count, options))  # noqa: B023
+                if found is None:
+                    self.drawn.answered[places] = False
+                    break
+                self.drawn.methods.add(max(found[1], "posterior") if has_parameters else found[1])
+                for slot, array in zip(self.slots, found[0], strict=True):
+                    self.drawn.writable(slot)[index] = array.reshape(len(places), -1, *array.shape[1:])

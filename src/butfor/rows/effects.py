@@ -1,0 +1,141 @@
+"""Effects of a treatment: comparisons of an outcome's mean between worlds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from butfor.answers import Estimate
+from butfor.answers.indexed import Axis, Indexed
+from butfor.errors import ButforError
+from butfor.evidence.abduction import Event
+from butfor.evidence.problem import ImpossibleEvidenceError
+from butfor.questions import means
+from butfor.questions.choosing import Options
+from butfor.questions.story import Scene
+from butfor.rows.comparisons import Comparison
+from butfor.rows.means import wrapped
+from butfor.rows.solution import Average
+from butfor.rows.solving import solve
+from butfor.rows.subject import Subject
+from butfor.rows.tables import axes_of
+from butfor.structure import Check
+from butfor.terms import ops
+from butfor.terms.term import Shape, Term, constant
+from butfor.worlds.expressions import Expr
+
+_MOST_SUBGROUPS = 200
+
+
+def effect(subject: Subject, comparison: Comparison, by: Sequence[Expr], options: Options) -> Indexed:
+    found = axes_of(subject, by, options) if by else []
+    axes = [Axis(str(expr), axis.shown) for expr, axis in zip(by, found, strict=True)]
+    if math.prod(len(axis.labels) for axis in axes) > _MOST_SUBGROUPS:
+        raise ButforError(f"`by` makes over {_MOST_SUBGROUPS} subgroups.", "Cut it into events such as age > 50.")
+    subgroups = [
+        [axis.numbers[at] for axis, at in zip(found, place, strict=True)]
+        for place in np.ndindex(*[len(a.labels) for a in axes])
+    ]
+    own = means.quantity(subject.sketch(), comparison.pairs[0][0])[0].shape
+    axes += comparison.axes
+    shape = (*(len(axis.labels) for axis in axes), *own)
+    if subject.is_plain:
+        return _one_unit(subject, comparison, by, subgroups, axes, shape, options)
+
+    def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
+        read = [means.quantity(scene, side) for side in comparison.sides()]
+        terms, checks = [term for term, _ in read], [check for _, check in read]
+        if not by:
+            return terms, checks
+        members = [_member(scene, by, subgroup) for subgroup in subgroups]
+        within = [[*(ops.where(member, ops.to_float(term), 0.0) for term in terms), member] for member in members]
+        return [term for part in within for term in part], checks + _present(scene, by)
+
+    if not by and not comparison.is_ratio:
+        return wrapped(subject, solve(subject, asking, options), comparison.name, shape, axes)
+
+    def sides(numbers: np.ndarray) -> list[np.ndarray]:
+        """Numerators and denominators, each of shape (..., subgroups, numbers)."""
+        numbers = numbers.reshape(*numbers.shape[:-1], len(subgroups), -1)
+        numbers, shares = (numbers[..., :-1], numbers[..., -1:]) if by else (numbers, np.ones(()))
+        return np.split(numbers, 2, axis=-1) if comparison.is_ratio else [numbers, shares]
+
+    def reduced(average: Average) -> Average:
+        if comparison.is_ratio:
+            _refuse_zero(sides(average.by_draw())[1], comparison, may_be_empty=bool(by))
+        return average.transformed(lambda numbers: np.divide(*sides(numbers)).reshape(*numbers.shape[:-1], -1))
+
+    return wrapped(subject, solve(subject, asking, options, reduced=reduced), comparison.name, shape, axes)
+
+
+def _refuse_zero(denominators: np.ndarray, comparison: Comparison, may_be_empty: bool) -> None:
+    """The mean of a ratio does not exist where its denominator, by draw along the first axis, can be zero."""
+    is_empty = (denominators == 0).all(axis=(0, -1))[:, None] & may_be_empty
+    if ((denominators.min(axis=0) <= 0) & (denominators.max(axis=0) >= 0) & ~is_empty).any():
+        raise ButforError(
+            f"The {comparison.name} divides by a mean that is zero, or that may have either sign.",
+            'Use scale="difference".',
+        )
+
+
+def _member(scene: Scene, by: Sequence[Expr], subgroup: Sequence[Any]) -> Term:
+    return ops.all_of(ops.equal(scene.value(e).term, constant(value)) for e, value in zip(by, subgroup, strict=True))
+
+
+def _present(scene: Scene, by: Sequence[Expr]) -> list[Check]:
+    return [means.presence(scene.value(expr), expr) for expr in by]
+
+
+def _one_unit(
+    subject: Subject,
+    comparison: Comparison,
+    by: Sequence[Expr],
+    subgroups: list[list[Any]],
+    axes: list[Axis],
+    shape: Shape,
+    options: Options,
+) -> Indexed:
+    """Ordinary questions, one for each cell."""
+
+    def mean(expr: Expr, subgroup: list[Any], options: Options = options) -> Estimate:
+        scene = Scene(subject.prior, subject.story)
+        scene.events += [Event(_member(scene, by, subgroup), "by")] * bool(by)
+        return means.mean(scene, expr, options)
+
+    def cell(after: Expr, before: Expr | None, subgroup: list[Any]) -> Estimate:
+        if before is None or not comparison.is_ratio:
+            return mean(after if before is None else after - before, subgroup)
+        rough = replace(options, precision=replace(options.precision, atol=None))
+        below = mean(before, subgroup, rough)
+        _refuse_zero(
+            np.reshape([below.value - 4 * below.stderr, below.value + 4 * below.stderr], (2, 1, -1)), comparison, False
+        )
+        ratio, atol = mean(after, subgroup, rough).value / below.value, options.precision.atol
+        # What is left of the numerator has the ratio's error, the two means' correlation included.
+        fine = replace(
+            options, precision=replace(options.precision, atol=atol and atol * float(np.abs(below.value).min()))
+        )
+        rest = mean(after - before * ratio, subgroup, fine)
+        is_exact = rest.exact and below.exact
+        value, stderr = ratio + (0 if is_exact else rest.value / below.value), rest.stderr / np.abs(below.value)
+        return Estimate(value, stderr, method=max(rest.method, below.method), samples=rest.samples, notes=rest.notes)
+
+    cells: list[Estimate | None] = []
+    for subgroup in subgroups:
+        try:
+            cells += [cell(after, before, subgroup) for after, before in comparison.pairs]
+        except ImpossibleEvidenceError:
+            cells += [None] * len(comparison.pairs)
+    if not (known := [one for one in cells if one is not None]):
+        raise ImpossibleEvidenceError
+    blank = np.full(known[0].shape, np.nan)
+    value, stderr = (
+        np.reshape([blank if c is None else getattr(c, n) for c in cells], shape) for n in ("value", "stderr")
+    )
+    notes = dict.fromkeys(note for one in known for note in one.notes)
+    method, samples = max(one.method for one in known), max(one.samples for one in known)
+    return Indexed(value, stderr, axes, name=comparison.name, method=method, samples=samples, notes=notes)

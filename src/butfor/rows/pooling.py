@@ -1,0 +1,76 @@
+"""A new unit, whose covariates are those of a training row. Evidence makes some rows likelier than others."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from butfor.columns import Rows
+from butfor.errors import ButforError, listing
+from butfor.evidence.problem import ImpossibleEvidenceError, Problem
+from butfor.rows.grid import Grid, joined
+from butfor.rows.inputs import Inputs
+from butfor.terms import ops
+from butfor.terms.arrays import lookup, reduce_all
+from butfor.terms.chance import WHOLE_UNIFORM, Draw, noise
+from butfor.terms.known import ROW, Cell, Variation
+from butfor.terms.program import evaluate
+from butfor.terms.term import Term, leaves, substitute
+
+_FEW_ROWS = 30
+
+
+class NoSuchRowError(ImpossibleEvidenceError):
+    def __init__(self, names: list[str]) -> None:
+        ButforError.__init__(
+            self,
+            f"No training row agrees with the evidence on {listing(names)}, so the other covariates cannot be drawn.",
+            f"Give them too, observe an interval, or set it for everyone with do({names[0]}=...).",
+        )
+
+
+def matching(problem: Problem, inputs: Inputs) -> tuple[Problem, Inputs, tuple[str, ...]]:
+    """The rows that meet the conditions on covariates alone, and the problem without those."""
+    variation = Variation()
+    met = [term for term in problem.conditions if variation[term] == ROW]
+    if not met:
+        return problem, inputs, ()
+    cells = leaves(met, Cell)
+    (mask,) = evaluate(
+        [ops.all_of(reduce_all("all", term) for term in met)], {cell: inputs.cells(cell) for cell in cells}
+    )
+    if not (count := int(mask.sum())):
+        raise NoSuchRowError([cell.op.name for cell in cells])  # type: ignore[attr-defined]
+    note = f"The other covariates come from training rows that agree with the evidence, which number only {count}."
+    rest = replace(problem, conditions=tuple(term for term in problem.conditions if term not in met))
+    return rest, inputs.where(mask), (note,) * (count < min(_FEW_ROWS, inputs.count))
+
+
+def as_one_unit(problem: Problem, inputs: Inputs) -> tuple[Problem, Inputs]:
+    """The choice of a row as one more draw."""
+    row = Draw(WHOLE_UNIFORM)(noise("the training row", (), -2), inputs.count - 1)
+    cells = {cell: lookup(inputs.cells(cell), row) for cell in leaves(problem.terms, Cell)}
+    return problem.transformed(lambda terms: substitute(terms, cells)), replace(
+        inputs, frame=Rows({}, 1), positions=slice(None)
+    )
+
+
+def weighted_means(log: Term, formulas: list[Term], inputs: Inputs) -> np.ndarray:
+    """For each draw of the parameters, the formulas' means over the rows, weighted by the likelihood."""
+
+    def digest(results: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
+        logs = results[0][..., 0]
+        top = np.maximum(logs.max(axis=1), np.finfo(float).min)
+        weights = np.exp(logs - top[:, None])
+        values = np.where(weights[..., None] == 0, 0.0, joined(results[1:], axes=2))
+        return [top, np.concatenate([weights.sum(axis=1)[:, None], np.einsum("dr,drk->dk", weights, values)], axis=1)]
+
+    scale, sums = np.full(inputs.depth, np.finfo(float).min), np.zeros((inputs.depth, 1))
+    with np.errstate(all="ignore"):
+        for _, (top, more) in Grid([log, *formulas]).sweep(inputs, digest):
+            new = np.maximum(scale, top)
+            scale, sums = new, sums * np.exp(scale - new)[:, None] + more * np.exp(top - new)[:, None]
+        if (sums[:, 0] == 0).any():
+            raise ImpossibleEvidenceError
+        return sums[:, 1:] / sums[:, :1]

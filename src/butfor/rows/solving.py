@@ -1,0 +1,178 @@
+"""Choosing an engine for each group of rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from butfor.errors import ButforError
+from butfor.evidence.problem import ImpossibleEvidenceError, Problem
+from butfor.questions.choosing import Options
+from butfor.questions.means import not_a_number
+from butfor.questions.posing import coupling_notes
+from butfor.rows import finite, formulas, pooling, weighing
+from butfor.rows.expecting import Expectations
+from butfor.rows.inputs import Inputs
+from butfor.rows.integrating import conditional_mean, log_likelihood
+from butfor.rows.parts import Effort, Part
+from butfor.rows.posing import Asking
+from butfor.rows.solution import Average, Solution
+from butfor.rows.subject import Posed, Subject
+from butfor.rows.verifying import possible_rows
+from butfor.terms.known import CHANCE, DRAW, ROW, Variation
+from butfor.terms.term import BOOL, Shape, Term
+
+_MOST_NUMBERS = 400_000_000
+_MOST_FOR_ATOL = 1 << 33  # samples, in all rows together
+_GROUPS_WITH_NOTES = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    """`means` are for each row under `units`, and otherwise for the one unit."""
+
+    means: Solution | Average
+    method: str
+    samples: int
+    notes: tuple[str, ...]
+    shapes: tuple[Shape, ...] = ()  # of the outputs
+
+    def averaged(self) -> Average:
+        return self.means.average() if isinstance(self.means, Solution) else self.means
+
+
+def solve(
+    subject: Subject,
+    asking: Asking,
+    options: Options,
+    allow_impossible: bool = False,
+    reduced: Callable[[Average], Average] | None = None,
+) -> Solved:
+    """The posterior averages of the outputs' means given the evidence, with all their elements side by side.
+
+    With `reduced`, the answer is what that makes of their average over the rows.
+    """
+    outputs = asking(subject.sketch())[0]
+    events = np.concatenate([np.full(term.size, term.dtype == BOOL) for term in outputs])
+    atol, errors = options.precision.atol, [np.inf]
+    while True:
+        solved = _solve(subject, asking, events, options, allow_impossible)
+        solved = replace(solved, means=reduced(solved.averaged())) if reduced else solved
+        errors.append(float(np.nanmax(solved.means.stderr, initial=0.0)) if atol else 0.0)
+        if not atol or errors[-1] <= atol:
+            return replace(solved, shapes=tuple(term.shape for term in outputs))
+        samples = int(solved.samples * min(max(1.3 * (errors[-1] / atol) ** 2, 4), 64))
+        if errors[-1] > 0.9 * errors[-2] or samples * subject.inputs.count > _MOST_FOR_ATOL:
+            remedy = "Ask for a larger `atol`" + (", or fit with more draws." if subject.posterior else ".")
+            raise ButforError(f"A standard error of {atol:g} is out of reach: it stays at {errors[-1]:.2g}.", remedy)
+        options = replace(options, precision=replace(options.precision, samples=samples))
+
+
+def _solve(subject: Subject, asking: Asking, events: np.ndarray, options: Options, allow_impossible: bool) -> Solved:
+    effort = Effort(options, subject.inputs.count, subject.inputs.depth)
+    if effort.rows * len(events) > _MOST_NUMBERS:
+        raise ButforError(
+            f"This answer would have {len(events):,} numbers for each of {effort.rows:,} rows, which is too large.",
+            "Ask about fewer rows, or for fewer numbers, at once.",
+        )
+    parts: list[Part] = []
+    notes = dict.fromkeys(subject.inputs.frame.notes)
+    for number, posed in enumerate(subject.posed(asking)):
+        for output in posed.problem.outputs[:4] if number < _GROUPS_WITH_NOTES else ():
+            notes.update(dict.fromkeys(coupling_notes(posed.scene, replace(posed.problem, outputs=(output,)), True)))
+        if posed.pooled:
+            solved = _pooled(posed, effort, events)
+            return replace(solved, notes=(*notes, *solved.notes))
+        parts += _parts(posed.problem, posed.inputs, effort)
+    solution = Solution(parts, len(events), effort, events)
+    if not allow_impossible or not subject.units:
+        notes.update(dict.fromkeys(subject.require_possible(solution.answered, options)))
+    means = solution if subject.units else solution.average()
+    return Solved(means, solution.method, solution.samples, (*notes, *_shortfall(solution)))
+
+
+def _parts(problem: Problem, inputs: Inputs, effort: Effort) -> Iterator[Part]:
+    """A formula if there is one, else an exact engine, else the sampler. Rows that no part has are impossible."""
+    variation, options = Variation(), effort.options
+    outputs = _simplest(problem, options)
+    is_formula = options.method != "sample" and all(map(variation.is_known, outputs))
+    has_parameters = bool(variation.of(outputs if is_formula else problem.terms) & DRAW) and inputs.depth > 1
+    if has_parameters and options.method == "exact":
+        raise not_exact()
+    if not is_formula and not has_parameters and options.method != "sample":
+        if part := finite.exact_means(problem, inputs, effort):
+            yield part
+            return
+    inputs = inputs.where(possible_rows(problem, inputs, options))
+    if inputs.count and is_formula:
+        counts_hits = any(term.dtype == BOOL and variation[term] & DRAW for term in outputs)
+        yield replace(formulas.means(problem, outputs, inputs, effort), counts_hits=counts_hits)
+    elif inputs.count:
+        yield from weighing.means(replace(problem, outputs=tuple(outputs)), inputs, effort)
+
+
+def _simplest(problem: Problem, options: Options) -> Sequence[Term]:
+    if options.method == "sample":
+        return problem.outputs
+    expectations = Expectations()
+    return [conditional_mean(problem, output, expectations) for output in problem.outputs]
+
+
+def not_exact() -> ButforError:
+    return ButforError(
+        "There is no exact answer: it rests on draws from the posterior.",
+        'Use method="auto", or fix the parameters with `do` on the unfitted model.',
+    )
+
+
+def _pooled(posed: Posed, effort: Effort, events: np.ndarray) -> Solved:
+    """A sum over the training rows where each has a formula. Otherwise the row is sampled like any other noise."""
+    problem, inputs, notes = pooling.matching(posed.problem, posed.inputs)
+    variation, options = Variation(), effort.options
+    relevant = problem.parted(CHANCE | ROW)[0]
+    outputs = list(_simplest(problem, options))
+    is_formula = options.method != "sample" and all(map(variation.is_known, outputs))
+    log = log_likelihood(relevant, Expectations()) if is_formula else None
+    if log is None:
+        solution = Solution(list(_parts(*pooling.as_one_unit(problem, inputs), effort)), len(events), effort, events)
+    else:
+        effort = replace(effort, rows=inputs.frame.count)
+        if problem.evidence and not possible_rows(*pooling.as_one_unit(problem, inputs), options).all():
+            raise ImpossibleEvidenceError
+        if variation[log] & ROW:
+            return _weighted(log, outputs, inputs, effort, notes)
+        checks = tuple(check for check in problem.checks if not problem.evidence or variation.is_known(check.failed))
+        solution = Solution(
+            list(_parts(Problem(tuple(outputs), checks=checks), inputs, effort)), len(events), effort, events
+        )
+    if not solution.parts:
+        raise ImpossibleEvidenceError
+    return Solved(solution.average(), solution.method, solution.samples, (*notes, *_shortfall(solution)))
+
+
+def _weighted(log: Term, outputs: list[Term], inputs: Inputs, effort: Effort, notes: tuple[str, ...]) -> Solved:
+    has_parameters = bool(Variation().of([log, *outputs]) & DRAW) and inputs.depth > 1
+    if has_parameters and effort.options.method == "exact":
+        raise not_exact()
+    by_draw = pooling.weighted_means(
+        log, outputs, inputs.thinned(formulas.affordable_depth(effort) if has_parameters else 1)
+    )
+    if not np.isfinite(by_draw).all():
+        raise not_a_number("The answer")
+    method, samples = ("posterior", len(by_draw)) if has_parameters else ("exact", 0)
+    return Solved(Average.of_draws(by_draw, effort.batches), method, samples, notes)
+
+
+def _shortfall(solution: Solution) -> tuple[str, ...]:
+    effort = solution.effort
+    usual = {"posterior": effort.depth, "sample": weighing.USUAL_SAMPLES}
+    is_short = any(
+        part.by_draw is not None or part.samples > effort.batches
+        for part in solution.parts
+        if part.samples < usual.get(part.method, 0)
+    )
+    if effort.options.precision.samples or not is_short:
+        return ()
+    return (f"With so many rows, each got only {solution.samples:,} samples; `samples=` asks for more.",)
