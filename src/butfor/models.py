@@ -83,7 +83,7 @@ class Model:
 
     def _plainly(self, options: Options, ask: Callable[..., Answer], *arguments: Any) -> Answer | None:
         """The answer from the variables' own tables, if they are enough."""
-        return None if self._posterior else plain.attempt(self._structure, self._story, options, ask, *arguments)
+        return None if self._is_many else plain.attempt(self._structure, self._story, options, ask, *arguments)
 
     def _nested(self, kind: str, options: Options, quantities: list[Expr], by: Iterable[Expr] = ()) -> Any:
         """A question asked in the body of another model."""
