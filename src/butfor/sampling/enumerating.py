@@ -33,12 +33,12 @@ def _candidates(roots: Sequence[Term], most_states: int = MOST_STATES) -> list[T
     return sorted(found, key=lambda draw: owner(draw).order, reverse=True)
 
 
-def _log_chances(draw: Term) -> list[Term]:
+def log_chances(draw: Term) -> list[Term]:
     assert isinstance(draw.op, Chance)
     return [LogDensity(draw.op)(state, *draw.args[1:]) for state in range(draw.op.state_count(*draw.args[1:]) or 0)]
 
 
-def _redraw(draw: Term, chances: Term, rewriter: Rewriter) -> Term:
+def redraw(draw: Term, chances: Term, rewriter: Rewriter) -> Term:
     """Draw the state from other chances, and the noise from its law given that state."""
     assert isinstance(draw.op, Chance)
     noise = owner(draw)
@@ -80,7 +80,7 @@ def sum_out(factors: list[Likelihood], rewriter: Rewriter, allowance: int = 0) -
             or any(rewriter.depends(a, source) for a in group[0].args[1:])
         ):
             continue  # summing out its parents has made copies of it
-        chances = _log_chances(group[0])
+        chances = log_chances(group[0])
         # A sum that is large and is summed again doubles each time; the messages of a chain stay small.
         is_growing = any(held >= len(factors) for held in touched) and len(region) > _TERMS_PER_STATE * len(chances)
         if (is_growing and not allowance) or len(chances) * len(region) > budget:
@@ -95,7 +95,7 @@ def sum_out(factors: list[Likelihood], rewriter: Rewriter, allowance: int = 0) -
         for held in touched:
             del live[held]
         register(number)
-        _redraw(group[0], posterior, rewriter)
+        redraw(group[0], posterior, rewriter)
     return list(live.values())
 
 
@@ -126,9 +126,9 @@ def boost(outputs: Sequence[Term], factors: list[Likelihood], rewriter: Rewriter
     for written in [draw for draw in rarest if _least_chance(draw) <= _RARE][:_MOST_BOOSTED]:
         draw = rewriter.resolve(written)
         if isinstance(draw.op, Chance):
-            chances = draw.args[1] if isinstance(draw.op, Pick) else ops.exp(stack(_log_chances(draw)))
+            chances = draw.args[1] if isinstance(draw.op, Pick) else ops.exp(stack(log_chances(draw)))
             raised = normalise(ops.where(ops.lt(0, chances), ops.maximum(chances, _RARE / chances.size), chances))
-            state = _redraw(draw, raised, rewriter)
+            state = redraw(draw, raised, rewriter)
             added.append(Likelihood(ops.log(ops.div(lookup(chances, state), lookup(raised, state)))))
     return added
 
@@ -137,5 +137,5 @@ def _least_chance(draw: Term) -> float:
     """The chance of the rarest possible state, as a share of an even one. If it is random, it may be rare."""
     if any(argument.value is None for argument in draw.args[1:]):
         return _RARE
-    chances = np.exp([log.fixed for log in _log_chances(draw)])
+    chances = np.exp([log.fixed for log in log_chances(draw)])
     return float(chances[chances > 0].min(initial=1.0) * len(chances))

@@ -49,6 +49,8 @@ def _count_likelihood(op: Chance, value: Term, args: tuple[Term, ...]) -> Likeli
     beyond = ops.maximum(ops.neg(value), 0)
     if isinstance(op, Draw) and op.total_at is not None:
         beyond = ops.maximum(beyond, ops.sub(value, args[1 + op.total_at]))
+    elif count := op.state_count(*args[1:]):
+        beyond = ops.maximum(beyond, ops.sub(value, count - 1))
     return found._replace(distance=ops.add(found.distance, reduce_all("sum", beyond)))
 
 

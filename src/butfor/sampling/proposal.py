@@ -12,6 +12,7 @@ from butfor.evidence.abduction import conjuncts
 from butfor.evidence.problem import Problem, Weight
 from butfor.sampling import enumerating
 from butfor.sampling.narrowing import narrow
+from butfor.sampling.sums import condition_sum, joined
 from butfor.sampling.weights import Likelihood, product
 from butfor.structure import Check
 from butfor.terms import elements, ops
@@ -69,9 +70,10 @@ def propose(problem: Problem, boost: bool) -> Proposal:
     problem = problem.transformed(_without_needless_races)
     rewriter = Rewriter()
     factors = [factor for weight in problem.weights for factor in _factors(weight)]
-    conditions = [term for whole in problem.conditions for term in conjuncts(whole)]
+    conditions = joined([term for whole in problem.conditions for term in conjuncts(whole)])
     for condition in sorted(conditions, key=lambda term: (rewriter.lateness(term), not observation(term))):
-        factors.append(narrow(rewriter.resolve(condition), rewriter))
+        resolved = rewriter.resolve(condition)
+        factors.append(condition_sum(resolved, rewriter) or narrow(resolved, rewriter))
     factors = [Likelihood(*map(rewriter.resolve, factor)) for factor in factors]
     factors = enumerating.sum_out(factors, rewriter)
     if boost:
