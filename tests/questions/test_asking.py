@@ -152,7 +152,7 @@ REFUSALS = {
     "divides by zero": [lambda: mixed.mean(1 / a), lambda: mixed.mean(b % a)],
     "too large for a whole number": [lambda: mixed.mean(b**100)],
     "no real value": [lambda: mixed.prob(b**0.5 > 0)],
-    "not a number until": [lambda: float(a), lambda: np.sum(bits), lambda: round(grid)],
+    "not a number until": [lambda: float(a), lambda: bf.Normal(a, 1), lambda: bf.Choice([0, 1], [a, 1])],
     "name": [lambda: mixed.draw(2, {1: a}), lambda: mixed.given({3: 3}), lambda: bf.select(3)],
     "NaN": [lambda: mixed.do(height=np.nan), lambda: mixed.given(height=np.nan).mean(a)],
     "shape": [lambda: mixed.do(bits=[0, 1]), lambda: mixed.mean(bits[3]), lambda: mixed.mean(bits + np.ones(2))],

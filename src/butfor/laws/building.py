@@ -65,7 +65,18 @@ def is_constructor(function: Any) -> bool:
     return inspect.isfunction(function) and "validate_args" in inspect.signature(function).parameters
 
 
+def refuse_expressions(arguments: list[Any]) -> None:
+    for argument in arguments:
+        if getattr(type(argument), "_butfor_symbolic", False) and hasattr(argument, "text"):
+            raise ButforError(
+                f"`{argument}` is not a number until a model is asked about it, so it cannot be a law's argument.",
+                "For a law that depends on variables, write bf.mechanism(lambda x: bf.Normal(x, 1), x).",
+                user_place(sys._getframe(1)),
+            )
+
+
 def build(constructor: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    refuse_expressions([*args, *kwargs.values()])
     if any(map(_may_need_converting, (*args, *kwargs.values()))):
         names = list(inspect.signature(constructor).parameters)
         args = (*map(_as_numbers, names, args), *args[len(names) :])

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from butfor.errors import ButforError, listing
+from butfor.laws.building import refuse_expressions
 from butfor.laws.equation import Equation
 from butfor.structure import Clause, Domain, Labels, is_number
 from butfor.terms import ops
@@ -64,6 +65,7 @@ class Choice:
         else:
             self.weights = list(weights) if isinstance(weights, Iterable) else []
             count, self._whole = len(self.weights), False
+        refuse_expressions(self.weights)
         if count != len(self.values):
             raise ButforError(f"This Choice has {len(self.values)} values and {count} weights.", "Give one for each.")
 

@@ -19,7 +19,7 @@ from butfor.terms.known import Cell
 from butfor.terms.layout import take
 from butfor.terms.term import Term
 from butfor.worlds import values
-from butfor.worlds.expressions import Expr, Step, Symbol, as_quantity, named, variable
+from butfor.worlds.expressions import Expr, Step, Symbol, as_quantity, named, unpacked, variable
 from butfor.worlds.values import Value
 from butfor.worlds.world import World, Worlds
 
@@ -78,7 +78,7 @@ def read_evidence(events: tuple[Any, ...], observed: Mapping[str, Any]) -> Given
         if _PLAIN.issuperset(map(type, only.values())) and _TEXT.issuperset(map(type, only)):
             return Given((), dict(only))
     found: list[Expr] = []
-    for item in (*events, observed):
+    for item in unpacked((*events, observed)):
         if isinstance(item, Mapping):
             found += [(name if isinstance(name, Expr) else variable(name)) == value for name, value in item.items()]
         elif isinstance(item, Expr | str):

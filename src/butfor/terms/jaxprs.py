@@ -89,6 +89,14 @@ def _live(jaxpr: Any) -> list[Any]:
     return live[::-1]
 
 
+def _log(value: Term) -> Term:
+    """The log of the odds `p / (1 - p)` is one operation, through which evidence can be solved for p."""
+    if value.op is ops.div and (rest := value.args[1]).op is ops.sub:
+        if rest.args[0].always(1) and rest.args[1] is value.args[0] and value.shape == value.args[0].shape:
+            return ops.logit(value.args[0])
+    return ops.log(value)
+
+
 _CALLS = {"jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 # JAX spells these out. As one operation each they print as written, and evidence can be solved through softplus.
 _KEPT_WHOLE = {"softplus": ops.softplus, "floor_divide": floor_divide, "remainder": remainder}
@@ -101,6 +109,7 @@ _ELEMENTWISE: dict[str, Any] = {
     **{name: getattr(ops, name) for name in ("lgamma", "digamma", "is_finite", "eq", "ne", "lt", "le")},
     **{name: getattr(ops, name + "_") for name in ("abs", "and", "or", "not")},
     **dict.fromkeys(("copy", "copy_p", "stop_gradient"), lambda a: a),
+    "log": _log,
     "add_any": ops.add,
     "max": ops.maximum,
     "min": ops.minimum,

@@ -11,8 +11,8 @@ from butfor.terms.layout import Movement
 from butfor.terms.term import Term
 
 
-def is_positive(term: Term) -> bool:
-    """Whether a term is plainly positive with probability one."""
+def is_positive(term: Term, depth: int = 3) -> bool:
+    """Whether a term is plainly positive with probability one, looking through `depth` sums and products."""
     while term.op is ops.scale or isinstance(term.op, Movement):
         term = term.args[-1]
     if term.value is not None:
@@ -21,6 +21,9 @@ def is_positive(term: Term) -> bool:
         return term.op.positive
     if isinstance(term.op, Draw):
         return not term.op.discrete and term.op.family.support[0] >= 0
+    if depth and term.op in (ops.add, ops.mul, ops.div, ops.sqrt):
+        counted = [argument for argument in term.args if term.op is not ops.add or not argument.always(0)]
+        return all(is_positive(argument, depth - 1) for argument in counted)
     return term.op in (ops.exp, ops.logistic, ops.softplus)
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import sys
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any, NoReturn
 
 import numpy as np
@@ -20,6 +22,10 @@ _UFUNCS = {
     "remainder": "mod", "equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le", "greater": "gt",
     "greater_equal": "ge", "bitwise_and": "and", "bitwise_or": "or", "absolute": "abs",
 }  # fmt: skip
+_ARRAY_FUNCTIONS = (
+    "sum", "prod", "mean", "std", "var", "median", "min", "max", "argmin",
+    "argmax", "any", "all", "cumsum", "clip", "round", "dot",
+)  # fmt: skip
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[..., Expr]:
@@ -60,6 +66,13 @@ class Expr:
             return operation(_UFUNCS[ufunc.__name__], *operands)
         return _apply(ufunc, *map(as_value, operands))
 
+    def __array_function__(self, function: Any, types: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if function is np.where and len(args) == 3:
+            return where(*args)
+        if function.__name__ in _ARRAY_FUNCTIONS:
+            return _call(function, args, kwargs)
+        return function.__wrapped__(*args, **kwargs)  # NumPy's own, to which an expression is an object like any other
+
     def __bool__(self) -> NoReturn:
         raise ButforError(
             f"`{self}` is neither true nor false until a model is asked about it.",
@@ -69,8 +82,19 @@ class Expr:
     def __float__(self) -> NoReturn:
         raise self._not_a_number()
 
-    def __round__(self, digits: int | None = None) -> NoReturn:
-        raise self._not_a_number()
+    def __round__(self, digits: int | None = None) -> Expr:
+        return _call(round, (self,) if digits is None else (self, digits), {})
+
+    def sum(self, axis: int | None = None) -> Expr:
+        """The sum of an array's elements. NumPy's other reductions take expressions too: `np.max(x)`."""
+        return _call(np.sum, (self,), {} if axis is None else {"axis": axis})
+
+    def isin(self, values: Iterable[Any]) -> Expr:
+        """The event that this is one of the values."""
+        events = [self == value for value in (sorted(values, key=repr) if isinstance(values, Set) else values)]
+        if isinstance(values, str) or not events:
+            raise ButforError(f"`{self}.isin` is given {values!r}.", "Give a list of one or more values.")
+        return functools.reduce(operator.or_, events)
 
     def _not_a_number(self) -> ButforError:
         return ButforError(
@@ -316,7 +340,8 @@ def as_value(item: Any) -> Expr:
         raise ButforError("A law is used as a value.", "Draw from it with bf.fresh(law).")
     if isinstance(item, Selector | Intervention | Timed):
         raise ButforError(f"`{item}` is used as a value.", "It belongs in `do(...)`, with `.to(value)`.")
-    if isinstance(item, list) and any(isinstance(part, Expr) for part in item):
+    item = _plain(item)
+    if isinstance(item, list | tuple) and any(isinstance(part, Expr) for part in item):
         return operation("array", *item)
     if (traced := sys.modules.get("butfor.capture.values")) and traced.is_random(item):
         return Borrowed("<random>", item)
@@ -327,6 +352,26 @@ def as_value(item: Any) -> Expr:
     if callable(item) and hasattr(item, "__name__"):
         return Literal(function_name(item), item)
     return Literal("[...]" if isinstance(plain, np.ndarray) else repr(plain), item)
+
+
+def _plain(item: Any) -> Any:
+    """Other spellings of numbers, arrays and missing values, as the usual ones."""
+    if isinstance(item, Decimal):
+        return float(item)
+    if isinstance(item, range):
+        return list(item)
+    if isinstance(item, np.ndarray) and item.dtype == object and any(isinstance(part, Expr) for part in item.flat):
+        return item.tolist()
+    return np.nan if type(item).__name__ == "NAType" else item
+
+
+def unpacked(items: Iterable[Any]) -> Iterator[Any]:
+    """The arguments of `given` or `do`, with lists opened and a data frame's row as a mapping."""
+    for item in items:
+        if isinstance(item, list):
+            yield from unpacked(item)
+        else:
+            yield dict(item.items()) if hasattr(type(item), "iloc") and item.ndim == 1 else item
 
 
 def parts(roots: Iterable[Any]) -> Iterator[Expr]:
@@ -347,7 +392,7 @@ def named(roots: Iterable[Any]) -> Iterator[str]:
 
 def read_step(interventions: tuple[Any, ...], settings: Mapping[str, Any]) -> Step:
     step: list[Intervention] = []
-    for item in (*interventions, settings):
+    for item in unpacked((*interventions, settings)):
         if isinstance(item, Mapping):
             step += [read_intervention(target, value) for target, value in item.items()]
         elif isinstance(item, Intervention):
@@ -379,3 +424,20 @@ def read_intervention(target: Any, value: Any) -> Intervention:
 
 def _apply(function: Callable[..., Any], *operands: Expr) -> Expr:
     return Apply(f"{function_name(function)}({', '.join(map(str, operands))})", function, operands)
+
+
+def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Expr:
+    """A library's function of arguments, some of which are expressions."""
+    given = [*args, *kwargs.values()]
+    keywords = list(kwargs)
+
+    def called(*values: Any) -> Any:
+        from butfor.capture.calls import callee
+
+        found = iter(values)
+        filled = [next(found) if isinstance(value, Expr) else value for value in given]
+        return callee(function)(*filled[: len(args)], **dict(zip(keywords, filled[len(args) :], strict=True)))
+
+    shown = [*map(repr, args), *(f"{keyword}={value!r}" for keyword, value in kwargs.items())]
+    operands = tuple(value for value in given if isinstance(value, Expr))
+    return Apply(shortened(f"{function.__name__}({', '.join(shown)})"), called, operands)

@@ -123,7 +123,7 @@ def recode(value: Value, labels: Labels) -> Term:
 def as_state(typed: Value, name: str, states: Labels, labelled: bool, strict: bool = True) -> Term:
     """A constant as states of a variable. NaN and None, which mark gaps in an array, come out as NaN or -1."""
     raw = typed.typed
-    is_array = isinstance(raw, np.ndarray) or (isinstance(raw, tuple) and not labelled)
+    is_array = isinstance(raw, np.ndarray) or (isinstance(raw, tuple) and not any(isinstance(s, tuple) for s in states))
     items = np.asarray(raw, object).ravel().tolist() if is_array else [raw]
 
     def convert(item: Any) -> Any:
