@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import html
+import inspect
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from types import MethodType
 from typing import TYPE_CHECKING, Any, Literal
 
 from butfor.answers import Draws, Estimate, Summary, Table
@@ -84,6 +86,11 @@ class Model:
     def _plainly(self, options: Options, ask: Callable[..., Answer], *arguments: Any) -> Answer | None:
         """The answer from the variables' own tables, if they are enough."""
         return None if self._is_many else plain.attempt(self._structure, self._story, options, ask, *arguments)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        function = getattr(self._source, "function", None)
+        if inspect.isfunction(function) and list(inspect.signature(function).parameters)[:1] == ["self"]:
+            setattr(owner, name, _Method(function, self))
 
     def _nested(self, kind: str, options: Options, quantities: list[Expr], by: Iterable[Expr] = ()) -> Any:
         """A question asked in the body of another model."""
@@ -413,6 +420,21 @@ def _event(event: Any, question: str) -> Expr:
     if isinstance(event, Mapping):  # as in `given`, it speaks of whole arrays
         events = tuple(map(throughout, events))
     return functools.reduce(operator.and_, events)
+
+
+class _Method:
+    """A method under `@bf.model`: each instance has a model of its own, which is kept so that it is read once."""
+
+    def __init__(self, function: Callable[..., Any], unbound: Model) -> None:
+        self._function, self._unbound = function, unbound
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Model:
+        if instance is None:
+            return self._unbound
+        attributes, key = getattr(instance, "__dict__", {}), f"_model {self._function.__qualname__}"
+        if attributes.get(key, (None,))[0] != id(instance):  # a copy of an instance starts with the original's
+            attributes[key] = id(instance), model(MethodType(self._function, instance))
+        return attributes[key][1]
 
 
 def _quantities(items: Iterable[Any]) -> list[Expr]:

@@ -139,6 +139,10 @@ class Table(Printable):
 
     def marginal(self, *axes: object) -> Table:
         """Keep these axes (names, expressions or axis numbers) and the conditions, and sum over the others."""
+        return self._part([*self.kept_axes(axes), *range(self.outcomes, len(self.names))], {})
+
+    def kept_axes(self, axes: Sequence[object]) -> list[int]:
+        """The numbers of the outcomes that a marginal of these axes keeps."""
         kept: list[int] = []
         for axis in axes:
             matches = [
@@ -152,7 +156,7 @@ class Table(Printable):
                 f"A marginal of {self.name} needs an axis to keep that is not a condition.",
                 f"Name one, as in .marginal({self.names[0]!r}).",
             )
-        return self._part([*kept, *range(self.outcomes, len(self.names))], {})
+        return kept
 
     def _part(self, kept: Sequence[int], pinned: dict[int, int]) -> Table:
         """The table over `kept`, in that order, at the `pinned` positions and summed over every other axis."""

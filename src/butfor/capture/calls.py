@@ -91,6 +91,8 @@ def _call_cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     owner, name, package = _origin(function)
     if package == "butfor" and name != "Choice":
+        if _picks_a_question(name, args):
+            return distribute(lambda *chosen: function(*chosen, **kwargs), *args)
         return function(*args, **kwargs)
     generators.check_draw(owner, name, kwargs)
     if generators.is_maker(function):
@@ -115,6 +117,12 @@ def _origin(function: Any) -> tuple[Any, str, str]:
     owner = getattr(function, "__self__", None)
     module = getattr(function, "__module__", None) or type(owner).__module__
     return owner, getattr(function, "__name__", ""), module.partition(".")[0]
+
+
+def _picks_a_question(name: str, args: tuple[Any, ...]) -> bool:
+    """Whether a random value decides which event, intervention or variable a nested question speaks of."""
+    is_asking = name in ("given", "do", "mean", "prob", "table", "variable")
+    return is_asking and any(isinstance(argument, OneOf) for argument in args)
 
 
 def _is_among(function: Any, known: Container[Any]) -> bool:

@@ -141,7 +141,7 @@ class NestedTable:
         return _checked(self._name, self._table, cells, self._is_known)
 
     def keys(self) -> list[Any]:
-        return Table(self.names, self.labels, np.zeros(self._cells.shape[:-1]), 0.0, method="exact").keys()
+        return self._blank().keys()
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.keys())
@@ -154,6 +154,27 @@ class NestedTable:
         xp = jnp if isinstance(values, Tracer) else np
         terms = values * xp.log(xp.where(values > 0, values, 1.0))
         return -terms.sum(axis=tuple(range(len(self._axes) - self.by))) / np.log(base)
+
+    def marginal(self, *axes: object) -> NestedTable:
+        """Keep these axes and the conditions, and sum over the others."""
+        outcomes = len(self._axes) - self.by
+        kept = self._blank().kept_axes(axes)
+        rest = [at for at in range(outcomes) if at not in kept]
+        cells = self._cells.transpose([*rest, *range(outcomes, len(self._axes)), *kept, len(self._axes)])
+        xp, summed = jnp if isinstance(cells, Tracer) else np, tuple(range(len(rest)))
+        cells = xp.stack([cells[..., 0].sum(axis=summed), cells[..., 1].max(axis=summed)], axis=-1)
+        left = [*self._axes[outcomes:], *(self._axes[at] for at in kept)]
+        return NestedTable(self._name, self._table, left, self.by, cells, self._is_known)
+
+    def most_probable(self) -> Any:
+        """The likeliest cell's label or labels; the first, if several tie."""
+        if self.by or not isinstance(self._cells, Tracer):
+            return self.__getattr__("most_probable")()
+        values = self.values.ravel()
+        return choose(jnp.argmax(values >= values.max() * (1 - 1e-12)), self.keys())
+
+    def _blank(self) -> Table:
+        return Table(self.names, self.labels, np.zeros(self._cells.shape[:-1]), 0.0, by=self.by, method="exact")
 
     def __getattr__(self, name: str) -> Any:
         """The rest of `Table`, where no argument was random."""
