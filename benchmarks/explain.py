@@ -123,7 +123,7 @@ def with_chirho(system):
         return on(StaticEvent(tensor(time)))(lambda flow, state: (flow, state | changes))
 
     def solve(flow, start, times, events):
-        with LogTrajectory(tensor(times)) as log, TorchDiffEq(rtol=1e-5, atol=1e-7), at(*events[0]), at(*events[1]):
+        with LogTrajectory(tensor(times)) as log, TorchDiffEq(rtol=1e-6), at(*events[0]), at(*events[1]):
             simulate(flow, {name: tensor(value) for name, value in start.items()}, tensor(0.0), tensor(times[-1]))
         return log.trajectory
 
