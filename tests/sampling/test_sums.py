@@ -66,3 +66,21 @@ def test_the_sampler_finds_a_rare_total_of_draws_that_cause_one_another():
     # The one 0 is first, last, or in one of ten places between.
     chances = np.array([0.2 * 0.3**10, 0.7 * 0.3**10, 10 * 0.7 * 0.2 * 0.3**9])
     assert_near(chain.given(total=11).mean("b0", method="sample", atol=0.01), 1 - chances[0] / chances.sum())
+
+
+def test_a_total_of_poisson_counts():
+    @bf.model
+    def clinics():
+        z = bf.sample("z", bf.Gamma(3, 2))
+        bf.define("total", sum(bf.sample(f"n{i}", bf.Poisson(z * i / 10)) for i in range(16)))
+
+    seen = clinics.given(total=40)  # the rates sum to 12 z
+    assert_near(seen.mean(z), 43 / 14)
+    assert_near(seen.mean("n6"), 40 * 6 / 120)
+    assert_near(seen.mean("n15"), 40 * 15 / 120)
+    assert seen.mean(total).value == pytest.approx(40)
+    assert clinics.given(z=2, total=40).do(z=2.001).prob(total >= 40, samples=2000).value == 1
+    counts = np.arange(61, 400)
+    assert_near(
+        clinics.given(total > 60).mean(z), np.average((3 + counts) / 14, weights=stats.nbinom.pmf(counts, 3, 2 / 14))
+    )

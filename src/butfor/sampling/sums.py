@@ -1,20 +1,25 @@
-"""Evidence on a long sum of small finite draws, which luck would rarely meet."""
+"""Evidence on a long sum of small finite draws or of Poisson counts, which luck would rarely meet."""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
+from butfor import families
 from butfor.sampling.enumerating import MOST_STATES, log_chances, redraw
+from butfor.sampling.narrowing import explain, narrow
 from butfor.sampling.weights import Likelihood
 from butfor.terms import ops
 from butfor.terms.arrays import lookup, normalise
-from butfor.terms.chance import Chance, Noise, noises, race
+from butfor.terms.chance import Chance, Draw, Noise, noises, owner, race
 from butfor.terms.known import is_known
 from butfor.terms.layout import reshape, stack, take
 from butfor.terms.rewriting import Rewriter
 from butfor.terms.term import INT, Term, constant, rebuild
 
 _FEWEST_DRAWS, _MOST_TOTAL = 8, 256
+_POOLED = -5  # sets new noise apart from a draw's own
 _MOST_STEPS = 60  # from a condition down to its sum
 
 
@@ -32,11 +37,15 @@ def condition_sum(condition: Term, rewriter: Rewriter) -> Likelihood | None:
     total = _sum_under(condition)
     if total is None or not (draws := _draws_in(total)):
         return None
+    known = list(filter(is_known, _addends(total)))
+    if _is_poisson(draws[0]):
+        pooled = ops.fold(ops.add, [*known, _pooled(draws, rewriter)], constant(0))
+        return narrow(rebuild([condition], {total: pooled})[0], rewriter)
     chances = [[ops.exp(log) for log in log_chances(draw)] for draw in draws]
     most = sum(len(own) - 1 for own in chances)
     if most > _MOST_TOTAL:
         return None
-    totals = ops.fold(ops.add, [constant(np.arange(most + 1)), *filter(is_known, _addends(total))], constant(0))
+    totals = ops.fold(ops.add, [constant(np.arange(most + 1)), *known], constant(0))
     # For each draw, the chance that the condition comes to hold, by the sum up to and including it.
     ahead = [ops.to_float(rebuild([condition], {total: totals})[0])]
     for own in chances[::-1]:
@@ -49,6 +58,26 @@ def condition_sum(condition: Term, rewriter: Rewriter) -> Likelihood | None:
         shares = [ops.mul(chance, lookup(later, ops.add(running, state))) for state, chance in enumerate(own)]
         running = ops.add(running, redraw(draw, normalise(stack(shares)), rewriter))
     return weight
+
+
+def _pooled(draws: list[Term], rewriter: Rewriter) -> Term:
+    """The sum of Poisson counts as one Poisson draw, which binomial draws then share out among them."""
+
+    def noise(draw: Term, part: int) -> Term:
+        return replace(owner(draw), part=(*owner(draw).part, part))()
+
+    rates = [ops.to_float(draws[-1].args[1])]  # of the last count, of the last two, and so on
+    for draw in draws[-2::-1]:
+        rates.append(ops.add(draw.args[1], rates[-1]))
+    total = left = draws[0].op(noise(draws[-1], _POOLED), rates[-1])
+    for draw, rate in zip(draws, rates[::-1], strict=True):
+        share = ops.where(ops.lt(0, rate), ops.div(draw.args[1], rate), 0.0)
+        count = left if draw is draws[-1] else Draw(families.BINOMIAL, 0)(noise(draw, _POOLED), left, share)
+        assert isinstance(draw.op, Chance)
+        rewriter.bind(draw, count)
+        explain(draw.op, draw.args, count, rewriter)
+        left = ops.sub(left, count)
+    return total
 
 
 def _sum_under(condition: Term) -> Term | None:
@@ -70,10 +99,11 @@ def _sum_under(condition: Term) -> Term | None:
 
 
 def _draws_in(total: Term) -> list[Term]:
-    """The draws of a sum, if they are many, small, and independent given their causes."""
+    """The draws of a sum, if they are many, small or Poisson, and independent given their causes."""
     draws = [part for part in _addends(total) if not is_known(part)]
-    fit = len(draws) >= _FEWEST_DRAWS and all(map(_is_small_and_untouched, draws)) and _are_independent(draws)
-    return draws if fit else []
+    if len(draws) < _FEWEST_DRAWS or not (all(map(_is_small, draws)) or all(map(_is_poisson, draws))):
+        return []
+    return draws if all(type(_noise(draw).op) is Noise for draw in draws) and _are_independent(draws) else []
 
 
 def _addends(total: Term) -> list[Term]:
@@ -88,10 +118,14 @@ def _addends(total: Term) -> list[Term]:
     return found + waiting
 
 
-def _is_small_and_untouched(draw: Term) -> bool:
+def _is_poisson(draw: Term) -> bool:
+    return isinstance(draw.op, Draw) and draw.op.family == families.POISSON
+
+
+def _is_small(draw: Term) -> bool:
     if not isinstance(draw.op, Chance) or not draw.op.structural:
         return False
-    return type(_noise(draw).op) is Noise and 1 < (draw.op.state_count(*draw.args[1:]) or 0) <= MOST_STATES
+    return 1 < (draw.op.state_count(*draw.args[1:]) or 0) <= MOST_STATES
 
 
 def _noise(draw: Term) -> Term:
