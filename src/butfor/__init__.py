@@ -8,6 +8,7 @@ from typing import Any
 
 _HOMES = {
     "butfor.answers": ("Draws", "Estimate", "Summary", "Table"),
+    "butfor.bounds": ("Bounds", "Causation"),
     "butfor.capture.declarations": ("covariate", "define", "parameter", "sample", "scope"),
     "butfor.capture.external": ("external",),
     "butfor.causes": ("ActualCauses", "Cause"),

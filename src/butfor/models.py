@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
     from butfor.answers.indexed import Indexed
     from butfor.answers.rowwise import RowTable
+    from butfor.bounds import Bounds, Causation
     from butfor.causes import ActualCauses
     from butfor.explaining.explanation import Explanation
     from butfor.graphs import Graph
@@ -397,11 +398,55 @@ class Model:
         """
         from butfor.causes import actual_causes
 
-        if is_tracing():
-            raise ButforError("A model cannot ask for `actual_causes` in its body.", "Ask for a `prob` instead.")
+        self._require_one_unit("actual_causes")
         event, options = _event(outcome, "actual_causes"), Options.read(seed, method, samples, atol)
         most = whole_number("budget", budget, 1)
         return actual_causes(self._scene, event, suspects, witnesses, alternatives, most, options)
+
+    def bounds(
+        self,
+        quantity: Any,
+        /,
+        *,
+        seed: int = 0,
+        method: Method = "auto",
+        samples: int | None = None,
+        atol: float | None = None,
+    ) -> Bounds:
+        """The range of a mean or a probability over all couplings of the noise, which no data can tell apart."""
+        from butfor.bounds import bounds
+
+        self._require_one_unit("bounds")
+        expr = _event(quantity, "bounds") if isinstance(quantity, Mapping) else as_quantity(quantity)
+        return bounds(self._structure, self._story, expr, Options.read(seed, method, samples, atol))
+
+    def causation(
+        self,
+        cause: str | Expr,
+        outcome: Any,
+        /,
+        contrast: tuple[Any, Any] | None = None,
+        *,
+        seed: int = 0,
+        method: Method = "auto",
+        samples: int | None = None,
+        atol: float | None = None,
+    ) -> Causation:
+        """The probabilities that a cause is necessary for an event, sufficient for it, and both, each with bounds.
+
+        `contrast` is the variable's value without the cause and with it, unless those are 0 and 1.
+        """
+        from butfor.bounds import causation
+
+        self._require_one_unit("causation")
+        event, options = _event(outcome, "causation"), Options.read(seed, method, samples, atol)
+        return causation(self._structure, self._story, as_quantity(cause), event, contrast, options)
+
+    def _require_one_unit(self, question: str) -> None:
+        if is_tracing():
+            raise ButforError(f"A model cannot ask for `{question}` in its body.", "Ask for a `prob` instead.")
+        if self._is_many:
+            self._scene()  # which says why not
 
     def __str__(self) -> str:
         return "\n".join([str(self._structure), *map(str, self._story)])

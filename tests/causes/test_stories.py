@@ -205,8 +205,9 @@ def test_a_loaded_network_needs_no_jax():
     subprocess.run([sys.executable, "-c", code, ROOT / "tests" / "networks" / "files" / "lawn.bif"], check=True)
 
 
-def test_the_manual_prints_what_it_shows(tmp_path, monkeypatch, capsys):
-    page = (ROOT / "docs" / "actual-causes.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize("name", ["actual-causes.md", "bounds.md"])
+def test_the_manual_prints_what_it_shows(name, tmp_path, monkeypatch, capsys):
+    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
     (script := tmp_path / "snippets.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
     monkeypatch.chdir(tmp_path)
     exec(compile(script.read_text(), script, "exec"), {"__name__": "snippets"})

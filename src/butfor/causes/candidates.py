@@ -63,7 +63,8 @@ def line_up(scene: Scene, outcome: Expr, suspects: Any, witnesses: Any, alternat
         )
     read = sorted(set(named([outcome])), key=lambda name: structure.ranks[structure[name].name])
     parents = _ancestry(scene, read)
-    everyone = [name for name, one in structure.variables.items() if one.role != "parameter" and name not in read]
+    eligible = [name for name, one in structure.variables.items() if one.role != "parameter" and not one.process]
+    everyone = [name for name in eligible if name not in read]
     if not isinstance(alternatives, Mapping | None):
         raise ButforError("`alternatives` is not a mapping.", 'Give values by variable: {"dose": [0, 5]}.')
     listed = dict(zip(_names(scene, "alternatives", alternatives or ()), (alternatives or {}).values(), strict=True))
@@ -75,6 +76,11 @@ def line_up(scene: Scene, outcome: Expr, suspects: Any, witnesses: Any, alternat
         raise ButforError(
             f"The outcome `{outcome}` reads {circular[0]!r}, which is therefore neither a suspect nor a witness.",
             "Leave it out, or give the outcome a variable of its own with bf.define.",
+        )
+    if paths := [name for name in (*suspected, *held) if structure[name].process]:
+        raise ButforError(
+            f"{paths[0]!r} is a path through time, which can be neither a suspect nor a witness.",
+            "Name what drives it, or a summary of it made with bf.define.",
         )
     if idle := [name for name in listed if name not in suspected]:
         raise ButforError(f"{listing(idle)} has alternatives but is not a suspect.", "Add it to `suspects`.")
@@ -129,7 +135,7 @@ def _ancestry(scene: Scene, roots: list[str]) -> dict[str, tuple[str, ...]]:
 
 
 def _parents(scene: Scene, name: str) -> tuple[str, ...]:
-    if name in scene.current.overrides:
+    if name in scene.current.overrides or (scene.structure[name].process and scene.current.overrides):
         return referenced(scene.worlds.equation(scene.current, name))
     return scene.structure[name].parents
 

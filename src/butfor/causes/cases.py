@@ -11,9 +11,9 @@ from butfor.backend import NUMPY
 from butfor.causes.switchboard import FIRST_OPTION, Switch, Switchboard
 from butfor.errors import ButforError
 from butfor.evidence.problem import Problem
-from butfor.exact import engine as exact
 from butfor.exact.elimination import Budget
 from butfor.exact.network import NotFiniteError
+from butfor.exact.support import support
 from butfor.families import log_normal_mass
 from butfor.questions import draws
 from butfor.questions.choosing import BUDGETS, Options, answer
@@ -22,7 +22,6 @@ from butfor.questions.story import Scene
 from butfor.terms import ops
 from butfor.terms.arrays import lookup, reduce_all
 from butfor.terms.chance import Chance, Noise, Pick, copies, origin, owner
-from butfor.terms.program import evaluate
 from butfor.terms.tabulation import Tabulation, TooLargeError
 from butfor.terms.term import FLOAT, TRUE, Term, constant, substitute, walk
 from butfor.worlds.expressions import Computed
@@ -32,7 +31,6 @@ DEFAULT_SAMPLES = 10_000  # for a standard error of 1% of the standard deviation
 _AUTO_BUDGET = Budget(cells=8_000_000, work=BUDGETS["auto"].work)
 _MOST_LISTED = 4 * DEFAULT_SAMPLES  # cases; with more, sampling is quicker
 _MOST_LAW_CELLS = 1_000_000
-_MOST_AXES = 30
 _SAME_CUT = 1e-12  # two sums of the same probabilities differ by less
 
 
@@ -177,15 +175,9 @@ def _enumerated(
 
     if unlisted := [term for term in walk(problem.outputs, is_source) if not term.args and term.value is None]:
         raise NotFiniteError(f"the noise of {owner(unlisted[0]).name!r} can act in too many ways")
-    if len(sources) > _MOST_AXES:
-        raise TooLargeError(2 ** len(sources))
-    states, logs = exact.table(replace(problem, outputs=tuple(sources)), budget if must else _AUTO_BUDGET)
-    possible = np.argwhere(logs > -np.inf)
-    if not must and len(possible) > _MOST_LISTED:
-        raise TooLargeError(len(possible))
-    weights = np.exp(logs[logs > -np.inf] - logs.max())
-    drawn = {source: own[rows] for source, own, rows in zip(sources, states, possible.T, strict=True)}
-    return _merged(inputs, evaluate(problem.outputs, drawn), weights)
+    limits = (budget, budget.cells) if must else (_AUTO_BUDGET, _MOST_LISTED)
+    columns, weights = support(replace(problem, outputs=(*sources, *problem.outputs)), *limits)
+    return _merged(inputs, columns[len(sources) :], weights)
 
 
 def _sampled(scene: Scene, terms: list[Term], inputs: list[Term], options: Options) -> Cases:

@@ -87,11 +87,11 @@ class _Causes:
 
     def __init__(self, trials: Trials, found: list[Found]) -> None:
         self.trials, self.found = trials, found
-        case, size, held = (
-            np.concatenate([np.zeros(0, int), *(np.broadcast_to(value(part), len(part.case)) for part in found)])
-            for value in (lambda part: part.case, lambda part: part.members.shape[1], lambda part: part.held.shape[1])
-        )
-        self.starts = np.cumsum([0, *(len(part.case) for part in found)])
+        lengths = [len(part.case) for part in found]
+        case = np.concatenate([np.zeros(0, int), *(part.case for part in found)])
+        size = np.repeat([part.members.shape[-1] for part in found], lengths)
+        held = np.repeat([part.held.shape[-1] for part in found], lengths)
+        self.starts = np.cumsum([0, *lengths])
         self.varies = [self._varies(at) for at in range(len(trials.slots))]
         identity = self._identities() if len(trials.happened) > 1 and found else np.arange(len(case))
         by_case = np.argsort(case, kind="stable")  # the likeliest case comes first

@@ -1,0 +1,85 @@
+"""Bounds on a mean, and the three probabilities of causation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from butfor.answers import Estimate
+from butfor.answers.printing import Printable, Sheet, measured, provenance
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Bounds(Printable):
+    """The range of a mean over all couplings. It unpacks as `low, high`.
+
+    `estimate` is the mean under the model's own coupling, and `coupled` names the variables whose coupling was varied.
+    `sharp` says that both ends are known to be attained; otherwise the true range may be narrower.
+    """
+
+    low: Estimate
+    high: Estimate
+    estimate: Estimate
+    coupled: tuple[str, ...]
+    sharp: bool
+
+    def __iter__(self) -> Iterator[Estimate]:
+        return iter((self.low, self.high))
+
+    def __contains__(self, value: Any) -> bool:
+        slack = 1e-9 * (abs(self.low) + abs(self.high))
+        return bool(self.low - slack <= float(value) <= self.high + slack)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that `json.dumps` accepts."""
+        parts = {name: getattr(self, name).to_dict() for name in ("low", "high", "estimate")}
+        return {"kind": "bounds", **parts, "coupled": list(self.coupled), "sharp": self.sharp}
+
+    @property
+    def _range(self) -> str:
+        return f"[{_number(self.low)}, {_number(self.high)}]"
+
+    def _sheet(self) -> Sheet:
+        how = provenance(self.low.method, self.low.samples) + (", sharp" if self.sharp else ", valid")
+        notes = [f"No coupling matters: {self.estimate.name} = {_number(self.estimate)}."]
+        if self.coupled:
+            names = ", ".join(self.coupled)
+            notes = [f"Over all couplings of {names}. The model's own gives {_number(self.estimate)}."]
+        notes += [_NOT_SHARP] * (not self.sharp)
+        return Sheet(f"{self.estimate.name} in {self._range}", how, notes=(*notes, *self.low.notes))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Causation(Printable):
+    """The probabilities of necessity, of sufficiency and of both. One that is about no unit is None."""
+
+    title: str
+    necessity: Bounds | None
+    sufficiency: Bounds | None
+    both: Bounds
+
+    @property
+    def _parts(self) -> dict[str, Bounds | None]:
+        return {"necessity": self.necessity, "sufficiency": self.sufficiency, "both": self.both}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that `json.dumps` accepts."""
+        return {"kind": "causation", **{name: part and part.to_dict() for name, part in self._parts.items()}}
+
+    def _sheet(self) -> Sheet:
+        grid = [["probability of", "in this model", "over all couplings"]]
+        for name, part in self._parts.items():
+            grid.append([name, _number(part.estimate), part._range] if part else [name, "no such unit", ""])
+        parts = [part for part in self._parts.values() if part]
+        is_sharp = all(part.sharp for part in parts)
+        method = max(estimate.method for part in parts for estimate in (part.low, part.estimate))
+        how = provenance(method) + (", sharp" if is_sharp else ", valid")
+        return Sheet(self.title, how, grid, notes=[_NOT_SHARP] * (not is_sharp))
+
+
+_NOT_SHARP = "No coupling falls outside the bounds, but none need reach them."
+
+
+def _number(estimate: Estimate) -> str:
+    return measured(estimate.value, estimate.stderr)

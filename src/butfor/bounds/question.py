@@ -1,0 +1,106 @@
+"""Choosing how to bound a question, and posing the probabilities of causation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from butfor.answers import Estimate
+from butfor.bounds.answer import Bounds, Causation
+from butfor.bounds.cells import tabulate
+from butfor.bounds.pairs import extremes
+from butfor.bounds.programs import Programs
+from butfor.bounds.responses import UnboundedError, coupled, marked
+from butfor.errors import ButforError, listing
+from butfor.evidence.problem import ImpossibleEvidenceError
+from butfor.exact.network import NotFiniteError
+from butfor.questions import means
+from butfor.questions.choosing import Options
+from butfor.questions.story import Done, Given, Scene, Story
+from butfor.structure import Structure
+from butfor.terms import linear, ops
+from butfor.terms.tabulation import TooLargeError
+from butfor.terms.term import BOOL, TRUE, Term
+from butfor.worlds import values
+from butfor.worlds.expressions import Computed, Expr, Symbol, read_step, throughout
+from butfor.worlds.values import Value
+
+
+def bounds(structure: Structure, story: Story, expr: Expr, options: Options) -> Bounds:
+    plain, scene = Scene(structure, story), Scene(marked(structure), story)
+    value = scene.value(expr)
+    if value.term.shape:
+        raise ButforError(f"`{expr}` is an array, and bounds are for one number.", f"Index it: {expr}[0].")
+    estimate = (means.prob if value.term.dtype == BOOL else means.mean)(plain, expr, options)
+    quantity = values.number(value, expr)
+    if value.exists is not TRUE:  # another coupling may leave a unit without a value
+        quantity = ops.where(value.exists, quantity, np.nan)
+    evidence = [event.term for event in scene.events]
+    if not any(coupled(scene, [part, *evidence]) for part in linear.parts(quantity)):
+        return Bounds(estimate, estimate, estimate, (), sharp=True)
+    copies = coupled(scene, [quantity, *evidence])
+    obstacle: Exception | None = None
+    if options.method != "sample":
+        try:
+            return _by_programs(structure, scene, copies, quantity, estimate)
+        except (NotFiniteError, TooLargeError) as error:
+            obstacle = error
+    if len(copies) == 1 and (ends := extremes(plain, *copies.values(), quantity, evidence)):
+        low, high = (
+            means.mean(plain, Computed(f"{side} bound of {expr}", Value(term)), options)
+            for side, term in (("the lower", ends.low), ("the upper", ends.high))
+        )
+        return Bounds(low, high, estimate, tuple(copies), ends.is_sharp)
+    raise _refusal(list(copies), obstacle)
+
+
+def _by_programs(
+    structure: Structure, scene: Scene, copies: dict[str, list[Term]], quantity: Term, estimate: Estimate
+) -> Bounds:
+    cells = tabulate(structure, copies, quantity, scene.events)
+    if not len(cells.values) or not np.isfinite(cells.values).all():
+        raise UnboundedError(
+            f"under some couplings `{estimate.name}` is absent or not a number for some units",
+            "Give those units a value with bf.where.",
+        )
+    programs = Programs(cells)
+    (least, low_is_sharp), (most, high_is_sharp) = programs.greatest(-cells.values), programs.greatest(cells.values)
+    low = Estimate(0.0 - least, 0.0, method="exact", name=f"the lower bound of {estimate.name}")
+    high = Estimate(most, 0.0, method="exact", name=f"the upper bound of {estimate.name}")
+    return Bounds(low, high, estimate, tuple(copies), low_is_sharp and high_is_sharp)
+
+
+def _refusal(names: list[str], obstacle: Exception | None) -> ButforError:
+    rests = f"the answer rests on the coupling of {listing(names, 6)}"
+    if obstacle is None:
+        return UnboundedError(f"{rests}, which takes a linear program and not samples", 'Use method="auto".')
+    if isinstance(obstacle, TooLargeError):
+        remedy = "Hold some of them with `do`, or ask about an outcome nearer to the intervention."
+        return UnboundedError(f"{rests}, which can be coupled in too many ways", remedy)
+    return UnboundedError(f"{rests}, while {obstacle}", "Fix that variable with `given` or `do`, or make it finite.")
+
+
+def causation(
+    structure: Structure, story: Story, cause: Expr, outcome: Expr, contrast: Any, options: Options
+) -> Causation:
+    if not isinstance(cause, Symbol):
+        raise ButforError(f"The cause `{cause}` is not a variable.", "Give its name, and its values in `contrast`.")
+    if contrast is None and structure.states(str(cause)) != (0, 1):
+        raise ButforError(f"{str(cause)!r} is not 0 or 1.", "Give contrast=(without the cause, with it).")
+    contrast = (0, 1) if contrast is None else contrast
+    if not isinstance(contrast, tuple | list) or len(contrast) != 2 or np.array_equal(*contrast):
+        raise ButforError(f"contrast={contrast!r} is not two values.", "Give (without the cause, with it).")
+    off, on = contrast
+    holds = throughout(outcome)
+
+    def of_units(seen: Any, event: Expr, supposed: Any) -> Bounds | None:
+        told = (*story, Given((cause == seen, event)), Done(read_step(({cause: supposed},), {})))
+        try:
+            return bounds(structure, told, ~event, options)
+        except ImpossibleEvidenceError:
+            return None
+
+    both = bounds(structure, story, holds.do({cause: on}) & ~holds.do({cause: off}), options)
+    title = f"{cause}={on!r}, rather than {off!r}, as a cause of {outcome}"
+    return Causation(title, of_units(on, holds, off), of_units(off, ~holds, on), both)
