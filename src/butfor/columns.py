@@ -45,6 +45,7 @@ class Rows:
     index: Any = None
     unbound: tuple[str, ...] = ()  # the frame's columns that are no variable's
     notes: tuple[str, ...] = ()
+    snapshot: Any = None  # while it lives, the frame copies the memory that it shares with the columns before a write
 
     def take(self, positions: np.ndarray | slice) -> Rows:
         """Some of the rows, which keep their names."""

@@ -96,6 +96,10 @@ def test_a_later_change_to_the_data_does_not_reach_the_rows():
     rows = bound({"age": ages})
     ages[0] = 9
     assert listed(rows.columns["age"]) == [1.0, 2.0]
+    frame = pd.DataFrame({"age": [1.0, 2.0]})
+    rows = bound(frame)
+    frame.loc[0, "age"] = 9
+    assert listed(rows.columns["age"]) == [1.0, 2.0]
 
 
 def test_a_near_miss_and_a_state_that_pandas_drops_are_noted():

@@ -92,6 +92,9 @@ def test_draws_follow_each_rows_own_law(rows, count):
     found = ladder.units({"x": 1.0, "y": seen}).do(x=2).draw(count, y, z)
     assert found[y] == pytest.approx(np.repeat(seen[:, None] + 1, count, axis=1))
     assert stats.kstest(((found[z] - seen[:, None] / 3) * np.sqrt(3)).ravel(), "norm").pvalue > 0.001
+    frame = found.to_pandas()
+    frame.iloc[0, 0] = 99
+    assert found[y][0, 0] == pytest.approx(-1)
     assert found.to_pandas().shape == (2000, 2) and found.to_xarray()["z"].shape == (rows, count)
 
 

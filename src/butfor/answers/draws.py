@@ -104,6 +104,9 @@ class Draws(Printable):
 
     def to_pandas(self) -> pd.DataFrame:
         """One row per draw and one column per scalar. Text labels become categoricals, in their own order."""
+        return self._frame(copy=True)
+
+    def _frame(self, copy: bool) -> pd.DataFrame:
         import pandas as pd
 
         scalars = list(self.scalars())
@@ -112,7 +115,7 @@ class Draws(Printable):
             columns[name] = scalar.values
             if scalar.labelled and scalar.labels and all(type(label) is str for label in scalar.labels):
                 columns[name] = pd.Categorical.from_codes(*scalar.encoded())
-        return pd.DataFrame(columns, index=pd.RangeIndex(len(self), name="draw"))
+        return pd.DataFrame(columns, index=pd.RangeIndex(len(self), name="draw"), copy=copy)
 
     def to_xarray(self) -> xr.Dataset:
         """One data variable per variable, along `draw`. A variable named `draw` becomes `draw_2`."""

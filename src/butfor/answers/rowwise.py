@@ -111,13 +111,14 @@ class RowDraws(Draws):
     `actual` holds the frame's own columns, for the variables that were drawn.
     """
 
-    __slots__ = ("actual", "rows")
+    __slots__ = ("_shared", "actual", "rows")
 
     def __init__(
         self, columns: Mapping[str, np.ndarray], rows: Axis, actual: Callable[[str], np.ndarray | None], **how: Any
     ) -> None:
         super().__init__(columns, **how)
         self.rows, self.actual = rows, actual
+        self._shared: pd.DataFrame | None = None
 
     def _plain(self, change: Callable[[np.ndarray], np.ndarray]) -> Draws:
         columns = {name: change(column) for name, column in self.items()}
@@ -149,8 +150,14 @@ class RowDraws(Draws):
 
     def to_pandas(self) -> pd.DataFrame:
         """One line for each row and draw, under the frame's own index. With one draw, that index alone."""
+        import pandas as pd
+
         draws = [Axis("draw", tuple(range(self.count)))] * (self.count > 1)
-        return self.pooled().to_pandas().set_axis(product_index([self.rows, *draws]))
+        if int(pd.__version__.partition(".")[0]) < 3:
+            return self.pooled().to_pandas().set_axis(product_index([self.rows, *draws]))
+        if self._shared is None:  # while this one lives, pandas copies the draws before a write, and not until then
+            self._shared = self.pooled()._frame(copy=False)
+        return self._shared.set_axis(product_index([self.rows, *draws]))
 
     def to_xarray(self) -> xr.Dataset:
         """One data variable per variable, along the rows and `draw`."""

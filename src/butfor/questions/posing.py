@@ -26,13 +26,14 @@ class MissingCovariateError(ButforError):
         self.names = names
 
 
-def pose(scene: Scene, outputs: Sequence[Term], checks: Sequence[Check] = ()) -> Problem:
+def pose(scene: Scene, outputs: Sequence[Term], checks: Sequence[Check] = (), lenient: bool = False) -> Problem:
+    """If `lenient`, evidence that needs a missing covariate is left out where it has no bearing on the outputs."""
     if "parameter" in _roles(scene):
         _refuse_learning(scene)
     abduction = abduct(outputs, scene.events, [*scene.worlds.checks(), *checks], scene.facts)
     if has_several_worlds(scene):
         _refuse_redrawing(scene, abduction)
-    problem = _with_covariates(abduction.problem) if "covariate" in _roles(scene) else abduction.problem
+    problem = _with_covariates(abduction.problem, lenient) if "covariate" in _roles(scene) else abduction.problem
     return _at_point_masses(problem, abduction.point_masses, scene.example)
 
 
@@ -74,7 +75,12 @@ def _refuse_learning(scene: Scene) -> None:
             )
 
 
-def _with_covariates(problem: Problem) -> Problem:
+def _with_covariates(problem: Problem, lenient: bool) -> Problem:
+    if lenient and leaves(problem.evidence, Covariate):
+        relevant = problem.parted()[0]
+        conditions = [t for t in problem.conditions if t in relevant.conditions or not leaves([t], Covariate)]
+        weights = [w for w in problem.weights if w in relevant.weights or not leaves([w.log, w.order], Covariate)]
+        problem = replace(problem, conditions=tuple(conditions), weights=tuple(weights))
     if missing := [term.op.name for term in leaves([*problem.outputs, *problem.evidence], Covariate)]:  # type: ignore[attr-defined]
         raise MissingCovariateError(missing)
     return replace(problem, checks=tuple(check for check in problem.checks if not leaves(check.terms, Covariate)))

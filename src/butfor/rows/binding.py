@@ -44,7 +44,7 @@ def bind(structure: Structure, data: Any) -> Rows:
         )
     unbound = tuple(name for name in frame.names if name not in used)
     notes = (*_misspellings(structure, columns, unbound), *_lost_states(structure, columns))
-    return Rows(columns, frame.count, frame.index, unbound, notes)
+    return Rows(columns, frame.count, frame.index, unbound, notes, frame.snapshot)
 
 
 def _refuse_unfit(variable: Variable, names: list[str], frame: Frame) -> None:
@@ -96,9 +96,9 @@ class _Reader:
             found = [self._element(part, places.get(part)) for part in parts]
             values, empty = (np.stack(arrays, axis=1) for arrays in zip(*found, strict=True))
             self.name = self.variable.name
-        values, empty = values.reshape(count, *shape), empty.reshape(count, *shape)
         if not empty.any():
-            return Column(values)
+            return Column(values.reshape(count, *shape))
+        values, empty = values.reshape(count, *shape), empty.reshape(count, *shape)
         if self.variable.role == "covariate":
             remedy = "A covariate has no law to infer them from: fill or drop those rows, or declare it with bf.sample."
             raise self._error("is empty", empty, remedy)
@@ -153,8 +153,8 @@ class _Reader:
         return np.array([*numbers, np.nan], float).take(coded.codes)
 
     def _numbers(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        empty = np.broadcast_to(False, numbers.shape)
-        if numbers.dtype.kind == "f" and not np.isfinite(numbers).all():
+        empty = np.zeros(numbers.shape, bool)
+        if numbers.dtype.kind == "f" and not _are_finite(numbers):
             if (infinite := np.isinf(numbers)).any():
                 raise self._error("is infinite", infinite, "Give finite numbers, with NaN in empty cells.")
             empty = np.isnan(numbers)
@@ -163,12 +163,20 @@ class _Reader:
             if (wrong := (numbers != np.rint(numbers)) | (np.abs(numbers) >= 2**63)).any():
                 problem = f"has {float(numbers[wrong.argmax()])!r}, which is not a whole number,"
                 raise self._error(problem, wrong, "Round the column, or give the variable a continuous law.")
-        # A copy, since a model never changes and the caller's frame may.
-        return np.array(numbers, INT if self.domain.dtype == INT else FLOAT), empty
+        # A model never changes, and the caller's arrays may.
+        return np.array(
+            numbers, INT if self.domain.dtype == INT else FLOAT, copy=None if self.frame.snapshot is not None else True
+        ), empty
 
     def _error(self, problem: str, cells: np.ndarray, remedy: str) -> ButforError:
         rows = name_rows(self.frame.index, np.flatnonzero(cells.reshape(self.frame.count, -1).any(axis=1)))
         return ButforError(f"The column {self.name!r} {problem} in {rows}.", remedy, self.variable.place)
+
+
+def _are_finite(numbers: np.ndarray) -> bool:
+    """True only if all are. Their sum of squares says so in one pass, short of overflow."""
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(numbers @ numbers))
 
 
 def _coded(numbers: np.ndarray) -> Coded:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from butfor.questions.choosing import Options
 from butfor.questions.posing import coupling_notes
 from butfor.questions.story import Scene
 from butfor.rows import pooling, singly
-from butfor.rows.grid import Points
+from butfor.rows.grid import Points, Tile
 from butfor.rows.inputs import Inputs
 from butfor.rows.posing import Asking
 from butfor.rows.separating import collected
@@ -28,6 +29,7 @@ from butfor.structure import Check
 from butfor.terms.known import CHANCE, DRAW, Variation
 from butfor.terms.term import FALSE, FLOAT, TRUE, Term
 from butfor.worlds.expressions import Expr
+from butfor.worlds.values import Value
 
 _CANDIDATES = (256, 2048, 32768)  # among which each draw is picked by weight
 _LEAST_EFFECTIVE = 50
@@ -55,13 +57,13 @@ class _Drawn:
 
 
 def draw(subject: Subject, count: int, columns: Mapping[str, Expr], options: Options) -> Draws:
-    sketch = subject.sketch()
-    values = {name: sketch.value(expr) for name, expr in columns.items()}
-    ordinary.require_room(subject.inputs.count * count * sum(value.term.size for value in values.values()))
+    values: dict[str, Value] = {}  # whose types and labels are the same in every scene
     branching = [name for name, variable in subject.prior.variables.items() if variable.reached is not TRUE]
 
     def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
-        found = [scene.value(expr) for expr in columns.values()]
+        values.update({name: scene.value(expr) for name, expr in columns.items()})
+        found = list(values.values())
+        ordinary.require_room(subject.inputs.count * count * sum(value.term.size for value in found))
         novel = ordinary.unaligned(scene, [value.term for value in found]) if branching else {}
         pairs = [term for value in found for term in (value.term, value.exists)]
         return [*pairs, *(novel.get(name, FALSE) for name in branching)], []
@@ -108,6 +110,7 @@ def _refuse_nan(name: str, numbers: np.ndarray, exists: np.ndarray, inputs: Inpu
 def _draws(subject: Subject, asking: Asking, count: int, options: Options) -> _Drawn:
     random, depth = np.random.default_rng([options.precision.seed, _PARAMETERS]), subject.inputs.depth
     order = random.permutation(depth)
+    ordinary.require_room(count)
     try:
         return _with_draws(subject, asking, np.resize(order, count), options)
     except _CollapsedError:
@@ -117,13 +120,13 @@ def _draws(subject: Subject, asking: Asking, count: int, options: Options) -> _D
 
 
 def _with_draws(subject: Subject, asking: Asking, chosen: np.ndarray, options: Options) -> _Drawn:
-    outputs, rows = asking(subject.sketch())[0], subject.inputs.count
+    (outputs, problems), rows = subject.posed(asking), subject.inputs.count
     starts = [np.ones((), term.dtype) if term is TRUE else np.zeros((), term.dtype) for term in outputs]
     arrays = [
         np.broadcast_to(start, (rows, len(chosen), *term.shape)) for start, term in zip(starts, outputs, strict=True)
     ]
     drawn = _Drawn(arrays, np.zeros(rows, bool))
-    for posed in subject.posed(asking):
+    for posed in problems:
         problem, inputs = posed.problem, posed.inputs
         drawn.notes.update(dict.fromkeys(coupling_notes(posed.scene, problem)))
         if posed.pooled:
@@ -171,26 +174,26 @@ class _Drawing:
     def _together(self, sampler: Sampler, inputs: Inputs, candidates: int) -> Inputs:
         """Returns the rows whose weights collapsed."""
 
-        def digest(results: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
+        def digest(results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
             outputs, (weights, wrong) = results[: sampler.outputs], sampler.weigh(results)
-            if weights is None:
-                return [wrong, wrong, *(output[:, :, 0] for output in outputs)]
-            totals = weights.cumsum(axis=2)
-            picks = (totals <= totals[..., -1:] * random.random((*wrong.shape, 1))).sum(axis=2)
-            index = (*np.indices(wrong.shape, sparse=True), np.minimum(picks, candidates - 1))
-            return [wrong, effective(weights) < _LEAST_EFFECTIVE, *(output[index] for output in outputs)]
+            index: Any = np.s_[:, :, 0]
+            if weights is not None:
+                totals = weights.cumsum(axis=2)
+                picks = (totals <= totals[..., -1:] * tile.random.random((*wrong.shape, 1))).sum(axis=2)
+                index = (*np.indices(wrong.shape, sparse=True), np.minimum(picks, candidates - 1))
+            for target, output in zip(targets, outputs, strict=True):
+                target[inputs.places(tile.rows), tile.draws] = output[index].swapaxes(0, 1)
+            return [wrong, wrong if weights is None else effective(weights) < _LEAST_EFFECTIVE]
 
         used, collapsed = inputs.of_draws(self.chosen), np.zeros(inputs.count, bool)
         points = Points((self.options.precision.seed, _NOISE, inputs.first), candidates)
         targets = [self._target(slot, inputs) for slot in self.slots]
-        for rows, (wrong, poor, *outputs) in sampler.grid.sweep(used, digest, points):
+        for rows, (wrong, poor) in sampler.grid.sweep(used, digest, points):
             places, is_wrong = inputs.places(rows), wrong.any(axis=0)
             if is_wrong.any():
                 singly.excuse(self.problem, used, rows, wrong, self.options)
             collapsed[rows] = poor.any(axis=0) & ~is_wrong
             self.drawn.answered[places] = ~(collapsed[rows] | is_wrong)
-            for target, output in zip(targets, outputs, strict=True):
-                target[places] = output.swapaxes(0, 1)
         return inputs.of_rows(np.flatnonzero(collapsed))
 
     def _target(self, slot: int, inputs: Inputs) -> np.ndarray:

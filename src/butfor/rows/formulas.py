@@ -8,7 +8,7 @@ import numpy as np
 
 from butfor.evidence.problem import Problem
 from butfor.rows import singly
-from butfor.rows.grid import Grid, joined
+from butfor.rows.grid import Grid, Tile, joined
 from butfor.rows.inputs import Inputs
 from butfor.rows.parts import Effort, Part, Recorder, batch_means
 from butfor.rows.separating import Sum, collected, separated
@@ -48,7 +48,7 @@ def means(problem: Problem, formulas: Sequence[Term], inputs: Inputs, effort: Ef
     return recorder.part(by_draw, used.depth, "posterior", used.depth)
 
 
-def _as_numbers(results: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
+def _as_numbers(results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
     return [joined(results, axes=2)]
 
 
@@ -85,7 +85,7 @@ class _Linear:
     def factors(self, inputs: Inputs, width: int) -> Iterator[tuple[slice, np.ndarray]]:
         """Blocks of shape (factors, rows), short enough for `width` numbers to be made of each row."""
 
-        def stacked(results: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
+        def stacked(results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
             return [np.concatenate([result.reshape(result.shape[1], -1).T for result in results])]
 
         step = max(_BLOCK // width, 1)

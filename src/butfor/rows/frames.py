@@ -32,6 +32,7 @@ class Frame:
     count: int
     index: Any
     series: Callable[[int], Any]  # a column by its place, so that unused ones cost nothing
+    snapshot: Any = None  # a frame whose memory will not change, and so need not be copied
 
 
 def open_frame(data: Any) -> Frame:
@@ -40,7 +41,9 @@ def open_frame(data: Any) -> Frame:
         data = data.to_frame().T.infer_objects()
     if pandas and isinstance(data, pandas.DataFrame):
         names = [str(name) for name in data.columns]
-        return Frame(names, len(data), data.index, lambda place: data[data.columns[place]])
+        copies_on_write = int(pandas.__version__.partition(".")[0]) >= 3
+        snapshot = data.copy(deep=False) if copies_on_write else None
+        return Frame(names, len(data), data.index, lambda place: data[data.columns[place]], snapshot)
     if isinstance(data, Mapping | Draws):
         return _open_mapping(dict(data.items()))
     if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
@@ -53,7 +56,7 @@ def open_frame(data: Any) -> Frame:
     if not isinstance(frame, narwhals.DataFrame):
         raise ButforError(f"A {type(data).__name__} is not a frame of rows.", _ACCEPTED)
     names = frame.columns
-    return Frame(names, len(frame), None, lambda place: frame.get_column(names[place]))
+    return Frame(names, len(frame), None, lambda place: frame.get_column(names[place]), frame)
 
 
 def _open_mapping(data: Mapping[Any, Any]) -> Frame:

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,14 @@ _TILE, _COMPILED_TILE, _BLOCK = 1 << 16, 1 << 18, 1 << 22  # numbers in one arra
 _DRAWS_PER_TILE = 32
 _STEPS_PER_NOISE = 30
 
-Digest = Callable[[list[np.ndarray], np.random.Generator], Sequence[np.ndarray]]
+
+class Tile(NamedTuple):
+    draws: slice
+    rows: slice
+    random: np.random.Generator
+
+
+Digest = Callable[[list[np.ndarray], Tile], Sequence[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -127,7 +134,7 @@ class Grid:
             shapes = [(*real, length, *term.shape) for term in self.terms]
             whole = [np.broadcast_to(r[: real[0], : real[1]], shape) for r, shape in zip(results, shapes, strict=True)]
             with np.errstate(all="ignore"):
-                return digest(whole, random)
+                return digest(whole, Tile(draws, rows, random))
 
         found = in_parallel(run, tiles) if len(tiles) > 2 else map(run, tiles)
         starts = range(0, inputs.count, across)

@@ -39,7 +39,7 @@ def _estimate(
             actual = subject.column(name)
         case _:
             actual = None
-    return wrapped(subject, solved, f"{kind}({expr})", solved.shapes[0], actual=actual)
+    return wrapped(subject, solved, f"{kind}({expr})", solved.shape, actual=actual)
 
 
 def wrapped(

@@ -9,7 +9,7 @@ import numpy as np
 from butfor.columns import Rows
 from butfor.errors import ButforError, listing
 from butfor.evidence.problem import ImpossibleEvidenceError, Problem
-from butfor.rows.grid import Grid, joined
+from butfor.rows.grid import Grid, Tile, joined
 from butfor.rows.inputs import Inputs
 from butfor.terms import ops
 from butfor.terms.arrays import lookup, reduce_all
@@ -59,7 +59,7 @@ def as_one_unit(problem: Problem, inputs: Inputs) -> tuple[Problem, Inputs]:
 def weighted_means(log: Term, formulas: list[Term], inputs: Inputs) -> np.ndarray:
     """For each draw of the parameters, the formulas' means over the rows, weighted by the likelihood."""
 
-    def digest(results: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
+    def digest(results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
         logs = results[0][..., 0]
         top = np.maximum(logs.max(axis=1), np.finfo(float).min)
         weights = np.exp(logs - top[:, None])

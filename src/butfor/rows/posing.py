@@ -36,11 +36,16 @@ class Group:
 
 
 def groups(
-    structure: Structure, story: Story, asking: Asking, draw: Mapping[Term, np.ndarray] | None = None
+    structure: Structure,
+    story: Story,
+    asking: Asking,
+    draw: Mapping[Term, np.ndarray] | None = None,
+    lenient: bool = False,
 ) -> Iterator[Group]:
     """The problems of a story with one `Units`: one for each pattern of gaps, or more if its form turns on the cells.
 
     Pass `learned(structure, names)` for parameters to be leaves too, and a typical `draw` of them if there is one.
+    `lenient` is as for `pose`.
     """
     (rows,) = [part.rows for part in story if isinstance(part, Units)]
     for pattern in rows.patterns():
@@ -52,7 +57,7 @@ def groups(
             positions, scene.facts = waiting.pop()
             scene.example = Example(rows, 0 if isinstance(positions, slice) else positions[0], draw or {})
             try:
-                problem = pose(scene, outputs, checks)
+                problem = pose(scene, outputs, checks, lenient)
                 if len(scene.facts) < _MOST_BRANCHES:
                     _ask_of_branches(problem)
             except ImpossibleEvidenceError:

@@ -37,7 +37,7 @@ class Solved:
     method: str
     samples: int
     notes: tuple[str, ...]
-    shapes: tuple[Shape, ...] = ()  # of the outputs
+    shape: Shape = ()  # of the first output
 
     def averaged(self) -> Average:
         return self.means.average() if isinstance(self.means, Solution) else self.means
@@ -54,15 +54,13 @@ def solve(
 
     With `reduced`, the answer is what that makes of their average over the rows.
     """
-    outputs = asking(subject.sketch())[0]
-    events = np.concatenate([np.full(term.size, term.dtype == BOOL) for term in outputs])
     atol, errors = options.precision.atol, [np.inf]
     while True:
-        solved = _solve(subject, asking, events, options, allow_impossible)
+        solved = _solve(subject, asking, options, allow_impossible)
         solved = replace(solved, means=reduced(solved.averaged())) if reduced else solved
         errors.append(float(np.nanmax(solved.means.stderr, initial=0.0)) if atol else 0.0)
         if not atol or errors[-1] <= atol:
-            return replace(solved, shapes=tuple(term.shape for term in outputs))
+            return solved
         samples = int(solved.samples * min(max(1.3 * (errors[-1] / atol) ** 2, 4), 64))
         if errors[-1] > 0.9 * errors[-2] or samples * subject.inputs.count > _MOST_FOR_ATOL:
             remedy = "Ask for a larger `atol`" + (", or fit with more draws." if subject.posterior else ".")
@@ -70,7 +68,9 @@ def solve(
         options = replace(options, precision=replace(options.precision, samples=samples))
 
 
-def _solve(subject: Subject, asking: Asking, events: np.ndarray, options: Options, allow_impossible: bool) -> Solved:
+def _solve(subject: Subject, asking: Asking, options: Options, allow_impossible: bool) -> Solved:
+    outputs, problems = subject.posed(asking)
+    events = np.concatenate([np.full(term.size, term.dtype == BOOL) for term in outputs])
     effort = Effort(options, subject.inputs.count, subject.inputs.depth)
     if effort.rows * len(events) > _MOST_NUMBERS:
         raise ButforError(
@@ -79,18 +79,18 @@ def _solve(subject: Subject, asking: Asking, events: np.ndarray, options: Option
         )
     parts: list[Part] = []
     notes = dict.fromkeys(subject.inputs.frame.notes)
-    for number, posed in enumerate(subject.posed(asking)):
+    for number, posed in enumerate(problems):
         for output in posed.problem.outputs[:4] if number < _GROUPS_WITH_NOTES else ():
             notes.update(dict.fromkeys(coupling_notes(posed.scene, replace(posed.problem, outputs=(output,)), True)))
         if posed.pooled:
             solved = _pooled(posed, effort, events)
-            return replace(solved, notes=(*notes, *solved.notes))
+            return replace(solved, notes=(*notes, *solved.notes), shape=outputs[0].shape)
         parts += _parts(posed.problem, posed.inputs, effort)
     solution = Solution(parts, len(events), effort, events)
     if not allow_impossible or not subject.units:
         notes.update(dict.fromkeys(subject.require_possible(solution.answered, options)))
     means = solution if subject.units else solution.average()
-    return Solved(means, solution.method, solution.samples, (*notes, *_shortfall(solution)))
+    return Solved(means, solution.method, solution.samples, (*notes, *_shortfall(solution)), outputs[0].shape)
 
 
 def _parts(problem: Problem, inputs: Inputs, effort: Effort) -> Iterator[Part]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,7 +22,7 @@ from butfor.rows.inputs import Inputs
 from butfor.rows.parameters import learned
 from butfor.rows.posing import Asking, Example, asked, groups
 from butfor.rows.verifying import possible_rows
-from butfor.structure import Structure
+from butfor.structure import Check, Structure
 from butfor.terms.known import CHANCE, ROW, Cell
 from butfor.terms.term import Term, leaves
 
@@ -82,13 +83,24 @@ class Subject:
         """A scene with no rows in it, which tells the types and labels of expressions."""
         return Scene(self.structure, tuple(Seen({}) if isinstance(part, Units) else part for part in self.story))
 
-    def posed(self, asking: Asking) -> Iterator[Posed]:
-        """The question's problems. Rows that none of them has are impossible."""
+    def posed(self, asking: Asking) -> tuple[Sequence[Term], Iterator[Posed]]:
+        """The outputs before any evidence, for their types, and the problems. Rows that are in none are impossible."""
+        outputs: list[Term] = []
+
+        def noting(scene: Scene) -> tuple[Sequence[Term], Sequence[Check]]:
+            outputs[:], checks = asking(scene)
+            return tuple(outputs), checks
+
+        problems = self._problems(noting)
+        first = list(itertools.islice(problems, 1))
+        return tuple(outputs), itertools.chain(first, problems)
+
+    def _problems(self, asking: Asking) -> Iterator[Posed]:
         if not self.units:
             yield self._for_one_unit(asking)
             return
         try:
-            for group in groups(self.structure, self.story, asking, self._first_draw):
+            for group in groups(self.structure, self.story, asking, self._first_draw, lenient=True):
                 if group.problem:
                     yield Posed(group.scene, group.problem, replace(self.inputs, positions=group.positions))
         except MissingCovariateError as error:
@@ -145,7 +157,7 @@ class Subject:
         def is_impossible(count: int) -> bool:
             columns = {name: column for name, column in row.columns.items() if name not in names[count:]}
             story = tuple(Units(replace(row, columns=columns)) if p is self.units else p for p in self.story)
-            found = replace(self, story=story).posed(lambda scene: ((), ()))
+            found = replace(self, story=story)._problems(lambda scene: ((), ()))
             return not any(possible_rows(posed.problem, posed.inputs, options).any() for posed in found)
 
         try:

@@ -11,7 +11,7 @@ from butfor.evidence.problem import Problem
 from butfor.questions.choosing import Options
 from butfor.rows import singly
 from butfor.rows.expecting import Expectations
-from butfor.rows.grid import Grid, Points
+from butfor.rows.grid import Grid, Points, Tile
 from butfor.rows.inputs import Inputs
 from butfor.rows.integrating import conditional_mean
 from butfor.sampling.engine import power_of_two
@@ -81,7 +81,7 @@ def _is_possible(log: Term) -> bool:
 
 def _by_formula(problem: Problem, terms: list[Term], inputs: Inputs, live: np.ndarray, options: Options) -> np.ndarray:
     possible = np.ones(inputs.count, bool)
-    for rows, (ruled_out, failed) in Grid(terms).sweep(inputs, lambda results, random: [r[..., 0] for r in results]):
+    for rows, (ruled_out, failed) in Grid(terms).sweep(inputs, lambda results, tile: [r[..., 0] for r in results]):
         possible[rows] = live[rows] & ~ruled_out.any(axis=0)
         if (failed := failed & possible[rows]).any():
             singly.excuse(problem, inputs, rows, failed, options)
@@ -92,7 +92,7 @@ def _by_formula(problem: Problem, terms: list[Term], inputs: Inputs, live: np.nd
 def _by_sampling(problem: Problem, grid: Grid, inputs: Inputs, options: Options) -> np.ndarray:
     """One unit that fits a row's evidence shows it possible. The few rows that have none are looked at singly."""
 
-    def digest(results: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
+    def digest(results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
         fits = results[0] != -np.inf
         return [fits.any(axis=2), (fits & results[1]).any(axis=2)]
 

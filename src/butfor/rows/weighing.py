@@ -10,7 +10,7 @@ import numpy as np
 
 from butfor.evidence.problem import Problem
 from butfor.rows import singly
-from butfor.rows.grid import Grid, Points, joined
+from butfor.rows.grid import Grid, Points, Tile, joined
 from butfor.rows.inputs import Inputs
 from butfor.rows.parts import Effort, Part, Recorder
 from butfor.sampling.engine import power_of_two
@@ -51,7 +51,7 @@ class Sampler:
             logs = np.where(orders == lowest, logs, -np.inf)
         return np.exp(logs - logs.max(axis=2, keepdims=True)), wrong
 
-    def means(self, results: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
+    def means(self, results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
         """For each draw and row: the means, the effective number of samples, and whether something is amiss."""
         values, (weights, wrong) = joined(results[: self.outputs], axes=3), self.weigh(results)
         if weights is None:
