@@ -7,7 +7,7 @@ import importlib
 from typing import Any
 
 _HOMES = {
-    "butfor.answers": ("Draws", "Estimate", "Summary", "Table"),
+    "butfor.answers": ("Assignment", "Draws", "Estimate", "Summary", "Table"),
     "butfor.bounds": ("Bounds", "Causation"),
     "butfor.capture.declarations": ("covariate", "define", "parameter", "sample", "scope"),
     "butfor.capture.external": ("external",),

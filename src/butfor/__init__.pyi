@@ -34,6 +34,7 @@ from numpyro.distributions import Uniform as Uniform
 from numpyro.distributions import Weibull as Weibull
 from numpyro.distributions.conjugate import NegativeBinomial as NegativeBinomial
 
+from butfor.answers import Assignment as Assignment
 from butfor.answers import Draws as Draws
 from butfor.answers import Estimate as Estimate
 from butfor.answers import Summary as Summary

@@ -12,10 +12,10 @@ from pathlib import Path
 from types import MethodType
 from typing import TYPE_CHECKING, Any, Literal
 
-from butfor.answers import Draws, Estimate, Summary, Table
+from butfor.answers import Assignment, Draws, Estimate, Summary, Table
 from butfor.errors import ButforError
 from butfor.posterior import Posterior
-from butfor.questions import draws, means, plain, tables
+from butfor.questions import draws, means, overall, plain, tables
 from butfor.questions.choosing import Options, whole_number
 from butfor.questions.plain import Answer, Plain
 from butfor.questions.story import Done, Given, Scene, Story, Units, read_evidence
@@ -343,6 +343,55 @@ class Model:
         subject, options = self._subject(), Options.read(seed, method, samples, atol)
         comparison = comparisons.read(subject, treatment, outcome, contrast, doses, through, scale)
         return effects.effect(subject, comparison, _quantities([by]), options)
+
+    def marginals(
+        self,
+        /,
+        *quantities: str | Expr,
+        seed: int = 0,
+        method: Method = "auto",
+        samples: int | None = None,
+        atol: float | None = None,
+    ) -> dict[str, Table]:
+        """A table for each quantity, or for each finite variable that all units have. Options are those of `mean`."""
+        options, story = Options.read(seed, method, samples, atol), self._of_one_unit("marginals")
+        exprs = _quantities(quantities) or overall.finite_variables(self._structure)
+        singly = functools.partial(self.table, seed=seed, method=method, samples=samples, atol=atol)
+        found = overall.marginals(self._structure, story, exprs, options, singly)
+        return dict(zip(map(str, exprs), found, strict=True))
+
+    def most_probable(self, /, *quantities: str | Expr) -> Assignment:
+        """The likeliest states of all variables together, or of these quantities with the rest summed out."""
+        story = self._of_one_unit("most_probable")
+        return overall.most_probable(self._structure, story, _quantities(quantities or self.variables))
+
+    def evidence_probability(
+        self,
+        *,
+        log: bool = False,
+        seed: int = 0,
+        method: Method = "auto",
+        samples: int | None = None,
+        atol: float | None = None,
+    ) -> Estimate:
+        """The probability of all that has been `given`, or its natural log. The other options are those of `mean`."""
+        story = self._of_one_unit("evidence_probability")
+        return overall.evidence(self._structure, story, Options.read(seed, method, samples, atol), log)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the current world of a finite model as BIF or XMLBIF, as the suffix says."""
+        from butfor.networks import write_network
+        from butfor.questions.saving import nodes
+
+        write_network(nodes(Scene(self._structure, self._of_one_unit("save"))), path)
+
+    def _of_one_unit(self, question: str) -> Story:
+        if is_tracing() or self._posterior or not all(isinstance(part, Given | Done) for part in self._story):
+            raise ButforError(
+                f"`{question}` is not available after `fit` or `units`, or in the body of a model.",
+                "Use `table` or `prob`, or fix the parameters of the unfitted model with `do`.",
+            )
+        return self._story
 
     def explain(
         self,

@@ -10,9 +10,10 @@ from butfor.evidence.abduction import conjuncts
 from butfor.evidence.problem import Problem
 from butfor.exact.elimination import Budget
 from butfor.exact.network import Network, NotFiniteError
+from butfor.exact.passes import Product
 from butfor.terms import elements, linear
 from butfor.terms.chance import Chance, Observed, copies
-from butfor.terms.tabulation import TooLargeError
+from butfor.terms.tabulation import Tabulated, TooLargeError, fixed, merge_close
 from butfor.terms.term import constant, walk
 
 # Each part of a sum pays for all the evidence, so a long sum is first tried whole, if that is quick.
@@ -83,3 +84,32 @@ def table(problem: Problem, budget: Budget) -> tuple[list[np.ndarray], np.ndarra
 
 def draws(problem: Problem, budget: Budget, count: int, seed: int) -> list[np.ndarray]:
     return Network(_scalar(problem), budget).draw(count, np.random.default_rng(seed))
+
+
+def marginals(problem: Problem, budget: Budget) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The values of each output, and its own law in logs."""
+    product, tables = _product(problem, budget)
+    laws = iter(product.marginals([variable for one in tables for variable in one.scope], budget))
+    with np.errstate(divide="ignore"):
+        return [(one.values, np.log(next(laws)) if one.scope else np.zeros(1)) for one in tables]
+
+
+def most_probable(problem: Problem, budget: Budget) -> tuple[list[np.ndarray], float]:
+    """The likeliest values of the outputs together, and the log of their probability."""
+    product, tables = _product(problem, budget, rounding=True)
+    states, log = product.most_probable([variable for one in tables for variable in one.scope], budget)
+    return [one.values[states.pop(0) if one.scope else 0, ...] for one in tables], log
+
+
+def log_evidence(problem: Problem, budget: Budget) -> float:
+    return _product(problem, budget)[0].log_total(budget)
+
+
+def _product(problem: Problem, budget: Budget, rounding: bool = False) -> tuple[Product, list[Tabulated]]:
+    network = Network(problem := _scalar(problem), budget)
+    tables = [network[term] for term in problem.outputs]
+    for number, one in enumerate(tables if rounding else ()):
+        values, row = merge_close(one.values)
+        if len(values) < len(one.values):
+            tables[number] = Tabulated(one.scope, row[one.index], values) if len(values) > 1 else fixed(values[0, ...])
+    return network.product(tables)

@@ -39,13 +39,14 @@ class Factor:
         """A factor of some of the same numbers."""
         return Factor(scope, values, self.floor, self.is_log, self.scale)
 
-    def normalised(self, axes: tuple[int, ...] | None = None) -> np.ndarray:
-        """The values divided by their sum over these axes, or over all. They are NaN where that sum is 0."""
+    def normalised(self, axes: tuple[int, ...] | None = None, empty: float = math.nan) -> np.ndarray:
+        """The values divided by their sum over these axes, or over all. They are `empty` where that sum is 0."""
         if axes is None and not self.is_log:
             return self.values / np.add.reduce(self.values, None)
         with np.errstate(invalid="ignore"):
             values = np.exp(self.values - self.values.max(axes, keepdims=True)) if self.is_log else self.values
-            return values / values.sum(axes, keepdims=True)
+            totals = values.sum(axes, keepdims=True)
+            return np.divide(values, totals, out=np.full(values.shape, empty), where=totals > 0)
 
     def rescaled(self) -> Factor:
         """The same factor, with 1 as its largest value and a floor that is tight."""

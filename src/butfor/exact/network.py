@@ -12,12 +12,13 @@ from butfor.evidence.problem import ImpossibleEvidenceError, InfiniteDensityErro
 from butfor.exact import coupling, elimination, factors
 from butfor.exact.elimination import Budget, Eliminated
 from butfor.exact.factors import Factor
+from butfor.exact.passes import Product
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.chance import Chance, Draw, Noise, Observed, Pick, chance_of, copies, owner
 from butfor.terms.layout import flatten
 from butfor.terms.tabulation import Tabulated, Tabulation, TooLargeError, fixed, is_identity, spread
-from butfor.terms.term import Term, constant, walk
+from butfor.terms.term import FLOAT, Term, constant, walk
 
 
 class NotFiniteError(Exception):
@@ -69,21 +70,35 @@ class Network:
         result[tuple(table.spread(kept) for table in own)] = logs
         return result
 
-    def conditional(self, term: Term, states: np.ndarray, most_cells: int) -> tuple[Factor, Tabulated | None]:
+    def product(self, tables: Sequence[Tabulated]) -> tuple[Product, list[Tabulated]]:
+        """All the factors, and each table over a variable of its own unless it has one row."""
+        if not self._is_possible:
+            raise ImpossibleEvidenceError
+        own = [self.tabulation.compressed(table) for table in tables]
+        return Product(self.factors, self.tabulation.links, self.tabulation.sizes), own
+
+    def conditional(self, term: Term, states: np.ndarray, rounding: bool = False) -> tuple[Factor, Tabulated | None]:
         """A term's law over these states, along the last axis, with an axis before it for each input.
 
-        A law of more cells than the most may still have few distinct rows. It then has one axis for those, and comes
-        with a table of the row that each state of the inputs has.
+        A law that is over the budget may still have few distinct rows. It then has one axis for those, and comes with
+        a table of the row that each state of the inputs has. With `rounding`, a value need only be close to a state.
         """
-        table, outcome = self[term], self.tabulation.variable(states)
-        matches = table.values[:, None] == states
-        if not matches.any(axis=1).all():
-            raise NotFiniteError("a variable takes a value that is not among its states")
-        own = [*self.factors, self._factor([table, outcome], matches * 1.0, is_log=False)]
+        outcome = table = self[term]
+        own, tables = list(self.factors), self.tabulation.tables
+        is_drawn = is_identity(table) and any(chance_of(t) and o.scope == table.scope for t, o in tables.items())
+        if not (is_drawn and np.array_equal(table.values, states)):
+            outcome = self.tabulation.variable(states)
+            if (cells := len(table.values) * len(states)) > self.budget.cells:
+                raise TooLargeError(cells)
+            equal = ops.close if rounding and states.dtype == FLOAT else ops.eq
+            matches = equal.evaluate(NUMPY, table.values[:, None], states[None])
+            if (matches.sum(axis=1) != 1).any():
+                raise NotFiniteError("it takes a value that is not among its states")
+            own.append(self._factor([table, outcome], matches * 1.0, is_log=False))
         inputs = tuple(variable for one in self.inputs.values() for variable in one.scope)
         shape, rows = [len(one.values) for one in self.inputs.values()], None
         links = elimination.needed(self.tabulation.links, own, ())
-        if (cells := math.prod(shape) * len(states)) > most_cells:
+        if (cells := math.prod(shape) * len(states)) > self.budget.cells:
             direct = {variable for factor in own for variable in factor.scope}.intersection(inputs)
             if direct or len(links) != 1 or not set((rows := next(iter(links.values()))).scope) <= set(inputs):
                 raise TooLargeError(cells)

@@ -70,12 +70,16 @@ def answer(
                 obstacle = error
     if options.method != "exact":
         return by_sampling(relevant)
+    raise no_exact_answer(obstacle)
+
+
+def no_exact_answer(obstacle: Exception) -> ButforError:
     if isinstance(obstacle, TooLargeError):
-        raise ButforError(
+        return ButforError(
             f"An exact answer needs a table of {size_text(obstacle.cells)}, which is too large.",
             'Ask about fewer variables at once, or use method="auto", which samples.',
         )
-    raise ButforError(f"There is no exact answer: {obstacle}.", 'Use method="auto", which samples.')
+    return ButforError(f"There is no exact answer: {obstacle}.", 'Use method="auto", which samples.')
 
 
 def verify(problem: Problem, options: Options) -> None:

@@ -9,18 +9,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from butfor.answers import Estimate, Table
+from butfor.answers import Assignment, Estimate, Table
 from butfor.errors import ButforError
 from butfor.evidence.problem import ImpossibleEvidenceError
 from butfor.exact.catalogue import NotListedError, catalogue_of, held
 from butfor.exact.elimination import Budget, eliminate
 from butfor.exact.factors import Factor, from_values, renumbered, sliced, unscaled
+from butfor.exact.passes import Product
 from butfor.questions.choosing import BUDGETS, Options
 from butfor.questions.story import Done, Given, Story
 from butfor.structure import Structure
 from butfor.terms import ops
 from butfor.terms.program import evaluate
-from butfor.terms.tabulation import Scope, Tabulated, TooLargeError
+from butfor.terms.tabulation import Scope, TooLargeError
 from butfor.terms.term import BOOL, Term
 from butfor.worlds import likelihoods, values
 from butfor.worlds.expressions import Expr, Intervention, Likelihood, Literal, Operation, Symbol, named, parts
@@ -123,7 +124,7 @@ class Plain:
             raise NotListedError
         return self.catalogue.number(expr.text)
 
-    def factors(self, wanted: Sequence[int], is_whole: bool = False) -> tuple[list[Factor], dict[int, Tabulated]]:
+    def product(self, wanted: Sequence[int], is_whole: bool = False) -> Product:
         """Factors whose product is the joint law of the wanted variables and the evidence, up to a constant."""
         weighed = [number for factor in self.weights.values() for number in factor.scope]
         found, links = self.catalogue.factors([*wanted, *weighed], self.seen, self.done, is_whole)
@@ -131,14 +132,15 @@ class Plain:
             raise ImpossibleEvidenceError
         for factor in self.weights.values():
             found.append(sliced(factor, self.seen | self.done))
-        for number in wanted:
+        for number in dict.fromkeys(wanted):
             position = self.seen.get(number, self.done.get(number))
             if position is not None:
                 found.append(Factor((number,), (np.arange(self.catalogue.sizes[number]) == position) * 1.0, 0.0))
-        return found, links
+        return Product(found, links, self.catalogue.sizes)
 
     def _law(self, kept: Scope) -> Factor:
-        eliminated = eliminate(*self.factors(kept), self.catalogue.sizes, kept, self.budget)
+        product = self.product(kept)
+        eliminated = eliminate(product.factors, product.links, product.sizes, kept, self.budget)
         if not eliminated.is_possible:
             raise ImpossibleEvidenceError
         return eliminated.result
@@ -154,6 +156,20 @@ class Plain:
         names = [expr.text for expr in (*exprs, *by)]
         cells = law.normalised(tuple(range(len(exprs))) if by else None)
         return Table(names, map(self.catalogue.states, names), cells, 0.0, by=len(by), method="exact")
+
+    def marginals(self, exprs: Sequence[Expr]) -> list[Table]:
+        numbers = [self.number(expr) for expr in exprs]
+        laws = zip(exprs, self.product(numbers).marginals(numbers, self.budget), strict=True)
+        return [Table([expr.text], [self.catalogue.states(expr.text)], law, 0.0, method="exact") for expr, law in laws]
+
+    def most_probable(self, exprs: Sequence[Expr]) -> Assignment:
+        numbers = [self.number(expr) for expr in exprs]
+        positions, log = self.product(numbers).most_probable(numbers, self.budget)
+        found = zip(exprs, positions, strict=True)
+        return Assignment({expr.text: self.catalogue.states(expr.text)[at] for expr, at in found}, log)
+
+    def log_evidence(self) -> float:
+        return self.product((), is_whole=True).log_total(self.budget)
 
     def mean(self, expr: Expr) -> Estimate:
         return self._average(self._tried(expr, _number), f"mean({expr})")

@@ -69,7 +69,7 @@ def table(scene: Scene, exprs: Sequence[Expr], by: Sequence[Expr], options: Opti
 
     def exactly(problem: Problem, budget: Budget) -> Table:
         numbers, logs = exact.table(problem, budget)
-        own, values = _arranged(axes, numbers, logs, len(exprs))
+        own, values = arranged(axes, numbers, logs, len(exprs))
         return Table(
             names,
             tuple(axis.shown for axis in own),
@@ -115,7 +115,7 @@ def _require_room(lengths: Sequence[int]) -> None:
         )
 
 
-def _arranged(
+def arranged(
     axes: list[Axis], numbers: list[np.ndarray], logs: np.ndarray, count: int
 ) -> tuple[list[Axis], np.ndarray]:
     """Exact results on their axes, normalised over the first `count` of them."""

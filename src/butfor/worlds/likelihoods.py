@@ -64,4 +64,4 @@ def sighting(event: Likelihood, inner: Value, structure: Structure, serial: int,
         checks.append(Check(ops.not_(ops.any_of(matches)), problem, "Keep it within its states.", shown=inner.term))
     chances = weights_of(event, states) / divisor(event)
     law = lookup(np.stack([1 - chances, chances], axis=1), position)
-    return Value(ops.eq(pick("likelihood", (), -1, law, True, (serial,)), 1), inner.exists)
+    return Value(ops.eq(pick("bf.likelihood", (), -1, law, True, (serial,)), 1), inner.exists)
