@@ -421,10 +421,9 @@ class Model:
         if is_tracing():
             raise ButforError("A model cannot `explain` another in its body.", "Ask for a `prob` of counterfactuals.")
         options = Options.read(seed, method, samples, atol)
-        inquiry = Inquiry.read(
-            self._scene(), _event(outcome, "explain"), suspects, witnesses, alternatives, include, hold
-        )
-        return Explanation(self._scene, inquiry, options)
+        subject, event = self._subject(), _event(outcome, "explain")
+        inquiry = Inquiry.read(subject, event, suspects, witnesses, alternatives, include, hold)
+        return Explanation(inquiry, options, self.draw)
 
     def actual_causes(
         self,

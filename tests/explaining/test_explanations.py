@@ -231,6 +231,7 @@ def aged():
         (lambda: rocks.explain("shattered", "suzy").score("suzy", held=["billy"]), "'billy' is not a witness"),
         (lambda: rocks.explain("shattered", "suzy").score("suzy", held={"suzy_hits": 1}), "True or False"),
         (lambda: rocks.given(suzy=1, shattered=False).explain("shattered", "suzy"), "impossible"),
+        (lambda: linear.explain(y > 0, "z", "x[5]", hold=0), "does not fit a shape"),
         (lambda: linear.explain(y, "x"), "not an event"),
         (lambda: linear.explain(y > np.zeros(2), "x"), "array of events"),
         (lambda: linear.explain(y > 0, "x", method="exact"), "no exact answer"),

@@ -6,25 +6,26 @@ from dataclasses import replace
 
 import numpy as np
 
+from butfor.columns import Rows
 from butfor.errors import ButforError
 from butfor.evidence.abduction import Event
 from butfor.questions.story import Scene
-from butfor.structure import Labels
+from butfor.structure import Covariate, Labels
 from butfor.terms import ops
 from butfor.terms.arrays import lookup, reduce_last
 from butfor.terms.chance import WHOLE_UNIFORM, Draw, noise, noise_of, noises
 from butfor.terms.layout import reshape
-from butfor.terms.term import FALSE, TRUE, Term, constant, substitute
+from butfor.terms.term import FALSE, TRUE, Term, constant, leaves, substitute
 from butfor.worlds.expressions import Expr
 from butfor.worlds.values import Value
 
 
-def default_alternative(scene: Scene, suspect: Expr, own: Value) -> Value:
+def default_alternative(scene: Scene, suspect: Expr, own: Value, training: Rows | None) -> Value:
     """Another state than `own` for a finite variable, and otherwise an independent draw from its marginal law."""
     assert own.variable
     states = scene.structure.states(own.variable.name)
     if states is None:
-        return _independent_copy(scene, suspect)
+        return _independent_copy(scene, suspect, training)
     if len(states) < 2:
         raise _no_alternative(suspect, "has only one state")
     return Value(_other_state(str(suspect), own, states), TRUE, own.labels, own.variable)
@@ -54,19 +55,26 @@ def _other_state(name: str, own: Value, states: Labels) -> Term:
     return lookup(values, ops.where(is_taken, ops.add(rank, ops.number(ops.le(position, rank))), drawn))
 
 
-def _independent_copy(scene: Scene, suspect: Expr) -> Value:
+def _independent_copy(scene: Scene, suspect: Expr, training: Rows | None) -> Value:
     """The suspect's equation over noise of its own. If the story has fixed it, the model's law is used."""
     for world in (scene.current, scene.worlds.base):
         value = scene.worlds.evaluate(suspect, world, scene.actual)
-        if noises([value.term]) and value.exists is not FALSE:
-            break
-    else:
-        raise _no_alternative(suspect, "has no law")
-    renamed = {
-        source: replace(noise_of(source), name=f"{noise_of(source).name}, for an alternative to {suspect}")()
-        for source in noises([value.term, value.exists])
+        term, exists = _redrawn([value.term, value.exists], f"an alternative to {suspect}", training)
+        if noises([term]) and exists is not FALSE:
+            if exists is not TRUE:  # evidence on the copy's noise says nothing of the unit
+                scene.events.append(Event(exists, f"{suspect}.exists"))
+            return Value(term)
+    raise _no_alternative(suspect, "has no law")
+
+
+def _redrawn(terms: list[Term], purpose: str, training: Rows | None) -> list[Term]:
+    """The terms for another unit, whose covariates are those of a training row if there are any."""
+    others = {
+        source: replace(noise_of(source), name=f"{noise_of(source).name}, for {purpose}")() for source in noises(terms)
     }
-    term, exists = substitute([value.term, value.exists], renamed)
-    if exists is not TRUE:  # evidence on the copy's noise says nothing of the unit
-        scene.events.append(Event(exists, f"{suspect}.exists"))
-    return Value(term)
+    if training:
+        row = Draw(WHOLE_UNIFORM, total_at=0)(noise(f"the row of {purpose}", (), -1), training.count - 1)
+        for covariate in leaves(terms, Covariate):
+            if column := training.columns.get(covariate.op.name):  # type: ignore[attr-defined]
+                others[covariate] = lookup(column.values, row)
+    return substitute(terms, others)

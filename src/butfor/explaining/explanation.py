@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from butfor.answers import Draws, Estimate
 from butfor.answers.printing import MOST_ROWS, Printable, Sheet, measured, provenance
+from butfor.answers.rowwise import RowDraws
 from butfor.errors import ButforError
 from butfor.explaining.inquiry import Inquiry, read_targets, require_among
 from butfor.explaining.scenarios import Members, Mixture, Scenario, Suppositions, lists_causes, mixture
 from butfor.explaining.scoring import score
-from butfor.questions import draws
-from butfor.questions.choosing import Options, whole_number
-from butfor.questions.story import Scene
-from butfor.worlds.expressions import Computed, Expr, as_quantity
+from butfor.questions.choosing import Options
+from butfor.questions.story import Deferred
+from butfor.worlds.expressions import Expr, as_quantity
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -45,9 +45,8 @@ class Explanation(Printable):
     average over those that do not. `probability` is the outcome's own, given the evidence.
     """
 
-    def __init__(self, new_scene: Callable[[], Scene], inquiry: Inquiry, options: Options) -> None:
-        scene = new_scene()
-        self._new_scene, self._structure, self._inquiry, self._options = new_scene, scene.structure, inquiry, options
+    def __init__(self, inquiry: Inquiry, options: Options, draw: Callable[..., Draws]) -> None:
+        self._inquiry, self._structure, self._options, self._draw = inquiry, inquiry.subject.structure, options, draw
         self.outcome = str(inquiry.outcome)
         self.suspects, self.witnesses = tuple(inquiry.suspects), tuple(inquiry.witnesses)
         sizes = range(1, len(self.suspects) + 1) if lists_causes(inquiry) else [1]
@@ -57,7 +56,7 @@ class Explanation(Printable):
         within = {name: self._mixture({name: True}) for name in self.suspects}
         gains = {name: _difference(within[name], self._mixture({name: False})) for name in self.suspects}
         mixtures = [*scores.values(), total, *within.values(), *gains.values()]
-        run = score(Suppositions(scene, inquiry), mixtures, options)
+        run = score(inquiry, mixtures, options)
         self._runs = [run]
         found = {cause: run.estimate(scores[cause], f"score({', '.join(cause)})") for cause in causes}
         self.scores = dict(sorted(found.items(), key=lambda item: -round(item[1].value, 12)))
@@ -65,7 +64,7 @@ class Explanation(Printable):
         self.involvement = BySuspect({name: run.estimate(within[name], f"involvement[{name}]") for name in within})
         self.contribution = BySuspect({name: run.estimate(gains[name], f"contribution[{name}]") for name in gains})
         self.probability = run.outcome(f"prob({self.outcome})")
-        self.method, self.notes, self.samples = run.method, run.notes, run.tally.count if run.tally else 0
+        self.method, self.notes, self.samples = run.method, run.notes, run.samples
 
     @property
     def exact(self) -> bool:
@@ -81,7 +80,7 @@ class Explanation(Printable):
         wanted = mixture(self._inquiry, scenario)
         run = next((run for run in self._runs if run.covers(wanted)), None)
         if run is None:  # there were too many sets to list, and this one was not among the few that were
-            run = score(Suppositions(self._new_scene(), self._inquiry), [wanted], self._options)
+            run = score(self._inquiry, [wanted], self._options)
             self._runs.append(run)
         context = [] if held is None else [_context_text(self.witnesses, scenario.held)]
         return run.estimate(wanted, f"score({'; '.join([', '.join(names), *context])})")
@@ -104,15 +103,14 @@ class Explanation(Printable):
         members = (None,) * len(self.suspects) if cause is None else self._cause(read_targets(self._structure, cause))
         scenario = Scenario(members, self._held(held))
         expr = inquiry.outcome if quantity is None else as_quantity(quantity)
-        suppositions = Suppositions(self._new_scene(), inquiry)
+        supposing = functools.cache(lambda scene: Suppositions(scene, inquiry))
         columns = {
             "actual": expr,
-            "necessity": Computed(str(expr), suppositions.necessity(expr, scenario)),
-            "sufficiency": Computed(str(expr), suppositions.sufficiency(expr, scenario)),
+            "necessity": Deferred(str(expr), lambda scene: supposing(scene).necessity(expr, scenario)),
+            "sufficiency": Deferred(str(expr), lambda scene: supposing(scene).sufficiency(expr, scenario)),
         }
-        seed = options.precision.seed if seed is None else whole_number("seed", seed, 0)
-        options = replace(options, precision=replace(options.precision, seed=seed, samples=None, atol=None))
-        return draws.draw(suppositions.scene, whole_number("the number of draws", count, 1), columns, options)
+        found = self._draw(count, columns, seed=options.precision.seed if seed is None else seed, method=options.method)
+        return found.pooled() if isinstance(found, RowDraws) else found
 
     def plot(self, *, path: str | PathLike[str] | None = None) -> Figure:
         """Draw the causes' scores and the suspects' contributions, ranked, with two standard errors either side."""

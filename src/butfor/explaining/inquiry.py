@@ -11,9 +11,10 @@ from typing import Any
 from butfor.answers.labels import element_name
 from butfor.errors import ButforError, suggest
 from butfor.questions.story import Scene
+from butfor.rows.subject import Subject
 from butfor.structure import Structure, referenced
 from butfor.worlds.expressions import Expr, Index, Intervention, Selector, Symbol, named
-from butfor.worlds.targets import targets
+from butfor.worlds.targets import elements, targets
 
 _ELEMENT = re.compile(r"(.+)\[(-?\d+(?:, *-?\d+)*)\]")
 
@@ -22,6 +23,7 @@ _ELEMENT = re.compile(r"(.+)\[(-?\d+(?:, *-?\d+)*)\]")
 class Inquiry:
     """Suspects and witnesses are variables or parts of arrays, under their names."""
 
+    subject: Subject
     outcome: Expr
     suspects: dict[str, Expr]
     witnesses: dict[str, Expr]
@@ -32,9 +34,14 @@ class Inquiry:
 
     @staticmethod
     def read(
-        scene: Scene, outcome: Expr, suspects: Any, witnesses: Any, alternatives: Any, include: Any, hold: Any
+        subject: Subject, outcome: Expr, suspects: Any, witnesses: Any, alternatives: Any, include: Any, hold: Any
     ) -> Inquiry:
-        structure = scene.structure
+        structure = subject.structure
+        if subject.units and subject.units.rows.count != 1:
+            raise ButforError(
+                f"An explanation is of one unit, and `units` has {subject.units.rows.count:,} rows.",
+                "Give it one row, or ask about a new unit, with `given`.",
+            )
         if isinstance(witnesses, Mapping):
             raise ButforError("`witnesses` is a mapping.", "List their names: a witness is held at its actual value.")
         if alternatives is not None and not isinstance(alternatives, Mapping):
@@ -47,11 +54,12 @@ class Inquiry:
         for name in named([outcome]):
             structure[name]
         if witnesses is None:
-            inside = between(scene, named(found.values()), named([outcome]))
+            inside = between(subject.sketch(), named(found.values()), named([outcome]))
             witnesses = [name for name in inside if not is_solved_path(structure, Symbol(name))]
         if _chance("include", include) == 0:
             raise ButforError("include=0 leaves every cause empty.", "Give a probability above 0.")
         return Inquiry(
+            subject,
             outcome,
             found,
             read_targets(structure, witnesses),
@@ -88,7 +96,7 @@ def _targets(structure: Structure, item: Any) -> list[Expr]:
             f"`{item}` cannot be a suspect or a witness: it is not a variable.",
             'Give a name. To propose a value, write suspects={"x": 1}; to name a quantity, use bf.define.',
         )
-    structure[whole.text]
+    elements(structure[whole.text], Intervention(whole.text, item.to(item).keys, None, str(item)))  # checks the index
     return [item]
 
 

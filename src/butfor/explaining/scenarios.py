@@ -156,7 +156,9 @@ class Suppositions:
         if name in inquiry.alternatives:
             return self._settled(name, inquiry.alternatives[name])
         own = self._alone(name, self._proposed[name]) if self._proposed else self.scene.value(suspect)
-        return Computed(f"an alternative to {name}", default_alternative(self.scene, suspect, own))
+        posterior = inquiry.subject.posterior
+        value = default_alternative(self.scene, suspect, own, posterior.rows if posterior else None)
+        return Computed(f"an alternative to {name}", value)
 
 
 def _coin(chance: float) -> Expr:

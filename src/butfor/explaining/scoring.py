@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,33 +12,54 @@ from butfor.answers import Estimate
 from butfor.evidence.problem import Problem
 from butfor.exact import engine as exact
 from butfor.exact.elimination import Budget
+from butfor.explaining.inquiry import Inquiry
 from butfor.explaining.scenarios import Mixture, Scenario, Suppositions
 from butfor.progress import Progress
 from butfor.questions.choosing import Options, answer
 from butfor.questions.posing import coupling_notes, pose
+from butfor.questions.story import Scene
 from butfor.sampling import engine as sampling
-from butfor.sampling.tallies import EventsTally
+from butfor.sampling.tallies import EventsTally, reach
 from butfor.terms.layout import stack
+from butfor.terms.term import Term
 
 _FULL_BUDGETS = 4  # under "auto", the work that all scenarios together may take
 
 
 @dataclass(frozen=True)
-class Run:
-    """Scenarios that come to the same event share a column. The first column is the outcome itself."""
+class Events:
+    """The outcome, and then the distinct events of success. Scenarios that come to the same one share its place."""
 
-    columns: dict[Scenario, int]
-    is_certain: np.ndarray  # for each column, whether it holds for every unit or for none
+    terms: list[Term]
+    places: dict[Scenario, int]
+
+    @staticmethod
+    def merged(terms: Sequence[Term], scenarios: Sequence[Scenario]) -> Events:
+        distinct = {term: place for place, term in enumerate(dict.fromkeys(terms))}
+        return Events(list(distinct), {one: distinct[term] for one, term in zip(scenarios, terms[1:], strict=True)})
+
+    def weights(self, mixture: Mixture) -> np.ndarray:
+        places = np.array([self.places[scenario] for scenario in mixture], int)
+        return np.bincount(places, list(mixture.values()), len(self.terms))
+
+    def matrix(self, mixtures: Sequence[Mixture]) -> np.ndarray:
+        return np.stack([self.weights(mixture) for mixture in mixtures], axis=1)
+
+
+@dataclass(frozen=True)
+class Run:
+    events: Events
     means: np.ndarray
     method: str
     notes: tuple[str, ...]
-    tally: EventsTally | None = None
+    samples: int = 0
+    error_of: Callable[[np.ndarray], Any] | None = None  # a weighted sum of the means
 
     def covers(self, mixture: Mixture) -> bool:
-        return mixture.keys() <= self.columns.keys()
+        return mixture.keys() <= self.events.places.keys()
 
     def estimate(self, mixture: Mixture, name: str) -> Estimate:
-        return self._estimate(_weights(self.columns, len(self.means), mixture), name)
+        return self._estimate(self.events.weights(mixture), name)
 
     def outcome(self, name: str) -> Estimate:
         return self._estimate(np.eye(1, len(self.means))[0], name)
@@ -46,44 +67,74 @@ class Run:
     def _estimate(self, weights: np.ndarray, name: str) -> Estimate:
         value = weights @ self.means
         value = 0.0 if abs(value) <= 1e-14 * (abs(weights) @ self.means) else value  # a difference of equals
-        if self.tally is None or not weights[~self.is_certain].any():
+        if not self.error_of or all(self.events.terms[place].value is not None for place in np.flatnonzero(weights)):
             return Estimate(value, 0.0, method="exact", name=name, notes=self.notes)
-        error = self.tally.error_of(weights)
-        return Estimate(value, error, method=self.method, name=name, samples=self.tally.count, notes=self.notes)
+        error = self.error_of(weights)
+        return Estimate(value, error, method=self.method, name=name, samples=self.samples, notes=self.notes)
 
 
-def _weights(columns: dict[Scenario, int], count: int, mixture: Mixture) -> np.ndarray:
-    return np.bincount(np.array([columns[scenario] for scenario in mixture], int), list(mixture.values()), count)
-
-
-def score(suppositions: Suppositions, mixtures: Sequence[Mixture], options: Options) -> Run:
+def score(inquiry: Inquiry, mixtures: Sequence[Mixture], options: Options) -> Run:
     scenarios = list({scenario: None for mixture in mixtures for scenario in mixture})
-    events = [suppositions.occurs]
-    with Progress("Building worlds", len(scenarios)) as bar:
-        for scenario in scenarios:
-            events.append(suppositions.succeeds(scenario))
-            bar.advance()
+    if not inquiry.subject.is_plain:
+        return _with_data(inquiry, scenarios, mixtures, options)
+    scene = inquiry.subject.sketch()
+    problem = pose(scene, _successes(scene, inquiry, scenarios))
     # Evidence turns variables into constants, so it is only afterwards that equal worlds show themselves.
-    problem = pose(suppositions.scene, events)
-    places = {event: place for place, event in enumerate(dict.fromkeys(problem.outputs))}
-    columns = {scenario: places[event] for scenario, event in zip(scenarios, problem.outputs[1:], strict=True)}
-    problem = replace(problem, outputs=tuple(places))
-    notes = coupling_notes(suppositions.scene, problem)
-    run = functools.partial(Run, columns, np.array([event.value is not None for event in places]))
+    events = Events.merged(problem.outputs, scenarios)
+    problem = replace(problem, outputs=tuple(events.terms))
+    notes = coupling_notes(scene, problem)
 
     def exactly(problem: Problem, budget: Budget) -> Run:
         if options.method == "auto":
-            work = budget.work * _FULL_BUDGETS // max(len(places), _FULL_BUDGETS)
+            work = budget.work * _FULL_BUDGETS // max(len(events.terms), _FULL_BUDGETS)
             budget = Budget(cells=min(budget.cells, work // 10), work=work)
-        return run(_one_by_one(problem, budget), "exact", notes)
+        return Run(events, _one_by_one(problem, budget), "exact", notes)
 
     def by_sampling(problem: Problem) -> Run:
-        sums = np.stack([_weights(columns, len(places), mixture) for mixture in mixtures], axis=1)
         together = replace(problem, outputs=(stack(problem.outputs),))
-        found = sampling.sample(together, lambda: EventsTally(sums), options.precision)
-        return run(found.tally.result()[0], found.method, notes + found.notes, found.tally)
+        found = sampling.sample(together, lambda: EventsTally(events.matrix(mixtures)), options.precision)
+        tally = found.tally
+        return Run(events, tally.result()[0], found.method, notes + found.notes, tally.count, tally.error_of)
 
     return answer(problem, options, exactly, by_sampling)
+
+
+def _successes(scene: Scene, inquiry: Inquiry, scenarios: Sequence[Scenario]) -> list[Term]:
+    suppositions = Suppositions(scene, inquiry)
+    terms = [suppositions.occurs]
+    with Progress("Building worlds", len(scenarios)) as bar:
+        for scenario in scenarios:
+            terms.append(suppositions.succeeds(scenario))
+            bar.advance()
+    return terms
+
+
+def _with_data(inquiry: Inquiry, scenarios: list[Scenario], mixtures: Sequence[Mixture], options: Options) -> Run:
+    """Scores for a row of a frame, or averaged over a posterior."""
+    from butfor.rows.solution import Average
+    from butfor.rows.solving import solve
+
+    events = Events.merged(_successes(inquiry.subject.sketch(), inquiry, scenarios), scenarios)
+    count = len(events.terms)
+    example = {place: scenario for scenario, place in events.places.items()}
+    distinct = [example[place] for place in range(1, count)]
+
+    def summed(average: Average, weights: np.ndarray) -> Average:
+        least = np.max(np.ravel(average.least_error)[:count]) * reach(weights)
+        return Average(
+            average.value @ weights, average.deviations @ weights, lambda: average.by_draw() @ weights, least
+        )
+
+    reported = np.hstack([np.eye(count), events.matrix(mixtures)])  # so that `atol` covers the sums too
+    solved = solve(
+        inquiry.subject,
+        lambda scene: (_successes(scene, inquiry, distinct), ()),
+        options,
+        reduced=lambda average: summed(average, reported),
+    )
+    found, padding = solved.averaged(), np.eye(reported.shape[1], count)
+    error_of = None if solved.method == "exact" else lambda weights: summed(found, padding @ weights).stderr
+    return Run(events, found.value[:count], solved.method, solved.notes, solved.samples, error_of)
 
 
 def _one_by_one(problem: Problem, budget: Budget) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -91,6 +91,14 @@ def read_evidence(events: tuple[Any, ...], observed: Mapping[str, Any]) -> Given
     return Given(tuple(found))
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Deferred(Expr):
+    """A whole quantity that is worked out from whichever scene it is asked of."""
+
+    text: str
+    compute: Callable[[Scene], Value]
+
+
 class Scene:
     """Where a story has got to: its current world, the world of its latest evidence, and all that evidence."""
 
@@ -118,6 +126,8 @@ class Scene:
                 self.actual = self.current
 
     def value(self, expr: Expr) -> Value:
+        if isinstance(expr, Deferred):
+            return expr.compute(self)
         return self.worlds.evaluate(expr, self.current, self.actual)
 
     def _seen(self, name: str, mask: np.ndarray) -> Event:

@@ -164,6 +164,11 @@ class MeanTally(Tally):
         )
 
 
+def reach(weights: np.ndarray) -> np.ndarray:
+    """How far from 0 one sample of a weighted sum of events can be."""
+    return np.maximum(np.maximum(weights, 0).sum(axis=0), np.maximum(-weights, 0).sum(axis=0))
+
+
 class EventsTally(MeanTally):
     """The probabilities of an array of events. `atol` applies to the weighted sums in the columns of `reported` too."""
 
@@ -173,8 +178,7 @@ class EventsTally(MeanTally):
 
     def error_of(self, weights: np.ndarray) -> np.ndarray:
         """The error of a weighted sum of the probabilities. They share their samples, so their errors do not add."""
-        size = np.maximum(np.maximum(weights, 0).sum(axis=0), np.maximum(-weights, 0).sum(axis=0))
-        return self.floored(self.spread(self.sums @ weights)[1], size)
+        return self.floored(self.spread(self.sums @ weights)[1], reach(weights))
 
     def shortfall(self, atol: float | None) -> float:
         if atol is None:
