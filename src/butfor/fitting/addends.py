@@ -99,7 +99,7 @@ def _linear_form(root: Term, rests: Dependence) -> tuple[list[Term], Term] | Non
             linear[term] = op(*kept, *rest)
         else:
             return None
-    return (coefficients, linear[root]) if all(term.dtype == FLOAT for term in coefficients) else None
+    return (coefficients, linear.get(root, root)) if all(term.dtype == FLOAT for term in coefficients) else None
 
 
 def _triangle(addend: Addend, residual: Term, coefficients: list[Term], linear: Term) -> np.ndarray:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from butfor.fitting import centring, nuts
-from butfor.fitting.climbing import Mode
-from butfor.fitting.nuts import STATISTICS, Run
+from butfor.fitting.climbing import NEGLIGIBLE, Mode
+from butfor.fitting.nuts import STATISTICS, Run, State
 from butfor.fitting.target import Target
 from butfor.progress import Progress
 
@@ -96,10 +96,18 @@ class Chains:
         stride = -(-count * len(self.randoms) * self.target.size // _MOST_HELD)
         kept = np.arange(count)[count // 3 :: stride]
         runs = self._run(gains, acceptance, depth, lambda run, at: Run(*(part[np.isin(at, kept)] for part in run)))
-        draws, gradients, _ = (np.concatenate(parts) for parts in zip(*runs, strict=True))
-        steps = [np.log(run.statistics[:, STATISTICS.index("step_size")]).mean() for run in runs]
-        self.step_size = float(np.exp(np.median(steps)))
-        return draws, gradients
+        runs = self._without_strays(runs)
+        self.step_size = float(np.exp(np.median([np.log(run.statistic("step_size")).mean() for run in runs])))
+        return np.concatenate([run.draws for run in runs]), np.concatenate([run.gradients for run in runs])
+
+    def _without_strays(self, runs: list[Run]) -> list[Run]:
+        """A chain that is caught where the posterior has next to no mass moves to where the best one is."""
+        masses = np.array([_log_mass(run) for run in runs])
+        doubts = np.array([run.statistic("lp").std() for run in runs])
+        best = int(masses.argmax())
+        is_stray = masses < masses[best] - NEGLIGIBLE - 2 * doubts[best]
+        self.positions = [self.positions[best if stray else chain] for chain, stray in enumerate(is_stray)]
+        return [run for run, stray in zip(runs, is_stray, strict=True) if not stray]
 
     def sample(self, count: int) -> Sample:
         target = self.target
@@ -118,21 +126,27 @@ class Chains:
         is_abandoned = False
 
         def run_chain(chain: int) -> Run:
-            white, step, kept = self.metric.white(self.positions[chain]), self.step_size, []
+            state, step, kept = State.at(self.positions[chain], self.target, self.metric), self.step_size, []
             for start in range(0, len(gains), length):
                 if is_abandoned:
                     break
                 own = gains[start : start + length]
                 run = nuts.transitions(
-                    self.target, self.metric, white, step, own, acceptance, self.randoms[chain], depth
+                    self.target, self.metric, state, step, own, acceptance, self.randoms[chain], depth
                 )
-                white, step = run.draws[-1], run.statistics[-1, STATISTICS.index("step_size")]
+                state, step = run.end, run.statistic("step_size")[-1]
                 kept.append(keep(run, start + np.arange(len(own))))
                 self.bar.advance(len(own))
-            self.positions[chain] = self.metric.position(white)
+            self.positions[chain] = self.metric.position(state.white)
             return Run(*map(np.concatenate, zip(*kept, strict=True)))
 
         try:
             return list(self.pool.map(run_chain, range(len(self.randoms))))
         finally:
             is_abandoned = True  # after Ctrl-C, the threads stop too
+
+
+def _log_mass(run: Run) -> float:
+    """Of the region that a run is in, up to a constant: its height, and its width as the gradients tell it."""
+    widths = -0.5 * np.log(np.maximum(np.mean(run.gradients**2, axis=0), 1e-20))
+    return float(run.statistic("lp").mean() + widths.sum())

@@ -15,7 +15,7 @@ from butfor.fitting.target import Target
 _MOST_ROUNDS = 12
 _MOST_STEPS = 60
 _CLOSE = 0.05  # in standard deviations
-_NEGLIGIBLE = 12.0  # a mode with this much less log mass than the best is left out
+NEGLIGIBLE = 12.0  # a mode with this much less log mass than the best is left out
 _SPREADS = np.concatenate([np.full(10, 0.5), np.tile([0.2, 1.0, 2.0, 4.0, 8.0], 40)])
 
 
@@ -48,7 +48,7 @@ def find_modes(target: Target, count: int, random: np.random.Generator) -> list[
             mode = _climb(target, position, best.metric, random, modes)
             modes += [] if _is_near(mode.metric.centre, modes) else [mode]
     modes.sort(key=lambda mode: -mode.log_mass)
-    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - _NEGLIGIBLE]
+    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - NEGLIGIBLE]
 
 
 def _starts(target: Target, random: np.random.Generator) -> Iterator[np.ndarray]:

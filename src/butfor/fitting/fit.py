@@ -11,7 +11,7 @@ import numpy as np
 
 from butfor.answers.labels import element_name
 from butfor.errors import listing
-from butfor.fitting import faults
+from butfor.fitting import faults, nuts
 from butfor.fitting.blocks import blocks_of
 from butfor.fitting.chains import Chains, Sample
 from butfor.fitting.climbing import find_modes
@@ -63,9 +63,11 @@ def fit(scene: Scene, studies: Sequence[Study], chains: int, draws: int, seed: i
     with ThreadPoolExecutor(min(cores, chains)) as pool, Progress("Fitting", total) as bar:
         for target, seeds in zip(targets, np.random.SeedSequence(seed).spawn(len(targets)), strict=True):
             random, *randoms = map(np.random.default_rng, seeds.spawn(chains + 1))
+            compiling = pool.submit(nuts.prepare, target)
             modes = find_modes(target, max(chains, 4), random)
             if not modes:
                 raise faults.explanation(joint)
+            compiling.result()
             running = Chains(target, modes, randoms, pool, bar)
             sample, problem = _converge(running, _own_parameters(joint, target), max(draws, _LEAST_DRAWS))
             samples[target] = sample.thinned(draws)

@@ -35,6 +35,7 @@ def _log_sigmoid_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[A
 log_sigmoid = ops.Elementwise(
     "log_sigmoid", lambda backend, x: _log_sigmoid(x) if backend.compiled else -np.logaddexp(0.0, -x), FLOAT
 )
+log_ndtr = ops.Elementwise("log_ndtr", lambda backend, z: backend.special.log_ndtr(z), FLOAT, may_be_nan=True)
 
 
 def streamlined(roots: Sequence[Term]) -> list[Term]:
@@ -44,6 +45,8 @@ def streamlined(roots: Sequence[Term]) -> list[Term]:
         new = term.with_args(tuple(done[arg] for arg in term.args))
         if isinstance(new.op, LogDensity | NoiseAt) and isinstance(new.op.chance, Draw):
             new = broadcast(_simpler(new, new.op.chance) or new, new.shape)
+        elif new.op is log_normal_mass:
+            new = _one_tail(*new.args) or new
         done[term] = new
     return [done[root] for root in roots]
 
@@ -69,6 +72,18 @@ def _simpler(term: Term, draw: Draw) -> Term | None:
         log_rate = rate.args[0] if rate.op is ops.exp else ops.log(ops.where(_is_void(value, rate), 1.0, rate))
         return ops.add(ops.sub(ops.mul(value, log_rate), rate), ops.add(term.op(value, 1.0), 1.0))
     return None
+
+
+def _one_tail(low: Term, high: Term) -> Term | None:
+    """The log mass beyond one bound, as a threshold or censoring gives."""
+    bound, is_upper = (low, True) if high.always(np.inf) else (high, False)
+    if not (is_upper or low.always(-np.inf)):
+        return None
+    family = getattr(bound.op.chance, "family", None) if isinstance(bound.op, NoiseAt) else None
+    if family in (families.EXPONENTIAL, families.WEIBULL):
+        hazard = ops.fold(ops.power, [ops.maximum(bound.args[0], 1e-300), *bound.args[1:]], bound)
+        return ops.neg(hazard) if is_upper else ops.log(ops.neg(ops.expm1(ops.neg(hazard))))
+    return log_ndtr(ops.neg(bound) if is_upper else bound)
 
 
 def _is_void(count: Term, rate: Term) -> Term:

@@ -15,12 +15,25 @@ from numpyro.infer.hmc_util import IntegratorState, build_tree
 
 from butfor.backend import Array
 from butfor.fitting.metric import Metric
-from butfor.fitting.target import COMPILER_OPTIONS, Plan, Target
+from butfor.fitting.target import Plan, Target, compiled
 from butfor.terms.term import Shape
 
 MOST_DEPTH = 10
 STATISTICS = ("lp", "energy", "acceptance_rate", "diverging", "n_steps", "tree_depth", "step_size")
 _CELLS_AT_ONCE = 1 << 20
+
+
+class State(NamedTuple):
+    """Where a chain is, in white coordinates. The gradient is that of minus the log density."""
+
+    white: np.ndarray
+    gradient: np.ndarray
+    log_density: float
+
+    @staticmethod
+    def at(position: np.ndarray, target: Target, metric: Metric) -> State:
+        log_density, gradient = target.slope(position)
+        return State(metric.white(position), -metric.white_gradient(gradient), log_density)
 
 
 class Run(NamedTuple):
@@ -29,6 +42,13 @@ class Run(NamedTuple):
     draws: np.ndarray
     gradients: np.ndarray
     statistics: np.ndarray
+
+    def statistic(self, name: str) -> np.ndarray:
+        return self.statistics[:, STATISTICS.index(name)]
+
+    @property
+    def end(self) -> State:
+        return State(self.draws[-1], self.gradients[-1], self.statistic("lp")[-1])
 
 
 def _mixed(key: Array, shape: Shape) -> Array:
@@ -59,10 +79,17 @@ def longest_run(target: Target) -> int:
     return int(np.clip(_CELLS_AT_ONCE // target.size, 4, 250))
 
 
+def prepare(target: Target) -> None:
+    """Compile the sampler, by a run of no transitions."""
+    zeros = np.zeros(target.size)
+    metric = Metric.diagonal(zeros, zeros, target.dense)
+    transitions(target, metric, State(zeros, zeros, 0.0), 1.0, np.zeros(0), 0.0, np.random.default_rng(0))
+
+
 def transitions(
     target: Target,
     metric: Metric,
-    white: np.ndarray,
+    state: State,
     step_size: float,
     gains: np.ndarray,
     acceptance: float,
@@ -74,9 +101,9 @@ def transitions(
     momenta, padded = np.zeros((length, size)), np.zeros(length)
     momenta[:count], padded[:count] = random.standard_normal((count, size)), gains
     keys = random.integers(0, 2**32, (length, 2), np.uint32)
-    controls = np.array([count, step_size, acceptance, depth], float)
+    controls = np.array([count, step_size, acceptance, depth, state.log_density], float)
     with jax.enable_x64(True):
-        found = _compiled(target.plan)(target.arguments, metric, white, controls, momenta, keys, padded)
+        found = _compiled(target.plan)(target.arguments, metric, np.array(state[:2]), controls, momenta, keys, padded)
     return Run(*np.split(np.asarray(found)[:count], [size, 2 * size], axis=1))
 
 
@@ -85,7 +112,8 @@ def _compiled(plan: Plan) -> Callable[..., Array]:
     def run(
         arguments: Any, metric: Metric, start: Array, controls: Array, momenta: Array, keys: Array, gains: Array
     ) -> Array:
-        count, first_step, acceptance, depth = controls
+        count, first_step, acceptance, depth, log_density = controls
+        size = start.shape[1]
         potential = jax.value_and_grad(lambda white: -plan.log_density(metric.position(white, jnp), arguments))
 
         def leapfrog(step: Array, _: Array, state: IntegratorState) -> IntegratorState:
@@ -102,7 +130,7 @@ def _compiled(plan: Plan) -> Callable[..., Array]:
                 leapfrog,
                 lambda _, momentum: 0.5 * jnp.sum(momentum * momentum),
                 IntegratorState(white, momenta[index], energy, gradient),
-                jnp.ones(len(start)),
+                jnp.ones(size),
                 step,
                 jax.random.wrap_key_data(keys[index], impl=_SPLITMIX),
                 max_tree_depth=(depth.astype(int), MOST_DEPTH),
@@ -121,7 +149,9 @@ def _compiled(plan: Plan) -> Callable[..., Array]:
             state = tree.z_proposal, tree.z_proposal_pe, tree.z_proposal_grad
             return state, step * jnp.exp(gains[index] * (rate - acceptance)), rows.at[index].set(row)
 
-        rows = jnp.zeros((len(gains), 2 * len(start) + len(STATISTICS)))
-        return jax.lax.fori_loop(0, count.astype(int), transition, ((start, *potential(start)), first_step, rows))[2]
+        rows = jnp.zeros((len(gains), 2 * size + len(STATISTICS)))
+        return jax.lax.fori_loop(
+            0, count.astype(int), transition, ((start[0], -log_density, start[1]), first_step, rows)
+        )[2]
 
-    return jax.jit(run, compiler_options=COMPILER_OPTIONS)
+    return compiled(run)

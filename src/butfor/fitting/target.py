@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -24,8 +24,12 @@ from butfor.terms.program import Program, lay_out
 from butfor.terms.term import FLOAT, Shape, Term, leaves, rebuild, walk
 
 MOST_DENSE = 400  # coordinates that a dense metric covers
-# XLA's YNN fusions are slower on these sums, and hold gigabytes when chains run at once.
-COMPILER_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+_COMPILER_OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": "",  # those fusions hold gigabytes when chains run at once
+    "xla_cpu_multi_thread_eigen": False,  # the chains already use every core
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_backend_optimization_level": 1,  # as fast to run, and sooner compiled
+}
 
 
 class Window(NamedTuple):
@@ -169,10 +173,26 @@ def _refuse_python(outputs: list[Term]) -> None:
             )
 
 
+def compiled(function: Callable[..., Array]) -> Callable[..., Array]:
+    return jax.jit(function, compiler_options=_compiler_options())
+
+
+@cache
+def _compiler_options() -> dict[str, Any] | None:
+    """The options are for the CPU, and XLA refuses any that its version has dropped."""
+    if jax.default_backend() != "cpu":
+        return None
+    try:
+        jax.jit(lambda: None, compiler_options=_COMPILER_OPTIONS).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return None
+    return _COMPILER_OPTIONS
+
+
 @lru_cache(maxsize=64)
 def _compiled_slope(plan: Plan) -> Callable[..., Array]:
     def slope(position: Array, arguments: Any) -> Array:
         value, gradient = jax.value_and_grad(plan.log_density)(position, arguments)
         return jnp.concatenate([value[None], gradient])
 
-    return jax.jit(slope, compiler_options=COMPILER_OPTIONS)
+    return compiled(slope)
