@@ -26,6 +26,7 @@ from butfor.worlds.targets import targets
 
 if TYPE_CHECKING:
     import xarray as xr
+    from matplotlib.figure import Figure
 
     from butfor.answers.indexed import Indexed
     from butfor.answers.rowwise import RowTable
@@ -122,10 +123,27 @@ class Model:
 
     @property
     def graph(self) -> Graph:
-        """Each variable's true parents in the current world. Parameters are not nodes."""
-        from butfor.questions.graph import graph
+        """Each variable's true parents in the current world. Parameters are not nodes.
 
-        return graph(Scene(self._structure, tuple(part for part in self._story if not isinstance(part, Units))))
+        A fitted model's graph hides the variables that had no column.
+        """
+        from butfor.questions.graph import graph, observed_graph
+
+        observed = self._posterior.observed if self._posterior else None
+        return graph(self._plain_scene()) if observed is None else observed_graph(self._plain_scene(), observed)
+
+    def _plain_scene(self) -> Scene:
+        return Scene(self._structure, tuple(part for part in self._story if not isinstance(part, Units)))
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
+        """Draw the graph of one unit in a box, with the parameters that all units share outside it."""
+        from butfor.graphs.plates import draw_plate
+        from butfor.questions.graph import parameter_readers, with_hidden
+
+        scene, rows = self._plain_scene(), self._posterior.rows if self._posterior else None
+        observed = self._posterior.observed if self._posterior else None
+        caption = f"{rows.count:,} unit{'s' * (rows.count > 1)}" if rows else "each unit"
+        return draw_plate(with_hidden(scene, observed or self.variables), parameter_readers(scene), caption, path)
 
     def fit(
         self,

@@ -33,6 +33,13 @@ class Posterior:
         """The number of draws in all chains together."""
         return self.chains * next((array.shape[1] for array in self.draws.values()), 1)
 
+    @property
+    def observed(self) -> set[str] | None:
+        """The variables of which some cell was seen, if the training rows are known."""
+        if self.rows is None:
+            return None
+        return {name for name, column in self.rows.columns.items() if column.empty is None or not column.empty.all()}
+
     @cached_property
     def flat(self) -> dict[str, np.ndarray]:
         """The draws with one chain after another, each of shape (count, *shape)."""

@@ -42,12 +42,6 @@ class Record:
     problems: tuple[str, ...] = ()
     method: str = "NUTS"
 
-    @property
-    def observed(self) -> set[str]:
-        """The variables of which some cell was seen."""
-        columns = [pair for rows in self.studies for pair in rows.columns.items()]
-        return {name for name, column in columns if column.empty is None or not column.empty.all()}
-
 
 def merged_statistics(samples: Sequence[Sample]) -> dict[str, np.ndarray]:
     return {

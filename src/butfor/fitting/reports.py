@@ -95,6 +95,6 @@ def _notes(structure: Structure, posterior: Posterior) -> list[str]:
         if gaps:
             notes.append(f"Empty cells{source}, taken as missing at random: {', '.join(gaps)}.")
     sampled = [name for name, variable in structure.variables.items() if variable.role == "sample"]
-    if record.studies and (hidden := [name for name in sampled if name not in record.observed]):
+    if (observed := posterior.observed) and (hidden := [name for name in sampled if name not in observed]):
         notes.append(f"Hidden, as they have no column: {listing(hidden)}.")
     return notes

@@ -27,9 +27,9 @@ from butfor.graphs.names import Edge
 MOST_VARIABLES, MOST_EDGES = 1500, 3000
 
 _MOST_PIXELS_ACROSS = 6000
-_FONT, _HEIGHT, _MARGIN, _HEAD = 11.0, 26.0, 10.0, 8.0
+_FONT, HEIGHT, _MARGIN, _HEAD = 11.0, 26.0, 10.0, 8.0
 _INK, _RED = "#2b3440", "#c8402f"
-_LABEL_STYLE: dict[str, Any] = {"size": _FONT, "color": _INK, "ha": "center", "va": "center_baseline", "zorder": 4}
+LABEL_STYLE: dict[str, Any] = {"size": _FONT, "color": _INK, "ha": "center", "va": "center_baseline", "zorder": 4}
 _VARIABLE_STYLES: dict[str, dict[str, Any]] = {
     "observed": {"facecolor": "#e3edf8", "edgecolor": "#3f6b9c"},
     "hidden": {"facecolor": "white", "edgecolor": "#7a828c", "linestyle": (0, (3, 2))},
@@ -53,7 +53,7 @@ def draw(graph: Diagram, path: str | os.PathLike[str] | None, undirected: Sequen
     require_drawable(len(graph.nodes), MOST_VARIABLES, "variables")
     require_drawable(len(graph.directed) + len(graph.bidirected), MOST_EDGES, "edges")
     labels = {name: "".join(letter if letter.isprintable() else " " for letter in name) for name in graph.nodes}
-    widths = {name: max(_HEIGHT, _text_width(label) + 16) for name, label in labels.items()}
+    widths = {name: max(HEIGHT, text_width(label) + 16) for name, label in labels.items()}
     layered = _acyclic_edges(graph)
     placed = layout(widths, layered, [*graph.bidirected, *graph.cut_bidirected])
     heights = _layer_heights(placed)
@@ -75,16 +75,18 @@ def draw(graph: Diagram, path: str | os.PathLike[str] | None, undirected: Sequen
             if heads == 1 and edge in straight:
                 curve = _through(np.array([(x, heights[layer]) for x, layer in placed.routes[edge]]), ends[:, 2])
             else:
-                curve = _arc(ends, boxes, np.concatenate(curves)[::4])
-            curve = curve[(_clearance(curve, ends) > 2).all(axis=1)]
-            _draw_edge(axes, curve, _EDGE_STYLES[style], 0 if frozenset(edge) in headless else heads)
+                curve = arc(ends, boxes, np.concatenate(curves)[::4])
+            curve = curve[(clearance(curve, ends) > 2).all(axis=1)]
+            draw_edge(axes, curve, _EDGE_STYLES[style], 0 if frozenset(edge) in headless else heads)
             curves.append(curve)
 
     _draw_variables(axes, graph, labels, boxes)
-    half_sizes = np.c_[boxes[:, 2], np.full(len(boxes), _HEIGHT / 2)]
-    _frame(
-        figure, axes, np.vstack([*curves, boxes[:, :2] - half_sizes, boxes[:, :2] + half_sizes]), _legend_keys(graph)
-    )
+    half_sizes = np.c_[boxes[:, 2], np.full(len(boxes), HEIGHT / 2)]
+    frame(figure, axes, np.vstack([*curves, boxes[:, :2] - half_sizes, boxes[:, :2] + half_sizes]), legend_keys(graph))
+    return saved(figure, path)
+
+
+def saved(figure: Drawing, path: str | os.PathLike[str] | None) -> Drawing:
     if path is not None:
         try:
             with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "butfor"}):
@@ -96,7 +98,7 @@ def draw(graph: Diagram, path: str | os.PathLike[str] | None, undirected: Sequen
     return figure
 
 
-def _text_width(text: str) -> float:
+def text_width(text: str) -> float:
     return text_to_path.get_text_width_height_descent(text, FontProperties(size=_FONT), ismath=False)[0]
 
 
@@ -122,7 +124,7 @@ def _layer_heights(placed: Layout) -> np.ndarray:
 
 def _through(route: np.ndarray, half_widths: np.ndarray) -> np.ndarray:
     """A smooth curve through one point in each layer, which does not swing wide of them."""
-    room = half_widths - _HEIGHT / 2
+    room = half_widths - HEIGHT / 2
     lean = route[[1, -2]] - route[[0, -1]]  # each end aims at the near side of its box, so arrowheads spread out
     route[[0, -1]] += np.c_[np.clip(lean[:, 0] / 6, -room, room), np.sign(lean[:, 1]) * 3]
     along = np.r_[0, np.cumsum(np.hypot(*np.diff(route, axis=0).T))]
@@ -130,15 +132,15 @@ def _through(route: np.ndarray, half_widths: np.ndarray) -> np.ndarray:
     return PchipInterpolator(layers, route)(np.interp(np.arange(0, along[-1], 1.0), along, layers))
 
 
-def _clearance(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+def clearance(points: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """How far each point is from the outline of each box, a row of (x, y, half width)."""
     offset = np.abs(points[:, None] - boxes[:, :2])
-    rounding = _HEIGHT / 3  # between the round and the square outline
+    rounding = HEIGHT / 3  # between the round and the square outline
     across = np.maximum(offset[..., 0] - boxes[:, 2] + rounding, 0)
-    return np.hypot(across, np.maximum(offset[..., 1] - _HEIGHT / 2 + rounding, 0)) - rounding
+    return np.hypot(across, np.maximum(offset[..., 1] - HEIGHT / 2 + rounding, 0)) - rounding
 
 
-def _arc(ends: np.ndarray, boxes: np.ndarray, drawn: np.ndarray) -> np.ndarray:
+def arc(ends: np.ndarray, boxes: np.ndarray, drawn: np.ndarray) -> np.ndarray:
     """Of several bows between two boxes, the one that keeps clearest of the other boxes and of earlier edges."""
     start, end = ends[:, :2]
     length = float(np.hypot(*(end - start)))
@@ -152,15 +154,15 @@ def _arc(ends: np.ndarray, boxes: np.ndarray, drawn: np.ndarray) -> np.ndarray:
 
     def cost(depth: float) -> float:
         points = bow(depth, 50)
-        points = points[(_clearance(points, ends) > 6).all(axis=1)]
+        points = points[(clearance(points, ends) > 6).all(axis=1)]
         crowding = np.linalg.norm(points[:, None] - drawn, axis=2).min(axis=1, initial=np.inf) < 7
-        return 10 * (_clearance(points, boxes) < 6).sum() + crowding.sum() + abs(abs(depth) - length / 6) / 12
+        return 10 * (clearance(points, boxes) < 6).sum() + crowding.sum() + abs(abs(depth) - length / 6) / 12
 
     depths = [side * (length / 40 + extra) for extra in (20, 30, 42, 56, 75, 100, 135) for side in (1, -1)]
     return bow(min(depths, key=cost), int(2 * length) + 100)
 
 
-def _draw_edge(axes: Axes, curve: np.ndarray, style: dict[str, Any], heads: int) -> None:
+def draw_edge(axes: Axes, curve: np.ndarray, style: dict[str, Any], heads: int) -> None:
     for _ in range(heads):
         tip = curve[-1]
         curve = curve[: max(2, int((np.hypot(*(curve - tip).T) > _HEAD).sum()))]
@@ -177,13 +179,13 @@ def _kind(graph: Diagram, name: str) -> str:
 
 def _draw_variables(axes: Axes, graph: Diagram, labels: dict[str, str], boxes: np.ndarray) -> None:
     for name, (x, y, half_width) in zip(graph.nodes, boxes, strict=True):
-        kind, corner = _kind(graph, name), (x - half_width, y - _HEIGHT / 2)
-        shape = f"round,pad=0,rounding_size={3 if kind == 'intervened' else _HEIGHT / 2}"
-        axes.add_artist(FancyBboxPatch(corner, 2 * half_width, _HEIGHT, shape, zorder=3, **_VARIABLE_STYLES[kind]))
-        axes.text(x, y, labels[name], parse_math=False, usetex=False, **_LABEL_STYLE)
+        kind, corner = _kind(graph, name), (x - half_width, y - HEIGHT / 2)
+        shape = f"round,pad=0,rounding_size={3 if kind == 'intervened' else HEIGHT / 2}"
+        axes.add_artist(FancyBboxPatch(corner, 2 * half_width, HEIGHT, shape, zorder=3, **_VARIABLE_STYLES[kind]))
+        axes.text(x, y, labels[name], parse_math=False, usetex=False, **LABEL_STYLE)
 
 
-def _legend_keys(graph: Diagram) -> list[Patch | Line2D]:
+def legend_keys(graph: Diagram) -> list[Patch | Line2D]:
     """A plain graph needs no legend."""
     kinds = {_kind(graph, name) for name in graph.nodes} if graph.hidden or graph.intervened else set()
     edges = {"hidden cause": graph.bidirected, "cut": graph.cut | graph.cut_bidirected}
@@ -193,7 +195,7 @@ def _legend_keys(graph: Diagram) -> list[Patch | Line2D]:
     ]
 
 
-def _frame(figure: Figure, axes: Axes, points: np.ndarray, keys: list[Patch | Line2D]) -> None:
+def frame(figure: Figure, axes: Axes, points: np.ndarray, keys: list[Patch | Line2D]) -> None:
     points = points if len(points) else np.zeros((1, 2))
     low, high = points.min(axis=0) - _MARGIN, points.max(axis=0) + _MARGIN
     if keys:

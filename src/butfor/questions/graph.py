@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Collection
 
 from butfor.graphs import Graph
 from butfor.questions.story import Scene
-from butfor.structure import Covariate, Reference
+from butfor.structure import Covariate, Reference, referenced
 from butfor.terms.chance import Noise
 from butfor.terms.term import Leaf, Op, leaves
 from butfor.worlds.expressions import as_value
@@ -30,6 +31,31 @@ def graph(scene: Scene) -> Graph:
     bidirected = {pair: None for names in sharing.values() for pair in itertools.combinations(names, 2)}
     intervened = [name for name in nodes if name in world.overrides]
     return Graph(nodes=nodes, directed=directed, bidirected=list(bidirected), intervened=intervened, cut=cut)
+
+
+def with_hidden(scene: Scene, observed: Collection[str]) -> Graph:
+    """The graph with the other variables marked as hidden."""
+    whole = graph(scene)
+    return whole.replace(hidden=[name for name in whole.nodes if name not in observed and name not in whole.intervened])
+
+
+def observed_graph(scene: Scene, observed: Collection[str]) -> Graph:
+    """The latent projection. A defined variable has no noise, so its effects share only what it passes on."""
+    marked = with_hidden(scene, observed)
+    passed = {name for name in marked.hidden if scene.structure[name].role == "define"}
+    spliced = marked.replace(hidden=()).hide(list(passed))
+    return spliced.replace(bidirected=marked.bidirected).hide([name for name in marked.hidden if name not in passed])
+
+
+def parameter_readers(scene: Scene) -> dict[str, list[str]]:
+    """For each parameter, causes first, the variables and parameters that read it in the current world."""
+    variables = scene.structure.variables
+    readers: dict[str, list[str]] = {name: [] for name, variable in variables.items() if variable.role == "parameter"}
+    for name in variables:
+        for parent in referenced(scene.worlds.equation(scene.current, name)):
+            if parent in readers and parent != name:
+                readers[parent].append(name)
+    return readers
 
 
 def _inputs(scene: Scene, name: str, parameters: set[str]) -> list[Op]:
