@@ -73,6 +73,10 @@ def test_every_form_comes_back_unchanged(seed):
         )
 
 
+def test_dot_is_read_as_graphviz_writes_it():
+    assert Graph('digraph { é→ü -> "a long \\\nname"; €1 }') == Graph(nodes="€1", directed=[("é→ü", "a long name")])
+
+
 def test_variables_may_be_named_like_a_header():
     assert Graph("graph -> {dag, pag}; dag -> digraph").nodes == {"graph", "dag", "pag", "digraph"}
     assert Graph("dag → {a, b}").children("dag") == {"a", "b"}
@@ -113,7 +117,7 @@ REFUSED = [
     (" -> ".join("{" + " ".join(f"{side}{i}" for i in range(500)) + "}" for side in "ab"), "over 200,000 edges"),
     ("a" * 1_000_001, "characters long"),
     ("/* " * 50_000, "unexpected"),
-    ([("a", "b")], "not a list"),
+    ([("a", "b")], "made of this list"),
 ]
 
 

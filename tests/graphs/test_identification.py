@@ -182,6 +182,5 @@ def test_a_refusal_shows_the_part_at_fault():
 def test_names_stay_text_in_latex():
     assert BACK_DOOR.identify("y", do="x").latex == r"P(y \mid \mathrm{do}(x)) = \sum_{z} P(z) \, P(y \mid z, x)"
     name = r"\pay_$ {50%}^"
-    assert (
-        Graph(nodes=name).identify(name).latex.endswith(r"P(\text{\textbackslash{}pay\_\$ \{50\%\}\textasciicircum{}})")
-    )
+    spelt = r"P({\backslash}\text{pay}\_\$\text{ }\{\text{50}\%\}\hat{\ })"
+    assert Graph(nodes=name).identify(name).latex.endswith(spelt)

@@ -41,6 +41,7 @@ class Table(Printable):
         "_fixed",
         "_marginal_stderr",
         "by",
+        "done",
         "labels",
         "method",
         "names",
@@ -58,6 +59,7 @@ class Table(Printable):
         stderr: Any,
         *,
         by: int = 0,
+        done: Iterable[str] = (),
         method: str,
         samples: int = 0,
         notes: Iterable[str] = (),
@@ -68,6 +70,7 @@ class Table(Printable):
         self.values = np.asarray(values, dtype=float)
         self.stderr = np.full(self.values.shape, stderr, dtype=float)
         self.by = by
+        self.done = tuple(done)  # the conditions that are set, not seen
         self.method = method
         self.samples = int(samples)
         self.notes = tuple(notes)
@@ -88,8 +91,11 @@ class Table(Printable):
     def name(self) -> str:
         """The table in probability notation, such as `P(lung | smoke)`."""
         asked = ", ".join(self._fixed[0] + self.names[: self.outcomes])
-        given = ", ".join(self._fixed[1] + self.names[self.outcomes :])
+        given = ", ".join([*self._fixed[1], *(self._condition(name, name) for name in self.names[self.outcomes :])])
         return f"P({asked} | {given})" if given else f"P({asked})"
+
+    def _condition(self, name: str, text: str) -> str:
+        return f"do({text})" if name in self.done else text
 
     def __getitem__(self, key: Any) -> Any:
         """The probability at these labels. With `:` or fewer labels than axes, a table of the remaining axes."""
@@ -174,6 +180,7 @@ class Table(Printable):
             reduced(lambda present: _sum_others(self.values, present), kept),
             reduced(self._stderr_over, kept),
             by=sum(axis >= self.outcomes for axis in kept),
+            done=[self.names[axis] for axis in kept if self.names[axis] in self.done],
             method=self.method,
             samples=self.samples,
             notes=(*self.notes, _BOUNDED) if bounded else self.notes,
@@ -183,7 +190,8 @@ class Table(Printable):
         texts = {axis: f"{self.names[axis]}={spell(self.labels[axis][at])}" for axis, at in pinned.items()}
         part._fixed = (
             self._fixed[0] + tuple(text for axis, text in texts.items() if axis < self.outcomes),
-            self._fixed[1] + tuple(text for axis, text in texts.items() if axis >= self.outcomes),
+            self._fixed[1]
+            + tuple(self._condition(self.names[at], text) for at, text in texts.items() if at >= self.outcomes),
         )
         return part
 
@@ -238,7 +246,7 @@ class Table(Printable):
             "method": self.method,
             "samples": self.samples,
             "notes": list(self.notes),
-        }
+        } | ({"done": list(self.done)} if self.done else {})
 
     def to_pandas(self) -> pd.Series:
         """The probabilities, indexed by their labels."""

@@ -3,6 +3,7 @@
 import typer
 
 from butfor.cli.ask import ask
+from butfor.cli.graphs import graph, identify
 from butfor.cli.show import show
 from butfor.cli.why import why
 
@@ -16,6 +17,8 @@ app = typer.Typer(
 app.command()(ask)
 app.command()(why)
 app.command()(show)
+app.command()(graph)
+app.command()(identify)
 
 
 def main() -> None:

@@ -21,6 +21,10 @@ MOST_DEPTH = 100
 _GRAMMAR = r"""
 question: KIND ("(" asked story ")" | "[" asked story "]")
 case: asked story
+effect: KIND "(" names ("|" (_name | set) ("," (_name | set))*)? ")"
+set: _DO _name ("," _name)* ")"
+names: _name ("," _name)*
+_name: NAME | QUOTED
 asked: _claim ("," _claim)*
 story: ("|" _term ("," _term)*)?
 _term: _claim | do
@@ -55,6 +59,7 @@ TEXT: /[^ ,|()\[\]"']+/
 %ignore " "
 """
 
+_EFFECT_FORM = "Write P(y | do(x), z): names without values, and conditions after `do`."
 _EXPECTED = {
     "NAME": "a name",
     "NUMBER": "a number",
@@ -129,12 +134,7 @@ def place(text: str, column: int) -> Place:
 
 def parse(text: str, rule: str = "question") -> Question:
     """A "question", or a "case": what stands inside a question's brackets, which has no kind."""
-    if len(text) > MOST_CHARACTERS:
-        raise ButforError(
-            f"The question has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}.",
-            "Ask it from Python instead.",
-        )
-    text = re.sub(r"\s", " ", text)
+    text = _one_line(text)
     *kind, asked, story = _tree(text, 0, len(text), rule).children
     if len(asked.children) > MOST_DEPTH:
         raise ButforError(
@@ -146,6 +146,41 @@ def parse(text: str, rule: str = "question") -> Question:
     return Question(text, "".join(kind), *parts)
 
 
+def parse_effect(text: str) -> tuple[list[str], list[str], list[str]]:
+    """The outcomes, targets and conditions of "P(y | do(x), z)", in which variables have no values."""
+    text = _one_line(text)
+    try:
+        kind, outcomes, *terms = _tree(text, 0, len(text), "effect").children
+    except ButforError as error:
+        raise ButforError(error.problem, _EFFECT_FORM, error.place) from None
+    if kind != "P":
+        raise ButforError("A formula is for a whole law, not a mean.", _EFFECT_FORM, place(text, kind.start_pos + 1))
+    targets: list[Token] = []
+    given: list[Token] = []
+    for term in terms:
+        if isinstance(term, Token):
+            given.append(term)
+        elif given:
+            problem = "A condition before `do` makes a counterfactual, which has no formula here."
+            raise ButforError(problem, _EFFECT_FORM, place(text, term.meta.start_pos + 1))
+        else:
+            targets += term.children
+    return list(map(_name, outcomes.children)), list(map(_name, targets)), list(map(_name, given))
+
+
+def _name(token: Token) -> str:
+    return token[1:-1] if token.type == "QUOTED" else str(token)
+
+
+def _one_line(text: str) -> str:
+    if len(text) > MOST_CHARACTERS:
+        raise ButforError(
+            f"The question has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}.",
+            "Ask it from Python instead.",
+        )
+    return re.sub(r"\s", " ", text)
+
+
 def parse_value(question: Question, value: Value) -> Expression:
     """Read a value that turned out not to be a label as an expression."""
     start = value.column - 1
@@ -154,7 +189,7 @@ def parse_value(question: Question, value: Value) -> Expression:
 
 @functools.cache
 def _parser() -> Lark:
-    return Lark(_GRAMMAR, parser="lalr", start=["question", "case", "sum"], propagate_positions=True)
+    return Lark(_GRAMMAR, parser="lalr", start=["question", "case", "effect", "sum"], propagate_positions=True)
 
 
 def _tree(text: str, start: int, end: int, rule: str) -> Any:
@@ -203,8 +238,7 @@ def _node(tree: Tree, text: str) -> Any:
         case "number":
             return Number(column, str(parts[0]))
         case "variable":
-            name = parts[0][1:-1] if parts[0].type == "QUOTED" else str(parts[0])
-            return Variable(column, name, tuple(map(int, parts[1:])))
+            return Variable(column, _name(parts[0]), tuple(map(int, parts[1:])))
         case "arithmetic":
             return Operation(parts[1].start_pos + 1, str(parts[1]), (parts[0], parts[2]))
         case "signed":

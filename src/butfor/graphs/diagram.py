@@ -14,6 +14,7 @@ from butfor.graphs.links import Links
 from butfor.graphs.names import Edge, Names, OrderedSet, edge_list, name_list, unordered
 
 Pairs = Iterable[Iterable[str]]
+PARTS = ("nodes", "directed", "bidirected", "hidden", "intervened", "cut", "cut_bidirected")
 
 
 class Diagram:
@@ -77,8 +78,7 @@ class Diagram:
 
     def replace(self, **parts: Any) -> Self:
         """A graph like this one, but for the given arguments of the constructor."""
-        fields = ("nodes", "directed", "bidirected", "hidden", "intervened", "cut", "cut_bidirected")
-        return type(self)(**{field: getattr(self, field) for field in fields} | parts)
+        return type(self)(**{field: getattr(self, field) for field in PARTS} | parts)
 
     def known(self, names: Names) -> list[str]:
         """The names as a list, each checked to be a variable of this graph."""

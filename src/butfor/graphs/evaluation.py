@@ -18,7 +18,7 @@ from butfor.answers import Table
 from butfor.answers.labels import position
 from butfor.errors import ButforError, suggest
 from butfor.graphs.formulas import Probability, Product, Sum, Term
-from butfor.graphs.notation import TEXT
+from butfor.graphs.names import name_list
 from butfor.graphs.sources import ObservedLaw, require_room
 
 
@@ -51,7 +51,7 @@ def evaluate(
     conditions = [*targets, *given]
     names = [*outcomes, *conditions]
     places = {name: list(range(len(law.labels(name)))) for name in names}
-    for name, wanted in at.items():
+    for (name,), wanted in zip(map(name_list, at), at.values(), strict=True):
         if name not in conditions:
             raise ButforError(f"{name!r} is not a condition of the question.", suggest(name, conditions, "conditions"))
         several = isinstance(wanted, list | range | np.ndarray)
@@ -73,8 +73,7 @@ def evaluate(
             "depends on what happens there (positivity fails).",
             "Gather data in that stratum, merge it with another, or ask about other values with at={name: value}.",
         )
-    notes = [f"This is {TEXT.question(outcomes, targets, given)}."] if targets else []
-    return Table(names, labels, values, 0.0, by=len(conditions), method="exact", notes=notes + law.notes())
+    return Table(names, labels, values, 0.0, by=len(conditions), done=targets, method="exact", notes=law.notes())
 
 
 class _Evaluator:

@@ -6,13 +6,13 @@ import os
 import pathlib
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 
 from butfor.errors import ButforError
 from butfor.graphs import adjustment, exchange, identification, reading, separation, surgery, writing
-from butfor.graphs.diagram import Diagram, Pairs
+from butfor.graphs.diagram import PARTS, Diagram, Pairs
 from butfor.graphs.enumeration import Enumeration
 from butfor.graphs.equivalence import EquivalenceClass, equivalence_class
 from butfor.graphs.estimand import Estimand
@@ -31,14 +31,15 @@ _MOST_DRAWN_UNASKED = 200  # variables and edges
 class Graph(Diagram):
     """A causal graph, which cannot be changed.
 
-    `text` holds arrows ("z -> x -> y; x <-> y"), dagitty or DOT, and the keywords add to it. A bidirected edge is
-    a hidden common cause, and is listed with its ends in alphabetical order. `intervened`, `cut` and
-    `cut_bidirected` record a surgery for drawings: no question reads them, and neither does `==`.
+    `source` is text that holds arrows ("z -> x -> y; x <-> y"), dagitty or DOT; or a model, a graph or a NetworkX
+    graph. The keywords add to it. A bidirected edge is a hidden common cause, and is listed with its ends in
+    alphabetical order. `intervened`, `cut` and `cut_bidirected` record a surgery for drawings: no question reads them,
+    and neither does `==`.
     """
 
     def __init__(
         self,
-        text: str | None = None,
+        source: Any = None,
         *,
         nodes: Names = (),
         directed: Pairs = (),
@@ -48,7 +49,7 @@ class Graph(Diagram):
         cut: Pairs = (),
         cut_bidirected: Pairs = (),
     ) -> None:
-        written = {} if text is None else reading.read(text)
+        written = _parts_of(source)
         super().__init__(
             nodes=written.get("nodes", []) + name_list(nodes),
             directed=written.get("directed", []) + edge_list(directed),
@@ -71,6 +72,10 @@ class Graph(Diagram):
         small = len(self.nodes) + len(self.directed) + len(self.bidirected) <= _MOST_DRAWN_UNASKED
         return draw(self, None)._repr_png_() if small else None
 
+    def to_dict(self) -> dict[str, list[Any]]:
+        """Plain data that `json.dumps` accepts, and from which `Graph(**data)` makes the graph again."""
+        return _parts_of(self)
+
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Graph:
         """The graph in a UTF-8 file of arrows, dagitty or DOT."""
@@ -91,6 +96,10 @@ class Graph(Diagram):
     def to_networkx(self) -> nx.DiGraph:
         """A plain DAG with the same separations. Each bidirected edge becomes a hidden parent, named by the pair."""
         return exchange.to_networkx(self)
+
+    def to_arrows(self) -> str:
+        """The arrow language, with one statement on each line."""
+        return "".join(f"{statement}\n" for statement in writing.statements(self))
 
     def to_dagitty(self) -> str:
         return writing.dagitty(self)
@@ -162,7 +171,7 @@ class Graph(Diagram):
         policy = policy or {}
         fixed, shifted, _ = self.roles(targets=_joined(targets), shift=shift, policy=list(policy))
         inputs = {name: list[str]() for name in fixed} | {name: [name] for name in shifted}
-        inputs |= {name: self.known(read) for name, read in policy.items()}
+        inputs |= dict(zip(name_list(list(policy)), map(self.known, policy.values()), strict=True))
         return surgery.intervene(self, inputs, self.known(shared_cause))
 
     def with_switch(self, targets: Names, name: str | None = None) -> Graph:
@@ -245,6 +254,16 @@ class Graph(Diagram):
         found = self.roles(**roles)
         self.require_observed(name for names in found for name in names)
         return found
+
+
+def _parts_of(source: Any) -> dict[str, list[Any]]:
+    if source is None:
+        return {}
+    if isinstance(source, nx.Graph):
+        return exchange.from_networkx(source)
+    if isinstance(diagram := getattr(source, "graph", source), Diagram):
+        return {part: list(getattr(diagram, part)) for part in PARTS}
+    return reading.read(source)
 
 
 def _joined(groups: Iterable[Names]) -> list[str]:

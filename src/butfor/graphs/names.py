@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from butfor.errors import ButforError
 
@@ -34,9 +35,21 @@ def _in_order(items: Iterable[Item]) -> list[Item]:
     return sorted(items, key=str) if type(items) in (set, frozenset) else list(items)
 
 
+def _as_text(item: Any) -> Any:
+    """A symbol's name. There can be no symbols unless their module has been imported."""
+    expressions = sys.modules.get("butfor.worlds.expressions")
+    if expressions is None or not isinstance(item, expressions.Expr):
+        return item
+    if not isinstance(item, expressions.Symbol):
+        raise ButforError(f"`{item}` is not a variable.", "A graph takes whole variables, or their names.")
+    return str(item)
+
+
 def name_list(names: Names) -> list[str]:
     """One name or several, as a list without repeats."""
+    names = _as_text(names)
     found = [names] if isinstance(names, str) or not isinstance(names, Iterable) else _in_order(names)
+    found = [name if type(name) is str else _as_text(name) for name in found]
     for name in found:
         if not isinstance(name, str) or not name:
             raise ButforError(f"{name!r} is not the name of a variable.", "A name is a string that is not empty.")

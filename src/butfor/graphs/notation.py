@@ -9,11 +9,9 @@ from typing import NamedTuple
 from butfor.graphs.formulas import Probability, Product, Ratio, Sum, Term
 from butfor.graphs.writing import spelled
 
-_LATEX_ESCAPES = str.maketrans(
-    {letter: "\\" + letter for letter in "#$%&_{}"}
-    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ", "\r": " "}
-)
+# These stand outside \text, inside which a notebook's MathJax would show the backslash of an escape.
+_LATEX_SIGNS = {sign: "\\" + sign for sign in "#$%&_{}"} | {sign: f"{{{sign}}}" for sign in "<>|"}
+_LATEX_SIGNS |= {"\\": r"{\backslash}", "^": r"\hat{\ }", "~": r"{\sim}"}
 
 
 class Notation(NamedTuple):
@@ -69,7 +67,10 @@ class Notation(NamedTuple):
 
 
 def _latex_name(name: str) -> str:
-    return name if re.fullmatch("[A-Za-z]", name) else rf"\text{{{name.translate(_LATEX_ESCAPES)}}}"
+    if re.fullmatch("[A-Za-z]", name):
+        return name
+    pieces = re.split(f"([{re.escape(''.join(_LATEX_SIGNS))}])", re.sub(r"\s", " ", name))
+    return "".join(_LATEX_SIGNS.get(piece, rf"\text{{{piece}}}") for piece in pieces if piece)
 
 
 TEXT = Notation(

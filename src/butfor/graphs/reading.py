@@ -30,10 +30,17 @@ _SHARED = rf"""
     attributes: ("[" (attribute | "," | ";")* "]")*
     attribute: _name ("=" _value)?
     _name: NAME | QUOTED
-    ARROW: "<->" | "->" | "<-" | "--" | "→" | "←" | "↔"
-    NAME: /-?{_BARE_NAME}/
     QUOTED: /{_QUOTED}/
     %ignore /{_COMMENT}/
+"""
+_WORDS = rf"""
+    ARROW: "<->" | "->" | "<-" | "--" | "→" | "←" | "↔"
+    NAME: /-?{_BARE_NAME}/
+"""
+# To Graphviz every character beyond ASCII is a letter, and it writes such names without quotes.
+_DOT_WORDS = r"""
+    ARROW: "<->" | "->" | "<-" | "--"
+    NAME: /-?(?:[\w.]|[^\0-~\s\ufeff])(?:[\w.]|[^\0-~\s\ufeff]|-(?![->]))*+/
 """
 _GRAMMARS = {
     # Statements need a separator here, so that a name with a space is not read as two variables.
@@ -89,7 +96,8 @@ def _parser(dialect: str) -> Lark:
     from lark import Lark
 
     start = "block" if dialect == "arrows" else "file"
-    return Lark(_GRAMMARS[dialect] + _SHARED, start=start, parser="lalr", maybe_placeholders=False)
+    words = _DOT_WORDS if dialect == "dot" else _WORDS
+    return Lark(_GRAMMARS[dialect] + _SHARED + words, start=start, parser="lalr", maybe_placeholders=False)
 
 
 def read(text: str, file: str = "the graph's text") -> dict[str, list[Any]]:
@@ -98,8 +106,8 @@ def read(text: str, file: str = "the graph's text") -> dict[str, list[Any]]:
 
     if not isinstance(text, str):
         raise ButforError(
-            f"A graph's text is a string, not a {type(text).__name__}.",
-            "Use Graph('x -> y'), Graph(directed=pairs), Graph.read(path) or Graph.from_networkx(graph).",
+            f"A graph cannot be made of this {type(text).__name__}.",
+            "Use Graph('x -> y'), Graph(model), Graph(directed=pairs) or Graph.read(path).",
         )
     if len(text) > MOST_CHARACTERS:
         raise ButforError(f"The text is over {MOST_CHARACTERS:,} characters long.", "Use Graph(directed=pairs).")
@@ -207,4 +215,5 @@ class _Reader:
 
 
 def _unquoted(token: str) -> str:
-    return re.sub(r'\\(["\\])', r"\1", token[1:-1]) if token.startswith('"') else str(token)
+    """A backslash escapes a quotation mark or itself, and joins the lines of a long name."""
+    return re.sub(r'\\(?:(["\\])|\r?\n)', r"\1", token[1:-1]) if token.startswith('"') else str(token)

@@ -22,15 +22,21 @@ def graph(scene: Scene) -> Graph:
     sharing: dict[Op, list[str]] = {}
     for name in nodes:
         inputs = _inputs(scene, name, parameters)
-        parents = {op.name: None for op in inputs if isinstance(op, Reference | Covariate) and op.name != name}
+        hidden = [op for op in inputs if _is_hidden_cause(scene, op)]
+        parents = {op.name: None for op in inputs if op not in hidden and op.name != name}
         directed += [(parent, name) for parent in parents if parent not in parameters]
         cut += [(old, name) for old in variables[name].parents if old not in parents and old not in parameters]
-        for op in inputs:
-            if isinstance(op, Noise) and op.name not in parameters:
+        for op in hidden:
+            if op.name not in parameters:
                 sharing.setdefault(op, []).append(name)
     bidirected = {pair: None for names in sharing.values() for pair in itertools.combinations(names, 2)}
     intervened = [name for name in nodes if name in world.overrides]
     return Graph(nodes=nodes, directed=directed, bidirected=list(bidirected), intervened=intervened, cut=cut)
+
+
+def _is_hidden_cause(scene: Scene, source: Leaf) -> bool:
+    """Once a covariate is set, its value from the data is like noise to whatever still reads it."""
+    return isinstance(source, Noise) or (isinstance(source, Covariate) and source.name in scene.current.overrides)
 
 
 def with_hidden(scene: Scene, observed: Collection[str]) -> Graph:
@@ -43,6 +49,7 @@ def observed_graph(scene: Scene, observed: Collection[str]) -> Graph:
     """The latent projection. A defined variable has no noise, so its effects share only what it passes on."""
     marked = with_hidden(scene, observed)
     passed = {name for name in marked.hidden if scene.structure[name].role == "define"}
+    passed -= {name for pair in marked.bidirected for name in pair}  # noise reaches these through a parameter
     spliced = marked.replace(hidden=()).hide(list(passed))
     return spliced.replace(bidirected=marked.bidirected).hide([name for name in marked.hidden if name not in passed])
 
@@ -58,13 +65,14 @@ def parameter_readers(scene: Scene) -> dict[str, list[str]]:
     return readers
 
 
-def _inputs(scene: Scene, name: str, parameters: set[str]) -> list[Op]:
+def _inputs(scene: Scene, name: str, parameters: set[str]) -> list[Leaf]:
     """What a variable reads, itself or through parameters, which a policy can tie to the unit."""
-    found: dict[Op, None] = {}
+    found: dict[Leaf, None] = {}
     waiting = [name]
     while waiting:
         for term in leaves(scene.worlds.equation(scene.current, waiting.pop()), Leaf):
             if term.op not in found and isinstance(term.op, Reference) and term.op.name in parameters:
                 waiting.append(term.op.name)
-            found[term.op] = None
+            if isinstance(term.op, Reference | Covariate | Noise):
+                found[term.op] = None
     return list(found)

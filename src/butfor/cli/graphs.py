@@ -1,0 +1,114 @@
+"""`butfor graph` and `butfor identify`: what follows from the structure alone."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import butfor as bf
+from butfor.cli.models import open_model
+from butfor.cli.options import Json
+from butfor.cli.reporting import reporting
+from butfor.cli.syntax import parse_effect
+from butfor.errors import ButforError
+
+_GRAPH_SUFFIXES = (".txt", ".dot", ".gv", ".dag", ".dagitty")
+_ARROWS = ("->", "<-", "→", "←", "↔", "{")
+
+
+class Format(StrEnum):
+    arrows = "arrows"
+    dot = "dot"
+    dagitty = "dagitty"
+    json = "json"
+    cpdag = "cpdag"
+    independences = "independences"
+
+
+Source = Annotated[str, typer.Argument(help='Arrows such as "z -> x -> y", a dagitty or DOT file, or a model.')]
+Hide = Annotated[list[str] | None, typer.Option(help='Variables that are not measured, such as "u, v".')]
+
+
+def graph(
+    source: Source,
+    do: Annotated[list[str] | None, typer.Option(help="Variables to set, which cuts the edges into them.")] = None,
+    hide: Hide = None,
+    form: Annotated[Format, typer.Option("--format", "-f", help="What to print.")] = Format.arrows,
+    plot: Annotated[Path | None, typer.Option(help="Also save a drawing in this file.")] = None,
+) -> None:
+    """Print, convert or draw a causal graph."""
+    with reporting():
+        found = _open(source, hide)
+        found = found.do(_names(found, do))
+        text = _written(found, form)
+        if plot:
+            (found.cpdag() if form is Format.cpdag else found).plot(plot)
+    typer.echo(text.rstrip("\n"))
+
+
+def identify(
+    source: Source,
+    question: Annotated[str, typer.Argument(help='Such as "P(y | do(x))" or "P(y | do(x), z)".')],
+    hide: Hide = None,
+    data: Annotated[Path | None, typer.Option(help="Evaluate the formula on this CSV file.")] = None,
+    weights: Annotated[str | None, typer.Option(help="The column of --data that counts each row.")] = None,
+    latex: Annotated[bool, typer.Option("--latex", help="Print the formula as LaTeX.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Find a formula for an effect in terms of what is observed, or show why there is none."""
+    with reporting():
+        if weights is not None and data is None:
+            raise ButforError("--weights names a column of --data.", "Give --data too.")
+        estimand = _open(source, hide).identify(*parse_effect(question))
+        table = None if data is None else estimand.evaluate(_frame(data), weights=weights)
+    if as_json:
+        fields = {"formula": estimand.formula, "latex": estimand.latex, "variables": list(estimand.variables)}
+        typer.echo(json.dumps({"question": question, **fields, "table": None if table is None else table.to_dict()}))
+    else:
+        typer.echo(estimand.latex if latex else str(estimand))
+        if table is not None:
+            typer.echo(str(table))
+
+
+def _open(source: str, hide: list[str] | None) -> "bf.Graph":
+    if source.lower().endswith(_GRAPH_SUFFIXES) and not _has_arrows(source):
+        found = bf.Graph.read(source)
+    else:
+        found = bf.Graph(source if _has_arrows(source) else open_model(source))
+    return bf.Graph(found, hidden=_names(found, hide))
+
+
+def _has_arrows(source: str) -> bool:
+    return any(arrow in source for arrow in _ARROWS)
+
+
+def _names(found: "bf.Graph", parts: list[str] | None) -> list[str]:
+    """Names separated by commas, unless a variable's own name has one."""
+    groups = ([part] if part in found.nodes else part.split(",") for part in parts or ())
+    return [name if name in found.nodes else name.strip() for group in groups for name in group]
+
+
+def _written(found: "bf.Graph", form: Format) -> str:
+    match form:
+        case Format.dot:
+            return found.to_dot()
+        case Format.dagitty:
+            return found.to_dagitty()
+        case Format.json:
+            return json.dumps(found.to_dict())
+        case Format.cpdag:
+            return str(found.cpdag())
+        case Format.independences:
+            return "\n".join(map(str, found.independences()))
+    return found.to_arrows()
+
+
+def _frame(path: Path) -> Any:
+    import pandas as pd
+
+    try:
+        return pd.read_csv(path, keep_default_na=False, na_values=["", "NA", "NaN"])  # "None" can be a state
+    except (OSError, ValueError) as error:
+        raise ButforError(f"{path} could not be read: {error}", "Name a CSV file with a header line.") from None
