@@ -13,6 +13,7 @@ _HOMES = {
     "butfor.capture.external": ("external",),
     "butfor.causes": ("ActualCauses", "Cause"),
     "butfor.dynamics.ode": ("ode",),
+    "butfor.dynamics.steps": ("steps",),
     "butfor.errors": ("ButforError",),
     "butfor.explaining.explanation": ("Explanation",),
     "butfor.fitting.reports": ("NotConverged",),

@@ -50,6 +50,7 @@ from butfor.capture.external import external as external
 from butfor.causes import ActualCauses as ActualCauses
 from butfor.causes import Cause as Cause
 from butfor.dynamics.ode import ode as ode
+from butfor.dynamics.steps import steps as steps
 from butfor.errors import ButforError as ButforError
 from butfor.explaining.explanation import Explanation as Explanation
 from butfor.fitting.reports import NotConverged as NotConverged

@@ -181,7 +181,6 @@ class Process:
     name: str
     time: Term
     variables: dict[str, Variable]  # each path at one moment
-    draws_each_moment = False  # whether a law that an intervention gives is drawn anew at each time
 
     def now(self, name: str) -> Term:
         domain = self.variables[name].domain

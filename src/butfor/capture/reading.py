@@ -22,7 +22,7 @@ from butfor.laws.equation import may_be_nan
 from butfor.structure import Check, Clause, Covariate, Domain, Structure, Variable
 from butfor.terms import ops
 from butfor.terms.arrays import lookup, reduce_all
-from butfor.terms.term import FALSE, TRUE, Term
+from butfor.terms.term import FALSE, FLOAT, TRUE, Term
 
 
 def follow(function: Callable[..., Any], trace: Trace, *args: Any, **kwargs: Any) -> Any:
@@ -47,10 +47,8 @@ def read(name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs:
     # Branches may give one variable different labels or types. Each must then be read again with them all.
     while True:
         trace = run(body)
-        groups: dict[str, list[Declaration]] = {}
-        for declaration in trace.declarations:
-            groups.setdefault(declaration.name, []).append(declaration)
-        agreed = {key: _agree(group, domains.get(key)) for key, group in groups.items() if len(group) > 1}
+        groups = grouped(trace.declarations)
+        agreed = {key: agree(group, domains.get(key)) for key, group in groups.items() if len(group) > 1}
         if all(domains.get(key, one.domain) == domain for key, domain in agreed.items() for one in groups[key]):
             break
         domains = agreed
@@ -60,13 +58,20 @@ def read(name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs:
         raise refusal(f"The model {name!r} declares no variables.", "Declare them with bf.sample and bf.define.")
     flow.refuse_bypasses(trace)
     variables = [
-        _variable(trace, rank, group, agreed.get(key, group[0].domain))
+        variable(trace, rank, group, agreed.get(key, group[0].domain))
         for rank, (key, group) in enumerate(groups.items())
     ]
-    return Structure(name, _in_causal_order(flow.with_failures(trace, variables)))
+    return Structure(name, in_causal_order(flow.with_failures(trace, variables)))
 
 
-def _agree(group: list[Declaration], earlier: Domain | None) -> Domain:
+def grouped(declared: Sequence[Declaration]) -> dict[str, list[Declaration]]:
+    groups: dict[str, list[Declaration]] = {}
+    for declaration in declared:
+        groups.setdefault(declaration.name, []).append(declaration)
+    return groups
+
+
+def agree(group: list[Declaration], earlier: Domain | None) -> Domain:
     first, last = group[0], group[-1]
     domains = [one.domain for one in group] + ([earlier] if earlier else [])
     roles = {"sample" if one.role == "define" else one.role for one in group}
@@ -90,7 +95,7 @@ def _agree(group: list[Declaration], earlier: Domain | None) -> Domain:
     return Domain(first.domain.shape, dtype, tuple(np.unique(np.array(states, dtype)).tolist()), ordered=ordered)
 
 
-def _variable(trace: Trace, rank: int, group: list[Declaration], domain: Domain) -> Variable:
+def variable(trace: Trace, rank: int, group: list[Declaration], domain: Domain) -> Variable:
     if any(one.process for one in group):
         return _path(trace, group)
     name, guards = group[0].name, [trace.conjunction(one.guard.conditions) for one in group]
@@ -122,8 +127,10 @@ def _path(trace: Trace, group: list[Declaration]) -> Variable:
     process, reached = declaration.process(), trace.conjunction(declaration.guard.conditions)
     evolved, own = process.unchanged, process.variables[name]
     clauses = tuple(replace(clause, guard=ops.and_(reached, clause.guard)) for clause in own.clauses)
-    checks = tuple(evolved.checks)
-    return Variable(name, own.role, declaration.domain, evolved.paths[name], reached, checks, clauses, place, process)
+    checks, domain = tuple(evolved.checks), declaration.domain
+    if own.reached is not TRUE:  # its path has gaps
+        domain = replace(domain, states=(*domain.labels, None)) if domain.labels else Domain(domain.shape, FLOAT)
+    return Variable(name, own.role, domain, evolved.paths[name], reached, checks, clauses, place, process)
 
 
 def _equation(trace: Trace, declaration: Declaration, site: laws.Site) -> tuple[Term, Clause, list[Check]]:
@@ -148,10 +155,10 @@ def nan_checks(what: str, value: Term, place: Any) -> list[Check]:
     return [] if failed is FALSE else [Check(failed, f"{what} is NaN for some units.", remedy, place)]
 
 
-def _in_causal_order(variables: Sequence[Variable]) -> list[Variable]:
+def in_causal_order(variables: Sequence[Variable]) -> list[Variable]:
     """The order of declaration, as far as it puts every variable after its parents."""
-    number = {variable.name: position for position, variable in enumerate(variables)}
-    sorter = graphlib.TopologicalSorter({v.name: v.parents for v in variables})
+    number = {one.name: position for position, one in enumerate(variables)}
+    sorter = graphlib.TopologicalSorter({v.name: [p for p in v.parents if p in number] for v in variables})
     try:
         sorter.prepare()
     except graphlib.CycleError as error:

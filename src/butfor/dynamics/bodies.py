@@ -45,11 +45,16 @@ def moving(roots: Sequence[Term], present: Sequence[Term]) -> set[Term]:
     return found
 
 
+def still_parts(outputs: Sequence[Term], present: Sequence[Term]) -> list[Term]:
+    """The largest random terms under the outputs that are the same at every moment."""
+    inside, given = moving(outputs, present), set(present)
+    used = [arg for term in walk(outputs, lambda term: term not in inside or term in given) for arg in term.args]
+    return [term for term in dict.fromkeys([*used, *outputs]) if term not in inside and term.value is None]
+
+
 def separate(outputs: Sequence[Term], present: Sequence[Term]) -> tuple[Program, list[Term]]:
-    """The program that gives the outputs, and its arguments: the largest terms that are the same at every moment."""
-    inside = moving(outputs, present)
-    used = [arg for term in walk(outputs, lambda term: term not in inside) for arg in term.args]
-    still = [term for term in dict.fromkeys([*used, *outputs]) if term not in inside and term.value is None]
+    """The program that gives the outputs, and its arguments."""
+    still = still_parts(outputs, present)
     program, constants = lay_out(outputs, [*present, *still])
     return program, [*still, *map(constant, constants)]
 
@@ -74,5 +79,21 @@ class Arguments:
 
 @functools.cache
 def compiler_options() -> dict[str, object]:
-    """Options for one compilation. Loop bodies are small, and wide vectors suit their batches."""
-    return {}
+    """Options that halve the time to compile a loop, as far as this version of XLA has them."""
+    wanted = {
+        "xla_cpu_use_fusion_emitters": False,
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_parallel_codegen_split_count": 1,
+        "xla_llvm_disable_expensive_passes": True,
+    }
+    trial = jax.jit(lambda value: value).lower(0.0)
+    while True:
+        try:
+            trial.compile(wanted)  # type: ignore[arg-type]
+            return wanted
+        except jax.errors.JaxRuntimeError as error:
+            wanted = (
+                {name: value for name, value in wanted.items() if name not in str(error)}
+                if any(name in str(error) for name in wanted)
+                else {}
+            )

@@ -16,7 +16,7 @@ from butfor.capture.trace import Failure, Trace, refusal
 from butfor.capture.values import OneOf, distribute, options_of
 from butfor.errors import ButforError, suggest
 from butfor.structure import Change, Check, Clause, Domain, Present, Process, Variable
-from butfor.terms.term import FALSE, Term, leaves
+from butfor.terms.term import FALSE, Term, walk
 from butfor.worlds import expressions, moments
 from butfor.worlds.expressions import Expr, Index, Literal, Operation, Symbol, Timed
 from butfor.worlds.values import Value
@@ -91,10 +91,10 @@ class Moment:
     def variable(self, key: str, *clauses: Clause) -> Variable:
         return Variable(self.full(key), "define", self.domains[key], self.terms[key], clauses=clauses)
 
-    def unchecked(self) -> tuple[Check, ...]:
+    def unchecked(self, declared: Iterable[Term] = ()) -> tuple[Check, ...]:
         """Take over the checks that code without source has left, where they read this process."""
-        own = {self.time, *self.terms.values()}
-        found = tuple(check for check in self.trace.unchecked if own.intersection(leaves(check.terms, Present)))
+        own = {self.time, *self.terms.values(), *declared}
+        found = tuple(check for check in self.trace.unchecked if own.intersection(walk(check.terms)))
         self.trace.unchecked[:] = [check for check in self.trace.unchecked if check not in found]
         return found
 

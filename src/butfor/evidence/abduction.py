@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from butfor.errors import ButforError
+from butfor.evidence import paths
 from butfor.evidence.discrete import observed_draw, parted_at_gaps
 from butfor.evidence.equalities import Solver, UnsolvableError
 from butfor.evidence.forms import as_interval, as_known_interval
@@ -46,13 +47,9 @@ def abduct(
     texts = [event.text for event in events]
     if not events:
         return Abduction(settled(prior))
-    try:
-        return _abduct(prior, texts, facts)
-    except _UnsolvedEventError as error:
-        text = error.args[0]
-    if elements.is_small(prior.terms):
+    for form in _forms(prior):
         try:
-            return _abduct(prior.transformed(functools.partial(elements.split, spread_too=True)), texts, facts)
+            return _abduct(form, texts, facts)
         except _UnsolvedEventError as error:
             text = error.args[0]
     raise ButforError(
@@ -60,6 +57,14 @@ def abduct(
         "enters it just once, through operations that can be undone.",
         "Observe an interval, as in abs(y - 2) < 0.01, or give the measurement its noise: bf.Normal(y, 0.01).",
     )
+
+
+def _forms(prior: Problem) -> Iterator[Problem]:
+    """The same problem, taken further and further apart."""
+    for form in paths.forms(prior, conjuncts):
+        yield form
+    if elements.is_small(form.terms):
+        yield form.transformed(functools.partial(elements.split, spread_too=True))
 
 
 class _UnsolvedEventError(Exception):
@@ -148,7 +153,7 @@ def _abduct(prior: Problem, texts: list[str], facts: Mapping[Term, Term] | None)
         # Such as (y == 1) | (y == 3): a sampler would come near each value, but not weigh them by their densities.
         if solver.has_no_mass(rewriter.resolve(term)):
             raise _UnsolvedEventError(text)
-    known = Problem(prior.outputs, tuple(conditions), tuple(weights), prior.checks)
+    known = Problem(prior.outputs, tuple(conditions), (*prior.weights, *weights), prior.checks)
     result.problem = settled(known.transformed(lambda terms: [rewriter.resolve(term) for term in terms]))
     for weight, point_mass in zip(weights, point_masses, strict=True):
         if rewriter.resolve(weight.order).value is None:

@@ -9,7 +9,8 @@ import numpy as np
 
 from butfor.errors import ButforError
 from butfor.structure import Change, Check, Present, Process, Variable
-from butfor.terms.layout import Join, fits, positions, take
+from butfor.terms import ops
+from butfor.terms.layout import fits, take
 from butfor.terms.term import BOOL, Term, leaves
 from butfor.worlds.expressions import Apply, Intervention, Literal, Symbol, Timed
 from butfor.worlds.spelling import function_name
@@ -23,14 +24,11 @@ def setting(
     """The target's new value. Elements that the intervention does not pick keep the `earlier` one."""
     chosen = elements(target, intervention)
     term = fitted(value, target, chosen.shape, text, checks)
-    return replaced(earlier, chosen, term) if intervention.keys else term
-
-
-def replaced(whole: Term, chosen: np.ndarray, part: Term) -> Term:
-    """An array with other values at the chosen flat positions."""
-    sources = positions(whole.shape)
-    sources.flat[chosen.ravel()] = whole.size + np.arange(chosen.size)
-    return take(Join()(whole, part), sources)
+    if not intervention.keys:
+        return term
+    sources = np.full(target.domain.shape, -1)
+    sources.flat[chosen.ravel()] = np.arange(chosen.size)
+    return ops.where(sources >= 0, take(term, np.maximum(sources, 0)), earlier)
 
 
 def is_momentary(value: Value, state: Variable, intervention: Intervention) -> bool:

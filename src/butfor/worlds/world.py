@@ -7,12 +7,14 @@ from collections.abc import Generator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from butfor import laws
 from butfor.errors import ButforError
 from butfor.structure import Check, Evolved, Present, Process, Structure, Variable, referenced
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
-from butfor.terms.layout import broadcast, fits
+from butfor.terms.layout import Join, fits, positions, take
 from butfor.terms.term import FALSE, TRUE, Term, constant, leaves, rebuild
 from butfor.worlds import functions, likelihoods, moments, operators, values
 from butfor.worlds.expressions import (
@@ -198,7 +200,9 @@ class Worlds:
             return term
         previous = yield self._mechanism(world, variable, override.previous)
         if intervention.keys:
-            term = moments.replaced(previous, chosen, term)
+            sources = positions(previous.shape)
+            sources.flat[chosen.ravel()] = previous.size + np.arange(chosen.size)
+            term = take(Join()(previous, term), sources)
         return ops.where(absent, previous, term)
 
     def _path(self, world: World, variable: Variable, process: Process) -> Task:
@@ -227,11 +231,10 @@ class Worlds:
             if isinstance(intervention.value, Expr):
                 value = yield self._expression(moments.as_expression(intervention.value, process), setting)
             else:
-                is_fresh = process.draws_each_moment and not (intervention.timing and intervention.keys)
-                shape = elements(path if is_fresh else state, intervention).shape
+                shape = elements(state, intervention).shape if intervention.timing or not intervention.keys else ()
                 value = self._draw((intervention, name), intervention.value, f"do({name})", shape)
             target = state if moments.is_momentary(value, state, intervention) else path
-            earlier = settings.get(name, broadcast(process.now(name), target.domain.shape))
+            earlier = settings.get(name, process.now(name))
             term = moments.setting(value, target, intervention, earlier, intervention, self._checks)
             settings[name] = ops.where(value.exists, term, process.now(name))
         times = []
