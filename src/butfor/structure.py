@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -126,6 +126,11 @@ class Variable:
         """The parents, and the variables that only the checks need."""
         return referenced(self.terms) if self.checks else self.parents
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether it is the path of something that only some steps declare."""
+        return self.process is not None and self.process.variables[self.name].reached is not TRUE
+
     @cached_property
     def reference(self) -> Term:
         return reference(self.name, self.domain)
@@ -146,6 +151,15 @@ class Variable:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """How a path came about in another world. That says what it was between its saved times too."""
+
+    name: str
+    changes: Sequence[Change]
+    place: Callable[[Term], Term]  # puts that world's values in a term
+
+
+@dataclass(frozen=True)
 class Change:
     """An event of a process, or an intervention on it. Its terms may read the present moment."""
 
@@ -156,6 +170,7 @@ class Change:
     text: str
     direction: int = 0
     repeat: float = 1
+    origins: tuple[tuple[str, Origin], ...] = ()  # of the values that are paths of this same process
 
     def timing_checks(self, start: float) -> list[Check]:
         if self.kind == "at":

@@ -6,15 +6,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from dynamics.epidemic import epidemic
 from scipy.integrate import solve_ivp
 
 import butfor as bf
 from butfor.compiling import JAX
 from butfor.dynamics import solving
+from butfor.structure import Reference
 from butfor.terms.program import lay_out
 from butfor.terms.term import leaves
-from butfor.structure import Reference
-from dynamics.epidemic import epidemic
 
 x, total = bf.variables("decay.x decay.total")
 TIMES = np.arange(5.0)

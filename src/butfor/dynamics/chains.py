@@ -63,7 +63,7 @@ class Chain(Process):
         }
         if lacking := [op.name for op in draws.values() if not op.structural]:
             if self.length > MOST_UNROLLED:
-                problem = f"{self.name!r} draws from {lacking[0]}, which has no structural form, for over {MOST_UNROLLED} steps."
+                problem = f"{self.name!r} has over {MOST_UNROLLED} steps, and {lacking[0]} has no structural form."
                 raise ButforError(problem, "Build it from laws such as Normal, Gamma or Choice.", self.place)
             return True
         is_finite = all(op.state_count(*term.args[1:]) for term, op in draws.items())

@@ -142,14 +142,15 @@ class _Integrator:
         is_over = time >= self.end
         accepted = running & (passes | is_over)
         proposed = stop_gradient(width * factor)
+        proposed = jnp.where(accepted & (width < 0.5 * now.width), jnp.maximum(now.width, proposed), proposed)
         steps = now.steps + 1
         status = jnp.select(
             [
                 ~running,
                 self._worst(jnp.where(jnp.isfinite(jnp.concatenate([moving, still])), 0.0, 1.0)) > 0,
                 is_over,
-                ~accepted & (proposed <= jnp.spacing(jnp.abs(stop_gradient(time))) + 1e-200 * self.span),
-                steps >= self.arguments[slots.MOST_STEPS],
+                proposed <= 10 * jnp.spacing(jnp.abs(stop_gradient(time))) + 1e-200 * self.span,
+                steps >= self.arguments[slots.MOST_STEPS] + len(self.times),
             ],
             [now.status, slots.NOT_FINITE, slots.SOLVED, slots.STALLED, slots.TOO_LONG],
             _RUNNING,
@@ -161,7 +162,7 @@ class _Integrator:
         )
         return now._replace(
             time=jnp.where(accepted, later, time),
-            width=jnp.where(accepted & (width < 0.99 * now.width), jnp.maximum(now.width, proposed), proposed),
+            width=proposed,
             status=status,
             steps=steps,
             cursor=cursor,

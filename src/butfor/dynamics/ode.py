@@ -34,7 +34,7 @@ def ode(
     stiff: bool = False,
     rtol: float = 1e-6,
     atol: float | None = None,
-    max_steps: int = 100_000,
+    max_steps: int = 20_000,
 ) -> dict[str, Any]:
     """Declare a differential equation, and return the path of each state: an array over `times`.
 

@@ -16,12 +16,12 @@ from butfor.dynamics.bodies import Body, compiler_options
 from butfor.dynamics.scheme import as_rows
 from butfor.dynamics.step import Step
 from butfor.evidence.paths import Guided, Loop, Sighting
+from butfor.structure import Present
 from butfor.terms.arrays import lookup
 from butfor.terms.bundles import Part
 from butfor.terms.layout import Join, flatten, take
 from butfor.terms.program import Program, lay_out
 from butfor.terms.term import FLOAT, Shape, Term, rebuild, substitute
-from butfor.structure import Present
 
 
 @dataclass(frozen=True)

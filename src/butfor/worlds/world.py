@@ -11,7 +11,7 @@ import numpy as np
 
 from butfor import laws
 from butfor.errors import ButforError
-from butfor.structure import Check, Evolved, Present, Process, Structure, Variable, referenced
+from butfor.structure import Change, Check, Evolved, Origin, Present, Process, Structure, Variable, referenced
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.layout import Join, fits, positions, take
@@ -59,6 +59,7 @@ class World:
     children: dict[Any, World] = field(default_factory=dict)
     backward: tuple[str, ...] = ()  # targets that read a later variable: every cycle passes through one
     timelines: dict[Process, tuple[tuple[str, Override], ...]] = field(default_factory=dict)  # what is done to paths
+    changes: dict[Process, list[Change]] = field(default_factory=dict)
     evolved: dict[Process, Evolved] = field(default_factory=dict)
 
 
@@ -100,6 +101,7 @@ class Worlds:
         self._fresh: dict[Any, Value] = {}
         self._likelihoods: dict[tuple[Expr, Term], int] = {}
         self._expressions: dict[Any, Value] = {}
+        self._origins: dict[tuple[Process, Term], Origin] = {}
 
     def after(self, world: World, step: Step, actual: World) -> World:
         if not step:
@@ -152,6 +154,9 @@ class Worlds:
         world.values[name], world.placed[variable.reference] = value, term
         self.mechanisms.setdefault(name, {})[term] = None
         self.visited.append((world, variable))
+        if process := variable.process:
+            origin = Origin(name, world.changes.get(process, ()), lambda part: rebuild([part], world.placed)[0])
+            self._origins.setdefault((process, term), origin)
         return value
 
     @staticmethod
@@ -212,7 +217,7 @@ class Worlds:
             timeline = world.timelines[process]
             for _, event in itertools.groupby(timeline, lambda item: item[1].intervention.timing or item[1]):
                 changes.append((yield self._change(world, process, list(event))))
-            world.evolved[process] = process.evolve(changes)
+            world.changes[process], world.evolved[process] = changes, process.evolve(changes)
         evolved = world.evolved[process]
         if variable.name in evolved.refusals:
             raise evolved.refusals[variable.name]
@@ -246,7 +251,9 @@ class Worlds:
             )
         momentary = [check for check in self._checks[first:] if leaves(check.terms, Present)]
         self._checks[first:] = [check for check in self._checks[first:] if check not in momentary]
-        return moments.change(intervention.timing, times, settings, momentary, str(intervention))
+        origins = [(name, self._origins.get((process, term))) for name, term in settings.items()]
+        change = moments.change(intervention.timing, times, settings, momentary, str(intervention))
+        return replace(change, origins=tuple((name, origin) for name, origin in origins if origin))
 
     def _draw(self, key: Any, law: Any, name: str, shape: tuple[int, ...] = ()) -> Value:
         """A draw that belongs to an intervention, and is the same in every world that has it."""

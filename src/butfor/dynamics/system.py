@@ -1,0 +1,144 @@
+"""An equation with its changes made, reduced to what a solver knows: derivatives, and events that set states.
+
+A clamp becomes a switch, a hidden state that is 1 while it holds. A path of another world becomes a hidden copy of
+that world's equation.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from butfor.errors import ButforError
+from butfor.structure import Change, Check, Origin, Present
+from butfor.terms import ops
+from butfor.terms.term import BOOL, FLOAT, TRUE, Term, constant, leaves, substitute
+
+if TYPE_CHECKING:
+    from butfor.dynamics.equations import Equation
+
+
+@dataclass(frozen=True)
+class Event:
+    values: dict[Term, Term]
+    moment: Term  # its time, or the level whose zero sets it off
+    trigger: Change | None = None
+
+
+class System:
+    """Every term here reads the states as they are carried, with the clamps on them spelled out."""
+
+    def __init__(self, equation: Equation, changes: Sequence[Change]) -> None:
+        self.equation, self.initial = equation, dict(equation.initial)
+        self.derivatives: dict[Term, Term] = {}
+        self.events: list[Event] = []
+        self.checks: list[Check] = []
+        self._clamps: dict[Term, list[tuple[Term, Term]]] = {state: [] for state in self.initial}
+        self._views: dict[Term, Term | None] = {}
+        self._releases: list[tuple[Term, Term, list[Term]]] = []  # the time, the switch and the states
+        self._written: list[Event] = []
+        for change in (*equation.changes, *changes):
+            self._add(change)
+        self.faults = [self.seen(check.failed) for check in equation.checks]
+        for state, derivative in equation.derivatives.items():
+            is_clamped = ops.any_of(holds for holds, _ in self._clamps[state])
+            checked = ops.where(ops.any_of(self.faults), np.nan, self.seen(derivative))
+            self.derivatives[state] = ops.where(is_clamped, 0.0, checked)
+        for time, switch, states in self._releases:  # first, so that other events at that time act on what is left
+            left = {state: ops.where(ops.ne(switch, 0.0), self.seen(state), state) for state in states}
+            self.events.append(Event(left | {switch: constant(0.0)}, time))
+        for event in self._written:
+            values = {state: self.seen(value) for state, value in event.values.items()}
+            self.events.append(Event(values, self.seen(event.moment), event.trigger))
+
+    def _add(self, change: Change) -> None:
+        failed, origins, values = ops.any_of(check.failed for check in change.checks), dict(change.origins), {}
+        for name, value in change.values:
+            state, value = self.equation.now(name), self._copy(origins[name]) if name in origins else value
+            if value.shape == state.shape:
+                values[state] = ops.where(failed, np.nan, ops.to_float(value))
+        self.checks += change.timing_checks(self.equation.times[0])
+        if change.kind == "when":
+            self._written.append(Event(values, _level(change.moments[0]), change))
+        elif change.kind == "at":
+            self._written.append(Event(values, ops.to_float(change.moments[0])))
+        else:
+            holds = TRUE if change.kind == "always" else self._switch(change, list(values))
+            for state, value in values.items():
+                self._clamps[state].append((holds, value))
+
+    def _hidden(self, initial: Term) -> Term:
+        state = Present(f"hidden {len(self.initial)}", initial.shape, FLOAT)()
+        self.initial[state] = initial
+        return state
+
+    def _switch(self, clamp: Change, states: list[Term]) -> Term:
+        switch, (start, stop) = self._hidden(constant(0.0)), map(ops.to_float, clamp.moments)
+        is_open = ops.and_(ops.lt(start, stop), ops.lt(self.equation.times[0], stop))
+        self._written.append(Event({switch: ops.to_float(is_open)}, start))
+        self._releases.append((stop, switch, states))
+        return ops.ne(switch, 0.0)
+
+    def _copy(self, origin: Origin) -> Term:
+        other = System(self.equation, origin.changes)
+        states = {state: self._hidden(origin.place(value)) for state, value in other.initial.items()}
+
+        def copied(term: Term) -> Term:
+            return substitute([origin.place(term)], states)[0]
+
+        self.derivatives |= {states[state]: copied(value) for state, value in other.derivatives.items()}
+        for event in other.events:
+            values = {states[state]: copied(value) for state, value in event.values.items()}
+            self.events.append(replace(event, values=values, moment=copied(event.moment)))
+        return copied(other.seen(self.equation.now(origin.name)))
+
+    def seen(self, term: Term) -> Term:
+        """The term with each state read through its clamps."""
+        return substitute([term], self._views_in(term))[0]
+
+    def _views_in(self, term: Term, but: Term | None = None) -> dict[Term, Term]:
+        states = [state for state in leaves([term], Present) if self._clamps.get(state) and state is not but]
+        return {state: self._view(state) for state in states}
+
+    def _view(self, state: Term) -> Term:
+        if state not in self._views:
+            self._views[state], view = None, state
+            for holds, value in self._clamps[state]:
+                view = ops.where(holds, substitute([value], self._views_in(value, state) | {state: view})[0], view)
+            self._views[state] = view
+        if (found := self._views[state]) is None:
+            problem = f"The clamps on some states of {self.equation.name!r} read each other in a cycle."
+            raise ButforError(problem, "Let each read only states that do not read it.")
+        return found
+
+    def downstream(self, sources: Sequence[Term]) -> set[Term]:
+        """The states that the given ones can affect."""
+        if not sources:
+            return set()
+        inputs = {state: [self.seen(state), self.derivatives.get(state, state)] for state in self.initial}
+        for event in self.events:
+            for state, value in event.values.items():
+                inputs[state] += [value, event.moment]
+        reads, found = {state: set(leaves(terms, Present)) for state, terms in inputs.items()}, set(sources)
+        while more := {state for state, read in reads.items() if read & found} - found:
+            found |= more
+        return found
+
+
+def _level(condition: Term) -> Term:
+    """A number that rises through zero where a condition becomes true."""
+    if condition.dtype != BOOL:
+        return condition
+    op, args = condition.op, condition.args
+    if op is ops.lt or op is ops.le:
+        return ops.to_float(ops.sub(args[1], args[0]))
+    if op is ops.not_:
+        return ops.neg(_level(args[0]))
+    if op is ops.close or (op is ops.eq and FLOAT in (args[0].dtype, args[1].dtype)):
+        raise ButforError("A trigger tests for equality, which a moving state passes unseen.", "Use `<` or `>`.")
+    if op is ops.and_ or op is ops.or_:
+        return (ops.minimum if op is ops.and_ else ops.maximum)(*map(_level, args))
+    return ops.where(condition, 1.0, -1.0)
