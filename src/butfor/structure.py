@@ -195,6 +195,7 @@ class Process:
 
     name: str
     time: Term
+    times: np.ndarray  # that the paths hold
     variables: dict[str, Variable]  # each path at one moment
 
     def now(self, name: str) -> Term:

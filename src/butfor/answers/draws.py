@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterable, Iterator, KeysView, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -24,6 +24,13 @@ if TYPE_CHECKING:
 _ELEMENT = re.compile(r"(.+)\[(-?\d+(?:, *-?\d+)*)\]")
 
 
+class Timeline(NamedTuple):
+    """What makes a column a path."""
+
+    variable: str
+    times: np.ndarray
+
+
 class Draws(Printable):
     """One array per variable, with a leading draw axis and NaN where the variable is absent.
 
@@ -34,7 +41,7 @@ class Draws(Printable):
     (3, 3.0)
     """
 
-    __slots__ = ("_columns", "labels", "method", "notes", "unaligned")
+    __slots__ = ("_columns", "labels", "method", "notes", "timelines", "unaligned")
 
     def __init__(
         self,
@@ -44,12 +51,14 @@ class Draws(Printable):
         unaligned: Iterable[str] = (),
         notes: Iterable[str] = (),
         labels: Mapping[str, Sequence[Any]] | None = None,
+        timelines: Mapping[str, Timeline] | None = None,
     ) -> None:
         self._columns = dict(columns)
         self.method = method
         self.unaligned = tuple(unaligned)
         self.notes = tuple(notes)
         self.labels = dict(labels or {})
+        self.timelines = dict(timelines or {})
 
     def __getitem__(self, variable: object) -> np.ndarray:
         name, index = self._locate(str(variable))
@@ -158,9 +167,16 @@ class Draws(Printable):
         return xr.Dataset(variables, {dim: np.arange(size) for dim, size in sizes.items()}, {"method": self.method})
 
     def plot(self, *variables: object, path: str | PathLike[str] | None = None) -> Figure:
-        """Draw a histogram or bars per variable, or for two named scalars a heat map with its marginals."""
-        from butfor.plots.draws import plot_draws
+        """Draw a histogram or bars per variable, or for two named scalars a heat map with its marginals.
 
+        Paths are drawn over time, with bands. If no variable is named and there are paths, those are drawn.
+        """
+        from butfor.plots.draws import plot_draws
+        from butfor.plots.paths import plot_paths
+
+        names = list(map(str, variables)) or list(self.timelines)
+        if names and all(name in self.timelines for name in names):
+            return plot_paths(self, names).saved(path)
         return plot_draws(self, variables).saved(path)
 
     def _sheet(self) -> Sheet:

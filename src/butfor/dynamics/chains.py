@@ -36,6 +36,10 @@ class Chain(Process):
     rank: int
     place: Place | None
 
+    @property
+    def times(self) -> np.ndarray:  # type: ignore[override]
+        return np.arange(self.length + 1)
+
     def evolve(self, changes: Sequence[Change]) -> Evolved:
         changes = (*self.changes, *changes)
         checks = [check for change in changes for check in _timing_checks(change)]

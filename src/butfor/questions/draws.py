@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from butfor.answers import Draws
+from butfor.answers.draws import Timeline
 from butfor.errors import ButforError
 from butfor.evidence.problem import Problem
 from butfor.exact import engine as exact
@@ -21,7 +22,7 @@ from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.chance import noises, owner
 from butfor.terms.term import FALSE, FLOAT, TRUE, Term
-from butfor.worlds.expressions import Expr, Symbol
+from butfor.worlds.expressions import Expr, Symbol, named
 from butfor.worlds.values import Value
 
 MOST_NUMBERS = 1_000_000_000
@@ -40,7 +41,20 @@ def draw(scene: Scene, count: int, columns: Mapping[str, Expr], options: Options
         unaligned=tuple(name for name, flags in zip(novel, results[len(outputs) :], strict=True) if flags.any()),
         notes=coupling_notes(scene, problem) + notes,
         labels={name: value.labels for name, value in found.items() if value.labels},
+        timelines=timelines(scene, columns, found),
     )
+
+
+def timelines(scene: Scene, columns: Mapping[str, Expr], found: Mapping[str, Value]) -> dict[str, Timeline]:
+    """The columns of numbers that run along the times of a path which they are computed from."""
+    result = {}
+    for name, value in found.items():
+        for variable in (scene.structure[other] for other in named([columns[name]])):
+            if variable.process and not value.labels and value.term.shape[:1] == variable.domain.shape[:1]:
+                is_whole = value.variable is variable and value.term.shape == variable.domain.shape
+                times = variable.process.times[: value.term.shape[0]]
+                result[name] = Timeline(variable.name if is_whole else name, times)
+    return result
 
 
 def require_room(numbers: int) -> None:
