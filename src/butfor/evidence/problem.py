@@ -74,6 +74,8 @@ class Problem:
         Terms are tied together only by what is `varying`: by default noise, and neither cells nor parameters.
         """
         variation = Variation()
+        if not variation.of(self.outputs) & varying:
+            return Problem(self.outputs), replace(self, outputs=())
         leader: dict[Term, Term] = {}
 
         def find(term: Term) -> Term:

@@ -154,7 +154,7 @@ class _Reader:
 
     def _numbers(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         empty = np.zeros(numbers.shape, bool)
-        if numbers.dtype.kind == "f" and not _are_finite(numbers):
+        if numbers.dtype.kind == "f" and not are_finite(numbers):
             if (infinite := np.isinf(numbers)).any():
                 raise self._error("is infinite", infinite, "Give finite numbers, with NaN in empty cells.")
             empty = np.isnan(numbers)
@@ -173,10 +173,10 @@ class _Reader:
         return ButforError(f"The column {self.name!r} {problem} in {rows}.", remedy, self.variable.place)
 
 
-def _are_finite(numbers: np.ndarray) -> bool:
+def are_finite(numbers: np.ndarray) -> bool:
     """True only if all are. Their sum of squares says so in one pass, short of overflow."""
     with np.errstate(all="ignore"):
-        return bool(np.isfinite(numbers @ numbers))
+        return bool(np.isfinite(np.vdot(numbers, numbers)))
 
 
 def _coded(numbers: np.ndarray) -> Coded:

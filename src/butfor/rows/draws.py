@@ -16,6 +16,7 @@ from butfor.questions.choosing import Options
 from butfor.questions.posing import coupling_notes
 from butfor.questions.story import Scene
 from butfor.rows import pooling, singly
+from butfor.rows.binding import are_finite
 from butfor.rows.grid import Points, Tile
 from butfor.rows.inputs import Inputs
 from butfor.rows.posing import Asking
@@ -70,10 +71,13 @@ def draw(subject: Subject, count: int, columns: Mapping[str, Expr], options: Opt
 
     drawn = _draws(subject, asking, count, options)
     notes = (*subject.inputs.frame.notes, *drawn.notes, *subject.require_possible(drawn.answered, options))
-    arrays, made = iter(drawn.arrays), {}
+    arrays, made, is_complete = iter(drawn.arrays), {}, drawn.answered.all()
     for name, value in values.items():
         numbers, exists = next(arrays), next(arrays)
-        exists = exists if drawn.answered.all() else exists & drawn.answered[:, None]
+        if not is_complete:
+            exists = exists & drawn.answered[:, None]
+        elif not exists.flags.writeable and exists.flat[0]:  # the constant that it started as
+            exists = np.ones((1, 1), bool)
         _refuse_nan(name, numbers, exists, subject.inputs)
         made[name] = ordinary.column(value, numbers, exists)
     how = {
@@ -101,8 +105,8 @@ def survey(subject: Subject, expr: Expr, count: int, seed: int) -> np.ndarray:
 
 
 def _refuse_nan(name: str, numbers: np.ndarray, exists: np.ndarray, inputs: Inputs) -> None:
-    if numbers.dtype == FLOAT and np.isnan(numbers.min()):
-        wrong = (np.isnan(numbers).reshape(*exists.shape, -1).any(axis=2) & exists).any(axis=1)
+    if numbers.dtype == FLOAT and not are_finite(numbers):
+        wrong = (np.isnan(numbers).reshape(*numbers.shape[:2], -1).any(axis=2) & exists).any(axis=1)
         if wrong.any():
             raise singly.in_rows(ordinary.is_nan(name).error(np.array(True)), inputs, np.flatnonzero(wrong))
 
