@@ -87,6 +87,7 @@ def test_evidence_does_not_move_the_parameters(with_draws):
     found = fitted.given(y=3).mean(u)
     assert abs(found.value - by_draw.mean()) < 0.002
     assert found.interval() == pytest.approx(np.quantile(by_draw, [0.025, 0.975]), abs=0.005)
+    assert fitted.prob(slope > 0).value == 1 and fitted.prob(slope > 0).stderr >= 1 / 800
     assert fitted.given(y=3).mean(slope).value == pytest.approx(SLOPES.mean())
     drawn = fitted.given(y=3).draw(800, u, slope, "scale")
     assert np.sort(drawn[slope]) == pytest.approx(np.sort(SLOPES))
@@ -147,7 +148,6 @@ def test_memory_does_not_grow_with_rows_times_draws(fitted, monkeypatch):
         (lambda fitted: fitted.mean(y, method="exact"), "no exact answer"),
         (lambda fitted: fitted.mean(y, atol=1e-9), "fit with more draws"),
         (lambda fitted: fitted.mean(y).interval(95), "level"),
-        (lambda fitted: fitted.explain(y > 0, suspects=["treated"]), "fitted model"),
         (lambda fitted: fitted.actual_causes(y > 0), "fitted model"),
         (lambda fitted: fitted.units(ROWS).table(y), "continuous"),
     ],

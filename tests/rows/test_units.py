@@ -113,6 +113,9 @@ def test_a_branch_that_only_the_counterfactual_reaches():
     assert np.isnan(ward.units(frame).draw(1)[dose][:, 0]).tolist() == [False, True, False]
     with pytest.raises(bf.ButforError, match=r"`dose` has no value.*row 1"):
         ward.units(frame).mean(dose)
+    assert ward.units(frame, impossible="nan").given(dose.exists).mean(dose).average().value == pytest.approx(1.05)
+    with pytest.raises(bf.ButforError, match="exists only in a branch"):
+        ward.effect(x, y, through=dose)
 
 
 def test_impossible_rows_are_named_or_nan():
@@ -142,6 +145,16 @@ def test_a_censored_column_is_a_point_mass_in_some_rows_and_a_density_in_others(
     assert (np.abs(found.value - [1 - np.sqrt(2 / np.pi), 3]) <= 4 * found.stderr + 1e-12).all()
 
 
+def test_a_count_above_zero_shows_which_branch_made_it():
+    @bf.model
+    def inflated():
+        bf.define("y", 0 if bf.sample("z", bf.Bernoulli(0.3)) else bf.sample("count", bf.Poisson(2.0)))
+
+    found = inflated.units({"y": [0, 1, 30]}).prob(z)
+    assert abs(found[0].value - 0.3 / (0.3 + 0.7 * np.exp(-2))) < 4 * found[0].stderr
+    assert (found.value[1:] == 0).all() and (found.stderr[1:] == 0).all()
+
+
 def test_rows_belong_to_the_world_that_is_current_and_combine_with_other_evidence():
     assert ladder.do(x=1).units({"y": [3.0]}).mean(z).value == pytest.approx([1], abs=0.01)
     assert ladder.units({"x": [1.0]}).given(z=0.5).mean(y).value == pytest.approx([1.5])
@@ -164,7 +177,6 @@ def test_compiled_tiles_give_the_same_numbers_and_new_rows_compile_nothing(monke
     ("ask", "message"),
     [
         (lambda units: units.units({"x": [1]}), "already has"),
-        (lambda units: units.explain(y == 1, suspects=["x"]), "many units"),
         (lambda units: units.actual_causes(y == 1), "many units"),
         (lambda units: units.mean(y).interval(), "no posterior"),
         (lambda units: units.mean(y).average().average(), "no rows"),

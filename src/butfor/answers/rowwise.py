@@ -152,7 +152,7 @@ class RowDraws(Draws):
         """One line for each row and draw, under the frame's own index. With one draw, that index alone."""
         import pandas as pd
 
-        draws = [Axis("draw", tuple(range(self.count)))] * (self.count > 1)
+        draws = [Axis(distinct(["draw"], reserved=[self.rows.name])[0], tuple(range(self.count)))] * (self.count > 1)
         if int(pd.__version__.partition(".")[0]) < 3:
             return self.pooled().to_pandas().set_axis(product_index([self.rows, *draws]))
         if self._shared is None:  # while this one lives, pandas copies the draws before a write, and not until then

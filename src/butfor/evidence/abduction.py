@@ -14,7 +14,7 @@ from butfor.errors import ButforError
 from butfor.evidence import paths
 from butfor.evidence.discrete import observed_draw, parted_at_gaps
 from butfor.evidence.equalities import Solver, UnsolvableError
-from butfor.evidence.forms import as_interval, as_known_interval
+from butfor.evidence.forms import as_interval, as_known_interval, as_one_branch
 from butfor.evidence.problem import ImpossibleEvidenceError, InfiniteDensityError, Problem, UndecidedError, Weight
 from butfor.structure import Check, Covariate
 from butfor.terms import elements, ops
@@ -145,6 +145,8 @@ def _abduct(prior: Problem, texts: list[str], facts: Mapping[Term, Term] | None)
             rewriter.bind(draw, value)
         elif interval := as_interval(term) or as_known_interval(term, solver.is_continuous):
             push(interval, text)
+        elif branch := as_one_branch(term):
+            push(branch, text)
         else:
             _ask_of_value(solver, term)
             conditions.append(term)

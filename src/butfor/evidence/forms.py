@@ -49,6 +49,15 @@ def as_known_interval(condition: Term, is_continuous: Callable[[Term], bool]) ->
     return ops.all_of([ops.eq(whole, ops.floor(whole)), ops.le(low, inner), ops.le(inner, ops.add(low, 1.0))])
 
 
+def as_one_branch(condition: Term) -> Term | None:
+    """`where(test, 0, count) == 7` as `~test & (count == 7)`: the other branch cannot give that value."""
+    if condition.op not in (ops.eq, ops.close) or condition.shape or condition.args[0].op is not ops.where:
+        return None
+    (test, *sides), value = condition.args[0].args, condition.args[1]
+    first, second = (condition.op(side, value) for side in sides)
+    return ops.where(test, first, second) if FALSE in (first, second) else None
+
+
 def _uncast(term: Term) -> Term:
     while term.op is ops.to_int or term.op is ops.to_float:
         term = term.args[0]

@@ -80,7 +80,7 @@ def _lines(estimate: Indexed) -> Picture:
     low, high, caption = _band(estimate)
     places = np.arange(len(values))
     panel.hlines(places, low, high, color=COLOURS[0], lw=2)
-    panel.plot(values, places, "o", color=COLOURS[0], label="answer")
+    panel.plot(values, places, "o", color=COLOURS[0], label="counterfactual")
     if estimate.actual is not None:
         actual = np.ravel(estimate.actual)
         panel.hlines(places, actual, values, color=FAINT, lw=0.8, ls=":", zorder=0)
@@ -107,14 +107,14 @@ def _many_rows(estimate: Indexed) -> Picture:
         actual, alpha = estimate.actual[shown], float(np.clip(20 / np.sqrt(len(shown)), 0.1, 0.8))
         panel.scatter(actual, estimate.value[shown], s=12, color=COLOURS[0], alpha=alpha, lw=0, rasterized=True)
         panel.axline((actual.mean(), actual.mean()), slope=1, color=FAINT, lw=0.9, ls="--", label="no change")
-        panel.set(xlabel="actual", ylabel="answer")
+        panel.set(xlabel="actual", ylabel="counterfactual")
         panel.legend(frameon=False, fontsize=9, loc="upper left")
         caption = caption if len(shown) == answered.sum() else f"{len(shown):,} of {caption}"
     else:
         values = estimate.value[answered]
         is_constant = np.ptp(values) <= 1e-9 * np.abs(values).max()
         panel.hist(values, np.linspace(-0.5, 0.5, 42) + values[0] if is_constant else 40, color=COLOURS[0])
-        panel.set(xlabel="answer", ylabel="rows")
+        panel.set(xlabel="each row's answer", ylabel="rows")
     remark(panel, caption)
     return picture
 

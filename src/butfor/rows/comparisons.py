@@ -11,7 +11,7 @@ import numpy as np
 from butfor.answers.indexed import Axis
 from butfor.errors import ButforError, listing
 from butfor.rows.subject import Subject
-from butfor.terms.term import BOOL
+from butfor.terms.term import BOOL, TRUE
 from butfor.worlds.expressions import Expr, Symbol, as_quantity
 
 _PARTS = ("total", "direct", "indirect")
@@ -43,6 +43,12 @@ def read(
     mediators = [_variable(subject, item, "mediator") for item in (through if _is_collection(through) else [through])]
     if wrong := [mediator for mediator in mediators if mediator in (name, str(quantity))]:
         raise ButforError(f"{wrong[0]!r} is the treatment or the outcome, not a mediator.", "Name one between them.")
+    if absent := [mediator for mediator in mediators if subject.prior[mediator].reached is not TRUE]:
+        raise ButforError(
+            f"The mediator {absent[0]!r} exists only in a branch, so some units have no value to hold it at.",
+            "Name with bf.define what they get on both sides of the branch, and go through that.",
+            subject.prior[absent[0]].place,
+        )
     if doses is not None:
         if contrast is not None or mediators or scale == "ratio":
             raise ButforError(

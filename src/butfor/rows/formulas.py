@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -45,7 +46,8 @@ def means(problem: Problem, formulas: Sequence[Term], inputs: Inputs, effort: Ef
         recorder.add(rows, values)
         if not recorder.kept[rows].all():
             singly.excuse(problem, used, rows, ~np.isfinite(values).all(axis=2), effort.options)
-    return recorder.part(by_draw, used.depth, "posterior", used.depth)
+    is_short = used.depth < inputs.depth and not effort.options.precision.samples
+    return replace(recorder.part(by_draw, used.depth, "posterior", used.depth), is_short=is_short)
 
 
 def _as_numbers(results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
@@ -111,8 +113,6 @@ class _Linear:
                 return None
             errors = roots @ block
             value[rows], stderr[rows] = (mean @ block).T, np.sqrt(np.einsum("obr,obr->ro", errors, errors))
-        if not offsets.any():
-            return Part(inputs, value)
 
         def by_draw(inputs: Inputs, summed: bool) -> Iterator[tuple[slice, np.ndarray]]:
             own = self.coefficients(inputs)

@@ -41,6 +41,7 @@ class Part:
     depth: int = 0  # how many draws `by_draw` can afford
     method: str = "exact"
     samples: int = 0  # for each row
+    is_short: bool = False  # whether it stopped at its default limit, before its usual precision
     counts_hits: bool = False  # whether a probability is the share of the draws in which an event holds
 
 

@@ -69,8 +69,19 @@ def groups(
             except ButforError as error:
                 if isinstance(positions, slice) or isinstance(error, MissingCovariateError):
                     raise
-                raise rows.blamed(error, positions) from None
+                if not checks or _may_be_possible(scene):
+                    raise rows.blamed(error, positions) from None
+                problem = None
             yield Group(positions, scene, problem)
+
+
+def _may_be_possible(scene: Scene) -> bool:
+    """The question's own checks count for nothing in rows that the evidence rules out."""
+    try:
+        pose(scene, (), lenient=True)
+    except (ButforError, UndecidedError) as error:
+        return not isinstance(error, ImpossibleEvidenceError)
+    return True
 
 
 def _ask_of_branches(problem: Problem) -> None:

@@ -110,7 +110,7 @@ def _parts(problem: Problem, inputs: Inputs, effort: Effort) -> Iterator[Part]:
         counts_hits = any(term.dtype == BOOL and variation[term] & DRAW for term in outputs)
         yield replace(formulas.means(problem, outputs, inputs, effort), counts_hits=counts_hits)
     elif inputs.count:
-        yield from weighing.means(replace(problem, outputs=tuple(outputs)), inputs, effort)
+        yield from weighing.means(problem, outputs, inputs, effort)
 
 
 def _simplest(problem: Problem, options: Options) -> Sequence[Term]:
@@ -166,13 +166,6 @@ def _weighted(log: Term, outputs: list[Term], inputs: Inputs, effort: Effort, no
 
 
 def _shortfall(solution: Solution) -> tuple[str, ...]:
-    effort = solution.effort
-    usual = {"posterior": effort.depth, "sample": weighing.USUAL_SAMPLES}
-    is_short = any(
-        part.by_draw is not None or part.samples > effort.batches
-        for part in solution.parts
-        if part.samples < usual.get(part.method, 0)
-    )
-    if effort.options.precision.samples or not is_short:
+    if not (short := [part.samples for part in solution.parts if part.is_short]):
         return ()
-    return (f"With so many rows, each got only {solution.samples:,} samples; `samples=` asks for more.",)
+    return (f"With so many rows, some got only {min(short):,} samples; `samples=` asks for more.",)

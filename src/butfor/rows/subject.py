@@ -145,7 +145,7 @@ class Subject:
             return (f"The evidence is impossible in {rows.named(positions)}: NaN there, and left out of averages.",)
         problem = f"The evidence is impossible in {rows.named(positions)}"
         problem += ", under some or all draws of the parameters." if self.posterior else "."
-        raise ImpossibleRowsError(
+        raise ButforError(
             problem + self._culprit(rows.take(positions[:1]), options),
             'Correct the data, or ask for NaN in such rows with units(frame, impossible="nan").',
         )
@@ -169,8 +169,5 @@ class Subject:
         name = names[count - 1]
         value, labels = row.columns[name].values[0], self.prior[name].domain.labels
         shown = np.fromiter(labels, object).take(value, mode="clip") if labels else value.tolist()
-        return f" In {row.named(np.zeros(1, int))} the column {name!r} cannot be {shown!r}."
-
-
-class ImpossibleRowsError(ButforError):
-    pass
+        hint = " The model computes that variable, so the column can be dropped." * (self.prior[name].role == "define")
+        return f" In {row.named(np.zeros(1, int))} the column {name!r} cannot be {shown!r}.{hint}"

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,12 +13,14 @@ from butfor.evidence.problem import Problem
 from butfor.rows import singly
 from butfor.rows.grid import Grid, Points, Tile, joined
 from butfor.rows.inputs import Inputs
-from butfor.rows.parts import Effort, Part, Recorder
+from butfor.rows.parts import Effort, Part, Recorder, batch_means, standard_error
 from butfor.sampling.engine import power_of_two
 from butfor.sampling.proposal import propose
 from butfor.terms.known import Variation
+from butfor.terms.term import BOOL, Term
 
-MOST_BY_DEFAULT = 1 << 26  # samples, in all rows together
+_FIRST_ROUND, MOST_BY_DEFAULT = 1 << 20, 1 << 26  # samples, in all rows together
+_FEWEST, _MOST_FOR_A_ROW = 256, 1 << 21
 USUAL_SAMPLES = 1 << 14  # for each row: they give an error below 1% of a standard deviation
 LEAST_EFFECTIVE = 100  # samples for each row and draw
 _WEIGHTED_POINTS = (256, 2048, 16384)  # in each of two replicates
@@ -52,11 +55,13 @@ class Sampler:
         return np.exp(logs - logs.max(axis=2, keepdims=True)), wrong
 
     def means(self, results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
-        """For each draw and row: the means, the effective number of samples, and whether something is amiss."""
+        """For each draw and row: means, variances, the effective sample size, and whether something is amiss."""
         values, (weights, wrong) = joined(results[: self.outputs], axes=3), self.weigh(results)
         if weights is None:
             means = np.einsum("drpk->drk", values) / values.shape[2]
-            return [means, np.full(wrong.shape, np.inf), wrong | ~np.isfinite(means).all(axis=2)]
+            offsets = values - means[:, :, None]
+            variances = np.einsum("drpk,drpk->drk", offsets, offsets) / values.shape[2]
+            return [means, variances, np.full(wrong.shape, np.inf), wrong | ~np.isfinite(means).all(axis=2)]
         if not np.isfinite(values).all():
             wrong |= ((weights > 0) & ~np.isfinite(values).all(axis=3)).any(axis=2)
             values = np.where(weights[..., None] > 0, values, 0.0)
@@ -64,43 +69,79 @@ class Sampler:
         sums, totals = (halves @ values.reshape(*halves.shape[:3], -1, values.shape[3]))[..., 0, :], halves.sum(axis=4)
         # The jackknife: a ratio's bias, unlike its noise, would not average out over rows and draws.
         means = 2 * sums.sum(axis=2) / totals.sum(axis=2) - (sums / totals).mean(axis=2)
-        return [means, effective(weights), wrong]
+        squares = weights[:, :, None] @ (values - means[:, :, None]) ** 2
+        return [means, squares[:, :, 0] / totals.sum(axis=2), effective(weights), wrong]
 
 
 def effective(weights: np.ndarray) -> np.ndarray:
     return np.nan_to_num(weights.sum(axis=2) ** 2 / np.einsum("drp,drp->dr", weights, weights))
 
 
-def means(problem: Problem, inputs: Inputs, effort: Effort) -> Iterator[Part]:
-    """Rows whose weights collapse get more points and fewer draws, and in the end an engine of their own."""
-    sampler = Sampler(problem, boost=True)
-    has_parameters = bool(sampler.grid.parameters) and inputs.depth > 1
-    wanted = effort.options.precision.samples or max(MOST_BY_DEFAULT // effort.rows, 256)
-    if not effort.options.precision.samples:
-        wanted = min(wanted, USUAL_SAMPLES * (128 if sampler.is_weighted and has_parameters else 4))
-    for stage, least in enumerate(_WEIGHTED_POINTS if sampler.is_weighted else [16 if wanted >= 4096 else 4]):
-        replicates = 2 if sampler.is_weighted else 1
-        depth = (
-            min(max(wanted // (least * replicates), effort.batches), inputs.depth) if has_parameters else effort.batches
-        )
-        count = power_of_two(max(2 * wanted // (depth * replicates) - 1, least)) if sampler.grid.sources else 1
-        replicates *= max(count // _MOST_POINTS, 1)
-        seed = (effort.options.precision.seed, _VALUES, stage, inputs.first)
-        used = inputs.thinned(depth) if has_parameters else inputs.of_draws(np.zeros(depth, int))
-        recorder = Recorder(inputs, sum(term.size for term in problem.outputs), effort.batches)
-        collapsed = np.zeros(inputs.count, bool)
-        points = Points(seed, min(count, _MOST_POINTS), replicates)
-        for rows, (values, worth, wrong) in sampler.grid.sweep(used, sampler.means, points):
-            singly.excuse(problem, used, rows, wrong, effort.options)
-            collapsed[rows] = (worth < LEAST_EFFECTIVE).any(axis=0) & ~wrong.any(axis=0)
-            values[:, collapsed[rows] | wrong.any(axis=0)] = np.nan
+def means(problem: Problem, outputs: Sequence[Term], inputs: Inputs, effort: Effort) -> Iterator[Part]:
+    """`outputs` have the same means as the problem's own.
+
+    Each row is sampled until its error is small. One whose weights collapse gets more points for each draw, and in the
+    end an engine of its own.
+    """
+    events = np.concatenate([np.full(term.size, term.dtype == BOOL) for term in problem.outputs])
+    problem = replace(problem, outputs=tuple(outputs))
+    sampler, asked = Sampler(problem, boost=True), effort.options.precision.samples
+    most = asked or min(max(MOST_BY_DEFAULT // effort.rows, _FEWEST), _MOST_FOR_A_ROW)
+    first = asked or min(max(_FIRST_ROUND // effort.rows, 2048), 4 * USUAL_SAMPLES, most)
+    waiting = [(inputs, 0, first)]
+    while waiting:
+        inputs, stage, wanted = waiting.pop()
+        if stage == len(_WEIGHTED_POINTS):
+            yield singly.sampled_means(problem, inputs, effort)
+            continue
+        run = _Round(sampler, inputs, effort, stage, wanted)
+        is_last = run.samples >= most or (run.has_every_draw and run.samples >= 4 * USUAL_SAMPLES)
+        part, collapsed, rough = run.part(problem, events, keep_rough=is_last)
+        yield replace(part, is_short=is_last and not asked and run.samples < USUAL_SAMPLES and bool(rough.any()))
+        for following in np.unique(collapsed[collapsed > 0]):
+            waiting.append((inputs.where(collapsed == following), int(following), wanted))
+        if rough.any() and not is_last:
+            waiting.append((inputs.where(rough), stage, min(4 * run.samples, most)))
+
+
+class _Round:
+    """About `wanted` samples for each row, shared out between draws of the parameters and points of noise."""
+
+    def __init__(self, sampler: Sampler, inputs: Inputs, effort: Effort, stage: int, wanted: int) -> None:
+        self.sampler, self.inputs, self.effort, self.stage = sampler, inputs, effort, stage
+        self.has_parameters = bool(sampler.grid.parameters) and inputs.depth > 1
+        self.least, replicates = (_WEIGHTED_POINTS[stage], 2) if sampler.is_weighted else (8, 1)
+        depth = min(max(wanted // (self.least * replicates), effort.batches), inputs.depth)
+        self.used = inputs.thinned(depth) if self.has_parameters else inputs.of_draws(np.zeros(effort.batches, int))
+        self.has_every_draw = self.has_parameters and depth == inputs.depth
+        count = power_of_two(max(2 * math.ceil(wanted / (self.used.depth * replicates)) - 1, self.least))
+        seed = (effort.options.precision.seed, _VALUES, stage, wanted, inputs.first)
+        self.points = Points(seed, min(count, _MOST_POINTS), replicates * max(count // _MOST_POINTS, 1))
+        self.samples = self.used.depth * self.points.count * self.points.replicates
+
+    def part(self, problem: Problem, events: np.ndarray, keep_rough: bool) -> tuple[Part, np.ndarray, np.ndarray]:
+        """Also the next stage for each row whose weights collapsed, and which rows have too large an error."""
+        recorder = Recorder(self.inputs, len(events), self.effort.batches)
+        collapsed, rough = np.zeros(self.inputs.count, int), np.zeros(self.inputs.count, bool)
+        for rows, (values, variances, worth, wrong) in self.sampler.grid.sweep(
+            self.used, self.sampler.means, self.points
+        ):
+            singly.excuse(problem, self.used, rows, wrong, self.effort.options)
+            worst, is_wrong = worth.min(axis=0), wrong.any(axis=0)
+            is_hopeless = np.maximum(worst, 1) * _WEIGHTED_POINTS[-1] / self.points.count < LEAST_EFFECTIVE / 2
+            following = np.where(is_hopeless, len(_WEIGHTED_POINTS), self.stage + 1)
+            collapsed[rows] = np.where((worst < LEAST_EFFECTIVE) & ~is_wrong, following, 0)
+            values[:, (worst < LEAST_EFFECTIVE) | is_wrong] = np.nan
+            mean, batches = values.mean(axis=0), batch_means(values, self.effort.batches)
+            variance = np.where(events, mean * (1 - mean), variances.mean(axis=0) + values.var(axis=0))
+            allowed = 0.009 * np.sqrt(np.maximum(variance, 0)) + 1e-12 * np.abs(mean)
+            rough[rows] = (standard_error(batches - batches.mean(axis=0)) > allowed).any(axis=1)
+            values[:, rough[rows] & (not keep_rough)] = np.nan
             recorder.add(rows, values)
-        by_draw = functools.partial(_by_draw, sampler, replace(points, count=least)) if has_parameters else None
-        yield recorder.part(by_draw, min(inputs.depth, _DRAWS_FOR_SPREAD), "sample", depth * points.count * replicates)
-        if not collapsed.any():
-            return
-        inputs = inputs.where(collapsed)
-    yield singly.sampled_means(problem, inputs, effort)
+        by_draw = functools.partial(_by_draw, self.sampler, replace(self.points, count=self.least))
+        samples = self.samples if self.sampler.grid.sources else self.used.depth
+        depth = min(self.inputs.depth, _DRAWS_FOR_SPREAD)
+        return recorder.part(by_draw if self.has_parameters else None, depth, "sample", samples), collapsed, rough
 
 
 def _by_draw(sampler: Sampler, least: Points, inputs: Inputs, summed: bool) -> Iterator[tuple[slice, np.ndarray]]:
@@ -108,7 +149,7 @@ def _by_draw(sampler: Sampler, least: Points, inputs: Inputs, summed: bool) -> I
     count = power_of_two(max(4 * _POINTS_FOR_SPREAD // inputs.count, 1)) if summed else _POINTS_FOR_SPREAD
     count = max(count // 2, least.count) if sampler.is_weighted else count
     points = Points((*least.seed, _SPREAD), count, 2 if sampler.is_weighted else 1, common=True)
-    for rows, (values, worth, wrong) in sampler.grid.sweep(inputs, sampler.means, points):
+    for rows, (values, _, worth, wrong) in sampler.grid.sweep(inputs, sampler.means, points):
         if (unsound := (wrong | (worth < LEAST_EFFECTIVE / 4)).any(axis=0)).any():
             raise singly.no_spread(inputs, rows.start + np.flatnonzero(unsound))
         yield rows, values
