@@ -102,7 +102,11 @@ def main() -> None:
             return
         own, peer = timed(with_butfor(names), names), ["", "", ""]
         if options.peers:
-            best, way = min((time_peer(options.peers, voters, way, options.patience), way) for way in ways)
+            best, way = math.inf, ways[0]
+            for other in ways:  # once one way has finished, a slower one need not
+                patience = min(options.patience, 1.5 * best + 2 * REPEAT_FOR)
+                if (seconds := time_peer(options.peers, voters, other, patience)) < best:
+                    best, way = seconds, other
             above, best = "> " * math.isinf(best), min(best, options.patience)
             peer, ways = [f"{above}{best:.3g}", way, f"{above}{best / own:,.0f}"], (way,)  # the rest only fall behind
         print(

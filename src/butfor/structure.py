@@ -11,14 +11,16 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from butfor.errors import ButforError, Place, listing, suggest
-from butfor.terms import ops
+from butfor.terms import elements, ops
+from butfor.terms.chance import noise, noise_of, noises
 from butfor.terms.tabulation import merge_close, possible_values
-from butfor.terms.term import BOOL, TRUE, Leaf, Shape, Term, leaves
+from butfor.terms.term import BOOL, TRUE, Leaf, Shape, Term, leaves, substitute
 from butfor.terms.text import number_text, text
 
 Labels: TypeAlias = tuple[Hashable, ...]
 Role: TypeAlias = Literal["sample", "define", "parameter", "covariate"]
 SNAP = 1e-6  # of a grid's span
+_MOST_ELEMENTS = 100  # of an array whose states give those of a defined variable
 
 
 @dataclass(frozen=True)
@@ -248,13 +250,22 @@ class Structure:
         return self._states[name]
 
     def _derive_states(self, variable: Variable) -> Labels | None:
-        finite = {}
+        finite, arrays = {}, {}
         for name in variable.parents:
             domain, states = self[name].domain, self._states[name]
-            if states and not domain.shape:
+            if states and self[name].reference.size <= _MOST_ELEMENTS:
                 held = np.arange(len(states)) if domain.labelled else np.array(states, domain.dtype)
                 finite[self[name].reference] = held
-        values = possible_values(variable.mechanism, variable.reached, finite)
+                if domain.shape:
+                    arrays[self[name].reference] = ops.cast(noise(name, domain.shape, 0), domain.dtype)
+        terms = [variable.mechanism, variable.reached]
+        if arrays:  # as noise, an array is taken apart into elements that vary freely
+            by_name = {name: finite.pop(self[name].reference) for name in referenced(arrays)}
+            terms = (
+                elements.split(substitute(terms, arrays)) if elements.is_small(terms, 20 * _MOST_ELEMENTS) else terms
+            )
+            finite |= {term: by_name[noise_of(term).name].astype(float) for term in noises(terms)}
+        values = possible_values(terms[0], terms[1], finite)
         listed = variable.domain.states or ()
         if values is None:
             return listed or None

@@ -80,6 +80,40 @@ def test_each_element_of_a_finite_array_is_a_suspect():
     assert blame.exact and blame.value == pytest.approx((1 + 1 + 0 + 1 / 2) / 4)
 
 
+def test_a_count_of_an_array_is_finite_and_elements_can_be_named():
+    @bf.model
+    def tally():
+        bf.define("won", bf.define("count", bf.sample("votes", bf.Bernoulli(0.5), shape=3).sum()) >= 2)
+
+    assert tally.states("count") == (0, 1, 2, 3)
+    case = tally.given(votes=[1, 1, 0])
+    assert [one.cause for one in case.actual_causes("won")] == [{"votes[0]": 1}, {"votes[1]": 1}, {"count": 2}]
+    found = case.actual_causes("won", suspects=bf.variable("votes")[1:])
+    assert dict(found.responsibility) == {"votes[1]": 1, "votes[2]": 0}
+
+
+def test_one_element_of_an_array_can_be_the_witness():
+    @bf.model
+    def switch():
+        tracks = bf.define("z", jnp.array([1, 0]) + bf.sample("x", bf.Bernoulli(0.5)) * jnp.array([-1, 1]))
+        bf.define("y", tracks.sum() > 0)
+
+    assert pairs(switch.given(x=1).actual_causes(y, "x")) == [({"x": 1}, {"z[0]": 0})]
+    assert not switch.given(x=1).actual_causes(y, "x", witnesses=z[1])
+
+
+def test_paths_through_time_pass_causes_on():
+    @bf.model
+    def tank():
+        rate = bf.define("z", 0.1 + bf.sample("x", bf.Bernoulli(0.5)))
+        path = bf.ode("tank", lambda t, s: {"level": -rate * s["level"]}, initial={"level": 1.0}, times=[0.0, 1.0])
+        bf.define("y", path["level"][-1] < 0.5)
+
+    assert pairs(tank.given(x=1).actual_causes(y)) == [({"x": 1}, {}), ({"z": 1.1}, {})]
+    with pytest.raises(bf.ButforError, match="path through time"):
+        tank.actual_causes(y, witnesses="tank.level")
+
+
 def test_a_budget_ends_the_search_and_says_so():
     model = vote(7).given(votes=[1] * 7)
     whole = model.actual_causes("won")

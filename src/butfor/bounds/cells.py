@@ -80,9 +80,11 @@ def _states(variable: Variable) -> np.ndarray:
     if not domain.shape and draws == [variable.mechanism] and isinstance(op := draws[0].op, Chance):
         if count := op.state_count(*draws[0].args[1:]):
             return np.arange(count)
-    kind = "an array" if domain.shape else "not finite"
+    rests = f"the answer rests on the coupling of {variable.name!r}"
+    if domain.shape:
+        raise UnboundedError(f"{rests}, which is an array", "Declare its elements as variables of their own.")
     raise UnboundedError(
-        f"the answer rests on the coupling of {variable.name!r}, which is {kind}",
+        f"{rests}, which is not finite",
         "Give it finitely many states, or write its noise as a variable of its own if you are sure of its equation.",
     )
 

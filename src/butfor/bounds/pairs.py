@@ -28,8 +28,8 @@ def extremes(scene: Scene, copies: Sequence[Term], quantity: Term, evidence: Seq
     if len(copies) != 2 or seen.issuperset(copies):
         return None
     first, second = sorted(copies, key=lambda copy: copy not in seen)
-    draws = [_own_draw(copy) for copy in (first, second)]
-    if not draws[0] or not draws[1] or first in walk([second]) or second in walk([first]):
+    draws = [draw for copy in (first, second) if (draw := _own_draw(copy))]
+    if len(draws) < 2 or first in walk([second]) or second in walk([first]):
         return None
     pairs = list(zip(first.args[1:], second.args[1:], strict=True))
     *plain, alike = unmarked([*draws, ops.all_of(reduce_all("all", ops.equal(*pair)) for pair in pairs)])

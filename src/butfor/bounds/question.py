@@ -46,7 +46,7 @@ def bounds(structure: Structure, story: Story, expr: Expr, options: Options) -> 
             return _by_programs(structure, scene, copies, quantity, estimate)
         except (NotFiniteError, TooLargeError) as error:
             obstacle = error
-    if len(copies) == 1 and (ends := extremes(plain, *copies.values(), quantity, evidence)):
+    if len(copies) == 1 and (ends := extremes(plain, next(iter(copies.values())), quantity, evidence)):
         low, high = (
             means.mean(plain, Computed(f"{side} bound of {expr}", Value(term)), options)
             for side, term in (("the lower", ends.low), ("the upper", ends.high))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,37 +13,45 @@ from butfor.answers.labels import element_name
 from butfor.errors import ButforError, listing
 from butfor.laws import is_law
 from butfor.questions.story import Scene
-from butfor.structure import Variable, referenced
+from butfor.structure import Structure, Variable, referenced
 from butfor.terms.tabulation import merge_close
 from butfor.terms.term import BOOL, FLOAT, Shape
-from butfor.worlds.expressions import Do, Expr, Literal, Symbol, named, parts, read_intervention
-from butfor.worlds.targets import fitted, targets
+from butfor.worlds.expressions import Do, Expr, Index, Literal, Symbol, named, parts, read_intervention
+from butfor.worlds.targets import elements, fitted, targets
 from butfor.worlds.values import literal
+
+Masks = dict[str, np.ndarray]  # for each variable, which of its elements are meant
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A variable upstream of the outcome. Each element of `shape` is changed or held by itself."""
+    """A variable between a suspect and the outcome. Each element of `shape` is changed or held by itself."""
 
     variable: Variable
     is_finite: bool
     parents: tuple[str, ...]
     options: np.ndarray | None  # the values that a suspect may take, as its terms hold them
-    is_witness: bool
+    suspected: np.ndarray  # by element
+    witnessed: np.ndarray
 
     @property
     def name(self) -> str:
         return self.variable.name
 
     @property
-    def shape(self) -> Shape:
-        return self.variable.domain.shape if self.is_finite or self.options is not None else ()
+    def is_witness(self) -> bool:
+        return bool(self.witnessed.any())
 
     @property
     def is_switched(self) -> bool:
         return self.is_witness or self.options is not None
 
-    @property
+    @cached_property
+    def shape(self) -> Shape:
+        is_held_whole = not self.is_finite and self.options is None and self.witnessed.all()
+        return () if is_held_whole else self.variable.domain.shape
+
+    @cached_property
     def element_names(self) -> list[str]:
         return [element_name(self.name, index) for index in np.ndindex(self.shape)]
 
@@ -56,66 +65,76 @@ class Lineup:
 
 def line_up(scene: Scene, outcome: Expr, suspects: Any, witnesses: Any, alternatives: Any) -> Lineup:
     structure = scene.structure
-    if any(isinstance(part, Do) for part in parts([outcome])):
-        raise ButforError(
-            f"The outcome `{outcome}` is about another world than the current one.",
-            "Intervene first, as in model.do(x=1).actual_causes(y == 1).",
-        )
-    read = sorted(set(named([outcome])), key=lambda name: structure.ranks[structure[name].name])
-    parents = _ancestry(scene, read)
+    read = sorted(set(named([outcome])), key=structure.ranks.__getitem__)
     eligible = [name for name, one in structure.variables.items() if one.role != "parameter" and not one.process]
     everyone = [name for name in eligible if name not in read]
-    if not isinstance(alternatives, Mapping | None):
-        raise ButforError("`alternatives` is not a mapping.", 'Give values by variable: {"dose": [0, 5]}.')
-    listed = dict(zip(_names(scene, "alternatives", alternatives or ()), (alternatives or {}).values(), strict=True))
-    suspected = (
-        _names(scene, "suspects", suspects) if suspects is not None else list(dict.fromkeys([*everyone, *listed]))
-    )
-    held = _names(scene, "witnesses", witnesses) if witnesses is not None else everyone
-    if circular := [name for name in (*suspected, *held) if name in read]:
-        raise ButforError(
-            f"The outcome `{outcome}` reads {circular[0]!r}, which is therefore neither a suspect nor a witness.",
-            "Leave it out, or give the outcome a variable of its own with bf.define.",
-        )
-    if paths := [name for name in (*suspected, *held) if structure[name].process]:
-        raise ButforError(
-            f"{paths[0]!r} is a path through time, which can be neither a suspect nor a witness.",
-            "Name what drives it, or a summary of it made with bf.define.",
-        )
-    if idle := [name for name in listed if name not in suspected]:
+    options = _listed_options(scene, alternatives)
+    suspected = _masks(structure, "suspects", [*everyone, *options] if suspects is None else suspects)
+    held = _masks(structure, "witnesses", everyone if witnesses is None else witnesses)
+    _require_meaning(structure, outcome, read, [*suspected, *held])
+    if idle := [name for name in options if name not in suspected]:
         raise ButforError(f"{listing(idle)} has alternatives but is not a suspect.", "Add it to `suspects`.")
-    options = {name: _read_options(scene, structure[name], values) for name, values in listed.items()}
+    parents = _ancestry(scene, read)
     options |= {name: _states(scene, name) for name in suspected if name in parents and name not in options}
     if endless := [name for name, values in options.items() if not len(values)]:
         raise ButforError(
             f"There is no finite list of values to try for {listing(endless)}.",
             f"Give some, as in alternatives={{{endless[0]!r}: [0, 1]}}, or name the `suspects` and leave it out.",
         )
-    candidates, may_hold = [], set(held)
-    after_suspect: set[str] = set()
+    candidates: dict[str, Candidate] = {}
     for name, own in parents.items():
-        variable = structure[name]
-        can_move = not after_suspect.isdisjoint(own)
+        variable, can_move = structure[name], any(parent in candidates for parent in own)
         if can_move or name in options:
-            after_suspect.add(name)
             is_finite = variable.domain.dtype != FLOAT or bool(structure.states(name))
-            candidates.append(Candidate(variable, is_finite, own, options.get(name), can_move and name in may_hold))
-    cleared = [element for name in suspected if name not in parents for element in _elements(structure[name])]
-    return Lineup(candidates, frozenset(read), cleared)
+            nothing = np.zeros(variable.domain.shape, bool)
+            masks = suspected.get(name, nothing), held.get(name, nothing) & can_move
+            candidates[name] = Candidate(variable, is_finite, own, options.get(name), *masks)
+    unrelated = {name: mask for name, mask in suspected.items() if name not in parents}
+    cleared = [element_name(name, index) for name, mask in unrelated.items() for index in np.argwhere(mask).tolist()]
+    return Lineup(list(candidates.values()), frozenset(read), cleared)
 
 
-def _elements(variable: Variable) -> Iterator[str]:
-    return (element_name(variable.name, index) for index in np.ndindex(variable.domain.shape))
+def _require_meaning(structure: Structure, outcome: Expr, read: list[str], names: list[str]) -> None:
+    if any(isinstance(part, Do) for part in parts([outcome])):
+        raise ButforError(
+            f"The outcome `{outcome}` is about another world than the current one.",
+            "Intervene first, as in model.do(x=1).actual_causes(y == 1).",
+        )
+    for name in names:
+        if name in read:
+            raise ButforError(
+                f"The outcome `{outcome}` reads {name!r}, which is therefore neither a suspect nor a witness.",
+                "Leave it out, or give the outcome a variable of its own with bf.define.",
+            )
+        if structure[name].process:
+            raise ButforError(
+                f"{name!r} is a path through time, which can be neither a suspect nor a witness.",
+                "Name what drives it, or a summary of it made with bf.define.",
+            )
 
 
-def _names(scene: Scene, argument: str, given: Any) -> list[str]:
-    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str | Expr) else [given]
-    if isinstance(given, Mapping) and argument != "alternatives":
+def _masks(structure: Structure, argument: str, given: Any) -> Masks:
+    if isinstance(given, Mapping):
         raise ButforError(f"`{argument}` is a mapping.", "List names: values come from `given` and `alternatives`.")
-    for item in items:
-        if not isinstance(item, str | Symbol):
-            raise ButforError(f"`{item}` in `{argument}` is not a variable.", "Give the names of whole variables.")
-    return list(dict.fromkeys(scene.structure[str(item)].name for item in items))
+    masks: Masks = {}
+    for item in given if isinstance(given, Iterable) and not isinstance(given, str | Expr) else [given]:
+        part = read_intervention(item, 0) if isinstance(item, Index) else None
+        name = part.target if part else item
+        if not isinstance(name, str | Symbol):
+            raise ButforError(f"`{item}` in `{argument}` is not a variable.", "Give names, or elements such as x[2].")
+        variable = structure[str(name)]
+        mask = masks.setdefault(variable.name, np.zeros(variable.domain.shape, bool))
+        mask.flat[elements(variable, part).ravel() if part else slice(None)] = True
+    return masks
+
+
+def _listed_options(scene: Scene, alternatives: Any) -> dict[str, np.ndarray]:
+    if not isinstance(alternatives, Mapping | None) or not all(
+        isinstance(key, str | Symbol) for key in alternatives or ()
+    ):
+        raise ButforError("`alternatives` must map whole variables to values.", 'Write {"dose": [0, 5]}.')
+    items = (alternatives or {}).items()
+    return {str(name): _read_options(scene, scene.structure[str(name)], values) for name, values in items}
 
 
 def _ancestry(scene: Scene, roots: list[str]) -> dict[str, tuple[str, ...]]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -87,11 +89,13 @@ class _Causes:
 
     def __init__(self, trials: Trials, found: list[Found]) -> None:
         self.trials, self.found = trials, found
+        self._actuals: dict[tuple[int, int], tuple[str, Any]] = {}
+        self._options: dict[tuple[int, int], tuple[str, Any]] = {}
         lengths = [len(part.case) for part in found]
         case = np.concatenate([np.zeros(0, int), *(part.case for part in found)])
         size = np.repeat([part.members.shape[-1] for part in found], lengths)
         held = np.repeat([part.held.shape[-1] for part in found], lengths)
-        self.starts = np.cumsum([0, *lengths])
+        self.starts = [0, *itertools.accumulate(lengths)]
         self.varies = [self._varies(at) for at in range(len(trials.slots))]
         identity = self._identities() if len(trials.happened) > 1 and found else np.arange(len(case))
         by_case = np.argsort(case, kind="stable")  # the likeliest case comes first
@@ -113,7 +117,7 @@ class _Causes:
         for at, slot in enumerate(self.trials.slots):
             if len(slot.options) and not self.varies[at]:
                 states[:, at] = merge_close(slot.actual)[1]
-        states = states * states.shape[1] + np.arange(states.shape[1])
+        states = states * len(self.varies) + np.arange(len(self.varies))
         keys = np.full((self.starts[-1], max(part.members.shape[1] for part in self.found)), -1)
         for start, part in zip(self.starts, self.found, strict=False):
             keys[start : start + len(part.case), : part.members.shape[1]] = states[part.case[:, None], part.members]
@@ -123,24 +127,28 @@ class _Causes:
         return len(self.rows)
 
     def __call__(self, at: int) -> Cause:
-        number = self.starts.searchsorted(self.rows[at], side="right") - 1
-        part, row, trials = self.found[number], self.rows[at] - self.starts[number], self.trials
-        case, members, chance = part.case[row], part.members[row].tolist(), float(self.chances[at])
+        number = bisect_right(self.starts, row := self.rows.item(at)) - 1
+        part, row = self.found[number], row - self.starts[number]
+        case, members, chance = part.case.item(row), part.members[row].tolist(), self.chances.item(at)
+        cause, witness = (
+            dict(self._actual(slot, case) for slot in slots) for slots in (members, part.held[row].tolist())
+        )
+        alternative = dict(map(self._option, members, part.options[row].tolist()))
+        probability = _estimate(self.trials.cases, "probability", chance, max(chance * (1 - chance), 0.0))
+        return Cause(cause, witness, alternative, probability)
 
-        def actual(slots: list[int]) -> dict[str, Any]:
-            return {
-                trials.slots[slot].name: np.nan
-                if self.varies[slot]
-                else trials.shown(slot, trials.slots[slot].actual[case])
-                for slot in slots
-            }
+    def _actual(self, slot: int, case: int) -> tuple[str, Any]:
+        if (slot, case) not in self._actuals:
+            own = self.trials.slots[slot]
+            value = np.nan if self.varies[slot] else self.trials.shown(slot, own.actual[case])
+            self._actuals[slot, case] = own.name, value
+        return self._actuals[slot, case]
 
-        alternative = {
-            trials.slots[slot].name: trials.shown(slot, trials.slots[slot].options[option])
-            for slot, option in zip(members, part.options[row].tolist(), strict=True)
-        }
-        probability = _estimate(trials.cases, "probability", chance, max(chance * (1 - chance), 0.0))
-        return Cause(actual(members), actual(part.held[row].tolist()), alternative, probability)
+    def _option(self, slot: int, option: int) -> tuple[str, Any]:
+        if (slot, option) not in self._options:
+            own = self.trials.slots[slot]
+            self._options[slot, option] = own.name, self.trials.shown(slot, own.options[option])
+        return self._options[slot, option]
 
 
 def _notes(scene: Scene, board: Switchboard, search: Search, chance: Estimate) -> Iterator[str]:

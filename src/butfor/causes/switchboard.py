@@ -76,5 +76,5 @@ def _switched(candidate: Candidate, switch: Term, actual: Value) -> Intervention
 
 
 def _moved(candidate: Candidate, was: Value, now: Value) -> Term:
-    differs = ops.not_(ops.equal(was.term, now.term))
+    differs = ops.and_(ops.not_(ops.equal(was.term, now.term)), constant(candidate.witnessed))
     return ops.all_of([was.exists, now.exists, differs if candidate.shape else reduce_all("any", differs)])

@@ -52,8 +52,8 @@ class Trials:
     def _slots(self, at: int, actual: np.ndarray) -> list[Slot]:
         one = self.board.candidates[at]
         parts = actual.reshape(len(actual), -1).T if one.shape else [actual]
-        options = np.zeros(0) if one.options is None else one.options
-        return [Slot(name, at, part, options) for name, part in zip(one.element_names, parts, strict=True)]
+        options = [one.options if one.options is not None and flag else np.zeros(0) for flag in one.suspected.flat]
+        return [Slot(name, at, part, own) for name, part, own in zip(one.element_names, parts, options, strict=False)]
 
     def _alternatives(self, exists: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """By case and slot: how many options differ from the actual value, and which one does not."""
