@@ -10,7 +10,7 @@ from butfor.fitting import faults
 from butfor.fitting.addends import Addend, addends, summarised
 from butfor.fitting.joint import Joint
 from butfor.fitting.kernels import streamlined
-from butfor.fitting.leaves import Coordinate, Dependence, on_rows
+from butfor.fitting.leaves import Coordinate, Dependence, linked, on_rows
 from butfor.fitting.studies import Study
 from butfor.fitting.unknowns import Unknown
 from butfor.terms.term import Term, leaves
@@ -51,36 +51,29 @@ def blocks_of(joint: Joint) -> list[Block]:
     """The blocks that hold parameters. Easy ones are pooled, as compiling each would cost more than sampling it."""
     slots = [Slot(unknown) for unknown in joint.shared]
     slots += [Slot(u, scored.cohort.study, rows) for scored in joint.scored for u, rows in scored.latents.items()]
-    leader = {slot.unknown.leaf.op.number: slot.unknown.leaf.op.number for slot in slots}  # type: ignore[attr-defined]
-
-    def find(number: int) -> int:
-        while leader[number] != number:
-            leader[number] = leader[leader[number]]
-            number = leader[number]
-        return number
-
-    members = [(addend, _numbers(addend.term)) for addend in _all_addends(joint)]
-    for _, numbers in members:
-        for number in numbers[1:]:
-            leader[find(number)] = find(numbers[0])
-    found: dict[int, Block] = {}
+    members = {addend: _positions(addend.term) for addend in _all_addends(joint)}
+    blocks, block_of = [], {}
+    for group in linked(members.values(), [slot.unknown.leaf for slot in slots]):
+        blocks.append(Block())
+        block_of |= dict.fromkeys(group, blocks[-1])
     for slot in slots:
-        found.setdefault(find(_numbers(slot.unknown.leaf)[0]), Block()).slots.append(slot)
-    for addend, numbers in members:
-        found[find(numbers[0])].addends.append(addend)
-    return _pooled([block for block in found.values() if any(slot.study is None for slot in block.slots)])
+        block_of[slot.unknown.leaf].slots.append(slot)
+    for addend, positions in members.items():
+        if positions:
+            block_of[positions[0]].addends.append(addend)
+    return _pooled([block for block in blocks if any(slot.study is None for slot in block.slots)])
 
 
-def _numbers(term: Term) -> list[int]:
-    return [leaf.op.number for leaf in leaves([term], Coordinate)]  # type: ignore[attr-defined]
+def _positions(term: Term) -> list[Term]:
+    return [leaf for leaf in leaves([term], Coordinate) if leaf.op.aspect == "position"]  # type: ignore[attr-defined]
 
 
 def _all_addends(joint: Joint) -> list[Addend]:
     rests = Dependence()
     found = [Addend(term) for term in streamlined([unknown.log_prior for unknown in joint.shared])]
     merged: dict[tuple[Term, Study | None, float], np.ndarray] = {}
+    faults.check_rows(joint, rests)
     for scored in joint.scored:
-        faults.check_rows(scored, rests)
         for root in streamlined([*scored.likelihood, *scored.priors]):
             for addend in addends(root, scored.cohort.study, scored.cohort.positions, rests):
                 key = addend.term, addend.study, addend.times

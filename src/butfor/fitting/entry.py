@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from butfor.errors import ButforError
+from butfor.fitting.studies import Study, read_assigned
 from butfor.posterior import Posterior
 from butfor.questions.choosing import whole_number
 from butfor.questions.story import Done, Scene, Story
@@ -17,9 +18,12 @@ def fit(
     structure: Structure, story: Story, data: Any, intervened: Any, experiments: Any, chains: int, draws: int, seed: int
 ) -> Posterior:
     from butfor.fitting import fit as fitting
-    from butfor.fitting.studies import Study, read_assigned
 
     counts = whole_number("chains", chains, 1), whole_number("draws", draws, 1), whole_number("seed", seed, 0)
+    return fitting.fit(read_studies(structure, story, data, intervened, experiments), *counts)
+
+
+def read_studies(structure: Structure, story: Story, data: Any, intervened: Any, experiments: Any) -> list[Study]:
     scene, rows = _scene(structure, story, "fit"), bind(structure, data)
     studies = [Study(rows, scene, {} if intervened is None else read_assigned(structure, rows, data, intervened))]
     for number, (frame, interventions) in enumerate(_pairs(experiments), 1):
@@ -29,7 +33,7 @@ def fit(
         except ButforError as error:
             raise ButforError(f"In experiment {number}: {error.problem}", error.remedy, error.place) from None
         studies.append(Study(rows, _scene(structure, (*story, Done(step)), "fit"), title=f" of experiment {number}"))
-    return fitting.fit(scene, studies, *counts)
+    return studies
 
 
 def adopt(structure: Structure, story: Story, source: Any, data: Any) -> Posterior:

@@ -17,27 +17,29 @@ from butfor.terms.text import number_text
 _SPREADS = np.tile([0.3, 1.0, 1.0, 3.0, 8.0], 8)
 
 
-def check_rows(scored: Scored, rests: Dependence) -> None:
-    """Raise the first of the model's checks that the data alone fail."""
-    cohort = scored.cohort
-    for check in scored.checks:
-        if rests.is_known(check.failed) and not check.failed.always(False):
-            (failed,) = on_rows([check.failed], cohort.study.data, cohort.positions)
-            if failed.any():
-                raise _failure(scored, check, cohort.positions[by_row(failed)])
+def check_rows(joint: Joint, rests: Dependence) -> None:
+    """Raise if the data alone fail one of the model's checks."""
+    for scored in joint.scored:
+        known = [check.failed for check in scored.checks if rests.is_known(check.failed)]
+        if any(failed.any() for failed in on_rows(known, scored.cohort.study.data, scored.cohort.positions)):
+            raise explanation(joint)
 
 
 def explanation(joint: Joint) -> ButforError:
     """Why no values of the unknowns give the data a positive density. Each column is tried at random ones."""
-    for scored in joint.scored:
-        for check in scored.checks:
-            rows = _always(scored, check.failed, lambda failed: failed)
+    for study in dict.fromkeys(scored.cohort.study for scored in joint.scored):
+        cohorts = [scored for scored in joint.scored if scored.cohort.study is study]
+        failures = [(s, check, _always(s, check.failed, np.asarray)) for s in cohorts for check in s.checks]
+        for scored, check, rows in failures:
             if len(rows):
-                return _failure(scored, check, rows)
-        for name, log in scored.columns.items():
-            rows = _always(scored, log, lambda found: ~np.isfinite(found))
-            if len(rows):
-                return _outside(scored, joint.structure[name], rows)
+                alike = [
+                    rows for _, other, rows in failures if (other.problem, other.place) == (check.problem, check.place)
+                ]
+                return _failure(scored, check, rows[:1], np.unique(np.concatenate(alike)))
+        for name in study.rows.columns:
+            found = [_always(s, s.columns[name], lambda log: ~np.isfinite(log)) for s in cohorts if name in s.columns]
+            if any(map(len, found)):
+                return _outside(cohorts[0], joint.structure[name], np.unique(np.concatenate(found)))
     return ButforError(
         "No values of the parameters were found that make all rows possible at once.",
         "Check that each prior keeps its parameter in range, and that the priors suit the scale of the data.",
@@ -60,9 +62,9 @@ def _guess(terms: list[Term], spread: float, random: np.random.Generator) -> dic
     }
 
 
-def _failure(scored: Scored, check: Check, rows: np.ndarray) -> ButforError:
+def _failure(scored: Scored, check: Check, example: np.ndarray, rows: np.ndarray) -> ButforError:
     study = scored.cohort.study
-    (shown,) = on_rows([check.shown], study.data, rows[:1], _guess([check.shown], 0.3, np.random.default_rng(0)))
+    (shown,) = on_rows([check.shown], study.data, example, _guess([check.shown], 0.3, np.random.default_rng(0)))
     error = check.error(shown[0])
     columns = dict.fromkeys(leaf.op.name for leaf in leaves(check.terms, Datum))  # type: ignore[attr-defined]
     read = f", reading {', '.join(map(repr, columns))}" if columns else ""

@@ -23,7 +23,6 @@ from butfor.fitting.studies import Study
 from butfor.fitting.target import Target
 from butfor.posterior import Posterior
 from butfor.progress import Progress
-from butfor.questions.story import Scene
 from butfor.terms.program import evaluate
 from butfor.terms.term import Term
 
@@ -54,8 +53,8 @@ class Verdict:
         return " and ".join(found)
 
 
-def fit(scene: Scene, studies: Sequence[Study], chains: int, draws: int, seed: int) -> Posterior:
-    joint = Joint(scene, studies)
+def fit(studies: Sequence[Study], chains: int, draws: int, seed: int) -> Posterior:
+    joint = Joint(studies)
     targets = [Target(block) for block in blocks_of(joint)]
     samples, problems = {}, []
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

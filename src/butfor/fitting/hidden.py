@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from butfor.errors import ButforError, listing
+from butfor.fitting.fillings import Fillings
 from butfor.fitting.leaves import Dependence, Rests
+from butfor.fitting.studies import Cohort
 from butfor.fitting.unknowns import Unknown, unknowns_for
 from butfor.sampling.enumerating import sum_out
 from butfor.sampling.weights import ZERO, Likelihood
@@ -14,7 +16,7 @@ from butfor.terms import elements, ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.chance import Chance, noise_of, noises, owner
 from butfor.terms.rewriting import Rewriter
-from butfor.terms.term import FALSE, TRUE, Term, leaves, rebuild, walk
+from butfor.terms.term import FALSE, FLOAT, TRUE, Term, leaves, rebuild, walk
 
 _MOST_TERMS = 30_000
 
@@ -26,7 +28,7 @@ class Eliminated:
     latents: dict[Unknown, Term]  # and whether a row needs each
 
 
-def eliminate(factors: list[Likelihood], first: int, structure: Structure) -> Eliminated:
+def eliminate(factors: list[Likelihood], first: int, cohort: Cohort) -> Eliminated:
     """The factors with no noise left in them. New coordinates are numbered from `first`."""
     logs, done = [factor.log for factor in factors], dict[Term, Term]()
     needed = _needed(logs)
@@ -34,8 +36,9 @@ def eliminate(factors: list[Likelihood], first: int, structure: Structure) -> El
     factors = [Likelihood(*rebuild(factor[:2], done)) for factor in factors]
     priors = [ops.where(needed[draw], unknown.log_prior, ZERO) for draw, unknown in unknowns.items()]
     factors += [Likelihood(prior) for prior in priors if noises([prior])]
+    fillings = Fillings(factors, {done.get(term, term): rows for term, rows in needed.items()}, cohort)
     return Eliminated(
-        _summed(factors, structure),
+        fillings.closed(_summed(fillings.opened(factors), cohort.study.scene.structure)),
         [prior for prior in priors if not noises([prior])],
         {unknown: needed[draw] for draw, unknown in unknowns.items()},
     )
@@ -58,7 +61,8 @@ def _summed(factors: list[Likelihood], structure: Structure) -> list[Term]:
     terms = [term for factor in factors for term in factor[:2]]
     if not noises(terms):
         return terms[::2]
-    if elements.can_split(terms, _MOST_TERMS):
+    has_arrays = any(draw.shape and draw.dtype != FLOAT for draw in leaves(terms, Chance))
+    if has_arrays and elements.is_small(terms, _MOST_TERMS):
         terms = elements.split(terms)
     factors = [Likelihood(log, order) for log, order in zip(terms[::2], terms[1::2], strict=True)]
     logs = [factor.log for factor in sum_out(factors, Rewriter(), _MOST_TERMS)]

@@ -36,7 +36,8 @@ class Scored:
 
 
 class Joint:
-    def __init__(self, scene: Scene, studies: Sequence[Study]) -> None:
+    def __init__(self, studies: Sequence[Study]) -> None:
+        scene = studies[0].scene
         self.structure = scene.structure
         self._coordinates: dict[Term, Term] = {}
         drawn = _parameters(scene)
@@ -62,7 +63,7 @@ class Joint:
         factors = {name: Likelihood(*map(scorer.rewriter.resolve, factor)) for name, factor in factors.items()}
         result.columns = {name: factor.log for name, factor in factors.items()}
         self._refuse_unknown_inputs(result, scorer)
-        summed = hidden.eliminate(list(factors.values()), self._count, self.structure)
+        summed = hidden.eliminate(list(factors.values()), self._count, cohort)
         self._count += len(summed.latents)
         result.likelihood, result.priors = summed.likelihood, summed.priors
         for unknown, needed in summed.latents.items():

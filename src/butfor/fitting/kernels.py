@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import jax
@@ -100,6 +100,10 @@ def _logits(chance: Term) -> Term | None:
     return ops.to_float(chance.args[0]) if chance.op is ops.logistic else None
 
 
+class Summation(Op):
+    """An operation with choices inside it."""
+
+
 @jax.custom_vjp
 def _scrub(x: Array) -> Array:
     return x
@@ -129,19 +133,20 @@ def _is_pointwise(op: Op) -> bool:
     return isinstance(op.chance if isinstance(op, LogDensity | NoiseAt) else op, ops.Pointwise)
 
 
-def with_safe_gradients(roots: Sequence[Term]) -> list[Term]:
-    """The roots, with whatever can be NaN where it does not count kept out of the gradient."""
+def with_safe_gradients(roots: Sequence[Term], doubtful: Iterable[Term]) -> list[Term]:
+    """The roots, with any NaN that does not count kept out of the gradient. `doubtful` inputs can be."""
     rests, terms = Dependence(), walk(roots)
     choices = [term for term in terms if term.op in (ops.where, ops.logaddexp) and not rests.is_shared(term)]
     choices += [term for term in terms if term.op is ops.where and rests.is_shared(term) and not _only_guards(term)]
+    choices += [term for term in terms if isinstance(term.op, Summation)]
     optional = set(walk(choices, rests.is_known))
-    risky: set[Term] = set()
+    risky = set(doubtful)
     done: dict[Term, Term] = {}
     for term in terms:
         op, args = term.op, tuple(done[arg] for arg in term.args)
         fails = op.may_be_nan or isinstance(op, LogDensity | NoiseAt | JaxOp) or op in (ops.logaddexp, log_normal_mass)
         spreads = op in (ops.mul, ops.scale) or not (op in _HARMLESS or term.dtype != FLOAT)
-        if fails or not risky.isdisjoint(term.args) or (rests.is_known(term) and term.dtype == FLOAT and term.args):
+        if fails or not risky.isdisjoint(term.args):
             risky.add(term)
         is_scrubbed = term in optional and term in risky and term.dtype == FLOAT and spreads
         done[term] = Scrubbed(op)(*args) if is_scrubbed else term.with_args(args)

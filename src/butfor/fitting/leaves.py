@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -87,3 +87,22 @@ def cut(column: np.ndarray, positions: np.ndarray) -> np.ndarray:
 def by_row(cells: np.ndarray) -> np.ndarray:
     """Whether any cell of each row is true."""
     return cells.reshape(len(cells), -1).any(axis=1)
+
+
+def linked(together: Iterable[Sequence[Term]], terms: Sequence[Term]) -> list[list[Term]]:
+    """The terms in order, grouped so that those which are listed together share a group."""
+    leader = {term: term for term in terms}
+
+    def find(term: Term) -> Term:
+        while leader[term] is not term:
+            leader[term] = leader[leader[term]]
+            term = leader[term]
+        return term
+
+    for members in together:
+        for member in members[1:]:
+            leader[find(member)] = find(members[0])
+    groups: dict[Term, list[Term]] = {}
+    for term in terms:
+        groups.setdefault(find(term), []).append(term)
+    return list(groups.values())

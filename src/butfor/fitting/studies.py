@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +18,7 @@ from butfor.rows.frames import cells, open_frame
 from butfor.structure import Structure
 from butfor.terms.term import BOOL, Term, constant
 
+FEW_STATES = 8  # up to this many combinations of empty cells are summed one variable at a time
 _FLAGS = {True: True, False: False}  # 1 and 0 are found too
 
 
@@ -46,14 +48,19 @@ class Study:
         return found | {Datum(name, (), BOOL, "scored")(): ~rows for name, rows in self.assigned.items()}
 
     def cohorts(self) -> Iterator[Cohort]:
-        """The complete rows, which need no masks, and then the rest."""
+        """The complete rows, which need no masks, and then the rest by how many ways there are to fill them."""
         has_gaps = np.zeros(self.rows.count, bool)
-        for column in self.rows.columns.values():
+        log_fillings = np.zeros(self.rows.count)
+        structure = self.scene.structure
+        causes = {name for variable in structure.variables.values() for name in variable.parents}
+        for name, column in self.rows.columns.items():
             if column.empty is not None and not column.empty.all():
                 has_gaps |= by_row(column.empty)
-        for positions in (np.flatnonzero(~has_gaps), np.flatnonzero(has_gaps)):
-            if len(positions):
-                yield Cohort(self, positions)
+                if name in causes and column.empty.ndim == 1:
+                    log_fillings += column.empty * math.log(len(structure[name].domain.states or [0]), FEW_STATES)
+        levels = has_gaps * np.maximum(np.ceil(log_fillings - 1e-9), 1).astype(int)
+        for level in np.flatnonzero(np.bincount(levels)):
+            yield Cohort(self, np.flatnonzero(levels == level))
 
     def named(self, positions: np.ndarray) -> str:
         return self.rows.named(positions) + self.title

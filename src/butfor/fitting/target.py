@@ -87,7 +87,10 @@ class Target:
         for leaf in leaves(outputs, Coordinate):
             if leaf not in self._inputs:
                 self._inputs[leaf] = self._window(leaf), None
-        program, constants = lay_out(with_safe_gradients(outputs), list(self._inputs))
+        doubtful = [
+            leaf for leaf, (_, cells) in self._inputs.items() if cells is not None and not np.isfinite(cells).all()
+        ]
+        program, constants = lay_out(with_safe_gradients(outputs, doubtful), list(self._inputs))
         _refuse_python(outputs)
         is_packed = tuple(not value.shape and value.dtype == FLOAT for value in constants)
         self.plan = Plan(program, tuple(window for window, _ in self._inputs.values()), is_packed)

@@ -53,7 +53,8 @@ def split(roots: Sequence[Term], spread_too: bool = False) -> list[Term]:
         return parts[term]
 
     terms = walk(roots)
-    races = {term.args[0] for term in terms if _picks(term.op) and not _picks(term.op).ordered}  # type: ignore[union-attr]
+    drawn = [term for term in terms if not isinstance(term.op, LogDensity)]
+    races = {term.args[0] for term in drawn if _picks(term.op) and not _picks(term.op).ordered}  # type: ignore[union-attr]
     races |= {times.args[0] for times in races}
     touched: set[Term] = set()
     for term in terms:
