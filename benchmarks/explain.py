@@ -195,7 +195,18 @@ def measure(python, library, system, repeats):
     environment = {name: value for name, value in os.environ.items() if name not in unwanted}
 
     def process(repeats):
-        command = [python, __file__, "--work", library, "--systems", system, "--repeats", str(repeats)]
+        command = [
+            python,
+            "-W",
+            "ignore::UserWarning",
+            __file__,
+            "--work",
+            library,
+            "--systems",
+            system,
+            "--repeats",
+            str(repeats),
+        ]
         start = time.perf_counter()
         output = subprocess.check_output(command, env=environment, text=True)
         return time.perf_counter() - start, json.loads(output.splitlines()[-1])
