@@ -54,8 +54,7 @@ class Inquiry:
         for name in named([outcome]):
             structure[name]
         if witnesses is None:
-            inside = between(subject.sketch(), named(found.values()), named([outcome]))
-            witnesses = [name for name in inside if not is_solved_path(structure, Symbol(name))]
+            witnesses = between(subject.sketch(), named(found.values()), named([outcome]))
         if _chance("include", include) == 0:
             raise ButforError("include=0 leaves every cause empty.", "Give a probability above 0.")
         return Inquiry(
@@ -116,10 +115,9 @@ def _chance(name: str, value: Any) -> float:
     return float(value)
 
 
-def is_solved_path(structure: Structure, target: Expr) -> bool:
-    """A differential equation's path is kept at the saved times only, which is too little to hold its state."""
-    process = structure[next(named([target]))].process
-    return process is not None and not process.draws_each_moment
+def is_path(structure: Structure, target: Expr) -> bool:
+    """Whether it is a path of bf.ode or bf.steps, or part of one."""
+    return structure[next(named([target]))].process is not None
 
 
 def between(scene: Scene, causes: Iterable[str], effects: Iterable[str]) -> list[str]:

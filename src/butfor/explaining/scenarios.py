@@ -5,17 +5,19 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 from butfor import laws
 from butfor.errors import ButforError
 from butfor.explaining.alternatives import default_alternative
-from butfor.explaining.inquiry import Inquiry, is_solved_path
+from butfor.explaining.inquiry import Inquiry, is_path
 from butfor.questions.story import Scene
 from butfor.terms import ops
-from butfor.terms.term import TRUE, Term
+from butfor.terms.term import FALSE, TRUE, Term
 from butfor.worlds import values
-from butfor.worlds.expressions import Computed, Expr, as_value, fresh, named, where
+from butfor.worlds.expressions import Computed, Expr, Intervention, Symbol, Timed, as_value, fresh, read_step, where
+from butfor.worlds.timing import between
 from butfor.worlds.values import Value
 
 Members: TypeAlias = tuple[bool | None, ...]  # None: in the set by chance
@@ -37,26 +39,30 @@ def lists_causes(inquiry: Inquiry) -> bool:
 
 def mixture(inquiry: Inquiry, scenario: Scenario) -> Mixture:
     """The scenario as a weighted sum of others, in which small sets are listed and not left to chance."""
-    lists_witnesses = len(inquiry.suspects) + len(inquiry.witnesses) <= MOST_LISTED
+    # Each set of held paths would be another process to compile, so those are always left to chance.
+    listed = [not is_path(inquiry.subject.structure, witness) for witness in inquiry.witnesses.values()]
+    if len(inquiry.suspects) + sum(listed) > MOST_LISTED:
+        listed = [False] * len(listed)
     found: Mixture = {}
-    for cause, weight in _cases(scenario.cause, inquiry.include, lists_causes(inquiry)):
+    for cause, weight in _cases(scenario.cause, inquiry.include, [lists_causes(inquiry)] * len(scenario.cause)):
         if all(member is False for member in cause):
             continue
         inside = {name for name, member in zip(inquiry.suspects, cause, strict=True) if member}
         open_to_hold = tuple(
             name not in inside and member for name, member in zip(inquiry.witnesses, scenario.held, strict=True)
         )
-        for held, share in _cases(open_to_hold, inquiry.hold, lists_witnesses):
+        for held, share in _cases(open_to_hold, inquiry.hold, listed):
             found[Scenario(cause, held)] = weight * share
     return found
 
 
-def _cases(members: Members, chance: float, listed: bool) -> Iterator[tuple[Members, float]]:
-    undecided: list[tuple[bool | None, float]] = [(False, 1 - chance), (True, chance)]
-    undecided = [case for case in undecided if case[1]]
-    if len(undecided) > 1 and not listed:
-        undecided = [(None, 1.0)]
-    for case in itertools.product(*[undecided if member is None else [(member, 1.0)] for member in members]):
+def _cases(members: Members, chance: float, listed: list[bool]) -> Iterator[tuple[Members, float]]:
+    def ways(member: bool | None, is_listed: bool) -> list[tuple[bool | None, float]]:
+        if member is None and (is_listed or chance in (0, 1)):
+            return [(side, weight) for side, weight in ((False, 1 - chance), (True, chance)) if weight]
+        return [(member, 1.0)]
+
+    for case in itertools.product(*map(ways, members, listed)):
         yield tuple(member for member, _ in case), math.prod(weight for _, weight in case)
 
 
@@ -125,17 +131,21 @@ class Suppositions:
 
     def _supposing(self, expr: Expr, settings: list[_Setting]) -> Value:
         scene = self.scene
-        for at, (target, value, coin) in enumerate(settings):
-            if coin is not None and is_solved_path(scene.structure, target):
-                # One solve cannot clamp a state for some units only, so there is a world for each side of the coin.
-                before, after = settings[:at], settings[at + 1 :]
-                sides = [*before, _Setting(target, value), *after], [*before, *after]
-                return scene.value(where(coin, *[Computed(str(expr), self._supposing(expr, side)) for side in sides]))
-        step = tuple(
-            target.to(value if coin is None else where(coin, value, target)) for target, value, coin in settings
-        )
+        step = read_step(tuple(map(self._intervention, settings)), {})
         # A witness's `.actual` is read in the current world, and the expression's own keeps the story's meaning.
         return scene.worlds.evaluate(expr, scene.worlds.after(scene.current, step, scene.current), scene.actual)
+
+    def _intervention(self, setting: _Setting) -> Intervention | Timed:
+        target, value, coin = setting
+        if coin is None:
+            return target.to(value)
+        if not is_path(self.scene.structure, target):
+            return target.to(where(coin, value, target))
+        # Inside a process a path's name means its present value, so there is no mechanism to fall back on by name.
+        if isinstance(target, Symbol):
+            return between(-math.inf, where(coin, math.inf, -math.inf), {target: value})
+        absent = Computed("no value", replace(self.scene.value(target), exists=FALSE))
+        return target.to(where(coin, value, absent))
 
     def _alone(self, name: str, setting: Any) -> Value:
         """A suspect's value where it alone is set."""
@@ -145,7 +155,7 @@ class Suppositions:
 
     def _settled(self, name: str, setting: Any) -> Expr:
         """A value or a law is checked, and drawn, once. An expression is read in each world."""
-        if self.scene.structure[next(named([self.inquiry.suspects[name]]))].process:
+        if is_path(self.scene.structure, self.inquiry.suspects[name]):
             # One value for every moment is not the same as a path of such values.
             return fresh(setting) if laws.is_law(setting) else as_value(setting)
         value = self._alone(name, setting)
