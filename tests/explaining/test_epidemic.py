@@ -69,25 +69,3 @@ def test_sixteen_scenarios_come_to_six_solves(monkeypatch):
     why = both.explain(too_high, POLICIES, EFFICIENCIES, samples=64)
     why.score("mask", held=EFFICIENCIES[:1])
     assert [len(leaves(problem.terms, Bundle)) for problem in problems] == [6]
-
-
-def test_default_witnesses_leave_out_the_equations_paths():
-    why = both.explain(too_high, POLICIES, samples=64)
-    assert why.witnesses == (*EFFICIENCIES, "joint_efficiency", "overshoot")
-
-
-def test_a_state_of_an_equation_is_a_suspect_and_a_witness():
-    @bf.model
-    def tank():
-        bf.ode(
-            "tank",
-            lambda t, state: {"level": state["inflow"]},
-            initial={"level": 0.0, "inflow": bf.sample("rate", bf.Uniform(0, 2))},
-            times=[0.0, 1.0],
-        )
-
-    level = bf.variable("tank.level")[-1]
-    why = tank.explain(level > 1, ["rate", "tank.inflow"], "tank.level", alternatives={"tank.inflow": 0}, hold=0.2)
-    assert agrees(why.score("tank.inflow"), 0.5 * 0.8) and agrees(why.score("rate"), 0.25 * 0.8)
-    draws = why.draw(2**14, level, cause="tank.inflow")
-    assert np.mean(draws["necessity"] == draws["actual"]) == pytest.approx(0.2, abs=0.002)

@@ -40,6 +40,7 @@ class System:
         self._views: dict[Term, Term | None] = {}
         self._releases: list[tuple[Term, Term, list[Term]]] = []  # the time, the switch and the states
         self._written: list[Event] = []
+        self._copies: dict[tuple[object, ...], dict[Term, Term]] = {}
         for change in (*equation.changes, *changes):
             self._add(change)
         self.faults = [self.seen(check.failed) for check in equation.checks]
@@ -84,13 +85,18 @@ class System:
 
     def _copy(self, origin: Origin) -> Term:
         other = System(self.equation, origin.changes)
-        states = {state: self._hidden(origin.place(value)) for state, value in other.initial.items()}
+        terms = [term for event in other.events for term in (event.moment, *event.values.values())]
+        world = (*origin.changes, *map(origin.place, (*other.initial.values(), *other.derivatives.values(), *terms)))
+        is_new = world not in self._copies  # paths that are held from one world share one copy of it
+        if is_new:
+            self._copies[world] = {state: self._hidden(origin.place(value)) for state, value in other.initial.items()}
+        states = self._copies[world]
 
         def copied(term: Term) -> Term:
             return substitute([origin.place(term)], states)[0]
 
         self.derivatives |= {states[state]: copied(value) for state, value in other.derivatives.items()}
-        for event in other.events:
+        for event in other.events if is_new else ():
             values = {states[state]: copied(value) for state, value in event.values.items()}
             self.events.append(replace(event, values=values, moment=copied(event.moment)))
         return copied(other.seen(self.equation.now(origin.name)))
