@@ -74,6 +74,22 @@ def test_what_no_coupling_moves_is_a_point():
         line.given(x=1, y=1).do(y=bf.mechanism(lambda x: bf.Normal(x, 2), x)).bounds(y)
 
 
+def test_noise_in_time_is_refused_only_where_its_law_changes():
+    @bf.model
+    def walk(bias):
+        x = bf.sample("x", bf.Bernoulli(0.5))
+
+        def step(t, state):
+            return {"k": state["k"] + x + bf.sample("e", bf.Bernoulli(0.2 + bias * x if bias else 0.2))}
+
+        bf.define("y", int(bf.steps("walk", step, initial={"k": 0}, length=2)["k"][-1] >= 2))
+
+    assert ends(walk(0).bounds(HELPS)) == pytest.approx([0.96, 0.96])
+    assert ends(walk(0.5).bounds(y.do(x=1) - y.do(x=0))) == pytest.approx([0.96, 0.96])
+    with pytest.raises(bf.ButforError, match=r"'walk\.e', which is drawn at each step"):
+        walk(0.5).bounds(HELPS)
+
+
 def test_three_responses_cannot_all_differ():
     model = bf.from_tables({"x": {0: 0.2, 1: 0.3, 2: 0.5}, "y": (["x"], {at: {0: 0.5, 1: 0.5} for at in range(3)})})
     assert ends(model.bounds(y.do(x=x + 0) != y.do(x=(x + 1) % 3))) == pytest.approx([0, 0.8])

@@ -23,23 +23,23 @@ from butfor.terms import linear, ops
 from butfor.terms.tabulation import TooLargeError
 from butfor.terms.term import BOOL, TRUE, Term
 from butfor.worlds import values
-from butfor.worlds.expressions import Computed, Expr, Symbol, read_step, throughout
+from butfor.worlds.expressions import Computed, Expr, Operation, Symbol, read_step, throughout
 from butfor.worlds.values import Value
 
 
 def bounds(structure: Structure, story: Story, expr: Expr, options: Options) -> Bounds:
-    plain, scene = Scene(structure, story), Scene(marked(structure), story)
+    with_marks = marked(structure)
+    plain, scene = Scene(structure, story), Scene(with_marks, story)
     value = scene.value(expr)
     if value.term.shape:
         raise ButforError(f"`{expr}` is an array, and bounds are for one number.", f"Index it: {expr}[0].")
     estimate = (means.prob if value.term.dtype == BOOL else means.mean)(plain, expr, options)
-    quantity = values.number(value, expr)
-    if value.exists is not TRUE:  # another coupling may leave a unit without a value
-        quantity = ops.where(value.exists, quantity, np.nan)
-    evidence = [event.term for event in scene.events]
-    if not any(coupled(scene, [part, *evidence]) for part in linear.parts(quantity)):
+    if all(_is_free(Scene(with_marks, story), part) for part in _summands(expr)):
         return Bounds(estimate, estimate, estimate, (), sharp=True)
+    quantity, evidence = _quantity(value, expr), [event.term for event in scene.events]
     copies = coupled(scene, [quantity, *evidence])
+    if not copies:  # they have cancelled
+        return Bounds(estimate, estimate, estimate, (), sharp=True)
     obstacle: Exception | None = None
     if options.method != "sample":
         try:
@@ -53,6 +53,29 @@ def bounds(structure: Structure, story: Story, expr: Expr, options: Options) -> 
         )
         return Bounds(low, high, estimate, tuple(copies), ends.is_sharp)
     raise _refusal(list(copies), obstacle)
+
+
+def _quantity(value: Value, expr: Expr) -> Term:
+    """NaN marks a unit that has no value, as one may under another coupling."""
+    number = values.number(value, expr)
+    return number if value.exists is TRUE else ops.where(value.exists, number, np.nan)
+
+
+def _summands(expr: Expr) -> list[Expr]:
+    found, waiting = [], [expr]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, Operation) and part.name in ("add", "sub", "neg"):
+            waiting += part.operands
+        else:
+            found.append(part)
+    return found
+
+
+def _is_free(scene: Scene, expr: Expr) -> bool:
+    """Whether no coupling moves the mean. Copies that meet only in a sum do not count."""
+    evidence = [event.term for event in scene.events]
+    return not any(coupled(scene, [part, *evidence]) for part in linear.parts(_quantity(scene.value(expr), expr)))
 
 
 def _by_programs(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +14,7 @@ from butfor.structure import Structure, Variable
 from butfor.terms import ops
 from butfor.terms.chance import Noise
 from butfor.terms.term import BOOL, INT, Op, Shape, Term, constant, walk
+from butfor.worlds.expressions import Symbol
 
 
 @dataclass(frozen=True)
@@ -58,28 +59,34 @@ def _if_present(parent: Variable) -> Term:
 
 def coupled(scene: Scene, roots: Sequence[Term]) -> dict[str, list[Term]]:
     """The variables that have several copies under the roots, causes first, with those copies."""
-    terms = walk(roots)
     found: dict[str, list[Term]] = {}
-    for term in terms:
+    for term in walk(roots):
         if isinstance(term.op, Response):
             found.setdefault(term.op.name, []).append(term)
-    _refuse_new_mechanisms(scene, roots, found, set(terms))
+    parents = [parent for copies in found.values() for copy in copies for parent in copy.args[1:]]
+    # Noise that is read outside any response belongs to a new mechanism, or to a process.
+    outside = walk([*roots, *parents], lambda term: isinstance(term.op, Response))
+    for name in dict.fromkeys(term.op.name for term in outside if isinstance(term.op, Noise)):
+        if name in scene.structure.variables:
+            _require_one_law(scene, scene.structure[name], is_marked_too=name in found)
     return {name: found[name] for name in scene.structure.variables if len(found.get(name, ())) > 1}
 
 
-def _refuse_new_mechanisms(
-    scene: Scene, roots: Sequence[Term], found: Mapping[str, list[Term]], met: set[Term]
-) -> None:
-    """Noise that is read outside any response belongs to a new mechanism, or to a process."""
-    parents = [parent for copies in found.values() for copy in copies for parent in copy.args[1:]]
-    outside = walk([*roots, *parents], lambda term: isinstance(term.op, Response))
-    for name in dict.fromkeys(term.op.name for term in outside if isinstance(term.op, Noise)):
-        versions = [term for term in scene.worlds.mechanisms.get(name, ()) if term in met and term.value is None]
-        if len(versions) > 1 or name in found:
+def _require_one_law(scene: Scene, variable: Variable, is_marked_too: bool) -> None:
+    name, process = variable.name, variable.process
+    visited = scene.worlds.visited
+    worlds = dict.fromkeys(world for world, one in visited if one is variable or (process and one.process is process))
+    versions = {scene.worlds.evaluate(Symbol(name), world, scene.actual).term for world in worlds}
+    if is_marked_too or sum(term.value is None for term in versions) > 1:
+        if process:
             raise UnboundedError(
-                f"the answer rests on what {name!r} keeps under a new mechanism or through time",
-                "Write both mechanisms in the model, with a variable that switches between them, and set that.",
+                f"the answer rests on the coupling of {name!r}, which is drawn at each step",
+                "For a few steps, write a loop that samples a variable for each.",
             )
+        raise UnboundedError(
+            f"the answer rests on what {name!r} keeps under a new mechanism",
+            "Write both mechanisms in the model, with a variable that switches between them, and set that.",
+        )
 
 
 def unmarked(roots: Sequence[Term], stand_in: Callable[[Term], Term | None] = lambda copy: None) -> list[Term]:
