@@ -88,28 +88,29 @@ def draws(problem: Problem, budget: Budget, count: int, seed: int) -> list[np.nd
 
 def marginals(problem: Problem, budget: Budget) -> list[tuple[np.ndarray, np.ndarray]]:
     """The values of each output, and its own law in logs."""
-    product, tables = _product(problem, budget)
-    laws = iter(product.marginals([variable for one in tables for variable in one.scope], budget))
+    whole, tables = product(problem, budget)
+    laws = iter(whole.marginals([variable for one in tables for variable in one.scope], budget))
     with np.errstate(divide="ignore"):
         return [(one.values, np.log(next(laws)) if one.scope else np.zeros(1)) for one in tables]
 
 
 def most_probable(problem: Problem, budget: Budget) -> tuple[list[np.ndarray], float]:
     """The likeliest values of the outputs together, and the log of their probability."""
-    product, tables = _product(problem, budget, rounding=True)
-    states, log = product.most_probable([variable for one in tables for variable in one.scope], budget)
+    whole, tables = product(problem, budget, rounding=True)
+    states, log = whole.most_probable([variable for one in tables for variable in one.scope], budget)
     return [one.values[states.pop(0) if one.scope else 0, ...] for one in tables], log
 
 
 def log_evidence(problem: Problem, budget: Budget) -> float:
-    return _product(problem, budget)[0].log_total(budget)
+    return product(problem, budget)[0].log_total(budget)
 
 
-def _product(problem: Problem, budget: Budget, rounding: bool = False) -> tuple[Product, list[Tabulated]]:
+def product(problem: Problem, budget: Budget, rounding: bool = False) -> tuple[Product, list[Tabulated]]:
+    """All the factors, and a variable for each output. With `rounding`, values that are close count as one."""
     network = Network(problem := _scalar(problem), budget)
     tables = [network[term] for term in problem.outputs]
     for number, one in enumerate(tables if rounding else ()):
         values, row = merge_close(one.values)
-        if len(values) < len(one.values):
+        if one.values.ndim == 1 and len(values) < len(one.values):
             tables[number] = Tabulated(one.scope, row[one.index], values) if len(values) > 1 else fixed(values[0, ...])
     return network.product(tables)

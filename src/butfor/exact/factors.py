@@ -148,6 +148,6 @@ def sliced(factor: Factor, states: dict[int, int]) -> Factor:
 
 
 def renumbered(factor: Factor, numbers: Sequence[int]) -> Factor:
-    """The factor with its axes standing for other variables."""
-    axes = sorted(range(len(numbers)), key=numbers.__getitem__)
+    """The factor with its leading axes standing for other variables."""
+    axes = [*sorted(range(len(numbers)), key=numbers.__getitem__), *range(len(numbers), factor.values.ndim)]
     return factor.holding(tuple(sorted(numbers)), factor.values.transpose(axes).copy())

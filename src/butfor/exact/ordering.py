@@ -38,14 +38,15 @@ def plan(
     kept: Scope,
     links: Mapping[int, Scope],
     most_searches: int = _MOST_SEARCHES,
+    repeats: int = 1,
 ) -> Plan:
     """An order for all but the kept variables. `links` maps each variable that is a function of others to those.
 
-    The search takes a fraction of the time that its result will.
+    The search takes a fraction of the time that its result will, if that is used `repeats` times.
     """
     distinct = frozenset(scopes)
     own = tuple([(variable, sizes[variable]) for variable in sorted(set(kept).union(*distinct))])
-    return _search(distinct, own, kept, tuple(links.items()), most_searches)
+    return _search(distinct, own, kept, tuple(links.items()), most_searches, repeats)
 
 
 @functools.lru_cache(maxsize=256)
@@ -55,6 +56,7 @@ def _search(
     kept: Scope,
     functions: tuple[tuple[int, Scope], ...],
     most_searches: int,
+    repeats: int,
 ) -> Plan:
     sizes, links = dict(own), dict(functions)
     graph: Graph = {variable: set() for variable in sizes}
@@ -88,7 +90,7 @@ def _search(
     if links and best.work > _SEARCH_COST * min(len(graph), 15):
         best = min(best, search(table_size, links_first=True), key=_work)
     for attempt in range(most_searches):
-        if best.work < _SEARCH_COST * len(graph) * (1 + attempt) ** 2 or (attempt and best.work > _HOPELESS):
+        if best.work * repeats < _SEARCH_COST * len(graph) * (1 + attempt) ** 2 or (attempt and best.work > _HOPELESS):
             break
         cost = fill if attempt % 2 else weighted_fill
         best = min(best, search(cost if attempt < 2 else shaken(cost, attempt)), key=_work)

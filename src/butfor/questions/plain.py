@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,11 +18,11 @@ from butfor.exact.factors import Factor, from_values, renumbered, sliced, unscal
 from butfor.exact.passes import Product
 from butfor.questions.choosing import BUDGETS, Options
 from butfor.questions.story import Done, Given, Story
-from butfor.structure import Structure
+from butfor.structure import Structure, referenced
 from butfor.terms import ops
 from butfor.terms.program import evaluate
 from butfor.terms.tabulation import Scope, TooLargeError
-from butfor.terms.term import BOOL, Term
+from butfor.terms.term import BOOL, Leaf, Term, leaves
 from butfor.worlds import likelihoods, values
 from butfor.worlds.expressions import Expr, Intervention, Likelihood, Literal, Operation, Symbol, named, parts
 from butfor.worlds.values import Value
@@ -54,7 +54,7 @@ class Plain:
         self.catalogue = catalogue_of(structure)
         self.done: dict[int, int] = {}
         self.seen: dict[int, int] = {}
-        self.weights: dict[Expr, Factor] = {}  # evidence that does not fix a variable
+        self.weights: dict[Hashable, Factor] = {}  # evidence that does not fix a variable
         self.is_consistent = True
         for part in story:
             if isinstance(part, Given):
@@ -94,27 +94,30 @@ class Plain:
 
     def _tried(self, expr: Expr, reading: Callable[[Value, Expr], Term]) -> Factor:
         """An expression's value in every state of its variables."""
-        names = list(dict.fromkeys(named([expr])))
-        if not 0 < len(names) <= _MOST_VARIABLES or any(
-            type(p) not in (Symbol, Literal, Operation) for p in parts([expr])
-        ):
+        if any(type(part) not in (Symbol, Literal, Operation) for part in parts([expr])):
             raise NotListedError
-        numbers = [self.catalogue.number(name) for name in names]
-        shape = [self.catalogue.sizes[number] for number in numbers]
-        if math.prod(shape) > _MOST_CELLS:
-            raise NotListedError
-        variables = [self.structure[name] for name in names]
-        worlds, view = Worlds(self.structure), World()
-        for one in variables:
-            view.values[one.name] = Value(one.reference, one.reached, one.domain.labels, one, one.role != "define")
-        term = None
+        worlds = Worlds(self.structure)
+        view, term = World(values=worlds.references()), None
+        for name in named([expr]):
+            self.catalogue.number(name)
         with contextlib.suppress(ButforError):  # posing it in full says what is wrong
             term = reading(worlds.evaluate(expr, view, view), expr)
         if term is None or term.shape or worlds.checks():
             raise NotListedError
-        grid = np.indices(shape).reshape(len(shape), -1)
-        inputs = {one.reference: held(self.structure, one.name)[at] for one, at in zip(variables, grid, strict=True)}
-        found = evaluate([term], inputs)[0].reshape(shape).astype(float)
+        return self.tabulated(term, named([expr]))
+
+    def tabulated(self, term: Term, names: Iterable[str] = ()) -> Factor:
+        """A term's value in every state of the variables that it reads, and of any others that are named."""
+        names = list(dict.fromkeys([*referenced([term]), *names]))
+        numbers = [self.catalogue.number(name) for name in names]
+        shape = [self.catalogue.sizes[number] for number in numbers]
+        if len(names) > _MOST_VARIABLES or math.prod(shape, start=term.size) > _MOST_CELLS:
+            raise NotListedError
+        grid = np.indices(shape).reshape(len(shape), math.prod(shape))
+        inputs = {self.structure[n].reference: held(self.structure, n)[at] for n, at in zip(names, grid, strict=True)}
+        if not set(leaves([term], Leaf)) <= inputs.keys():
+            raise NotListedError
+        found = evaluate([term], inputs)[0].reshape((*shape, *term.shape)).astype(float)
         if not np.isfinite(found).all():
             raise NotListedError
         return renumbered(Factor((), found, 0.0), numbers)

@@ -107,6 +107,7 @@ class Scene:
         self.worlds = Worlds(structure)
         self.current: World = self.worlds.base
         self.actual: World = self.worlds.base
+        self.of_rows: World = self.worlds.base  # where the rows were seen
         self.events: list[Event] = []
         self.facts: Mapping[Term, Term] | None = None  # as `abduct` takes them
         self.example: Mapping[Term, Term] = {}  # values of the cells and parameters, for one of the rows
@@ -120,7 +121,7 @@ class Scene:
                 )
             elif isinstance(part, Seen):
                 self.events += [self._seen(name, mask) for name, mask in part.masks.items()]
-                self.actual = self.current
+                self.actual = self.of_rows = self.current
             elif part.events:
                 self.events += [self._event(expr) for expr in part.events]
                 self.actual = self.current

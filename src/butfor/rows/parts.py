@@ -11,6 +11,7 @@ from butfor.questions.choosing import Options
 from butfor.rows.inputs import Inputs
 from butfor.sampling.tallies import GROUPS
 
+MOST_NUMBERS = 400_000_000  # in an answer
 # Blocks of rows with their means, of shape (draws, rows, numbers). The flag says that only their sum is wanted.
 ByDraw = Callable[[Inputs, bool], Iterator[tuple[slice, np.ndarray]]]
 

@@ -12,11 +12,11 @@ from butfor.evidence.problem import ImpossibleEvidenceError, Problem
 from butfor.questions.choosing import Options
 from butfor.questions.means import not_a_number
 from butfor.questions.posing import coupling_notes
-from butfor.rows import finite, formulas, pooling, weighing
+from butfor.rows import batching, finite, formulas, pooling, weighing
 from butfor.rows.expecting import Expectations
 from butfor.rows.inputs import Inputs
 from butfor.rows.integrating import conditional_mean, log_likelihood
-from butfor.rows.parts import Effort, Part
+from butfor.rows.parts import MOST_NUMBERS, Effort, Part
 from butfor.rows.posing import Asking
 from butfor.rows.solution import Average, Solution
 from butfor.rows.subject import Posed, Subject
@@ -24,7 +24,6 @@ from butfor.rows.verifying import possible_rows
 from butfor.terms.known import CHANCE, DRAW, ROW, Variation
 from butfor.terms.term import BOOL, Shape, Term
 
-_MOST_NUMBERS = 400_000_000
 _MOST_FOR_ATOL = 1 << 33  # samples, in all rows together
 _GROUPS_WITH_NOTES = 16
 
@@ -69,16 +68,17 @@ def solve(
 
 
 def _solve(subject: Subject, asking: Asking, options: Options, allow_impossible: bool) -> Solved:
-    outputs, problems = subject.posed(asking)
+    batched = batching.all_rows(subject, asking, options)
+    outputs, problems = (batched.outputs, ()) if batched else subject.posed(asking)
     events = np.concatenate([np.full(term.size, term.dtype == BOOL) for term in outputs])
     effort = Effort(options, subject.inputs.count, subject.inputs.depth)
-    if effort.rows * len(events) > _MOST_NUMBERS:
+    if effort.rows * len(events) > MOST_NUMBERS:
         raise ButforError(
             f"This answer would have {len(events):,} numbers for each of {effort.rows:,} rows, which is too large.",
             "Ask about fewer rows, or for fewer numbers, at once.",
         )
-    parts: list[Part] = []
-    notes = dict.fromkeys(subject.inputs.frame.notes)
+    parts = [batched.part] if batched else []
+    notes = dict.fromkeys([*subject.inputs.frame.notes, *(batched.notes if batched else ())])
     for number, posed in enumerate(problems):
         for output in posed.problem.outputs[:4] if number < _GROUPS_WITH_NOTES else ():
             notes.update(dict.fromkeys(coupling_notes(posed.scene, replace(posed.problem, outputs=(output,)), True)))

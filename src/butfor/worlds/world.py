@@ -132,6 +132,10 @@ class Worlds:
             found += [check.over(*rebuild(check.terms, world.placed)) for check in variable.checks]
         return list({check.failed: check for check in found + self._checks if check.failed is not FALSE}.values())
 
+    def references(self) -> dict[str, Value]:
+        """Values for a world in which every variable stands for itself, and keeps to its states."""
+        return _References(self.structure, closed=True)
+
     def equation(self, world: World, name: str) -> list[Term]:
         """A variable's mechanism and guard in a world, over references to that world's other variables."""
         view = World(world.overrides, timelines=world.timelines)
@@ -337,13 +341,14 @@ class Worlds:
 class _References(dict[str, Value]):
     """The values of a world in which every variable stands for itself."""
 
-    def __init__(self, structure: Structure) -> None:
+    def __init__(self, structure: Structure, closed: bool = False) -> None:
         super().__init__()
-        self.structure = structure
+        self.structure, self.closed = structure, closed
 
     def __contains__(self, name: object) -> bool:
         return True
 
     def __missing__(self, name: str) -> Value:
         variable = self.structure[name]
-        return Value(variable.reference, variable.reached, variable.domain.labels, variable)
+        closed = self.closed and variable.role != "define"
+        return Value(variable.reference, variable.reached, variable.domain.labels, variable, closed)
