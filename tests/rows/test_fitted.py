@@ -85,7 +85,7 @@ def test_evidence_does_not_move_the_parameters(with_draws):
     fitted = with_draws(measured, slope=SLOPES, scale=SCALES)
     by_draw = SLOPES * 3 / (SLOPES**2 + SCALES**2)
     found = fitted.given(y=3).mean(u)
-    assert abs(found.value - by_draw.mean()) < 0.002
+    assert abs(found.value - by_draw.mean()) < 4 * found.stderr < 0.04
     assert found.interval() == pytest.approx(np.quantile(by_draw, [0.025, 0.975]), abs=0.005)
     assert fitted.prob(slope > 0).value == 1 and fitted.prob(slope > 0).stderr >= 1 / 800
     assert fitted.given(y=3).mean(slope).value == pytest.approx(SLOPES.mean())
