@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.patches import FancyBboxPatch
@@ -30,8 +31,8 @@ def draw_plate(
     ]
     low, high = np.vstack(points).min(axis=0) - _PADDING, np.vstack(points).max(axis=0) + _PADDING
     low -= [max(0, drawing.text_width(caption) + _PADDING - (high - low)[0]), 12]
-    outline = {"facecolor": "#f7f8fa", "edgecolor": "#9aa2ad", "zorder": 0}
-    axes.add_artist(FancyBboxPatch(low, *(high - low), "round,pad=0,rounding_size=8", **outline))
+    outline: dict[str, Any] = {"facecolor": "#f7f8fa", "edgecolor": "#9aa2ad", "zorder": 0}
+    axes.add_artist(FancyBboxPatch(low, high[0] - low[0], high[1] - low[1], "round,pad=0,rounding_size=8", **outline))
     axes.text(high[0] - 8, low[1] + 7, caption, size=9, color="#6b737d", ha="right")
     points += [low[None], high[None]]
 
@@ -45,7 +46,7 @@ def draw_plate(
             box = _box(0, y, labels[card])
             box[0] = right - box[2]
             boxes |= dict.fromkeys(card, box)
-            style = {"facecolor": "#e6f2e1", "edgecolor": _COLOUR, "zorder": 3}
+            style: dict[str, Any] = {"facecolor": "#e6f2e1", "edgecolor": _COLOUR, "zorder": 3}
             axes.add_artist(
                 FancyBboxPatch(_corners(box)[0], 2 * box[2], HEIGHT, "round,pad=0,rounding_size=6", **style)
             )
