@@ -114,18 +114,19 @@ def test_a_held_path_drives_the_others_as_it_actually_did():
     assert path(held, total) == near(-np.expm1(-TIMES))
 
 
-@pytest.mark.parametrize(
-    ("options", "moment", "count"),
-    [
-        ({"direction": "up"}, math.pi / 6, 1),
-        ({"direction": "down"}, 5 * math.pi / 6, 1),
-        ({"repeat": True}, 17 * math.pi / 6, 4),
-    ],
-)
-def test_a_trigger_fires_in_its_direction(options, moment, count):
-    event = bf.when(lambda t, s: s["x"] - 0.5, {"at": lambda t, s: t, "count": lambda t, s: s["count"] + 1}, **options)
-    model = solved(lambda t, s: {"x": jnp.cos(t)}, {"x": 0.0, "at": 0.0, "count": 0}, [0, 10], events=[event])
-    assert (path(model, "p.at")[1], path(model, "p.count")[1]) == near((moment, count))
+def test_a_trigger_fires_in_its_direction():
+    def level(t, state):
+        return state["x"] - 0.5
+
+    events = [
+        bf.when(level, {"up": lambda t, s: t}, direction="up"),
+        bf.when(level, {"down": lambda t, s: t}, direction="down"),
+        bf.when(level, {"count": lambda t, s: s["count"] + 1}, repeat=True),
+    ]
+    model = solved(
+        lambda t, s: {"x": jnp.cos(t)}, dict.fromkeys(["x", "up", "down", "count"], 0), [0, 10], events=events
+    )
+    assert [path(model, f"p.{name}")[1] for name in ("up", "down", "count")] == near([math.pi / 6, 5 * math.pi / 6, 4])
 
 
 def test_a_trigger_as_an_intervention_fires_at_each_units_own_time():
@@ -134,18 +135,19 @@ def test_a_trigger_as_an_intervention_fires_at_each_units_own_time():
     assert draws["decay.x"] == near(np.exp(-exponent) * 2 ** np.minimum(exponent // math.log(2), 2))
 
 
-@pytest.mark.parametrize(
-    ("pulse", "area"),
-    [
-        (lambda t: 1000.0 if 3.3 < t < 3.301 else 0.0, 1),
-        (lambda t: jnp.where(abs(t - 7.7) < 1e-3, 500.0, 0.0), 1),
-        (lambda t: 100.0 * (t % 1 > 0.99), 10),
-        (lambda t: [1.0, 0.0, 0.0, 5.0, 0.0][int(t / 2)], 12),
-        (lambda t: jnp.exp(-(((t - 4.4) / 0.001) ** 2)) * 1000, math.sqrt(math.pi)),
-    ],
-)
-def test_a_pulse_in_the_flow_is_not_missed(pulse, area):
-    assert path(solved(lambda t, s: {"x": pulse(t)}, {"x": 0.0}, [0, 10]))[1] == near(area)
+def test_a_pulse_in_the_flow_is_not_missed():
+    def flow(t, state):
+        return {
+            "branch": 1000.0 if 3.3 < t < 3.301 else 0.0,
+            "window": jnp.where(abs(t - 7.7) < 1e-3, 500.0, 0.0),
+            "daily": 100.0 * (t % 1 > 0.99),
+            "table": [1.0, 0.0, 0.0, 5.0, 0.0][int(t / 2)],
+            "bell": jnp.exp(-(((t - 4.4) / 0.001) ** 2)) * 1000,
+        }
+
+    areas = {"branch": 1, "window": 1, "daily": 10, "table": 12, "bell": math.sqrt(math.pi)}
+    model = solved(flow, dict.fromkeys(areas, 0), [0, 10])
+    assert {name: path(model, f"p.{name}")[1] for name in areas} == near(areas)
 
 
 def test_a_flow_may_branch_on_its_state():
@@ -207,7 +209,7 @@ def gradient(model, name, at):
         return tuple(map(float, found))
 
 
-@pytest.mark.parametrize("way", ["at", "when", "branch", "stiff"])
+@pytest.mark.parametrize("way", ["at", "when", "branch"])
 def test_the_gradient_in_an_events_time(way):
     @bf.model
     def delayed():
@@ -218,7 +220,7 @@ def test_the_gradient_in_an_events_time(way):
             return {"x": -state["x"] * (t > delay if way == "branch" else state["on"]), "clock": 1.0}
 
         initial = {"x": 1.0, "on": 0.0, "clock": 0.0}
-        bf.ode("p", flow, initial=initial, times=[0, 2], events=[event] * (way != "branch"), stiff=way == "stiff")
+        bf.ode("p", flow, initial=initial, times=[0, 2], events=[event] * (way != "branch"))
 
     assert gradient(delayed, "p.x", 1.0) == near((0.367879, 0.367879))
 

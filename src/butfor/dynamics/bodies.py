@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 
@@ -12,6 +15,8 @@ from butfor.backend import Array
 from butfor.compiling import JAX
 from butfor.terms.program import Program, lay_out
 from butfor.terms.term import Term, constant, walk
+
+FINDING = threading.Lock()  # held while a compiled loop is looked up, so that threads find the same one
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,7 @@ class Body:
     program: Program
     slots: tuple[int, ...]
 
-    def run(self, present: Sequence[Array], arguments: Sequence[Array]) -> list[Array]:
+    def run(self, present: Sequence[Array], arguments: Sequence[Array] | dict[int, Array]) -> list[Array]:
         """Compute a batch that lies along the last axis, where an argument that all units share has length 1."""
         return _along_last_axis(self.program, [*present, *(arguments[slot] for slot in self.slots)])
 
@@ -77,8 +82,25 @@ class Arguments:
         return Body(program, tuple(slots))
 
 
+def compiled(function: Callable[..., Array]) -> Callable[..., Array]:
+    """`jax.jit` for a loop. Threads that call it at first wait for one compilation, and do not each make their own."""
+    jitted, lock, is_ready = (
+        jax.jit(function, compiler_options=_compiler_options()),
+        threading.Lock(),
+        threading.Event(),
+    )
+
+    def call(*arguments: Any) -> Array:
+        with contextlib.nullcontext() if is_ready.is_set() else lock:
+            result = jitted(*arguments)
+            is_ready.set()
+            return result
+
+    return call
+
+
 @functools.cache
-def compiler_options() -> dict[str, object]:
+def _compiler_options() -> dict[str, Any]:
     """Options that halve the time to compile a loop, as far as this version of XLA has them."""
     wanted = {
         "xla_cpu_use_fusion_emitters": False,
@@ -87,13 +109,11 @@ def compiler_options() -> dict[str, object]:
         "xla_llvm_disable_expensive_passes": True,
     }
     trial = jax.jit(lambda value: value).lower(0.0)
-    while True:
+    while wanted:
         try:
-            trial.compile(wanted)  # type: ignore[arg-type]
-            return wanted
+            trial.compile(wanted)
+            break
         except jax.errors.JaxRuntimeError as error:
-            wanted = (
-                {name: value for name, value in wanted.items() if name not in str(error)}
-                if any(name in str(error) for name in wanted)
-                else {}
-            )
+            known = {name: value for name, value in wanted.items() if name not in str(error)}
+            wanted = known if known != wanted else {}
+    return wanted

@@ -47,6 +47,15 @@ def integrate(scheme: Scheme, arguments: Sequence[Array], units: int, shared: bo
     return _Integrator(scheme, list(arguments), units, shared).run()
 
 
+def _largest(rows: Array) -> Array:
+    """For each unit. XLA does not vectorise a reduction over a few rows."""
+    return functools.reduce(jnp.maximum, rows) if 0 < len(rows) <= 8 else jnp.max(rows, axis=0, initial=-jnp.inf)
+
+
+def _is_finite(rows: Array) -> Array:
+    return _largest(jnp.where(jnp.isfinite(rows), 0.0, 1.0)) <= 0
+
+
 class _Integrator:
     def __init__(self, scheme: Scheme, arguments: list[Array], units: int, shared: bool) -> None:
         self.scheme, self.arguments, self.units, self.shared = scheme, arguments, units, shared
@@ -76,7 +85,7 @@ class _Integrator:
             moving,
             still,
             self._watch(time, moving, still)[: len(scheme.triggers)],
-            jnp.zeros(self.units),
+            jnp.zeros_like(moving),
             jnp.zeros((rows, len(self.times) + 2, self.units)),
         )
 
@@ -85,7 +94,7 @@ class _Integrator:
 
     def _worst(self, array: Array) -> Array:
         """The largest number for each clock."""
-        worst = jnp.max(array, axis=0, initial=-jnp.inf)
+        worst = _largest(array)
         return jnp.max(worst, keepdims=True) if self.shared else worst
 
     def _present(self, time: Array, moving: Array, still: Array) -> list[Array]:
@@ -129,8 +138,8 @@ class _Integrator:
 
         size = jnp.maximum(jnp.abs(moving), jnp.abs(stride.end))
         ratios = jnp.abs(stride.error) / self._tolerance(size, now.peak)
-        error = stop_gradient(self._worst(jnp.where(jnp.isfinite(ratios + size), ratios, jnp.inf)))
-        error = jnp.maximum(error, 0.0)
+        worst = jnp.maximum(_largest(jnp.where(jnp.isfinite(ratios + size), ratios, jnp.inf)), 0.0)
+        error = stop_gradient(self._worst(jnp.where(_is_finite(still), worst, jnp.inf)[None]))
         factor = jnp.clip(0.9 * error**-0.2, 0.1, 10.0)
         # A jump in the flow has an error in proportion to the width, which for a state at 0 is never small enough.
         is_negligible = width <= 3 * self.instant
@@ -147,12 +156,11 @@ class _Integrator:
         status = jnp.select(
             [
                 ~running,
-                self._worst(jnp.where(jnp.isfinite(jnp.concatenate([moving, still])), 0.0, 1.0)) > 0,
                 is_over,
                 proposed <= 10 * jnp.spacing(jnp.abs(stop_gradient(time))) + 1e-200 * self.span,
                 steps >= self.arguments[slots.MOST_STEPS] + len(self.times),
             ],
-            [now.status, slots.NOT_FINITE, slots.SOLVED, slots.STALLED, slots.TOO_LONG],
+            [now.status, slots.SOLVED, slots.STALLED, slots.TOO_LONG],
             _RUNNING,
         )
         # A time within an instant of the step's end waits for the events there.
@@ -167,15 +175,16 @@ class _Integrator:
             steps=steps,
             cursor=cursor,
             moving=jnp.where(accepted, stride.end, moving),
-            peak=stop_gradient(jnp.maximum(now.peak, jnp.max(jnp.abs(moving), axis=0, initial=0.0))),
+            peak=stop_gradient(jnp.maximum(now.peak, jnp.abs(moving))),
             saved=saved,
         )
 
     def _tolerance(self, size: Array, peak: Array) -> Array:
-        largest = jnp.maximum(peak, jnp.max(size, axis=0, initial=0.0))
+        """A state that has faded far below its peak keeps a relative tolerance, but up to ten times wider."""
+        largest = _largest(jnp.maximum(peak, size))
         given = self.arguments[slots.ATOL]
         floor = jnp.where(given > 0, given, _FLOOR * jnp.clip(largest, 1e-100, 1.0))
-        return floor + self.arguments[slots.RTOL] * size
+        return floor + self.arguments[slots.RTOL] * jnp.maximum(size, jnp.minimum(peak / 10, 10 * size))
 
     def _next_stop(self, now: Progress) -> Array:
         stop = jnp.full(self.clocks, self.end)
@@ -257,11 +266,12 @@ class _Integrator:
 
     def _diagnose(self, last: Progress) -> Array:
         """The status, or the number of a check that the flow fails just beyond where the solve has stalled."""
+        is_broken = ~(_is_finite(last.moving) & _is_finite(last.still)) & self.arguments[slots.REACHED]
+        status, ahead = jnp.where(is_broken, slots.NOT_FINITE, last.status), 1e-7 * self.span
         if self.shared or not self.scheme.faults:
-            return last.status.astype(float)
-        status, ahead = last.status, 1e-7 * self.span
+            return status.astype(float)
         slope = jnp.nan_to_num(self._field(last.time, last.moving, [last.still, *self.arguments]))
         present = self._present(last.time + ahead, last.moving + ahead * slope, last.still)
         for number, failed in reversed(list(enumerate(self.scheme.faults.run(present, self.arguments)))):
-            status = jnp.where(failed & (last.status >= slots.STALLED), slots.RAISED + number, status)
+            status = jnp.where(failed & (status >= slots.STALLED), slots.RAISED + number, status)
         return status.astype(float)

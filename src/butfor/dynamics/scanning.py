@@ -12,7 +12,7 @@ import numpy as np
 
 from butfor.backend import NUMPY, Array, Backend
 from butfor.dynamics import guiding
-from butfor.dynamics.bodies import Body, compiler_options
+from butfor.dynamics.bodies import FINDING, Body, compiled
 from butfor.dynamics.scheme import as_rows
 from butfor.dynamics.step import Step
 from butfor.evidence.paths import Guided, Loop, Sighting
@@ -106,8 +106,10 @@ class Scan(Loop):
             columns = [
                 np.concatenate([a, a[..., -1:].repeat(padding, -1)], -1) if a.shape[-1] > 1 else a for a in columns
             ]
+        with FINDING:
+            scan = _compiled(*form)
         with jax.enable_x64(True):
-            return np.moveaxis(np.asarray(_compiled(*form)(columns, constants)), -1, 0)[:units]
+            return np.moveaxis(np.asarray(scan(columns, constants)), -1, 0)[:units]
 
     def _eagerly(self, arrays: Sequence[np.ndarray], units: int) -> np.ndarray:
         step, (program, constants) = self.step, self._program
@@ -164,4 +166,4 @@ def _scan(
 
 @functools.lru_cache(maxsize=128)
 def _compiled(*form: object) -> Callable[..., Array]:
-    return jax.jit(functools.partial(_scan, *form), compiler_options=compiler_options())  # type: ignore[arg-type]
+    return compiled(functools.partial(_scan, *form))  # type: ignore[arg-type]

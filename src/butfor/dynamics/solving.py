@@ -14,14 +14,15 @@ import numpy as np
 
 from butfor.backend import Array, Backend
 from butfor.dynamics import scheme as slots
-from butfor.dynamics.bodies import compiler_options
+from butfor.dynamics.bodies import FINDING, compiled
 from butfor.dynamics.integrator import integrate
 from butfor.dynamics.scheme import Scheme
 from butfor.terms.bundles import Bundle
+from butfor.terms.layout import flatten
 from butfor.terms.term import FLOAT, Shape
 
-_MOST_UNITS, _CELLS_PER_BLOCK, _STATES_PER_BLOCK = 1024, 1 << 21, 1 << 13
-_MOST_SHARED_STEPS = 5000
+_MOST_UNITS, _CELLS_PER_BLOCK, _STATES_PER_BLOCK = 2048, 1 << 21, 1 << 13
+_MOST_SHARED_STEPS = 5000  # beyond which the units may do better on clocks of their own
 Layout = tuple[tuple[bool, Shape, np.dtype], ...]  # of each argument: whether units differ in it, and its type
 
 
@@ -41,11 +42,14 @@ class Solve(Bundle):
         units = max(array.shape[0] for array in arrays)
         if backend.compiled:
             saved = _differentiable(self.scheme, units)(*[jnp.moveaxis(array, 0, -1) for array in arrays])
-        else:
-            with jax.enable_x64(True):
-                blocks = [self._block(arrays, start) for start in range(0, units, self._block_size)]
-            saved = (blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1))[..., :units]
-        return backend.xp.moveaxis(saved, -1, 0)
+            return jnp.moveaxis(saved, -1, 0)
+        size = self._block_size
+        with jax.enable_x64(True):
+            blocks = [
+                self._block([array[start : start + size] if len(array) > 1 else array for array in arrays], arrays)
+                for start in range(0, units, size)
+            ]
+        return np.moveaxis(blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1), -1, 0)[:units]
 
     @functools.cached_property
     def _block_size(self) -> int:
@@ -54,26 +58,24 @@ class Solve(Bundle):
         fitting = min(_CELLS_PER_BLOCK // math.prod(self.infer()[0]), max(_STATES_PER_BLOCK // states, 32), _MOST_UNITS)
         return 1 << max(fitting // (16 if self.scheme.stiff else 1), 2).bit_length() - 1
 
-    def _block(self, arrays: Sequence[np.ndarray], start: int) -> np.ndarray:
+    def _block(self, arrays: Sequence[np.ndarray], batch: Sequence[np.ndarray]) -> np.ndarray:
         size, units = self._block_size, max(map(len, arrays))
-        chosen = np.minimum(np.arange(start, start + size), units - 1)
-        reached = np.broadcast_to(arrays[slots.REACHED], units)[chosen]
+        reached = np.broadcast_to(arrays[slots.REACHED], units)
         if not reached.any():
             return np.zeros((*self.infer()[0], size))
-        chosen = np.where(reached, chosen, chosen[reached.argmax()])
-        own = [personal or len(array) > 1 for personal, array in zip(self.personal, arrays, strict=True)]
-        picked = [array[chosen] if len(array) > 1 else array for array in arrays]
+        if not reached.all():  # they borrow the values of a unit that has the equation
+            chosen = np.where(reached, np.arange(units), reached.argmax())
+            arrays = [array[chosen] if len(array) > 1 else array for array in arrays]
+        own = [personal or len(array) > 1 for personal, array in zip(self.personal, batch, strict=True)]
         layout = tuple((is_own, array.shape[1:], array.dtype) for is_own, array in zip(own, arrays, strict=True))
-        rows = [
-            np.broadcast_to(a.reshape(len(a), -1).T, (a[0].size, size)) for a, o in zip(picked, own, strict=True) if o
-        ]
-        common = [array.ravel() for array, is_own in zip(picked, own, strict=True) if not is_own]
-        packed = np.concatenate(rows, dtype=FLOAT), np.concatenate(common, dtype=FLOAT)
-        if self._can_share_clock(picked):
-            saved = np.asarray(_compiled(self.scheme, layout, shared=True)(*packed))
-            if saved[0, -2, 0] == slots.SOLVED:
-                return saved
-        return np.asarray(_compiled(self.scheme, layout, shared=False)(*packed))
+        packed = _packed(arrays, own, size)
+        for shared in (True, False)[not self._can_share_clock(arrays) :]:
+            with FINDING:
+                solve = _compiled(self.scheme, layout, shared)
+            saved = np.asarray(solve(*packed))
+            if (saved[0, -2] == slots.SOLVED).all():
+                break
+        return saved
 
     def _can_share_clock(self, arrays: Sequence[np.ndarray]) -> bool:
         """Whether all units meet their events and switches at the same times."""
@@ -82,6 +84,18 @@ class Solve(Bundle):
             return False
         timing = [*(jump.times for jump in scheme.jumps), *(scheme.watch.slots if scheme.watch else ())]
         return all((arrays[slot] == arrays[slot][0]).all() for slot in timing if slot is not None)
+
+
+def _packed(arrays: Sequence[np.ndarray], own: Sequence[bool], size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The arguments as a matrix with a column for each unit, padded with the first, and a vector of common numbers."""
+    rows = [flatten(array).T for array, is_own in zip(arrays, own, strict=True) if is_own]
+    matrix, start = np.empty((sum(map(len, rows)), size)), 0
+    for block in rows:
+        matrix[start : start + len(block), : block.shape[1]] = block
+        matrix[start : start + len(block), block.shape[1] :] = block[:, :1]
+        start += len(block)
+    common = [array.ravel() for array, is_own in zip(arrays, own, strict=True) if not is_own]
+    return matrix, np.concatenate(common, dtype=FLOAT)
 
 
 @functools.lru_cache(maxsize=128)
@@ -96,7 +110,7 @@ def _compiled(scheme: Scheme, layout: Layout, shared: bool) -> Callable[[Array, 
             arguments[slots.MOST_STEPS] = jnp.minimum(arguments[slots.MOST_STEPS], _MOST_SHARED_STEPS)
         return integrate(scheme, arguments, own.shape[-1], shared)
 
-    return jax.jit(solve, compiler_options=compiler_options())
+    return compiled(solve)
 
 
 def _differentiable(scheme: Scheme, units: int) -> Callable[..., Array]:

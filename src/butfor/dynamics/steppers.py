@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -42,18 +43,23 @@ _BULGE = (
 
 
 def explicit(field: Field, time: Array, width: Array, start: Array, slope: Array) -> Stride:
-    slopes = [slope]
+    """The stages are a loop: written out, XLA compiles the flow six times and computes each stage again in the next."""
+    table = jnp.array([(*row, *[0] * (len(_WEIGHTS) - len(row))) for row in _WEIGHTS])
 
-    def combined(weights: tuple[float, ...]) -> Array:
-        parts = [weight * one for weight, one in zip(weights, slopes, strict=True) if weight]
-        return width * sum(parts[1:], parts[0])
+    def combined(weights: Sequence[Array], slopes: Array) -> Array:
+        return width * functools.reduce(jnp.add, [weight * slopes[at] for at, weight in enumerate(weights)])
 
-    for node, weights in zip(_NODES, _WEIGHTS, strict=True):
-        end = start + combined(weights)
-        slopes.append(field(time + node * width, end))
+    def stage(number: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        point = start + combined(table[number], state[1])
+        return point, state[1].at[number + 1].set(field(time + jnp.array(_NODES)[number] * width, point))
+
+    first = jnp.zeros((len(_ERROR), *start.shape)).at[0].set(slope)
+    end, slopes = jax.lax.fori_loop(0, len(_WEIGHTS), stage, (start, first))
     rise = end - start
     lead = width * slope - rise
-    return Stride(end, combined(_ERROR), (start, rise, lead, rise - width * slopes[-1] - lead, combined(_BULGE)))
+    return Stride(
+        end, combined(_ERROR, slopes), (start, rise, lead, rise - width * slopes[-1] - lead, combined(_BULGE, slopes))
+    )
 
 
 def within(curve: tuple[Array, ...], fraction: Array) -> Array:
