@@ -102,7 +102,7 @@ def compiled(function: Callable[..., Array]) -> Callable[..., Array]:
 @functools.cache
 def _compiler_options() -> dict[str, Any]:
     """Options that halve the time to compile a loop, as far as this version of XLA has them."""
-    wanted = {
+    wanted: dict[str, Any] = {
         "xla_cpu_use_fusion_emitters": False,
         "xla_cpu_prefer_vector_width": 512,
         "xla_cpu_parallel_codegen_split_count": 1,

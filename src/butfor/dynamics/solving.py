@@ -43,10 +43,12 @@ class Solve(Bundle):
         if backend.compiled:
             saved = _differentiable(self.scheme, units)(*[jnp.moveaxis(array, 0, -1) for array in arrays])
             return jnp.moveaxis(saved, -1, 0)
-        size = self._block_size
+        size = self._block_size if units > 1 else 2
         with jax.enable_x64(True):
             blocks = [
-                self._block([array[start : start + size] if len(array) > 1 else array for array in arrays], arrays)
+                self._block(
+                    [array[start : start + size] if len(array) > 1 else array for array in arrays], arrays, size
+                )
                 for start in range(0, units, size)
             ]
         return np.moveaxis(blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1), -1, 0)[:units]
@@ -58,8 +60,8 @@ class Solve(Bundle):
         fitting = min(_CELLS_PER_BLOCK // math.prod(self.infer()[0]), max(_STATES_PER_BLOCK // states, 32), _MOST_UNITS)
         return 1 << max(fitting // (16 if self.scheme.stiff else 1), 2).bit_length() - 1
 
-    def _block(self, arrays: Sequence[np.ndarray], batch: Sequence[np.ndarray]) -> np.ndarray:
-        size, units = self._block_size, max(map(len, arrays))
+    def _block(self, arrays: Sequence[np.ndarray], batch: Sequence[np.ndarray], size: int) -> np.ndarray:
+        units = max(map(len, arrays))
         reached = np.broadcast_to(arrays[slots.REACHED], units)
         if not reached.any():
             return np.zeros((*self.infer()[0], size))
@@ -69,7 +71,7 @@ class Solve(Bundle):
         own = [personal or len(array) > 1 for personal, array in zip(self.personal, batch, strict=True)]
         layout = tuple((is_own, array.shape[1:], array.dtype) for is_own, array in zip(own, arrays, strict=True))
         packed = _packed(arrays, own, size)
-        for shared in (True, False)[not self._can_share_clock(arrays) :]:
+        for shared in (True, False) if size > 2 and self._can_share_clock(arrays) else (False,):
             with FINDING:
                 solve = _compiled(self.scheme, layout, shared)
             saved = np.asarray(solve(*packed))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -46,7 +46,7 @@ def explicit(field: Field, time: Array, width: Array, start: Array, slope: Array
     """The stages are a loop: written out, XLA compiles the flow six times and computes each stage again in the next."""
     table = jnp.array([(*row, *[0] * (len(_WEIGHTS) - len(row))) for row in _WEIGHTS])
 
-    def combined(weights: Sequence[Array], slopes: Array) -> Array:
+    def combined(weights: Array, slopes: Array) -> Array:
         return width * functools.reduce(jnp.add, [weight * slopes[at] for at, weight in enumerate(weights)])
 
     def stage(number: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -146,5 +146,7 @@ def _level(condition: Term) -> Term:
     if op is ops.close or (op is ops.eq and FLOAT in (args[0].dtype, args[1].dtype)):
         raise ButforError("A trigger tests for equality, which a moving state passes unseen.", "Use `<` or `>`.")
     if op is ops.and_ or op is ops.or_:
+        if args[0].op is ops.lt and ops.close(*args[0].args) in (args[1], ops.not_(args[1])):
+            return _level(args[0])  # an expression's comparison, which allows for rounding
         return (ops.minimum if op is ops.and_ else ops.maximum)(*map(_level, args))
     return ops.where(condition, 1.0, -1.0)

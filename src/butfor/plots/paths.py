@@ -33,7 +33,10 @@ def plot_paths(draws: Draws, columns: Sequence[str]) -> Picture:
         axes = tidy(picture.add_subplot(rows, across, position + 1))
         lines = []
         for number, column in enumerate(scenarios):
-            times, values = draws.timelines[column].times, draws[column][:, :, *element].astype(float)
+            times, values = (
+                draws.timelines[column].times,
+                np.moveaxis(draws[column], (0, 1), (-2, -1))[element].astype(float),
+            )
             colour, style = COLOURS[number % len(COLOURS)], ("-", "--", ":")[number // len(COLOURS) % 3]
             for low, high, opacity in _BANDS:
                 axes.fill_between(times, *_quantiles(values, low, high), color=colour, alpha=opacity, linewidth=0)
