@@ -374,7 +374,7 @@ class Model:
         """A table for each quantity, or for each finite variable that all units have. Options are those of `mean`."""
         options, story = Options.read(seed, method, samples, atol), self._of_one_unit("marginals")
         exprs = _quantities(quantities) or overall.finite_variables(self._structure)
-        singly = functools.partial(self.table, seed=seed, method=method, samples=samples, atol=atol)
+        singly: Callable[..., Any] = functools.partial(self.table, seed=seed, method=method, samples=samples, atol=atol)
         found = overall.marginals(self._structure, story, exprs, options, singly)
         return dict(zip(map(str, exprs), found, strict=True))
 

@@ -66,6 +66,31 @@ def test_a_binary_outcome_keeps_its_noise_under_each_draw(fitted):
     assert "keep their quantile" in found.notes[0]
 
 
+def test_hidden_finite_variables_are_summed_out_under_each_draw(with_draws):
+    @bf.model
+    def town():
+        lift = bf.parameter("lift", bf.Uniform(0, 0.3))
+        weather = bf.sample("weather", bf.Choice({"sun": 5, "cloud": 3, "rain": 2}))
+        x = bf.sample("x", bf.Bernoulli(0.2 if weather == "rain" else 0.4 + lift))
+        mood = bf.sample("mood", bf.Choice({"low": 3 - 2 * x, "flat": 1 + lift, "high": 3 if weather == "sun" else 1}))
+        count = bf.sample("count", bf.Binomial(2, 0.3 + lift * x))
+        bf.sample("y", bf.Bernoulli(0.1 + lift * count + (0.2 if mood == "high" else 0)))
+
+    lifts = np.array([0.05, 0.1, 0.2, 0.3])
+    seen = {"weather": "sun", "x": 1, "mood": "high", "count": 1, "y": 1}
+    rows = [
+        {name: value for name, value in seen.items() if name not in gaps}
+        for gaps in ([], ["mood"], ["x", "count"], ["weather", "y"])
+    ]
+    found = with_draws(town, lift=lifts).units(rows).do(x=1 - x).table("mood", y)
+    expected = [[town.do(lift=lift).given(row).do(x=1 - x).table("mood", y).values for row in rows] for lift in lifts]
+    assert found.method == "posterior" and found.values == pytest.approx(np.mean(expected, axis=0))
+    assert found.interval(0.5)[1] == pytest.approx(np.quantile(expected, 0.75, axis=0))
+    assert found["low", 1].average().interval(0.5)[0] == pytest.approx(
+        np.quantile(np.mean(expected, axis=1)[:, 0, 1], 0.25)
+    )
+
+
 def test_covariates_come_from_the_training_rows_together(fitted):
     chances = special.expit(BIASES[:, None] + AGES)
     assert_over_draws(fitted.prob(treated), chances.mean(axis=1))

@@ -138,7 +138,8 @@ def _beside_actual(panel: Axes, name: str, drawn: np.ndarray, actual: np.ndarray
     both = np.concatenate([drawn, actual])
     span = np.ptp(both) if np.ptp(both) > 1e-9 * np.abs(both).max() else 1.0
     wide = np.linspace(both.min() - span / 80, both.min() + span * 81 / 80, 42)
-    edges = np.histogram_bin_edges(drawn, 30) if len(actual) == 1 and np.ptp(drawn) > span / 8 else wide
+    is_spread = len(actual) == 1 and len(drawn) > 0 and np.ptp(drawn) > span / 8
+    edges = (np.histogram_bin_edges(drawn, 30) if is_spread else wide).tolist()
     tidy(panel).hist(drawn, edges, weights=np.full(len(drawn), 1 / max(len(drawn), 1)), color=COLOURS[0], label="drawn")
     if len(actual) == 1:
         panel.axvline(actual[0], color=INK, lw=1.5, ls="--", label="actual")

@@ -93,7 +93,7 @@ def cells(series: Any) -> Cells:
             return Coded(series.array.codes, series.array.categories.tolist())
         return _factorised(series.array)
     if isinstance(series, np.ma.MaskedArray):
-        return cells(np.where(np.ma.getmaskarray(series), None, series.data))
+        return cells(series.tolist())
     if isinstance(series, np.ndarray):
         return series if series.dtype.kind in "biuf" else _factorised(series.astype(object))
     if isinstance(series, list | tuple | range):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -51,11 +52,12 @@ def wrapped(
     actual: np.ndarray | None = None,
 ) -> Indexed:
     """The numbers of each row in the given shape, whose first axes are `axes`."""
-    how = {"method": solved.method, "samples": solved.samples, "notes": solved.notes}
+    how: dict[str, Any] = {"method": solved.method, "samples": solved.samples, "notes": solved.notes}
 
     def averaged(average: Average, name: str) -> Indexed:
         value, stderr = (array.reshape(shape) for array in (average.value, average.stderr))
-        return Indexed(value, stderr, axes, quantiles=subject.posterior and average.quantiles, name=name, **how)
+        quantiles = average.quantiles if subject.posterior else None
+        return Indexed(value, stderr, axes, quantiles=quantiles, name=name, **how)
 
     found = solved.means
     if not isinstance(found, Solution):
@@ -64,7 +66,7 @@ def wrapped(
         found.value.reshape(-1, *shape),
         found.stderr.reshape(-1, *shape),
         [subject.row_axis, *axes],
-        quantiles=subject.posterior and found.quantiles,
+        quantiles=found.quantiles if subject.posterior else None,
         average=lambda: averaged(found.average(), f"average of {name}"),
         actual=actual,
         name=name,

@@ -41,7 +41,8 @@ class Learned(Structure):
         self.leaves = {name: _leaf(prior[name]) for name in names}
         self.learned = self.leaves.keys()
         self.priors: dict[str, Term] = {}  # each parameter's mechanism, over the leaves of those that it reads
-        variables, placed = [], {}
+        variables: list[Variable] = []
+        placed: dict[Term, Term] = {}
         for name, variable in prior.variables.items():
             if name in self.leaves:
                 (self.priors[name],) = rebuild([variable.mechanism], placed)

@@ -87,8 +87,10 @@ class Solution:
         count = sum(part.inputs.count for part in self.parts)
         if not count:
             raise ButforError("No row has an answer, so there is no average.", "Check the evidence against the model.")
-        value = sum(part.value.sum(axis=0) for part in self.parts) / count
-        deviations = sum((part.deviations for part in self.parts), np.zeros((self.effort.batches, self.size))) / count
+        value = np.sum([part.value.sum(axis=0) for part in self.parts], axis=0) / count
+        deviations = np.zeros((self.effort.batches, self.size))
+        for part in self.parts:
+            deviations += part.deviations / count
         varying = [part for part in self.parts if part.by_draw]
         depth = min((part.depth for part in varying), default=1)
 

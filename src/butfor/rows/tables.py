@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -31,6 +33,7 @@ from butfor.terms.layout import reshape
 from butfor.terms.term import BOOL, Term, constant
 from butfor.worlds.expressions import Expr
 
+Found = TypeVar("Found")
 _MOST_CELLS, _MOST_CONDITIONS, _MOST_VALUES = 20_000, 500, 2000
 _SURVEY = 1 << 16  # draws, that find the values of a quantity whose states are not declared
 
@@ -82,9 +85,12 @@ class _Cells:
         places = itertools.product(*map(range, self.shape[len(exprs) :]))
         self.solved = [self._solve(place) for place in places] if by else [whole]
         found = [solved for solved in (whole, *self.solved) if solved]
-        self.method = max(solved.method for solved in found)
-        self.samples = max(solved.samples for solved in found)
-        self.notes = tuple(dict.fromkeys([*(note for solved in found for note in solved.notes), *_missing(found[0])]))
+        self.names = [str(expr) for expr in (*exprs, *by)]
+        self.how: dict[str, Any] = {
+            "method": max(solved.method for solved in found),
+            "samples": max(solved.samples for solved in found),
+            "notes": tuple(dict.fromkeys([*(note for solved in found for note in solved.notes), *_missing(found[0])])),
+        }
 
     def _solve(self, place: tuple[int, ...] | None) -> Solved | None:
         count = len(self.exprs)
@@ -108,48 +114,52 @@ class _Cells:
             return None
         return solved if not isinstance(solved.means, Solution) or solved.means.parts else None
 
-    def _arranged(self, arrays: Sequence[np.ndarray | None], leading: tuple[int, ...]) -> np.ndarray:
-        """One array of shape (*leading, cells) for each condition, as the table's axes after the leading ones."""
-        full = [np.full((*leading, self.size), np.nan) if array is None else array for array in arrays]
+    def _arranged(
+        self, found: Sequence[Found | None], read: Callable[[Found], np.ndarray], *leading: int
+    ) -> np.ndarray:
+        """An array of shape (*leading, cells) from each condition, as the table's axes after the leading ones."""
+        full = [np.full((*leading, self.size), np.nan) if one is None else read(one) for one in found]
         return (full[0] if len(full) == 1 else np.stack(full, axis=-1)).reshape(*leading, *self.shape)
 
+    @cached_property
+    def _averages(self) -> list[Average | None]:
+        return [solved.averaged() if solved else None for solved in self.solved]
+
     def average(self) -> Table:
-        found: list[Average | None] = [solved and solved.averaged() for solved in self.solved]
-        values, errors = (self._arranged([one and getattr(one, n) for one in found], ()) for n in ("value", "stderr"))
+        found = self._averages
+        values, errors = self._arranged(found, lambda one: one.value), self._arranged(found, lambda one: one.stderr)
         batches = max((len(one.deviations) for one in found if one), default=2)
-        deviations = self._arranged([one and one.deviations for one in found], (batches,))
+        deviations = self._arranged(found, lambda one: one.deviations, batches)
         floor = max((float(np.max(one.least_error)) for one in found if one), default=0.0)
 
         def marginal_stderr(kept: tuple[int, ...]) -> np.ndarray:
             others = tuple(1 + axis for axis in range(len(self.shape)) if axis not in kept)
             return np.hypot(standard_error(deviations.sum(axis=others)), floor)
 
-        names, labels = [str(expr) for expr in (*self.exprs, *self.by)], [axis.shown for axis in self.axes]
-        how = {"method": self.method, "samples": self.samples, "notes": self.notes}
-        return Table(names, labels, values, errors, by=len(self.by), marginal_stderr=marginal_stderr, **how)  # type: ignore[arg-type]
+        labels = [axis.shown for axis in self.axes]
+        return Table(self.names, labels, values, errors, by=len(self.by), marginal_stderr=marginal_stderr, **self.how)
 
     def by_row(self) -> Indexed:
         found = [solved.means if solved and isinstance(solved.means, Solution) else None for solved in self.solved]
-        rows, names = (self.subject.inputs.count,), [str(expr) for expr in (*self.exprs, *self.by)]
-        axes = [labelled.Axis(name, axis.shown) for name, axis in zip(names, self.axes, strict=True)]
-        given = f" | {', '.join(names[len(self.exprs) :])}" * bool(self.by)
-        name, is_fitted = f"P({', '.join(names[: len(self.exprs)])}{given})", self.subject.posterior
-        how = {"method": self.method, "samples": self.samples, "notes": self.notes}
+        axes = [labelled.Axis(name, axis.shown) for name, axis in zip(self.names, self.axes, strict=True)]
+        asked, given = (", ".join(names) for names in (self.names[: len(self.exprs)], self.names[len(self.exprs) :]))
+        name = f"P({asked} | {given})" if self.by else f"P({asked})"
 
-        def quantiles(levels: tuple[float, float]) -> np.ndarray:
-            return self._arranged([one and one.quantiles(levels) for one in found], (2, *rows))
+        def indexed(found: Sequence[Solution | Average | None], axes: list[labelled.Axis], *rows: int) -> Indexed:
+            def quantiles(levels: tuple[float, float]) -> np.ndarray:
+                return self._arranged(found, lambda one: one.quantiles(levels), 2, *rows)
 
-        def average() -> Indexed:
-            table, averages = self.average(), [one and one.average() for one in found]
+            return Indexed(
+                self._arranged(found, lambda one: one.value, *rows),
+                self._arranged(found, lambda one: one.stderr, *rows),
+                [*[self.subject.row_axis] * len(rows), *axes],
+                quantiles=quantiles if self.subject.posterior else None,
+                average=(lambda: indexed(self._averages, axes)) if rows else None,
+                name=name,
+                **self.how,
+            )
 
-            def spread(levels: tuple[float, float]) -> np.ndarray:
-                return self._arranged([one and one.quantiles(levels) for one in averages], (2,))
-
-            return Indexed(table.values, table.stderr, axes, quantiles=is_fitted and spread, name=name, **how)
-
-        value, stderr = (self._arranged([one and getattr(one, n) for one in found], rows) for n in ("value", "stderr"))
-        every = [self.subject.row_axis, *axes]
-        return Indexed(value, stderr, every, quantiles=is_fitted and quantiles, average=average, name=name, **how)
+        return indexed(found, axes, self.subject.inputs.count)
 
 
 def _missing(solved: Solved) -> list[str]:

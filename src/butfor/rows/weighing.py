@@ -46,7 +46,7 @@ class Sampler:
         """The weight of each point, with a largest of 1, and for each row and draw whether something is amiss."""
         failed, *weight = results[self.outputs :]
         if not weight:
-            return None, failed.any(axis=2)
+            return None, np.asarray(failed.any(axis=2))
         logs, orders = weight
         wrong = ((failed & (logs != -np.inf)) | ~(logs < np.inf)).any(axis=2)
         if self.has_orders:  # a point mass outranks a density
