@@ -21,7 +21,7 @@ import numpy as np
 MAIN = ["alarm", "hepar2", "win95pts", "andes", "pigs", "munin1", "link"]
 WARM_UP, TIMED = 200, 200  # questions
 ROWS, COLUMNS, FRAMES = 10_000, 20, 3
-MOST_SECONDS = 45  # for one job of a peer's
+MOST_SECONDS, SECONDS_FOR_QUESTIONS = 45, 4  # for one process of a peer's
 TOLERANCE = 2e-4  # both peers read or compute in single precision
 
 FIRST_ANSWER = """
@@ -49,14 +49,17 @@ class Bench:
         self.options, self.scratch = options, scratch
         self.random = np.random.default_rng(options.seed)
 
-    def peer(self, job, **details):
-        """What the peer found, or False if it ran out of time."""
+    def peer_lines(self, job, seconds, **details):
+        """What the peer prints before it ends or runs out of time."""
         command = [self.options.peers, Path(__file__).with_name("exact_peers.py"), job]
         try:
-            output = subprocess.check_output(command, input=json.dumps(details), text=True, timeout=MOST_SECONDS)
-        except subprocess.TimeoutExpired:
-            return False
-        return json.loads(output.splitlines()[-1])
+            output = subprocess.check_output(command, input=json.dumps(details).encode(), timeout=seconds)
+        except subprocess.TimeoutExpired as late:
+            output = late.output or b""
+        return [found for line in output.split(b"\n")[:-1] if (found := json.loads(line))]
+
+    def peer(self, job, **details):
+        return next(iter(self.peer_lines(job, MOST_SECONDS, **details)), None)
 
     def network(self, name):
         """The nodes, the model, the seconds to load it, and its file without compression."""
@@ -111,22 +114,22 @@ class Bench:
             times, answers = zip(*[timed(ask, question) for question in questions], strict=True)
             first, times, answers = times[0], times[warm_up:], answers[warm_up:]
             ours = summary(times)
-            found = self.peer("questions", path=path, questions=questions[warm_up:], warm_up=questions[:10])
-            if not found:
-                reason = "cannot read it" if found is None else f"did not finish in {MOST_SECONDS} s"
-                print(f"{name:<10}{ours[0]:5.2f} (mean {ours[1]:.2f}, slowest {ours[2]:.1f}); pyAgrum {reason}")
+            details = {"path": path, "questions": questions[warm_up:], "warm_up": questions[:10]}
+            ways = [self.peer_lines("questions", SECONDS_FOR_QUESTIONS, way=way, **details) for way in range(2)]
+            if not (reached := max(map(len, ways))):
+                print(f"{name:<10}{ours[0]:5.2f} (mean {ours[1]:.2f}, slowest {ours[2]:.1f}); pyAgrum gave no answer")
                 continue
-            for way in found["ways"]:
-                agree(np.concatenate(answers[: len(way["answers"])]), np.concatenate(way["answers"]))
-            # Where pyAgrum ran out of time, both are judged on the questions that it reached.
-            reached = max(len(way["times"]) for way in found["ways"])
-            ours = summary(times[:reached])
-            peer = np.min([summary(way["times"]) for way in found["ways"] if len(way["times"]) == reached], axis=0)
-            peer_first = min(way["first"] for way in found["ways"])
+            for way in ways:
+                for answer, theirs in zip(answers, way, strict=False):
+                    agree(answer, theirs["answers"][0])
+            # Where pyAgrum ran out of time, both are judged on the questions that it finished.
+            ours, ways = summary(times[:reached]), [way for way in ways if len(way) == reached]
+            peer = np.min([summary([one["times"] for one in way]) for way in ways], axis=0)
+            peer_first, peer_load = (min(way[0][key] for way in ways) for key in ("first", "load"))
             ratios.append(peer[:2] / ours[:2])
             print(
                 f"{name:<10}{ours[0]:5.2f} {peer[0]:5.2f} {ratios[-1][0]:4.1f}x  {ours[1]:7.2f}{peer[1]:7.2f} "
-                f"{ratios[-1][1]:4.1f}x  {ours[2]:7.1f} {peer[2]:7.1f}  {load:5.2f} {found['load']:5.2f}  "
+                f"{ratios[-1][1]:4.1f}x  {ours[2]:7.1f} {peer[2]:7.1f}  {load:5.2f} {peer_load:5.2f}  "
                 f"{1e3 * first:7.1f} {1e3 * peer_first:7.1f}" + f"  ({reached} questions)" * (reached < count)
             )
         if not ratios:
@@ -176,10 +179,10 @@ class Bench:
             each = ", ".join(f"{theirs / ours:.0f}x" for ours, theirs in zip(times, peer, strict=True))
             print(f"peer {np.mean(peer):7.2f} s  {sum(peer) / sum(times):4.0f}x  ({each})", flush=True)
 
-    def beside_memo(self, job, ask, values):
+    def beside_memo(self, job, ask, values, tolerance=TOLERANCE):
         times, answers = zip(*[timed(ask, value) for value in values], strict=True)
         found = self.peer(job, values=values)
-        agree(answers, found["answers"])
+        agree(answers, found["answers"], tolerance)
         ours, peer = statistics.median(times[1:]), statistics.median(found["times"][1:])
         print(f"warm {1e3 * ours:.2f} ms, peer {1e3 * peer:.0f} ms  {peer / ours:.0f}x", end="; ")
         print(f"first answer {times[0]:.2f} s, peer {found['times'][0]:.2f} s")
@@ -218,7 +221,11 @@ class Bench:
         def ask(odds):
             return chain.given(bf.likelihood("x0", {1: odds, 0: 1}), x25=1).prob("x12").value
 
-        self.beside_memo("chain", ask, self.random.uniform(0.1, 5, 6).tolist())
+        # memo's sum of 2^26 single-precision numbers keeps three digits, so ours is also held to the closed form.
+        self.beside_memo("chain", ask, self.random.uniform(0.1, 5, 6).tolist(), tolerance=5e-3)
+        before, after = (1 + 0.9**12) / 2, (1 + 0.9**13) / 2
+        one, zero = (3 * before + 1 - before) * after, (3 * (1 - before) + before) * (1 - after)
+        agree(ask(3), one / (one + zero), 1e-12)
 
     def first(self):
         """The first answer of a small model in a new process. Goal: no slower, after import."""
@@ -237,8 +244,8 @@ def summary(seconds):
     return 1e3 * np.array([np.median(seconds), np.mean(seconds), np.max(seconds)])
 
 
-def agree(ours, theirs):
-    np.testing.assert_allclose(ours, theirs, rtol=0, atol=TOLERANCE)
+def agree(ours, theirs, tolerance=TOLERANCE):
+    np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
 
 
 def main():

@@ -7,8 +7,6 @@ import tempfile
 import time
 from pathlib import Path
 
-MOST_SECONDS = 4  # for one way on one network; a question that has begun is finished
-
 MEMO = """
 import jax.numpy as jnp
 from jax.scipy.stats.norm import pdf
@@ -82,7 +80,8 @@ def posterior(engine, target, given):
     return engine.posterior(target).toarray()
 
 
-def questions(path, questions, warm_up):
+def questions(path, questions, warm_up, way):
+    """Each result is printed at once, since a later question may not finish in time."""
     gum, start = agrum(), time.perf_counter()
     try:
         network = gum.loadBN(path)
@@ -107,19 +106,19 @@ def questions(path, questions, warm_up):
         network.cpt(name).fillWith(table)
         return answer
 
-    def reusing(engine):
-        return lambda question: posterior(engine, question["target"], question["given"])
+    def on_a_copy(question):
+        return cut_and_ask(gum.BayesNet(network), question)
 
-    if questions[0]["do"]:
-        ways = [lambda question: cut_and_ask(gum.BayesNet(network), question), in_place]
-    else:
-        ways = [reusing(gum.VariableElimination(network)), reusing(gum.LazyPropagation(network))]
+    def reusing(question):
+        return posterior(engine, question["target"], question["given"])
+
+    engine = (gum.VariableElimination, gum.LazyPropagation)[way](network)
+    ask = (in_place, on_a_copy)[way] if questions[0]["do"] else reusing
     # It keeps nothing from one question to the next, so a few warm it up.
-    found = []
-    for way in ways:
-        first = timings(way, warm_up, most_seconds=0.1)["times"][0]
-        found.append({"first": first, **timings(way, questions, MOST_SECONDS)})
-    return {"load": load, "ways": found}
+    first = timings(ask, warm_up, most_seconds=0.02)["times"][0]
+    for question in questions:
+        print(json.dumps({"load": load, "first": first, **timings(ask, [question])}), flush=True)
+    return None
 
 
 def rows(path, jobs):

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +19,9 @@ def check(data: Path) -> Iterator[tuple[str, bool]]:
         return bf.load(next((data / "networks").glob(f"{name}.bif*")))
 
     for case in json.loads((data / "references" / "network_queries.json").read_text(encoding="utf-8")):
-        table = network(case["network"]).do(case["do"]).given(case["given"]).table(case["target"])
+        story = network(case["network"]).do(case["do"]).given(case["given"])
+        table, chance = story.table(case["target"]), story.evidence_probability()
+        yield f"{case['network']}: evidence", math.isclose(chance.value, case["given_probability"], rel_tol=1e-5)
         yield f"{case['network']}: {case['target']}", table.exact and agrees(table, case["answer"])
 
     for case in json.loads((data / "references" / "format_marginals.json").read_text(encoding="utf-8")):
@@ -29,6 +32,8 @@ def check(data: Path) -> Iterator[tuple[str, bool]]:
             yield f"{name} is refused", name in MALFORMED
             continue
         yield name, all(agrees(model.table(variable), law) for variable, law in case["marginals"].items())
+        together = model.marginals()
+        yield f"{name}, in one pass", all(agrees(together[v], law) for v, law in case["marginals"].items())
 
     yield "networks never import JAX", "jax" not in sys.modules
 
