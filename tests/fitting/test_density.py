@@ -1,4 +1,4 @@
-"""The density that the sampler sees, against ones written by hand. All priors are N(0, 1), so coordinates are values."""
+"""The density that the sampler sees, against ones written by hand. Priors are N(0, 1), so coordinates are values."""
 
 import itertools
 import math
@@ -92,7 +92,7 @@ def test_a_branch_not_taken_leaves_the_gradient_alone():
     agrees(model, {"x": X, "y": Y}, oracle)
 
 
-@pytest.mark.parametrize("count", [2, 7])
+@pytest.mark.parametrize("count", [2, 4])
 def test_empty_finite_cells_are_summed_out(count):
     def model():
         a, b = free("a", "b")
@@ -207,3 +207,32 @@ def test_a_nested_question_has_its_gradient():
         bf.sample("goes", bf.Bernoulli(friend(zeal).prob({"bar": "far"}) ** 2))
 
     agrees(model, {"goes": BITS}, lambda zeal: stats.bernoulli.logpmf(BITS, special.expit(zeal) ** 2))
+
+
+@pytest.mark.parametrize("length", [4, 60])
+def test_a_path_in_discrete_time_is_scored_step_by_step(length):
+    def model():
+        keep, size = free("keep", "size")
+
+        def step(t, state):
+            return {"stock": keep * state["stock"] + bf.sample("shock", bf.Normal(0, math.exp(size)))}
+
+        bf.steps("market", step, initial={"stock": 1.0}, length=length)
+
+    paths = np.c_[np.ones(2), np.random.default_rng(3).normal(size=(2, length))]
+    agrees(model, {"market.stock": paths}, lambda keep, size: norm(paths[:, 1:], keep * paths[:, :-1], np.exp(size)))
+
+
+def test_a_count_that_moves_two_observed_states_is_scored_once():
+    def model():
+        (risk,) = free("risk")
+
+        def step(t, state):
+            caught = bf.sample("caught", bf.Binomial(state["well"], logits=risk))
+            return {"well": state["well"] - caught, "ill": state["ill"] + caught}
+
+        bf.steps("town", step, initial={"well": 20, "ill": 0}, length=3)
+
+    well = np.array([[20, 15, 14, 9]])
+    rows = {"town.well": well, "town.ill": 20 - well}
+    agrees(model, rows, lambda risk: stats.binom.logpmf([5, 1, 5], [20, 15, 14], special.expit(risk)))

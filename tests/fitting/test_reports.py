@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from scipy import stats
+from scipy import signal, stats
 
 import butfor as bf
 from butfor.fitting.diagnostics import mixing
@@ -100,10 +100,9 @@ def test_pictures(fitted, tmp_path):
 
 
 def test_effective_sizes_of_an_autoregression_and_r_hat_of_unequal_spreads():
-    noise = np.random.default_rng(0).normal(size=(4, 5000, 2))
-    for step in range(1, 5000):
-        noise[:, step, 0] += 0.5 * noise[:, step - 1, 0]
+    noise = np.random.default_rng(0).normal(size=(4, 50_000, 2))
+    noise[..., 0] = signal.lfilter([1], [1, -0.5], noise[..., 0])
     noise[0, :, 1] *= 3
     found = mixing(noise)
-    assert found.ess_bulk[0] == pytest.approx(20_000 / 3, rel=0.1)
+    assert found.ess_bulk[0] == pytest.approx(200_000 / 3, rel=0.1)
     assert found.r_hat[0] < 1.005 < 1.05 < found.r_hat[1]

@@ -34,7 +34,8 @@ def mixing(draws: np.ndarray) -> Mixing:
 def _mixing(halves: np.ndarray) -> np.ndarray:
     total = halves.shape[0] * halves.shape[1]
     scores, ordered = _normal_scores(halves)
-    low, middle, high = ordered[:, (np.array([0.05, 0.5, 0.95]) * (total - 1)).astype(int)].T
+    low, high = ordered[:, (np.array([0.05, 0.95]) * (total - 1)).astype(int)].T
+    middle = ordered[:, total // 2 - 1 : total // 2 + 1].mean(axis=1)
     folded, _ = _normal_scores(np.abs(halves - middle))
     sizes = effective_sample_size(np.concatenate([scores, halves <= low, halves <= high], axis=2))
     # Chains that alternate can make the estimate huge or negative.

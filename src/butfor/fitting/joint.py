@@ -11,7 +11,7 @@ import numpy as np
 from butfor.errors import ButforError, listing
 from butfor.fitting import hidden
 from butfor.fitting.leaves import Coordinate, on_rows
-from butfor.fitting.scoring import Scorer
+from butfor.fitting.scoring import Scorer, SeenPath
 from butfor.fitting.studies import Cohort, Study
 from butfor.fitting.unknowns import Unknown, unknowns_for
 from butfor.questions.story import Scene
@@ -73,6 +73,7 @@ class Joint:
 
     def _factors(self, cohort: Cohort, scorer: Scorer, checks: list[Check]) -> dict[str, Likelihood]:
         study, placed, factors = cohort.study, dict[Term, Term](), {}
+        paths: list[SeenPath] = []
         seen = {name: mask for name in study.rows.columns if (mask := cohort.mask(name, "seen")) is not FALSE}
         for name, equation in _equations(study.scene, seen).items():
             variable = self.structure[name]
@@ -84,7 +85,10 @@ class Joint:
             scored = cohort.mask(name, "scored") if name in seen else TRUE
             if name not in study.scene.current.overrides:
                 checks += [check.under(scored) for check in variable.checks]
-            if name in seen and variable.role != "covariate":
+            if name in seen and study.draws_each_step(name):
+                paths += [SeenPath(variable, mechanism, study.cells(name), cohort.pattern(name))] * (scored is TRUE)
+                mechanism = ops.where(seen[name], study.cells(name), mechanism)
+            elif name in seen and variable.role != "covariate":
                 cells, counted = study.cells(name), ops.and_(seen[name], scored)
                 found = Likelihood(ZERO) if counted is FALSE else scorer.score(variable, mechanism, cells, counted)
                 exists = ops.or_(reached, ops.not_(reduce_all("any", seen[name])))
@@ -92,6 +96,12 @@ class Joint:
                 checks.append(_absence(name, exists))
                 mechanism = ops.where(seen[name], cells, mechanism)
             placed[variable.reference] = mechanism
+        if paths:
+            found, logs = scorer.score_paths(paths, [factor.log for factor in factors.values()])
+            factors = {
+                name: factor._replace(log=log) for (name, factor), log in zip(factors.items(), logs, strict=True)
+            }
+            factors[paths[0].variable.name] = found
         placed_checks = [check.over(*rebuild(check.terms, placed)) for check in checks]
         checks[:] = [check for check in placed_checks if not leaves(check.terms, Covariate | Reference)]  # type: ignore[arg-type]
         return factors

@@ -148,7 +148,7 @@ def with_safe_gradients(roots: Sequence[Term], doubtful: Iterable[Term]) -> list
         spreads = op in (ops.mul, ops.scale) or not (op in _HARMLESS or term.dtype != FLOAT)
         if fails or not risky.isdisjoint(term.args):
             risky.add(term)
-        is_scrubbed = term in optional and term in risky and term.dtype == FLOAT and spreads
+        is_scrubbed = bool(args) and term in optional and term in risky and term.dtype == FLOAT and spreads
         done[term] = Scrubbed(op)(*args) if is_scrubbed else term.with_args(args)
     return [done[root] for root in roots]
 

@@ -86,9 +86,10 @@ def _notes(structure: Structure, posterior: Posterior) -> list[str]:
     notes = [f"Not converged: {problem}." for problem in record.problems]
     for number, rows in enumerate(record.studies):
         source = f" of experiment {number}" if number else ""
+        count = f"{rows.count:,} row{'s' * (rows.count > 1)}"
         unused = f" Columns not used: {listing(rows.unbound)}." if rows.unbound else ""
         notes += [
-            f"Fitted to {rows.count:,} rows{source}, with the columns {listing(rows.columns)}.{unused}",
+            f"Fitted to {count}{source}, with the columns {listing(rows.columns)}.{unused}",
             *rows.notes,
         ]
         gaps = [f"{name!r} ({c.empty.sum():,})" for name, c in rows.columns.items() if c.empty is not None]

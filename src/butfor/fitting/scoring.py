@@ -2,20 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
 from butfor.errors import ButforError
+from butfor.evidence.abduction import conjuncts
 from butfor.evidence.equalities import Solver, UnsolvableError
 from butfor.evidence.forms import as_choice
+from butfor.evidence.inverting import undo
+from butfor.evidence.paths import Loop, forms
+from butfor.evidence.problem import Problem
 from butfor.sampling.narrowing import narrow
 from butfor.sampling.weights import NEVER, ZERO, Likelihood, product
 from butfor.structure import Variable
 from butfor.terms import ops
 from butfor.terms.arrays import Lookup, Reduce, reduce_all
 from butfor.terms.chance import Chance, LogDensity, noise_of, noises
-from butfor.terms.layout import reshape
+from butfor.terms.layout import broadcast, reshape, take
 from butfor.terms.rewriting import Rewriter
-from butfor.terms.term import BOOL, FLOAT, TRUE, Term
+from butfor.terms.term import BOOL, FLOAT, TRUE, Term, walk
+
+
+class SeenPath(NamedTuple):
+    variable: Variable
+    mechanism: Term
+    cells: Term
+    seen: np.ndarray
 
 
 class Scorer:
@@ -30,20 +44,46 @@ class Scorer:
         """The likelihood of the cells where `seen` holds."""
         mechanism = self.rewriter.resolve(mechanism)
         try:
-            if any(noise_of(source).name == variable.name for source in noises([mechanism])):
-                return self._drawn(variable, mechanism, cells, seen)
+            if own := {source for source in noises([mechanism]) if noise_of(source).name == variable.name}:
+                return self._drawn(variable, mechanism, cells, seen, own)
             return self._computed(variable, mechanism, cells, seen)
         except UnsolvableError:
-            raise ButforError(
-                f"The column {variable.name!r} has no density that can be worked out: no hidden continuous cause "
-                "enters each of its full cells just once, through operations that can be undone.",
-                "Give the measurement its noise, as in bf.Normal(value, 0.01), or drop the column.",
-                variable.place,
-            ) from None
+            raise _no_density(variable) from None
 
-    def _drawn(self, variable: Variable, mechanism: Term, cells: Term, seen: Term) -> Likelihood:
+    def score_paths(self, paths: Sequence[SeenPath], others: list[Term]) -> tuple[Likelihood, list[Term]]:
+        """The likelihood of paths that draw at each step, and the other terms with the same loops as it has."""
+        conditions = []
+        for _, mechanism, cells, seen in paths:
+            index = np.flatnonzero(np.broadcast_to(seen, cells.shape))
+            conditions.append(ops.equal(take(mechanism, index), take(cells, index)))
+        for form in forms(Problem(tuple(others), tuple(conditions)), conjuncts):
+            if not any(isinstance(term.op, Loop) and term.op.calls_python for term in walk(form.evidence)):
+                break
+        factors = [Likelihood(weight.log, weight.order) for weight in form.weights]
+        steps = [term for condition in form.conditions for term in conjuncts(condition)]
+        try:
+            for step in sorted(steps, key=lambda step: [noise_of(source).order for source in noises([step])[-1:]]):
+                factors.append(self._step(self.rewriter.resolve(step)))
+        except UnsolvableError:
+            raise _no_density(paths[0].variable) from None
+        return product(factors), list(form.outputs)
+
+    def _step(self, condition: Term) -> Likelihood:
+        latest = self.rewriter.latest_noises(condition)[:1]
+        if not latest or condition.op not in (ops.eq, ops.close):
+            return _required(condition)
+        term, cells = condition.args
+        if self._solver.is_continuous(term):
+            return _density(self.rewriter, term, cells, TRUE)[0]
+        fixed: dict[Term, Term] = {}
+        log = _log_mass(term, cells, set(latest), fixed)
+        for draw, value in fixed.items():
+            self.rewriter.bind(draw, broadcast(ops.cast(value, draw.dtype), draw.shape))
+        return Likelihood(reduce_all("sum", log))
+
+    def _drawn(self, variable: Variable, mechanism: Term, cells: Term, seen: Term, own: set[Term]) -> Likelihood:
         if mechanism.dtype != FLOAT or not self._solver.is_continuous(mechanism):
-            log = self._log_mass(variable.name, mechanism, cells)
+            log = _log_mass(mechanism, cells, own, {})
             if seen.shape and log.shape != seen.shape:
                 raise UnsolvableError
             return Likelihood(reduce_all("sum", ops.where(seen, log, ZERO)))
@@ -59,29 +99,6 @@ class Scorer:
         if self._solver.is_continuous(mechanism):
             return _density(self.rewriter, mechanism, cells, seen)[0]
         return _required(ops.or_(ops.not_(seen), ops.equal(mechanism, cells)))
-
-    def _log_mass(self, name: str, term: Term, value: Term) -> Term:
-        """The log probability of each independent element of a discrete variable, by undoing what wraps its draw."""
-        op = term.op
-
-        def is_own(part: Term) -> bool:
-            return any(noise_of(source).name == name for source in noises([part]))
-
-        if isinstance(op, Chance) and op.discrete and is_own(term):
-            return LogDensity(op)(value, *term.args[1:])
-        if op is ops.where and not is_own(term.args[0]):
-            return ops.where(term.args[0], *[self._log_mass(name, side, value) for side in term.args[1:]])
-        if op is ops.to_float or op is ops.to_int:
-            return self._log_mass(name, term.args[0], value)
-        if op is ops.add and not is_own(term.args[0]):
-            return self._log_mass(name, term.args[1], ops.sub(value, term.args[0]))
-        if isinstance(op, Lookup) and term.args[0].value is not None and term.args[0].ndim == 1:
-            states, position = term.args
-            if len(np.unique(states.fixed)) == states.size and is_own(position):
-                matches = ops.equal(reshape(value, (*value.shape, 1)), states)
-                found = self._log_mass(name, position, Reduce("argmax", (value.ndim,))(matches))
-                return ops.where(Reduce("any", (value.ndim,))(matches), found, NEVER)
-        return ops.where(ops.equal(term, value), ZERO, NEVER)
 
     def _thresholded(self, variable: Variable, term: Term, value: Term) -> Likelihood | None:
         """The likelihood of a value that hidden noise gives by passing a threshold, as in `min(time, end)`."""
@@ -125,3 +142,33 @@ def _density(rewriter: Rewriter, term: Term, cells: Term, seen: Term) -> tuple[L
 
 def _required(condition: Term) -> Likelihood:
     return Likelihood(ops.where(reduce_all("all", condition), ZERO, NEVER))
+
+
+def _no_density(variable: Variable) -> ButforError:
+    return ButforError(
+        f"The column {variable.name!r} has no density that can be worked out: no hidden continuous cause enters each "
+        "of its full cells just once, through operations that can be undone.",
+        "Give the measurement its noise, as in bf.Normal(value, 0.01), or drop the column.",
+        variable.place,
+    )
+
+
+def _log_mass(term: Term, value: Term, own: set[Term], fixed: dict[Term, Term]) -> Term:
+    """The log probability of each element of a discrete term, by undoing what wraps the draw of its `own` noise."""
+    op, carrying = term.op, [not own.isdisjoint(noises([arg])) for arg in term.args]
+    if isinstance(op, Chance) and op.discrete and carrying[0]:
+        fixed[term] = value
+        return LogDensity(op)(value, *term.args[1:])
+    if op is ops.where and not carrying[0]:
+        return ops.where(term.args[0], *[_log_mass(side, value, own, fixed) for side in term.args[1:]])
+    if op is ops.to_float or (op is ops.to_int and term.args[0].dtype == BOOL):
+        return _log_mass(term.args[0], value, own, fixed)
+    if op in (ops.add, ops.sub) and sum(carrying) == 1 and (step := undo(term, carrying.index(True), value)):
+        return _log_mass(term.args[carrying.index(True)], step.argument, own, fixed)
+    if isinstance(op, Lookup) and carrying == [False, True] and term.args[0].ndim == 1:
+        states, position = term.args
+        if states.value is not None and len(np.unique(states.value)) == states.size:
+            matches = ops.equal(reshape(value, (*value.shape, 1)), states)
+            found = _log_mass(position, Reduce("argmax", (value.ndim,))(matches), own, fixed)
+            return ops.where(Reduce("any", (value.ndim,))(matches), found, NEVER)
+    return ops.where(ops.equal(term, value), ZERO, NEVER)

@@ -16,6 +16,7 @@ from butfor.fitting.leaves import Datum, by_row
 from butfor.questions.story import Scene
 from butfor.rows.frames import cells, open_frame
 from butfor.structure import Structure
+from butfor.terms.chance import noises
 from butfor.terms.term import BOOL, Term, constant
 
 FEW_STATES = 8  # up to this many combinations of empty cells are summed one variable at a time
@@ -59,8 +60,17 @@ class Study:
                 if name in causes and column.empty.ndim == 1:
                     log_fillings += column.empty * math.log(len(structure[name].domain.states or [0]), FEW_STATES)
         levels = has_gaps * np.maximum(np.ceil(log_fillings - 1e-9), 1).astype(int)
+        for name, column in self.rows.columns.items():
+            if self.draws_each_step(name):  # its loop is built for one pattern of gaps
+                marks = [levels, *([] if column.empty is None else column.empty.reshape(self.rows.count, -1).T)]
+                marks.append(self.assigned.get(name, levels))
+                levels = np.unique(marks, axis=1, return_inverse=True)[1].ravel()
         for level in np.flatnonzero(np.bincount(levels)):
             yield Cohort(self, np.flatnonzero(levels == level))
+
+    def draws_each_step(self, name: str) -> bool:
+        variable = self.scene.structure[name]
+        return bool(variable.process and noises([variable.mechanism]))
 
     def named(self, positions: np.ndarray) -> str:
         return self.rows.named(positions) + self.title
@@ -72,6 +82,11 @@ class Cohort:
 
     study: Study
     positions: np.ndarray
+
+    def pattern(self, name: str) -> np.ndarray:
+        """Which cells of a column are full in the first row."""
+        empty = self.study.rows.columns[name].empty
+        return np.array(True) if empty is None else ~empty[self.positions[0]]
 
     def mask(self, name: str, kind: str) -> Term:
         """Which of a column's cells are "seen", or which rows are "scored": a constant if all these rows agree."""

@@ -74,7 +74,8 @@ def from_tree(structure: Structure, source: Any, data: Any, fixed: Collection[st
     groups, safe = _groups(source), _safe_names(structure)
     given, axes = groups["posterior"], labelled_axes(structure)
     names = [name for name, variable in structure.variables.items() if variable.role == "parameter"]
-    keys = {name: key for name in names for key in (safe[name], name) if key in given}
+    held = list(given)  # a Dataset also answers to the names of its coordinates
+    keys = {name: key for name in names for key in (name, safe[name]) if key in held}
     missing = [name for name in names if name not in keys and name not in fixed]
     if missing or not keys:
         raise ButforError(
