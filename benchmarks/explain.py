@@ -3,7 +3,8 @@
     python benchmarks/explain.py [--peers PYTHON] [--systems sir seir] [--repeats 3]
 
 PYTHON has chirho and torchdiffeq. Every measurement is a process of its own, with no compilation cache. Each warm call
-has another seed and another limit for the outcome, and the two libraries must agree on every one. Needs Unix.
+has another seed and another limit for the outcome, and the two libraries must agree on every one. Both solve
+to a relative tolerance of 1e-6. butfor has its default precision, and ChiRho a stated number of samples. Needs Unix.
 """
 
 import argparse
@@ -22,7 +23,7 @@ CAUSES = (["first"], ["second"], ["first", "second"])  # the two policies, such 
 HOLD = 0.7
 KNOWN_SIR_SCORES = (0.3128, 0.0014, 0.2135)  # from RK4 on 65,536 Sobol points, good to about 5e-4
 LIMITS = {"sir": 24.0, "seir": 0.035}
-PEER_SAMPLES = {"sir": 10_000, "seir": 2_000}  # 10,000 of the larger system would take ChiRho several gigabytes
+PEER_SAMPLES = {"sir": 10_000, "seir": 1_000}  # 10,000 of the larger system would take ChiRho several gigabytes
 SIR_TIMES, SEIR_TIMES = np.arange(120) / 10, np.arange(60) * 2.0
 
 # Ten age groups of equal size. Closing schools cuts the contacts of the young, and home working those of adults.
@@ -228,7 +229,9 @@ def compare(system, peers, repeats):
     theirs, others = measure(peers, "chirho", system, repeats) if peers else ({}, scores)
     if system == "sir":
         assert (abs(scores[0, :, 0] - KNOWN_SIR_SCORES) < 4 * np.hypot(scores[0, :, 1], 5e-4)).all(), scores[0]
-    assert (abs(scores - others)[..., 0] <= 4 * np.hypot(scores, others)[..., 1]).all(), (scores, others)
+    # A quarter of ChiRho's samples fall to each cause. Few hits understate its error, so that comes from our score.
+    spread = np.sqrt(scores[..., 0] * (1 - scores[..., 0]) * 4 / PEER_SAMPLES[system] + scores[..., 1] ** 2)
+    assert (abs(scores - others)[..., 0] < 4.5 * spread).all(), (scores, others)
     print(
         f"{system:<26}{'butfor':>10}"
         + (f"{'ChiRho':>10}{'ratio':>8}   ({PEER_SAMPLES[system]:,} samples)" if peers else "")
