@@ -128,6 +128,13 @@ def test_impossible_rows_are_named_or_nan():
     assert lenient.mean(y).average().value == 5 and "'b', 'c'" in lenient.mean(y).average().notes[0]
 
 
+def test_a_frame_of_nothing_but_impossible_rows_has_no_average():
+    found = ward.units({"dose": [-1.0]}, impossible="nan").table(x)
+    assert np.isnan(found.values).all()
+    with pytest.raises(bf.ButforError, match="No row has an answer"):
+        found.average()
+
+
 def test_an_invalid_law_is_reported_with_its_row():
     model = bf.model(lambda: bf.sample("y", bf.Normal(0, bf.covariate("x"))))
     with pytest.raises(bf.ButforError, match=r"scale = -1.*row 2"):
@@ -177,6 +184,7 @@ def test_compiled_tiles_give_the_same_numbers_and_new_rows_compile_nothing(monke
     ("ask", "message"),
     [
         (lambda units: units.units({"x": [1]}), "already has"),
+        (lambda units: units.bounds(y.do(x=0) == 0), "many units"),
         (lambda units: units.actual_causes(y == 1), "many units"),
         (lambda units: units.mean(y).interval(), "no posterior"),
         (lambda units: units.mean(y).average().average(), "no rows"),

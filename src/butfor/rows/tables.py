@@ -112,7 +112,8 @@ class _Cells:
             if place is None:
                 raise
             return None
-        return solved if not isinstance(solved.means, Solution) or solved.means.parts else None
+        is_empty = isinstance(solved.means, Solution) and not solved.means.parts
+        return None if is_empty and place is not None else solved
 
     def _arranged(
         self, found: Sequence[Found | None], read: Callable[[Found], np.ndarray], *leading: int
@@ -164,5 +165,5 @@ class _Cells:
 
 def _missing(solved: Solved) -> list[str]:
     """A note on values that were too rare for the survey to find."""
-    lost = float(np.nanmax(1 - solved.means.value.sum(axis=-1), initial=0.0))
+    lost = float(np.max(np.nan_to_num(1 - solved.means.value.sum(axis=-1))))
     return [f"Values too rare to be listed hold up to {lost:.2g} of the probability."] * (lost > 1e-9)

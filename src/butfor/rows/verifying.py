@@ -35,6 +35,9 @@ def possible_rows(problem: Problem, inputs: Inputs, options: Options) -> np.ndar
     as many draws as a fixed effort allows: the engines meet the other draws wherever they bear on the answer.
     """
     variation, possible = Variation(), np.ones(inputs.count, bool)
+    is_doubtful = problem.conditions or problem.checks or any(_doubtful(weight.log) for weight in problem.weights)
+    if not is_doubtful:
+        return possible
     proposal = propose(replace(problem, outputs=()), boost=False) if problem.evidence else None
     logs = _doubtful(proposal.weight.log) if proposal else []
     expectations = Expectations()
