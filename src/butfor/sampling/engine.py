@@ -25,7 +25,8 @@ MOST_BY_DEFAULT = 1 << 24
 MOST_FOR_ATOL = 1 << 33
 _CHUNK, _CELLS_PER_CHUNK, _MOST_CELLS = 1 << 15, 1 << 20, 1 << 24
 _SHORTEST_ROUND, _CELLS_PER_ROUND = 1 << 12, 1 << 26
-_LEAST_PIECE, _CELLS_PER_PIECE, _CELLS_PER_CALL = 1 << 10, 1 << 21, 1 << 14
+_LEAST_PIECE = 1 << 11  # a solve pads anything less to a block of up to this size
+_CELLS_PER_PIECE, _CELLS_PER_CALL = 1 << 21, 1 << 14
 _SMC_RUNS_BY_DEFAULT, _MOST_SMC_RUNS, _SWEEPS = 4, 200, 5
 _SMC, _SCRAMBLES = 3, 4  # streams of the seed; the tallies use 1 and 2
 AnyTally = TypeVar("AnyTally", bound=Tally)
