@@ -125,6 +125,18 @@ def test_a_state_is_solved_for_the_noise_of_an_earlier_step(length):
     assert agrees(found, [*pushes[:-1], 0])
 
 
+def test_fit_learns_from_a_path_with_gaps():
+    @bf.model
+    def drifting():
+        drift = bf.parameter("drift", bf.Normal(0, 1))
+        bf.steps("p", lambda t, s: {"x": s["x"] + bf.sample("e", bf.Normal(drift, 1))}, initial={"x": 0.0}, length=48)
+
+    data = np.cumsum([0, *np.random.default_rng(7).normal(0.5, 1, 48)])
+    data[[5, 20]] = np.nan
+    found = drifting.fit({"p.x": data[None]}).mean("drift")
+    assert abs(found.value - data[-1] / 49) < 0.02  # a seventh of the posterior's standard deviation
+
+
 def test_ten_thousand_steps_are_one_operation():
     shocks = np.random.default_rng(6).normal(0, 0.5, 10_000)
     seen = walk(10_000).do(drift=0).given({x: run(shocks, 0)})
