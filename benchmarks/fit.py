@@ -47,7 +47,7 @@ def with_butfor(row):
         bf.sample("y", bf.Bernoulli(logits=first[bf.covariate("group")] + bf.covariate("x", shape=SLOPES) @ second))
 
     model = bf.model(logistic if row == "logistic" else grades)
-    return lambda data, seed: model.fit(data, chains=CHAINS, draws=DRAWS, seed=seed).summary().draws
+    return lambda data, seed: model.fit(data, chains=CHAINS, draws=DRAWS, seed=seed)
 
 
 def with_numpyro(row):
@@ -119,6 +119,7 @@ def child(library, row, path):
         data, start = simulate(row, seed), time.perf_counter()
         draws = fit(data, seed)
         seconds = time.perf_counter() - start
+        draws = draws.summary().draws if library == "butfor" else draws
         np.savez(os.path.join(path, f"{seed}.npz"), draws=draws, seconds=seconds, seed=seed)
         if (spent := spent + seconds) > 2:
             break

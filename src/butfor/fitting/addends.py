@@ -123,5 +123,5 @@ def _triangle(addend: Addend, residual: Term, coefficients: list[Term], linear: 
             design[width:, position] = column(linear, unit, rows)
         design[width:, -1] = column(residual, np.zeros(width - 1), rows)
         with np.errstate(invalid="ignore"):
-            triangle = np.linalg.qr(design, mode="r")
+            triangle = np.asarray(np.linalg.qr(design, mode="r"))
     return triangle

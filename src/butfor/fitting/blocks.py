@@ -52,7 +52,7 @@ def blocks_of(joint: Joint) -> list[Block]:
     slots = [Slot(unknown) for unknown in joint.shared]
     slots += [Slot(u, scored.cohort.study, rows) for scored in joint.scored for u, rows in scored.latents.items()]
     members = {addend: _positions(addend.term) for addend in _all_addends(joint)}
-    blocks, block_of = [], {}
+    blocks, block_of = [], dict[Term, Block]()
     for group in linked(members.values(), [slot.unknown.leaf for slot in slots]):
         blocks.append(Block())
         block_of |= dict.fromkeys(group, blocks[-1])

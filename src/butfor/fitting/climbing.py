@@ -123,7 +123,9 @@ def _ascend(target: Target, start: np.ndarray, metric: Metric, known: list[Mode]
     height, gradient = slope(white)
     history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=6)
     for _ in range(_MOST_STEPS if not known else _MOST_STEPS // 3):
-        if np.abs(gradient).max() < _CLOSE / 2 or (known and _is_near(metric.position(white), known)):
+        if np.abs(gradient).max() < _CLOSE / 2 or (
+            np.mean(gradient**2) < 4 and _is_near(metric.position(white), known)
+        ):
             break
         with np.errstate(all="ignore"):
             move = _direction(gradient, history)

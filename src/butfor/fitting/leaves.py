@@ -86,7 +86,7 @@ def cut(column: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 def by_row(cells: np.ndarray) -> np.ndarray:
     """Whether any cell of each row is true."""
-    return cells.reshape(len(cells), -1).any(axis=1)
+    return np.asarray(cells.reshape(len(cells), -1).any(axis=1))
 
 
 def linked(together: Iterable[Sequence[Term]], terms: Sequence[Term]) -> list[list[Term]]:

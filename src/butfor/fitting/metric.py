@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,12 +22,13 @@ class Metric(NamedTuple):
     def diagonal(centre: np.ndarray, scales: np.ndarray, dense: int) -> Metric:
         return Metric(centre, np.diag(scales[:dense]), scales[dense:])
 
-    def stretch(self, white: Array, xp: object = np) -> Array:
+    def stretch(self, white: Array, xp: Any = np) -> Array:
+        if not len(self.scales):
+            return white @ self.factor.T
         dense = len(self.factor)
-        parts = [white[..., :dense] @ self.factor.T, white[..., dense:] * self.scales]
-        return parts[0] if not len(self.scales) else xp.concatenate(parts, axis=-1)  # type: ignore[attr-defined]
+        return xp.concatenate([white[..., :dense] @ self.factor.T, white[..., dense:] * self.scales], axis=-1)
 
-    def position(self, white: Array, xp: object = np) -> Array:
+    def position(self, white: Array, xp: Any = np) -> Array:
         return self.centre + self.stretch(white, xp)
 
     def white(self, position: np.ndarray) -> np.ndarray:

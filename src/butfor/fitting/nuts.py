@@ -66,10 +66,10 @@ def _as_key(bits: Array) -> Array:
 
 _SPLITMIX = jax.extend.random.define_prng_impl(
     key_shape=(2,),
-    seed=lambda seed: _as_key(seed.astype(jnp.uint64)),
+    seed=lambda seed: _as_key(jnp.asarray(seed, jnp.uint64)),
     split=lambda key, shape: _as_key(_mixed(key, shape)),
     random_bits=lambda key, width, shape: (_mixed(key, shape) >> np.uint64(64 - width)).astype(f"uint{width}"),
-    fold_in=lambda key, data: _as_key(_mixed(key, ()) ^ data.astype(jnp.uint64)),
+    fold_in=lambda key, data: _as_key(_mixed(key, ()) ^ jnp.asarray(data, jnp.uint64)),
     name="splitmix64",
     tag="mix",
 )

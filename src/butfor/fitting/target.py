@@ -78,6 +78,7 @@ class Target:
         self._slot_of = {slot.unknown.aspect(aspect): slot for slot in self.slots for aspect in ASPECTS}
         self._inputs: dict[Term, tuple[Window | None, np.ndarray | None]] = {}
         self._lay_out(block.addends)
+        self._slope = _compiled_slope(self.plan)
 
     def _lay_out(self, addends: list[Addend]) -> None:
         groups: dict[Any, list[Addend]] = {}
@@ -140,7 +141,7 @@ class Target:
     def slope(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """The log density, which is -inf wherever it or its gradient is not finite, and the gradient."""
         with jax.enable_x64(True):
-            found = np.asarray(_compiled_slope(self.plan)(position, self.arguments))
+            found = np.asarray(self._slope(position, self.arguments))
         return float(found[0]) if np.isfinite(found).all() else -np.inf, found[1:]
 
     def coordinates(self, positions: np.ndarray, rows: np.ndarray | None = None) -> dict[Term, np.ndarray]:
