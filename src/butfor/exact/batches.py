@@ -21,7 +21,8 @@ from butfor.terms.tabulation import Scope
 GAP = -1
 Kinds: TypeAlias = tuple[np.ndarray, int]  # the kind of each row, and a bound on how many there are
 _ROW = 1 << 40  # the variable whose states are kinds of row: it is last in every scope
-_CELLS_AT_ONCE = 1 << 20
+_CELLS_AT_ONCE = 1 << 21
+_FEW_CELLS = 256  # for each row
 _HEAVY = 3_000_000  # cells of work for one row, from which it pays to use that row's own zeros
 _QUESTIONS = 50  # whose budgets of work all the rows may use together
 
@@ -44,8 +45,21 @@ class _Message:
         """The factor with an axis for these rows, or for the one row."""
         if self.kinds is None:
             return self.factor
-        scope = self.factor.scope if np.ndim(rows) else self.scope
-        return self.factor.holding(scope, np.asarray(self.factor.values.take(self.kinds[rows], axis=-1)))
+        values, kinds = self.factor.values, self.kinds[rows]
+        if not np.ndim(kinds):
+            return self.factor.holding(self.scope, values[..., kinds])
+        if len(kinds) == values.shape[-1] and (kinds == np.arange(len(kinds))).all():
+            return self.factor
+        # `take` keeps the rows innermost, which suits small tables, but first copies one that is stored otherwise.
+        is_quick = values.flags.c_contiguous and values.size < _FEW_CELLS * values.shape[-1]
+        return self.factor.holding(self.factor.scope, values.take(kinds, axis=-1) if is_quick else values[..., kinds])
+
+    def by_kind(self) -> _Message:
+        """The same, with the numbers of each kind together in memory."""
+        if self.kinds is None:
+            return self
+        values = np.moveaxis(np.ascontiguousarray(np.moveaxis(self.factor.values, -1, 0)), 0, -1)
+        return _Message(self.factor.holding(self.factor.scope, values), self.kinds)
 
 
 def means(
@@ -170,7 +184,9 @@ class _Batch:
         self, kept: Scope, numbers: np.ndarray, budget: Budget, advance: Callable[[float], None]
     ) -> np.ndarray:
         """Take the steps that were too large for all the rows, for a few rows at a time."""
-        messages, chosen = list(self.messages), self.planned(kept)
+        chosen, messages = self.planned(kept), list(self.messages)
+        if chosen.order:  # rows that share the largest tables are put side by side
+            messages = sorted(map(_Message.by_kind, messages), key=lambda message: -len(message.scope))
         parts = [(m.kinds, m.factor.values.shape[-1]) for m in messages if m.kinds is not None]
         kinds, rows = _combined(parts) if parts else (np.zeros(self.count, np.intp), np.zeros(1, np.intp))
         is_heavy = chosen.work > _HEAVY

@@ -11,7 +11,7 @@ import numpy as np
 from butfor.terms.tabulation import Scope, spread
 
 Operand: TypeAlias = tuple[Scope, np.ndarray]
-_WORTH_A_CALL = 16  # cells of work in each of a batch of matrix products
+_WORTH_A_CALL = 128  # cells of work in each of a batch of matrix products
 _MOST_COMPARED = 6  # tables, among which the best pair is sought
 
 
