@@ -37,8 +37,7 @@ def from_nodes(name: str, nodes: Iterable[Node]) -> Structure:
 
 def _position(value: Term, node: Node) -> tuple[Term, Check]:
     """Where a number stands among the rows of its children's tables, and a check that no shift has moved it off."""
-    matches = [ops.equal(value, constant(state)) for state in node.states]
-    position = ops.fold(ops.add, [ops.mul(at, ops.number(match)) for at, match in enumerate(matches)], constant(0))
+    position, is_stray = ops.position_among(value, node.states)
     problem = f"The tables that read {node.name!r} have no row for {{}}."
     remedy = f"Its states are {listing(node.states)}."
-    return position, Check(ops.not_(ops.any_of(matches)), problem, remedy, node.place, value)
+    return position, Check(is_stray, problem, remedy, node.place, value)

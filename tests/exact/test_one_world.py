@@ -229,3 +229,13 @@ seen.marginals(), seen.most_probable(), seen.evidence_probability(), model.save(
 assert "jax" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script, tmp_path / "x.bif"], check=True)
+
+
+def test_evidence_on_a_finite_parameter_is_still_refused():
+    @bf.model
+    def coin():
+        bf.sample("heads", bf.Bernoulli(bf.parameter("bias", bf.Choice([0.2, 0.8]))))
+
+    assert coin.do(bias=0.2).prob("heads").value == pytest.approx(0.2)
+    with pytest.raises(bf.ButforError, match="bears on the parameter 'bias'"):
+        coin.given(heads=1).table("bias")

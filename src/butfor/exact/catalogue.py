@@ -20,6 +20,7 @@ from butfor.terms.chance import noise_of, noises
 from butfor.terms.tabulation import Tabulated, TooLargeError
 from butfor.terms.term import BOOL, TRUE, Term
 
+_MOST_PARENTS = 21
 _ONE_TABLE = Budget(cells=4_000_000, work=100_000_000)
 
 
@@ -91,7 +92,7 @@ class Catalogue:
         return entry
 
     def _tabulate(self, variable: Variable) -> Entry:
-        if any(noise_of(source).name != variable.name for source in noises([variable.mechanism])):
+        if not _is_single(variable) or any(noise_of(source).name != variable.name for source in noises([variable.mechanism])):
             raise NotListedError
         family = [*variable.parents, variable.name]
         for name in family:
@@ -181,9 +182,9 @@ def _sliced_link(link: Tabulated, known: Mapping[int, int]) -> Tabulated:
 
 
 def _is_single(variable: Variable) -> bool:
-    """Whether it may be one finite value, whose law is part of the model."""
+    """Whether it may be one finite value, whose law is part of the model and could fit in a table."""
     is_finite = variable.role == "define" or (variable.role == "sample" and variable.domain.states is not None)
-    return is_finite and not variable.domain.shape
+    return is_finite and not variable.domain.shape and len(variable.parents) <= _MOST_PARENTS
 
 
 def finite_states(structure: Structure, name: str) -> Labels | None:

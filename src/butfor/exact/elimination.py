@@ -17,6 +17,7 @@ from butfor.terms.tabulation import Scope, Tabulated, TooLargeError, spread
 
 _CELLS_PER_BATCH = 1 << 22
 _SMALL_STEP = 8000  # cells
+_TINY_STEP = 100  # multiplications
 _PLANNING_COST = 60_000  # for each factor, as the cells that could be multiplied in that time
 
 
@@ -127,9 +128,12 @@ def _small_steps(factors: Sequence[Factor], sizes: Sequence[int], kept: Scope, m
             cells *= sizes[member]
         if cells > most:
             staying.add(variable)
+            continue
+        left = [member for member in whole if member > variable or member in staying]
+        if cells * len(factors) <= _TINY_STEP and left and left[0] in buckets:
+            buckets[left[0]] += factors  # one call will do for both steps
+            factors = ()
         else:
-            left = whole.copy()
-            left.remove(variable)
             factors = (multiply(factors, whole, cells, tuple(left)),)
 
 

@@ -21,7 +21,7 @@ from butfor.questions.choosing import BUDGETS, Options, no_exact_answer, size_te
 from butfor.questions.means import presence
 from butfor.questions.plain import Plain
 from butfor.questions.posing import coupling_notes, pose
-from butfor.questions.story import Given, Scene, Story
+from butfor.questions.story import Scene, Story
 from butfor.sampling import engine as sampling
 from butfor.sampling.tallies import MeanTally
 from butfor.structure import Structure
@@ -29,7 +29,7 @@ from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.tabulation import TooLargeError
 from butfor.terms.term import TRUE
-from butfor.worlds.expressions import Expr, Likelihood, Symbol
+from butfor.worlds.expressions import Expr, Symbol
 from butfor.worlds.likelihoods import divisor
 
 _ONE_QUESTION = 400_000  # the cells that a pass could cover in the time of a question about one variable
@@ -104,13 +104,12 @@ def evidence(structure: Structure, story: Story, options: Options, is_log: bool)
         with np.errstate(over="ignore"):
             return Estimate(log if is_log else np.exp(log), 0.0, method="exact", name=name, notes=notes)
 
-    events = {event: None for part in story if isinstance(part, Given) for event in part.written}
-    divided = sum(math.log(divisor(event)) for event in events if isinstance(event, Likelihood))
     try:
         if (log := plain.attempt(structure, story, options, Plain.log_evidence)) is not None:
             return exactly(log)
         scene = Scene(structure, story)
         problem = pose(scene, [])
+        divided = sum(math.log(divisor(event)) for event, _ in scene.worlds.likelihoods)
         if abduct([], scene.events, []).solved:
             raise ButforError(
                 "The evidence gives a continuous quantity one exact value, so it has a density and no probability.",

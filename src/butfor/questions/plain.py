@@ -18,6 +18,7 @@ from butfor.exact.factors import Factor, from_values, renumbered, sliced, unscal
 from butfor.exact.passes import Product
 from butfor.questions.choosing import BUDGETS, Options
 from butfor.questions.story import Done, Given, Story
+from butfor.questions.tables import MOST_CELLS
 from butfor.structure import Structure, referenced
 from butfor.terms import ops
 from butfor.terms.program import evaluate
@@ -29,7 +30,7 @@ from butfor.worlds.values import Value
 from butfor.worlds.world import World, Worlds
 
 Answer = TypeVar("Answer")
-_MOST_CELLS = 100_000  # of an expression that is tried on every state of its variables
+_MOST_TRIED = 100_000  # of an expression that is tried on every state of its variables
 _MOST_VARIABLES = 6
 _SCALARS = (str, int, float, np.generic)
 
@@ -111,7 +112,7 @@ class Plain:
         names = list(dict.fromkeys([*referenced([term]), *names]))
         numbers = [self.catalogue.number(name) for name in names]
         shape = [self.catalogue.sizes[number] for number in numbers]
-        if len(names) > _MOST_VARIABLES or math.prod(shape, start=term.size) > _MOST_CELLS:
+        if len(names) > _MOST_VARIABLES or math.prod(shape, start=term.size) > _MOST_TRIED:
             raise NotListedError
         grid = np.indices(shape).reshape(len(shape), math.prod(shape))
         inputs = {self.structure[n].reference: held(self.structure, n)[at] for n, at in zip(names, grid, strict=True)}
@@ -151,7 +152,7 @@ class Plain:
     def table(self, exprs: Sequence[Expr], by: Sequence[Expr]) -> Table:
         numbers = [self.number(expr) for expr in (*exprs, *by)]
         kept = tuple(sorted(set(numbers)))
-        if len(kept) < len(numbers):
+        if len(kept) < len(numbers) or math.prod([self.catalogue.sizes[number] for number in kept]) > MOST_CELLS:
             raise NotListedError
         law = self._law(kept)
         if len(kept) > 1:

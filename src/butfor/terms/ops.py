@@ -215,3 +215,9 @@ def all_of(terms: Iterable[Term]) -> Term:
 
 def any_of(terms: Iterable[Term]) -> Term:
     return fold(or_, terms, FALSE)
+
+
+def position_among(value: Term, numbers: Iterable[Any]) -> tuple[Term, Term]:
+    """Where a value stands among some numbers, and whether it is none of them."""
+    matches = [equal(value, constant(one)) for one in numbers]
+    return fold(add, [mul(at, number(match)) for at, match in enumerate(matches)], constant(0)), not_(any_of(matches))

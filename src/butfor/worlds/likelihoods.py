@@ -13,7 +13,7 @@ from butfor.structure import Check, Labels, Structure, is_number, state_position
 from butfor.terms import ops
 from butfor.terms.arrays import lookup
 from butfor.terms.chance import pick
-from butfor.terms.term import BOOL, constant
+from butfor.terms.term import BOOL
 from butfor.worlds.expressions import Expr, Likelihood, as_quantity
 from butfor.worlds.spelling import ATOM, shortened
 from butfor.worlds.values import Value
@@ -58,10 +58,9 @@ def sighting(event: Likelihood, inner: Value, structure: Structure, serial: int,
         )
     position = inner.term
     if not inner.labels:
-        matches = [ops.equal(inner.term, constant(state)) for state in states]
-        position = ops.fold(ops.add, [ops.mul(at, ops.number(match)) for at, match in enumerate(matches)], constant(0))
+        position, is_stray = ops.position_among(inner.term, states)
         problem = f"The likelihood of `{event.operands[0]}` has no weight for {{}}."
-        checks.append(Check(ops.not_(ops.any_of(matches)), problem, "Keep it within its states.", shown=inner.term))
+        checks.append(Check(is_stray, problem, "Keep it within its states.", shown=inner.term))
     chances = weights_of(event, states) / divisor(event)
     law = lookup(np.stack([1 - chances, chances], axis=1), position)
     return Value(ops.eq(pick("bf.likelihood", (), -1, law, True, (serial,)), 1), inner.exists)

@@ -99,7 +99,7 @@ class Worlds:
         self._unchecked: list[tuple[World, Variable]] = []
         self._in_progress: dict[tuple[World, str], None] = {}
         self._fresh: dict[Any, Value] = {}
-        self._likelihoods: dict[tuple[Expr, Term], int] = {}
+        self.likelihoods: dict[tuple[Likelihood, Term], int] = {}
         self._expressions: dict[Any, Value] = {}
         self._origins: dict[tuple[Process, Term], Origin] = {}
 
@@ -327,7 +327,7 @@ class Worlds:
             operands.append((yield self._expression(operand, inner)))
         checks: list[Check] = []
         if isinstance(expr, Likelihood):
-            serial = self._likelihoods.setdefault((expr, operands[0].term), len(self._likelihoods))
+            serial = self.likelihoods.setdefault((expr, operands[0].term), len(self.likelihoods))
             value = likelihoods.sighting(expr, operands[0], self.structure, serial, checks)
         elif isinstance(expr, Operation):
             value = operators.operate(expr.name, operands, expr, checks, self.structure)
