@@ -92,7 +92,9 @@ class Catalogue:
         return entry
 
     def _tabulate(self, variable: Variable) -> Entry:
-        if not _is_single(variable) or any(noise_of(source).name != variable.name for source in noises([variable.mechanism])):
+        if not _is_single(variable) or any(
+            noise_of(source).name != variable.name for source in noises([variable.mechanism])
+        ):
             raise NotListedError
         family = [*variable.parents, variable.name]
         for name in family:
