@@ -87,7 +87,8 @@ class _Builder:
 
     def build(self, checks: list[Check]) -> tuple[list[Term], Step, list[Check]]:
         """The first carried values, the step, and its checks. Those of the start are added to `checks`."""
-        chain, first_checks = self.chain, []  # type: ignore[var-annotated]
+        chain = self.chain
+        first_checks: list[Check] = []
         values = {chain.now(name): term for name, term in chain.initial.items()} | {chain.time: constant(0)}
         for at, (level, firings) in self.memory.items():
             values |= {level: constant(np.nan), firings: constant(float(self.changes[at].repeat))}
@@ -115,7 +116,8 @@ class _Builder:
         return tuple(map(as_source, own))
 
     def _step(self, carried: dict[Term, Term]) -> tuple[Step, list[Check]]:
-        chain, values, checks, records = self.chain, dict(carried), [], []
+        chain, values, records = self.chain, dict(carried), []
+        checks: list[Check] = []
         for position, name in enumerate(self.samples):
             variable, now = chain.variables[name], chain.now(name)
             value, reached = substitute([variable.mechanism, variable.reached], values)

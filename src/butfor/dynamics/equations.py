@@ -25,7 +25,7 @@ class Equation(Process):
     changes: tuple[Change, ...]
     checks: tuple[Check, ...]
     reached: Term
-    settings: tuple[float, float, int]  # the tolerances, and the most steps
+    settings: tuple[float, float, float]  # the tolerances, and the most steps
     stiff: bool
     place: Place | None
 

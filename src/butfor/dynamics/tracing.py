@@ -138,7 +138,7 @@ class Moment:
         text = f"bf.{event.kind}(...) in {self.name}"
 
         def change() -> Change:
-            checks, settings = list(aside.checks(self.trace)), {}
+            checks, settings = list(aside.checks(self.trace)), dict[str, Term]()
             for key, (target, value) in zip(keys, values, strict=True):
                 variable = self.variable(key)
                 earlier = settings.get(variable.name, variable.mechanism)

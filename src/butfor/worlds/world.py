@@ -232,7 +232,7 @@ class Worlds:
 
     def _change(self, world: World, process: Process, event: list[tuple[str, Override]]) -> Task:
         """Interventions that are made at one time, or else one that holds at all times."""
-        first, settings = len(self._checks), {}
+        first, settings = len(self._checks), dict[str, Term]()
         for name, override in event:
             intervention, state, path = override.intervention, process.variables[name], self.structure[name]
             reached = yield self._reached(world, path)
