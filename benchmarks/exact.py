@@ -148,7 +148,7 @@ class Bench:
     def others(self):
         """A new posterior on the other networks in the folder."""
         names = sorted({path.name.partition(".")[0] for path in self.options.folder.glob("*.bif*")} - set(MAIN))
-        self.on_networks(self.options.network or names, warm_up=20, count=30)
+        self.on_networks(self.options.network or names, count=TIMED // 2)
 
     def units(self):
         """10,000 rows of 20 columns. Goal: 30x. pyAgrum's loop over distinct rows is scaled up from a sample."""
