@@ -8,7 +8,7 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import butfor as bf
 from butfor.answers import Estimate, Table
@@ -48,7 +48,7 @@ def answer(model: bf.Model, question: Question, **options: Any) -> Estimate | Ta
     tabular = question.kind == "P" and not events
     model, by = _told(reader, tabular)
     if tabular:
-        return model.table(*asked, by=tuple(by), **options)
+        return cast(Table, model.table(*asked, by=tuple(by), **options))  # the command has no `units`
     if events:
         return model.prob(functools.reduce(operator.and_, asked), **options)
     return model.mean(asked[0], **options)

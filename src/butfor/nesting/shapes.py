@@ -72,7 +72,7 @@ class Shape:
         domains = tuple((argument.domain, argument.is_axis) for argument in self.arguments)
         return _key(self.story), _key(self.quantities), sights, self.outcome is None, domains
 
-    def _part(self, part: Given | Done, moment: int, supplied: list[Intervention]) -> Given | Done:
+    def _part(self, part: object, moment: int, supplied: list[Intervention]) -> Given | Done:
         if not isinstance(part, Given):
             return self._generic(part)
         events = []

@@ -18,7 +18,7 @@ from butfor.nesting.summing import FAILS, IMPOSSIBLE, Axis, Input, summed
 from butfor.questions.choosing import BUDGETS, size_text
 from butfor.questions.means import presence
 from butfor.questions.posing import pose
-from butfor.questions.story import Done, Scene
+from butfor.questions.story import Done, Given, Scene
 from butfor.structure import Check, Structure, Variable
 from butfor.terms import ops
 from butfor.terms.chance import noises, owner
@@ -112,7 +112,7 @@ def _seen(scene: Scene, shape: Shape, sight: Sight) -> Value:
     for part in shape.story[: sight.moment]:
         if isinstance(part, Done):
             world = scene.worlds.after(world, part.step, actual)
-        elif part.events:
+        elif isinstance(part, Given) and part.events:
             actual = world
     return scene.worlds.evaluate(sight.symbol, world, actual)
 

@@ -1,0 +1,141 @@
+"""The model that users hold, and the ways to make one. Each family of its methods has a module here."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import MethodType
+from typing import TYPE_CHECKING, Any
+
+from butfor.errors import ButforError
+from butfor.models.explaining import Explaining
+from butfor.models.learning import Learning
+from butfor.questions.story import Done, Scene
+from butfor.sources import Source, is_tracing
+from butfor.structure import Labels, Structure
+from butfor.worlds.expressions import Expr, read_step
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from butfor.graphs import Graph
+
+
+class Model(Explaining, Learning):
+    """A causal model of one unit, with the evidence and interventions told of it so far. It never changes."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Model:
+        """The model that its function gives for these arguments."""
+        if isinstance(self._source, Structure):
+            raise ButforError(f"The model {self._source.name!r} has no function to call.", "Ask it a question instead.")
+        if self._posterior and (args or kwargs):
+            raise ButforError("A fitted model cannot take other arguments.", "Give them first, and then `fit`.")
+        source = self._source
+        if not is_tracing():
+            return Model(source.configured(args, kwargs), self._story, self._posterior)
+        from butfor.nesting.asking import configure
+
+        def make(args: tuple[Any, ...], kwargs: dict[str, Any], holes: dict[str, Any]) -> Model:
+            filling = (Done(read_step((holes,), {})),) if holes else ()
+            return Model(source.configured(args, kwargs), (*filling, *self._story), self._posterior)
+
+        return configure(make, args, kwargs, f"<given {len(self._story)}")
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        function = getattr(self._source, "function", None)
+        if inspect.isfunction(function) and list(inspect.signature(function).parameters)[:1] == ["self"]:
+            setattr(owner, name, _Method(function, self))
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        """The plain function. Call it inside another model, under `bf.scope`, to include its variables."""
+        if isinstance(self._source, Structure) or self._story or self._posterior:
+            raise ButforError("Only a model of a function, with no `fit`, `given` or `do`, can be included in another.")
+        return functools.partial(self._source.function, *self._source.args, **self._source.kwargs)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The names of all variables, causes first."""
+        return tuple(self._structure.variables)
+
+    def states(self, name: str | Expr) -> Labels | None:
+        """The states of a finite variable; None for any other."""
+        return self._structure.states(str(name))
+
+    @property
+    def graph(self) -> Graph:
+        """Each variable's true parents in the current world. Parameters are not nodes.
+
+        A fitted model's graph hides the variables that had no column.
+        """
+        from butfor.questions.graph import graph, observed_graph
+
+        observed = self._posterior.observed if self._posterior else None
+        return graph(self._plain_scene()) if observed is None else observed_graph(self._plain_scene(), observed)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
+        """Draw the graph of one unit in a box, with the parameters that all units share outside it."""
+        from butfor.graphs.plates import draw_plate
+        from butfor.questions.graph import parameter_readers, with_hidden
+
+        scene, rows = self._plain_scene(), self._posterior.rows if self._posterior else None
+        observed = self._posterior.observed if self._posterior else None
+        caption = f"{rows.count:,} unit{'s' * (rows.count > 1)}" if rows else "each unit"
+        return draw_plate(with_hidden(scene, observed or self.variables), parameter_readers(scene), caption, path)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the current world of a finite model as BIF or XMLBIF, as the suffix says."""
+        from butfor.networks import write_network
+        from butfor.questions.saving import nodes
+
+        write_network(nodes(Scene(self._structure, self._of_one_unit("save"))), path)
+
+
+class _Method:
+    """A method under `@bf.model`: each instance has a model of its own, which is kept so that it is read once."""
+
+    def __init__(self, function: Callable[..., Any], unbound: Model) -> None:
+        self._function, self._unbound = function, unbound
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Model:
+        if instance is None:
+            return self._unbound
+        attributes, key = getattr(instance, "__dict__", {}), f"_model {self._function.__qualname__}"
+        if attributes.get(key, (None,))[0] != id(instance):  # a copy of an instance starts with the original's
+            attributes[key] = id(instance), model(MethodType(self._function, instance))
+        return attributes[key][1]
+
+
+def model(function: Callable[..., Any] | Model) -> Model:
+    """Make a model of a function that describes one unit. It is read when first used, and then frozen."""
+    if isinstance(function, Model):
+        if function._posterior:
+            raise ButforError("A fitted model cannot be read again.", "Read the unfitted one again, and `fit` that.")
+        source = function._source
+        if isinstance(source, Source):
+            source = Source(source.function, source.args, source.kwargs)
+        return Model(source, function._story)
+    if not callable(function):
+        raise ButforError(f"{function!r} is not a function.", "Put @bf.model above a `def`; for a file, use bf.load.")
+    result = Model(Source(function))
+    result.__doc__ = function.__doc__
+    return result
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a Bayesian network file as a model."""
+    from butfor.networks import read_network
+    from butfor.tabular import from_nodes
+
+    return Model(from_nodes(Path(path).name.partition(".")[0], read_network(path)))
+
+
+def from_tables(tables: Mapping[str, Any]) -> Model:
+    """Make a model of conditional probability tables."""
+    from butfor.networks import nodes_from_tables
+    from butfor.tabular import from_nodes
+
+    return Model(from_nodes("tables", nodes_from_tables(tables)))

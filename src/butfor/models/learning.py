@@ -1,0 +1,66 @@
+"""Fitting a model, and reading its fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from butfor.answers import Summary
+from butfor.errors import ButforError
+from butfor.models.telling import Telling
+from butfor.posterior import Posterior
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class Learning(Telling):
+    def fit(
+        self,
+        data: Any,
+        /,
+        *,
+        intervened: Any = None,
+        experiments: Sequence[tuple[Any, Any]] = (),
+        chains: int = 4,
+        draws: int = 1000,
+        seed: int = 0,
+    ) -> Self:
+        """The model with its parameters learned from rows of data, which were gathered in its current world.
+
+        `intervened` names columns that were set from outside, or maps them to the rows in which they were.
+        `experiments` pairs further frames with the interventions that they were gathered under. Each of the `chains`
+        keeps `draws` draws. A fit that cannot be made to converge raises `NotConverged`.
+        """
+        from butfor.fitting.entry import fit
+
+        if self._posterior:
+            raise ButforError("This model is already fitted.", "Fit the original model to all the rows together.")
+        posterior = fit(self._structure, self._story, data, intervened, experiments, chains, draws, seed)
+        return type(self)(self._source, self._story, posterior)
+
+    def with_posterior(self, posterior: Any, /, data: Any = None) -> Self:
+        """The model with these draws of its parameters: a DataTree, a netCDF file or a mapping of arrays.
+
+        `data` are the rows from which questions draw covariates. A tree made by `to_arviz` has its own.
+        """
+        from butfor.fitting.entry import adopt
+
+        return type(self)(self._source, self._story, adopt(self._structure, self._story, posterior, data))
+
+    def summary(self, level: float = 0.95) -> Summary:
+        """Each fitted parameter's mean, central interval and diagnostics, with what the fit made of the data."""
+        from butfor.fitting.reports import summary
+
+        return summary(self._structure, self._fitted("summary"), level)
+
+    def to_arviz(self, *, log_likelihood: bool | None = None) -> xr.DataTree:
+        """The fit as a tree for ArviZ. It has each row's log likelihood, by default unless that would be huge."""
+        from butfor.fitting.trees import to_tree
+
+        return to_tree(self._structure, self._fitted("to_arviz"), log_likelihood)
+
+    def _fitted(self, verb: str) -> Posterior:
+        if not self._posterior:
+            raise ButforError(f"`{verb}` needs a fitted model.", "Call it on the model that `fit` returns.")
+        return self._posterior

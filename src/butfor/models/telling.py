@@ -1,0 +1,105 @@
+"""What a model holds: a structure, read when it is first needed, and the story told of it so far."""
+
+from __future__ import annotations
+
+import html
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from butfor.errors import ButforError
+from butfor.posterior import Posterior
+from butfor.questions.story import Done, Given, Scene, Story, Units, read_evidence
+from butfor.sources import Source, is_tracing
+from butfor.structure import Structure
+from butfor.worlds.expressions import read_step
+from butfor.worlds.targets import targets
+
+if TYPE_CHECKING:
+    from butfor.rows.subject import Subject
+
+
+class Telling:
+    def __init__(self, source: Source | Structure, story: Story = (), posterior: Posterior | None = None) -> None:
+        self._source, self._story, self._posterior = source, story, posterior
+
+    @property
+    def _structure(self) -> Structure:
+        return self._source if isinstance(self._source, Structure) else self._source.read()
+
+    def _scene(self) -> Scene:
+        """The scene of one unit whose laws are known."""
+        if self._posterior:
+            raise ButforError(
+                "This question cannot be put to a fitted model, whose parameters are uncertain.",
+                "Put it to the unfitted model, with the parameters fixed by `do` before any `given`.",
+            )
+        return Scene(self._structure, self._story)
+
+    def _plain_scene(self) -> Scene:
+        return Scene(self._structure, tuple(part for part in self._story if not isinstance(part, Units)))
+
+    @property
+    def _is_many(self) -> bool:
+        """Whether a question has many rows, or many draws of the parameters."""
+        return self._posterior is not None or any(isinstance(part, Units) for part in self._story)
+
+    def _subject(self) -> Subject:
+        from butfor.rows.subject import Subject
+
+        return Subject(self._structure, self._story, self._posterior)
+
+    def _of_one_unit(self, question: str) -> Story:
+        if is_tracing() or self._posterior or not all(isinstance(part, Given | Done) for part in self._story):
+            raise ButforError(
+                f"`{question}` is not available after `fit` or `units`, or in the body of a model.",
+                "Use `table` or `prob`, or fix the parameters of the unfitted model with `do`.",
+            )
+        return self._story
+
+    def _require_one_unit(self, question: str) -> None:
+        if is_tracing():
+            raise ButforError(f"A model cannot ask for `{question}` in its body.", "Ask for a `prob` instead.")
+        if self._is_many:
+            self._scene()  # which says why not
+
+    def given(self, /, *events: Any, **observed: Any) -> Self:
+        """The model having seen these things in its current world."""
+        return self._told(read_evidence(events, observed))
+
+    def do(self, /, *interventions: Any, **settings: Any) -> Self:
+        """The model in the world that these interventions make. Earlier evidence stays where it was seen."""
+        return self._told(Done(read_step(interventions, settings)))
+
+    def units(self, frame: Any, /, *, impossible: Literal["raise", "nan"] = "raise") -> Self:
+        """The model having seen each row of a frame as a unit of its own. Answers gain a leading axis for the rows.
+
+        Columns bind to variables by name, and an empty cell is not seen. A row that the model cannot produce is an
+        error, unless `impossible="nan"` asks for NaN there.
+        """
+        from butfor.rows.binding import bind
+
+        if impossible not in ("raise", "nan"):
+            raise ButforError(f"impossible={impossible!r} is not known.", 'Use "raise" or "nan".')
+        if any(isinstance(part, Units) for part in self._story):
+            raise ButforError("This model already has its `units`.", "Join the frames, and give them once.")
+        told = Units(bind(self._structure, frame), impossible == "nan")
+        return type(self)(self._source, (*self._story, told), self._posterior)
+
+    def _told(self, part: Given | Done) -> Self:
+        # A misspelt name is reported on the line that has it.
+        structure = self._structure
+        if isinstance(part, Done):
+            for intervention in part.step:
+                targets(structure, intervention)
+        else:
+            for name in part.names:
+                structure[name]
+        return type(self)(self._source, (*self._story, part), self._posterior)
+
+    def __str__(self) -> str:
+        return "\n".join([str(self._structure), *map(str, self._story)])
+
+    def __repr__(self) -> str:
+        return f"<model {'.'.join([self._source.name, *map(str, self._story)])}>"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
