@@ -102,7 +102,7 @@ class Catalogue:
         network = tabulated(self._structure, variable.mechanism, variable.parents, variable.checks, _ONE_TABLE)
         factor, rows = network.conditional(variable.mechanism, held(self._structure, variable.name))
         possible = factor.values > (-np.inf if factor.is_log else 0)
-        is_sure = tuple(possible.reshape(-1, possible.shape[-1]).all(axis=0).tolist())
+        is_sure = tuple(np.asarray(possible.reshape(-1, possible.shape[-1]).all(axis=0)).tolist())
         *parents, own = [self._numbers[name] for name in family]
         if rows is None:
             return Entry(renumbered(factor, [*parents, own]), tuple(parents), is_sure)

@@ -27,7 +27,7 @@ def narrowed(factors: Sequence[Factor], sizes: Sequence[int], kept: Scope) -> tu
         if not possible.any():
             return [Factor((), np.zeros(()), 0.0)], sizes
         for axis, variable in enumerate(factor.scope):
-            left = possible.swapaxes(0, axis).reshape(possible.shape[axis], -1).any(axis=1)
+            left = np.asarray(possible.swapaxes(0, axis).reshape(possible.shape[axis], -1).any(axis=1))
             if variable in kept or left.all():
                 continue
             sizes[variable] = int(left.sum())

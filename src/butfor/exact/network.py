@@ -100,7 +100,8 @@ class Network:
         links = elimination.needed(self.tabulation.links, own, ())
         if (cells := math.prod(shape) * len(states)) > self.budget.cells:
             direct = {variable for factor in own for variable in factor.scope}.intersection(inputs)
-            if direct or len(links) != 1 or not set((rows := next(iter(links.values()))).scope) <= set(inputs):
+            rows = next(iter(links.values()), None)
+            if direct or rows is None or len(links) > 1 or not set(rows.scope) <= set(inputs):
                 raise TooLargeError(cells)
             inputs, shape, links = tuple(links), [len(rows.values)], {}
         kept = (*inputs, *outcome.scope)
