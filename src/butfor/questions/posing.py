@@ -14,6 +14,7 @@ from butfor.structure import Check, Covariate
 from butfor.terms import linear
 from butfor.terms.chance import RACE, Chance, Noise, Pick, chance_of, copies, origin, owner
 from butfor.terms.known import Known
+from butfor.terms.ops import where
 from butfor.terms.term import FALSE, Term, leaves, substitute, walk
 
 
@@ -124,13 +125,21 @@ def _coupled_draws(terms: list[Term]) -> Iterator[tuple[str, Chance]]:
     return ((noise.name, group[0]) for noise, group in groups.items() if len(group) > 1)
 
 
+def _summands(output: Term) -> list[list[Term]]:
+    """Groups of terms, each of which adds to the mean by itself. Those of a subgroup's sum include its membership."""
+    if output.op is where and output.args[2].value is not None:
+        member, inside, _ = output.args
+        return [[member], *([member, part] for part in linear.parts(inside))]
+    return [[part] for part in linear.parts(output)]
+
+
 def coupling_notes(scene: Scene, problem: Problem, is_mean: bool = False) -> tuple[str, ...]:
     """Say which conventions about finite variables' noise the answer rests on."""
     if not has_several_worlds(scene):
         return ()
     changed = {name for name, found in scene.worlds.mechanisms.items() if len(found) > 1}
     relevant = problem.parted()[0]
-    parts = [[part] for part in linear.parts(problem.outputs[0])] if is_mean else [list(problem.outputs)]
+    parts = _summands(problem.outputs[0]) if is_mean else [list(problem.outputs)]
     names: dict[bool, dict[str, None]] = {True: {}, False: {}}
     for part in parts if len(parts) <= 64 else [list(problem.outputs)]:
         for name, op in _coupled_draws(walk([*part, *relevant.evidence])):
