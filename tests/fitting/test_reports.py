@@ -106,3 +106,46 @@ def test_effective_sizes_of_an_autoregression_and_r_hat_of_unequal_spreads():
     found = mixing(noise)
     assert found.ess_bulk[0] == pytest.approx(200_000 / 3, rel=0.1)
     assert found.r_hat[0] < 1.005 < 1.05 < found.r_hat[1]
+
+
+@pytest.mark.parametrize(
+    ("pick", "names"),
+    [
+        (lambda b, site, arm: b[site], ["b[u]", "b[v]"]),
+        (lambda b, site, arm: b[int(site == "v")], ["b[u]", "b[v]"]),
+        (lambda b, site, arm: b[int(site == "u")], ["b[0]", "b[1]"]),
+        (lambda b, site, arm: b[1 if site == "u" else 0], ["b[0]", "b[1]"]),
+        (lambda b, site, arm: b[site] + b[arm], ["b[0]", "b[1]"]),
+    ],
+)
+def test_an_element_takes_a_label_only_if_that_label_picks_it(pick, names):
+    @bf.model
+    def sites():
+        b = bf.parameter("b", bf.Normal(0, 1), shape=2)
+        site, arm = bf.covariate("site", states=["u", "v"]), bf.covariate("arm", states=["v", "u"])
+        bf.sample("y", bf.Normal(pick(b, site, arm), 1))
+
+    draws = np.random.default_rng(0).normal(size=(2, 10, 2))
+    assert list(sites.with_posterior({"b": draws}).summary().to_pandas().index) == names
+
+
+def test_a_column_indexed_by_another_survives_a_tree():
+    @bf.model
+    def menu():
+        site = bf.covariate("site", states=["u", "v"])
+        bf.sample("y", bf.Normal(bf.parameter("b", bf.Normal(0, 1)) * bf.covariate("prices", shape=2)[site], 1))
+
+    rows = {"site": ["u", "v", "v"], "prices": np.array([[1.0, 2], [3, 4], [5, 7]])}
+    tree = menu.with_posterior({"b": np.full((2, 10), 2.0)}, data=rows).to_arviz()
+    assert menu.with_posterior(tree).mean("y").value == pytest.approx(8)
+
+
+def test_an_effect_by_subgroup_names_a_coupling_only_if_it_rests_on_one():
+    @bf.model
+    def sales():
+        rich, ad = bf.sample("rich", bf.Bernoulli(0.5)), bf.sample("ad", bf.Bernoulli(0.5))
+        bf.sample("buys", bf.Bernoulli(bf.parameter("p", bf.Beta(1, 1)) * (1 + ad + rich) / 3))
+
+    fitted = sales.with_posterior({"p": np.random.default_rng(0).random((2, 50))})
+    assert "coupling" not in str(fitted.effect("ad", "buys", by="rich"))
+    assert "coupling" in str(fitted.effect("ad", "buys", by="buys"))

@@ -13,7 +13,8 @@ from butfor.errors import ButforError, listing
 from butfor.posterior import Posterior
 from butfor.structure import Labels, Reference, Structure
 from butfor.terms.arrays import Lookup
-from butfor.terms.term import walk
+from butfor.terms.program import evaluate
+from butfor.terms.term import Leaf, Term, leaves, walk
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -70,15 +71,24 @@ def summary(structure: Structure, posterior: Posterior, level: float) -> Summary
 
 def labelled_axes(structure: Structure) -> dict[tuple[str, int], tuple[str, Labels]]:
     """For each axis of a variable that the model indexes by a labelled variable, that one's name and labels."""
-    found = {}
+    found: dict[tuple[str, int], list[tuple[str, Labels]]] = {}
     for term in walk(variable.mechanism for variable in structure.variables.values()):
         if isinstance(term.op, Lookup) and isinstance(table := term.args[0].op, Reference):
             for axis, index in enumerate(term.args[1:]):
-                sources = [part.op for part in walk([index]) if isinstance(part.op, Reference)]
-                is_plain = not any(isinstance(part.op, Lookup) for part in walk([index]))
-                if is_plain and len(sources) == 1 and len(sources[0].labels or ()) == table.shape[axis]:
-                    found[table.name, axis] = sources[0].name, sources[0].labels or ()
-    return found
+                if source := _labelling(index, table.shape[axis]):
+                    found.setdefault((table.name, axis), []).append(source)
+    return {axis: sources[0] for axis, sources in found.items() if len({labels for _, labels in sources}) == 1}
+
+
+def _labelling(index: Term, length: int) -> tuple[str, Labels] | None:
+    """The variable whose labels, in order, pick the positions. `b[site]` has one, and `b[site == "north"]` may not."""
+    sources = leaves([index], Leaf)
+    if len(sources) != 1 or not isinstance(op := sources[0].op, Reference) or len(op.labels or ()) != length:
+        return None
+    positions = np.arange(length)
+    (picked,) = evaluate([index], {sources[0]: np.multiply.outer(positions, np.ones(op.shape, int))})
+    is_in_order = (picked.reshape(length, -1) == positions[:, None]).all()
+    return (op.name, op.labels or ()) if is_in_order else None
 
 
 def _notes(structure: Structure, posterior: Posterior) -> list[str]:
@@ -92,10 +102,15 @@ def _notes(structure: Structure, posterior: Posterior) -> list[str]:
             f"Fitted to {count}{source}, with the columns {listing(rows.columns)}.{unused}",
             *rows.notes,
         ]
-        gaps = [f"{name!r} ({c.empty.sum():,})" for name, c in rows.columns.items() if c.empty is not None]
+        empty = {name: column.empty.sum() for name, column in rows.columns.items() if column.empty is not None}
+        gaps = [f"{name!r} ({count:,}{_absences(structure, name)})" for name, count in empty.items()]
         if gaps:
             notes.append(f"Empty cells{source}, taken as missing at random: {', '.join(gaps)}.")
     sampled = [name for name, variable in structure.variables.items() if variable.role == "sample"]
     if (observed := posterior.observed) and (hidden := [name for name in sampled if name not in observed]):
         notes.append(f"Hidden, as they have no column: {listing(hidden)}.")
     return notes
+
+
+def _absences(structure: Structure, name: str) -> str:
+    return ", counting rows in which it does not exist" if structure[name].guards else ""

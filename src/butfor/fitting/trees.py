@@ -38,10 +38,14 @@ def to_tree(structure: Structure, posterior: Posterior, log_likelihood: bool | N
     def labelled(name: str, values: np.ndarray, coords: dict[str, Any]) -> xr.DataArray:
         coords = dict(coords)
         for axis, length in enumerate(values.shape[len(coords) :]):
-            if (name, axis) in axes and (dim := safe[axes[name, axis][0]]) not in coords:
-                coords[dim] = [spell(label) for label in axes[name, axis][1]]
+            own = f"{safe[name]}_dim_{axis}"
+            if (name, axis) in axes:
+                source, labels = axes[name, axis]
+                # Among the data, the source's name is taken by its column.
+                is_taken = "row" in coords or safe[source] in coords
+                coords[own if is_taken else safe[source]] = [spell(label) for label in labels]
             else:
-                coords[f"{safe[name]}_dim_{axis}"] = np.arange(length)
+                coords[own] = np.arange(length)
         return xr.DataArray(values.astype(int) if values.dtype == bool else np.array(values), coords, list(coords))
 
     found = {safe[name]: labelled(name, values, leading) for name, values in posterior.draws.items()}
