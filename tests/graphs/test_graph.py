@@ -196,3 +196,13 @@ assert not {"jax", "matplotlib", "lark", "pandas", "narwhals"} & set(sys.modules
         for seed in "12"
     )
     assert first == second
+
+
+@pytest.mark.parametrize("text", ["dag { u [unobserved] u -> x }", "digraph { u [unobserved=true]; u -> x }"])
+def test_unobserved_means_hidden(text):
+    assert Graph(text).hidden == {"u"}
+
+
+def test_a_policy_in_place_of_the_targets_is_refused():
+    with pytest.raises(ButforError, match="policy="):
+        Graph("z -> x -> y").do({"x": ["z"]})

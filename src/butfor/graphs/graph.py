@@ -168,6 +168,9 @@ class Graph(Diagram):
         """
         if not isinstance(policy, Mapping | None):
             raise ButforError("A policy maps its target to the variables that it reads.", "Write policy={'x': ['z']}.")
+        if any(isinstance(group, Mapping) for group in (*targets, shift)):
+            remedy = "Write do('x') to set x, or do(policy={'x': ['z']}) for a policy that reads z."
+            raise ButforError("A graph's `do` takes the names of its targets, without values.", remedy)
         policy = policy or {}
         fixed, shifted, _ = self.roles(targets=_joined(targets), shift=shift, policy=list(policy))
         inputs = {name: list[str]() for name in fixed} | {name: [name] for name in shifted}

@@ -87,7 +87,7 @@ _HINTS = {
     "dot": "A DOT graph looks like 'digraph { x -> y; x -> y [dir=both] }'.",
 }
 _ARROW_MARKS = ("hidden", "latent", "intervened", "cut", "exposure", "outcome", "adjusted", "pos")
-_MEANINGFUL = ("hidden", "latent", "observed", "intervened", "cut", "dir", "style")
+_MEANINGFUL = ("hidden", "latent", "unobserved", "observed", "intervened", "cut", "dir", "style")
 _ASCII = {"→": "->", "←": "<-", "↔": "<->"}
 
 
@@ -129,7 +129,8 @@ def read(text: str, file: str = "the graph's text") -> dict[str, list[Any]]:
 def marks(attributes: dict[str, Any]) -> list[str]:
     """Which of "hidden", "intervened" and "cut" some attributes switch on, in the spellings of other tools too."""
     switches = {key: str(value).lower() not in ("false", "no", "0", "", "none") for key, value in attributes.items()}
-    switches["hidden"] = switches.get("hidden") or switches.get("latent") or not switches.get("observed", True)
+    is_marked = any(map(switches.get, ("hidden", "latent", "unobserved")))
+    switches["hidden"] = is_marked or not switches.get("observed", True)
     return [mark for mark in ("hidden", "intervened", "cut") if switches.get(mark)]
 
 
