@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from butfor import load
 from butfor.errors import ButforError
 from butfor.networks import limits, read_network
 
@@ -143,3 +144,9 @@ def test_damaged_files_give_a_valid_network_or_a_refusal(sample, read):
             assert refusal.place and refusal.remedy
         else:
             assert all(np.allclose(node.table.sum(axis=-1), 1) and node.table.min() >= 0 for node in nodes)
+
+
+@pytest.mark.parametrize("path", [3, None])
+def test_load_refuses_what_is_not_a_path(path):
+    with pytest.raises(ButforError, match="is not a path"):
+        load(path)

@@ -6,7 +6,6 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -128,9 +127,10 @@ def model(function: Callable[..., Any] | Model) -> Model:
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a Bayesian network file as a model."""
     from butfor.networks import read_network
+    from butfor.networks.paths import as_path
     from butfor.tabular import from_nodes
 
-    return Model(from_nodes(Path(path).name.partition(".")[0], read_network(path)))
+    return Model(from_nodes(as_path(path).name.partition(".")[0], read_network(path)))
 
 
 def from_tables(tables: Mapping[str, Any]) -> Model:
