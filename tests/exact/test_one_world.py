@@ -173,6 +173,19 @@ def test_bad_likelihoods(name, weights, message):
         noisy.given(bf.likelihood(name, weights)).prob("ill")
 
 
+def test_a_likelihood_is_an_event_only_if_its_weights_are_chances():
+    model, ill = bf.from_tables({"ill": {0: 0.9, 1: 0.1}}), bf.variable("ill")
+    report, ratios = bf.likelihood(ill, {0: 0.1, 1: 0.8}), bf.likelihood(ill, {0: 1, 1: 8})
+    assert model.prob(report).value == pytest.approx(0.17)
+    assert model.given(~report).prob(ill).value == pytest.approx(0.02 / 0.83)
+    assert model.given(ratios & (ill >= 0)).prob(ill).value == pytest.approx(0.08 / 0.17)
+    for event in (~ratios, ratios | (ill == 0), ~(ratios & (ill == 0))):
+        with pytest.raises(bf.ButforError, match="weight above 1"):
+            model.given(event).prob(ill)
+    with pytest.raises(bf.ButforError, match="weight above 1"):
+        model.prob(ratios)
+
+
 def test_a_large_table_with_few_distinct_rows():
     grid = np.linspace(-2, 2, 170)
 

@@ -18,7 +18,7 @@ from butfor.terms.arrays import reduce_all
 from butfor.terms.known import Cell
 from butfor.terms.layout import take
 from butfor.terms.term import Term
-from butfor.worlds import values
+from butfor.worlds import likelihoods, values
 from butfor.worlds.expressions import Expr, Step, Symbol, as_quantity, named, unpacked, variable
 from butfor.worlds.values import Value
 from butfor.worlds.world import World, Worlds
@@ -129,6 +129,7 @@ class Scene:
     def value(self, expr: Expr) -> Value:
         if isinstance(expr, Deferred):
             return expr.compute(self)
+        likelihoods.require_chances(expr)
         return self.worlds.evaluate(expr, self.current, self.actual)
 
     def _seen(self, name: str, mask: np.ndarray) -> Event:
@@ -139,5 +140,5 @@ class Scene:
         return Event(ops.and_(value.exists, reduce_all("all", ops.equal(*sides))), f"{name} == its column")
 
     def _event(self, expr: Expr) -> Event:
-        value = self.value(expr)
+        value = self.worlds.evaluate(expr, self.current, self.actual)
         return Event(ops.and_(value.exists, reduce_all("all", values.event(value, expr))), str(expr))

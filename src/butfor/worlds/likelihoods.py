@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from butfor.terms import ops
 from butfor.terms.arrays import lookup
 from butfor.terms.chance import pick
 from butfor.terms.term import BOOL
-from butfor.worlds.expressions import Expr, Likelihood, as_quantity
+from butfor.worlds.expressions import Actual, Do, Expr, Likelihood, Operation, as_quantity
 from butfor.worlds.spelling import ATOM, shortened
 from butfor.worlds.values import Value
 
@@ -46,6 +46,26 @@ def weights_of(event: Likelihood, states: Labels) -> np.ndarray:
 def divisor(event: Likelihood) -> float:
     """What makes the weights into chances."""
     return max([1.0, *[weight for _, weight in event.weights]])
+
+
+def require_chances(*exprs: Expr) -> None:
+    """Weights above 1 are divided down, which only evidence that is given as it stands does not notice."""
+    waiting = list(exprs)
+    while waiting:
+        expr = waiting.pop()
+        if isinstance(expr, Likelihood) and divisor(expr) > 1:
+            raise ButforError(
+                f"`{expr}` has a weight above 1, so it can be given but is not an event with a probability.",
+                "Pass it to `given` as it is, or make each weight the chance of the report in that state.",
+            )
+        if isinstance(expr, Do | Actual):
+            waiting.append(expr.inner)
+        elif is_conjunction(expr):
+            waiting += expr.operands
+
+
+def is_conjunction(expr: Expr) -> TypeGuard[Operation]:
+    return isinstance(expr, Operation) and expr.name in ("and", "all")
 
 
 def sighting(event: Likelihood, inner: Value, structure: Structure, serial: int, checks: list[Check]) -> Value:

@@ -317,6 +317,8 @@ class Worlds:
 
     def _combine(self, expr: Operation | Apply, setting: Setting) -> Task:
         target = setting.target
+        if not likelihoods.is_conjunction(expr):
+            likelihoods.require_chances(*expr.operands)
         operands: list[Value] = []
         for position, operand in enumerate(expr.operands):
             inner = setting
