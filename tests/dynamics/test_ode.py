@@ -150,6 +150,37 @@ def test_a_pulse_in_the_flow_is_not_missed():
     assert {name: path(model, f"p.{name}")[1] for name in areas} == near(areas)
 
 
+@pytest.mark.parametrize(
+    ("pulse", "area"),
+    [
+        (lambda t: np.interp(t, [0, 50, 50.1, 50.2, 100], [0, 0, 10.0, 0, 0]), 1),
+        (lambda t: jnp.array([0.0, 5, 0])[jnp.searchsorted(jnp.array([20, 20.2]), t)], 1),
+        (lambda t: 1000 / (1 + ((t - 50) / 0.001) ** 2), 2 * math.atan(50_000)),
+        (lambda t: math.sin(math.pi * t / 10) ** 200, 100 * math.comb(200, 100) / 2**200),
+    ],
+)
+def test_a_pulse_from_a_table_or_a_power_is_not_missed(pulse, area):
+    model = solved(lambda t, state: {"x": pulse(t)}, {"x": 1}, [0, 100])
+    assert path(model)[1] == pytest.approx(1 + area, rel=1e-4)
+
+
+def test_a_long_table_of_a_state_is_followed_entry_by_entry():
+    knots = np.arange(6001.0)
+    rain = 1.0 * (knots == 4321)
+
+    def flow(t, state):
+        return {"age": 1, "x": np.interp(state["age"], knots, rain)}
+
+    assert path(solved(flow, {"age": 0, "x": 1}, [0, 6000]))[1] == pytest.approx(2, rel=1e-4)
+
+
+def test_a_trigger_sees_every_wave_while_the_states_allow_long_steps():
+    count = {"x": lambda t, state: state["x"] + 1}
+    wave = bf.when(lambda t, state: math.sin(t) - 0.5, count, direction="up", repeat=True)
+    model = solved(lambda t, state: {"clock": 1}, {"x": 0, "clock": 1}, [0, 100], events=[wave])
+    assert path(model)[1] == 16
+
+
 def test_a_flow_may_branch_on_its_state():
     def flow(t, state):
         if state["x"] > 0.5:

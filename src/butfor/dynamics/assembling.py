@@ -11,7 +11,7 @@ from butfor.dynamics.bodies import Arguments, Body, moving, separate
 from butfor.dynamics.failures import Cause, cause_of, failure
 from butfor.dynamics.scheme import Jump, Scheme
 from butfor.dynamics.solving import Solve
-from butfor.dynamics.switches import switches
+from butfor.dynamics.switches import extra_steps, switches
 from butfor.dynamics.system import Event, System
 from butfor.errors import ButforError
 from butfor.structure import Check, Present
@@ -55,14 +55,15 @@ def _scheme(system: System, arguments: Arguments) -> Scheme:
     equation, movers, derivatives = system.equation, list(system.derivatives), list(system.derivatives.values())
     states = [*movers, *(state for state in system.initial if state not in system.derivatives)]
     present = [equation.time, *states]
+    timed, others = switches(derivatives, equation.time, movers)
+    *tolerances, most_steps = equation.settings
     arguments.add(equation.reached, personal=True)
-    for setting in (equation.times, *equation.settings):
+    for setting in (equation.times, *tolerances, most_steps + extra_steps([*timed, *others])):
         arguments.add(constant(setting), personal=False)
     for state in states:
         arguments.add(system.initial[state], personal=True)
 
     triggers = [event.moment for event in system.events if event.trigger]
-    timed, others = switches(derivatives, equation.time, movers)
     watched = [ops.to_float(term) for term in (*triggers, *timed, *others)]
     records = [system.seen(equation.now(name)) for name in equation.variables]
     effects = [value for event in system.events for value in event.values.values()]

@@ -111,6 +111,17 @@ class _Integrator:
             watch.run([time, *self.scheme.unpack(moving, still)], self.arguments) if watch else [], self.units
         )
 
+    def _trend(self, time: Array, moving: Array, still: Array, slope: Array) -> tuple[Array, Array]:
+        """The watched numbers and their rates."""
+        return jax.jvp(lambda t, y: self._watch(t, y, still), (time, moving), (jnp.ones_like(time), slope))
+
+    def _curvature(self, time: Array, moving: Array, still: Array, slope: Array) -> Array:
+        """Of the watched numbers, along the tangent. Error control already follows how the states bend."""
+        _, second = jax.jvp(
+            lambda t, y: self._trend(t, y, still, slope)[1], (time, moving), (jnp.ones_like(time), slope)
+        )
+        return second
+
     def _record(self, time: Array, moving: Array, still: Array) -> Array:
         values = self.scheme.record.run([time, *self.scheme.unpack(moving, still)], self.arguments)
         return as_rows([values[path] for path in self.scheme.saved] or [jnp.zeros(1)], self.units)
@@ -124,9 +135,7 @@ class _Integrator:
         stop = self._next_stop(now)
         wanted = now.width
         if self.scheme.watch:
-            watched, rates = jax.jvp(
-                lambda t, y: self._watch(t, y, still), (time, moving), (jnp.ones_like(time), slope)
-            )
+            watched, rates = self._trend(time, moving, still, slope)
             wanted = jnp.minimum(wanted, self._short_of_zeros(watched, rates))
         later = jnp.where(time + 1.0001 * wanted >= stop, stop, time + wanted)
         width = later - time
@@ -145,7 +154,8 @@ class _Integrator:
         is_negligible = width <= 3 * self.instant
         passes = (error <= 1) | (is_negligible & (error < jnp.inf) & (wanted < now.width))
         if self.scheme.strict:
-            allowed = self._allowed_share(watched, rates * width, self._watch(later, stride.end, still))
+            bend = self._curvature(*stop_gradient((time, moving, still, slope))) * width**2 / 2
+            allowed = self._allowed_share(watched, rates * width, bend, self._watch(later, stride.end, still))
             factor = jnp.where((allowed < 1) & ~is_negligible, jnp.minimum(factor, allowed), factor)
             passes &= (allowed >= 1) | is_negligible
         is_over = time >= self.end
@@ -206,10 +216,13 @@ class _Integrator:
         margin = stop_gradient(jnp.maximum(_MARGIN * gap, self.instant / 2))
         return jnp.where(gap > self.instant, gap - margin, 2 * self.instant)
 
-    def _allowed_share(self, before: Array, expected: Array, after: Array) -> Array:
+    def _allowed_share(self, before: Array, expected: Array, bend: Array, after: Array) -> Array:
         """The share of a step to try again with, if it has crossed a zero or may have crossed two; otherwise 1."""
-        before, expected, after = (stop_gradient(rows[: self.scheme.strict]) for rows in (before, expected, after))
+        strict = self.scheme.strict
+        before, expected, bend, after = (stop_gradient(rows[:strict]) for rows in (before, expected, bend, after))
         is_bent = jnp.abs(after - before - expected) > 0.5 * (jnp.abs(before) + jnp.abs(expected))
+        # From one crest of a wave to another, the ends alone look straight.
+        is_bent |= jnp.abs(bend) > 2 * (jnp.abs(before) + jnp.abs(expected))
         secant = jnp.clip((1 - _MARGIN) * before / (before - after), 0.01, 1 - _MARGIN)
         has_crossed = (before != 0) & (jnp.sign(before) * jnp.sign(after) <= 0)
         return -self._worst(-jnp.where(is_bent, 0.5, jnp.where(has_crossed, secant, 1.0)))
