@@ -1,6 +1,6 @@
 """Times the explanation of two epidemics beside ChiRho: warm, as a whole process, and in peak memory.
 
-    python benchmarks/explain.py [--peers PYTHON] [--systems sir seir] [--repeats 3]
+    python benchmarks/explain.py [--peers PYTHON] [--systems sir seir] [--repeats 3] [--samples N]
 
 PYTHON has chirho and torchdiffeq. Every measurement is a process of its own, with no compilation cache. Each warm call
 has another seed and another limit for the outcome, and the two libraries must agree on every one. Both solve
@@ -45,7 +45,7 @@ def seir_flow(state, rate, recovery, array=np.asarray):
     return {"S": -infections, "E": infections - onsets, "I": onsets - recoveries, "R": recoveries}
 
 
-def with_butfor(system):
+def with_butfor(system, samples):
     import butfor as bf
 
     def efficiencies():
@@ -82,7 +82,7 @@ def with_butfor(system):
         harm = bf.variable("harm")
         model, outcome = (sir, harm > limit) if system == "sir" else (seir, harm < limit)
         why = model.given(first=1, second=1).explain(
-            outcome, ["first", "second"], ["by_first", "by_second"], hold=HOLD, seed=seed
+            outcome, ["first", "second"], ["by_first", "by_second"], hold=HOLD, seed=seed, samples=samples
         )
         return [(why.score(cause).value, why.score(cause).stderr) for cause in CAUSES]
 
@@ -179,8 +179,8 @@ def with_chirho(system):
     return explain
 
 
-def work(library, system, repeats):
-    explain = {"butfor": with_butfor, "chirho": with_chirho}[library](system)
+def work(library, system, repeats, samples):
+    explain = with_butfor(system, samples) if library == "butfor" else with_chirho(system)
     scores, seconds = [], []
     for seed in range(1 + repeats):
         start = time.perf_counter()
@@ -190,7 +190,7 @@ def work(library, system, repeats):
     print(json.dumps({"scores": scores, "seconds": seconds, "megabytes": peak}))
 
 
-def measure(python, library, system, repeats):
+def measure(python, library, system, repeats, samples=None):
     """The figures of one library, and its scores for each limit."""
     unwanted = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE", "JAX_COMPILATION_CACHE_DIR")
     environment = {name: value for name, value in os.environ.items() if name not in unwanted}
@@ -207,6 +207,7 @@ def measure(python, library, system, repeats):
             system,
             "--repeats",
             str(repeats),
+            *(["--samples", str(samples)] if samples else []),
         ]
         start = time.perf_counter()
         output = subprocess.check_output(command, env=environment, text=True)
@@ -224,8 +225,8 @@ def measure(python, library, system, repeats):
     return figures, scores
 
 
-def compare(system, peers, repeats):
-    ours, scores = measure(sys.executable, "butfor", system, repeats)
+def compare(system, peers, repeats, samples):
+    ours, scores = measure(sys.executable, "butfor", system, repeats, samples)
     theirs, others = measure(peers, "chirho", system, repeats) if peers else ({}, scores)
     if system == "sir":
         assert (abs(scores[0, :, 0] - KNOWN_SIR_SCORES) < 4 * np.hypot(scores[0, :, 1], 5e-4)).all(), scores[0]
@@ -247,13 +248,14 @@ def main():
     parser.add_argument("--peers", metavar="PYTHON")
     parser.add_argument("--systems", nargs="+", choices=LIMITS, default=list(LIMITS))
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--samples", type=int, help="for butfor, in place of its default precision")
     parser.add_argument("--work", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     for system in arguments.systems:
         if arguments.work:
-            work(arguments.work, system, arguments.repeats)
+            work(arguments.work, system, arguments.repeats, arguments.samples)
         else:
-            compare(system, arguments.peers, max(arguments.repeats, 1))
+            compare(system, arguments.peers, max(arguments.repeats, 1), arguments.samples)
 
 
 if __name__ == "__main__":

@@ -145,7 +145,7 @@ def reference(row, data):
 
 
 def measure(python, library, row, limit):
-    """Seconds to the first posterior, and warm effective draws a second. Either is NaN if it ran out of time."""
+    """Seconds to the first posterior, and warm effective draws a second. Either is NaN if it did not finish."""
     from butfor.fitting.diagnostics import mixing
 
     with tempfile.TemporaryDirectory() as folder:
@@ -155,8 +155,8 @@ def measure(python, library, row, limit):
         command, start = [python, __file__, "--child", library, row, folder], time.time()
         try:
             output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, timeout=limit, check=True).stdout
-        except subprocess.TimeoutExpired as expired:
-            output = expired.stdout
+        except (subprocess.TimeoutExpired, subprocess.CalledProcessError) as ended:  # a peer can run out of memory
+            output = ended.stdout
         rates, agrees = [], True
         for name in sorted(name for name in os.listdir(folder) if name.endswith(".npz")):
             with np.load(os.path.join(folder, name)) as run:
@@ -165,7 +165,7 @@ def measure(python, library, row, limit):
                 rates.append(found.ess_bulk.min() / run["seconds"])
             distance = np.abs(draws.mean(axis=(0, 1)) - mode) / draws.std(axis=(0, 1))
             agrees &= distance.max() < 0.4 and found.r_hat.max() < 1.02
-    verdict = "no warm run in time" if not rates else "right" if agrees else "WRONG"
+    verdict = "no warm run finished" if not rates else "right" if agrees else "WRONG"
     return float(output.split()[-1]) - start if output else np.nan, np.median(rates) if rates else np.nan, verdict
 
 
