@@ -98,8 +98,8 @@ def _log(value: Term) -> Term:
 
 
 _CALLS = {"jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
-# JAX spells these out. As one operation each they print as written, and evidence can be solved through softplus.
-_KEPT_WHOLE = {"softplus": ops.softplus, "floor_divide": floor_divide, "remainder": remainder}
+# JAX spells these out. As one operation each they print as written, and evidence can be solved through them.
+_KEPT_WHOLE = {"softplus": ops.softplus, "logit": ops.logit, "floor_divide": floor_divide, "remainder": remainder}
 _SAME_NAME = (
     "add sub mul neg rem sign floor ceil exp expm1 log log1p sqrt cbrt sin cos tan sinh cosh tanh asin acos atan"
 )
