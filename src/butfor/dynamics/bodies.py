@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,9 +11,16 @@ from typing import Any
 import jax
 
 from butfor.backend import Array
-from butfor.compiling import JAX
+from butfor.compiling import JAX, jit
 from butfor.terms.program import Program, lay_out
 from butfor.terms.term import Term, constant, walk
+
+_COMPILER_OPTIONS = {  # they halve the time to compile a loop
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_parallel_codegen_split_count": 1,
+    "xla_llvm_disable_expensive_passes": True,
+}
 
 FINDING = threading.Lock()  # held while a compiled loop is looked up, so that threads find the same one
 
@@ -85,7 +91,7 @@ class Arguments:
 def compiled(function: Callable[..., Array]) -> Callable[..., Array]:
     """`jax.jit` for a loop. Threads that call it at first wait for one compilation, and do not each make their own."""
     jitted, lock, is_ready = (
-        jax.jit(function, compiler_options=_compiler_options()),
+        jit(function, _COMPILER_OPTIONS),
         threading.Lock(),
         threading.Event(),
     )
@@ -97,23 +103,3 @@ def compiled(function: Callable[..., Array]) -> Callable[..., Array]:
             return result
 
     return call
-
-
-@functools.cache
-def _compiler_options() -> dict[str, Any]:
-    """Options that halve the time to compile a loop, as far as this version of XLA has them."""
-    wanted: dict[str, Any] = {
-        "xla_cpu_use_fusion_emitters": False,
-        "xla_cpu_prefer_vector_width": 512,
-        "xla_cpu_parallel_codegen_split_count": 1,
-        "xla_llvm_disable_expensive_passes": True,
-    }
-    trial = jax.jit(lambda value: value).lower(0.0)
-    while wanted:
-        try:
-            trial.compile(wanted)
-            break
-        except jax.errors.JaxRuntimeError as error:
-            known = {name: value for name, value in wanted.items() if name not in str(error)}
-            wanted = known if known != wanted else {}
-    return wanted

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from butfor.backend import Array
-from butfor.compiling import JAX
+from butfor.compiling import JAX, jit
 from butfor.errors import ButforError, listing
 from butfor.fitting.addends import Addend
 from butfor.fitting.blocks import Block, Slot
@@ -178,19 +178,7 @@ def _refuse_python(outputs: list[Term]) -> None:
 
 
 def compiled(function: Callable[..., Array]) -> Callable[..., Array]:
-    return jax.jit(function, compiler_options=_compiler_options())
-
-
-@cache
-def _compiler_options() -> dict[str, Any] | None:
-    """The options are for the CPU, and XLA refuses any that its version has dropped."""
-    if jax.default_backend() != "cpu":
-        return None
-    try:
-        jax.jit(lambda: None, compiler_options=_COMPILER_OPTIONS).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return None
-    return _COMPILER_OPTIONS
+    return jit(function, _COMPILER_OPTIONS)
 
 
 @lru_cache(maxsize=64)
