@@ -84,12 +84,6 @@ def from_logs(scope: Scope, logs: np.ndarray) -> tuple[Factor, float]:
     return Factor(scope, logs if is_log else np.asarray(np.exp(logs)), floor, is_log, top), top
 
 
-def contract(factors: Sequence[Factor], kept: Scope) -> tuple[Factor, float]:
-    """The product of the factors, summed over all but the kept variables and rescaled; and the log of its top."""
-    result = summed(factors, kept).rescaled()
-    return result, result.scale if result.is_log or result.values.any() else -math.inf
-
-
 def summed(factors: Sequence[Factor], kept: Scope) -> Factor:
     """`multiply`, for callers that have not yet measured the product."""
     lengths = {v: length for factor in factors for v, length in zip(factor.scope, factor.values.shape, strict=True)}

@@ -60,7 +60,12 @@ def _at_point_masses(problem: Problem, point_masses: list[Term], example: Mappin
 
 
 def has_several_worlds(scene: Scene) -> bool:
-    return any(len(found) > 1 for found in scene.worlds.mechanisms.values())
+    return bool(_changed(scene))
+
+
+def _changed(scene: Scene) -> set[str]:
+    """The variables whose mechanism differs between the scene's worlds."""
+    return {name for name, found in scene.worlds.mechanisms.items() if len(found) > 1}
 
 
 def _refuse_learning(scene: Scene) -> None:
@@ -89,7 +94,7 @@ def _with_covariates(problem: Problem, lenient: bool) -> Problem:
 
 def _refuse_redrawing(scene: Scene, abduction: Abduction) -> None:
     """Refuse a variable whose law differs between worlds, unless its copies can share their noise."""
-    changed = {name for name, found in scene.worlds.mechanisms.items() if len(found) > 1}
+    changed = _changed(scene)
     draws: dict[tuple[str, tuple[int, ...]], list[Chance]] = {}
     kinds: dict[str, set[bool]] = {}
     groups = copies(walk(abduction.problem.terms))
@@ -137,7 +142,7 @@ def coupling_notes(scene: Scene, problem: Problem, is_mean: bool = False) -> tup
     """Say which conventions about finite variables' noise the answer rests on."""
     if not has_several_worlds(scene):
         return ()
-    changed = {name for name, found in scene.worlds.mechanisms.items() if len(found) > 1}
+    changed = _changed(scene)
     relevant = problem.parted()[0]
     parts = _summands(problem.outputs[0]) if is_mean else [list(problem.outputs)]
     names: dict[bool, dict[str, None]] = {True: {}, False: {}}
