@@ -44,7 +44,7 @@ def abduct(
 ) -> Abduction:
     """With `facts`, which may be empty, it raises `UndecidedError` where rows that differ need different problems."""
     prior = Problem(tuple(outputs), tuple(event.term for event in events), (), tuple(checks))
-    texts = [event.text for event in events]
+    texts = tuple(event.text for event in events)
     if not events:
         return Abduction(settled(prior))
     for form in _forms(prior):
@@ -96,11 +96,26 @@ def _uses_all(term: Term) -> bool:
     return len(np.unique(term.op.sources(term.args[0].shape))) == term.args[0].size
 
 
-def _abduct(prior: Problem, texts: list[str], facts: Mapping[Term, Term] | None) -> Abduction:
-    rewriter, result = Rewriter(), Abduction(prior)
-    solver = Solver(rewriter, facts)
-    for decided, value in (facts or {}).items():
+def _abduct(prior: Problem, texts: tuple[str, ...], facts: Mapping[Term, Term] | None) -> Abduction:
+    rewriter, evidence = _absorbed(prior.conditions, texts, None if facts is None else tuple(facts.items()))
+    resolve, weights = rewriter.reader(), evidence.problem.weights
+    known = Problem(prior.outputs, evidence.problem.conditions, (*prior.weights, *weights), prior.checks)
+    problem = settled(known.transformed(lambda terms: [resolve(term) for term in terms]))
+    varying = zip(weights, evidence.point_masses, strict=True)
+    point_masses = [resolve(point_mass) for weight, point_mass in varying if resolve(weight.order).value is None]
+    return Abduction(problem, list(evidence.solved), point_masses)
+
+
+@functools.lru_cache(maxsize=8)
+def _absorbed(
+    events: tuple[Term, ...], texts: tuple[str, ...], facts: tuple[tuple[Term, Term], ...] | None
+) -> tuple[Rewriter, Abduction]:
+    """What the evidence says of the noise, and what is left of it. Equal terms are one object, so it is never stale."""
+    rewriter = Rewriter()
+    solver = Solver(rewriter, None if facts is None else dict(facts))
+    for decided, value in facts or ():
         rewriter.bind(decided, value)
+    solved: list[tuple[Noise, Chance]] = []
     conditions: list[Term] = []
     unsolved: dict[Term, str] = {}
     weights: list[Weight] = []
@@ -114,7 +129,7 @@ def _abduct(prior: Problem, texts: list[str], facts: Mapping[Term, Term] | None)
             turn = (-2, 0) if _supplies(term) else rewriter.lateness(term)
             heapq.heappush(queue, (turn, next(counter), term, text))
 
-    for event, text in zip(prior.conditions, texts, strict=True):
+    for event, text in zip(events, texts, strict=True):
         push(event, text)
     while queue:
         _, _, written, text = heapq.heappop(queue)
@@ -130,7 +145,7 @@ def _abduct(prior: Problem, texts: list[str], facts: Mapping[Term, Term] | None)
             except UnsolvableError:
                 _ask_of_branches(solver, term)
                 raise _UnsolvedEventError(text) from None
-            result.solved += solution.solved
+            solved += solution.solved
             if solution.weight:
                 weights.append(solution.weight)
                 point_masses.append(solution.point_mass)
@@ -155,12 +170,7 @@ def _abduct(prior: Problem, texts: list[str], facts: Mapping[Term, Term] | None)
         # Such as (y == 1) | (y == 3): a sampler would come near each value, but not weigh them by their densities.
         if solver.has_no_mass(rewriter.resolve(term)):
             raise _UnsolvedEventError(text)
-    known = Problem(prior.outputs, tuple(conditions), (*prior.weights, *weights), prior.checks)
-    result.problem = settled(known.transformed(lambda terms: [rewriter.resolve(term) for term in terms]))
-    for weight, point_mass in zip(weights, point_masses, strict=True):
-        if rewriter.resolve(weight.order).value is None:
-            result.point_masses.append(rewriter.resolve(point_mass))
-    return result
+    return rewriter, Abduction(Problem((), tuple(conditions), tuple(weights)), solved, point_masses)
 
 
 def _ask_of_branches(solver: Solver, equality: Term) -> None:

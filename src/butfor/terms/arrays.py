@@ -93,6 +93,8 @@ class Lookup(Op):
 
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
         xp, (table, *indices) = backend.xp, arrays
+        if len(indices) == 1 and table.shape[0] == 1:
+            return xp.take(table[0], indices[0].astype(INT), axis=0, mode="clip")
         clamped = [xp.clip(index.astype(INT), 0, n - 1) for index, n in zip(indices, table.shape[1:], strict=False)]
         return table[tuple(align(xp.arange(table.shape[0]), *clamped))]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,11 @@ from butfor.terms.term import Op, Shape, Term, constant
 
 
 def broadcast_shape(args: Iterable[Term]) -> Shape:
-    shapes = {arg.shape for arg in args}
-    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    shape: Shape = ()
+    for arg in args:
+        if arg.shape and arg.shape != shape:
+            shape = np.broadcast_shapes(shape, arg.shape) if shape else arg.shape
+    return shape
 
 
 def fits(shape: Shape, target: Shape) -> bool:
@@ -25,7 +29,7 @@ def fits(shape: Shape, target: Shape) -> bool:
 
 def align(*arrays: Array) -> list[Array]:
     """Give batches one rank, so that they broadcast as their units do."""
-    rank = max(array.ndim for array in arrays)
+    rank = max([array.ndim for array in arrays])
     return [
         array if array.ndim == rank else array.reshape(array.shape[0], *(1,) * (rank - array.ndim), *array.shape[1:])
         for array in arrays
@@ -101,8 +105,15 @@ class Take(Movement):
         return self.index.shape, args[0].dtype
 
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
-        index = self.index.fixed
-        return flatten(arrays[0])[:, index if index.shape else int(index)]
+        return flatten(arrays[0])[:, self._key].reshape(arrays[0].shape[0], *self.index.shape)
+
+    @cached_property
+    def _key(self) -> slice | np.ndarray:
+        """Evenly spaced elements need no copy."""
+        index = self.index.fixed.ravel()
+        step = int(index[1] - index[0]) if len(index) > 1 else 1
+        is_even = len(index) and index[0] >= 0 and step > 0 and (np.diff(index) == step).all()
+        return slice(int(index[0]), int(index[-1]) + 1, step) if is_even else index
 
     def simplify(self, *args: Term) -> Term | None:
         (source,), index = args, self.index.fixed

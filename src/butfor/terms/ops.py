@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from butfor.terms.term import BOOL, FALSE, FLOAT, INT, TRUE, Op, Shape, Term, co
 
 # Sums of grid points differ from the number that a user types by rounding alone.
 RELATIVE_ROUNDING, ROUNDING_AT_ZERO = 1e-12, 1e-14
+
+_common_type = cache(np.result_type)
+_on_numbers = lru_cache(maxsize=4096)(Op.carry_out)  # posing works out the same few again and again
 
 
 class Pointwise(Op):
@@ -30,12 +34,18 @@ class Elementwise(Pointwise):
     rule: Callable[..., Term | None] | None = None
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
-        return broadcast_shape(args), self.dtype or np.result_type(*[arg.dtype for arg in args])
+        return broadcast_shape(args), self.dtype or _common_type(*[arg.dtype for arg in args])
 
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
         if self.dtype is FLOAT:
-            arrays = tuple(array if array.dtype == FLOAT else array.astype(FLOAT) for array in arrays)
-        return self.function(backend, *align(*arrays))
+            arrays = tuple([array if array.dtype == FLOAT else array.astype(FLOAT) for array in arrays])
+        for array in arrays:
+            if array.ndim != arrays[0].ndim:
+                return self.function(backend, *align(*arrays))
+        return self.function(backend, *arrays)
+
+    def carry_out(self, constants: tuple[Term, ...]) -> Term:
+        return super().carry_out(constants) if broadcast_shape(constants) else _on_numbers(self, constants)
 
     def simplify(self, *args: Term) -> Term | None:
         simpler = self.rule(*args) if self.rule else None
@@ -44,7 +54,7 @@ class Elementwise(Pointwise):
 
 class Bitwise(Elementwise):
     def apply(self, args: tuple[Term, ...]) -> Term:
-        if any(arg.dtype == FLOAT for arg in args):
+        if FLOAT in [arg.dtype for arg in args]:
             raise ButforError(
                 "An intervention gives a fraction to a whole number that meets `&`, `|`, `^` or `~`.",
                 "Give a whole number, or convert it with `int` in the model.",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 
 from butfor.terms.chance import Noise, noise_of
 from butfor.terms.term import Term, walk
@@ -25,6 +26,12 @@ class Rewriter:
             term = stale.pop()
             self._current.discard(term)
             stale.extend(self._users.pop(term, ()))
+
+    def reader(self) -> Callable[[Term], Term]:
+        """`resolve` for the bindings so far, which leaves this rewriter as it is."""
+        other = Rewriter()
+        other._forward, other._current = dict(self._forward), set(self._current)
+        return other.resolve
 
     def resolve(self, root: Term) -> Term:
         current, stack = self._current, [root]

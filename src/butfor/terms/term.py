@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,11 +39,15 @@ class Op:
         return self.apply(tuple([operand if type(operand) is Term else constant(operand) for operand in operands]))
 
     def apply(self, args: tuple[Term, ...]) -> Term:
-        if args and all(arg.value is not None for arg in args):
-            with np.errstate(all="ignore"):
-                result = self.evaluate(NUMPY, *[arg.fixed[None] for arg in args])
-            return constant(np.asarray(result, self.infer(*args)[1])[0])
-        return self.simplify(*args) or _intern(self, args)
+        for arg in args:
+            if arg.value is None:
+                return self.simplify(*args) or _intern(self, args)
+        return self.carry_out(args) if args else _intern(self, args)
+
+    def carry_out(self, constants: tuple[Term, ...]) -> Term:
+        with np.errstate(all="ignore"):
+            result = self.evaluate(NUMPY, *[arg.fixed[None] for arg in constants])
+        return constant(np.asarray(result, self.infer(*constants)[1])[0])
 
 
 class Term:
@@ -56,7 +60,7 @@ class Term:
         self.args = args
         self.shape, self.dtype = op.infer(*args)
         self.value: np.ndarray | None = op.array if type(op) is Constant else None
-        self.has_placeholder: bool = op.is_placeholder or any(arg.has_placeholder for arg in args)
+        self.has_placeholder: bool = op.is_placeholder or True in [arg.has_placeholder for arg in args]
 
     @property
     def fixed(self) -> np.ndarray:
@@ -75,7 +79,9 @@ class Term:
         return size
 
     def always(self, value: object) -> bool:
-        return self.value is not None and bool((self.value == value).all())
+        if self.value is None:
+            return False
+        return bool((self.value == value).all() if self.shape else self.value.item() == value)
 
     def with_args(self, args: tuple[Term, ...]) -> Term:
         return self if args == self.args else self.op.apply(args)
@@ -135,8 +141,16 @@ def constant(value: Any) -> Term:
     array = np.asarray(value)
     if array.dtype.kind not in "biufc":
         raise TypeError(f"{value!r} is not a number or an array of numbers")
-    array = widen(array)
+    if array.dtype is not FLOAT and array.dtype is not BOOL:
+        array = widen(array)
+    if not array.shape:
+        return _number(array.tobytes(), array.dtype)
     return _intern(Constant(array.tobytes(), array.shape, array.dtype), ())
+
+
+@lru_cache(maxsize=1024)
+def _number(data: bytes, dtype: np.dtype) -> Term:
+    return _intern(Constant(data, (), dtype), ())
 
 
 TRUE, FALSE = constant(True), constant(False)
@@ -146,17 +160,23 @@ def walk(roots: Iterable[Term], stop: Callable[[Term], bool] | None = None) -> l
     """Every term under the roots, each once and after its arguments. Terms that `stop` accepts are left out."""
     order: list[Term] = []
     seen: set[Term] = set()
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        term, expanded = stack.pop()
-        if expanded:
-            order.append(term)
-        elif term not in seen:
-            seen.add(term)
-            if stop is None or not stop(term):
-                stack.append((term, True))
-                for arg in reversed(term.args):
-                    stack.append((arg, False))
+    path: list[Term] = []
+    waiting = [iter(list(roots))]
+    while waiting:
+        for term in waiting[-1]:
+            if term not in seen:
+                seen.add(term)
+                if stop is not None and stop(term):
+                    continue
+                if term.args:
+                    path.append(term)
+                    waiting.append(iter(term.args))
+                    break
+                order.append(term)
+        else:
+            waiting.pop()
+            if path:
+                order.append(path.pop())
     return order
 
 
@@ -169,7 +189,7 @@ def rebuild(roots: Iterable[Term], done: dict[Term, Term]) -> list[Term]:
     """`substitute`, which also records in `done` what each term became, so that later calls share the work."""
     roots = list(roots)
     for term in walk(roots, done.__contains__):
-        done[term] = term.with_args(tuple([done[arg] for arg in term.args]))
+        done[term] = term.with_args(tuple([done[arg] for arg in term.args])) if term.args else term
     return [done[root] for root in roots]
 
 
