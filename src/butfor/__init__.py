@@ -20,6 +20,7 @@ _HOMES = {
     "butfor.graphs": ("Estimand", "Graph", "NotIdentifiable"),
     "butfor.laws": ("Choice",),
     "butfor.models": ("Model", "from_tables", "load", "model"),
+    "butfor.workers": ("using",),
     "butfor.worlds.expressions": ("Expr", "fresh", "mechanism", "select", "variable", "variables", "where"),
     "butfor.worlds.timing": ("at", "between", "when"),
     "butfor.worlds.likelihoods": ("likelihood",),

@@ -62,6 +62,7 @@ from butfor.models import Model as Model
 from butfor.models import from_tables as from_tables
 from butfor.models import load as load
 from butfor.models import model as model
+from butfor.workers import using as using
 from butfor.worlds.expressions import Expr as Expr
 from butfor.worlds.expressions import fresh as fresh
 from butfor.worlds.expressions import mechanism as mechanism

@@ -47,6 +47,9 @@ class Rows:
     notes: tuple[str, ...] = ()
     snapshot: Any = None  # while it lives, the frame copies the memory that it shares with the columns before a write
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"snapshot": None}
+
     def take(self, positions: np.ndarray | slice) -> Rows:
         """Some of the rows, which keep their names."""
         index = (np.arange(self.count) if self.index is None else self.index)[positions]

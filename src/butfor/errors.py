@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import linecache
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Place(NamedTuple):
@@ -30,6 +30,10 @@ class ButforError(Exception):
         self.problem = problem
         self.remedy = remedy
         self.place = place
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without calling the constructor, whose arguments differ among subclasses."""
+        return ButforError.__new__, (type(self), *self.args), vars(self)
 
     def __str__(self) -> str:
         lines = [self.problem]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 import functools
 import inspect
@@ -63,6 +64,12 @@ class Source:
         self.name: str = getattr(function, "__name__", "model")
         self._structure: Structure | None = None
         self._configured: dict[Hashable, Source] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        """It is read first if it can be, because a notebook's source stays behind."""
+        with contextlib.suppress(ButforError):
+            self.read()
+        return vars(self) | {"_configured": {}}
 
     def read(self) -> Structure:
         if self._structure is None:

@@ -37,7 +37,7 @@ def switches(derivatives: Sequence[Term], time: Term, states: Sequence[Term]) ->
 
 def extra_steps(watched: Sequence[Term]) -> int:
     """What it takes to stop at every entry of the tables that are watched."""
-    tables = {term.args[0] for term in walk(watched) if term.op is lookup}
+    tables = {term.args[0] for term in walk(watched) if term.op == lookup}
     return _STEPS_PER_KNOT * sum(table.size for table in tables)
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from butfor.terms.arrays import reduce_all
 from butfor.terms.chance import Chance, LogDensity, Observed, Pick, chance_of, copies, owner
 from butfor.terms.layout import Join, stack
 from butfor.terms.opaque import JaxOp
+from butfor.terms.pickling import once
 from butfor.terms.program import Program, lay_out
 from butfor.terms.tabulation import Scope, TooLargeError
 from butfor.terms.term import FALSE, FLOAT, Leaf, Shape, Term, constant, walk
@@ -86,6 +87,9 @@ class Summed(JaxOp):
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return (*self.shape, 2), FLOAT
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return once(self, Summed, *(getattr(self, field.name) for field in fields(self)))
 
     def for_one_unit(self, *values: Array) -> Array:
         return self._answer(JAX, [value[None] for value in values])

@@ -20,7 +20,7 @@ from butfor.progress import Progress
 from butfor.rows.inputs import Inputs
 from butfor.sampling import sobol
 from butfor.sampling.proposal import cut
-from butfor.sampling.running import MOST_COMPILED_STEPS, in_parallel
+from butfor.sampling.running import MOST_COMPILED_STEPS
 from butfor.terms import ops
 from butfor.terms.arrays import Contract, Lookup
 from butfor.terms.bundles import Bundle, focused
@@ -28,6 +28,7 @@ from butfor.terms.chance import noises
 from butfor.terms.known import CHANCE, DRAW, ROW, Cell, Variation
 from butfor.terms.program import Program, evaluate, lay_out
 from butfor.terms.term import Op, Shape, Term, leaves, walk
+from butfor.workers import in_parallel
 
 COMPILE_FROM = 300_000_000  # operations on single numbers: NumPy does fewer in the time that compiling takes
 _AXES = 3
@@ -136,7 +137,7 @@ class Grid:
             with np.errstate(all="ignore"):
                 return digest(whole, Tile(draws, rows, random))
 
-        found = in_parallel(run, tiles) if len(tiles) > 2 else map(run, tiles)
+        found = in_parallel(run, tiles, first_alone=compiled) if len(tiles) > 2 else map(run, tiles)
         starts = range(0, inputs.count, across)
         with Progress("Rows", len(starts)) as bar:
             for start in starts:

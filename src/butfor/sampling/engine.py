@@ -15,8 +15,9 @@ from butfor.evidence.problem import ImpossibleEvidenceError, Problem
 from butfor.progress import Progress
 from butfor.sampling import smc, sobol
 from butfor.sampling.proposal import Proposal, propose
-from butfor.sampling.running import Runner, in_parallel
+from butfor.sampling.running import Runner
 from butfor.sampling.tallies import GROUPS, Batch, Digest, DrawTally, Tally
+from butfor.workers import in_parallel
 
 FIRST_ROUND = 1 << 14
 COMPILE_FROM = 900_000  # samples
@@ -137,7 +138,7 @@ class _Sampler:
 
         with Progress("Sampling", (self.replicates - first) * points) as bar:
             starts = range(first, self.replicates, together)
-            for found in in_parallel(digest, starts, first_alone=compiled or len(starts) == 1):
+            for found in in_parallel(digest, starts, first_alone=compiled):
                 tally.add(found)
                 bar.advance(found.count)
 

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +17,6 @@ from butfor.terms.bundles import Bundle, focused
 from butfor.terms.program import Program, lay_out
 from butfor.terms.term import Shape, Term, walk
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 _STEPS_PER_SOURCE = 15
 MOST_COMPILED_STEPS = 600  # XLA's compile time grows faster than a program's length
 
@@ -91,20 +86,3 @@ def _compile(program: Program, shapes: tuple[Shape, ...]) -> Callable[..., list[
         )
 
     return jax.jit(run)
-
-
-def in_parallel(
-    function: Callable[[Item], Result], items: Iterable[Item], first_alone: bool = True
-) -> Iterator[Result]:
-    """`map` on every core, in order, with only a few results held at once. A first call that runs alone may compile."""
-    remaining = iter(items)
-    yield from map(function, itertools.islice(remaining, int(first_alone)))
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with ThreadPoolExecutor(cores) as pool:
-        running: deque[Future[Result]] = deque()
-        for item in remaining:
-            running.append(pool.submit(function, item))
-            if len(running) > 2 * cores:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()

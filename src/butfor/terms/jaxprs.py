@@ -1,4 +1,4 @@
-"""From JAX's traced programs to terms. This is the only module that knows what a jaxpr looks like."""
+"""From JAX's traced programs to terms. Only this module and `recipes` know what a jaxpr looks like."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from butfor.terms import ops
 from butfor.terms.arrays import Contract, Reduce, RunningSum, lookup
 from butfor.terms.layout import Join, broadcast, positions, reshape, take
 from butfor.terms.opaque import JaxOp, floor_divide, remainder
+from butfor.terms.pickling import once
+from butfor.terms.recipes import CALLS, called, portable
 from butfor.terms.term import BOOL, FLOAT, INT, Shape, Term, constant, widest
 
 Standin = tuple[Callable[..., Term], Sequence[int]]  # a builder, and the outputs whose terms it takes
@@ -97,7 +99,6 @@ def _log(value: Term) -> Term:
     return ops.log(value)
 
 
-_CALLS = {"jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 # JAX spells these out. As one operation each they print as written, and evidence can be solved through them.
 _KEPT_WHOLE = {"softplus": ops.softplus, "logit": ops.logit, "floor_divide": floor_divide, "remainder": remainder}
 _SAME_NAME = (
@@ -143,8 +144,8 @@ def _convert(equation: Any, args: list[Term]) -> list[Term]:
     name, params = equation.primitive.name, equation.params
     if name == "jit" and params["name"] in _KEPT_WHOLE and _is_from_jax(params["jaxpr"]):
         return [ops.cast(_KEPT_WHOLE[params["name"]](*args), widest(equation.outvars[0].aval.dtype))]
-    if name in _CALLS:
-        return to_terms(params.get("jaxpr") or params["call_jaxpr"], args)
+    if name in CALLS:
+        return to_terms(called(params), args)
     if name == "optimization_barrier":
         return args
     avals = [atom.aval for atom in (*equation.invars, *equation.outvars)]
@@ -296,3 +297,12 @@ class Primitive(JaxOp):
         operands = [value.astype(dtype) for value, dtype in zip(values, self.operands, strict=True)]
         result = self.primitive.bind(*operands, **self.params)
         return (result[self.position] if self.primitive.multiple_results else result).astype(self.dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        form = self.operands, self.position, self.shape, self.dtype
+        return once(self, _unpickled, portable(self.primitive), portable(dict(self.params)), *form)
+
+
+def _unpickled(primitive: Any, params: Mapping[str, Any], *form: Any) -> Primitive:
+    operands, position, shape, dtype = form
+    return Primitive(primitive, _key(params), operands, position, shape, dtype, params)

@@ -12,6 +12,7 @@ import numpy as np
 from butfor.backend import Array, Backend
 from butfor.errors import ButforError
 from butfor.terms.layout import align, broadcast, broadcast_shape
+from butfor.terms.pickling import by_name
 from butfor.terms.term import BOOL, FALSE, FLOAT, INT, TRUE, Op, Shape, Term, constant
 
 # Sums of grid points differ from the number that a user types by rounding alone.
@@ -50,6 +51,9 @@ class Elementwise(Pointwise):
     def simplify(self, *args: Term) -> Term | None:
         simpler = self.rule(*args) if self.rule else None
         return simpler if simpler is not None and (simpler.shape, simpler.dtype) == self.infer(*args) else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return by_name(self)
 
 
 class Bitwise(Elementwise):

@@ -35,6 +35,11 @@ class Op:
     def simplify(self, *args: Term) -> Term | None:
         return None
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What has been cached is left behind."""
+        kind = type(self)
+        return {k: v for k, v in vars(self).items() if not isinstance(getattr(kind, k, None), cached_property)}
+
     def __call__(self, *operands: Any) -> Term:
         return self.apply(tuple([operand if type(operand) is Term else constant(operand) for operand in operands]))
 
@@ -85,6 +90,40 @@ class Term:
 
     def with_args(self, args: tuple[Term, ...]) -> Term:
         return self if args == self.args else self.op.apply(args)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        written = vars(_PICKLING).setdefault("written", _Written())
+        return _unpickled, (written, _Below(self, written), self.op, self.args)
+
+    def __deepcopy__(self, memo: Any) -> Term:
+        return self
+
+
+_PICKLING = threading.local()
+
+
+class _Written(set[int]):
+    """The terms that a pickler has met. Each pickler reduces this set once, before its first term."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.clear()
+        return tuple, ()
+
+
+@dataclass(frozen=True)
+class _Below:
+    """Pickles what lies under a term from the bottom up, so that a long chain needs no deep recursion."""
+
+    term: Term
+    written: _Written
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.written.add(id(self.term))
+        return len, (walk(self.term.args, lambda term: id(term) in self.written),)
+
+
+def _unpickled(written: Any, below: Any, op: Op, args: tuple[Term, ...]) -> Term:
+    return _intern(op, args)
 
 
 @dataclass(frozen=True)

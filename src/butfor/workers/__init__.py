@@ -1,0 +1,10 @@
+"""Where work runs. `in_parallel` uses this machine's cores, and `spread` a cluster's if one is in use.
+
+Callers cut their work into items whose sizes and seeds do not depend on the machine, and results come back in order.
+So an answer is the same however many cores or workers there are.
+"""
+
+from butfor.workers.cluster import spread, using
+from butfor.workers.threads import aside, checkpoint, cores, in_parallel
+
+__all__ = ["aside", "checkpoint", "cores", "in_parallel", "spread", "using"]

@@ -1,0 +1,150 @@
+"""One pool of threads for the whole library, and the way to stop what runs on it."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import itertools
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Abandoned(BaseException):
+    """Unwinds a thread whose result nobody waits for. The user's `except Exception` must not catch it."""
+
+
+@dataclass
+class Job:
+    """One call of `in_parallel`, or one task of a cluster. A cluster's own threads fill its machines' cores."""
+
+    outer: Job | None = None
+    may_use_pool: bool = True
+    is_abandoned: bool = False
+
+
+JOB: contextvars.ContextVar[Job | None] = contextvars.ContextVar("job", default=None)
+
+
+def cores() -> int:
+    """How many this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def checkpoint() -> None:
+    """Call it now and then in a long loop. Ctrl-C reaches only the main thread, and this is how the others learn."""
+    job = JOB.get()
+    while job:
+        if job.is_abandoned:
+            raise Abandoned
+        job = job.outer
+
+
+def in_parallel(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    *,
+    first_alone: bool = False,
+    worth: float = 0.0,
+    most: int | None = None,
+) -> Iterator[Result]:
+    """`map` on every core, in order, with only a few results held at once. Items are taken on the caller's thread.
+
+    `first_alone` lets the first call compile what the others use. Calls stay on the caller's thread until one has taken
+    `worth` seconds, as quick ones would only contend for Python's lock. At most `most` run at once.
+    """
+    remaining = iter(items)
+    if first_alone:
+        yield from (aside(function, item) for item in itertools.islice(remaining, 1))
+    for item in remaining if worth else ():
+        started = time.thread_time()
+        result = function(item)
+        is_slow = time.thread_time() - started >= worth
+        yield result
+        if is_slow:
+            break
+    ahead = list(itertools.islice(remaining, 2))
+    outer = JOB.get()
+    if len(ahead) < 2 or (outer and not outer.may_use_pool):
+        yield from map(function, itertools.chain(ahead, remaining))
+        return
+    with one_blas_thread():
+        yield from _on_pool(function, itertools.chain(ahead, remaining), min(most or 2 * cores(), 2 * cores()))
+
+
+def aside(function: Callable[..., Result], *arguments: Any) -> Result:
+    """Make one call off the main thread, which then stays awake to Ctrl-C while XLA compiles or runs."""
+    if JOB.get():
+        return function(*arguments)
+    (result,) = _on_pool(lambda given: function(*given), iter([arguments]), 1)
+    return result
+
+
+def _on_pool(function: Callable[[Item], Result], items: Iterator[Item], window: int) -> Iterator[Result]:
+    job = Job(JOB.get())
+    waiting: deque[tuple[Future[Result], Callable[[], Result]]] = deque()
+
+    def run(item: Item) -> Result:
+        JOB.set(job)
+        checkpoint()
+        return function(item)
+
+    def oldest() -> Result:
+        future, call = waiting[0]
+        # A thread of the pool does what no other has begun, so nested jobs neither deadlock nor need more threads.
+        result = call() if job.outer and future.cancel() else future.result()
+        waiting.popleft()
+        return result
+
+    pool = _pool(os.getpid(), cores())
+    try:
+        for item in items:
+            call = functools.partial(contextvars.copy_context().run, run, item)
+            waiting.append((pool.submit(call), call))
+            if len(waiting) >= window:
+                yield oldest()
+        while waiting:
+            yield oldest()
+    finally:
+        job.is_abandoned = True
+        if [future for future, _ in waiting if not future.cancel() and not future.done()]:
+            _pool.cache_clear()  # XLA cannot be stopped, and the next job must not queue behind it
+
+
+@functools.lru_cache(maxsize=1)
+def _pool(process: int, size: int) -> ThreadPoolExecutor:
+    """Keyed on the process, as a forked one has none of its parent's threads."""
+    return ThreadPoolExecutor(size, "butfor")
+
+
+_BLAS_LOCK = threading.RLock()
+_blas_limits: list[Any] = []  # an entry for each job under way; the first can restore the user's setting
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """While every core has a call of its own, BLAS must not start a thread for each core under each of them."""
+    with _BLAS_LOCK:
+        _blas_limits.append(None if _blas_limits else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _BLAS_LOCK:
+            if limit := _blas_limits.pop():
+                limit.restore_original_limits()
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
