@@ -12,6 +12,7 @@ _HOMES = {
     "butfor.capture.declarations": ("covariate", "define", "parameter", "sample", "scope"),
     "butfor.capture.external": ("external",),
     "butfor.causes": ("ActualCauses", "Cause"),
+    "butfor.datafiles.reading": ("read_table",),
     "butfor.dynamics.ode": ("ode",),
     "butfor.dynamics.steps": ("steps",),
     "butfor.errors": ("ButforError",),

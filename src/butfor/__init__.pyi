@@ -49,6 +49,7 @@ from butfor.capture.declarations import scope as scope
 from butfor.capture.external import external as external
 from butfor.causes import ActualCauses as ActualCauses
 from butfor.causes import Cause as Cause
+from butfor.datafiles.reading import read_table as read_table
 from butfor.dynamics.ode import ode as ode
 from butfor.dynamics.steps import steps as steps
 from butfor.errors import ButforError as ButforError

@@ -53,7 +53,7 @@ def test_a_formula_and_its_value(tmp_path):
         (["identify", DOOR, "E(y | do(x))"], "not a mean"),
         (["identify", DOOR, "P(y | do(xx))"], "Did you mean 'x'"),
         (["identify", DOOR, "P(y)", "--weights", "n"], "--data"),
-        (["identify", DOOR, "P(y)", "--data", "missing.csv"], "could not be read"),
+        (["identify", DOOR, "P(y)", "--data", "missing.csv"], "no file"),
         (["graph", "a -> b -> a"], "cycle"),
         (["graph", "missing.dot"], "could not be read"),
         (["graph", DOOR, "--hide", "v"], "no variable 'v'"),

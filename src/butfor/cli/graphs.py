@@ -3,7 +3,7 @@
 import json
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -12,6 +12,8 @@ from butfor.cli.models import open_model
 from butfor.cli.options import Json
 from butfor.cli.reporting import reporting
 from butfor.cli.syntax import parse_effect
+from butfor.cli.tables import open_table, with_layout
+from butfor.datafiles.layout import Layout
 from butfor.errors import ButforError
 
 _GRAPH_SUFFIXES = (".txt", ".dot", ".gv", ".dag", ".dagitty")
@@ -48,21 +50,29 @@ def graph(
     typer.echo(text.rstrip("\n"))
 
 
+@with_layout
 def identify(
     source: Source,
     question: Annotated[str, typer.Argument(help='Such as "P(y | do(x))" or "P(y | do(x), z)".')],
     hide: Hide = None,
-    data: Annotated[Path | None, typer.Option(help="Evaluate the formula on this CSV file.")] = None,
+    data: Annotated[Path | None, typer.Option(help="Evaluate the formula on this table.")] = None,
     weights: Annotated[str | None, typer.Option(help="The column of --data that counts each row.")] = None,
     latex: Annotated[bool, typer.Option("--latex", help="Print the formula as LaTeX.")] = False,
     as_json: Json = False,
+    *,
+    layout: Layout,
 ) -> None:
     """Find a formula for an effect in terms of what is observed, or show why there is none."""
     with reporting():
         if weights is not None and data is None:
             raise ButforError("--weights names a column of --data.", "Give --data too.")
+        if layout != Layout() and data is None:
+            raise ButforError("There is no table for these options to describe.", "Give --data too.")
         estimand = _open(source, hide).identify(*parse_effect(question))
-        table = None if data is None else estimand.evaluate(_frame(data), weights=weights)
+        table = None
+        if data is not None:
+            frame = open_table(data, layout, dict.fromkeys([*estimand.variables, weights or ""]))
+            table = estimand.evaluate(frame, weights=weights)
     if as_json:
         fields = {"formula": estimand.formula, "latex": estimand.latex, "variables": list(estimand.variables)}
         typer.echo(json.dumps({"question": question, **fields, "table": None if table is None else table.to_dict()}))
@@ -103,12 +113,3 @@ def _written(found: "bf.Graph", form: Format) -> str:
         case Format.independences:
             return "\n".join(map(str, found.independences()))
     return found.to_arrows()
-
-
-def _frame(path: Path) -> Any:
-    import pandas as pd
-
-    try:
-        return pd.read_csv(path, keep_default_na=False, na_values=["", "NA", "NaN"])  # "None" can be a state
-    except (OSError, ValueError) as error:
-        raise ButforError(f"{path} could not be read: {error}", "Name a CSV file with a header line.") from None

@@ -126,8 +126,8 @@ def model(function: Callable[..., Any] | Model) -> Model:
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a Bayesian network file as a model."""
+    from butfor.files import as_path
     from butfor.networks import read_network
-    from butfor.networks.paths import as_path
     from butfor.tabular import from_nodes
 
     return Model(from_nodes(as_path(path).name.partition(".")[0], read_network(path)))

@@ -7,14 +7,14 @@ import re
 from pathlib import Path
 
 from butfor.errors import ButforError
+from butfor.files import as_path, format_suffix
 from butfor.networks.bif import read_bif
 from butfor.networks.checking import checked_nodes
 from butfor.networks.draft import Draft
 from butfor.networks.elements import parse_xml
 from butfor.networks.hugin import read_hugin
 from butfor.networks.node import Node
-from butfor.networks.paths import XMLBIF_SUFFIXES, as_path, format_suffix
-from butfor.networks.source import Source
+from butfor.networks.source import XMLBIF_SUFFIXES, Source
 from butfor.networks.xdsl import read_xdsl
 from butfor.networks.xmlbif import read_xmlbif
 

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import gzip
 import io
-import zlib
 from functools import cached_property
 from pathlib import Path
 
 from butfor.errors import ButforError, Place
+from butfor.files import contents
 from butfor.networks import limits
 
-_GZIP_MAGIC = b"\x1f\x8b"
-_CHUNK_BYTES = 2**20
+XMLBIF_SUFFIXES = (".xmlbif", ".bifxml", ".xml")
 _SHOWN_BYTES = 400
 
 
@@ -21,30 +19,7 @@ class Source:
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
-        try:
-            with path.open("rb") as file:
-                self.data = self._read(gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP_MAGIC) else file)
-        except FileNotFoundError:
-            remedy = "Check the spelling; a relative path starts from the current folder."
-            raise ButforError(f"There is no file {self.name!r}.", remedy) from None
-        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-            raise ButforError(f"{self.name!r} is a damaged gzip file: {error}.", "Get a new copy of it.") from None
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise ButforError(f"Cannot read {self.name!r}: {reason}.", "Give the path of a readable file.") from None
-        if not self.data or self.data.isspace():
-            raise ButforError(f"{self.name!r} is empty.", "Save or download the network again.")
-
-    def _read(self, stream: io.BufferedIOBase) -> bytes:
-        contents = io.BytesIO()
-        while chunk := stream.read(_CHUNK_BYTES):
-            contents.write(chunk)
-            if contents.tell() > limits.MAX_FILE_BYTES:
-                raise ButforError(
-                    f"{self.name!r} holds more than the limit of {limits.MAX_FILE_BYTES:,} bytes, uncompressed.",
-                    "Check that it is a network file, or save a smaller part of the network.",
-                )
-        return contents.getvalue()
+        self.data = contents(path, limits.MAX_FILE_BYTES, "network")
 
     def text(self) -> str:
         """The contents as UTF-8, without a byte-order mark, and with every line ending in a line feed."""

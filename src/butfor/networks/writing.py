@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import enum
-import gzip
 import html
 import io
 import itertools
 import os
 import re
-import shutil
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from butfor.errors import ButforError
+from butfor.files import as_path, format_suffix, replacing
 from butfor.networks import limits
 from butfor.networks.checking import checked_nodes
 from butfor.networks.draft import Draft, Numbers, Table, Variable
 from butfor.networks.node import Node
-from butfor.networks.paths import XMLBIF_SUFFIXES, as_path, format_suffix
+from butfor.networks.source import XMLBIF_SUFFIXES
 
 _UNFIT_FOR_XML = re.compile(r"^\s|\s$|[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 # Quotes would let BIF hold more, but other programs' readers drop them.
@@ -39,11 +36,8 @@ def write_network(nodes: Iterable[Node], path: str | os.PathLike[str]) -> None:
     nodes = _with_text_states(nodes)
     for node in nodes:
         _check_names(node, is_bif=suffix == ".bif")
-    try:
-        _replace_file(target, _bif_lines(nodes) if suffix == ".bif" else _xmlbif_lines(nodes))
-    except (OSError, ValueError) as error:
-        problem = f"Cannot write {str(target)!r}: {getattr(error, 'strerror', None) or error}."
-        raise ButforError(problem, "Choose a file in a folder that exists, is writable and has room.") from None
+    with replacing(target) as file:
+        _write_lines(file, _bif_lines(nodes) if suffix == ".bif" else _xmlbif_lines(nodes))
 
 
 def _with_text_states(nodes: Iterable[Node]) -> tuple[Node, ...]:
@@ -109,25 +103,6 @@ def _element(tag: str, text: object) -> str:
 def _rows(node: Node, separator: str) -> Iterator[str]:
     """`repr` gives the shortest text that reads back as the same float."""
     return (separator.join(map(repr, row.tolist())) for row in node.table.reshape(-1, len(node.states)))
-
-
-def _replace_file(path: Path, lines: Iterable[str]) -> None:
-    """Writes beside the target and then renames, so that a failure leaves whatever was there."""
-    target = Path(os.path.realpath(path))
-    temporary = target.parent / f".butfor-{os.urandom(8).hex()}.tmp"
-    try:
-        with temporary.open("xb") as file:
-            if path.name.lower().endswith(".gz"):
-                with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as compressed:
-                    _write_lines(compressed, lines)
-            else:
-                _write_lines(file, lines)
-        if target.is_file():
-            shutil.copymode(target, temporary)
-        temporary.replace(target)
-    finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
 
 
 def _write_lines(file: io.BufferedIOBase, lines: Iterable[str]) -> None:

@@ -6,6 +6,7 @@ import decimal
 import difflib
 import enum
 import math
+import os
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,8 @@ _TRUTHS = {"true": True, "false": False}
 
 def bind(structure: Structure, data: Any) -> Rows:
     """The data as numbers. An array variable takes a column of arrays, or columns such as `x[0]` and `x[1]`."""
-    frame = open_frame(data)
+    is_file = isinstance(data, str | os.PathLike)
+    frame = open_frame(data, {n: v.domain.labels for n, v in structure.variables.items()} if is_file else None)
     if not frame.count:
         raise ButforError("The data have no rows.", "Give at least one; check any filter that made the frame.")
     places = {name: place for place, name in enumerate(frame.names)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import numpy as np
 from butfor.answers import Draws
 from butfor.errors import ButforError
 
-_ACCEPTED = "Give a pandas, Polars or Arrow frame, or a mapping of names to arrays."
+_ACCEPTED = "Give a pandas, Polars or Arrow frame, a mapping of names to arrays, or the path of a file."
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,12 @@ class Frame:
     snapshot: Any = None  # a frame whose memory will not change, and so need not be copied
 
 
-def open_frame(data: Any) -> Frame:
+def open_frame(data: Any, needed: Mapping[str, Any] | None = None) -> Frame:
+    """A frame, or the table in a file. `needed` maps the columns that will be used to their labels, or to None."""
+    if isinstance(data, str | os.PathLike):
+        from butfor.datafiles.reading import read
+
+        data = read(data, needed=needed)
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(data, pandas.Series):  # one row, as `frame.iloc[0]` gives it
         data = data.to_frame().T.infer_objects()

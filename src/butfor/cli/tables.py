@@ -1,0 +1,60 @@
+"""Opening the table that a command line names, and the options that say how it was saved."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from butfor.cli.reporting import reporting
+from butfor.datafiles.layout import Layout
+
+DataArgument = Annotated[Path, typer.Argument(help="A CSV, Excel or Parquet file.")]
+
+_OPTIONS = {
+    "sheet": (str | None, "The workbook's sheet, by name or by number from 1."),
+    "header": (int | None, "The line of the table that holds the columns' names."),
+    "delimiter": (str | None, "What separates the table's cells; worked out by default."),
+    "decimal": (str | None, 'The decimal mark, "." or ",", where the table leaves it in doubt.'),
+    "encoding": (str | None, "The table's encoding, if it is not UTF-8."),
+    "labels": (list[str] | None, "A column to keep as the text that it holds. Can be repeated."),
+    "missing": (list[str] | None, "Another text that marks a gap, such as -999. Can be repeated."),
+}
+
+
+def with_layout(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command one option for each field of its parameter `layout`."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        given = {name: value for name in _OPTIONS if (value := arguments.pop(name)) is not None}
+        if given.get("delimiter") in ("tab", r"\t"):
+            given["delimiter"] = "\t"
+        with reporting():
+            layout = Layout(**given)
+        command(**arguments, layout=layout)
+
+    signature = inspect.signature(command)
+    parameters = [parameter for parameter in signature.parameters.values() if parameter.name != "layout"]
+    for field in dataclasses.fields(Layout):
+        kind, text = _OPTIONS[field.name]
+        annotation: Any = Annotated[kind, typer.Option(help=text)]
+        parameters.append(
+            inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        )
+    run.__dict__["__signature__"] = signature.replace(parameters=parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def open_table(path: Path, layout: Layout, needed: dict[str, Any]) -> Any:
+    """The frame. Whatever the reader left out or had to judge is said on standard error."""
+    from butfor.datafiles.reading import read
+
+    frame = read(path, layout, needed)
+    for note in frame.attrs["notes"]:
+        typer.echo(f"note: {note}", err=True)
+    return frame
