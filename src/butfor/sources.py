@@ -127,9 +127,11 @@ class Source:
         if not args and not kwargs:
             return self
         args, kwargs = self.args + args, {**self.kwargs, **kwargs}
+        values = (args, tuple(sorted(kwargs.items())))
+        if _is_plain(values) and (known := self._configured.get(_key(values))):
+            return known
         self._bind(args, kwargs, partly=True)
         source, reading = Source(self.function, args, kwargs), _READING.get()
-        values = (args, tuple(sorted(kwargs.items())))
         if _is_plain(values):
             if len(self._configured) >= _MOST_CONFIGURATIONS and not reading:
                 self._configured.clear()

@@ -57,7 +57,7 @@ class Factor:
 
 def unscaled(scope: Scope, values: np.ndarray) -> Factor:
     """A factor of probabilities, just as they are."""
-    floor = math.log(values.min(where=values > 0, initial=1.0))
+    floor = math.log((values + (values == 0)).min(initial=1.0))
     return Factor(scope, values, floor) if floor > _SAFE_FLOOR else from_values(scope, values)[0]
 
 
@@ -67,7 +67,7 @@ def from_values(scope: Scope, values: np.ndarray) -> tuple[Factor, float]:
     if top == 0:
         return Factor(scope, values, 0.0), -math.inf
     scale = math.log(top)
-    floor = math.log(values.min(where=values > 0, initial=top)) - scale
+    floor = math.log((values + top * (values == 0)).min()) - scale
     if floor < _SAFE_FLOOR:
         with np.errstate(divide="ignore"):
             return from_logs(scope, np.log(values))

@@ -8,14 +8,15 @@ from typing import TypeAlias
 
 import numpy as np
 
+from butfor.backend import NUMPY, Array, Backend
 from butfor.terms.tabulation import Scope, spread
 
-Operand: TypeAlias = tuple[Scope, np.ndarray]
+Operand: TypeAlias = tuple[Scope, Array]
 _WORTH_A_CALL = 128  # cells of work in each of a batch of matrix products
 _MOST_COMPARED = 6  # tables, among which the best pair is sought
 
 
-def sum_product(operands: list[Operand], kept: Scope) -> np.ndarray:
+def sum_product(operands: list[Operand], kept: Scope, backend: Backend = NUMPY) -> Array:
     """The product of the tables, summed over all but the kept variables."""
     lengths = {v: length for scope, values in operands for v, length in zip(scope, values.shape, strict=True)}
     operands = sorted(operands, key=lambda operand: -operand[1].size)
@@ -29,24 +30,28 @@ def sum_product(operands: list[Operand], kept: Scope) -> np.ndarray:
         if len(operands) <= _MOST_COMPARED:
             operands.sort(key=lambda operand: -operand[1].size)
     if len(operands) == 1:
-        return _without(operands[0], kept, lengths)[1]
+        return _without(backend, operands[0], kept, lengths)[1]
     first, second = operands
     wanted = set(kept)
-    first, second = _without(first, wanted.union(second[0]), lengths), _without(second, wanted.union(first[0]), lengths)
-    return _pair(first, second, kept, lengths)
+    first = _without(backend, first, wanted.union(second[0]), lengths)
+    second = _without(backend, second, wanted.union(first[0]), lengths)
+    if kept == first[0] and wanted.issuperset(second[0]):
+        return first[1] * spread(second[1], second[0], kept)
+    return _pair(backend, first, second, kept, lengths)
 
 
-def _without(operand: Operand, wanted: Collection[int], lengths: dict[int, int]) -> Operand:
+def _without(backend: Backend, operand: Operand, wanted: Collection[int], lengths: dict[int, int]) -> Operand:
     """The table summed over the variables that nothing else needs."""
     scope = tuple([variable for variable in operand[0] if variable in wanted])
     if len(scope) == len(operand[0]):
         return operand
     # NumPy's own sum is slow over short axes.
     unwanted = tuple([variable for variable in operand[0] if variable not in wanted])
-    return scope, _pair(operand, (unwanted, np.ones([lengths[variable] for variable in unwanted])), scope, lengths)
+    ones = np.ones([lengths[variable] for variable in unwanted])
+    return scope, _pair(backend, operand, (unwanted, ones), scope, lengths)
 
 
-def _pair(first: Operand, second: Operand, kept: Scope, lengths: dict[int, int]) -> np.ndarray:
+def _pair(backend: Backend, first: Operand, second: Operand, kept: Scope, lengths: dict[int, int]) -> Array:
     stored = _as_stored(first)
     own = [variable for variable in stored if variable not in second[0]]
     both = [variable for variable in stored if variable in second[0] and variable in kept]
@@ -60,19 +65,21 @@ def _pair(first: Operand, second: Operand, kept: Scope, lengths: dict[int, int])
     elif batch > height:  # the longest axis goes innermost
         left = _arranged(first, inner + own + both, (depth, height, batch))
         right = _arranged(second, inner + other + both, (depth, width, batch))
-        result, order = np.einsum("khb,kwb->whb", left, right), other + own + both
+        result, order = backend.xp.einsum("khb,kwb->whb", left, right), other + own + both
     else:
         left = _arranged(first, inner + both + own, (depth, batch, height))
         right = _arranged(second, inner + other + both, (depth, width, batch))
-        result, order = np.einsum("kbh,kwb->wbh", left, right), other + both + own
+        result, order = backend.xp.einsum("kbh,kwb->wbh", left, right), other + both + own
     return result.reshape([lengths[variable] for variable in order]).transpose([*map(order.index, kept)])
 
 
 def _as_stored(operand: Operand) -> list[int]:
     """The variables from the outermost axis in memory to the innermost. Keeping to that order makes copies quick."""
+    if not isinstance(operand[1], np.ndarray):  # the compiler chooses
+        return list(operand[0])
     return [variable for _, variable in sorted(zip(operand[1].strides, operand[0], strict=True), reverse=True)]
 
 
-def _arranged(operand: Operand, order: list[int], shape: tuple[int, ...]) -> np.ndarray:
+def _arranged(operand: Operand, order: list[int], shape: tuple[int, ...]) -> Array:
     scope, values = operand
     return values.transpose([*map(scope.index, order)]).reshape(shape)

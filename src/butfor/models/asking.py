@@ -13,7 +13,7 @@ from butfor.models.telling import Telling
 from butfor.questions import draws, means, overall, plain, tables
 from butfor.questions.choosing import Options, whole_number
 from butfor.questions.plain import Answer, Plain
-from butfor.sources import is_tracing
+from butfor.sources import Source, is_tracing
 from butfor.worlds.expressions import Expr, Symbol, as_quantity
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ class Asking(Telling):
 
             return mean(self._subject(), expr, options)
         found = self._plainly(options, Plain.mean, expr)
+        found = self._as_before("mean", options, [expr]) if found is None else found
         return means.mean(self._scene(), expr, options) if found is None else found
 
     def prob(
@@ -68,6 +69,7 @@ class Asking(Telling):
 
             return prob(self._subject(), event, options)
         found = self._plainly(options, Plain.prob, event)
+        found = self._as_before("prob", options, [event]) if found is None else found
         return means.prob(self._scene(), event, options) if found is None else found
 
     def table(
@@ -92,6 +94,7 @@ class Asking(Telling):
 
             return table(self._subject(), exprs, conditions, options)
         found = self._plainly(options, Plain.table, exprs, conditions)
+        found = self._as_before("table", options, exprs, conditions) if found is None else found
         return tables.table(self._scene(), exprs, conditions, options) if found is None else found
 
     def draw(
@@ -192,6 +195,14 @@ class Asking(Telling):
     def _plainly(self, options: Options, ask: Callable[..., Answer], *arguments: Any) -> Answer | None:
         """The answer from the variables' own tables, if they are enough."""
         return None if self._is_many else plain.attempt(self._structure, self._story, options, ask, *arguments)
+
+    def _as_before(self, kind: str, options: Options, quantities: list[Expr], by: Iterable[Expr] = ()) -> Any:
+        """The exact answer of a question that has been asked with other numbers, or None."""
+        if options.method == "sample" or not isinstance(self._source, Source):  # a network has no such numbers
+            return None
+        from butfor.nesting.keeping import attempt
+
+        return attempt(self._structure, self._story, kind, quantities, list(by))
 
     def _nested(self, kind: str, options: Options, quantities: list[Expr], by: Iterable[Expr] = ()) -> Any:
         """A question asked in the body of another model."""

@@ -15,11 +15,12 @@ from butfor.capture.declarations import described
 from butfor.capture.trace import ACTIVE, Tracer, active, refusal, setting
 from butfor.capture.values import OneOf, choose, distribute, enumerated, index_of, is_numeric, is_random, options_of
 from butfor.nesting.shapes import Shape
-from butfor.nesting.summing import FAILS, IMPOSSIBLE, Axis
+from butfor.nesting.summing import FAILS, IMPOSSIBLE
 from butfor.nesting.tabulating import Tabled, tabled
 from butfor.questions.story import Story
+from butfor.questions.tables import Axis
 from butfor.sources import Hole
-from butfor.structure import SNAP, Labels, Structure, find_state, state_position
+from butfor.structure import SNAP, Structure, find_state, state_position
 from butfor.terms.term import FLOAT, Term, substitute
 from butfor.worlds.expressions import Expr
 
@@ -57,13 +58,9 @@ def _array(table: Tabled, shape: Shape) -> Array:
     return active().standin(table.term.shape, FLOAT, build, *inputs)
 
 
-def _states(axis: Axis) -> Labels:
-    return axis.labels or tuple(axis.numbers.tolist())
-
-
 def _place(axis: Axis, value: Any) -> tuple[Any, Any]:
     """Where a value stands on an axis, and whether it is there at all."""
-    states = _states(axis)
+    states = axis.shown
     if isinstance(value, tuple) and is_random(value):
         value = distribute(lambda *parts: parts, *value)
     if isinstance(value, OneOf):
@@ -116,7 +113,7 @@ class NestedTable:
         self._axes = axes[by:] + axes[:by]
         self._cells = cells.transpose([*range(by, len(axes)), *range(by), len(axes)])
         self.names = tuple(axis.name for axis in self._axes)
-        self.labels = tuple(map(_states, self._axes))
+        self.labels = tuple(axis.shown for axis in self._axes)
 
     @property
     def values(self) -> Array:

@@ -26,6 +26,7 @@ from butfor.worlds.expressions import (
     Symbol,
     read_intervention,
 )
+from butfor.worlds.targets import targets
 
 _CHILDREN = ("operands", "inner", "steps", "step", "value")
 _MOST_CELLS = 4_000_000  # past which further finite arguments are inputs, like continuous ones
@@ -57,6 +58,7 @@ class Shape:
         self.arguments: list[Argument] = []
         self.sights: list[Sight] = []
         self._cells = 1
+        self._set: set[str] = set()  # the variables that have been given a value, which evidence can only test
         supplied: list[Intervention] = []
         parts = [self._part(part, moment, supplied) for moment, part in enumerate(story, 2)]
         self.story: Story = (Done(self._generic(tuple(supplied))), *parts)
@@ -73,12 +75,16 @@ class Shape:
         return _key(self.story), _key(self.quantities), sights, self.outcome is None, domains
 
     def _part(self, part: object, moment: int, supplied: list[Intervention]) -> Given | Done:
+        if isinstance(part, Done):
+            self._set.update(one.name for intervention in part.step for one in targets(self.structure, intervention))
         if not isinstance(part, Given):
             return self._generic(part)
         events = []
         for event in part.events:
             symbol, value = _equation(event)
-            if symbol is not None and value is not None and self.structure[str(symbol)].role == "covariate":
+            is_covariate = symbol is not None and self.structure[str(symbol)].role == "covariate"
+            if symbol is not None and is_covariate and str(symbol) not in self._set:
+                self._set.add(str(symbol))
                 supplied.append(read_intervention(symbol, value))
                 event = symbol.exists
             elif sight := self._sight(event, moment):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,17 +13,19 @@ from butfor.evidence.problem import ImpossibleEvidenceError, Problem
 from butfor.exact import engine as exact
 from butfor.exact.network import NotFiniteError
 from butfor.laws import Equation, Site
+from butfor.nesting.pieces import Input
 from butfor.nesting.shapes import Argument, Shape, Sight
-from butfor.nesting.summing import FAILS, IMPOSSIBLE, Axis, Input, summed
+from butfor.nesting.summing import FAILS, IMPOSSIBLE, summed
 from butfor.questions.choosing import BUDGETS, size_text
 from butfor.questions.means import presence
 from butfor.questions.posing import pose
 from butfor.questions.story import Done, Given, Scene
+from butfor.questions.tables import Axis, declared_axis
 from butfor.structure import Check, Structure, Variable
 from butfor.terms import ops
 from butfor.terms.chance import noises, owner
 from butfor.terms.tabulation import TooLargeError, merge_close
-from butfor.terms.term import BOOL, Term, constant, leaves
+from butfor.terms.term import Term, constant, leaves
 from butfor.worlds import values
 from butfor.worlds.expressions import Expr, Symbol
 from butfor.worlds.values import Value
@@ -45,6 +47,7 @@ class Tabled:
 
 _KNOWN: weakref.WeakKeyDictionary[Structure, dict[Hashable, Tabled]] = weakref.WeakKeyDictionary()
 _MOST_KNOWN = 1024  # for each model
+_MOST_CELLS = 20_000_000
 
 
 def tabled(shape: Shape, kind: str, by: int) -> Tabled:
@@ -54,7 +57,7 @@ def tabled(shape: Shape, kind: str, by: int) -> Tabled:
             known.clear()
         remedy = "A question inside a model is exact. Put the asked model's variables on a grid, or ask it outside."
         try:
-            known[key] = _tabulate(shape, kind, by)
+            known[key] = _of_shape(shape, kind, by)
         except NotFiniteError as error:
             raise ButforError(
                 f"This question of {shape.structure.name!r} has no exact answer: {error}.", remedy
@@ -74,36 +77,46 @@ def _variable(argument: Argument, rank: int) -> Variable:
     return Variable(name, "define", domain, Input(name, domain.shape, domain.dtype)())
 
 
-def _tabulate(shape: Shape, kind: str, by: int) -> Tabled:
+def _of_shape(shape: Shape, kind: str, by: int) -> Tabled:
     added = [_variable(argument, rank) for rank, argument in enumerate(shape.arguments, -len(shape.arguments) - 1)]
     structure = Structure(shape.structure.name, [*added, *shape.structure.variables.values()])
     scene = Scene(structure, shape.story)
-    found = [scene.value(expr) for expr in shape.quantities]
-    conditions = [_axis(scene, scene.value(Symbol(a.name)), Symbol(a.name)) for a in shape.arguments if a.is_axis]
-    conditions += [_axis(scene, _seen(scene, shape, sight), sight.symbol) for sight in shape.sights]
-    outcomes, quantity = [], []
-    if kind == "table" or shape.outcome:
-        outcomes = [_axis(scene, value, expr) for value, expr in zip(found, shape.quantities, strict=True)]
-        conditions, outcomes = conditions + outcomes[len(outcomes) - by :], outcomes[: len(outcomes) - by]
-    else:
-        read = values.event if kind == "prob" else values.number
-        quantity = [ops.to_float(read(found[0], shape.quantities[0]))]
-    present = [presence(value, expr) for value, expr in zip(found, shape.quantities, strict=True)]
+    sides = [(scene.value(Symbol(a.name)), Symbol(a.name)) for a in shape.arguments if a.is_axis]
+    sights = [(_seen(scene, shape, sight), sight.symbol) for sight in shape.sights]
     inputs = [variable.mechanism for variable, a in zip(added, shape.arguments, strict=True) if not a.is_axis]
+    kind = "table" if shape.outcome else kind
+    return tabulate(scene, [*sides, *sights], shape.quantities, kind, by, inputs, _MOST_CELLS)
+
+
+def tabulate(
+    scene: Scene,
+    given: Sequence[tuple[Value, Expr]],
+    quantities: Sequence[Expr],
+    kind: str,
+    by: int,
+    inputs: list[Term],
+    most_cells: int,
+) -> Tabled:
+    """The answer for each state of what is `given`, and of the last `by` quantities."""
+    found = [(scene.value(expr), expr) for expr in quantities]
+    sides, quantity = [*given], []
+    if kind == "table":
+        sides += [*found[len(found) - by :], *found[: len(found) - by]]
+    else:
+        quantity = [ops.to_float((values.event if kind == "prob" else values.number)(*found[0]))]
+    axes, count = [declared_axis(scene, *side) for side in sides], len(given) + by
     try:
-        problem = pose(scene, [*(axis.term for axis in conditions + outcomes), *quantity], present)
-        _refuse_what_is_not_finite(structure, problem)
-        axes = [replace(axis, term=term) for axis, term in zip(conditions + outcomes, problem.outputs, strict=False)]
+        problem = pose(scene, [*(value.term for value, _ in sides), *quantity], [presence(*one) for one in found])
+        _refuse_what_is_not_finite(scene.structure, problem)
         failed = ops.any_of(check.failed for check in problem.checks)
         if leaves(problem.terms, Input):
-            term = summed(problem, axes, len(conditions), failed)
+            term = summed(problem, axes, count, failed, most_cells)
         else:
-            axes, term = _by_elimination(problem, axes, len(conditions), failed)
+            axes, term = _by_elimination(problem, axes, count, failed)
     except ImpossibleEvidenceError:
-        axes = conditions + outcomes
         cells = [len(axis.numbers) for axis in axes] + [n for term in quantity for n in term.shape]
-        return Tabled(constant(np.broadcast_to([0.0, IMPOSSIBLE], (*cells, 2))), conditions, outcomes, inputs, ())
-    return Tabled(term, axes[: len(conditions)], axes[len(conditions) :], inputs, problem.checks)
+        return Tabled(constant(np.broadcast_to([0.0, IMPOSSIBLE], (*cells, 2))), axes[:count], axes[count:], inputs, ())
+    return Tabled(term, axes[:count], axes[count:], inputs, problem.checks)
 
 
 def _seen(scene: Scene, shape: Shape, sight: Sight) -> Value:
@@ -115,16 +128,6 @@ def _seen(scene: Scene, shape: Shape, sight: Sight) -> Value:
         elif isinstance(part, Given) and part.events:
             actual = world
     return scene.worlds.evaluate(sight.symbol, world, actual)
-
-
-def _axis(scene: Scene, value: Value, expr: Expr) -> Axis:
-    if value.term.shape:
-        raise ButforError(f"`{expr}` is an array, and a table's sides are single values.", f"Index it: {expr}[0].")
-    if value.labels:
-        return Axis(str(expr), value.term, np.arange(len(value.labels)), value.labels)
-    states = scene.structure.states(value.variable.name) if value.variable else None
-    states = (False, True) if value.term.dtype == BOOL else states or ()
-    return Axis(str(expr), value.term, np.array(states, None if states else value.term.dtype), None)
 
 
 def _refuse_what_is_not_finite(structure: Structure, problem: Problem) -> None:

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,10 +40,11 @@ MOST_SAMPLED_CONDITIONS = 2000
 class Axis:
     """The values along one side of a table, as the engines hold them and as the user knows them."""
 
+    name: str
     numbers: np.ndarray
     labels: Labels | None
 
-    @property
+    @cached_property
     def shown(self) -> Labels:
         return self.labels or tuple(self.numbers.tolist())
 
@@ -54,7 +56,7 @@ class Axis:
             raise ButforError("A quantity of this table is NaN for some units.", "Exclude them with `given`.")
         numbers, places = merge_close(np.concatenate([self.numbers.astype(np.result_type(self.numbers, found)), found]))
         numbers[places[: len(self.numbers)]] = self.numbers
-        return Axis(numbers, None), places[len(self.numbers) :]
+        return Axis(self.name, numbers, None), places[len(self.numbers) :]
 
 
 def table(scene: Scene, exprs: Sequence[Expr], by: Sequence[Expr], options: Options) -> Table:
@@ -91,11 +93,11 @@ def declared_axis(scene: Scene, value: Value, expr: Expr) -> Axis:
     if value.term.shape:
         raise ButforError(f"`{expr}` is an array, and a table's sides are single values.", f"Index it: {expr}[0].")
     if value.labels:
-        return Axis(np.arange(len(value.labels)), value.labels)
+        return Axis(str(expr), np.arange(len(value.labels)), value.labels)
     states = (
         (False, True) if value.term.dtype == BOOL else value.variable and scene.structure.states(value.variable.name)
     )
-    return Axis(np.array(states) if states else np.zeros(0, value.term.dtype), None)
+    return Axis(str(expr), np.array(states) if states else np.zeros(0, value.term.dtype), None)
 
 
 def refuse_continuous(problem: Problem, exprs: Sequence[Expr]) -> None:
