@@ -58,12 +58,14 @@ class Sheet(NamedTuple):
     grid: Sequence[Sequence[str]] = ()
     stubs: int = 1
     notes: Sequence[str] = ()
+    lines: Sequence[str] = ()  # sentences that follow the grid
 
     def text(self) -> str:
         widths = [max(map(len, column)) for column in zip(*self.grid, strict=True)]
         lines = [f"{self.title}  ({self.how})"]
         for row in self.grid:
             lines.append("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        lines += [f"  {line}" for line in self.lines]
         return "\n".join([*lines, *(f"Note: {note}" for note in self.notes)])
 
     def html(self) -> str:
@@ -77,6 +79,7 @@ class Sheet(NamedTuple):
             parts.append(
                 f'<table style="margin-left: 0"><thead><tr>{rows[0]}</tr></thead><tbody>{body}</tbody></table>'
             )
+        parts += [f"<div>{escape(line)}</div>" for line in self.lines]
         parts += [f"<div><small>Note: {escape(note)}</small></div>" for note in self.notes]
         # The classes stop MathJax from reading dollar signs in names as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

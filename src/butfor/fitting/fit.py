@@ -79,6 +79,7 @@ def fit(studies: Sequence[Study], chains: int, draws: int, seed: int) -> Posteri
         studies=tuple(study.rows for study in studies),
         log_likelihood=pointwise_likelihood(joint, samples),
         problems=tuple(problems),
+        gathered=studies[0],
     )
     posterior = Posterior(
         {name: found[name] for name in joint.parameters}, training_rows(studies, joint.structure), record

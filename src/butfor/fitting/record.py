@@ -41,6 +41,7 @@ class Record:
     log_likelihood: Callable[[], np.ndarray] | None = None  # of shape (chains, draws, rows)
     problems: tuple[str, ...] = ()
     method: str = "NUTS"
+    gathered: Study | None = None  # the main frame, with its world and what was set in it
 
 
 def merged_statistics(samples: Sequence[Sample]) -> dict[str, np.ndarray]:

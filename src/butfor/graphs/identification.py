@@ -101,12 +101,8 @@ def _effect(graph: Diagram, y: list[str], targets: set[str]) -> Product:
 
 def _observed_kernel(graph: Diagram, names: Collection[str]) -> Product:
     """Q of whole districts. Given the earlier part of its district and their parents, a variable ignores the rest."""
-    earlier, terms = set[str](), []
-    for name in graph.in_order(names):
-        earlier.add(name)
-        pillow = graph.links.family(reach(graph.links.confounded, [name], within=earlier))
-        terms.append(Probability(frozenset([name]), frozenset(pillow - {name})))
-    return tuple(terms)
+    pillows = graph.links.pillows(graph.in_order(names))
+    return tuple(Probability(frozenset([name]), frozenset(pillow)) for name, pillow in pillows.items())
 
 
 def _narrowed(graph: Diagram, part: set[str], district: set[str], kernel: Product) -> Product:

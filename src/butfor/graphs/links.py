@@ -42,6 +42,14 @@ class Links(NamedTuple):
         """Some variables and their parents."""
         return set(district).union(*map(self.parents.__getitem__, district))
 
+    def pillows(self, order: Iterable[str]) -> dict[str, set[str]]:
+        """What screens each variable from the others before it: its district among them, and its parents."""
+        earlier, found = set[str](), {}
+        for name in order:
+            earlier.add(name)
+            found[name] = self.family(reach(self.confounded, [name], within=earlier)) - {name}
+        return found
+
     def districts(self, names: Collection[str]) -> list[set[str]]:
         """The groups that bidirected edges join, in the graph on `names` alone."""
         found, taken = [], set[str]()

@@ -149,6 +149,8 @@ class Asking(Telling):
         `to` may be a range of doses, and `doses=` gives the mean itself at each. `by` splits the units into subgroups,
         and `through` splits the effect into its total, natural direct and natural indirect parts. For the effect on
         the treated, ask `given(treated=1)`. The other options are those of `mean`.
+
+        A fitted model's answer also has `.crude`, `.sensitivity` and `.overlap`.
         """
         from butfor.rows import comparisons, effects
 
@@ -156,7 +158,13 @@ class Asking(Telling):
             raise ButforError("A model cannot ask for an `effect` in its body.", "Ask for two `mean`s under `do`.")
         subject, options = self._subject(), Options.read(seed, method, samples, atol)
         comparison = comparisons.read(subject, treatment, outcome, contrast, doses, through, scale)
-        return effects.effect(subject, comparison, as_quantities([by]), options)
+        groups = as_quantities([by])
+        answer = effects.effect(subject, comparison, groups, options)
+        if not subject.posterior:
+            return answer
+        from butfor.checking.effects import Effect, Question
+
+        return Effect(answer, Question(subject, comparison, tuple(groups), options))
 
     def marginals(
         self,

@@ -9,9 +9,13 @@ from butfor.answers import Summary
 from butfor.errors import ButforError
 from butfor.models.telling import Telling
 from butfor.posterior import Posterior
+from butfor.questions.choosing import whole_number
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from butfor.checking.checks import Checks
+    from butfor.worlds.expressions import Expr
 
 
 class Learning(Telling):
@@ -59,6 +63,17 @@ class Learning(Telling):
         from butfor.fitting.trees import to_tree
 
         return to_tree(self._structure, self._fitted("to_arviz"), log_likelihood)
+
+    def check(self, treatment: str | Expr | None = None, outcome: str | Expr | None = None, *, seed: int = 0) -> Checks:
+        """Test the graph's independences and each mechanism's predictions on the rows that were fitted.
+
+        With a `treatment`, see whether its arms overlap for the units that `given` or `units` picks. They are compared
+        on the treatment's causes, or on what its effect on an `outcome` is adjusted for.
+        """
+        from butfor.checking.checks import check
+
+        posterior = self._fitted("check")
+        return check(self._structure, self._story, posterior, treatment, outcome, whole_number("seed", seed, 0))
 
     def _fitted(self, verb: str) -> Posterior:
         if not self._posterior:

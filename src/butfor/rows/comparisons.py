@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,19 @@ class Comparison:
     name: str
     pairs: Sequence[Pair]
     axes: list[Axis]
+    treatment: str
+    outcome: Expr
+    values: tuple[Any, ...]  # of the treatment: the doses of a curve, or the baseline and what is compared with it
     is_ratio: bool = False
+
+    @property
+    def is_curve(self) -> bool:
+        return self.pairs[0][1] is None
+
+    def at_dose(self, position: int) -> Comparison:
+        """The total effect, or the mean, at one of the doses."""
+        values = (self.values[position],) if self.is_curve else (self.values[0], self.values[position + 1])
+        return replace(self, pairs=[self.pairs[position]], axes=[], values=values)
 
     def sides(self) -> list[Expr]:
         """The quantities whose means are needed: the differences, or all numerators and then all denominators."""
@@ -57,7 +69,9 @@ def read(
             )
         levels = _doses(doses)
         curve = [(quantity.do({name: dose}), None) for dose in levels]
-        return Comparison(f"response of {quantity} to {name}", curve, [_dose_axis(name, levels)])
+        return Comparison(
+            f"response of {quantity} to {name}", curve, [_dose_axis(name, levels)], name, quantity, levels
+        )
     start, end = _contrast(subject, name, contrast)
     is_range = _is_collection(end) and _depth(end) > len(subject.prior[name].domain.shape)
     ends = _doses(end) if is_range else (end,)
@@ -69,7 +83,7 @@ def read(
         crossed = [quantity.do({name: dose, **held}) for dose in ends]
         pairs += [*((middle, before) for middle in crossed), *zip(afters, crossed, strict=True)]
         axes, title = [Axis("part", _PARTS), *axes], f"{title} through {', '.join(mediators)}"
-    return Comparison(title, pairs, axes, scale == "ratio")
+    return Comparison(title, pairs, axes, name, quantity, (start, *ends), scale == "ratio")
 
 
 def _is_collection(item: Any) -> bool:

@@ -1,0 +1,76 @@
+"""All the checks of a fitted model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from butfor.answers.printing import Printable
+from butfor.checking.arms import Treatment
+from butfor.checking.data import Data
+from butfor.checking.independences import Independences, independences
+from butfor.checking.mechanisms import Mechanisms, mechanisms
+from butfor.checking.overlap import Overlap, overlap
+from butfor.checking.population import population
+from butfor.errors import ButforError
+from butfor.posterior import Posterior
+from butfor.questions.story import Done, Story
+from butfor.structure import Structure
+from butfor.worlds.targets import targets
+
+
+@dataclass(frozen=True, repr=False)
+class Checks(Printable):
+    """What a model's own rows say of its graph, of its mechanisms, and of overlap if a treatment was named."""
+
+    independences: Independences
+    mechanisms: Mechanisms
+    overlap: Overlap | None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return self.independences.passed and self.mechanisms.passed and not (self.overlap and self.overlap.poor)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that `json.dumps` accepts."""
+        parts = {"independences": self.independences.to_dict(), "mechanisms": self.mechanisms.to_dict()}
+        overlap = self.overlap and self.overlap.to_dict()
+        return {"kind": "checks", "passed": self.passed, **parts, "overlap": overlap, "notes": list(self.notes)}
+
+    @property
+    def _parts(self) -> list[Printable]:
+        return [part for part in (self.independences, self.mechanisms, self.overlap) if part is not None]
+
+    def __repr__(self) -> str:
+        return "\n\n".join([*map(repr, self._parts), *(f"Note: {note}" for note in self.notes)])
+
+    def _repr_html_(self) -> str:
+        return "<br>".join([*(part._repr_html_() for part in self._parts), *self.notes])
+
+
+def check(structure: Structure, story: Story, posterior: Posterior, treatment: Any, outcome: Any, seed: int) -> Checks:
+    data = Data.of(structure, posterior)
+    for step in (part.step for part in story if isinstance(part, Done)):
+        for intervention in step:
+            if any(variable.name not in data.scene.current.overrides for variable in targets(structure, intervention)):
+                raise ButforError(f"The rows were not gathered under `{intervention}`.", "Call `check` before `do`.")
+    if treatment is None and (outcome is not None or not all(isinstance(part, Done) for part in story)):
+        raise ButforError(
+            "An outcome, `given` and `units` bear only on overlap, and no treatment is named.",
+            'Name it, as in check("treated").',
+        )
+    found = None if treatment is None else _overlap(data, story, treatment, outcome)
+    unknown = ("Overlap cannot be judged, as none of the rows asked about has all the columns that it needs.",)
+    notes = data.notes + unknown * (treatment is not None and found is None)
+    return Checks(independences(data), mechanisms(data, seed), found, notes)
+
+
+def _overlap(data: Data, story: Story, name: Any, outcome: Any) -> Overlap | None:
+    name = data.structure[str(name)].name
+    if not data.is_scalar(name):
+        raise ButforError(f"The treatment {name!r} has no column of single values.", "Check without naming it.")
+    treatment = Treatment(data, name)
+    given = None if outcome is None else treatment.adjustment([data.structure[str(outcome)].name])
+    codes = [code for value in treatment.usual_values() if (code := treatment.code(value)) is not None]
+    return overlap(treatment, codes, treatment.causes() if given is None else given, [population(treatment, story)])

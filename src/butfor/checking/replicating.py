@@ -1,0 +1,68 @@
+"""What a variable would have been in the training rows, were its fitted mechanism right."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from butfor.backend import NUMPY
+from butfor.checking.data import Data
+from butfor.columns import Rows
+from butfor.rows.parameters import learned
+from butfor.rows.posing import cells_of
+from butfor.structure import Covariate, Reference
+from butfor.terms.chance import noises
+from butfor.terms.known import ROW, Cell, Parameter, Variation
+from butfor.terms.program import evaluate, lay_out
+from butfor.terms.term import Term, leaves, substitute, walk
+
+
+@dataclass(frozen=True, eq=False)
+class Mechanism:
+    """A variable as a term of a row's cells, the parameters and noise."""
+
+    term: Term
+    draws: dict[Term, np.ndarray]
+
+    @classmethod
+    def of(cls, data: Data, name: str) -> Mechanism | None:
+        """None if it reads a hidden variable of which other columns say something, or a covariate with no column."""
+        known, scene = learned(data.structure, data.posterior.draws).leaves, data.scene
+        term = scene.worlds.equation(scene.current, name)[0]
+        while references := leaves([term], Reference):
+            placed: dict[Term, Term] = {}
+            for reference in references:
+                other = reference.op.name  # type: ignore[attr-defined]
+                if other in known and other not in scene.current.overrides:
+                    placed[reference] = known[other]
+                elif other in data.observed:
+                    placed[reference] = Cell(other, reference.shape, reference.dtype)()
+                else:
+                    placed[reference] = scene.worlds.equation(scene.current, other)[0]
+                    if noises([placed[reference]]) and data.drawn.links.confounded[name]:
+                        return None
+            (term,) = substitute([term], placed)
+        if leaves([term], Covariate):
+            return None
+        flat = data.posterior.flat
+        return cls(term, {leaf: np.asarray(flat[leaf.op.name], leaf.dtype) for leaf in leaves([term], Parameter)})  # type: ignore[attr-defined]
+
+    @property
+    def inputs(self) -> list[str]:
+        return [cell.op.name for cell in leaves([self.term], Cell)]  # type: ignore[attr-defined]
+
+    def replicates(self, rows: Rows, positions: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+        """Values of shape (count, rows), each line under a draw of the parameters of its own."""
+        variation, sources = Variation(), noises([self.term])
+        varying = walk([self.term], lambda term: variation[term] == ROW)
+        fixed = list(dict.fromkeys(arg for term in varying for arg in term.args if variation[arg] == ROW))
+        fixed = fixed if varying else [self.term]
+        by_row = evaluate(fixed, cells_of(fixed, rows, positions))
+        program, constants = lay_out([self.term], [*fixed, *self.draws, *sources])
+        found = np.empty((count, len(positions)))
+        for line in range(count):
+            draws = [array[line * len(array) // count][None] for array in self.draws.values()]
+            noise = [random.standard_normal((len(positions), *source.shape)) for source in sources]
+            (found[line],) = program.run(NUMPY, [*by_row, *draws, *noise], constants)
+        return found
