@@ -59,17 +59,27 @@ class Tester:
     def _explained(self, name: str, given: Sequence[str], positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The regressors, and the functions of the column that are tested: its levels, or its residual and spread."""
         data, count = self.data, len(positions)
-        design = Design(data, given, positions, spline_size(count, len(given), 16))
+        design = Design(data, given, positions, spline_size(count, len(given), 48))
         products = islice(design.products(data.rows, positions, 5), min(count // 15, _MOST_PRODUCTS))
-        regressors = with_constant(design.matrix(data.rows, positions), *products)
-        space, values = orthonormal(regressors), data.rows.columns[name].values[positions].astype(float)
+        additive = orthonormal(with_constant(design.matrix(data.rows, positions)))
+        space = orthonormal(np.column_stack([additive, *products]))
+        values = data.rows.columns[name].values[positions].astype(float)
         basis = Basis(values, data.is_labelled(name), 1)
         if basis.has_levels:
-            return space, basis(values)[:, :_MOST_LEVELS]
-        values = (values - basis.centre) / basis.scale
-        left = residuals(space, values)
-        if given:  # the spread often follows the mean
-            space = orthonormal(np.hstack([space, Basis(values - left, False, 4)(values - left)]))
+            own = basis(values)[:, :_MOST_LEVELS]
+            guesses = [own - residuals(additive, own)]
+        else:
+            own = np.column_stack(
+                [(values - basis.centre) / basis.scale, special.ndtri((1 + _ranks(values, values)) / 2)]
+            )
+            guesses = [own[:, :1] - residuals(space, own[:, :1]), own[:, 1:] - residuals(additive, own[:, 1:])]
+        if given:  # a link function, or a spread that follows the mean, is a curve in a first guess
+            size = spline_size(count, 2 * own.shape[1], 8)
+            curves = [Basis(guess, False, size)(guess) for guess in np.hstack(guesses).T]
+            space = orthonormal(np.hstack([space, *curves]))
+        if basis.has_levels:
+            return space, own
+        left = residuals(space, own[:, 0])
         left = np.clip(left, *np.quantile(left, [0.01, 0.99]))
         return space, np.column_stack([left, np.abs(left)]) / (left.std() if left.std() > 1e-7 else np.inf)
 
@@ -77,11 +87,16 @@ class Tester:
         """Indicators of a column's levels, or the first three powers of its rank."""
         if name not in self._functions:
             values, seen = self.data.rows.columns[name].values.astype(float), complete(self.data.rows, [name])
-            basis, ordered = Basis(values[seen], self.data.is_labelled(name), 3), np.sort(values[seen])
-            rank = (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / len(ordered) - 1
+            basis, rank = Basis(values[seen], self.data.is_labelled(name), 3), _ranks(values, values[seen])
             powers = np.column_stack([rank, rank * rank, rank * rank * rank])
             self._functions[name] = basis(values)[:, :_MOST_LEVELS] if basis.has_levels else powers
         return self._functions[name]
+
+
+def _ranks(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """From -1 to 1, with ties in the middle of their stretch."""
+    ordered = np.sort(among)
+    return (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / len(ordered) - 1
 
 
 def _residuals_within(space: np.ndarray, values: np.ndarray, seen: np.ndarray) -> np.ndarray:

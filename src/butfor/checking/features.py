@@ -25,7 +25,7 @@ class Basis:
         self.levels = levels[np.argsort(-counts, kind="stable")][1:_MOST_LEVELS]
         self.centre, self.scale = values.mean(), values.std() or 1.0
         # A value that many rows share, as zero earnings are, is often a state of its own.
-        self.heaps = levels[counts > 0.1 * len(values)][:1] if len(levels) > 4 * _FEW_VALUES and size > 1 else []
+        self.heaps = levels[(counts > 0.1 * len(values)) & (len(levels) > 4 * _FEW_VALUES and size > 1)][:1]
         places = np.linspace(0, 1, size + 1)
         places = 0.5 * places + 0.25 * (1 - np.cos(np.pi * places))  # closer in the tails, where the rows are sparse
         edge = 0.2 / size**1.5
@@ -93,7 +93,8 @@ class Design:
 
 def spline_size(rows: int, columns: int, most: int) -> int:
     """How many functions each of so many columns can be given."""
-    return int(np.clip(min(rows**0.3, rows / (10 * max(columns, 1)), 160 / max(columns, 1) + 1), 1, most))
+    columns = max(columns, 1)
+    return int(np.clip(min(rows**0.45 / columns**0.5, rows / (10 * columns), 160 / columns + 1), 1, most))
 
 
 def orthonormal(matrix: np.ndarray) -> np.ndarray:

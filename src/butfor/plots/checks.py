@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.ticker import PercentFormatter
 
 from butfor.plots.picture import COLOURS, FAINT, Picture, literal, panel_grid, remark, tidy
 
@@ -37,7 +36,7 @@ def plot_quantiles(checks: Sequence[tuple[str, Sequence[float], int, bool]]) -> 
         axes.bar(np.arange(10) / 10, shares, 0.094, align="edge", color=_FAILED if fails else _FINE)
         axes.axhspan(0.1 - margin, 0.1 + margin, color=FAINT, alpha=0.3, linewidth=0)
         axes.set(xlim=(0, 1), ylim=(0, max(0.2, 1.05 * max(shares))), xticks=[0, 0.5, 1])
-        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.yaxis.set_major_formatter(_percent)
         axes.set_title(literal(name, 24), fontsize=10)
     picture.suptitle("Where the rows fall among their predictions", fontsize=11)
     picture.supxlabel("predicted quantile; a good fit stays near the band, and red marks a misfit", fontsize=8)
@@ -62,9 +61,13 @@ def plot_chances(arms: Sequence[tuple[str, str, np.ndarray, np.ndarray, bool]]) 
         ticks = ticks if len(ticks) > 2 else [float(f"{edge:.3g}") for edge in edges[3::12]]
         axes.set_xticks(ticks, [f"{100 * tick:g}%" for tick in ticks])
         axes.minorticks_off()
-        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.yaxis.set_major_formatter(_percent)
         axes.margins(y=0.3)
         axes.legend(frameon=False, fontsize=8, loc="upper center")
         remark(axes, "poor overlap" if is_poor else "adequate overlap")
     picture.suptitle("Overlap", fontsize=11)
     return picture
+
+
+def _percent(share: float, position: int) -> str:
+    return f"{100 * share:g}%"
