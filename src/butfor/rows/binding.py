@@ -144,7 +144,7 @@ class _Reader:
         return values, positions < 0
 
     def _parsed(self, coded: Coded) -> np.ndarray:
-        numbers = [_number_of(item) for item in coded.items]
+        numbers = [number_of(item) for item in coded.items]
         wrong = np.array([*[number is None for number in numbers], False]).take(coded.codes)
         if wrong.any():
             item = coded.items[coded.codes[wrong.argmax()]]
@@ -193,7 +193,7 @@ def _coded(numbers: np.ndarray) -> Coded:
     return Coded(np.where(codes < len(items), codes, -1), items.tolist())
 
 
-def _number_of(item: Any) -> float | None:
+def number_of(item: Any) -> float | None:
     """A cell's number, with NaN for a blank one. A file's reader leaves a whole column as text if one cell is."""
     if is_number(item) or isinstance(item, decimal.Decimal):
         return float(item)
@@ -211,7 +211,7 @@ def _state_of(item: Any, states: Labels) -> int | None:
         return position
     if isinstance(item, str) and not item.strip():
         return -1
-    number = _number_of(item)
+    number = number_of(item)
     if number is not None and (position := find_state(states, number)) is not None:
         return position
     matches = [position for position, state in enumerate(states) if _spells(item, number, state)]
@@ -221,4 +221,4 @@ def _state_of(item: Any, states: Labels) -> int | None:
 def _spells(item: Any, number: float | None, state: Any) -> bool:
     if isinstance(state, enum.Enum):
         return item in (state.name, state.value, str(state))
-    return number is not None and isinstance(state, str) and _number_of(state) == number
+    return number is not None and isinstance(state, str) and number_of(state) == number

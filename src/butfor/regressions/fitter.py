@@ -1,0 +1,122 @@
+"""From what each variable is regressed on to a structure and its posterior."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from butfor.regressions import gaps
+from butfor.regressions.assembling import Natural, Regressed, assemble
+from butfor.regressions.bases import Basis, Input, Smooth
+from butfor.regressions.kinds import Sample
+from butfor.regressions.mechanisms import mechanism_for
+from butfor.regressions.nodes import CHAINS, DRAWS, DRAWS_PER_SWEEP, WARM_UP, Node, Values
+
+if TYPE_CHECKING:
+    from butfor.graphs import Graph
+    from butfor.posterior import Posterior
+
+Inputs = Mapping[str, Sequence[str | Natural]]
+_MOST_COMPANIONS = 8  # other roots that a root with gaps is regressed on
+_FEW_VALUES = 4
+_MOST_PROTECTED = 3  # guessed treatments
+
+
+@dataclass(frozen=True, eq=False)
+class _Fitted:
+    node: Node
+    draws: Values
+
+
+class Fitter:
+    """Fits mechanisms to one sample. One that reads no missing value is fitted once, however often it is asked for."""
+
+    def __init__(
+        self, sample: Sample, graph: Graph, treatments: Sequence[str], formulas: Mapping[str, str], seed: int
+    ) -> None:
+        self.sample, self.graph, self.treatments, self.formulas, self.seed = sample, graph, treatments, formulas, seed
+        self._fitted: dict[tuple[str, tuple[str, ...]], _Fitted] = {}
+
+    def fit(self, inputs: Inputs) -> tuple[Regressed, Posterior]:
+        """`inputs` lists, causes first, every variable with what it is regressed on.
+
+        Those with none keep their joint law in the rows, and a `Natural` input is not moved by setting its variable.
+        """
+        inputs = self._with_roots_joined(inputs)
+        columns = {name: tuple(map(str, own)) for name, own in inputs.items()}
+        used = gaps.rows_in_use(self.sample, columns)
+        filled = {name for name in inputs if (used[name] & ~self.sample.seen(name)).any()}
+        modelled = [name for name in inputs if columns[name] or not self.sample.seen(name).all()]
+        tied = {name: self._node(name, columns[name]) for name in modelled if filled & {name, *columns[name]}}
+        draws = gaps.sample_together(self.sample, list(tied.values()), used) if tied else {}
+        nodes = dict(tied)
+        for name in modelled:
+            if name not in tied:
+                fitted = self._alone(name, columns[name])
+                nodes[name], draws[name] = fitted.node, fitted.draws
+        return assemble(self, inputs, nodes, draws, filled)
+
+    def _alone(self, name: str, inputs: tuple[str, ...]) -> _Fitted:
+        if (name, inputs) not in self._fitted:
+            node = self._node(name, inputs)
+            columns = {other: self.sample.rows.columns[other].values for other in (name, *inputs)}
+            node.learn(columns, self.sample.seen(name), CHAINS)
+            node.sample(WARM_UP)
+            self._fitted[name, inputs] = _Fitted(node, node.sample(DRAWS // DRAWS_PER_SWEEP))
+        return self._fitted[name, inputs]
+
+    def _with_roots_joined(self, inputs: Inputs) -> dict[str, tuple[str | Natural, ...]]:
+        """A root with gaps needs a law. It gets one given the roots before it that it is most closely tied to."""
+        roots = sorted((name for name in inputs if not inputs[name]), key=lambda name: -self.sample.seen(name).sum())
+        joined: dict[str, tuple[str | Natural, ...]] = {}
+        for name in roots:
+            others = [] if self.sample.seen(name).all() else list(joined)
+            if len(others) > _MOST_COMPANIONS:
+                others = sorted(others, key=lambda other: -self._closeness(name, other))[:_MOST_COMPANIONS]
+            joined[name] = tuple(map(Natural, others))
+        return joined | {name: tuple(own) for name, own in inputs.items() if own}
+
+    def _closeness(self, first: str, second: str) -> float:
+        """The size of their correlation, in the rows that have both."""
+        rows = self.sample.seen(first) & self.sample.seen(second)
+        pair = [self.sample.rows.columns[name].values[rows].astype(float) for name in (first, second)]
+        if not rows.any() or not all(map(np.ptp, pair)):
+            return 0.0
+        return round(abs(float(np.corrcoef(pair)[0, 1])), 9)
+
+    def _node(self, name: str, inputs: tuple[str, ...]) -> Node:
+        sample, kind = self.sample, self.sample.kinds[name]
+        read = [Input(other, sample.kinds[other], sample.observed(other)) for other in inputs]
+        likely, certain = self._likely_treatments(name, inputs)
+        positions = [inputs.index(other) for other in likely]
+        basis: Basis
+        if name in self.formulas:
+            from butfor.regressions.formulas import Formula
+
+            basis, protected = Formula(name, self.formulas[name], read, sample, self.graph.parents(name)), []
+        else:
+            basis = Smooth(read, int(sample.seen(name).sum()), positions, certain)
+            protected = positions[: max(certain, _MOST_PROTECTED * (not self.treatments))]
+        mechanism = mechanism_for(name, kind, sample.observed(name), protected)
+        random = np.random.default_rng([self.seed, zlib.crc32(repr((name, inputs)).encode())])
+        return Node(name, kind.domain, inputs, basis, mechanism, random)
+
+    def _likely_treatments(self, name: str, inputs: Collection[str]) -> tuple[list[str], int]:
+        """The inputs whose effects are likeliest to be asked for, and how many of those are known to be."""
+        graph, kinds = self.graph, self.sample.kinds
+        if not graph.parents(name):
+            return [], 0
+        named = [other for other in inputs if other in self.treatments]
+
+        def rank(other: str) -> tuple[int, bool, float]:
+            is_few = 2 <= len(kinds[other].domain.states or ()) <= _FEW_VALUES
+            causes = graph.parents(other)
+            return bool(causes) + sum(cause in inputs for cause in causes), is_few, self._closeness(name, other)
+
+        ranks = {other: rank(other) for other in inputs if other not in named}
+        guessed = sorted((other for other in ranks if any(ranks[other][:2])), key=ranks.__getitem__, reverse=True)
+        return named or guessed, len(named)

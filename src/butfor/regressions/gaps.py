@@ -1,0 +1,90 @@
+"""Empty cells as unknowns: they are drawn given the parameters, and the parameters given them, in turn."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from butfor.progress import Progress
+from butfor.regressions.kinds import Sample
+from butfor.regressions.nodes import CHAINS, DRAWS, DRAWS_PER_SWEEP, WARM_UP, Node, Values
+
+_CANDIDATES = 6
+_ROUNDS = (100, 40, 20, 8)  # that the draws are shared among
+_AFFORDABLE = 4e8  # features of rows, in all rounds together
+_COST_OF_A_ROUND = 300_000  # for one regression, however few its rows
+
+
+def rows_in_use(sample: Sample, inputs: Mapping[str, Sequence[str]]) -> dict[str, np.ndarray]:
+    """For each variable, the rows that have it or one of its effects. In the rest it integrates out by itself."""
+    used = {name: sample.seen(name) for name in inputs}
+    for name in reversed(list(inputs)):
+        for parent in inputs[name]:
+            used[parent] = used[parent] | used[name]
+    return used
+
+
+def sample_together(sample: Sample, nodes: Sequence[Node], used: Mapping[str, np.ndarray]) -> dict[str, Values]:
+    """The draws of mechanisms, causes first, that read or give a missing value. They are one chain, cut in parts."""
+    filling = _Filling(sample, nodes, used)
+    cost = sum(len(node.basis.features) * used[node.name].sum() + _COST_OF_A_ROUND for node in nodes)
+    rounds = next((count for count in _ROUNDS if count * cost <= _AFFORDABLE), _ROUNDS[-1])
+    # The forms of the laws are chosen again as the first, crude fillings are forgotten.
+    stages = (2, 4, 8, 6) if rounds > _ROUNDS[-1] else (3, 2)
+    kept: dict[str, list[Values]] = {node.name: [] for node in nodes}
+    with Progress("Fitting", sum(stages) + rounds) as bar:
+        for length in stages:
+            for node in nodes:
+                node.learn(filling.columns, used[node.name], chains=1)
+            for _ in range(length):
+                filling.advance(WARM_UP // 5)
+                bar.advance()
+        for _ in range(rounds):
+            for name, values in filling.advance(CHAINS * DRAWS // (rounds * DRAWS_PER_SWEEP)).items():
+                kept[name].append(values)
+            bar.advance()
+    return {
+        name: {
+            key: np.concatenate([part[key][0] for part in parts]).reshape(CHAINS, DRAWS, *first.shape[2:])
+            for key, first in parts[0].items()
+        }
+        for name, parts in kept.items()
+    }
+
+
+class _Filling:
+    def __init__(self, sample: Sample, nodes: Sequence[Node], used: Mapping[str, np.ndarray]) -> None:
+        self.nodes, self.used = nodes, used
+        self.columns = {name: column.values for name, column in sample.rows.columns.items()}
+        self.gaps = {node: np.flatnonzero(used[node.name] & ~sample.seen(node.name)) for node in nodes}
+        self.gaps = {node: rows for node, rows in self.gaps.items() if len(rows)}
+        for node, rows in self.gaps.items():
+            self.columns[node.name] = self.columns[node.name].copy()
+            self.columns[node.name][rows] = node.random.choice(sample.observed(node.name), len(rows))
+
+    def advance(self, sweeps: int) -> dict[str, Values]:
+        """Draw the parameters, and fill the cells under their last draw."""
+        draws = {node.name: node.sample(sweeps) for node in self.nodes}
+        latest = {name: {key: array[0, -1] for key, array in values.items()} for name, values in draws.items()}
+        for node, rows in self.gaps.items():
+            self._fill(node, rows, latest)
+        for node in self.nodes:
+            node.refresh(self.columns, self.used[node.name])
+        return draws
+
+    def _fill(self, node: Node, rows: np.ndarray, latest: Mapping[str, Values]) -> None:
+        """Each cell keeps its value or takes one of some drawn from its own law, by how well they explain its effects."""
+        children = [child for child in self.nodes if node.name in child.inputs]
+        names = {name for one in (node, *children) for name in (one.name, *one.inputs)}
+        count = max(_CANDIDATES, min(2000 // len(rows), 40))
+        columns = {name: np.tile(self.columns[name][rows], count) for name in names}
+        candidates = node.simulated(columns, latest[node.name]).astype(columns[node.name].dtype)
+        candidates[: len(rows)] = self.columns[node.name][rows]
+        columns[node.name] = candidates
+        scores = node.random.gumbel(size=len(candidates))
+        for child in children:
+            density = np.nan_to_num(child.log_density(columns, latest[child.name]), nan=-1e100, neginf=-1e100)
+            scores += np.where(np.tile(self.used[child.name][rows], count), density, 0.0)
+        chosen = scores.reshape(count, -1).argmax(axis=0)
+        self.columns[node.name][rows] = candidates.reshape(count, -1)[chosen, np.arange(len(rows))]

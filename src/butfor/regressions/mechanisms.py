@@ -1,0 +1,282 @@
+"""The law of a variable given its inputs, for each kind: what it regresses, and the terms that it comes to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from butfor import families
+from butfor.answers.labels import spell
+from butfor.errors import ButforError
+from butfor.families.family import Family
+from butfor.laws import Equation
+from butfor.regressions import noises
+from butfor.regressions.designs import Design
+from butfor.regressions.kinds import Kind
+from butfor.regressions.regression import Link, Regression, unstandardised
+from butfor.structure import Clause
+from butfor.terms import ops
+from butfor.terms.arrays import Contract, lookup
+from butfor.terms.chance import BERNOULLI, Draw, LogDensity, Pick, noise
+from butfor.terms.layout import stack
+from butfor.terms.term import Term, constant
+
+Parameters = Mapping[str, Term]
+MOST_PREDICTED_LABELS = 60
+_MOST_JUDGED = 20_000  # rows that choose a link and shape the noise
+_dot = Contract("a", "a", "")
+
+
+class Law(NamedTuple):
+    value: Term
+    clause: Clause
+    log_density: Term  # of a given value
+
+
+class Mechanism:
+    """Each of its regressions is a parameter, under its key."""
+
+    regressions: dict[str, Regression]
+    description: str
+
+    def learn(self, design: Design, outcome: np.ndarray) -> None:
+        """Choose the law's form, and fit it from the start."""
+        raise NotImplementedError
+
+    def refresh(self, design: Design, outcome: np.ndarray) -> None:
+        """Follow a change in some cells, keeping the form."""
+        raise NotImplementedError
+
+    def parameters(self, draws: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, np.ndarray]:
+        """From each regression's draws of its coefficients and dispersion."""
+        return {key: self.regressions[key].coefficients(found[0]) for key, found in draws.items()}
+
+    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+        raise NotImplementedError
+
+
+def mechanism_for(name: str, kind: Kind, observed: np.ndarray, treatments: Sequence[int]) -> Mechanism:
+    if kind.domain.states:
+        return Finite(name, kind, observed, treatments)
+    if kind.name == "count":
+        return Count(treatments)
+    is_positive = kind.name == "positive"
+    return WithZeros(treatments) if is_positive and not observed.all() else Amount(treatments, is_positive)
+
+
+class Finite(Mechanism):
+    """A logistic regression for each state but the last: whether it is that one, if it is none of those before."""
+
+    def __init__(self, name: str, kind: Kind, observed: np.ndarray, treatments: Sequence[int]) -> None:
+        self.domain, self.treatments, self.regressions = kind.domain, treatments, {}
+        self.states = self.domain.states or ()
+        if len(self.states) > MOST_PREDICTED_LABELS:
+            raise ButforError(
+                f"{name!r} has {len(self.states)} labels, and parents or empty cells, which allow only "
+                f"{MOST_PREDICTED_LABELS}.",
+                "Group its rarer labels, and give the empty cells a label of their own.",
+            )
+        self.held = np.arange(len(self.states)) if self.domain.labelled else np.array(self.states)
+        counts = np.array([np.sum(observed == state) for state in self.held])
+        # The commonest labels go last, so that every regression has most of the rows.
+        self.order = np.argsort(counts, kind="stable") if not self.domain.ordered else np.arange(len(counts))
+        self.order = np.array([1, 0]) if len(counts) == 2 else self.order
+        self.keys = [f"odds of {spell(self.states[at])}" for at in self.order[:-1]]
+        if len(set(self.keys)) < len(self.keys):
+            self.keys = [f"odds of {self.states[at]!r}" for at in self.order[:-1]]
+        self.description = ("constant", "logistic", "sequential logistic")[min(len(self.keys), 2)]
+
+    def learn(self, design: Design, outcome: np.ndarray, steps: int = 0) -> None:
+        is_left = np.ones(design.count, bool)
+        for key, state in zip(self.keys, self.held[self.order], strict=False):
+            rows, hits = design.take(is_left), (outcome[is_left] == state).astype(float)
+            if not steps:
+                self.regressions[key] = Regression(rows, hits, "logit", self.treatments)
+            self.regressions[key].learn(rows, hits, steps=steps)
+            is_left &= outcome != state
+
+    def refresh(self, design: Design, outcome: np.ndarray) -> None:
+        self.learn(design, outcome, steps=1)
+
+    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+        logits = [_dot(features, parameters[key]) for key in self.keys]
+        if not logits:
+            return Law(constant(self.held[0]), Clause("Constant", (repr(self.states[0]),)), constant(0.0))
+        left, chances = constant(1.0), {}
+        for number, (at, logit) in enumerate(zip(self.order, logits, strict=False)):
+            own, rest = ops.logistic(logit), ops.logistic(ops.neg(logit))
+            chances[at], left = (ops.mul(left, own), ops.mul(left, rest)) if number else (own, rest)
+        chances[self.order[-1]] = left
+        listed = [chances[at] for at in range(len(self.states))]
+        position = value if self.domain.labelled else ops.position_among(value, self.states)[0]
+        density = LogDensity(Pick(ordered=True))(position, stack(listed))
+        if len(logits) > 1:
+            clause = Clause("Choice", (repr(list(self.states)), "sequential logits", stack(logits)))
+            return Law(equation.finite(self.states, stack(listed)), clause, density)
+        coin = equation.draw(BERNOULLI, *listed)
+        if self.states == (0, 1):
+            return Law(coin, Clause("Bernoulli", ("logits", logits[0])), density)
+        clause = Clause("Choice", (repr(list(self.states)), "logits", logits[0]))
+        return Law(coin if self.domain.labelled else lookup(self.held, coin), clause, density)
+
+
+class _Mean(Mechanism):
+    """A regression of the mean, through the link that predicts better, beside one of the variance."""
+
+    def __init__(self, treatments: Sequence[int], is_positive: bool) -> None:
+        self.treatments, self.is_positive = treatments, is_positive
+        self.regressions = {}
+
+    @property
+    def mean(self) -> Regression:
+        return self.regressions["mean"]
+
+    def learn(self, design: Design, outcome: np.ndarray) -> None:
+        is_judged = np.random.default_rng(0).permutation(design.count) < _MOST_JUDGED
+        judged, seen = design.take(is_judged), outcome[is_judged].astype(float)
+        candidates = [self._tried(judged, seen, "identity")]
+        if self.is_positive:
+            candidates.append(self._tried(judged, seen, "log"))
+        self.regressions["mean"], fitted, leverage = candidates[self.is_positive and self._is_log(seen, *candidates)]
+        residuals = (seen - fitted) / np.sqrt(1 - leverage)
+        coefficients = self.mean.mixing @ self.mean.mode.mean
+        self.variances = noises.variances(judged, (residuals / self.mean.unit) ** 2, coefficients)
+        self._shape(seen, fitted, residuals, self.variances.of(judged))
+        if judged is not design:  # all rows say more of how the treatments were given
+            self.regressions["mean"] = Regression(design, outcome, self.mean.link, self.treatments)
+        self.mean.learn(design, outcome, self.variances.of(design))
+
+    def _tried(self, design: Design, outcome: np.ndarray, link: Link) -> tuple[Regression, np.ndarray, np.ndarray]:
+        regression = Regression(design, outcome, link, self.treatments)
+        regression.learn(design, outcome)
+        return regression, *regression.assessed(design)
+
+    def _is_log(self, outcome: np.ndarray, *candidates: tuple[Regression, np.ndarray, np.ndarray]) -> bool:
+        """Whether the logarithm predicts left-out rows plainly better, or the line predicts what cannot be."""
+        (_, straight, _), (_, curved, _) = candidates
+        sizes = np.maximum((straight + curved) / 2, outcome.mean() / 4)
+        losses = [((outcome - fitted) / (1 - leverage)) ** 2 / sizes for _, fitted, leverage in candidates]
+        gains = losses[0] - losses[1]
+        evidence = gains.sum() / (np.sqrt(len(gains)) * gains.std() or 1.0)
+        return bool(evidence > (-1.5 if self._is_strained(outcome, straight) else 1.0))
+
+    def _is_strained(self, outcome: np.ndarray, straight: np.ndarray) -> bool:
+        """Whether a linear mean would be at odds with the outcome's sign."""
+        return bool(np.mean(straight <= 0) > 0.005)
+
+    def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def refresh(self, design: Design, outcome: np.ndarray) -> None:
+        self.mean.learn(design, outcome, self.variances.of(design), steps=1)
+
+    def _expected(self, features: Term, parameters: Parameters) -> Term:
+        predictor = _dot(features, parameters["mean"])
+        return ops.exp(predictor) if self.mean.link == "log" else predictor
+
+
+class Amount(_Mean):
+    """The mean plus a residual, or times a ratio."""
+
+    family: Family
+
+    def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:
+        sizes = np.sqrt(variances) if self.variances.is_plain else np.ones(len(outcome))
+        self.typical = np.sqrt(np.mean(variances / sizes**2))
+        shape = noises.additive_shape(residuals / sizes)
+        self.family = shape or families.NORMAL
+        self.description = "additive" + ", with unequal variances" * self.variances.is_plain
+        self.description += ", not normal" * bool(shape)
+        if self.mean.link == "log":
+            self.description = self.description.replace("additive", "log link", 1)
+            if _log_size(residuals, fitted) < _log_size(residuals, sizes) + 0.05:
+                self.family, self.description = noises.relative_shape(outcome / fitted), "log link, multiplicative"
+
+    @property
+    def _is_relative(self) -> bool:
+        return self.family.support[0] == 0
+
+    def parameters(self, draws: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, np.ndarray]:
+        scale = self.mean.unit * self.typical * np.sqrt(draws["mean"][1])
+        return super().parameters(draws) | ({} if self._is_relative else {"scale": scale})
+
+    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+        mean, draw = self._expected(features, parameters), equation.draw(self.family)
+        if self._is_relative:
+            density = ops.sub(LogDensity(Draw(self.family))(ops.div(value, mean)), ops.log(mean))
+            return Law(ops.scale(mean, draw), Clause("Ratio", (mean,)), density)
+        size = parameters["scale"]
+        if self.variances.is_plain:
+            reach = noises.LOG_VARIANCE_REACH / 2
+            log = _dot(features, unstandardised(self.mean.basis, self.variances.coefficients / 2))
+            own = ops.exp(ops.minimum(ops.maximum(log, -reach), reach))
+            # The row's factor is kept apart from the parameter, so that a counterfactual is a sum of products.
+            draw, size = ops.scale(own, draw), ops.mul(size, own)
+        density = ops.sub(LogDensity(Draw(self.family))(ops.div(ops.sub(value, mean), size)), ops.log(size))
+        shown = ops.mul(parameters["scale"], ops.exp(log)) if self.variances.is_plain else size
+        return Law(ops.add(mean, ops.scale(parameters["scale"], draw)), Clause(self.family.name, (mean, shown)), density)
+
+
+def _log_size(residuals: np.ndarray, sizes: np.ndarray) -> float:
+    """How badly some sizes, up to a factor, describe the residuals."""
+    return float(np.log(np.mean(np.abs(residuals) / sizes) + 1e-300) + np.mean(np.log(sizes)))
+
+
+class Count(_Mean):
+    """Poisson, or negative binomial if the counts vary more."""
+
+    def __init__(self, treatments: Sequence[int]) -> None:
+        super().__init__(treatments, is_positive=True)
+
+    def _is_strained(self, outcome: np.ndarray, straight: np.ndarray) -> bool:
+        return True
+
+    def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:
+        rates = np.maximum(fitted, outcome.mean() / 20)
+        excess = np.sum((residuals**2 - outcome) / rates) / rates.sum()
+        self.concentration = 1 / excess if excess * rates.sum() > 2 * np.sqrt(2 * len(rates)) else None
+        self.description = "negative binomial" if self.concentration else "Poisson"
+        self.description += ", log link" if self.mean.link == "log" else ", additive"
+
+    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+        rate = ops.maximum(self._expected(features, parameters), 1e-4 * self.mean.unit)
+        if self.concentration:
+            draw = equation.draw(families.NEGATIVE_BINOMIAL, self.concentration, ops.div(self.concentration, rate))
+            clause = Clause("NegativeBinomial2", (rate, constant(self.concentration)))
+        else:
+            draw, clause = equation.draw(families.POISSON, rate), Clause("Poisson", (rate,))
+        return Law(draw, clause, LogDensity(draw.op)(value, *draw.args[1:]))  # type: ignore[arg-type]
+
+
+class WithZeros(Mechanism):
+    """Whether there is any, and then how much."""
+
+    def __init__(self, treatments: Sequence[int]) -> None:
+        self.treatments, self.amount = treatments, Amount(treatments, is_positive=True)
+
+    def learn(self, design: Design, outcome: np.ndarray) -> None:
+        is_some = outcome != 0
+        some = Regression(design, is_some.astype(float), "logit", self.treatments)
+        some.learn(design, is_some.astype(float))
+        self.amount.learn(design.take(is_some), outcome[is_some])
+        self.regressions = {"odds of any": some, **self.amount.regressions}
+        self.description = f"logistic for zero, then {self.amount.description}"
+
+    def refresh(self, design: Design, outcome: np.ndarray) -> None:
+        is_some = outcome != 0
+        self.regressions["odds of any"].learn(design, is_some.astype(float), steps=1)
+        self.amount.refresh(design.take(is_some), outcome[is_some])
+
+    def parameters(self, draws: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, np.ndarray]:
+        return super().parameters(draws) | self.amount.parameters({"mean": draws["mean"]})
+
+    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+        logit, site = _dot(features, parameters["odds of any"]), equation.site
+        none, some = ops.logistic(ops.neg(logit)), ops.logistic(logit)
+        coin = Draw(BERNOULLI)(noise(site.name, (), site.rank, -2), none, some)
+        amount = self.amount.law(equation, features, parameters, value)
+        density = ops.where(ops.eq(value, 0), ops.log(none), ops.add(ops.log(some), amount.log_density))
+        clause = Clause(f"ZeroOr{amount.clause.law}", (some, *amount.clause.arguments))
+        return Law(ops.where(ops.eq(coin, 1), amount.value, 0.0), clause, density)

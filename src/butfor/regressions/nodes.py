@@ -1,0 +1,108 @@
+"""One variable's mechanism while it is learned, with the chains that sample its parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from butfor.columns import Column, Rows
+from butfor.rows.grid import Grid
+from butfor.rows.inputs import Inputs
+from butfor.terms.known import Cell, Parameter
+from butfor.laws import Equation, Site
+from butfor.regressions.bases import Basis
+from butfor.regressions.designs import Design
+from butfor.regressions.mechanisms import Law, Mechanism, Parameters
+from butfor.regressions.shrinking import Gibbs
+from butfor.structure import Domain
+from butfor.terms.chance import noises
+from butfor.terms.program import evaluate
+from butfor.terms.term import FLOAT, Term, constant
+
+CHAINS, DRAWS = 4, 500
+WARM_UP, DRAWS_PER_SWEEP = 30, 2
+_BLOCK = 1 << 21  # numbers
+
+Columns = Mapping[str, np.ndarray]
+Values = dict[str, np.ndarray]  # of a mechanism's parameters
+
+
+@dataclass(eq=False)
+class Node:
+    name: str
+    domain: Domain
+    inputs: tuple[str, ...]
+    basis: Basis
+    mechanism: Mechanism
+    random: np.random.Generator
+
+    def _rows(self, columns: Columns, used: np.ndarray) -> tuple[Design, np.ndarray]:
+        design = Design(self.basis, [columns[name] for name in self.inputs], len(used))
+        return design.take(used), columns[self.name][used]
+
+    def learn(self, columns: Columns, used: np.ndarray, chains: int) -> None:
+        """Fit the rows that a mask picks, and start the chains afresh."""
+        self.mechanism.learn(*self._rows(columns, used))
+        self._chains = {key: Gibbs(one.mode, chains, self.random) for key, one in self.mechanism.regressions.items()}
+        self._release()
+
+    def refresh(self, columns: Columns, used: np.ndarray) -> None:
+        self.mechanism.refresh(*self._rows(columns, used))
+        self._release()
+
+    def _release(self) -> None:
+        for regression in self.mechanism.regressions.values():
+            regression.release()
+
+    def sample(self, sweeps: int) -> Values:
+        """The next draws, each of shape (chains, draws, ...)."""
+        draws = {}
+        for key, chains in self._chains.items():
+            found = [chains.sweep(self.mechanism.regressions[key].likelihood, DRAWS_PER_SWEEP) for _ in range(sweeps)]
+            coefficients, dispersions = (np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
+            draws[key] = coefficients, dispersions
+        return self.mechanism.parameters(draws)
+
+    def law(self, rank: int, inputs: Sequence[Term], parameters: Parameters, value: Term) -> Law:
+        equation = Equation(Site(self.name, rank, self.domain))
+        return self.mechanism.law(equation, self.basis(*inputs) if inputs else constant([1.0]), parameters, value)
+
+    def log_density(self, columns: Columns, values: Values) -> np.ndarray:
+        """Of the variable's own column, under one draw of the parameters."""
+        law, known = self._over(columns, values)
+        return self._evaluated(law.log_density, known)
+
+    def log_densities(self, columns: Columns, draws: Values) -> Iterator[tuple[slice, np.ndarray]]:
+        """The same under every draw, as blocks of shape (chains, draws, rows)."""
+        cells = {name: Cell(name, (), columns[name].dtype)() for name in (*self.inputs, self.name)}
+        parameters = {key: Parameter(key, array.shape[2:], FLOAT)() for key, array in draws.items()}
+        law = self.law(0, [cells[name] for name in self.inputs], parameters, cells[self.name])
+        rows = Rows({name: Column(columns[name]) for name in cells}, len(columns[self.name]))
+        flat = {leaf: draws[key].reshape(CHAINS * DRAWS, *leaf.shape) for key, leaf in parameters.items()}
+        inputs = Inputs(rows, slice(None), flat, CHAINS * DRAWS)
+        for block, (logs,) in Grid([law.log_density]).sweep(inputs, lambda results, tile: results):
+            yield block, logs.reshape(CHAINS, DRAWS, -1)
+
+    def simulated(self, columns: Columns, values: Values) -> np.ndarray:
+        """A new value for each row, under one draw of the parameters."""
+        law, known = self._over(columns, values)
+        count = len(columns[self.name])
+        known |= {source: self.random.normal(size=(count, *source.shape)) for source in noises([law.value])}
+        return self._evaluated(law.value, known)
+
+    def _over(self, columns: Columns, values: Values) -> tuple[Law, dict[Term, np.ndarray]]:
+        cells = {name: Cell(name, (), columns[name].dtype)() for name in (*self.inputs, self.name)}
+        parameters = {key: Parameter(key, value.shape, FLOAT)() for key, value in values.items()}
+        law = self.law(0, [cells[name] for name in self.inputs], parameters, cells[self.name])
+        known = {leaf: columns[name] for name, leaf in cells.items()}
+        return law, known | {leaf: np.asarray(values[key])[None] for key, leaf in parameters.items()}
+
+    def _evaluated(self, term: Term, known: Mapping[Term, np.ndarray]) -> np.ndarray:
+        count, step = max(map(len, known.values())), max(_BLOCK // len(self.basis.features), 2)
+        blocks = [
+            {leaf: array if len(array) == 1 else array[start : start + step] for leaf, array in known.items()}
+            for start in range(0, count, step)
+        ]
+        return np.concatenate([evaluate([term], block)[0] for block in blocks])
