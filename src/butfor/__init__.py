@@ -20,7 +20,7 @@ _HOMES = {
     "butfor.fitting.reports": ("NotConverged",),
     "butfor.graphs": ("Estimand", "Graph", "NotIdentifiable"),
     "butfor.laws": ("Choice",),
-    "butfor.models": ("Model", "from_tables", "load", "model"),
+    "butfor.models": ("Model", "from_graph", "from_tables", "load", "model"),
     "butfor.workers": ("using",),
     "butfor.worlds.expressions": ("Expr", "fresh", "mechanism", "select", "variable", "variables", "where"),
     "butfor.worlds.timing": ("at", "between", "when"),

@@ -60,6 +60,7 @@ from butfor.graphs import Graph as Graph
 from butfor.graphs import NotIdentifiable as NotIdentifiable
 from butfor.laws import Choice as Choice
 from butfor.models import Model as Model
+from butfor.models import from_graph as from_graph
 from butfor.models import from_tables as from_tables
 from butfor.models import load as load
 from butfor.models import model as model

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -225,6 +226,8 @@ class Structure:
     """Variables in causal order."""
 
     learned: Collection[str] = ()  # the parameters that have a value, and so are no longer drawn from their priors
+    sketch: Any = None  # the graph that it was fitted under, where its mechanisms read more than their parents
+    element_labels: Mapping[str, Labels] = MappingProxyType({})  # of the parameters that are vectors
 
     def __init__(self, name: str, variables: Iterable[Variable]) -> None:
         self.name = name

@@ -21,6 +21,7 @@ class Family(ABC):
     name: ClassVar[str]
     discrete: ClassVar[bool] = False
     calls_python: ClassVar[bool] = False  # whether `quantile` and `noise_at` run on NumPy only
+    known_mean: ClassVar[float | None] = None  # of a family with no arguments
     support: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # the widest, over all arguments
 
     @abstractmethod

@@ -72,6 +72,8 @@ def summary(structure: Structure, posterior: Posterior, level: float) -> Summary
 def labelled_axes(structure: Structure) -> dict[tuple[str, int], tuple[str, Labels]]:
     """For each axis of a variable that the model indexes by a labelled variable, that one's name and labels."""
     found: dict[tuple[str, int], list[tuple[str, Labels]]] = {}
+    for name, labels in structure.element_labels.items():
+        found[name, 0] = [(f"{name} term", labels)]
     for term in walk(variable.mechanism for variable in structure.variables.values()):
         if isinstance(term.op, Lookup) and isinstance(table := term.args[0].op, Reference):
             for axis, index in enumerate(term.args[1:]):

@@ -42,7 +42,7 @@ def to_tree(structure: Structure, posterior: Posterior, log_likelihood: bool | N
             if (name, axis) in axes:
                 source, labels = axes[name, axis]
                 # Among the data, the source's name is taken by its column.
-                is_taken = "row" in coords or safe[source] in coords
+                is_taken = "row" in coords or source not in safe or safe[source] in coords
                 coords[own if is_taken else safe[source]] = [spell(label) for label in labels]
             else:
                 coords[own] = np.arange(length)

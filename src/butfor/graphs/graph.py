@@ -34,8 +34,10 @@ class Graph(Diagram):
     `source` is text that holds arrows ("z -> x -> y; x <-> y"), dagitty or DOT; or a model, a graph or a NetworkX
     graph. The keywords add to it. A bidirected edge is a hidden common cause, and is listed with its ends in
     alphabetical order. `intervened`, `cut` and `cut_bidirected` record a surgery for drawings: no question reads them,
-    and neither does `==`.
+    and neither does `==`. `exposures` are the variables that the text marks so, which `from_graph` takes as treatments.
     """
+
+    exposures: OrderedSet[str]
 
     def __init__(
         self,
@@ -48,6 +50,7 @@ class Graph(Diagram):
         intervened: Names = (),
         cut: Pairs = (),
         cut_bidirected: Pairs = (),
+        exposures: Names = (),
     ) -> None:
         written = _parts_of(source)
         super().__init__(
@@ -59,6 +62,7 @@ class Graph(Diagram):
             cut=written.get("cut", []) + edge_list(cut),
             cut_bidirected=written.get("cut_bidirected", []) + edge_list(cut_bidirected),
         )
+        vars(self).update(exposures=OrderedSet(self.known(written.get("exposures", []) + name_list(exposures))))
 
     def __str__(self) -> str:
         return "; ".join(writing.statements(self))

@@ -87,7 +87,7 @@ _HINTS = {
     "dot": "A DOT graph looks like 'digraph { x -> y; x -> y [dir=both] }'.",
 }
 _ARROW_MARKS = ("hidden", "latent", "intervened", "cut", "exposure", "outcome", "adjusted", "pos")
-_MEANINGFUL = ("hidden", "latent", "unobserved", "observed", "intervened", "cut", "dir", "style")
+_MEANINGFUL = ("hidden", "latent", "unobserved", "observed", "intervened", "cut", "dir", "style", "exposure")
 _ASCII = {"→": "->", "←": "<-", "↔": "<->"}
 
 
@@ -160,6 +160,8 @@ class _Reader:
             for name, attributes in self.attributes_of.items():
                 for part in ("nodes", *(mark for mark in marks(attributes) if mark != "cut")):
                     self.parts[part].append(name)
+                if attributes.get("exposure", "").lower() == "true":
+                    self.parts["exposures"].append(name)
         return list(dict.fromkeys(mentioned))
 
     def chain(self, tree: Any, defaults: dict[str, dict[str, str]], depth: int) -> list[str]:

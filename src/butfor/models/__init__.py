@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
@@ -139,3 +139,27 @@ def from_tables(tables: Mapping[str, Any]) -> Model:
     from butfor.tabular import from_nodes
 
     return Model(from_nodes("tables", nodes_from_tables(tables)))
+
+
+def from_graph(
+    graph: Any,
+    frame: Any,
+    *,
+    treatment: str | Iterable[str] | None = None,
+    kinds: Mapping[str, str | Sequence[Any]] | None = None,
+    formulas: Mapping[str, str] | None = None,
+    seed: int = 0,
+    quiet: bool = False,
+) -> Model:
+    """Fit a model in which each variable of a graph is a regression on its parents, to a frame with their columns.
+
+    Unless `quiet`, it prints what it takes each column to be. `kinds` overrides that with "continuous", "positive",
+    "count", "binary", "ordered", "labelled" or a list of labels in order. `formulas` replaces a variable's smooth terms
+    with its own. `treatment` names the variables whose effects may differ between units, which are otherwise guessed.
+    """
+    from butfor.regressions.entry import fit_graph
+
+    structure, posterior = fit_graph(graph, frame, treatment, kinds, formulas, seed)
+    if not quiet:
+        print(structure.choices)
+    return Model(structure, (), posterior)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from butfor.checking.checks import Checks
     from butfor.worlds.expressions import Expr
+    from butfor.regressions.choices import Choices
 
 
 class Learning(Telling):
@@ -74,6 +75,14 @@ class Learning(Telling):
 
         posterior = self._fitted("check")
         return check(self._structure, self._story, posterior, treatment, outcome, whole_number("seed", seed, 0))
+    @property
+    def kinds(self) -> Choices:
+        """What `from_graph` made of each column: its kind, states, count of empty cells, inputs and law."""
+        from butfor.regressions.assembling import Regressed
+
+        if not isinstance(structure := self._structure, Regressed):
+            raise ButforError("Only a model made by `from_graph` has `kinds`.", "Print the model to see its laws.")
+        return structure.choices
 
     def _fitted(self, verb: str) -> Posterior:
         if not self._posterior:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection
+from typing import cast
 
 from butfor.graphs import Graph
 from butfor.questions.story import Scene
 from butfor.structure import Covariate, Reference, referenced
 from butfor.terms.chance import Noise
 from butfor.terms.term import Leaf, Op, leaves
-from butfor.worlds.expressions import as_value
+from butfor.worlds.expressions import as_value, named
+from butfor.worlds.world import Override
 
 
 def graph(scene: Scene) -> Graph:
@@ -18,6 +20,8 @@ def graph(scene: Scene) -> Graph:
     parameters = {name for name, variable in variables.items() if variable.role == "parameter"}
     nodes = [name for name in variables if name not in parameters]
     scene.value(as_value(True))  # a cycle is refused here
+    if scene.structure.sketch:
+        return _sketched(scene, parameters)
     directed, cut = [], []
     sharing: dict[Op, list[str]] = {}
     for name in nodes:
@@ -34,6 +38,19 @@ def graph(scene: Scene) -> Graph:
     return Graph(nodes=nodes, directed=directed, bidirected=list(bidirected), intervened=intervened, cut=cut)
 
 
+def _sketched(scene: Scene, parameters: set[str]) -> Graph:
+    """The graph that the model was fitted under, after the world's interventions."""
+    policy: dict[str, list[str]] = {}
+    for name, latest in scene.current.overrides.items():
+        reads, override = {name}, cast(Override | None, latest)
+        while override and name in reads:  # a shift reads whatever the target read before
+            reads = (reads - {name}) | set(named(override.intervention.reads))
+            override = override.previous
+        if name not in parameters:
+            policy[name] = sorted(reads - parameters)
+    return cast(Graph, scene.structure.sketch.do(policy=policy) if policy else scene.structure.sketch)
+
+
 def _is_hidden_cause(scene: Scene, source: Leaf) -> bool:
     """Once a covariate is set, its value from the data is like noise to whatever still reads it."""
     return isinstance(source, Noise) or (isinstance(source, Covariate) and source.name in scene.current.overrides)
@@ -47,8 +64,8 @@ def with_hidden(scene: Scene, observed: Collection[str]) -> Graph:
 
 def observed_graph(scene: Scene, observed: Collection[str]) -> Graph:
     """The latent projection. A defined variable has no noise, so its effects share only what it passes on."""
-    marked = with_hidden(scene, observed)
-    passed = {name for name in marked.hidden if scene.structure[name].role == "define"}
+    marked, variables = with_hidden(scene, observed), scene.structure.variables
+    passed = {name for name in marked.hidden if name in variables and variables[name].role == "define"}
     passed -= {name for pair in marked.bidirected for name in pair}  # noise reaches these through a parameter
     spliced = marked.replace(hidden=()).hide(list(passed))
     return spliced.replace(bidirected=marked.bidirected).hide([name for name in marked.hidden if name not in passed])

@@ -59,7 +59,9 @@ def assemble(
         parameters = {key: variables[titles[name, key]].reference for key in draws[name]}
         references = [variables[str(one)].reference for one in own]
         terms = [variables[one.name].mechanism if isinstance(one, Natural) else variables[one].reference for one in own]
-        law, shown = (nodes[name].law(len(variables), read, parameters, reference(name, domain)) for read in (terms, references))
+        law, shown = (
+            nodes[name].law(len(variables), read, parameters, reference(name, domain)) for read in (terms, references)
+        )
         variables[name] = Variable(name, "sample", domain, law.value, clauses=(shown.clause,))
     structure = Regressed(list(variables.values()), fitter, inputs, _choices(fitter, inputs, nodes))
     structure.element_labels = {

@@ -179,7 +179,9 @@ class Smooth(Basis):
         for other, lines in enumerate(self._lines):
             if other != at:
                 found |= self._products(self._lines[at], lines, f"{name} by lines")
-                curved |= self._products(self._lines[at], self._curves[other][:_CURVES_IN_PRODUCTS], f"{name} by curves")
+                curved |= self._products(
+                    self._lines[at], self._curves[other][:_CURVES_IN_PRODUCTS], f"{name} by curves"
+                )
                 curved |= self._products(self._curves[at][:2], lines, f"curves of {name} by lines")
         if len(found) > 2 * _MOST_PRODUCTS:
             return {}
@@ -190,7 +192,9 @@ class Smooth(Basis):
         for pair in itertools.product(left, right):
             first, second = (self._singles[at] for at in pair)
             inputs, label = first.inputs | second.inputs, f"{first.label} x {second.label}"
-            found[min(pair), max(pair)] = Feature(label, inputs, family, str(sorted(inputs)), first.weight * second.weight)
+            found[min(pair), max(pair)] = Feature(
+                label, inputs, family, str(sorted(inputs)), first.weight * second.weight
+            )
         return found
 
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:

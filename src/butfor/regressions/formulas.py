@@ -43,7 +43,8 @@ class Formula(Basis):
         self._require_row_by_row(values, columns)
         has_intercept = any(term == "1" for term in terms)
         self.features = [
-            Feature(label, frozenset([0] * (at >= has_intercept))) for at, label in enumerate(self.specification.column_names)
+            Feature(label, frozenset([0] * (at >= has_intercept)))
+            for at, label in enumerate(self.specification.column_names)
         ]
         self.centre = values.mean(axis=0) * has_intercept * (np.arange(values.shape[1]) > 0)
         spread = np.sqrt(np.mean((values - self.centre) ** 2, axis=0))

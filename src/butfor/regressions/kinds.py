@@ -93,7 +93,9 @@ def _distinct_items(
     name: str, coded: Coded, is_ordered: bool | None
 ) -> tuple[np.ndarray | list[Hashable], np.ndarray, bool | None]:
     counts = np.bincount(coded.codes[coded.codes >= 0].astype(int), minlength=len(coded.items))
-    kept = [at for at, item in enumerate(coded.items) if counts[at] and not (isinstance(item, str) and not item.strip())]
+    kept = [
+        at for at, item in enumerate(coded.items) if counts[at] and not (isinstance(item, str) and not item.strip())
+    ]
     items, counts = [coded.items[at] for at in kept], counts[kept]
     parsed = [number_of(item) for item in items]
     words = [item for item, number in zip(items, parsed, strict=True) if number is None]

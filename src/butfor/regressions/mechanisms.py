@@ -144,9 +144,10 @@ class _Mean(Mechanism):
         coefficients = self.mean.mixing @ self.mean.mode.mean
         self.variances = noises.variances(judged, (residuals / self.mean.unit) ** 2, coefficients)
         self._shape(seen, fitted, residuals, self.variances.of(judged))
-        if judged is not design:  # all rows say more of how the treatments were given
+        if judged is not design:
             self.regressions["mean"] = Regression(design, outcome, self.mean.link, self.treatments)
-        self.mean.learn(design, outcome, self.variances.of(design))
+            self.mean.learn(design, outcome)
+        self.mean.measure_noise(design, outcome)
 
     def _tried(self, design: Design, outcome: np.ndarray, link: Link) -> tuple[Regression, np.ndarray, np.ndarray]:
         regression = Regression(design, outcome, link, self.treatments)
@@ -170,7 +171,8 @@ class _Mean(Mechanism):
         raise NotImplementedError
 
     def refresh(self, design: Design, outcome: np.ndarray) -> None:
-        self.mean.learn(design, outcome, self.variances.of(design), steps=1)
+        self.mean.learn(design, outcome, steps=1)
+        self.mean.measure_noise(design, outcome)
 
     def _expected(self, features: Term, parameters: Parameters) -> Term:
         predictor = _dot(features, parameters["mean"])
@@ -184,7 +186,8 @@ class Amount(_Mean):
 
     def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:
         sizes = np.sqrt(variances) if self.variances.is_plain else np.ones(len(outcome))
-        self.typical = np.sqrt(np.mean(variances / sizes**2))
+        # The scale, as a multiple of the root of the regression's dispersion.
+        self.typical = max(np.sqrt(np.mean((residuals / sizes) ** 2) / self.mean.mode.dispersion), 1e-3 * self.mean.unit)
         shape = noises.additive_shape(residuals / sizes)
         self.family = shape or families.NORMAL
         self.description = "additive" + ", with unequal variances" * self.variances.is_plain
@@ -199,7 +202,7 @@ class Amount(_Mean):
         return self.family.support[0] == 0
 
     def parameters(self, draws: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, np.ndarray]:
-        scale = self.mean.unit * self.typical * np.sqrt(draws["mean"][1])
+        scale = self.typical * np.sqrt(draws["mean"][1])
         return super().parameters(draws) | ({} if self._is_relative else {"scale": scale})
 
     def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
@@ -216,7 +219,9 @@ class Amount(_Mean):
             draw, size = ops.scale(own, draw), ops.mul(size, own)
         density = ops.sub(LogDensity(Draw(self.family))(ops.div(ops.sub(value, mean), size)), ops.log(size))
         shown = ops.mul(parameters["scale"], ops.exp(log)) if self.variances.is_plain else size
-        return Law(ops.add(mean, ops.scale(parameters["scale"], draw)), Clause(self.family.name, (mean, shown)), density)
+        return Law(
+            ops.add(mean, ops.scale(parameters["scale"], draw)), Clause(self.family.name, (mean, shown)), density
+        )
 
 
 def _log_size(residuals: np.ndarray, sizes: np.ndarray) -> float:

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from butfor.columns import Column, Rows
-from butfor.rows.grid import Grid
-from butfor.rows.inputs import Inputs
-from butfor.terms.known import Cell, Parameter
 from butfor.laws import Equation, Site
 from butfor.regressions.bases import Basis
 from butfor.regressions.designs import Design
 from butfor.regressions.mechanisms import Law, Mechanism, Parameters
 from butfor.regressions.shrinking import Gibbs
+from butfor.rows.grid import Grid
+from butfor.rows.inputs import Inputs
 from butfor.structure import Domain
 from butfor.terms.chance import noises
+from butfor.terms.known import Cell, Parameter
 from butfor.terms.program import evaluate
 from butfor.terms.term import FLOAT, Term, constant
 

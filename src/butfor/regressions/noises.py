@@ -35,7 +35,9 @@ def variances(design: Design, squares: np.ndarray, mean: np.ndarray) -> Variance
     if features[0].inputs or not chosen or not size or squares.mean() < 1e-9 or design.count < 12:
         return Variances(np.zeros(len(features)), False)
     identity = np.eye(len(features))
-    shrunk = [features[at]._replace(family=features[at].family or "lines", group=str(features[at].inputs)) for at in chosen]
+    shrunk = [
+        features[at]._replace(family=features[at].family or "lines", group=str(features[at].inputs)) for at in chosen
+    ]
     shrunk.append(Feature("", frozenset([0]), "mean", weight=3.0))
     projection = np.column_stack([identity[:, [0, *chosen]], mean * (1 - identity[0]) / size])
     small, squares = design.projected(projection), squares / squares.mean()

@@ -1,13 +1,13 @@
 """One regression of a mean on a basis, from its rows to a quadratic likelihood.
 
 The estimating equation is the link's canonical one, so the residuals of each arm sum to zero whatever the law is. For a
-chance, that is the Bernoulli score. For an amount, the likelihood is the normal law of the equation itself, with the
-variance that the rows' own variances give it.
+chance, that is the Bernoulli score. For an amount it is only a working likelihood, whose noise is measured in the rows.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -15,12 +15,14 @@ from scipy.special import expit
 
 from butfor.regressions.bases import Basis, Feature
 from butfor.regressions.designs import Design
-from butfor.regressions.shrinking import Mode, Prior, Quadratic
+from butfor.regressions.shrinking import Mode, Prior, Quadratic, cholesky
 
 Link = Literal["identity", "log", "logit"]
 _WIDTHS = {"identity": 5.0, "log": 1.5, "logit": 1.5}  # of a standardised coefficient's prior
 _MOST_STEPS, _LONGEST_STEP, _SETTLED = 30, 2.5, 0.01
-_MANY_ROWS = 300  # for each coefficient, with which their uncertainty no longer moves a mean
+_MANY_ROWS = 100  # for each coefficient, with which their uncertainty no longer moves a mean
+_FEW_ROWS = 20_000
+_LEAST_SLOPE = 1e-3
 _MOST_DIRECTIONS = 8
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 
@@ -55,17 +57,15 @@ class Regression:
         """Forget the rows."""
         self._gram = None
 
-    def learn(self, design: Design, outcome: np.ndarray, variances: np.ndarray | None = None, steps: int = 0) -> None:
-        """Move to the posterior's centre, and expand the likelihood there. `variances` need only be in proportion."""
+    def learn(self, design: Design, outcome: np.ndarray, steps: int = 0) -> None:
+        """Move to the posterior's centre, and expand the likelihood there. `steps` limits the way, for a small change."""
         outcome, mode = (outcome - self.centre) / self.unit, self.mode
         predictor, spread = design.times(self.mixing @ mode.mean), np.zeros(design.count)
-        is_uncertain = design.count < _MANY_ROWS * design.width and self.link != "identity"
         for step in range(steps or _MOST_STEPS):
-            if is_uncertain and mode.root.size:
-                latest = design.squares(self.mixing @ mode.root)
-                spread = (spread + latest) / 2 if step else latest
+            if self.link != "identity" and mode.root.size:
+                spread = (spread + self._spread(design)) / 2 if step else self._spread(design)
             start = mode.mean
-            self.likelihood = self._expanded(design, outcome, predictor, spread, variances)
+            self.likelihood = self._expanded(design, outcome, predictor, spread)
             mode.tune(self.likelihood, 1 if steps else 8 if self.link == "identity" else 2)
             if self.link == "identity" or not design.count:
                 return
@@ -76,30 +76,40 @@ class Regression:
             if step > 1 and change @ self.likelihood.precision @ change < _SETTLED * mode.dispersion * mode.freedom:
                 return
 
-    def _expanded(
-        self, design: Design, outcome: np.ndarray, predictor: np.ndarray, spread: np.ndarray, variances: np.ndarray | None
-    ) -> Quadratic:
+    def _spread(self, design: Design) -> np.ndarray:
+        """The posterior variance of each row's predictor, unless there are so many rows that it is negligible."""
+        if design.count > max(_MANY_ROWS * design.width, _FEW_ROWS):
+            return np.zeros(design.count)
+        return design.squares(self.mixing @ self.mode.root)
+
+    def _expanded(self, design: Design, outcome: np.ndarray, predictor: np.ndarray, spread: np.ndarray) -> Quadratic:
         """The slope and the curvature are averaged over the predictor's uncertainty, so that the means stay true."""
         mean, slope = _moments(self.link, predictor, spread)
         residuals = outcome - mean
-        weights = [] if self.link == "identity" else [slope]
-        gradient, *matrices = design.sums(residuals, *weights, *([] if variances is None else [variances]))
-        precision = self._gram_of(design) if self.link == "identity" else matrices[0]
-        if variances is not None:
-            sizes, axes = np.linalg.eigh(matrices[-1])
-            whitening = axes[:, (kept := sizes > 1e-12 * sizes[-1])] / np.sqrt(sizes[kept])
-            half = precision @ whitening
-            gradient, precision = half @ (gradient @ whitening), half @ half.T
-        misfit = None if self.link == "logit" else float(np.sum(residuals**2 / (slope if variances is None else variances)))
+        if self.link == "identity":
+            precision, (gradient,) = self._gram_of(design), design.sums(residuals)
+        else:
+            gradient, precision = design.sums(residuals, slope)
+        misfit = None if self.link == "logit" else float(np.sum(residuals**2 / np.maximum(slope, _LEAST_SLOPE)))
         precision = self.mixing.T @ precision @ self.mixing
         return Quadratic(self.mode.mean, gradient @ self.mixing, precision, misfit, design.count)
 
-    def assessed(self, design: Design, variances: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def assessed(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
         """The rows' fitted means, and the share that each row's own outcome has in its mean."""
-        spread = design.squares(self.mixing @ self.mode.root)
+        spread = self._spread(design)
         mean, slope = _moments(self.link, design.times(self.mixing @ self.mode.mean), spread)
-        leverage = spread * slope**2 / (self.mode.dispersion * (slope if variances is None else variances))
-        return self.centre + self.unit * mean, np.minimum(leverage, 0.95)
+        return self.centre + self.unit * mean, np.minimum(spread * slope / self.mode.dispersion, 0.95)
+
+    def measure_noise(self, design: Design, outcome: np.ndarray) -> None:
+        """Have the draws spread as the rows' own residuals say, whatever their variances and tails are.
+
+        A row that largely decides its own mean hides its noise, and borrows the typical row's.
+        """
+        fitted, leverage = self.assessed(design)
+        typical = self.mode.dispersion * (fitted / self.unit if self.link == "log" else 1.0)
+        squares = ((outcome - fitted) / self.unit) ** 2 / (1 - leverage) + leverage * typical
+        meat = self.mixing.T @ design.sums(squares, squares / self.mode.dispersion)[1] @ self.mixing
+        self.likelihood = replace(self.likelihood, noise=cholesky(meat, np.full(len(meat), 1e-12)))
 
     def coefficients(self, draws: np.ndarray) -> np.ndarray:
         """Of the basis's own features, for the link of the outcome in its own units."""

@@ -24,6 +24,7 @@ class Quadratic:
     """A log likelihood near `point`, times the dispersion.
 
     With a `misfit`, the weighted sum of squared residuals of `count` rows there, the dispersion is unknown.
+    `noise` is a factor of the gradient's true covariance over the dispersion, where that is not the precision.
     """
 
     point: np.ndarray
@@ -31,6 +32,7 @@ class Quadratic:
     precision: np.ndarray
     misfit: float | None = None
     count: int = 0
+    noise: np.ndarray | None = None
 
     def misfit_at(self, coefficients: np.ndarray) -> np.ndarray:
         step = coefficients - self.point
@@ -68,7 +70,7 @@ def _runs(keys: Sequence[object]) -> tuple[np.ndarray, np.ndarray]:
     return np.flatnonzero(is_first), np.cumsum(is_first, dtype=int) - 1
 
 
-def _cholesky(matrix: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+def cholesky(matrix: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     """The lower factor of their sum, which overwrites the matrix. Rounding must not make that indefinite."""
     own = np.einsum("ii->i", matrix)
     own += diagonal + 1e-11 * own
@@ -93,7 +95,7 @@ class Mode:
         prior = self.prior
         for _ in range(rounds):
             precisions = prior.precisions(self.scales)
-            factor = _cholesky(likelihood.precision / self.dispersion, precisions)
+            factor = cholesky(likelihood.precision / self.dispersion, precisions)
             self.root = lapack.dtrtri(factor, lower=1)[0].T
             pull = likelihood.gradient / self.dispersion - precisions * likelihood.point
             self.mean = likelihood.point + self.root @ (pull @ self.root)
@@ -120,33 +122,36 @@ class Gibbs:
         self.dispersion = np.full(chains, mode.dispersion)
 
     def sweep(self, likelihood: Quadratic, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each chain, so many draws of the coefficients and of the dispersion. Then the scales move on."""
-        prior, weights = self.prior, 1 / self.dispersion[:, None]
+        """For each chain, so many draws of the coefficients and of the dispersion. Then the scales move on.
+
+        The chain follows the likelihood as it stands. The draws have the same centres, and the gradient's true noise.
+        """
+        prior, random, weights = self.prior, self.random, 1 / self.dispersion[:, None]
         precisions = prior.precisions(self.own * self.shared[:, prior.families])
-        pulls = weights * likelihood.gradient - precisions * likelihood.point
-        draws = likelihood.point + self._normal(weights[:, None] * likelihood.precision, precisions, pulls, count)
-        dispersions = np.ones(draws.shape[:2])
+        pulls = (weights * likelihood.gradient - precisions * likelihood.point)[:, None]
+        normals = random.normal(size=(len(pulls), count + 1, pulls.shape[2]))
+        pulls = pulls.repeat(count + 1, axis=1)
+        if likelihood.noise is not None:
+            of_rows = np.sqrt(weights)[:, None] * (normals[:, 1:] @ likelihood.noise.T)
+            pulls[:, 1:] += of_rows + np.sqrt(precisions)[:, None] * random.normal(size=of_rows.shape)
+            normals[:, 1:] = 0
+        draws = likelihood.point + _normal(weights[:, None] * likelihood.precision, precisions, pulls, normals)
+        state, dispersions = draws[:, 0], np.ones((len(draws), count))
         if likelihood.misfit is not None:
-            misfits = likelihood.misfit_at(draws) + prior.pseudo_misfit(likelihood.count)
-            dispersions = misfits / self.random.chisquare(likelihood.count + 1, misfits.shape)
+            misfits = likelihood.misfit_at(state) + prior.pseudo_misfit(likelihood.count)
+            dispersions = misfits[:, None] / random.chisquare(likelihood.count + 1, dispersions.shape)
             self.dispersion = dispersions[:, -1]
         if self.own.size:
-            self._with_coefficients_held(draws[:, -1])
-            self._with_coefficients_moving(likelihood, draws[:, -1])
-        return draws, dispersions
-
-    def _normal(self, matrices: np.ndarray, diagonals: np.ndarray, pulls: np.ndarray, count: int) -> np.ndarray:
-        """Draws from normals that are given by their precisions, and by those times their means."""
-        draws = self.random.normal(size=(len(pulls), count, pulls.shape[1]))
-        for chain, pull in enumerate(pulls):
-            factor = _cholesky(matrices[chain], diagonals[chain])
-            whitened = draws[chain] + lapack.dtrtrs(factor, pull, lower=1)[0]
-            draws[chain] = lapack.dtrtrs(factor, whitened.T, lower=1, trans=1)[0].T
-        return draws
+            self._with_coefficients_held(state)
+            self._with_coefficients_moving(likelihood, state)
+        return draws[:, 1:], dispersions
 
     def _with_coefficients_held(self, coefficients: np.ndarray) -> None:
         prior = self.prior
-        squares, sizes = prior.by_group(np.square(coefficients[:, prior.free :] / prior.weights)), np.bincount(prior.groups)
+        squares, sizes = (
+            prior.by_group(np.square(coefficients[:, prior.free :] / prior.weights)),
+            np.bincount(prior.groups),
+        )
         self.own = self._scales(self.own, squares / self.shared[:, prior.families] ** 2, sizes)
         totals = np.add.reduceat(squares / self.own**2, prior.family_starts, axis=1)
         self.shared = self._scales(self.shared, totals, np.add.reduceat(sizes, prior.family_starts))
@@ -184,7 +189,18 @@ class Gibbs:
     def _factors(self, scales: np.ndarray, matrices: np.ndarray, pulls: np.ndarray) -> np.ndarray:
         """A Cauchy number is normal, with a precision that is gamma."""
         precisions = 2 * self.random.exponential(size=scales.shape) / (1 + scales**2)
-        return self._normal(matrices, precisions * scales**2, pulls, 1)[:, 0]
+        normals = self.random.normal(size=pulls.shape)
+        return _normal(matrices, precisions * scales**2, pulls[:, None], normals[:, None])[:, 0]
+
+
+def _normal(matrices: np.ndarray, diagonals: np.ndarray, pulls: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """For each chain, draws from normals that are given by their precision, and by that times their means."""
+    draws = np.empty(normals.shape)
+    for chain, matrix in enumerate(matrices):
+        factor = cholesky(matrix, diagonals[chain])
+        whitened = lapack.dtrtrs(factor, pulls[chain].T, lower=1)[0] + normals[chain].T
+        draws[chain] = lapack.dtrtrs(factor, whitened, lower=1, trans=1)[0].T
+    return draws
 
 
 def _log_prior(scales: np.ndarray) -> np.ndarray:

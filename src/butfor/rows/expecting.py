@@ -75,6 +75,8 @@ class Expectations:
             return op(*means)
         if self._is_free_draw(term, tied) and op.family in _MEANS:  # type: ignore[attr-defined]
             return (yield self._simpler(ops.to_float(_MEANS[op.family](*args[1:])), tied))  # type: ignore[attr-defined]
+        if isinstance(op, Draw) and op.family.known_mean is not None and self._is_free_draw(term, tied):
+            return constant(op.family.known_mean)
         if op is ops.exp and (exponent := self._without_a_normal(args[0], tied)):
             return (yield self._simpler(ops.exp(exponent), tied))
         return term
