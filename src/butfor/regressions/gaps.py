@@ -74,7 +74,7 @@ class _Filling:
         return draws
 
     def _fill(self, node: Node, rows: np.ndarray, latest: Mapping[str, Values]) -> None:
-        """Each cell keeps its value or takes one of some drawn from its own law, by how well they explain its effects."""
+        """Each cell takes its old value or a new one from its own law, by how well they explain its effects."""
         children = [child for child in self.nodes if node.name in child.inputs]
         names = {name for one in (node, *children) for name in (one.name, *one.inputs)}
         count = max(_CANDIDATES, min(2000 // len(rows), 40))

@@ -107,7 +107,9 @@ class Grid:
         self.dimensions = sum(source.size for source in self.sources)
         full = [term.size for term in steps if variation[term] & CHANCE or variation[term] == ROW | DRAW]
         self.work = sum(full) + _STEPS_PER_NOISE * self.dimensions
-        self.width = max(self.dimensions // 8, 1, *(term.size for term in steps))
+        # What a row alone decides, such as the features of a regression, is shared by all the draws of a tile.
+        widest = max((term.size for term in steps), default=1)
+        self.width = max(self.dimensions // 8, 1, *full, widest // _DRAWS_PER_TILE if full else widest)
         is_short = len(steps) + _STEPS_PER_NOISE * len(self.sources) <= MOST_COMPILED_STEPS
         self.can_compile = is_short and not any(term.op.calls_python or isinstance(term.op, Bundle) for term in steps)
 
