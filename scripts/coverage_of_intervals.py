@@ -96,7 +96,9 @@ def main():
         true = truth(SHAPES[name])
         value, low, high = np.array([answer(SHAPES[name], options.rows, seed) for seed in range(options.tables)]).T
         numbers = true, value.mean() - true, value.std(), np.mean(high - low) / 3.92
-        print(f"{name:18}", *(f"{n:7.3f}" for n in numbers), f"{np.mean((low < true) & (true < high)):7.1%}", flush=True)
+        print(
+            f"{name:18}", *(f"{n:7.3f}" for n in numbers), f"{np.mean((low < true) & (true < high)):7.1%}", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
     from butfor.checking.checks import Checks
-    from butfor.worlds.expressions import Expr
     from butfor.regressions.choices import Choices
+    from butfor.worlds.expressions import Expr
 
 
 class Learning(Telling):
@@ -75,6 +75,7 @@ class Learning(Telling):
 
         posterior = self._fitted("check")
         return check(self._structure, self._story, posterior, treatment, outcome, whole_number("seed", seed, 0))
+
     @property
     def kinds(self) -> Choices:
         """What `from_graph` made of each column: its kind, states, count of empty cells, inputs and law."""

@@ -183,5 +183,5 @@ def _guess(values: Any, counts: np.ndarray, is_ordered: bool | None) -> str:
     if is_count:
         return "count"
     if values[0] == 0:
-        return "positive" if counts[0] >= max(3, 3 * counts[1:].max()) and values[1] > 0 else "continuous"
+        return "positive" if counts[0] >= max(3, 3 * counts[1:6].max()) else "continuous"
     return "positive" if 0 < _LEAST_RATIO * values[0] < values[-1] else "continuous"

@@ -187,7 +187,9 @@ class Amount(_Mean):
     def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:
         sizes = np.sqrt(variances) if self.variances.is_plain else np.ones(len(outcome))
         # The scale, as a multiple of the root of the regression's dispersion.
-        self.typical = max(np.sqrt(np.mean((residuals / sizes) ** 2) / self.mean.mode.dispersion), 1e-3 * self.mean.unit)
+        self.typical = max(
+            np.sqrt(np.mean((residuals / sizes) ** 2) / self.mean.mode.dispersion), 1e-3 * self.mean.unit
+        )
         shape = noises.additive_shape(residuals / sizes)
         self.family = shape or families.NORMAL
         self.description = "additive" + ", with unequal variances" * self.variances.is_plain

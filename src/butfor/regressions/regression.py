@@ -58,7 +58,7 @@ class Regression:
         self._gram = None
 
     def learn(self, design: Design, outcome: np.ndarray, steps: int = 0) -> None:
-        """Move to the posterior's centre, and expand the likelihood there. `steps` limits the way, for a small change."""
+        """Move to the posterior's centre, and expand the likelihood there. `steps` limits the way there."""
         outcome, mode = (outcome - self.centre) / self.unit, self.mode
         predictor, spread = design.times(self.mixing @ mode.mean), np.zeros(design.count)
         for step in range(steps or _MOST_STEPS):
