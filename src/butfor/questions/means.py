@@ -15,6 +15,7 @@ from butfor.questions.choosing import Options, answer
 from butfor.questions.posing import coupling_notes, has_several_worlds, pose
 from butfor.questions.story import Scene
 from butfor.sampling import engine as sampling
+from butfor.sampling.tails import reaching_tails
 from butfor.sampling.tallies import MeanTally
 from butfor.structure import Check
 from butfor.terms import ops
@@ -67,7 +68,7 @@ def solve(
         )
 
     def by_sampling(problem: Problem) -> Estimate:
-        found = sampling.sample(problem, MeanTally, options.precision)
+        found = sampling.sample(reaching_tails(problem, name), MeanTally, options.precision)
         value, error = (_finite(array, name) for array in found.tally.result())
         return Estimate(
             value, error, method=found.method, name=name, samples=found.tally.count, notes=notes + found.notes
