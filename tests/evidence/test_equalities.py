@@ -280,3 +280,16 @@ def test_a_value_picked_from_an_array_by_a_random_index():
     weights = normal(0.2, [0, 1, 2]) / normal(0.2, [0, 1, 2]).sum()
     assert_agrees(outcomes.given(y=0.2).prob(s == 0), weights[0])
     assert_agrees(outcomes.given(y=0.2).do(s=2).mean(y), weights[2] * 0.2 + (1 - weights[2]) * 2)
+
+
+def test_the_most_point_masses_win_however_rare_they_are():
+    @bf.model
+    def relay():
+        u = bf.sample("u", bf.Normal(0, 1))
+        a, b, c = (bf.sample(name, bf.Normal(0, 1)) for name in "abc")
+        bf.define("x", a if u > 4.5 else 0.0)
+        bf.define("y", 0.0 if u > 4.5 else b)
+        bf.define("z", 0.0 if u > 4.5 else c)
+
+    found = relay.given(x=0, y=0, z=0).mean("u")
+    assert found.value == pytest.approx(stats.norm.pdf(4.5) / stats.norm.sf(4.5), abs=4 * found.stderr)

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from butfor.errors import ButforError, listing
-from butfor.evidence.abduction import Abduction, abduct, conjuncts
-from butfor.evidence.problem import ImpossibleEvidenceError, Problem
+from butfor.evidence.abduction import Abduction, abduct
+from butfor.evidence.problem import Problem
+from butfor.questions.point_masses import at_point_masses
 from butfor.questions.story import Scene
-from butfor.sampling import engine as sampling
 from butfor.structure import Check, Covariate
 from butfor.terms import linear
 from butfor.terms.chance import RACE, Chance, Noise, Pick, chance_of, copies, origin, owner
-from butfor.terms.known import Known
 from butfor.terms.ops import where
-from butfor.terms.term import FALSE, Term, leaves, substitute, walk
+from butfor.terms.term import Term, leaves, walk
 
 
 class MissingCovariateError(ButforError):
@@ -35,28 +34,11 @@ def pose(scene: Scene, outputs: Sequence[Term], checks: Sequence[Check] = (), le
     if has_several_worlds(scene):
         _refuse_redrawing(scene, abduction)
     problem = _with_covariates(abduction.problem, lenient) if "covariate" in _roles(scene) else abduction.problem
-    return _at_point_masses(problem, abduction.point_masses, scene.example)
+    return at_point_masses(problem, abduction, scene.example)
 
 
 def _roles(scene: Scene) -> set[str]:
     return {variable.role for _, variable in scene.worlds.visited}
-
-
-def _at_point_masses(problem: Problem, point_masses: list[Term], example: Mapping[Term, Term]) -> Problem:
-    """Keep to the units that meet the evidence by point masses, if there are any: sampling can miss rare ones."""
-    draws = leaves(point_masses, Chance)
-    if FALSE in point_masses or all(draw.op.state_count(*draw.args[1:]) for draw in draws):  # type: ignore[attr-defined]
-        return problem  # both engines enumerate finite draws
-    conditions = [term for point_mass in point_masses for term in conjuncts(point_mass)]
-    narrowed = replace(problem, conditions=(*problem.conditions, *conditions))
-    trial = replace(narrowed, outputs=()).transformed(lambda terms: substitute(terms, example))
-    if leaves(trial.terms, Known):
-        return problem
-    try:
-        sampling.verify(trial, seed=0)
-    except ImpossibleEvidenceError:
-        return problem
-    return narrowed
 
 
 def has_several_worlds(scene: Scene) -> bool:
