@@ -191,13 +191,28 @@ def _call_on_arrays(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 def _build_law(constructor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """NumPyro rejects an invalid constant before the law has a variable, so the refusal waits for one."""
     try:
-        return effects.made(building.build(constructor, args, kwargs))
+        law = effects.made(building.build(constructor, args, kwargs))
     except building.InvalidLawError as error:
         if error.argument.endswith("_matrix"):  # the law keeps only a Cholesky factor, which may hide the fault
             raise
         law = effects.made(building.build_unchecked(constructor, args, kwargs))
         active().rejected_laws[id(law)] = error
-        return law
+    if hasattr(law, "scale_tril"):
+        _require_symmetry(law, inspect.signature(constructor).bind(*args, **kwargs).arguments)
+    return law
+
+
+def _require_symmetry(law: Any, arguments: Mapping[str, Any]) -> None:
+    """JAX would factorise the average of a random matrix and its transpose."""
+    for name in ("covariance_matrix", "precision_matrix"):
+        if isinstance(matrix := arguments.get(name), Tracer):
+            gaps = jnp.abs(matrix - jnp.swapaxes(matrix, -1, -2))
+            is_lopsided = jnp.max(gaps) > 1e-6 * jnp.max(jnp.abs(matrix))
+            problem, remedy = (
+                f"The `{name}` {{}} is not symmetric.",
+                "Fill both of its triangles, or give `scale_tril`.",
+            )
+            active().fail_if(is_lopsided, problem, remedy, shown=matrix, anchor=law.scale_tril)
 
 
 def _call_watched(function: Any, owner: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -25,7 +25,9 @@ from butfor.capture.values import (
     is_random,
     options_of,
     possible,
+    size_bound,
     with_possible,
+    with_size_bound,
 )
 from butfor.terms.term import BOOL, FLOAT, INT
 
@@ -36,6 +38,7 @@ _DIVISIONS = ("truediv", "floordiv", "mod")
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _MOST_PAIRS = 5000
 _BITS = 63
+_GROWING = ("add", "sub", "mul", "pow", "lshift")
 
 
 def counted(value: Any) -> Any:
@@ -92,8 +95,11 @@ def _arithmetic(name: str, left: Any, right: Any) -> Any:
     known = None
     if name not in ("pow", "lshift") or max(possible(right) or [0]) <= _BITS:
         known = outcomes(getattr(operator, name), left, right)
-    if result.dtype == INT and _may_overflow(name, a, b, known):
-        _fail_on_overflow(name, a, b, result)
+    if result.dtype == INT:
+        bound = _result_bound(name, a, b, known)
+        if bound >= 2**_BITS and name in _GROWING:
+            _fail_on_overflow(name, a, b, result)
+        with_size_bound(result, min(bound, 2**_BITS - 1))
     is_float_power = name == "pow" and result.dtype == FLOAT and FLOAT not in (a.dtype, b.dtype)
     return with_possible(as_mixed(result, is_float_power or is_mixed(left) or is_mixed(right)), known)
 
@@ -108,20 +114,23 @@ def _as_whole(array: Any) -> Any:
     return whole
 
 
-def _may_overflow(name: str, a: Any, b: Any, known: frozenset[int] | None) -> bool:
-    if name not in ("mul", "pow", "lshift"):
-        return False
+def _result_bound(name: str, a: Any, b: Any, known: frozenset[int] | None) -> int:
+    """How large a whole result can be."""
     if known:
-        return max(map(abs, known)) >= 2**_BITS
-    if name == "pow":
-        return b > 2
-    fixed = [side for side in (a, b) if not isinstance(side, Tracer)]
-    return name == "lshift" or any(np.any(np.abs(side) > 2**31) for side in fixed) or not fixed
+        return max(map(abs, known))
+    left, right = size_bound(a), size_bound(b)
+    if name in ("add", "sub"):
+        return left + right
+    if name == "mul":
+        return left * right
+    if name in ("pow", "lshift"):
+        return left ** min(right, _BITS) if name == "pow" else left << min(right, _BITS)
+    return right if name == "mod" else max(left, right)
 
 
 def _fail_on_overflow(name: str, a: Any, b: Any, result: Any) -> None:
     a, b = a.astype(FLOAT), b.astype(FLOAT)
-    size = jnp.power(a, b) if name == "pow" else jnp.multiply(a, jnp.exp2(b) if name == "lshift" else b)
+    size = jnp.multiply(a, jnp.exp2(b)) if name == "lshift" else getattr(operator, name)(a, b)
     problem = "A whole number reaches {}, which does not fit in 64 bits."
     too_large = jnp.any(jnp.abs(size) >= 2.0**_BITS)
     active().fail_if(too_large, problem, "Compute with floats: `float(n)`.", shown=size, anchor=result)

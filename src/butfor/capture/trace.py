@@ -82,6 +82,7 @@ class Trace:
         self.rejected_laws: dict[int, ButforError] = {}  # by id, laws with an invalid constant that nothing has drawn
         self.joins: list[Any] = []  # places where paths that wait will meet
         self.possible: dict[int, frozenset[Any]] = {}  # by id, the values of small traced integers
+        self.sizes: dict[int, int] = {}  # by id, bounds on traced integers that arithmetic may have made large
         self.mixed: dict[int, Array] = {}  # by id, traced numbers whose Python type differs between units
         self.seeded: dict[int, object] = {}  # by id, random generators that the function has seeded itself
         self.label_tests: dict[int, tuple[int, frozenset[int], frozenset[int]]] = {}

@@ -149,6 +149,22 @@ def with_possible(value: Any, values: frozenset[Any] | None) -> Any:
     return value
 
 
+def size_bound(value: Any) -> int:
+    """How large a whole number can be, taking a count that no arithmetic has grown to fit in 32 bits."""
+    if not isinstance(value, Tracer):
+        return int(np.abs(value).max(initial=0))
+    known = possible(value)
+    return int(max(map(abs, known))) if known else active().sizes.get(id(value), 2**32)
+
+
+def with_size_bound(value: Any, bound: int) -> Any:
+    if isinstance(value, Tracer) and value.dtype == INT:
+        trace = active()
+        trace.sizes[id(value)] = bound
+        trace.alive.append(value)
+    return value
+
+
 def is_mixed(value: Any) -> bool:
     """Whether a traced number has one Python type for some units and another for the rest."""
     return isinstance(value, Tracer) and id(value) in active().mixed
@@ -208,6 +224,8 @@ def _choose_number(index: Array, values: Sequence[Any]) -> Array:
     result = _select(index, values)
     kinds = {as_array(value).dtype.kind for value in values}
     as_mixed(result, len(kinds) > 1 or any(map(is_mixed, values)))
+    if result.dtype == INT and not any(result is value for value in (index, *values)):
+        with_size_bound(result, max(size_bound(as_array(value)) for value in values))
     known = [found for value in values if (found := possible(value))]
     return with_possible(result, frozenset().union(*known) if len(known) == len(values) else None)
 

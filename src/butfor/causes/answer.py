@@ -155,6 +155,7 @@ class ActualCauses(Sequence[Cause], Printable):
                 grid.append([*(_settings(getattr(one, part)) for part in _PARTS), chance])
         count = f"{len(self):,}" if self else "No"
         title = f"{count} actual cause{'s' * (len(self) != 1)} of {self.outcome}"
+        title += "" if self.complete else " found before the budget ran out"
         rows = [row[:3] if is_certain else row for row in grid] if self else []
         return Sheet(title, self._how, rows, notes=(*self._shares(), *self.notes))
 

@@ -13,7 +13,7 @@ from butfor.capture import effects, operators
 from butfor.capture.calls import callee
 from butfor.capture.declarations import Declaration, declare_path, described, full_name
 from butfor.capture.trace import Failure, Trace, refusal
-from butfor.capture.values import OneOf, distribute, options_of
+from butfor.capture.values import OneOf, distribute, options_of, with_size_bound
 from butfor.errors import ButforError, suggest
 from butfor.structure import Change, Check, Clause, Domain, Present, Process, Variable
 from butfor.terms.term import FALSE, Term, walk
@@ -83,7 +83,9 @@ class Moment:
 
     def _standin(self, term: Term, labels: Any) -> Any:
         value = self.trace.standin(term.shape, term.dtype, lambda: term)
-        return OneOf(value, labels) if labels else value
+        if labels:
+            return OneOf(value, labels)
+        return value if term is self.time else with_size_bound(value, 2**62)  # a state may double at every step
 
     def full(self, key: str) -> str:
         return f"{self.name}.{key}"
