@@ -15,6 +15,7 @@ class Backend:
 
     xp: Any = np
     compiled = False
+    differentiable = False
 
     @cached_property
     def special(self) -> Any:

@@ -25,6 +25,10 @@ class Progress:
         self._is_wanted = True
         self._display: _Display | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy in another process counts, and never shows."""
+        return Progress, (self.label,), {"_is_wanted": False}
+
     def __enter__(self) -> Self:
         return self
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import butfor as bf
-from butfor.rows import grid
+from butfor.rows import grid, tiles
 
 x, y, z, dose = bf.variables("x y z dose")
 
@@ -175,9 +175,9 @@ def test_compiled_tiles_give_the_same_numbers_and_new_rows_compile_nothing(monke
     monkeypatch.setattr(grid, "COMPILE_FROM", 0)
     found = ask(7)
     assert (np.abs(found.value - expected.value) < 6 * expected.stderr).all()
-    programs = grid._compile.cache_info().currsize
+    programs = tiles._compiled.cache_info().currsize
     ask(6)
-    assert grid._compile.cache_info().currsize == programs
+    assert tiles._compiled.cache_info().currsize == programs
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ import numpy as np
 
 from butfor.backend import Array
 from butfor.capture import unrewritten
+from butfor.devices import placed
 from butfor.errors import ButforError, Place
 from butfor.places import user_place
 from butfor.structure import Check
@@ -207,7 +208,7 @@ def run(body: Callable[[Trace], None]) -> Trace:
         return traces[0].outputs
 
     tokens = [np.zeros((), dtype) for dtype in (BOOL, INT, FLOAT)]
-    with jax.enable_x64(True):
+    with placed():
         closed = jax.make_jaxpr(traced)(*tokens)
         (trace,) = traces
         trace.closed = closed

@@ -157,9 +157,7 @@ class Interpreter:
         for chosen, reading in ((gaps, "a gap"), (~column.full & ~column.blank & ~gaps, "a label")):
             if chosen.any():
                 texts = listing(column.texts.filter(chosen).to_pylist())
-                notes.append(
-                    f"In {column.name!r}, {texts} was read as {reading} (count: {column.rows(chosen):,})."
-                )
+                notes.append(f"In {column.name!r}, {texts} was read as {reading} (count: {column.rows(chosen):,}).")
         return column.labels(column.blank | gaps)
 
     def _refusal(self, column: _Column, wrong: np.ndarray, why: str, remedy: str) -> ButforError:

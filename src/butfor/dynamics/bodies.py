@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 
 from butfor.backend import Array
-from butfor.compiling import JAX, jit
+from butfor.compiling import JAX, Compiled
 from butfor.terms.program import Program, lay_out
 from butfor.terms.term import Term, constant, walk
 
@@ -21,8 +18,6 @@ _COMPILER_OPTIONS = {  # they halve the time to compile a loop
     "xla_cpu_parallel_codegen_split_count": 1,
     "xla_llvm_disable_expensive_passes": True,
 }
-
-FINDING = threading.Lock()  # held while a compiled loop is looked up, so that threads find the same one
 
 
 @dataclass(frozen=True)
@@ -88,18 +83,5 @@ class Arguments:
         return Body(program, tuple(slots))
 
 
-def compiled(function: Callable[..., Array]) -> Callable[..., Array]:
-    """`jax.jit` for a loop. Threads that call it at first wait for one compilation, and do not each make their own."""
-    jitted, lock, is_ready = (
-        jit(function, _COMPILER_OPTIONS),
-        threading.Lock(),
-        threading.Event(),
-    )
-
-    def call(*arguments: Any) -> Array:
-        with contextlib.nullcontext() if is_ready.is_set() else lock:
-            result = jitted(*arguments)
-            is_ready.set()
-            return result
-
-    return call
+def compiled(function: Callable[..., Array]) -> Compiled:
+    return Compiled(function, _COMPILER_OPTIONS)

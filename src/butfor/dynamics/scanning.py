@@ -12,7 +12,7 @@ import numpy as np
 
 from butfor.backend import NUMPY, Array, Backend
 from butfor.dynamics import guiding
-from butfor.dynamics.bodies import FINDING, Body, compiled
+from butfor.dynamics.bodies import Body, compiled
 from butfor.dynamics.scheme import as_rows
 from butfor.dynamics.step import Step
 from butfor.evidence.paths import Guided, Loop, Sighting
@@ -22,6 +22,7 @@ from butfor.terms.bundles import Part
 from butfor.terms.layout import Join, flatten, take
 from butfor.terms.program import Program, lay_out
 from butfor.terms.term import FLOAT, Shape, Term, rebuild, substitute
+from butfor.workers import aside, remembered
 
 
 @dataclass(frozen=True)
@@ -106,10 +107,7 @@ class Scan(Loop):
             columns = [
                 np.concatenate([a, a[..., -1:].repeat(padding, -1)], -1) if a.shape[-1] > 1 else a for a in columns
             ]
-        with FINDING:
-            scan = _compiled(*form)
-        with jax.enable_x64(True):
-            return np.moveaxis(np.asarray(scan(columns, constants)), -1, 0)[:units]
+        return np.moveaxis(aside(_compiled(*form), columns, constants), -1, 0)[:units]
 
     def _eagerly(self, arrays: Sequence[np.ndarray], units: int) -> np.ndarray:
         step, (program, constants) = self.step, self._program
@@ -164,6 +162,6 @@ def _scan(
     return jnp.concatenate([saved, jnp.broadcast_to(ends, (len(saved), *ends.shape))], axis=1)
 
 
-@functools.lru_cache(maxsize=128)
+@remembered
 def _compiled(*form: object) -> Callable[..., Array]:
     return compiled(functools.partial(_scan, *form))  # type: ignore[arg-type]

@@ -14,12 +14,13 @@ import numpy as np
 
 from butfor.backend import Array, Backend
 from butfor.dynamics import scheme as slots
-from butfor.dynamics.bodies import FINDING, compiled
+from butfor.dynamics.bodies import compiled
 from butfor.dynamics.integrator import integrate
 from butfor.dynamics.scheme import Scheme
 from butfor.terms.bundles import Bundle
 from butfor.terms.layout import flatten
 from butfor.terms.term import FLOAT, Shape
+from butfor.workers import aside, checkpoint, in_parallel, remembered
 
 _MOST_UNITS, _CELLS_PER_BLOCK, _STATES_PER_BLOCK = 2048, 1 << 21, 1 << 13
 _MOST_SHARED_STEPS = 5000  # beyond which the units may do better on clocks of their own
@@ -41,16 +42,14 @@ class Solve(Bundle):
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
         units = max(array.shape[0] for array in arrays)
         if backend.compiled:
-            saved = _differentiable(self.scheme, units)(*[jnp.moveaxis(array, 0, -1) for array in arrays])
-            return jnp.moveaxis(saved, -1, 0)
+            solve = _differentiable(self.scheme, units) if backend.differentiable else self._on_fewest_clocks
+            return jnp.moveaxis(solve(*[jnp.moveaxis(array, 0, -1) for array in arrays]), -1, 0)
         size = self._block_size if units > 1 else 2
-        with jax.enable_x64(True):
-            blocks = [
-                self._block(
-                    [array[start : start + size] if len(array) > 1 else array for array in arrays], arrays, size
-                )
-                for start in range(0, units, size)
-            ]
+
+        def block(start: int) -> np.ndarray:
+            return self._block([a[start : start + size] if len(a) > 1 else a for a in arrays], arrays, size)
+
+        blocks = list(in_parallel(block, range(0, units, size))) if units > size else [aside(block, 0)]
         return np.moveaxis(blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1), -1, 0)[:units]
 
     @functools.cached_property
@@ -71,21 +70,38 @@ class Solve(Bundle):
         own = [personal or len(array) > 1 for personal, array in zip(self.personal, batch, strict=True)]
         layout = tuple((is_own, array.shape[1:], array.dtype) for is_own, array in zip(own, arrays, strict=True))
         packed = _packed(arrays, own, size)
-        for shared in (True, False) if size > 2 and self._can_share_clock(arrays) else (False,):
-            with FINDING:
-                solve = _compiled(self.scheme, layout, shared)
-            saved = np.asarray(solve(*packed))
+        for shared in (True, False) if size > 2 and self._may_share_clock and self._agree(arrays) else (False,):
+            checkpoint()
+            saved = _compiled(self.scheme, layout, shared)(*packed)
             if (saved[0, -2] == slots.SOLVED).all():
                 break
         return saved
 
-    def _can_share_clock(self, arrays: Sequence[np.ndarray]) -> bool:
+    def _on_fewest_clocks(self, *arguments: Array) -> Array:
+        """What `_block` does, inside a compiled program."""
+        units = max(argument.shape[-1] for argument in arguments)
+
+        def separately() -> Array:
+            return integrate(self.scheme, arguments, units, shared=False)
+
+        if not self._may_share_clock:
+            return separately()
+        agree, limited = self._agree([jnp.moveaxis(argument, -1, 0) for argument in arguments]), list(arguments)
+        limited[slots.MOST_STEPS] = jnp.minimum(limited[slots.MOST_STEPS], agree * _MOST_SHARED_STEPS)
+        saved = integrate(self.scheme, limited, units, shared=True)
+        return jax.lax.cond(agree & (saved[0, -2] == slots.SOLVED).all(), lambda: saved, separately)
+
+    @property
+    def _may_share_clock(self) -> bool:
+        return not (self.scheme.stiff or self.scheme.triggers or self.scheme.watches_state)
+
+    def _agree(self, arrays: Sequence[Array]) -> Array:
         """Whether all units meet their events and switches at the same times."""
-        scheme = self.scheme
-        if scheme.stiff or scheme.triggers or scheme.watches_state:
-            return False
-        timing = [*(jump.times for jump in scheme.jumps), *(scheme.watch.slots if scheme.watch else ())]
-        return all((arrays[slot] == arrays[slot][0]).all() for slot in timing if slot is not None)
+        scheme, agree = self.scheme, np.True_
+        for slot in (*(jump.times for jump in scheme.jumps), *(scheme.watch.slots if scheme.watch else ())):
+            if slot is not None:
+                agree = (arrays[slot] == arrays[slot][0]).all() & agree
+        return agree
 
 
 def _packed(arrays: Sequence[np.ndarray], own: Sequence[bool], size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -100,7 +116,7 @@ def _packed(arrays: Sequence[np.ndarray], own: Sequence[bool], size: int) -> tup
     return matrix, np.concatenate(common, dtype=FLOAT)
 
 
-@functools.lru_cache(maxsize=128)
+@remembered
 def _compiled(scheme: Scheme, layout: Layout, shared: bool) -> Callable[[Array, Array], Array]:
     def solve(own: Array, common: Array) -> Array:
         sources, used, arguments = {True: own, False: common[:, None]}, {True: 0, False: 0}, []

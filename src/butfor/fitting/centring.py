@@ -37,7 +37,7 @@ def recentre(
             position[span] = np.where(np.isfinite(moved), moved, position[span])
         updated = target.settings.copy()
         updated[:, span] = settings
-        target.settle(updated)
+        target.settings = updated
     return positions
 
 

@@ -1,18 +1,20 @@
-"""Chains that warm up together, sharing a metric and a step size, and then sample side by side on threads."""
+"""Chains that warm up together, sharing a metric and a step size, and then sample side by side."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from concurrent.futures import Executor
+import copy
+import functools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from butfor.fitting import centring, nuts
 from butfor.fitting.climbing import NEGLIGIBLE, Mode
-from butfor.fitting.nuts import STATISTICS, Run, State
+from butfor.fitting.nuts import STATISTICS, Course, Kernel, Run, State
 from butfor.fitting.target import Target
 from butfor.progress import Progress
+from butfor.workers import Shared, aside, spread
 
 _NEARLY_NORMAL = 0.1  # mean squared difference between white draws and their gradients
 _WINDOWS = (30, 50, 100, 200)
@@ -42,23 +44,48 @@ class Sample:
         return Sample(self.positions[:, starts], statistics)
 
 
+class _Leg(NamedTuple):
+    """One chain's part of a window or of the sampling. It keeps the transitions in `kept`, or else positions."""
+
+    chain: int
+    course: Course
+    state: State
+    step_size: float
+    random: np.random.Generator
+    kept: np.ndarray | None
+    width: int
+
+
+def _walk(kernel: Kernel, bar: Progress, leg: _Leg) -> tuple[Run, np.ndarray, np.random.Generator]:
+    """Also where the chain ends, and its generator there. The leg is left as it was, as a cluster may run it again."""
+    course, state, step, random, runs = leg.course, leg.state, leg.step_size, copy.deepcopy(leg.random), []
+    length = nuts.longest_run(len(state.white))
+    for start in range(0, len(course.gains), length):
+        own = course._replace(gains=course.gains[start : start + length])
+        run = kernel.transitions(own, state, step, random, leg.chain)
+        state, step = run.end, run.statistic("step_size")[-1]
+        if leg.kept is None:
+            run = Run(course.metric.position(run.draws)[:, : leg.width].copy(), np.empty(0), run.statistics.copy())
+        else:
+            run = Run(*(part[np.isin(start + np.arange(len(own.gains)), leg.kept)] for part in run))
+        runs.append(run)
+        bar.advance(len(own.gains))
+    return Run(*map(np.concatenate, zip(*runs, strict=True))), course.metric.position(state.white), random
+
+
 class Chains:
     def __init__(
-        self,
-        target: Target,
-        modes: list[Mode],
-        randoms: list[np.random.Generator],
-        pool: Executor,
-        bar: Progress,
+        self, target: Target, kernel: Kernel, modes: list[Mode], randoms: list[np.random.Generator], bar: Progress
     ) -> None:
-        self.target, self.randoms, self.pool, self.bar = target, randoms, pool, bar
+        self.target, self.randoms, self.bar = target, randoms, bar
+        self._walk = Shared(functools.partial(_walk, kernel, bar))
         self.metric = modes[0].metric
         self.step_size = min(1.0, 1.5 * target.size**-0.25)
         self.positions = [self._start(modes[chain % len(modes)], random) for chain, random in enumerate(randoms)]
 
     def _start(self, mode: Mode, random: np.random.Generator) -> np.ndarray:
-        for spread in (1.5, 1.0, 0.3, 0.1):
-            position = mode.metric.position(spread * random.standard_normal(self.target.size))
+        for reach in (1.5, 1.0, 0.3, 0.1):
+            position = mode.metric.position(reach * random.standard_normal(self.target.size))
             if self.target.slope(position)[0] > mode.height - 20 - 10 * self.target.size:
                 return position
         return mode.metric.centre
@@ -95,7 +122,7 @@ class Chains:
         gains = np.maximum(3 / (2 + np.arange(count)) ** 0.75, 0.15)
         stride = -(-count * len(self.randoms) * self.target.size // _MOST_HELD)
         kept = np.arange(count)[count // 3 :: stride]
-        runs = self._run(gains, acceptance, depth, lambda run, at: Run(*(part[np.isin(at, kept)] for part in run)))
+        runs = self._run(gains, acceptance, depth, kept=kept)
         runs = self._without_strays(runs)
         self.step_size = float(np.exp(np.median([np.log(run.statistic("step_size")).mean() for run in runs])))
         return np.concatenate([run.draws for run in runs]), np.concatenate([run.gradients for run in runs])
@@ -112,38 +139,22 @@ class Chains:
     def sample(self, count: int) -> Sample:
         target = self.target
         width = target.size if count * len(self.randoms) * target.size <= _MOST_HELD else target.shared
-
-        def keep(run: Run, _: np.ndarray) -> Run:
-            return Run(self.metric.position(run.draws)[:, :width].copy(), np.empty(0), run.statistics.copy())
-
-        runs = self._run(np.zeros(count), 0.0, nuts.MOST_DEPTH, keep)
+        runs = self._run(np.zeros(count), 0.0, nuts.MOST_DEPTH, width=width)
         return Sample(np.stack([run.draws for run in runs]), np.stack([run.statistics for run in runs]))
 
     def _run(
-        self, gains: np.ndarray, acceptance: float, depth: int, keep: Callable[[Run, np.ndarray], Run]
+        self, gains: np.ndarray, acceptance: float, depth: int, kept: np.ndarray | None = None, width: int = 0
     ) -> list[Run]:
-        length = nuts.longest_run(self.target)
-        is_abandoned = False
-
-        def run_chain(chain: int) -> Run:
-            state, step, kept = State.at(self.positions[chain], self.target, self.metric), self.step_size, []
-            for start in range(0, len(gains), length):
-                if is_abandoned:
-                    break
-                own = gains[start : start + length]
-                run = nuts.transitions(
-                    self.target, self.metric, state, step, own, acceptance, self.randoms[chain], depth
-                )
-                state, step = run.end, run.statistic("step_size")[-1]
-                kept.append(keep(run, start + np.arange(len(own))))
-                self.bar.advance(len(own))
-            self.positions[chain] = self.metric.position(state.white)
-            return Run(*map(np.concatenate, zip(*kept, strict=True)))
-
-        try:
-            return list(self.pool.map(run_chain, range(len(self.randoms))))
-        finally:
-            is_abandoned = True  # after Ctrl-C, the threads stop too
+        course = Course(self.target.settings, self.metric, gains, acceptance, depth)
+        legs = [
+            _Leg(chain, course, State.at(position, self.target, self.metric), self.step_size, random, kept, width)
+            for chain, (position, random) in enumerate(zip(self.positions, self.randoms, strict=True))
+        ]
+        done = self.bar.done + len(legs) * len(gains)
+        walked = spread(self._walk, legs) if len(legs) > 1 else [aside(self._walk, *legs)]
+        runs, self.positions, self.randoms = map(list, zip(*walked, strict=True))
+        self.bar.advance(done - self.bar.done)  # which a cluster's workers could not
+        return runs
 
 
 def _log_mass(run: Run) -> float:

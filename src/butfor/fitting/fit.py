@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from butfor.posterior import Posterior
 from butfor.progress import Progress
 from butfor.terms.program import evaluate
 from butfor.terms.term import Term
+from butfor.workers import in_parallel, one_blas_thread
 
 MOST_R_HAT = 1.01
 LEAST_EFFECTIVE = 100  # draws for each chain
@@ -57,17 +58,19 @@ def fit(studies: Sequence[Study], chains: int, draws: int, seed: int) -> Posteri
     joint = Joint(studies)
     targets = [Target(block) for block in blocks_of(joint)]
     samples, problems = {}, []
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     total = len(targets) * chains * max(draws, _LEAST_DRAWS)
-    with ThreadPoolExecutor(min(cores, chains)) as pool, Progress("Fitting", total) as bar:
+    with one_blas_thread(), Progress("Fitting", total) as bar:
         for target, seeds in zip(targets, np.random.SeedSequence(seed).spawn(len(targets)), strict=True):
             random, *randoms = map(np.random.default_rng, seeds.spawn(chains + 1))
-            compiling = pool.submit(nuts.prepare, target)
-            modes = find_modes(target, max(chains, 4), random)
+            kernel = nuts.Kernel(target)
+            tasks: list[Callable[[], Any]] = [
+                functools.partial(find_modes, target, max(chains, 4), random),
+                functools.partial(kernel.prepare, target),
+            ]
+            modes, _ = in_parallel(lambda task: task(), tasks)
             if not modes:
                 raise faults.explanation(joint)
-            compiling.result()
-            running = Chains(target, modes, randoms, pool, bar)
+            running = Chains(target, kernel, modes, randoms, bar)
             sample, problem = _converge(running, _own_parameters(joint, target), max(draws, _LEAST_DRAWS))
             samples[target] = sample.thinned(draws)
             problems += [problem] if problem else []

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import lru_cache
+import time
 from typing import Any, NamedTuple
 
 import jax
@@ -14,13 +13,16 @@ import numpy as np
 from numpyro.infer.hmc_util import IntegratorState, build_tree
 
 from butfor.backend import Array
+from butfor.compiling import Compiled
 from butfor.fitting.metric import Metric
 from butfor.fitting.target import Plan, Target, compiled
 from butfor.terms.term import Shape
+from butfor.workers import checkpoint, remembered
 
 MOST_DEPTH = 10
 STATISTICS = ("lp", "energy", "acceptance_rate", "diverging", "n_steps", "tree_depth", "step_size")
 _CELLS_AT_ONCE = 1 << 20
+_SECONDS_IN_A_CALL = 0.25
 
 
 class State(NamedTuple):
@@ -75,44 +77,73 @@ _SPLITMIX = jax.extend.random.define_prng_impl(
 )
 
 
-def longest_run(target: Target) -> int:
-    return int(np.clip(_CELLS_AT_ONCE // target.size, 4, 250))
+def longest_run(size: int) -> int:
+    return int(np.clip(_CELLS_AT_ONCE // size, 4, 250))
 
 
-def prepare(target: Target) -> None:
-    """Compile the sampler, by a run of no transitions."""
-    zeros = np.zeros(target.size)
-    metric = Metric.diagonal(zeros, zeros, target.dense)
-    transitions(target, metric, State(zeros, zeros, 0.0), 1.0, np.zeros(0), 0.0, np.random.default_rng(0))
+class Course(NamedTuple):
+    """What a run of transitions holds fixed. Each gain is how far one moves the log step size toward `acceptance`."""
+
+    settings: np.ndarray
+    metric: Metric
+    gains: np.ndarray
+    acceptance: float
+    depth: int = MOST_DEPTH
 
 
-def transitions(
-    target: Target,
-    metric: Metric,
-    state: State,
-    step_size: float,
-    gains: np.ndarray,
-    acceptance: float,
-    random: np.random.Generator,
-    depth: int = MOST_DEPTH,
-) -> Run:
-    """One transition for each gain, which is how far it moves the log step size toward the wanted acceptance rate."""
-    count, length, size = len(gains), longest_run(target), target.size
-    momenta, padded = np.zeros((length, size)), np.zeros(length)
-    momenta[:count], padded[:count] = random.standard_normal((count, size)), gains
-    keys = random.integers(0, 2**32, (length, 2), np.uint32)
-    controls = np.array([count, step_size, acceptance, depth, state.log_density], float)
-    with jax.enable_x64(True):
-        found = _compiled(target.plan)(target.arguments, metric, np.array(state[:2]), controls, momenta, keys, padded)
-    return Run(*np.split(np.asarray(found)[:count], [size, 2 * size], axis=1))
+class Kernel:
+    """All that a chain needs of a target, which is what a cluster is sent."""
+
+    def __init__(self, target: Target) -> None:
+        self.plan, self.data, self.devices = target.plan, target.data, target.devices
+        self._leapfrogs = 16.0  # that one call can take in its time
+
+    def prepare(self, target: Target) -> None:
+        """Compile the sampler, by a run of no transitions."""
+        zeros = np.zeros(target.size)
+        course = Course(target.settings, Metric.diagonal(zeros, zeros, target.dense), np.zeros(0), 0.0)
+        self.transitions(course, State(zeros, zeros, 0.0), 1.0, np.random.default_rng(0), 0)
+
+    def transitions(
+        self, course: Course, state: State, step_size: float, random: np.random.Generator, chain: int
+    ) -> Run:
+        """One for each gain. XLA cannot be interrupted, so they are made in short calls, which changes no number."""
+        count, size = len(course.gains), len(state.white)
+        length = longest_run(size)
+        momenta, gains = np.zeros((length, size)), np.zeros(length)
+        momenta[:count], gains[:count] = random.standard_normal((count, size)), course.gains
+        keys = random.integers(0, 2**32, (length, 2), np.uint32)
+        devices = self.devices and (self.devices[chain % len(self.devices)],)
+        run, rows, done = _compiled(self.plan), np.empty((count, 2 * size + len(STATISTICS))), 0
+        while True:
+            checkpoint()
+            controls = [done, count, self._leapfrogs, step_size, course.acceptance, course.depth, state.log_density]
+            start, started = np.array(state[:2]), time.monotonic()
+            arguments = course.settings, self.data, course.metric, start, np.array(controls), momenta, keys, gains
+            found, (reached, leapfrogs, step_size) = run(*arguments, devices=devices)
+            rows[done : int(reached)], done = found[done : int(reached)], int(reached)
+            if leapfrogs >= self._leapfrogs / 4:
+                self._leapfrogs = max(leapfrogs * _SECONDS_IN_A_CALL / (time.monotonic() - started + 1e-4), 1.0)
+            so_far = Run(*np.split(rows[:done], [size, 2 * size], axis=1))
+            if done == count:
+                return so_far
+            state = so_far.end
 
 
-@lru_cache(maxsize=64)
-def _compiled(plan: Plan) -> Callable[..., Array]:
+@remembered
+def _compiled(plan: Plan) -> Compiled:
     def run(
-        arguments: Any, metric: Metric, start: Array, controls: Array, momenta: Array, keys: Array, gains: Array
-    ) -> Array:
-        count, first_step, acceptance, depth, log_density = controls
+        settings: Array,
+        data: Any,
+        metric: Metric,
+        start: Array,
+        controls: Array,
+        momenta: Array,
+        keys: Array,
+        gains: Array,
+    ) -> tuple[Array, Array]:
+        first, count, most_leapfrogs, first_step, acceptance, depth, log_density = controls
+        arguments = settings, data
         size = start.shape[1]
         potential = jax.value_and_grad(lambda white: -plan.log_density(metric.position(white, jnp), arguments))
 
@@ -124,8 +155,8 @@ def _compiled(plan: Plan) -> Callable[..., Array]:
                 white, halfway - 0.5 * step * gradient, jnp.where(jnp.isfinite(energy), energy, jnp.inf), gradient
             )
 
-        def transition(index: Array, carried: Any) -> Any:
-            (white, energy, gradient), step, rows = carried
+        def transition(carried: Any) -> Any:
+            index, leapfrogs, step, (white, energy, gradient), rows = carried
             tree = build_tree(
                 leapfrog,
                 lambda _, momentum: 0.5 * jnp.sum(momentum * momentum),
@@ -147,11 +178,15 @@ def _compiled(plan: Plan) -> Callable[..., Array]:
             ]
             row = jnp.concatenate([tree.z_proposal, tree.z_proposal_grad, jnp.array(found, float)])
             state = tree.z_proposal, tree.z_proposal_pe, tree.z_proposal_grad
-            return state, step * jnp.exp(gains[index] * (rate - acceptance)), rows.at[index].set(row)
+            step *= jnp.exp(gains[index] * (rate - acceptance))
+            return index + 1, leapfrogs + tree.num_proposals, step, state, rows.at[index].set(row)
 
         rows = jnp.zeros((len(gains), 2 * size + len(STATISTICS)))
-        return jax.lax.fori_loop(
-            0, count.astype(int), transition, ((start[0], -log_density, start[1]), first_step, rows)
-        )[2]
+        *ending, _, rows = jax.lax.while_loop(
+            lambda carried: (carried[0] < count) & (carried[1] < most_leapfrogs),
+            transition,
+            (first.astype(int), jnp.zeros(()), first_step, (start[0], -log_density, start[1]), rows),
+        )
+        return rows, jnp.array(ending, float)
 
     return compiled(run)

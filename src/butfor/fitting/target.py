@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from butfor.backend import Array
-from butfor.compiling import JAX, jit
+from butfor.compiling import JAX, Compiled
+from butfor.devices import Devices, Resident, for_large_jobs, is_wide
 from butfor.errors import ButforError, listing
 from butfor.fitting.addends import Addend
 from butfor.fitting.blocks import Block, Slot
@@ -22,8 +23,10 @@ from butfor.fitting.leaves import ASPECTS, Coordinate, Datum, Dependence, Rests,
 from butfor.terms import ops
 from butfor.terms.program import Program, lay_out
 from butfor.terms.term import FLOAT, Shape, Term, leaves, rebuild, walk
+from butfor.workers import checkpoint, remembered
 
 MOST_DENSE = 400  # coordinates that a dense metric covers
+_DEVICE_FROM = 1 << 20  # numbers of data: with fewer, a gradient is done before a GPU has been told of it
 _COMPILER_OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "",  # those fusions hold gigabytes when chains run at once
     "xla_cpu_multi_thread_eigen": False,  # the chains already use every core
@@ -50,7 +53,7 @@ class Plan:
     is_packed: tuple[bool, ...]  # for each constant, whether it is in the vector of numbers
 
     def log_density(self, position: Array, arguments: Any) -> Array:
-        settings, arrays, numbers, tables = arguments
+        settings, (arrays, numbers, tables) = arguments
         vectors, arrays, tables, taken = [position, *settings], iter(arrays), iter(tables), iter(range(len(numbers)))
         inputs = []
         for window in self.inputs:
@@ -78,7 +81,6 @@ class Target:
         self._slot_of = {slot.unknown.aspect(aspect): slot for slot in self.slots for aspect in ASPECTS}
         self._inputs: dict[Term, tuple[Window | None, np.ndarray | None]] = {}
         self._lay_out(block.addends)
-        self._slope = _compiled_slope(self.plan)
 
     def _lay_out(self, addends: list[Addend]) -> None:
         groups: dict[Any, list[Addend]] = {}
@@ -98,8 +100,9 @@ class Target:
         arrays = [np.ascontiguousarray(array) for _, array in self._inputs.values() if array is not None]
         numbers = np.array([value for value, packed in zip(constants, is_packed, strict=True) if packed], float)
         tables = [value for value, packed in zip(constants, is_packed, strict=True) if not packed]
-        with jax.enable_x64(True):
-            self.arguments = jax.device_put((self.settings, arrays, numbers, tables))
+        self.data = Resident((arrays, numbers, tables))
+        found = for_large_jobs() if sum(array.size for array in arrays) >= _DEVICE_FROM else ()
+        self.devices: Devices = found if found and is_wide(found) else ()
 
     def _outputs(self, group: list[Addend]) -> list[Term]:
         """Addends with the same rows, over inputs of their own. What the data alone decide is computed here, once."""
@@ -133,15 +136,17 @@ class Target:
         slot = self._slot_of[leaf]
         return Window(ASPECTS.index(leaf.op.aspect), self.spans[slot].start, (len(slot.rows), *leaf.shape))
 
-    def settle(self, settings: np.ndarray) -> None:
-        self.settings = settings
-        with jax.enable_x64(True):
-            self.arguments = (jax.device_put(settings), *self.arguments[1:])
+    @cached_property
+    def _slope(self) -> Compiled:
+        return _compiled_slope(self.plan)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_slope"} | {"devices": ()}
 
     def slope(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """The log density, which is -inf wherever it or its gradient is not finite, and the gradient."""
-        with jax.enable_x64(True):
-            found = np.asarray(self._slope(position, self.arguments))
+        checkpoint()
+        found = self._slope(position, self.settings, self.data, devices=self.devices[:1])
         return float(found[0]) if np.isfinite(found).all() else -np.inf, found[1:]
 
     def coordinates(self, positions: np.ndarray, rows: np.ndarray | None = None) -> dict[Term, np.ndarray]:
@@ -177,13 +182,13 @@ def _refuse_python(outputs: list[Term]) -> None:
             )
 
 
-def compiled(function: Callable[..., Array]) -> Callable[..., Array]:
-    return jit(function, _COMPILER_OPTIONS)
+def compiled(function: Callable[..., Array]) -> Compiled:
+    return Compiled(function, _COMPILER_OPTIONS)
 
 
-@lru_cache(maxsize=64)
-def _compiled_slope(plan: Plan) -> Callable[..., Array]:
-    def slope(position: Array, arguments: Any) -> Array:
+@remembered
+def _compiled_slope(plan: Plan) -> Compiled:
+    def slope(position: Array, *arguments: Any) -> Array:
         value, gradient = jax.value_and_grad(plan.log_density)(position, arguments)
         return jnp.concatenate([value[None], gradient])
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from butfor.devices import on_host
 from butfor.errors import ButforError
 from butfor.places import user_place
 
@@ -52,6 +53,9 @@ class Constructor:
     def __mro_entries__(self, bases: object) -> tuple[Any, ...]:
         return (self.__wrapped__,)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Constructor, (self.__wrapped__,)
+
     def __repr__(self) -> str:
         return f"bf.{self.__name__}"
 
@@ -82,7 +86,8 @@ def build(constructor: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
         args = (*map(_as_numbers, names, args), *args[len(names) :])
         kwargs = {name: _as_numbers(name, value) for name, value in kwargs.items()}
     try:
-        return constructor(*args, **kwargs)
+        with on_host():
+            return constructor(*args, **kwargs)
     except ValueError as error:
         if not (rejection := _REJECTION.match(str(error))):
             raise

@@ -13,6 +13,7 @@ from numpyro.distributions import constraints
 
 from butfor import families
 from butfor.backend import Array, Backend
+from butfor.devices import placed
 from butfor.laws.equation import Equation
 from butfor.terms.chance import Chance
 from butfor.terms.jaxprs import traced
@@ -58,7 +59,7 @@ def _has_cdf(layout: Any, arguments: list[Term]) -> bool:
         return law.cdf(dist.biject_to(law.support)(jnp.zeros(law.batch_shape)))
 
     try:
-        with jax.enable_x64(True):
+        with placed():
             jax.eval_shape(probe, *[jax.ShapeDtypeStruct(term.shape, term.dtype) for term in arguments])
     except (NotImplementedError, ImportError):
         return False

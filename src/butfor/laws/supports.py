@@ -11,6 +11,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from butfor.backend import Array
+from butfor.devices import placed
 from butfor.errors import ButforError
 from butfor.laws.foreign import Dirichlet, Foreign
 from butfor.terms.chance import Chance
@@ -38,7 +39,7 @@ class Constrain(JaxOp):
         def free(*values: Array) -> Array:
             return jnp.zeros(self._transform(*values).inverse_shape(self.shape))
 
-        with jax.enable_x64(True):
+        with placed():
             return jax.eval_shape(free, *[jax.ShapeDtypeStruct(term.shape, term.dtype) for term in arguments]).shape
 
     def _transform(self, *arguments: Array) -> Any:

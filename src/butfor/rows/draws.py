@@ -17,12 +17,12 @@ from butfor.questions.posing import coupling_notes
 from butfor.questions.story import Scene
 from butfor.rows import pooling, singly
 from butfor.rows.binding import are_finite
-from butfor.rows.grid import Points, Tile
 from butfor.rows.inputs import Inputs
 from butfor.rows.posing import Asking
 from butfor.rows.separating import collected
 from butfor.rows.solving import not_exact
 from butfor.rows.subject import Subject
+from butfor.rows.tiles import Points, Tile
 from butfor.rows.verifying import possible_rows
 from butfor.rows.weighing import Sampler, effective
 from butfor.sampling.engine import Precision
@@ -179,20 +179,24 @@ class _Drawing:
         """Returns the rows whose weights collapsed."""
 
         def digest(results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
-            outputs, (weights, wrong) = results[: sampler.outputs], sampler.weigh(results)
+            outputs, (weights, wrong) = results[: sampler.means.outputs], sampler.means.weigh(results)
             index: Any = np.s_[:, :, 0]
             if weights is not None:
                 totals = weights.cumsum(axis=2)
                 picks = (totals <= totals[..., -1:] * tile.random.random((*wrong.shape, 1))).sum(axis=2)
                 index = (*np.indices(wrong.shape, sparse=True), np.minimum(picks, candidates - 1))
-            for target, output in zip(targets, outputs, strict=True):
-                target[inputs.places(tile.rows), tile.draws] = output[index].swapaxes(0, 1)
-            return [wrong, wrong if weights is None else effective(weights) < _LEAST_EFFECTIVE]
+            poor = wrong if weights is None else effective(weights) < _LEAST_EFFECTIVE
+            return [wrong, poor, *(output[index] for output in outputs)]
+
+        def store(found: Sequence[np.ndarray], tile: Tile) -> Sequence[np.ndarray]:
+            for target, output in zip(targets, found[2:], strict=True):
+                target[inputs.places(tile.rows), tile.draws] = output.swapaxes(0, 1)
+            return found[:2]
 
         used, collapsed = inputs.of_draws(self.chosen), np.zeros(inputs.count, bool)
         points = Points((self.options.precision.seed, _NOISE, inputs.first), candidates)
         targets = [self._target(slot, inputs) for slot in self.slots]
-        for rows, (wrong, poor) in sampler.grid.sweep(used, digest, points):
+        for rows, (wrong, poor) in sampler.grid.sweep(used, digest, points, store):
             places, is_wrong = inputs.places(rows), wrong.any(axis=0)
             if is_wrong.any():
                 singly.excuse(self.problem, used, rows, wrong, self.options)

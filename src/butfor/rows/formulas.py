@@ -9,10 +9,11 @@ import numpy as np
 
 from butfor.evidence.problem import Problem
 from butfor.rows import singly
-from butfor.rows.grid import Grid, Tile, joined
+from butfor.rows.grid import Grid, joined
 from butfor.rows.inputs import Inputs
 from butfor.rows.parts import Effort, Part, Recorder, batch_means
 from butfor.rows.separating import Sum, collected, separated
+from butfor.rows.tiles import Tile
 from butfor.terms.known import DRAW, Variation
 from butfor.terms.program import evaluate
 from butfor.terms.term import Term

@@ -6,21 +6,20 @@ alone, or on a row alone, is computed once for it.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from butfor.backend import NUMPY, Array, Backend
+from butfor.backend import Array, Backend
 from butfor.progress import Progress
 from butfor.rows.inputs import Inputs
-from butfor.sampling import sobol
-from butfor.sampling.proposal import cut
-from butfor.sampling.running import MOST_COMPILED_STEPS
+from butfor.rows.tiles import Digest, Points, Tile, Tiler, Work
+from butfor.sampling.running import CALLS_ON_A_DEVICE, MOST_COMPILED_STEPS
 from butfor.terms import ops
 from butfor.terms.arrays import Contract, Lookup
 from butfor.terms.bundles import Bundle, focused
@@ -28,32 +27,21 @@ from butfor.terms.chance import noises
 from butfor.terms.known import CHANCE, DRAW, ROW, Cell, Variation
 from butfor.terms.program import Program, evaluate, lay_out
 from butfor.terms.term import Op, Shape, Term, leaves, walk
-from butfor.workers import in_parallel
+from butfor.workers import current_client, in_parallel, spread
+
+if TYPE_CHECKING:
+    from butfor.devices import Devices
 
 COMPILE_FROM = 300_000_000  # operations on single numbers: NumPy does fewer in the time that compiling takes
 _AXES = 3
 _TILE, _COMPILED_TILE, _BLOCK = 1 << 16, 1 << 18, 1 << 22  # numbers in one array
 _DRAWS_PER_TILE = 32
 _STEPS_PER_NOISE = 30
+_LOOP_TILE, _LOOP_UNITS = 1 << 21, 1 << 11  # a solve pads anything less to a block of this size
+_MOST_ON_A_DEVICE = 1 << 25
+_WORTH_SENDING = 32  # operations for each number that a cluster must send back
 
-
-class Tile(NamedTuple):
-    draws: slice
-    rows: slice
-    random: np.random.Generator
-
-
-Digest = Callable[[list[np.ndarray], Tile], Sequence[np.ndarray]]
-
-
-@dataclass(frozen=True)
-class Points:
-    """The noise of each row and draw: `replicates` independent scrambles of a net. Draws can have it in `common`."""
-
-    seed: tuple[int, ...] = (0,)
-    count: int = 1
-    replicates: int = 1
-    common: bool = False
+Store = Callable[[Sequence[np.ndarray], Tile], Sequence[np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -111,101 +99,82 @@ class Grid:
         widest = max((term.size for term in steps), default=1)
         self.width = max(self.dimensions // 8, 1, *full, widest // _DRAWS_PER_TILE if full else widest)
         is_short = len(steps) + _STEPS_PER_NOISE * len(self.sources) <= MOST_COMPILED_STEPS
-        self.can_compile = is_short and not any(term.op.calls_python or isinstance(term.op, Bundle) for term in steps)
+        self._calls_python = any(term.op.calls_python for term in steps)
+        self._has_loops = any(isinstance(term.op, Bundle) for term in steps)
+        self.can_compile = is_short and not self._calls_python
 
     def sweep(
-        self, inputs: Inputs, digest: Digest, points: Points | None = None
+        self, inputs: Inputs, digest: Digest, points: Points | None = None, store: Store | None = None
     ) -> Iterator[tuple[slice, list[np.ndarray]]]:
-        """For each block of rows, what `digest` makes of the terms: arrays whose first axes are draws and rows."""
+        """For each block of rows, what `digest` makes of the terms: arrays whose first axes are draws and rows.
+
+        `digest` may run on another machine. `store` runs on this one: it takes what it keeps, and returns the rest.
+        """
         points = points if points and self.sources else Points()
         length = points.count * points.replicates
-        compiled = self.can_compile and inputs.count * inputs.depth * length * self.work >= COMPILE_FROM
-        room = max((_COMPILED_TILE if compiled else _TILE) // (length * self.width), 1)
+        devices = self._devices(inputs.count * inputs.depth * length)
+        room = max(self._units_in_a_tile(devices) // length, 1)
         across = max(min(room // min(inputs.depth, _DRAWS_PER_TILE), _BLOCK // (inputs.depth * self._size)), 1)
         across = min(across, 1 << (inputs.count - 1).bit_length())  # few shapes, so that new rows compile nothing
         down = min(max(room // across, 1), inputs.depth)
-        tiles = list(itertools.product(range(0, inputs.count, across), range(0, inputs.depth, down)))
-
+        starts, depths = range(0, inputs.count, across), range(0, inputs.depth, down)
         found_once = evaluate(self.parameters, inputs.draws) if self.parameters else []
-        inputs = replace(inputs, draws=dict(zip(self.parameters, found_once, strict=True)))
 
-        def run(tile: tuple[int, int]) -> Sequence[np.ndarray]:
-            rows, draws = slice(tile[0], tile[0] + across), slice(tile[1], tile[1] + down)
-            real = min(down, inputs.depth - tile[1]), min(across, inputs.count - tile[0])
-            random = np.random.default_rng([*points.seed, tile[0], 0 if points.common else tile[1]])
-            results = self._tile(inputs, rows, draws, (down, across) if compiled else real, points, random, compiled)
-            shapes = [(*real, length, *term.shape) for term in self.terms]
-            whole = [np.broadcast_to(r[: real[0], : real[1]], shape) for r, shape in zip(results, shapes, strict=True)]
-            with np.errstate(all="ignore"):
-                return digest(whole, Tile(draws, rows, random))
+        def work(row: int, draw: int) -> Work:
+            rows, draws = slice(row, row + across), slice(draw, draw + down)
+            real = min(down, inputs.depth - draw), min(across, inputs.count - row)
+            cells = [inputs.cells(leaf, rows) for leaf in self.cells]
+            return Work(draws, rows, real, cells, [array[draws] for array in found_once])
 
-        found = in_parallel(run, tiles, first_alone=compiled) if len(tiles) > 2 else map(run, tiles)
-        starts = range(0, inputs.count, across)
-        with Progress("Rows", len(starts)) as bar:
+        outputs = tuple(term.shape for term in self.terms)
+        tiler = Tiler(self.program, self.shapes, outputs, self.constants, points, digest, devices, (down, across))
+        found = self._digested(tiler, itertools.starmap(work, itertools.product(starts, depths)), store)
+        with Progress("Rows", len(starts)) as bar, contextlib.closing(found):
             for start in starts:
-                parts = zip(*itertools.islice(found, len(tiles) // len(starts)), strict=True)
+                parts = zip(*itertools.islice(found, len(depths)), strict=True)
                 yield slice(start, start + across), [np.concatenate(p) if len(p) > 1 else p[0] for p in parts]
                 bar.advance()
+
+    def _digested(
+        self, tiler: Tiler, works: Iterator[Work], store: Store | None
+    ) -> Generator[Sequence[np.ndarray], None, None]:
+        def stored(found: tuple[Sequence[np.ndarray], Tile]) -> Sequence[np.ndarray]:
+            return store(*found) if store else found[0]
+
+        length = tiler.points.count * tiler.points.replicates
+        is_costly = self._calls_python or self._has_loops or length * self.work >= _WORTH_SENDING * self._size
+        if is_costly and current_client():
+            yield from map(stored, spread(tiler, works))
+        else:
+            is_large = math.prod(tiler.shape) * length * self.width > _LOOP_TILE
+            most = CALLS_ON_A_DEVICE if tiler.devices and is_large else None
+            yield from in_parallel(lambda work: stored(tiler(work)), works, most=most)
+
+    def _devices(self, units: int) -> Devices:
+        """Where to run so many units compiled: nowhere, if NumPy would be done sooner."""
+        if not self.can_compile or units * max(self.work, self.width * self._has_loops) < COMPILE_FROM:
+            return ()
+        from butfor import devices
+
+        found = devices.for_large_jobs()
+        return () if self._has_loops and not devices.is_wide(found) else found  # on one CPU a loop compiles itself
+
+    def _units_in_a_tile(self, found: Devices) -> int:
+        if found and found[0].platform != "cpu":
+            from butfor import devices
+
+            return min(devices.room(found) // 8, _MOST_ON_A_DEVICE) // self.width  # several arrays are alive at once
+        least = min(_LOOP_TILE // self.width, _LOOP_UNITS) * self._has_loops
+        return max((_COMPILED_TILE if found else _TILE) // self.width, least)
 
     @property
     def _size(self) -> int:
         return max(sum(term.size for term in self.terms), 1)
 
-    def _tile(
-        self,
-        inputs: Inputs,
-        rows: slice,
-        draws: slice,
-        shape: tuple[int, int],
-        points: Points,
-        random: np.random.Generator,
-        compiled: bool,
-    ) -> list[np.ndarray]:
-        known = [_padded(inputs.cells(leaf, rows), shape[1])[None, :, None] for leaf in self.cells]
-        known += [_padded(inputs.draws[leaf][draws], shape[0])[:, None, None] for leaf in self.parameters]
-        batch = (1 if points.common else shape[0], shape[1], points.replicates)
-        seeds = sobol.scrambles(random, self.dimensions, math.prod(batch)).reshape(2, self.dimensions, *batch)
-        net = sobol.net(self.dimensions, points.count) if self.sources else np.zeros((0, 1), np.uint32)
-        if not compiled:
-            return _run(self.program, self.shapes, NUMPY, known, net, seeds, self.constants)
-        import jax
-
-        with jax.enable_x64(True):
-            results = _compile(self.program, self.shapes)(known, net, seeds, self.constants)
-        return [np.asarray(result) for result in results]
-
-
-def _padded(array: np.ndarray, length: int) -> np.ndarray:
-    return array if len(array) == length else array[np.minimum(np.arange(length), len(array) - 1)]
-
-
-def _run(
-    program: Program,
-    shapes: tuple[Shape, ...],
-    backend: Backend,
-    known: list[Array],
-    net: Array,
-    seeds: Array,
-    constants: list[Array],
-) -> list[Array]:
-    batch = (*seeds.shape[2:4], seeds.shape[4] * net.shape[1])
-    ends, sources = np.cumsum([0, *map(math.prod, shapes)]), []
-    for shape, (low, high) in zip(shapes, itertools.pairwise(ends), strict=True):
-        noise = sobol.normal(backend, net[low:high], seeds[:, low:high].reshape(2, high - low, -1, 1))
-        sources.append(cut(noise, [shape])[0].reshape(*batch, *shape))
-    return program.run(backend, [*known, *sources], constants)
-
-
-@lru_cache(maxsize=64)
-def _compile(program: Program, shapes: tuple[Shape, ...]) -> Callable[..., Any]:
-    import jax
-
-    from butfor.compiling import JAX
-
-    return jax.jit(lambda *arrays: _run(program, shapes, JAX, *arrays))
-
 
 def joined(arrays: Sequence[np.ndarray], axes: int) -> np.ndarray:
     """The elements of several arrays side by side as floats, after their leading axes."""
     flat = [array.reshape(*array.shape[:axes], -1) for array in arrays]
-    return flat[0].astype(float, copy=False) if len(flat) == 1 else np.concatenate(flat, axis=-1, dtype=float)
+    if len(flat) == 1:
+        return flat[0].astype(float, copy=False)
+    return flat[0].__array_namespace__().concatenate(flat, axis=-1, dtype=float)

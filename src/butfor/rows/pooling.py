@@ -9,8 +9,9 @@ import numpy as np
 from butfor.columns import Rows
 from butfor.errors import ButforError, listing
 from butfor.evidence.problem import ImpossibleEvidenceError, Problem
-from butfor.rows.grid import Grid, Tile, joined
+from butfor.rows.grid import Grid, joined
 from butfor.rows.inputs import Inputs
+from butfor.rows.tiles import Tile
 from butfor.terms import ops
 from butfor.terms.arrays import lookup, reduce_all
 from butfor.terms.chance import WHOLE_UNIFORM, Draw, noise

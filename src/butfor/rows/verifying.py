@@ -11,11 +11,12 @@ from butfor.evidence.problem import Problem
 from butfor.questions.choosing import Options
 from butfor.rows import singly
 from butfor.rows.expecting import Expectations
-from butfor.rows.grid import Grid, Points, Tile
+from butfor.rows.grid import Grid
 from butfor.rows.inputs import Inputs
 from butfor.rows.integrating import conditional_mean
-from butfor.sampling.engine import power_of_two
+from butfor.rows.tiles import Points, Tile
 from butfor.sampling.proposal import propose
+from butfor.sampling.running import power_of_two
 from butfor.sampling.weights import ZERO
 from butfor.terms import ops
 from butfor.terms.arrays import Reduce

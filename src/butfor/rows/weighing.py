@@ -5,17 +5,18 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from butfor.evidence.problem import Problem
 from butfor.rows import singly
-from butfor.rows.grid import Grid, Points, Tile, joined
+from butfor.rows.grid import Grid, joined
 from butfor.rows.inputs import Inputs
 from butfor.rows.parts import Effort, Part, Recorder, batch_means, standard_error
-from butfor.sampling.engine import power_of_two
+from butfor.rows.tiles import Condensing, Points
 from butfor.sampling.proposal import propose
+from butfor.sampling.running import power_of_two
 from butfor.terms.known import Variation
 from butfor.terms.term import BOOL, Term
 
@@ -36,35 +37,42 @@ class Sampler:
         proposal = propose(problem.parted()[0], boost)
         weight = proposal.weight
         self.is_weighted = not all(map(Variation().is_known, (weight.log, weight.order)))
-        self.has_orders = weight.order.value is None
         self.grid = Grid(
             [*proposal.outputs, proposal.failed, *((weight.log, weight.order) if self.is_weighted else ())]
         )
-        self.outputs = len(proposal.outputs)
+        self.means = _Means(len(proposal.outputs), weight.order.value is None)
+
+
+@dataclass(frozen=True)
+class _Means(Condensing):
+    outputs: int
+    has_orders: bool
 
     def weigh(self, results: list[np.ndarray]) -> tuple[np.ndarray | None, np.ndarray]:
         """The weight of each point, with a largest of 1, and for each row and draw whether something is amiss."""
         failed, *weight = results[self.outputs :]
+        xp = failed.__array_namespace__()
         if not weight:
-            return None, np.asarray(failed.any(axis=2))
+            return None, xp.asarray(failed.any(axis=2))
         logs, orders = weight
         wrong = ((failed & (logs != -np.inf)) | ~(logs < np.inf)).any(axis=2)
         if self.has_orders:  # a point mass outranks a density
             lowest = orders.min(axis=2, keepdims=True, where=logs > -np.inf, initial=np.inf)
-            logs = np.where(orders == lowest, logs, -np.inf)
-        return np.exp(logs - logs.max(axis=2, keepdims=True)), wrong
+            logs = xp.where(orders == lowest, logs, -np.inf)
+        return xp.exp(logs - logs.max(axis=2, keepdims=True)), wrong
 
-    def means(self, results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
+    def condense(self, results: list[np.ndarray]) -> list[np.ndarray]:
         """For each draw and row: means, variances, the effective sample size, and whether something is amiss."""
         values, (weights, wrong) = joined(results[: self.outputs], axes=3), self.weigh(results)
+        xp = values.__array_namespace__()
         if weights is None:
-            means = np.einsum("drpk->drk", values) / values.shape[2]
+            means = xp.einsum("drpk->drk", values) / values.shape[2]
             offsets = values - means[:, :, None]
-            variances = np.einsum("drpk,drpk->drk", offsets, offsets) / values.shape[2]
-            return [means, variances, np.full(wrong.shape, np.inf), wrong | ~np.isfinite(means).all(axis=2)]
-        if not np.isfinite(values).all():
-            wrong |= ((weights > 0) & ~np.isfinite(values).all(axis=3)).any(axis=2)
-            values = np.where(weights[..., None] > 0, values, 0.0)
+            variances = xp.einsum("drpk,drpk->drk", offsets, offsets) / values.shape[2]
+            return [means, variances, xp.full(wrong.shape, np.inf), wrong | ~xp.isfinite(means).all(axis=2)]
+        if xp is not np or not np.isfinite(values).all():
+            wrong |= ((weights > 0) & ~xp.isfinite(values).all(axis=3)).any(axis=2)
+            values = xp.where(weights[..., None] > 0, values, 0.0)
         halves = weights.reshape(*weights.shape[:2], 2, 1, -1)
         sums, totals = (halves @ values.reshape(*halves.shape[:3], -1, values.shape[3]))[..., 0, :], halves.sum(axis=4)
         # The jackknife: a ratio's bias, unlike its noise, would not average out over rows and draws.
@@ -74,7 +82,8 @@ class Sampler:
 
 
 def effective(weights: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(weights.sum(axis=2) ** 2 / np.einsum("drp,drp->dr", weights, weights))
+    xp = weights.__array_namespace__()
+    return xp.nan_to_num(weights.sum(axis=2) ** 2 / xp.einsum("drp,drp->dr", weights, weights))
 
 
 def means(problem: Problem, outputs: Sequence[Term], inputs: Inputs, effort: Effort) -> Iterator[Part]:

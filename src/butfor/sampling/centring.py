@@ -49,15 +49,15 @@ class Centring:
         self._back = Runner([*lows, *(high for low, high in zip(lows, highs, strict=True) if low is not high)], sources)
 
     def coordinates(self, noise: np.ndarray) -> np.ndarray:
-        return _rows(self._forward.on(noise))
+        return _rows(self._forward.in_pieces(noise))
 
     def score(self, coordinates: np.ndarray) -> np.ndarray:
         """The three parts of the likelihood, then the log prior density."""
-        return np.array(self._score.on(coordinates), float)
+        return np.array(self._score.in_pieces(coordinates), float)
 
     def noise(self, coordinates: np.ndarray, random: np.random.Generator) -> np.ndarray:
         """The noise of a discrete variable is drawn afresh from the interval that gives its value."""
-        noise, highs = np.split(_rows(self._back.on(coordinates)), [len(coordinates)])
+        noise, highs = np.split(_rows(self._back.in_pieces(coordinates)), [len(coordinates)])
         with np.errstate(all="ignore"):
             fresh = random.standard_normal(highs.shape)
             noise[self.is_held] = families.TRUNCATED_NORMAL.quantile(NUMPY, fresh, noise[self.is_held], highs)

@@ -5,19 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
-from butfor.backend import NUMPY
 from butfor.errors import ButforError
 from butfor.evidence.problem import ImpossibleEvidenceError, Problem
 from butfor.progress import Progress
-from butfor.sampling import smc, sobol
+from butfor.sampling import smc
+from butfor.sampling.chunks import Chunk, Chunks
 from butfor.sampling.proposal import Proposal, propose
-from butfor.sampling.running import Runner
-from butfor.sampling.tallies import GROUPS, Batch, Digest, DrawTally, Tally
-from butfor.workers import in_parallel
+from butfor.sampling.running import CALLS_ON_A_DEVICE, power_of_two
+from butfor.sampling.tallies import GROUPS, Batch, DrawTally, Tally
+from butfor.terms.bundles import Bundle
+from butfor.workers import Shared, one_blas_thread, spread
+
+if TYPE_CHECKING:
+    from butfor.devices import Devices
 
 FIRST_ROUND = 1 << 14
 COMPILE_FROM = 900_000  # samples
@@ -26,10 +30,10 @@ MOST_BY_DEFAULT = 1 << 24
 MOST_FOR_ATOL = 1 << 33
 _CHUNK, _CELLS_PER_CHUNK, _MOST_CELLS = 1 << 15, 1 << 20, 1 << 24
 _SHORTEST_ROUND, _CELLS_PER_ROUND = 1 << 12, 1 << 26
-_LEAST_PIECE = 1 << 11  # a solve pads anything less to a block of up to this size
-_CELLS_PER_PIECE, _CELLS_PER_CALL = 1 << 21, 1 << 14
+_LOOPS_COMPILE_FROM = 1 << 27  # numbers computed, from which a program with loops repays a wide device
+_MOST_ON_A_DEVICE = 1 << 20  # units in one call
 _SMC_RUNS_BY_DEFAULT, _MOST_SMC_RUNS, _SWEEPS = 4, 200, 5
-_SMC, _SCRAMBLES = 3, 4  # streams of the seed; the tallies use 1 and 2
+_SMC = 3  # a stream of the seed; the tallies use 1 and 2, and the chunks 4
 AnyTally = TypeVar("AnyTally", bound=Tally)
 
 
@@ -52,11 +56,11 @@ def sample(
 ) -> Sampled[AnyTally]:
     """Fill a tally from the law of the outputs given the evidence. `least` samples are known to be needed."""
     tally = new_tally()
-    sampler = _Sampler(propose(problem, boost=not isinstance(tally, DrawTally)), precision.seed, least)
+    sampler = _Sampler(propose(problem, boost=not isinstance(tally, DrawTally)), new_tally(), precision.seed, least)
     method = "sample"
     if not sampler.fill(tally, precision):
         tally, method = new_tally(), "smc"
-        with Progress("Sequential Monte Carlo") as bar:
+        with Progress("Sequential Monte Carlo") as bar, one_blas_thread():
             _fill_by_smc(sampler, tally, precision, bar)
     notes: tuple[str, ...] = ()
     if precision.samples is None and tally.shortfall(precision.atol) > 1.25:
@@ -68,7 +72,7 @@ def sample(
 
 def verify(problem: Problem, seed: int) -> None:
     """Raise if the evidence is impossible or a check fails."""
-    sampler, tally = _Sampler(propose(problem, boost=False), seed, 0), DrawTally(1, seed)
+    sampler, tally = _Sampler(propose(problem, boost=False), DrawTally(1, seed), seed, 0), DrawTally(1, seed)
     sampler.add(tally, FIRST_ROUND)
     if not tally.effective:
         sampler.blame_checks()
@@ -80,21 +84,19 @@ def _out_of_reach(atol: float) -> ButforError:
 
 
 class _Sampler:
-    def __init__(self, proposal: Proposal, seed: int, least: int) -> None:
+    def __init__(self, proposal: Proposal, blank: Tally, seed: int, least: int) -> None:
         self.proposal, self.seed, self.least = proposal, seed, least
         weight = proposal.weight
         if weight.log.always(-np.inf):
             raise ImpossibleEvidenceError
-        self.is_weighted = weight.log.value is None or weight.order.value is None or not weight.log.value < np.inf
-        self.runner = Runner([proposal.failed, weight.log, weight.order, *proposal.outputs], proposal.sources)
+        self.chunks = Chunks(proposal, blank, seed)
+        self.is_weighted, self.runner = self.chunks.weighing.is_weighted, self.chunks.runner
+        self._digest = Shared(self.chunks.digest)
         width = self.runner.width
         self.chunk = power_of_two(min(_CHUNK, max(_CELLS_PER_CHUNK // width, 2048), max(_MOST_CELLS // width, 1)))
-        # Costly samples start with a shorter round, and are shared among the cores in pieces. Neither depends on the
-        # machine, so neither does the answer. A piece is still long enough to hide Python's time on each operation.
-        cost, calls = self.runner.cost, len(self.runner.program.instructions)
-        affordable = power_of_two(min(max(_CELLS_PER_ROUND // cost, _SHORTEST_ROUND), FIRST_ROUND))
+        # Costly samples start with a shorter round.
+        affordable = power_of_two(min(max(_CELLS_PER_ROUND // self.runner.cost, _SHORTEST_ROUND), FIRST_ROUND))
         self.first_round = FIRST_ROUND if self.is_weighted else affordable
-        self.piece = power_of_two(max(_CELLS_PER_PIECE // cost, _CELLS_PER_CALL * calls // cost, _LEAST_PIECE))
         self.replicates = 0
 
     def fill(self, tally: Tally, precision: Precision) -> bool:
@@ -117,45 +119,47 @@ class _Sampler:
         return False
 
     def add(self, tally: Tally, count: int) -> None:
-        compiled = count >= COMPILE_FROM and self.runner.can_compile
-        # Compiled chunks all have one shape: a single replicate, which XLA vectorises best.
-        points = self.chunk if compiled else min(self.chunk, power_of_two(count // GROUPS))
-        together = max(min(self.chunk, self.piece) // points, 1)
-        first = self.replicates
-        self.replicates += max(math.ceil(count / points), GROUPS if compiled else 1)
-
-        def digest(start: int) -> Digest:
-            replicates = min(together, self.replicates - start)
-            seeds = sobol.scrambles(
-                np.random.default_rng([self.seed, _SCRAMBLES, start]), self.runner.dimensions, replicates
-            )
-            results = self.runner.on_net(points, seeds, compiled)
-
-            def noise() -> np.ndarray:
-                return sobol.normal(NUMPY, sobol.net(self.runner.dimensions, points), seeds)
-
-            return tally.digest(self.batch(results, noise, start, replicates))
-
-        with Progress("Sampling", (self.replicates - first) * points) as bar:
-            starts = range(first, self.replicates, together)
-            for found in in_parallel(digest, starts, first_alone=compiled):
-                tally.add(found)
-                bar.advance(found.count)
-
-    def batch(self, results: list[np.ndarray], noise: Callable[[], np.ndarray], first: int, replicates: int) -> Batch:
-        failed, logs, orders, *values = results
-        wrong = failed if not self.is_weighted else (failed & (logs != -np.inf)) | ~(logs < np.inf)
-        if wrong.any():
-            raise self.proposal.error_at(noise()[:, wrong.argmax()])
-        if not self.is_weighted:
-            return Batch(values, None, 0.0, first, replicates, len(failed))
-        order = float(
-            orders[0]
-            if self.proposal.weight.order.value is not None
-            else orders.min(where=logs > -np.inf, initial=np.inf)
+        devices = self._devices(count)
+        if devices:
+            points = self.chunk
+            replicates = max(math.ceil(count / points), GROUPS)
+            together = self._replicates_in_a_call(devices, replicates)
+        else:
+            points = min(self.chunk, power_of_two(count // GROUPS))
+            replicates = max(math.ceil(count / points), 1)
+            together = max(min(self.chunk, self.runner.piece) // points, 1)
+        first, end = self.replicates, self.replicates + replicates
+        self.replicates = end
+        chunks = (
+            Chunk(start, min(together, end - start), points, together, devices) for start in range(first, end, together)
         )
-        logs = logs if self.proposal.weight.order.value is not None else np.where(orders == order, logs, -np.inf)
-        return Batch(values, logs, order, first, replicates, len(failed))
+        most = CALLS_ON_A_DEVICE if devices and together > 1 else None
+        with Progress("Sampling", replicates * points) as bar:
+            for digests in spread(self._digest, chunks, most=most):
+                for digest in digests:
+                    tally.add(digest)
+                    bar.advance(digest.count)
+
+    def _devices(self, count: int) -> Devices:
+        """Where to run so many samples compiled: nowhere, if NumPy would be done sooner."""
+        has_loops = self.runner.has(Bundle)
+        is_large = count >= COMPILE_FROM or (has_loops and count * self.runner.cost >= _LOOPS_COMPILE_FROM)
+        if not is_large or not self.chunks.staged.can_compile:
+            return ()
+        from butfor import devices
+
+        found = devices.for_large_jobs()
+        # On one CPU a loop compiles itself, and stages gain nothing.
+        return found if devices.is_wide(found) or (not has_loops and len(self.chunks.staged.stages) == 1) else ()
+
+    def _replicates_in_a_call(self, found: Devices, replicates: int) -> int:
+        """XLA vectorises a single one best for a CPU. Wide devices take as many as their memory holds."""
+        from butfor import devices
+
+        if not devices.is_wide(found):
+            return 1
+        units = min(devices.room(found) // self.runner.width, _MOST_ON_A_DEVICE)
+        return len(found) * power_of_two(min(units // self.chunk, 2 * math.ceil(replicates / len(found)) - 1))
 
     def blame_checks(self) -> None:
         """When no unit fits the evidence, an invalid law is the likelier cause, if every unit has one."""
@@ -191,9 +195,5 @@ def _smc_batches(sampler: _Sampler, islands: smc.Islands, sweeps: int) -> Iterat
     logs = np.repeat(islands.log_evidence, islands.size)
     for _, noise in zip(range(sweeps), islands.sweeps(), strict=False):
         sampler.replicates += GROUPS - sampler.replicates % GROUPS
-        values = sampler.batch(sampler.runner.on(noise), lambda: noise, 0, GROUPS).values  # noqa: B023
+        values = sampler.chunks.batch(sampler.runner.in_pieces(noise), noise, 0, GROUPS).values
         yield Batch(values, logs, islands.order, sampler.replicates, GROUPS, len(logs))
-
-
-def power_of_two(at_most: int) -> int:
-    return 1 << max(at_most, 1).bit_length() - 1

@@ -31,7 +31,7 @@ class Mixer:
         self._rounds = 0
 
     def score(self, noise: np.ndarray) -> np.ndarray:
-        return _tidied(np.array(self._scorer.on(noise), float))
+        return _tidied(np.array(self._scorer.in_pieces(noise), float))
 
     def mix(self, noise: np.ndarray, tilt: Tilt, most_rounds: int) -> tuple[np.ndarray, bool]:
         """Move the units in place. Returns their scores, and whether they mixed."""

@@ -1,88 +1,62 @@
-"""Running a program on noise: eagerly for short jobs, where compiling would cost more than it saves, else compiled."""
+"""Running a program on noise with NumPy, and what it costs."""
 
 from __future__ import annotations
 
-import itertools
-import math
-from collections.abc import Callable, Sequence
-from functools import cached_property, lru_cache
-from typing import Any
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from butfor.backend import NUMPY, Array, Backend
-from butfor.sampling import sobol
+from butfor.backend import NUMPY
 from butfor.sampling.proposal import cut
 from butfor.terms.bundles import Bundle, focused
-from butfor.terms.program import Program, lay_out
-from butfor.terms.term import Shape, Term, walk
+from butfor.terms.opaque import External
+from butfor.terms.program import lay_out
+from butfor.terms.term import Term, walk
+from butfor.workers import in_parallel
 
-_STEPS_PER_SOURCE = 15
 MOST_COMPILED_STEPS = 600  # XLA's compile time grows faster than a program's length
+CALLS_ON_A_DEVICE = 3  # under way at once: enough to keep it busy, and few enough for its memory
+_CELLS_PER_PIECE, _CELLS_PER_CALL = 1 << 21, 1 << 14
+_LEAST_PIECE = 1 << 8
+_BLOCK = 1 << 11  # a solve pads anything less to a block of up to this size
 
 
 class Runner:
     """Computes terms from their noise."""
 
     def __init__(self, terms: Sequence[Term], sources: Sequence[Term]) -> None:
-        self.terms = terms
-        self.program, self.constants = lay_out(focused(terms), sources)
+        self.terms, self.sources = focused(terms), sources
+        self.program, self.constants = lay_out(self.terms, sources)
         self.shapes = tuple(source.shape for source in sources)
         self.dimensions = sum(source.size for source in sources)
+        sizes = [term.size for term in walk(terms) if term.value is None]
+        self.width = self.dimensions + 4 * max(sizes, default=1)  # roughly how many numbers one unit holds at once
+        self.cost = max(sum(sizes), 1)  # and how many are computed for it
+
+    def has(self, kind: type) -> bool:
+        return any(isinstance(op, kind) for op, _ in self.program.instructions)
 
     @cached_property
-    def width(self) -> int:
-        """Roughly how many numbers one unit holds at once."""
-        return self.dimensions + 4 * max((term.size for term in walk(self.terms) if term.value is None), default=1)
-
-    @cached_property
-    def cost(self) -> int:
-        """Roughly how many numbers are computed for one unit."""
-        return max(sum(term.size for term in walk(self.terms) if term.value is None), 1)
-
-    @cached_property
-    def can_compile(self) -> bool:
-        ops = [op for op, _ in self.program.instructions]
-        return len(ops) + _STEPS_PER_SOURCE * len(self.shapes) <= MOST_COMPILED_STEPS and not any(
-            op.calls_python or isinstance(op, Bundle)
-            for op in ops  # a bundle compiles itself
-        )
+    def piece(self) -> int:
+        """How many units are worth a core or a worker: enough to hide Python's time on each operation."""
+        if self.has(External):  # whose cost is unknown, and often most of it
+            return _BLOCK
+        cells = max(_CELLS_PER_PIECE, _CELLS_PER_CALL * len(self.program.instructions))
+        return power_of_two(max(cells // self.cost, _BLOCK if self.has(Bundle) else _LEAST_PIECE))
 
     def on(self, noise: np.ndarray) -> list[np.ndarray]:
-        return self._full(self.program.run(NUMPY, cut(noise, self.shapes), self.constants), noise.shape[1])
+        results = self.program.run(NUMPY, cut(noise, self.shapes), self.constants)
+        shapes = [(noise.shape[1], *term.shape) for term in self.terms]
+        return [np.broadcast_to(result, shape) for result, shape in zip(results, shapes, strict=True)]
 
-    def on_net(self, points: int, seeds: np.ndarray, compiled: bool) -> list[np.ndarray]:
-        net = sobol.net(self.dimensions, points)
-        if not compiled:
-            return self.on(sobol.normal(NUMPY, net, seeds))
-        import jax
-
-        with jax.enable_x64(True):
-            results = _compile(self.program, self.shapes)(net, seeds, self._packed)
-        return self._full([np.asarray(result) for result in results], points * seeds.shape[2])
-
-    @cached_property
-    def _packed(self) -> Any:
-        import jax
-
-        return jax.device_put(self.constants)
-
-    def _full(self, results: list[np.ndarray], count: int) -> list[np.ndarray]:
-        return [np.broadcast_to(result, (count, *term.shape)) for term, result in zip(self.terms, results, strict=True)]
+    def in_pieces(self, noise: np.ndarray) -> list[np.ndarray]:
+        """The same on every core, for a population that is not itself one chunk of many."""
+        if noise.shape[1] <= self.piece:
+            return self.on(noise)
+        pieces = (noise[:, start : start + self.piece] for start in range(0, noise.shape[1], self.piece))
+        return [np.concatenate(parts) for parts in zip(*in_parallel(self.on, pieces), strict=True)]
 
 
-@lru_cache(maxsize=128)
-def _compile(program: Program, shapes: tuple[Shape, ...]) -> Callable[..., list[Array]]:
-    import jax
-
-    from butfor.compiling import JAX
-
-    def run(net: Array, seeds: Array, constants: list[Array], backend: Backend = JAX) -> list[Array]:
-        # Each source is made by itself: XLA would make a whole matrix again for each row that is taken from it.
-        ends = np.cumsum([0, *map(math.prod, shapes)])
-        parts = [sobol.normal(backend, net[low:high], seeds[:, low:high]) for low, high in itertools.pairwise(ends)]
-        return program.run(
-            backend, [cut(part, [shape])[0] for part, shape in zip(parts, shapes, strict=True)], constants
-        )
-
-    return jax.jit(run)
+def power_of_two(at_most: int) -> int:
+    return 1 << max(at_most, 1).bit_length() - 1

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from butfor.backend import Array
 from butfor.errors import ButforError
 
 GROUPS = 32  # independent groups of replicates, whose spread is the standard error
@@ -27,37 +29,62 @@ class Batch:
     count: int
 
 
+class Sums(NamedTuple):
+    """A batch's weights, as shares of the largest, and what a tally keeps of its values."""
+
+    log_scale: Array
+    weights: Array  # the total of each replicate
+    squares: Array
+    summary: Any
+
+    @staticmethod
+    def of(xp: Any, logs: Array | None, replicates: int, count: int, summarise: Callable[[Array], Any]) -> Sums:
+        if logs is None:
+            return Sums(0.0, xp.full(replicates, count / replicates), float(count), summarise(None))
+        top = logs.max()
+        weights = xp.exp(logs - xp.where(top > -math.inf, top, 0.0)).reshape(replicates, -1)
+        return Sums(top, weights.sum(axis=1), _sum_of_products(xp, weights, weights), summarise(weights))
+
+
+def _sum_of_products(xp: Any, left: Array, right: Array) -> Array:
+    """Over the first two axes. NumPy is quickest with no array between, and XLA with one that it can fuse."""
+    return np.einsum("rn...,rn...->...", left, right) if xp is np else (left * right).sum(axis=(0, 1))
+
+
 @dataclass(frozen=True)
 class Digest:
     order: float
     log_scale: float
     groups: np.ndarray
-    weights: np.ndarray  # the total of each replicate
+    weights: np.ndarray
     squares: float
     count: int
     summary: Any
 
+    @staticmethod
+    def of(sums: Sums, order: float, first: int, count: int) -> Digest:
+        groups = (first + np.arange(len(sums.weights))) % GROUPS
+        if sums.log_scale == -math.inf:
+            return Digest(math.inf, -math.inf, groups, sums.weights, 0.0, count, None)
+        return Digest(
+            float(order), float(sums.log_scale), groups, sums.weights, float(sums.squares), count, sums.summary
+        )
+
 
 class Tally(ABC):
+    # `_summarise` as a function of an array library, the values, the weights and the number of replicates, if its
+    # result has a fixed shape. Compiled programs then call it, and their samples never leave the device.
+    condense: Any = None
+
     def __init__(self) -> None:
         self.count = 0
         self.order, self.log_scale = math.inf, -math.inf
         self.weights, self.squares = np.zeros(GROUPS), 0.0
 
     def digest(self, batch: Batch) -> Digest:
-        """The heavy part of adding a batch, which threads can do side by side."""
-        groups = (batch.first + np.arange(batch.replicates)) % GROUPS
-        if batch.log_weights is None:
-            totals = np.full(batch.replicates, batch.count / batch.replicates)
-            return Digest(batch.order, 0.0, groups, totals, batch.count, batch.count, self._summarise(batch, None))
-        top = float(batch.log_weights.max())
-        if top == -math.inf:
-            return Digest(math.inf, top, groups, np.zeros(batch.replicates), 0.0, batch.count, None)
-        weights = np.exp(batch.log_weights - top).reshape(batch.replicates, -1)
-        squares = float(np.einsum("rn,rn->", weights, weights))
-        return Digest(
-            batch.order, top, groups, weights.sum(axis=1), squares, batch.count, self._summarise(batch, weights)
-        )
+        """The heavy part of adding a batch. It changes nothing, so it can be done anywhere."""
+        sums = Sums.of(np, batch.log_weights, batch.replicates, batch.count, lambda w: self._summarise(batch, w))
+        return Digest.of(sums, batch.order, batch.first, batch.count)
 
     def add(self, digest: Digest) -> None:
         self.count += digest.count
@@ -117,19 +144,23 @@ class MeanTally(Tally):
         self.centre: np.ndarray | None = None  # sums are of differences from it, so that no digits cancel
         self.sums, self.second = np.zeros(()), np.zeros(())
 
+    @staticmethod
+    def condense(xp: Any, outputs: list[Array], weights: Array | None, replicates: int) -> Any:
+        (values,) = outputs
+        rows = values.reshape(replicates, -1, *values.shape[1:])
+        if weights is None:
+            centre = rows[0, 0].astype(float)
+            weighted = offsets = rows - centre
+        else:
+            centre = values[weights.argmax()].astype(float)
+            weights = weights.reshape(weights.shape + (1,) * (values.ndim - 1))
+            offsets = xp.where(weights > 0, rows - centre, 0.0)
+            weighted = offsets * weights
+        return centre, weighted.sum(axis=1), _sum_of_products(xp, weighted, offsets), values.dtype == bool
+
     def _summarise(self, batch: Batch, weights: np.ndarray | None) -> Any:
-        (values,) = batch.values
-        rows = values.reshape(batch.replicates, -1, *values.shape[1:])
         with np.errstate(all="ignore"):
-            if weights is None:
-                centre = rows[0, 0].astype(float)
-                weighted = offsets = rows - centre
-            else:
-                centre = values[weights.argmax()].astype(float)
-                weights = weights.reshape(weights.shape + (1,) * (values.ndim - 1))
-                offsets = np.where(weights > 0, rows - centre, 0.0)
-                weighted = offsets * weights
-            return centre, weighted.sum(axis=1), np.einsum("rn...,rn...->...", weighted, offsets), values.dtype == bool
+            return self.condense(np, batch.values, weights, batch.replicates)
 
     def _merge(self, digest: Digest, old: float, new: float) -> None:
         centre, sums, second, self.is_event = digest.summary

@@ -13,6 +13,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from butfor.backend import Array
+from butfor.devices import placed
 from butfor.errors import ButforError
 from butfor.terms import ops
 from butfor.terms.arrays import Contract, Reduce, RunningSum, lookup
@@ -60,7 +61,7 @@ def _callers(equation: Any) -> Iterator[tuple[CodeType, int]]:
 
 def traced(function: Callable[..., Array], *arguments: Term) -> Term:
     """The term for a JAX function of terms."""
-    with jax.enable_x64(True):
+    with placed():
         closed = jax.make_jaxpr(function)(*[jax.ShapeDtypeStruct(term.shape, term.dtype) for term in arguments])
         return to_terms(closed, arguments)[0]
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from butfor.backend import Array, Backend
 from butfor.terms.layout import same_batch
 from butfor.terms.ops import Elementwise
 from butfor.terms.term import FLOAT, Op, Shape, Term
+from butfor.workers import checkpoint, remembered
 
 floor_divide = Elementwise("floor_divide", lambda backend, a, b: backend.xp.floor_divide(a, b), may_be_nan=True)
 remainder = Elementwise("remainder", lambda backend, a, b: backend.xp.remainder(a, b), may_be_nan=True)
@@ -34,13 +34,10 @@ def map_units(backend: Backend, function: Callable[..., Array], key: Hashable, *
     """Apply a JAX function to every unit of a batch. `key` identifies the function."""
     if backend.compiled:
         return _vectorise(function, *arrays)
-    import jax
-
     length = max(len(array) for array in arrays)
     padding = (1 << max(length - 1, 255).bit_length()) - length  # few lengths, so few compilations
     padded = [array if len(array) == 1 else np.concatenate([array, array[-1:].repeat(padding, 0)]) for array in arrays]
-    with jax.enable_x64(True):
-        return np.asarray(_compiled(_Keyed(key, function))(*padded))[:length]
+    return _compiled(_Keyed(key, function))(*padded)[:length]
 
 
 def _vectorise(function: Callable[..., Array], *arrays: Array) -> Array:
@@ -62,11 +59,11 @@ class _Keyed:
         return isinstance(other, _Keyed) and self.key == other.key
 
 
-@lru_cache(maxsize=512)
+@remembered
 def _compiled(keyed: _Keyed) -> Callable[..., Array]:
-    import jax
+    from butfor.compiling import Compiled
 
-    return jax.jit(lambda *arrays: _vectorise(keyed.function, *arrays))
+    return Compiled(lambda *arrays: _vectorise(keyed.function, *arrays))
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +92,7 @@ class External(Op):
             result[rows] = self._attempt(arguments, (len(rows), *self.shape))
         else:
             for row, *values in zip(rows, *arguments, strict=True):
+                checkpoint()
                 result[row] = self._attempt(values, self.shape)
         return result
 

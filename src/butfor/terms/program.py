@@ -11,6 +11,7 @@ import numpy as np
 from butfor.backend import NUMPY, Array, Backend
 from butfor.terms.bundles import one_at_a_time
 from butfor.terms.term import Op, Term, walk
+from butfor.workers import checkpoint
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Program:
         last_use = self._last_use
         with np.errstate(all="ignore"):
             for step, (op, sources) in enumerate(self.instructions):
+                if not step % 64:
+                    checkpoint()
                 registers.append(op.evaluate(backend, *[registers[source] for source in sources]))
                 for source in sources:
                     if last_use[source] == step:

@@ -11,6 +11,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Primitive
 
 from butfor.backend import Array
+from butfor.devices import placed
 from butfor.terms.pickling import by_name
 
 CALLS = {"jit", "pjit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
@@ -60,7 +61,7 @@ class _Recipe:
         def operands(atoms: Sequence[Any]) -> list[Any]:
             return [np.asarray(a.val, a.aval.dtype) if isinstance(a, Literal) else register[a] for a in atoms]  # type: ignore[attr-defined]
 
-        steps = [
+        steps: list[Any] = [
             (_Recipe.of(called(equation.params)), {}, operands(equation.invars))
             if equation.primitive.name in CALLS
             else (portable(equation.primitive), portable(dict(equation.params)), operands(equation.invars))
@@ -86,6 +87,6 @@ class _Recipe:
 
 def _traced(recipe: _Recipe, is_closed: bool) -> Any:
     types = [jax.ShapeDtypeStruct(shape, dtype, weak_type=is_weak) for shape, dtype, is_weak in recipe.inputs]
-    with jax.enable_x64(True):
+    with placed():
         closed = jax.make_jaxpr(recipe.run)(*types)
     return closed if is_closed else closed.jaxpr

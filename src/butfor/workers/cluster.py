@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from butfor.errors import ButforError
-from butfor.workers.threads import JOB, Item, Job, Result, in_parallel, one_blas_thread
+from butfor.workers.threads import JOB, Abandoned, Item, Job, Result, checkpoint, in_parallel, one_blas_thread
 
 _PIECE = 1 << 23  # bytes: Dask warns of a larger task
 _TASK_SECONDS = 0.1  # long enough to hide the scheduler's time, and short enough to stop soon
@@ -63,7 +63,28 @@ def spread(function: Callable[[Item], Result], items: Iterable[Item], **locally:
     ahead = list(itertools.islice(remaining, 2)) if client else []
     if len(ahead) < 2:
         return in_parallel(function, itertools.chain(ahead, remaining), **locally)
-    return _on_cluster(client, Parcel.of(function), itertools.chain(ahead, remaining))
+    shared = function if isinstance(function, Shared) else Shared(function)
+    return _on_cluster(client, shared, itertools.chain(ahead, remaining))
+
+
+class Shared:
+    """A function that stays on the cluster for as long as this lives, for several calls of `spread`."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = function
+        self._sent: tuple[Any, str, list[Any]] | None = None
+
+    def __call__(self, item: Any) -> Any:
+        return self.function(item)
+
+    def sent(self, client: Any) -> tuple[str, list[Any]]:
+        """The name of its parcel, and the futures of the pieces."""
+        if self._sent is None or self._sent[0] is not client:
+            parcel, own = Parcel.of(self.function), uuid.uuid4().hex
+            # Tasks, because the scheduler can make those again; scattered data would die with its worker.
+            futures = [client.submit(bytes, p, key=f"butfor-model-{own}-{at}") for at, p in enumerate(parcel.pieces)]
+            self._sent = client, parcel.name, futures
+        return self._sent[1:]
 
 
 @dataclass(frozen=True)
@@ -82,20 +103,34 @@ class Parcel:
         except (pickle.PicklingError, TypeError) as error:
             raise ButforError(
                 f"The model cannot be sent to the cluster: {error}.",
-                "A function given to bf.external must pickle: open files, locks and connections inside it.",
+                "A function given to bf.external must pickle: open its files, locks and connections inside it.",
             ) from error
         return Parcel(hashlib.sha256(data).hexdigest(), [data[at : at + _PIECE] for at in range(0, len(data), _PIECE)])
 
     def __call__(self, *arguments: Any) -> Any:
-        """Call the function as a task of the cluster."""
+        """Call the function as a task of Dask's, whose own threads fill the cores."""
         with _UNPACKING:
             function = _unpacked(self)
-        token = JOB.set(Job(may_use_pool=False))
+        token = JOB.set(Job(may_use_pool=False, is_abandoned=_cancellation()))
         try:
             with one_blas_thread():
+                checkpoint()
                 return function(*arguments)
+        except Abandoned:
+            raise sys.modules["distributed"].Reschedule from None  # in case the scheduler has come to want it again
         finally:
             JOB.reset(token)
+
+
+def _cancellation() -> Callable[[], bool]:
+    """A test of whether the running task has been cancelled. Dask cannot stop a thread, and only marks its task."""
+    distributed = sys.modules.get("distributed")
+    try:
+        worker = distributed.get_worker() if distributed else None
+    except ValueError:
+        worker = None
+    task = worker and worker.state.tasks.get(worker.get_current_task())
+    return lambda: bool(task and task.state == "cancelled")
 
 
 @functools.lru_cache(maxsize=4)
@@ -109,10 +144,9 @@ def _unpacked(parcel: Parcel) -> Callable[..., Any]:
         ) from error
 
 
-def _on_cluster(client: Any, parcel: Parcel, items: Iterator[Any]) -> Iterator[Any]:
+def _on_cluster(client: Any, shared: Shared, items: Iterator[Any]) -> Iterator[Any]:
     job, numbers = uuid.uuid4().hex, itertools.count()
-    # Tasks, because the scheduler can make those again; scattered data would die with its worker.
-    pieces = [client.submit(bytes, piece, key=f"butfor-model-{job}-{next(numbers)}") for piece in parcel.pieces]
+    name, pieces = shared.sent(client)
     waiting: deque[Any] = deque()
     size, window, counted = 1, 0, -float("inf")
     try:
@@ -121,7 +155,7 @@ def _on_cluster(client: Any, parcel: Parcel, items: Iterator[Any]) -> Iterator[A
                 window, counted = max(2 * sum(client.nthreads().values()), 8), time.monotonic()
             while len(waiting) < window and (batch := list(itertools.islice(items, size))):
                 key = f"butfor-{job}-{next(numbers)}"
-                waiting.append(client.submit(_run_batch, parcel.name, pieces, _Batch(batch), key=key))
+                waiting.append(client.submit(_run_batch, name, pieces, _Batch(batch), key=key))
             if not waiting:
                 return
             results, error, seconds = waiting[0].result()
@@ -131,7 +165,7 @@ def _on_cluster(client: Any, parcel: Parcel, items: Iterator[Any]) -> Iterator[A
                 raise error
             size = max(min(int(len(results) * _TASK_SECONDS / max(seconds, 1e-6)), 4 * size, _MOST_ITEMS), 1)
     finally:
-        for future in (*waiting, *pieces):
+        for future in waiting:
             future.release()
 
 

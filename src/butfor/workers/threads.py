@@ -29,7 +29,7 @@ class Job:
 
     outer: Job | None = None
     may_use_pool: bool = True
-    is_abandoned: bool = False
+    is_abandoned: Callable[[], bool] = lambda: False
 
 
 JOB: contextvars.ContextVar[Job | None] = contextvars.ContextVar("job", default=None)
@@ -44,7 +44,7 @@ def checkpoint() -> None:
     """Call it now and then in a long loop. Ctrl-C reaches only the main thread, and this is how the others learn."""
     job = JOB.get()
     while job:
-        if job.is_abandoned:
+        if job.is_abandoned():
             raise Abandoned
         job = job.outer
 
@@ -90,7 +90,8 @@ def aside(function: Callable[..., Result], *arguments: Any) -> Result:
 
 
 def _on_pool(function: Callable[[Item], Result], items: Iterator[Item], window: int) -> Iterator[Result]:
-    job = Job(JOB.get())
+    ended = threading.Event()
+    job = Job(JOB.get(), is_abandoned=ended.is_set)
     waiting: deque[tuple[Future[Result], Callable[[], Result]]] = deque()
 
     def run(item: Item) -> Result:
@@ -115,7 +116,7 @@ def _on_pool(function: Callable[[Item], Result], items: Iterator[Item], window: 
         while waiting:
             yield oldest()
     finally:
-        job.is_abandoned = True
+        ended.set()
         if [future for future, _ in waiting if not future.cancel() and not future.done()]:
             _pool.cache_clear()  # XLA cannot be stopped, and the next job must not queue behind it
 
@@ -124,6 +125,18 @@ def _on_pool(function: Callable[[Item], Result], items: Iterator[Item], window: 
 def _pool(process: int, size: int) -> ThreadPoolExecutor:
     """Keyed on the process, as a forked one has none of its parent's threads."""
     return ThreadPoolExecutor(size, "butfor")
+
+
+def remembered(build: Callable[..., Any]) -> Any:
+    """`lru_cache` for what is quick to build and slow to use first: threads that ask together get the same one."""
+    cached, lock = functools.lru_cache(maxsize=256)(build), threading.Lock()
+
+    def find(*key: Any) -> Any:
+        with lock:
+            return cached(*key)
+
+    find.cache_info = cached.cache_info  # type: ignore[attr-defined]
+    return find
 
 
 _BLAS_LOCK = threading.RLock()
