@@ -8,6 +8,7 @@ from typing import Any
 
 _HOMES = {
     "butfor.answers": ("Assignment", "Draws", "Estimate", "Summary", "Table"),
+    "butfor.attribution": ("Attribution",),
     "butfor.bounds": ("Bounds", "Causation"),
     "butfor.capture.declarations": ("covariate", "define", "parameter", "sample", "scope"),
     "butfor.capture.external": ("external",),

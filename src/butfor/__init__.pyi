@@ -39,6 +39,7 @@ from butfor.answers import Draws as Draws
 from butfor.answers import Estimate as Estimate
 from butfor.answers import Summary as Summary
 from butfor.answers import Table as Table
+from butfor.attribution import Attribution as Attribution
 from butfor.bounds import Bounds as Bounds
 from butfor.bounds import Causation as Causation
 from butfor.capture.declarations import covariate as covariate

@@ -204,10 +204,10 @@ class Indexed(Estimate):
             lows, highs = map(np.ravel, self.interval())
         except ButforError:
             return []
-        return [_span(low, high) for low, high in zip(lows, highs, strict=True)]
+        return [span(low, high) for low, high in zip(lows, highs, strict=True)]
 
 
-def _span(low: float, high: float) -> str:
+def span(low: float, high: float) -> str:
     """Both ends, to the third digit of their distance."""
     ends = [measured(end, (high - low) / 10).replace(" ± ", "±") for end in (low, high)]
     return " to ".join(

@@ -13,6 +13,7 @@ from butfor.sources import is_tracing
 from butfor.worlds.expressions import Expr, as_quantity
 
 if TYPE_CHECKING:
+    from butfor.attribution import Attribution
     from butfor.bounds import Bounds, Causation
     from butfor.causes import ActualCauses
     from butfor.explaining.explanation import Explanation
@@ -50,6 +51,29 @@ class Explaining(Asking):
         subject, event = self._subject(), as_event(outcome, "explain")
         inquiry = Inquiry.read(subject, event, suspects, witnesses, alternatives, include, hold)
         return Explanation(inquiry, options, self.draw)
+
+    def attribute(
+        self,
+        outcome: Any,
+        /,
+        row: Any = None,
+        *,
+        seed: int = 0,
+        method: Method = "auto",
+        samples: int | None = None,
+        atol: float | None = None,
+    ) -> Attribution:
+        """Split how far one unit's outcome is from its usual value among the noises of its ancestors and its own.
+
+        The shares are Shapley values. The unit is the `row` (a mapping, a pandas row or a frame of one row), what has
+        been `given`, or each row of `units`. The options are those of `mean`.
+        """
+        from butfor.attribution import attribute
+
+        if is_tracing():
+            raise ButforError("A model cannot `attribute` in its body.", "Ask for `mean`s of counterfactuals.")
+        expr = as_event(outcome, "attribute") if isinstance(outcome, Mapping) else as_quantity(outcome)
+        return attribute(self._subject(), expr, row, Options.read(seed, method, samples, atol))
 
     def actual_causes(
         self,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from butfor.errors import ButforError, listing
@@ -127,11 +127,16 @@ def coupling_notes(scene: Scene, problem: Problem, is_mean: bool = False) -> tup
     changed = _changed(scene)
     relevant = problem.parted()[0]
     parts = _summands(problem.outputs[0]) if is_mean else [list(problem.outputs)]
+    parts = parts if len(parts) <= 64 else [list(problem.outputs)]
+    draws = (draw for part in parts for draw in _coupled_draws(walk([*part, *relevant.evidence])))
+    return notes_on_coupling((name, op) for name, op in draws if name in changed)
+
+
+def notes_on_coupling(draws: Iterable[tuple[str, Chance]]) -> tuple[str, ...]:
+    """The conventions that these variables' discrete draws follow."""
     names: dict[bool, dict[str, None]] = {True: {}, False: {}}
-    for part in parts if len(parts) <= 64 else [list(problem.outputs)]:
-        for name, op in _coupled_draws(walk([*part, *relevant.evidence])):
-            if name in changed:
-                names[op != Pick(ordered=False)][name] = None
+    for name, op in draws:
+        names[op != Pick(ordered=False)][name] = None
     rules = {True: "keep their quantile (ordered noise)", False: "follow Gumbel-max (unordered noise)"}
     return tuple(
         f"Assumes that the counterfactual values of {listing(found, 5)} {rules[ordered]}; "

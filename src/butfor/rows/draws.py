@@ -25,7 +25,7 @@ from butfor.rows.subject import Subject
 from butfor.rows.tiles import Points, Tile
 from butfor.rows.verifying import possible_rows
 from butfor.rows.weighing import Sampler, effective
-from butfor.sampling.engine import Precision
+from butfor.sampling.engine import FIRST_ROUND, Precision
 from butfor.structure import Check
 from butfor.terms.known import CHANCE, DRAW, Variation
 from butfor.terms.term import FALSE, FLOAT, TRUE, Term
@@ -48,6 +48,8 @@ class _Drawn:
 
     arrays: list[np.ndarray]
     answered: np.ndarray
+    chosen: np.ndarray  # the parameters' draw, for each of ours
+    tried: int = 0  # candidates, in all
     methods: set[str] = field(default_factory=lambda: {"exact"})
     notes: dict[str, None] = field(default_factory=dict)
 
@@ -115,21 +117,32 @@ def _draws(subject: Subject, asking: Asking, count: int, options: Options) -> _D
     random, depth = np.random.default_rng([options.precision.seed, _PARAMETERS]), subject.inputs.depth
     order = random.permutation(depth)
     ordinary.require_room(count)
-    try:
-        return _with_draws(subject, asking, np.resize(order, count), options)
-    except _CollapsedError:
-        drawn = _with_draws(subject, asking, np.resize(order[:_FEW_DRAWS], count), options)
+    fewer = np.resize(order[:_FEW_DRAWS], count)
+    drawn = draws_under(subject, asking, np.resize(order, count), fewer, options)
     note = f"The evidence pins the hidden variables tightly, so only {_FEW_DRAWS} draws of the parameters were used."
-    return replace(drawn, notes={**drawn.notes, note: None})
+    return replace(drawn, notes={**drawn.notes, note: None}) if drawn.chosen is fewer else drawn
 
 
-def _with_draws(subject: Subject, asking: Asking, chosen: np.ndarray, options: Options) -> _Drawn:
+def draws_under(
+    subject: Subject, asking: Asking, chosen: np.ndarray, fewer: np.ndarray, options: Options, run: int = 1
+) -> _Drawn:
+    """A draw under each `chosen` draw of the parameters. `fewer` has as many, of which at most 32 differ.
+
+    Where those come in equal runs of a given length, the draws of a `run` are picked from one set of candidates.
+    """
+    try:
+        return _with_draws(subject, asking, chosen, options, run)
+    except _CollapsedError:
+        return _with_draws(subject, asking, fewer, options, run)
+
+
+def _with_draws(subject: Subject, asking: Asking, chosen: np.ndarray, options: Options, run: int) -> _Drawn:
     (outputs, problems), rows = subject.posed(asking), subject.inputs.count
     starts = [np.ones((), term.dtype) if term is TRUE else np.zeros((), term.dtype) for term in outputs]
     arrays = [
         np.broadcast_to(start, (rows, len(chosen), *term.shape)) for start, term in zip(starts, outputs, strict=True)
     ]
-    drawn = _Drawn(arrays, np.zeros(rows, bool))
+    drawn = _Drawn(arrays, np.zeros(rows, bool), chosen)
     for posed in problems:
         problem, inputs = posed.problem, posed.inputs
         drawn.notes.update(dict.fromkeys(coupling_notes(posed.scene, problem)))
@@ -139,7 +152,7 @@ def _with_draws(subject: Subject, asking: Asking, chosen: np.ndarray, options: O
             drawn.notes.update(dict.fromkeys(notes))
         varying = [n for n, term in enumerate(problem.outputs) if not term.always(starts[n]) or term.dtype == FLOAT]
         problem = replace(problem, outputs=tuple(collected([problem.outputs[number] for number in varying])))
-        _Drawing(problem, chosen, options, drawn, varying).fill(inputs, options.precision.samples or 0)
+        _Drawing(problem, chosen, options, drawn, varying, run).fill(inputs, options.precision.samples or 0)
     return drawn
 
 
@@ -150,6 +163,7 @@ class _Drawing:
     options: Options
     drawn: _Drawn
     slots: Sequence[int]  # where the problem's outputs go
+    run: int
 
     def fill(self, inputs: Inputs, samples: int) -> None:
         varies = Variation().of(self.problem.parted()[0].terms)
@@ -180,20 +194,24 @@ class _Drawing:
 
         def digest(results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
             outputs, (weights, wrong) = results[: sampler.means.outputs], sampler.means.weigh(results)
-            index: Any = np.s_[:, :, 0]
+            index: Any = np.s_[:, :, :1]
             if weights is not None:
                 totals = weights.cumsum(axis=2)
-                picks = (totals <= totals[..., -1:] * tile.random.random((*wrong.shape, 1))).sum(axis=2)
-                index = (*np.indices(wrong.shape, sparse=True), np.minimum(picks, candidates - 1))
+                spots = totals[..., -1:] * tile.random.random((*wrong.shape, run))
+                picks = (totals[:, :, None] <= spots[..., None]).sum(axis=3)
+                index = (*np.indices((*wrong.shape, 1), sparse=True)[:2], np.minimum(picks, candidates - 1))
             poor = wrong if weights is None else effective(weights) < _LEAST_EFFECTIVE
             return [wrong, poor, *(output[index] for output in outputs)]
 
         def store(found: Sequence[np.ndarray], tile: Tile) -> Sequence[np.ndarray]:
             for target, output in zip(targets, found[2:], strict=True):
-                target[inputs.places(tile.rows), tile.draws] = output.swapaxes(0, 1)
+                runs = target.reshape(len(target), used.depth, run, *target.shape[2:])
+                runs[inputs.places(tile.rows), tile.draws] = output.swapaxes(0, 1)
             return found[:2]
 
-        used, collapsed = inputs.of_draws(self.chosen), np.zeros(inputs.count, bool)
+        run = self.run if sampler.is_weighted else 1
+        used, collapsed = inputs.of_draws(self.chosen[::run]), np.zeros(inputs.count, bool)
+        self.drawn.tried += used.depth * inputs.count * candidates
         points = Points((self.options.precision.seed, _NOISE, inputs.first), candidates)
         targets = [self._target(slot, inputs) for slot in self.slots]
         for rows, (wrong, poor) in sampler.grid.sweep(used, digest, points, store):
@@ -220,6 +238,7 @@ class _Drawing:
             for draw in np.unique(chosen):
                 index = np.ix_(places, np.flatnonzero(chosen == draw))
                 count = index[0].size * index[1].size
+                self.drawn.tried += max(count, FIRST_ROUND)
                 options = singly.reseeded(self.options, int(places[0]) * inputs.depth + int(draw))
                 found = singly.ask(self.problem, inputs, row, draw, lambda own: ordinary.solve(own, count, options))  # noqa: B023
                 if found is None:

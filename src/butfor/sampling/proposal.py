@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -113,6 +114,8 @@ def _without_needless_races(roots: list[Term]) -> list[Term]:
     }
     if not lone:
         return roots
+    readers = Counter(arg for term in walk(roots) for arg in term.args)
+    lone = {draw: source for draw, source in lone.items() if readers[source] == 1}
     done: dict[Term, Term] = {}
     for term in walk(roots):
         args = tuple(done[arg] for arg in term.args)

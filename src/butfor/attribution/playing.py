@@ -1,0 +1,106 @@
+"""Shapley values of pairs of units: the one to explain, and a stranger whose noise is drawn afresh.
+
+They are linear in the game, so their mean over such pairs is the Shapley value of the mean outcome.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from butfor.attribution.game import Game
+from butfor.backend import NUMPY
+from butfor.questions.means import not_a_number
+from butfor.sampling.running import Runner
+from butfor.terms import ops
+from butfor.terms.program import evaluate
+from butfor.terms.term import Term, walk
+from butfor.workers.threads import in_parallel
+
+MOST_LISTED = 8  # players whose coalitions are all tried
+_BATCH, _MOST_CELLS = 1 << 15, 1 << 23
+_WORTH_A_THREAD = 0.002  # seconds
+Batches = Mapping[Term, np.ndarray]
+
+
+class Board:
+    """The payoff as a program of *moves*: the largest terms that only one player has a say in.
+
+    A move is worked out once for the unit and once for the stranger. Only what joins them is run for each coalition.
+    """
+
+    def __init__(self, game: Game) -> None:
+        self.game, self.count = game, len(game.players)
+        self.is_listed = self.count <= MOST_LISTED
+        self.coalitions = 2**self.count if self.is_listed else self.count + 1
+        roots = [game.payoff, ops.any_of(check.failed for check in game.checks)]
+        self.moves = _moves([*roots, *game.roots], game)
+        self.runner = Runner(roots, list(self.moves))
+        self.cost = self.coalitions * (self.runner.cost + 2 * self.runner.dimensions)
+
+    def moves_of(self, pieces: Batches) -> list[np.ndarray]:
+        return evaluate(list(self.moves), pieces)
+
+    def play(self, own: Sequence[np.ndarray], strange: Sequence[np.ndarray], turns: np.ndarray) -> np.ndarray:
+        """For each pair: the shares, the unit's payoff and the stranger's. Players join in the order of `turns`."""
+        size = max(min(_BATCH, _MOST_CELLS // self.runner.width) // self.coalitions, 1)
+        members, weights = _all_coalitions(self.count) if self.is_listed else (None, None)
+
+        def play_part(start: int) -> np.ndarray:
+            part = slice(start, start + size)
+            steps = np.arange(self.coalitions)[:, None]
+            inputs = []
+            for player, mine, other in zip(self.moves.values(), own, strange, strict=True):
+                if player is None:
+                    keeps = steps >= 0
+                else:
+                    keeps = turns[part, player] < steps if members is None else members[player]
+                mixed = np.where(keeps.reshape(*keeps.shape, *[1] * (mine.ndim - 1)), mine[part], other[part])
+                inputs.append(mixed.reshape(-1, *mine.shape[1:]))
+            payoffs = self._payoffs(inputs).reshape(self.coalitions, -1)
+            if weights is None:
+                shares = np.take_along_axis(np.diff(payoffs, axis=0).T, turns[part], axis=1)
+            else:
+                shares = (payoffs - payoffs[0]).T @ weights
+            return np.column_stack([shares, payoffs[-1], payoffs[0]])
+
+        starts = range(0, len(turns), size)
+        return np.concatenate(list(in_parallel(play_part, starts, worth=_WORTH_A_THREAD)))
+
+    def _payoffs(self, inputs: list[np.ndarray]) -> np.ndarray:
+        payoffs, failed = self.runner.program.run(NUMPY, inputs, self.runner.constants)
+        if failed.any():
+            unit = {move: batch[[failed.argmax()]] for move, batch in zip(self.moves, inputs, strict=True)}
+            for check in self.game.checks:
+                fails, shown = evaluate(check.terms, unit)
+                if fails[0]:
+                    raise check.error(shown[0])
+        if not np.isfinite(payoffs).all():
+            raise not_a_number("The outcome")
+        return np.broadcast_to(payoffs, len(inputs[0])).astype(float, copy=False)
+
+
+def _moves(roots: list[Term], game: Game) -> dict[Term, int | None]:
+    """Each move, and its player's number."""
+    bits = {name: 1 << number for number, name in enumerate(game.players)}
+    says = {piece: bits[player] if player else 0 for piece, player in game.pieces.items()}
+    joints = []
+    for term in walk(roots, game.pieces.__contains__):
+        says[term] = 0
+        for arg in term.args:
+            says[term] |= says[arg]
+        if says[term].bit_count() > 1:
+            joints.append(term)
+    used = [*roots, *(arg for term in joints for arg in term.args)]
+    moves = [term for term in used if term.value is None and says[term].bit_count() <= 1]
+    return {term: says[term].bit_length() - 1 if says[term] else None for term in moves}
+
+
+def _all_coalitions(count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Which coalitions each player is in, and the weight of each coalition's payoff in each player's share."""
+    members = (np.arange(2**count) >> np.arange(count)[:, None] & 1).astype(bool)
+    by_others = np.array([1 / (count * math.comb(count - 1, others)) for others in range(count)])
+    weights = by_others[members.sum(axis=0) - members] * np.where(members, 1, -1)
+    return members[..., None], weights.T

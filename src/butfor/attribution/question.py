@@ -1,0 +1,137 @@
+"""Reading the question, choosing how to answer it, and wrapping the numbers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from butfor.answers.indexed import Axis, Indexed
+from butfor.attribution import finite, sampled
+from butfor.attribution.answer import Attribution
+from butfor.attribution.game import Game
+from butfor.attribution.pairs import Pairs
+from butfor.backend import NUMPY
+from butfor.errors import ButforError
+from butfor.questions.choosing import Options
+from butfor.questions.story import Given, Units
+from butfor.rows.binding import bind
+from butfor.rows.subject import Subject
+from butfor.worlds.expressions import Expr, Symbol
+
+_MOST_NUMBERS = 100_000_000
+_SHORT = "Sampling stopped at its default limit, short of its usual precision; `samples=` asks for more."
+
+
+def attribute(subject: Subject, outcome: Expr, row: Any, options: Options) -> Attribution:
+    has_rows = subject.units is not None
+    subject = _with_row(subject, row)
+    training = subject.posterior and subject.posterior.rows
+    game_of = functools.partial(Game, outcome=outcome, with_law=training.columns if training else ())
+    game, count = game_of(subject.sketch()), subject.inputs.count
+    if count * len(game.players) > _MOST_NUMBERS:
+        raise ButforError(f"{count:,} rows with {len(game.players):,} shares each are too many.", "Give fewer rows.")
+    exact, pairs = None, None
+    if game.is_finite and not subject.posterior and options.method != "sample":
+        exact = finite.shares(subject, game_of, len(game.players) + 2, options)
+    elif options.method == "exact":
+        raise finite.no_exact_shares(subject)
+    if exact is None:
+        pairs = Pairs(subject, game_of, game, options)
+        found = sampled.sample(pairs, options.precision)
+    else:
+        value = sampled.with_total(exact)
+        found = sampled.Sampled(value, 0 * value, np.zeros(value.shape[1]), 0)
+    answered = ~np.isnan(found.value[:, 0])
+    notes = [*subject.inputs.frame.notes, *subject.require_possible(answered, options), *game.notes()]
+    notes += [*(pairs.notes if pairs else ()), *[_SHORT] * found.is_short]
+    how = {"method": "sample" if pairs else "exact", "samples": found.samples, "notes": tuple(dict.fromkeys(notes))}
+    numbers = _Numbers(subject, found, pairs if subject.posterior else None, np.flatnonzero(answered), how)
+    if not has_rows:
+        return numbers.of_row(_title(subject, game, outcome, 0), game.players, 0)
+    return numbers.of_all(outcome, game)
+
+
+def _with_row(subject: Subject, row: Any) -> Subject:
+    if row is None:
+        if not subject.units and not any(isinstance(part, Given) and part.events for part in subject.story):
+            raise ButforError(
+                "`attribute` is told nothing of the unit whose outcome it is to explain.",
+                'Give a row, as in attribute("y", {"x": 1, "y": 9}), or ask it after `given` or `units`.',
+            )
+        return subject
+    if subject.units:
+        raise ButforError("`attribute` is given a row, and the model has its `units` already.", "Leave one out.")
+    rows = bind(subject.prior, [row] if isinstance(row, Mapping) else row)
+    if rows.count > 1:
+        raise ButforError(
+            f"`attribute` takes one row, and this frame has {rows.count:,}.",
+            "Use model.units(frame).attribute(outcome).",
+        )
+    return replace(subject, story=(*subject.story, Units(rows)))
+
+
+def _title(subject: Subject, game: Game, outcome: Expr, row: int | None) -> str:
+    """A labelled outcome is the event that it has the unit's own label."""
+    if not game.labels:
+        return str(outcome)
+    name = str(outcome) if isinstance(outcome, Symbol) else ""
+    givens = [part.observed[name] for part in subject.story if isinstance(part, Given) and name in part.observed]
+    column = subject.inputs.frame.columns.get(name)
+    if row is not None and column is not None and (column.empty is None or not column.empty[row]):
+        givens.append(game.labels[column.values[row]])
+    is_actual = isinstance(subject.story[-1], Given | Units)
+    return f"{outcome} == {givens[-1]!r}" if givens and is_actual else f"{outcome} == its own label"
+
+
+class _Numbers:
+    """Cuts the numbers of all rows into answers. Intervals are computed when they are asked for, and then kept."""
+
+    def __init__(
+        self, subject: Subject, found: sampled.Sampled, pairs: Pairs | None, answered: np.ndarray, how: dict[str, Any]
+    ) -> None:
+        self.subject, self.found, self.pairs, self.answered, self.how = subject, found, pairs, answered, how
+        self._spreads: dict[int | None, np.ndarray] = {}
+
+    def _offsets(self, row: int | None, levels: tuple[float, float]) -> np.ndarray:
+        """Of an interval's ends from the value, for one row or for the average."""
+        assert self.pairs
+        if row is not None and np.isnan(self.found.value[row, 0]):
+            return np.zeros((2, self.found.value.shape[1]))
+        if row not in self._spreads:
+            self._spreads[row] = sampled.spread(self.pairs, self.answered if row is None else np.array([row]))
+        offsets = np.quantile(self._spreads[row], levels, axis=0)
+        # An interval is no surer than the sampled value that it is laid around.
+        stderr = self.found.error_of_average if row is None else self.found.stderr[row]
+        return np.hypot(offsets, np.outer(NUMPY.special.ndtri(levels), stderr)) * [[-1], [1]]
+
+    def _indexed(self, value: np.ndarray, stderr: np.ndarray, row: int | None) -> Indexed:
+        def quantiles(levels: tuple[float, float]) -> np.ndarray:
+            return value + self._offsets(row, levels)
+
+        return Indexed(value, stderr, quantiles=quantiles if self.pairs else None, **self.how)
+
+    def of_row(self, title: str, players: tuple[str, ...], row: int) -> Attribution:
+        return Attribution(title, players, self._indexed(self.found.value[row], self.found.stderr[row], row))
+
+    def of_all(self, outcome: Expr, game: Game) -> Attribution:
+        value, title = self.found.value, _title(self.subject, game, outcome, None)
+
+        def quantiles(levels: tuple[float, float]) -> np.ndarray:
+            return value + np.stack([self._offsets(row, levels) for row in range(len(value))], axis=1)
+
+        def average() -> Indexed:
+            if not len(self.answered):
+                raise ButforError("No row has an answer, so there is no average.", "Check the rows against the model.")
+            return self._indexed(value[self.answered].mean(axis=0), self.found.error_of_average, None)
+
+        def one(row: int) -> Attribution:
+            return self.of_row(_title(self.subject, game, outcome, row), game.players, row)
+
+        axes: list[Axis] = [self.subject.row_axis]
+        spread = quantiles if self.pairs else None
+        numbers = Indexed(value, self.found.stderr, axes, quantiles=spread, average=average, **self.how)
+        return Attribution(title, game.players, numbers, one)
