@@ -227,6 +227,7 @@ class Structure:
 
     learned: Collection[str] = ()  # the parameters that have a value, and so are no longer drawn from their priors
     sketch: Any = None  # the graph that it was fitted under, where its mechanisms read more than their parents
+    notes: tuple[str, ...] = ()  # on how that graph was read, which its effects repeat
     element_labels: Mapping[str, Labels] = MappingProxyType({})  # of the parameters that are vectors
 
     def __init__(self, name: str, variables: Iterable[Variable]) -> None:

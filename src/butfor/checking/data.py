@@ -61,6 +61,8 @@ class Data:
     @cached_property
     def free(self) -> list[str]:
         """The columns of which the model says nothing: they keep whatever joint law they have."""
+        if sketch := self.structure.sketch:  # a root with gaps has a law only to fill them
+            return [name for name in self.observed if not sketch.links.parents[name]]
         return [name for name in self.observed if self.structure[name].role == "covariate" or name in self.assigned]
 
     @cached_property

@@ -77,6 +77,7 @@ class Effect(Indexed):
             **answer._how(),
         )
         self._answer, self._question, self._is_total = answer, question, is_total
+        self._notes = (*answer.notes, *question.subject.prior.notes)
 
     @property  # type: ignore[override]
     def notes(self) -> tuple[str, ...]:

@@ -30,6 +30,9 @@ class Mechanism:
         """None if it reads a hidden variable of which other columns say something, or a covariate with no column."""
         known, scene = learned(data.structure, data.posterior.draws).leaves, data.scene
         term = scene.worlds.equation(scene.current, name)[0]
+        if data.structure.sketch:  # it may read another column's natural value, which in the rows is the cell
+            others = [data.structure[other] for other in data.observed if other != name]
+            (term,) = substitute([term], {one.mechanism: one.reference for one in others})
         while references := leaves([term], Reference):
             placed: dict[Term, Term] = {}
             for reference in references:

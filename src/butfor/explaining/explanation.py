@@ -104,10 +104,11 @@ class Explanation(Printable):
         scenario = Scenario(members, self._held(held))
         expr = inquiry.outcome if quantity is None else as_quantity(quantity)
         supposing = functools.cache(lambda scene: Suppositions(scene, inquiry))
+        like = inquiry.supposed(expr)
         columns = {
             "actual": expr,
-            "necessity": Deferred(str(expr), lambda scene: supposing(scene).necessity(expr, scenario)),
-            "sufficiency": Deferred(str(expr), lambda scene: supposing(scene).sufficiency(expr, scenario)),
+            "necessity": Deferred(str(expr), lambda scene: supposing(scene).necessity(expr, scenario), like),
+            "sufficiency": Deferred(str(expr), lambda scene: supposing(scene).sufficiency(expr, scenario), like),
         }
         found = self._draw(count, columns, seed=options.precision.seed if seed is None else seed, method=options.method)
         return found.pooled() if isinstance(found, RowDraws) else found

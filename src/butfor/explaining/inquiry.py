@@ -68,6 +68,13 @@ class Inquiry:
             _chance("hold", hold),
         )
 
+    def supposed(self, quantity: Expr) -> tuple[Expr, ...]:
+        """Expressions that read what the explanation of a quantity reads, in worlds with the same variables set."""
+        suspects, witnesses = (list(named(group.values())) for group in (self.suspects, self.witnesses))
+        values = [value for value in (*self.proposed.values(), *self.alternatives.values()) if isinstance(value, Expr)]
+        worlds = [*([name] for name in suspects), suspects, suspects + witnesses]
+        return quantity, *values, *(quantity.do({name: Symbol(name) for name in names}) for names in worlds)
+
 
 def read_targets(structure: Structure, items: Any) -> dict[str, Expr]:
     """Names, symbols, parts of arrays and selectors, or just one of them."""
@@ -122,7 +129,7 @@ def is_path(structure: Structure, target: Expr) -> bool:
 
 def between(scene: Scene, causes: Iterable[str], effects: Iterable[str]) -> list[str]:
     """The variables inside a directed path from a cause to an effect in the current world, other than effects."""
-    variables, effects = scene.structure.variables, set(effects)
+    variables, causes, effects = scene.structure.variables, set(causes), set(effects)
     children: dict[str, list[str]] = {}
 
     def parents(name: str) -> Iterable[str]:
@@ -137,6 +144,9 @@ def between(scene: Scene, causes: Iterable[str], effects: Iterable[str]) -> list
 
     _beyond(effects, parents)
     inside = _beyond(causes, lambda name: children.get(name, ())) - effects
+    if sketch := scene.structure.sketch:  # a regression may read more than its variable's causes
+        inside &= sketch.descendants([name for name in (*causes, *scene.current.overrides) if name in sketch.nodes])
+        inside &= sketch.ancestors([name for name in (*effects, *scene.current.overrides) if name in sketch.nodes])
     return [name for name in variables if name in inside]
 
 

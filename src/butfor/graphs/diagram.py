@@ -14,7 +14,8 @@ from butfor.graphs.links import Links
 from butfor.graphs.names import Edge, Names, OrderedSet, edge_list, name_list, unordered
 
 Pairs = Iterable[Iterable[str]]
-PARTS = ("nodes", "directed", "bidirected", "hidden", "intervened", "cut", "cut_bidirected")
+ROLES = {"exposures": "exposure", "outcomes": "outcome", "selected": "selected"}  # with the marks that give them
+PARTS = ("nodes", "directed", "bidirected", "hidden", "intervened", "cut", "cut_bidirected", *ROLES)
 
 
 class Diagram:
@@ -27,6 +28,9 @@ class Diagram:
     intervened: OrderedSet[str]
     cut: OrderedSet[Edge]
     cut_bidirected: OrderedSet[Edge]
+    exposures: OrderedSet[str]
+    outcomes: OrderedSet[str]
+    selected: OrderedSet[str]
     links: Links
     position: Mapping[str, int]  # listed in causal order
 
@@ -40,6 +44,9 @@ class Diagram:
         intervened: Names = (),
         cut: Pairs = (),
         cut_bidirected: Pairs = (),
+        exposures: Names = (),
+        outcomes: Names = (),
+        selected: Names = (),
     ) -> None:
         arrows, arcs = OrderedSet(edge_list(directed)), edge_list(bidirected)
         cut_arrows, cut_arcs = edge_list(cut), edge_list(cut_bidirected)
@@ -57,7 +64,9 @@ class Diagram:
             links=Links.of(names, arrows, confounded),
             position=_causal_positions(names, arrows),
         )
-        vars(self).update(hidden=OrderedSet(self.known(hidden)), intervened=OrderedSet(self.known(intervened)))
+        marks = {"hidden": hidden, "intervened": intervened}
+        marks |= {"exposures": exposures, "outcomes": outcomes, "selected": selected}
+        vars(self).update({mark: OrderedSet(self.known(marked)) for mark, marked in marks.items()})
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A graph cannot be changed: do() and hide() return new ones.")

@@ -34,10 +34,8 @@ class Graph(Diagram):
     `source` is text that holds arrows ("z -> x -> y; x <-> y"), dagitty or DOT; or a model, a graph or a NetworkX
     graph. The keywords add to it. A bidirected edge is a hidden common cause, and is listed with its ends in
     alphabetical order. `intervened`, `cut` and `cut_bidirected` record a surgery for drawings: no question reads them,
-    and neither does `==`. `exposures` are the variables that the text marks so, which `from_graph` takes as treatments.
+    and neither does `==`. `exposures`, `outcomes` and `selected` are DAGitty's marks, which `from_graph` reads.
     """
-
-    exposures: OrderedSet[str]
 
     def __init__(
         self,
@@ -51,6 +49,8 @@ class Graph(Diagram):
         cut: Pairs = (),
         cut_bidirected: Pairs = (),
         exposures: Names = (),
+        outcomes: Names = (),
+        selected: Names = (),
     ) -> None:
         written = _parts_of(source)
         super().__init__(
@@ -61,8 +61,10 @@ class Graph(Diagram):
             intervened=written.get("intervened", []) + name_list(intervened),
             cut=written.get("cut", []) + edge_list(cut),
             cut_bidirected=written.get("cut_bidirected", []) + edge_list(cut_bidirected),
+            exposures=written.get("exposures", []) + name_list(exposures),
+            outcomes=written.get("outcomes", []) + name_list(outcomes),
+            selected=written.get("selected", []) + name_list(selected),
         )
-        vars(self).update(exposures=OrderedSet(self.known(written.get("exposures", []) + name_list(exposures))))
 
     def __str__(self) -> str:
         return "; ".join(writing.statements(self))

@@ -11,7 +11,7 @@ from itertools import groupby
 
 from butfor.errors import ButforError, listing
 from butfor.graphs.adjustment import adjustments, rule_applies
-from butfor.graphs.diagram import Diagram
+from butfor.graphs.diagram import ROLES, Diagram
 from butfor.graphs.formulas import Probability, Product, Sum, Term, conditional, divide, free_in, sum_out
 from butfor.graphs.links import reach
 from butfor.graphs.names import OrderedSet
@@ -133,14 +133,21 @@ def _district_kernel(graph: Diagram, district: set[str], whole: set[str], kernel
 
 
 def _refusal(graph: Diagram, question: str, targets: list[str], district: set[str], part: set[str]) -> NotIdentifiable:
-    hedge = induced(graph, district, intervened=(), cut=(), cut_bidirected=())
+    causes = listing(graph.in_order(district.intersection(targets)))
+    problem = f"{question} cannot be identified from the observed variables."
+    reason = f"Hidden causes tie {causes} to {listing(graph.in_order(part))}"
+    return not_identifiable(graph, problem, reason, district, part)
+
+
+def not_identifiable(
+    graph: Diagram, problem: str, reason: str, district: Collection[str], affected: Collection[str], advice: str = ""
+) -> NotIdentifiable:
+    hedge = induced(graph, district, **dict.fromkeys(("intervened", "cut", "cut_bidirected", *ROLES), ()))
     edges = statements(hedge)
     shown = "; ".join(edges[:_MOST_EDGES_SHOWN] + ["..."] * (len(edges) > _MOST_EDGES_SHOWN))
-    causes = listing(graph.in_order(district.intersection(targets)))
     error = NotIdentifiable(
-        f"{question} cannot be identified from the observed variables. Hidden causes tie {causes} to "
-        f"{listing(graph.in_order(part))} in this part of the graph: {shown}",
-        "Measure one of those hidden causes or a mediator that they do not reach, or run an experiment.",
+        f"{problem} {reason} in this part of the graph: {shown}",
+        advice or "Measure one of those hidden causes or a mediator that they do not reach, or run an experiment.",
     )
-    error.graph, error.affected = hedge, graph.in_order(part)
+    error.graph, error.affected = hedge, graph.in_order(affected)
     return error

@@ -9,6 +9,7 @@ from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from butfor.errors import ButforError, Place, suggest
+from butfor.graphs.diagram import ROLES
 
 if TYPE_CHECKING:
     from lark import Lark, Token
@@ -86,8 +87,8 @@ _HINTS = {
     "dagitty": "A dagitty graph looks like 'dag { u [latent]  u -> x  x -> y  x <-> y }'.",
     "dot": "A DOT graph looks like 'digraph { x -> y; x -> y [dir=both] }'.",
 }
-_ARROW_MARKS = ("hidden", "latent", "intervened", "cut", "exposure", "outcome", "adjusted", "pos")
-_MEANINGFUL = ("hidden", "latent", "unobserved", "observed", "intervened", "cut", "dir", "style", "exposure")
+_ARROW_MARKS = ("hidden", "latent", "intervened", "cut", *ROLES.values(), "adjusted", "pos")
+_MEANINGFUL = ("hidden", "latent", "unobserved", "observed", "intervened", "cut", "dir", "style", *ROLES.values())
 _ASCII = {"→": "->", "←": "<-", "↔": "<->"}
 
 
@@ -160,8 +161,9 @@ class _Reader:
             for name, attributes in self.attributes_of.items():
                 for part in ("nodes", *(mark for mark in marks(attributes) if mark != "cut")):
                     self.parts[part].append(name)
-                if attributes.get("exposure", "").lower() == "true":
-                    self.parts["exposures"].append(name)
+                for part, mark in ROLES.items():
+                    if attributes.get(mark, "").lower() == "true":
+                        self.parts[part].append(name)
         return list(dict.fromkeys(mentioned))
 
     def chain(self, tree: Any, defaults: dict[str, dict[str, str]], depth: int) -> list[str]:

@@ -7,7 +7,7 @@ from itertools import combinations
 from typing import TypeVar
 
 from butfor.errors import ButforError
-from butfor.graphs.diagram import Diagram
+from butfor.graphs.diagram import ROLES, Diagram
 
 AnyGraph = TypeVar("AnyGraph", bound=Diagram)
 
@@ -35,7 +35,7 @@ def add_switch(graph: AnyGraph, targets: list[str], name: str) -> AnyGraph:
 def induced(graph: AnyGraph, names: Collection[str], **parts: object) -> AnyGraph:
     """The graph on these variables alone, with any other `parts` in place of its own."""
     kept = set(names)
-    for part in ("nodes", "hidden", "intervened"):
+    for part in ("nodes", "hidden", "intervened", *ROLES):
         parts.setdefault(part, [name for name in getattr(graph, part) if name in kept])
     for part in ("directed", "bidirected", "cut", "cut_bidirected"):
         parts.setdefault(part, [edge for edge in getattr(graph, part) if kept.issuperset(edge)])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from butfor.graphs.diagram import Diagram
+from butfor.graphs.diagram import ROLES, Diagram
 
 
 def quoted(name: str) -> str:
@@ -30,15 +30,19 @@ def statements(graph: Diagram, hidden: str = "hidden") -> list[str]:
     joined = {name for edge in (*graph.directed, *graph.bidirected, *graph.cut, *graph.cut_bidirected) for name in edge}
     variables = []
     for name in graph.nodes:
-        marks = [hidden] * (name in graph.hidden) + ["intervened"] * (name in graph.intervened)
+        marks = [hidden] * (name in graph.hidden) + ["intervened"] * (name in graph.intervened) + _roles(graph, name)
         if marks or name not in joined:
             variables.append(spelled(name) + (f" [{', '.join(marks)}]" if marks else ""))
     return edges + variables
 
 
+def _roles(graph: Diagram, name: str) -> list[str]:
+    return [mark for part, mark in ROLES.items() if name in getattr(graph, part)]
+
+
 def dagitty(graph: Diagram) -> str:
     """DAGitty has no notion of an intervention, and would take a cut edge for a real one."""
-    plain = Diagram(nodes=graph.nodes, directed=graph.directed, bidirected=graph.bidirected, hidden=graph.hidden)
+    plain = graph.replace(intervened=(), cut=(), cut_bidirected=())
     return "\n".join(["dag {", *statements(plain, hidden="latent"), "}"]) + "\n"
 
 
@@ -47,6 +51,7 @@ def dot(graph: Diagram) -> str:
     for name in graph.nodes:
         attributes = ["hidden=true, style=dashed"] * (name in graph.hidden)
         attributes += ["intervened=true, shape=box"] * (name in graph.intervened)
+        attributes += [f"{mark}=true" for mark in _roles(graph, name)]
         if "&" in name:  # Graphviz expands entities even in a quoted label
             attributes.append(f"label={quoted(name.replace('&', '&amp;'))}")
         lines.append(quoted(name) + (f" [{', '.join(attributes)}]" if attributes else ""))

@@ -44,7 +44,7 @@ class Asking(Telling):
         if self._is_many:
             from butfor.rows.means import mean
 
-            return mean(self._subject(), expr, options)
+            return mean(self._suited([expr]), expr, options)
         found = self._plainly(options, Plain.mean, expr)
         found = self._as_before("mean", options, [expr]) if found is None else found
         return means.mean(self._scene(), expr, options) if found is None else found
@@ -67,7 +67,7 @@ class Asking(Telling):
         if self._is_many:
             from butfor.rows.means import prob
 
-            return prob(self._subject(), event, options)
+            return prob(self._suited([event]), event, options)
         found = self._plainly(options, Plain.prob, event)
         found = self._as_before("prob", options, [event]) if found is None else found
         return means.prob(self._scene(), event, options) if found is None else found
@@ -92,7 +92,7 @@ class Asking(Telling):
         if self._is_many:
             from butfor.rows.tables import table
 
-            return table(self._subject(), exprs, conditions, options)
+            return table(self._suited([*exprs, *conditions]), exprs, conditions, options)
         found = self._plainly(options, Plain.table, exprs, conditions)
         found = self._as_before("table", options, exprs, conditions) if found is None else found
         return tables.table(self._scene(), exprs, conditions, options) if found is None else found
@@ -111,7 +111,8 @@ class Asking(Telling):
         if is_tracing():
             raise ButforError("A model cannot `draw` from another in its body.", "Sample a bf.Choice of its `table`.")
         columns: dict[str, Expr] = {}
-        for item in quantities or self._structure.variables:
+        everything = self._structure.sketch.position if self._is_confounded else self._structure.variables
+        for item in quantities or everything:
             pairs = item.items() if isinstance(item, Mapping) else [(str(expr), expr) for expr in as_quantities([item])]
             for name, quantity in pairs:
                 if not isinstance(name, str):
@@ -125,7 +126,7 @@ class Asking(Telling):
         if self._is_many:
             from butfor.rows.draws import draw
 
-            return draw(self._subject(), count, columns, options)
+            return draw(self._suited(columns.values()), count, columns, options)
         return draws.draw(self._scene(), count, columns, options)
 
     def effect(
@@ -159,6 +160,7 @@ class Asking(Telling):
         subject, options = self._subject(), Options.read(seed, method, samples, atol)
         comparison = comparisons.read(subject, treatment, outcome, contrast, doses, through, scale)
         groups = as_quantities([by])
+        subject = self._suited([*comparison.sides(), *groups]) if self._is_confounded else subject
         answer = effects.effect(subject, comparison, groups, options)
         if not subject.posterior:
             return answer

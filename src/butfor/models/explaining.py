@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from butfor.errors import ButforError
@@ -50,6 +51,8 @@ class Explaining(Asking):
         options = Options.read(seed, method, samples, atol)
         subject, event = self._subject(), as_event(outcome, "explain")
         inquiry = Inquiry.read(subject, event, suspects, witnesses, alternatives, include, hold)
+        if self._is_confounded:
+            inquiry = replace(inquiry, subject=self._suited(inquiry.supposed(event)))
         return Explanation(inquiry, options, self.draw)
 
     def attribute(
@@ -73,7 +76,12 @@ class Explaining(Asking):
         if is_tracing():
             raise ButforError("A model cannot `attribute` in its body.", "Ask for `mean`s of counterfactuals.")
         expr = as_event(outcome, "attribute") if isinstance(outcome, Mapping) else as_quantity(outcome)
-        return attribute(self._subject(), expr, row, Options.read(seed, method, samples, atol))
+        subject = self._subject()
+        if self._is_confounded:
+            from butfor.confounding.suiting import suited_to_noises
+
+            subject = suited_to_noises(subject, expr)
+        return attribute(subject, expr, row, Options.read(seed, method, samples, atol))
 
     def actual_causes(
         self,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from butfor.errors import ButforError
@@ -10,7 +11,7 @@ from butfor.posterior import Posterior
 from butfor.questions.story import Done, Given, Scene, Story, Units, read_evidence
 from butfor.sources import Source, is_tracing
 from butfor.structure import Structure
-from butfor.worlds.expressions import read_step
+from butfor.worlds.expressions import Expr, read_step
 from butfor.worlds.targets import targets
 
 if TYPE_CHECKING:
@@ -43,9 +44,23 @@ class Telling:
         return self._posterior is not None or any(isinstance(part, Units) for part in self._story)
 
     def _subject(self) -> Subject:
+        """For reading a question's arguments. It is put to `_suited`."""
         from butfor.rows.subject import Subject
 
         return Subject(self._structure, self._story, self._posterior)
+
+    @property
+    def _is_confounded(self) -> bool:
+        """Whether it was fitted under a graph with hidden causes, so that its regressions are not mechanisms."""
+        return bool(self._structure.sketch and self._structure.sketch.bidirected)
+
+    def _suited(self, asked: Iterable[Expr]) -> Subject:
+        """What a question about these quantities is put to, if the graph identifies it."""
+        if not self._is_confounded:
+            return self._subject()
+        from butfor.confounding.suiting import suited
+
+        return suited(self._subject(), asked)
 
     def _of_one_unit(self, question: str) -> Story:
         if is_tracing() or self._posterior or not all(isinstance(part, Given | Done) for part in self._story):

@@ -97,6 +97,7 @@ class Deferred(Expr):
 
     text: str
     compute: Callable[[Scene], Value]
+    like: tuple[Expr, ...] = ()  # expressions that read the same variables, with the same ones set
 
 
 class Scene:

@@ -39,7 +39,7 @@ class Regressed(Structure):
     def __init__(self, variables: Sequence[Variable], fitter: Fitter, inputs: Inputs, choices: Choices) -> None:
         super().__init__("graph", variables)
         self.fitter, self.inputs, self.choices = fitter, inputs, choices
-        self.sketch = fitter.graph
+        self.sketch, self.notes = fitter.graph, fitter.notes
 
 
 def assemble(
@@ -88,7 +88,7 @@ def _choices(fitter: Fitter, inputs: Inputs, nodes: Mapping[str, Node]) -> Choic
         law += f", by {fitter.formulas[name]}" if name in fitter.formulas else ""
         missing = int(np.sum(~sample.seen(name)))
         chosen[name] = Chosen(kind.name, kind.domain.states, missing, tuple(map(str, inputs[name])), law)
-    return Choices(chosen, sample.rows.count)
+    return Choices(chosen, sample.rows.count, fitter.notes)
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,8 +23,8 @@ class Chosen(NamedTuple):
 class Choices(Printable, Mapping[str, Chosen]):
     """For each variable, causes first: its kind, its states, its count of empty cells, its inputs and its law."""
 
-    def __init__(self, chosen: Mapping[str, Chosen], rows: int) -> None:
-        self._chosen, self.rows = chosen, rows
+    def __init__(self, chosen: Mapping[str, Chosen], rows: int, notes: tuple[str, ...] = ()) -> None:
+        self._chosen, self.rows, self.notes = chosen, rows, notes
 
     def __getitem__(self, name: str) -> Chosen:
         return self._chosen[name]
@@ -38,13 +38,13 @@ class Choices(Printable, Mapping[str, Chosen]):
     def to_dict(self) -> dict[str, Any]:
         """Plain data that `json.dumps` accepts."""
         columns = {name: {key: plain(part) for key, part in one._asdict().items()} for name, one in self.items()}
-        return {"rows": self.rows, "columns": columns}
+        return {"rows": self.rows, "columns": columns, "notes": list(self.notes)}
 
     def _sheet(self) -> Sheet:
         grid = [["column", "kind", "empty", "law"]]
         grid += [[name, _kind(one), f"{one.missing:,}" * bool(one.missing), one.law] for name, one in self.items()]
         has_gaps = any(one.missing for one in self.values())
-        notes = ["Empty cells are taken as missing at random, and no row is dropped."] * has_gaps
+        notes = ["Empty cells are taken as missing at random, and no row is dropped."] * has_gaps + [*self.notes]
         return Sheet("what each column is taken to be", f"{self.rows:,} rows; `kinds=` overrides", grid, notes=notes)
 
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from butfor.errors import ButforError, listing, suggest
+from butfor.confounding.columns import with_hidden
+from butfor.confounding.pillows import Factorisation
+from butfor.errors import ButforError
 from butfor.graphs import Graph
 from butfor.posterior import Posterior
 from butfor.questions.choosing import whole_number
@@ -18,23 +20,18 @@ from butfor.rows.frames import open_frame
 def fit_graph(
     source: Any, data: Any, treatment: Any, kinds: Any, formulas: Any, seed: int
 ) -> tuple[Regressed, Posterior]:
-    graph, columns = read_graph(source), open_frame(data).names
-    if absent := [name for name in graph.observed if name not in columns]:
-        raise ButforError(
-            f"The graph has {listing(absent)}, for which the data have no column.",
-            suggest(absent[0], columns, "columns"),
-        )
-    if graph.hidden or graph.bidirected:
-        raise ButforError("The graph has a hidden cause.", "Give a graph in which every cause has a column.")
-    names = list(graph.position)
+    graph = read_graph(source)
     treatments = graph.known([] if treatment is None else treatment) or list(graph.exposures)
+    graph, notes = with_hidden(graph, open_frame(data).names, treatments)
+    graph = graph.hide()
+    names = list(graph.position)
     formulas = by_variable("formulas", formulas, names)
     if roots := [name for name in formulas if not graph.parents(name)]:
         raise ButforError(
             f"{roots[0]!r} has a formula and no parents.", "Draw its arrows, or let it keep its law in the rows."
         )
-    fitter = Fitter(read_sample(data, names, kinds), graph, treatments, formulas, whole_number("seed", seed, 0))
-    return fitter.fit({name: list(graph.parents(name)) for name in names})
+    sample, seed = read_sample(data, names, kinds), whole_number("seed", seed, 0)
+    return Fitter(sample, graph, treatments, formulas, seed, notes).fit_factors(Factorisation(graph))
 
 
 def read_graph(source: Any) -> Graph:

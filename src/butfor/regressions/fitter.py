@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from butfor.regressions.mechanisms import mechanism_for
 from butfor.regressions.nodes import CHAINS, DRAWS, DRAWS_PER_SWEEP, WARM_UP, Node, Values
 
 if TYPE_CHECKING:
+    from butfor.confounding.pillows import Factorisation
     from butfor.graphs import Graph
     from butfor.posterior import Posterior
 
@@ -36,10 +37,28 @@ class Fitter:
     """Fits mechanisms to one sample. One that reads no missing value is fitted once, however often it is asked for."""
 
     def __init__(
-        self, sample: Sample, graph: Graph, treatments: Sequence[str], formulas: Mapping[str, str], seed: int
+        self,
+        sample: Sample,
+        graph: Graph,
+        treatments: Sequence[str],
+        formulas: Mapping[str, str],
+        seed: int,
+        notes: Sequence[str] = (),
     ) -> None:
         self.sample, self.graph, self.treatments, self.formulas, self.seed = sample, graph, treatments, formulas, seed
         self._fitted: dict[tuple[str, tuple[str, ...]], _Fitted] = {}
+        self._models: dict[frozenset[Any], tuple[Regressed, Posterior]] = {}
+        self.notes = tuple(notes)  # on what the graph's marks and the absent columns are taken to mean
+
+    def fit_factors(self, factorisation: Factorisation) -> tuple[Regressed, Posterior]:
+        """With no hidden causes, every factorisation regresses each variable on its parents."""
+        inputs = {name: (*plain, *map(Natural, natural)) for name, (plain, natural) in factorisation.inputs().items()}
+        if (key := frozenset(inputs.items())) not in self._models:
+            self._models[key] = self.fit(inputs)
+        return self._models[key]
+
+    def has_made(self, posterior: Posterior | None) -> bool:
+        return any(posterior is own for _, own in self._models.values())
 
     def fit(self, inputs: Inputs) -> tuple[Regressed, Posterior]:
         """`inputs` lists, causes first, every variable with what it is regressed on.
