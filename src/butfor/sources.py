@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from butfor.errors import ButforError
+from butfor.places import restore, texts_of
 from butfor.structure import Structure
 
 MOST_DEPTH = 2000
@@ -65,11 +66,16 @@ class Source:
         self._structure: Structure | None = None
         self._configured: dict[Hashable, Source] = {}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        restore(state.pop("texts"))
+        vars(self).update(state)
+
     def __getstate__(self) -> dict[str, Any]:
-        """It is read first if it can be, because a notebook's source stays behind."""
+        """It is read first if it can be, which freezes it. Its text goes along, for other arguments."""
         with contextlib.suppress(ButforError):
             self.read()
-        return vars(self) | {"_configured": {}}
+        read = {key: source for key, source in self._configured.items() if source._structure}
+        return vars(self) | {"_configured": read, "texts": texts_of(self.function)}
 
     def read(self) -> Structure:
         if self._structure is None:

@@ -14,7 +14,9 @@ import numpy as np
 
 from butfor.causes.candidates import Lineup
 from butfor.causes.trials import Trials
+from butfor.errors import ButforError
 from butfor.progress import Progress
+from butfor.workers import in_parallel
 
 INDEX = np.int32
 _MOST_WAITING = 1_000_000
@@ -95,7 +97,9 @@ class Search:
         width, prefix, last = len(self.trials.slots), sets.without[:, -1].astype(np.int64), sets.members[:, -1]
         keys = prefix * width + last
         partners = np.searchsorted(prefix, prefix, side="right") - np.arange(len(sets)) - 1
-        for first, offset in _runs(partners, 4 * self.trials.batch):
+
+        def grown(run: tuple[np.ndarray, np.ndarray]) -> Sets:
+            first, offset = run
             second = first + 1 + offset
             without = np.empty((len(first), sets.members.shape[1] + 1), INDEX)
             without[:, -2], without[:, -1] = second, first
@@ -106,9 +110,9 @@ class Search:
                     without = without[is_open]
             first, second = without[:, -1], without[:, -2]
             larger = Sets(sets.case[first], np.column_stack([sets.members[first], last[second]]), without)
-            larger = larger[self._all_reach(larger.members)] if self._can_block else larger
-            if len(larger):
-                yield larger
+            return larger[self._all_reach(larger.members)] if self._can_block else larger
+
+        return filter(len, in_parallel(grown, _runs(partners, 4 * self.trials.batch)))
 
     def _all_reach(self, members: np.ndarray) -> np.ndarray:
         """Whether every member has a path to the outcome that passes through no other."""
@@ -141,10 +145,23 @@ class Search:
     def _attempt(self, sets: Sets, batches: Iterator[Attempts], is_cause: np.ndarray) -> list[Attempts]:
         """Mark the sets that these attempts show to be causes, and return the attempts with one more witness."""
         further, waiting = [], 0
-        for batch in batches:
-            row, code, held = batch.at(self._affordable(~is_cause[batch.row]))
+
+        def run(batch: Attempts) -> tuple[np.ndarray, np.ndarray]:
+            return self.trials.run(sets.case[batch.row], sets.members[batch.row], batch.code, batch.held)
+
+        def run_ahead(batch: Attempts) -> tuple[Attempts, tuple[np.ndarray, np.ndarray] | None]:
+            try:
+                return batch, run(batch) if len(batch.row) else None
+            except ButforError:  # perhaps in an attempt that an earlier batch makes needless
+                return batch, None
+
+        # Batches run ahead on other cores. What they need not have tried is dropped, so it changes nothing.
+        for batch, ahead in in_parallel(run_ahead, (batch.at(~is_cause[batch.row]) for batch in batches)):
+            wanted = self._affordable(~is_cause[batch.row])
+            row, code, held = batch.at(wanted)
             if len(row):
-                fails, moved = self.trials.run(sets.case[row], sets.members[row], code, held)
+                kept = slice(None) if len(row) == len(batch.row) else wanted
+                fails, moved = (ahead[0][kept], ahead[1][:, kept]) if ahead else run(batch.at(wanted))
                 self._record(sets, row[fails], code[fails], held[fails])
                 is_cause[row[fails]] = True
                 # Holding a witness leaves earlier ones alone, so each set of them is reached once, in causal order.

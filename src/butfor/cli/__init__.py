@@ -1,5 +1,8 @@
 """The `butfor` command. Each subcommand is one module."""
 
+import os
+import sys
+
 import typer
 
 from butfor.cli.ask import ask
@@ -7,6 +10,7 @@ from butfor.cli.graphs import graph, identify
 from butfor.cli.show import show
 from butfor.cli.why import why
 
+_INTERRUPTED = 130
 app = typer.Typer(
     help="Ask causal questions of a Bayesian network file or a model written in Python.",
     no_args_is_help=True,
@@ -22,4 +26,10 @@ app.command()(identify)
 
 
 def main() -> None:
-    app(prog_name="butfor")
+    try:
+        app(prog_name="butfor")
+    except SystemExit as ending:
+        if ending.code == _INTERRUPTED:  # Python would wait for threads that are inside XLA
+            sys.stderr.flush()
+            os._exit(_INTERRUPTED)
+        raise

@@ -17,6 +17,7 @@ from butfor.exact.elimination import Budget, eliminate
 from butfor.exact.factors import Factor, summed
 from butfor.exact.ordering import Plan, plan
 from butfor.terms.tabulation import Scope
+from butfor.workers import in_parallel, spread
 
 GAP = -1
 Kinds: TypeAlias = tuple[np.ndarray, int]  # the kind of each row, and a bound on how many there are
@@ -24,6 +25,7 @@ _ROW = 1 << 40  # the variable whose states are kinds of row: it is last in ever
 _CELLS_AT_ONCE = 1 << 21
 _FEW_CELLS = 256  # for each row
 _HEAVY = 3_000_000  # cells of work for one row, from which it pays to use that row's own zeros
+_WORTH_A_CLUSTER = 10**9  # cells of work for all the rows
 _QUESTIONS = 50  # whose budgets of work all the rows may use together
 
 
@@ -193,17 +195,22 @@ class _Batch:
         if is_heavy:
             budget = Budget(budget.cells, min(budget.work, budget.work * _QUESTIONS // len(rows)))
         step = 1 if is_heavy else max(_CELLS_AT_ONCE // chosen.largest, 1)
-        result = np.empty((len(rows), numbers.shape[1]))
-        for start in range(0, len(rows), step):
-            own = rows[start : start + step]
+        sizes, result = self.sizes, np.empty((len(rows), numbers.shape[1]))
+
+        def finish(own: np.ndarray) -> np.ndarray:
             if is_heavy:
-                law = eliminate([message.at(int(own[0])) for message in messages], {}, self.sizes, kept, budget).result
-                result[start] = law.normalised(tuple(range(len(kept)))).ravel() @ numbers
-            else:
-                few = _Batch([message.of_rows(own) for message in messages], self.sizes, len(own))
-                few.eliminate(chosen.order, math.inf)
-                result[start : start + step] = few.averaged(kept, numbers)
-            advance(len(own) / len(rows))
+                law = eliminate([message.at(int(own[0])) for message in messages], {}, sizes, kept, budget).result
+                return law.normalised(tuple(range(len(kept)))).ravel() @ numbers
+            few = _Batch([message.of_rows(own) for message in messages], sizes, len(own))
+            few.eliminate(chosen.order, math.inf)
+            return few.averaged(kept, numbers)
+
+        starts = range(0, len(rows), step)
+        run = spread if chosen.work * len(rows) > _WORTH_A_CLUSTER else in_parallel
+        found = run(finish, (rows[at : at + step] for at in starts), most=max(budget.cells // chosen.largest, 1))
+        for start, own in zip(starts, found, strict=True):
+            result[start : start + step] = own
+            advance(min(step, len(rows) - start) / len(rows))
         return np.where(self.is_possible[:, None], result[kinds], np.nan)
 
     def averaged(self, kept: Scope, numbers: np.ndarray) -> np.ndarray:

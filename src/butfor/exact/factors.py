@@ -11,6 +11,7 @@ import numpy as np
 
 from butfor.exact.products import sum_product
 from butfor.terms.tabulation import Scope, spread
+from butfor.workers import checkpoint
 
 _SAFE_FLOOR = -690.0  # the log of a float that still has all its digits
 _EINSUM_LABELS, _EINSUM_OPERANDS = 52, 12
@@ -108,6 +109,7 @@ def multiply(factors: Sequence[Factor], whole: list[int], cells: int, kept: Scop
             result.scale += scale
             return result
     if cells > _MATRIX_PRODUCT_ABOVE or len(factors) > _EINSUM_OPERANDS:
+        checkpoint()
         return Factor(kept, sum_product([(f.scope, f.values) for f in factors], kept), floor, False, scale)
     operands: list[Any] = []
     if not whole or whole[-1] < _EINSUM_LABELS:

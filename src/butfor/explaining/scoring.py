@@ -15,13 +15,14 @@ from butfor.exact.elimination import Budget
 from butfor.explaining.inquiry import Inquiry
 from butfor.explaining.scenarios import Mixture, Scenario, Suppositions
 from butfor.progress import Progress
-from butfor.questions.choosing import Options, answer
+from butfor.questions.choosing import MOST_ELIMINATIONS, Options, answer
 from butfor.questions.posing import coupling_notes, pose
 from butfor.questions.story import Scene
 from butfor.sampling import engine as sampling
 from butfor.sampling.tallies import EventsTally, reach
 from butfor.terms.layout import stack
 from butfor.terms.term import Term
+from butfor.workers import in_parallel
 
 _FULL_BUDGETS = 4  # under "auto", the work that all scenarios together may take
 
@@ -140,11 +141,15 @@ def _with_data(inquiry: Inquiry, scenarios: list[Scenario], mixtures: Sequence[M
 def _one_by_one(problem: Problem, budget: Budget) -> np.ndarray:
     """Each event's probability by itself, so that worlds of different scenarios are never coupled."""
     count, checks = len(problem.outputs), problem.checks
+
+    def mean(place: int) -> np.ndarray:
+        # Checks come in the order of their worlds, so a stretch of them is about few worlds.
+        stretch = checks[place * len(checks) // count : (place + 1) * len(checks) // count]
+        return exact.mean(replace(problem, outputs=(problem.outputs[place],), checks=stretch), budget, in_parts=True)
+
     means = np.zeros(count)
     with Progress("Scoring scenarios", count) as bar:
-        for place, event in enumerate(problem.outputs):
-            # Checks come in the order of their worlds, so a stretch of them is about few worlds.
-            stretch = checks[place * len(checks) // count : (place + 1) * len(checks) // count]
-            means[place] = exact.mean(replace(problem, outputs=(event,), checks=stretch), budget, in_parts=True)
+        for place, found in enumerate(in_parallel(mean, range(count), if_slow=True, most=MOST_ELIMINATIONS)):
+            means[place] = found
             bar.advance()
     return means

@@ -44,7 +44,7 @@ class Asking(Telling):
         if self._is_many:
             from butfor.rows.means import mean
 
-            return mean(self._suited([expr]), expr, options)
+            return self._of_many(mean, self._suited([expr]), expr, options)
         found = self._plainly(options, Plain.mean, expr)
         found = self._as_before("mean", options, [expr]) if found is None else found
         return means.mean(self._scene(), expr, options) if found is None else found
@@ -67,7 +67,7 @@ class Asking(Telling):
         if self._is_many:
             from butfor.rows.means import prob
 
-            return prob(self._suited([event]), event, options)
+            return self._of_many(prob, self._suited([event]), event, options)
         found = self._plainly(options, Plain.prob, event)
         found = self._as_before("prob", options, [event]) if found is None else found
         return means.prob(self._scene(), event, options) if found is None else found
@@ -90,9 +90,13 @@ class Asking(Telling):
         if is_tracing():
             return self._nested("table", options, exprs, conditions)
         if self._is_many:
-            from butfor.rows.tables import table
+            from butfor.rows.tables import axes_of, table
 
-            return table(self._suited([*exprs, *conditions]), exprs, conditions, options)
+            if (
+                subject := self._suited([*exprs, *conditions])
+            ).is_partitioned:  # all partitions must have the same axes
+                axes_of(subject, [*exprs, *conditions], options)
+            return self._of_many(table, subject, exprs, conditions, options)
         found = self._plainly(options, Plain.table, exprs, conditions)
         found = self._as_before("table", options, exprs, conditions) if found is None else found
         return tables.table(self._scene(), exprs, conditions, options) if found is None else found
@@ -126,7 +130,7 @@ class Asking(Telling):
         if self._is_many:
             from butfor.rows.draws import draw
 
-            return draw(self._suited(columns.values()), count, columns, options)
+            return self._of_many(draw, self._suited(columns.values()), count, columns, options)
         return draws.draw(self._scene(), count, columns, options)
 
     def effect(
@@ -161,8 +165,10 @@ class Asking(Telling):
         comparison = comparisons.read(subject, treatment, outcome, contrast, doses, through, scale)
         groups = as_quantities([by])
         subject = self._suited([*comparison.sides(), *groups]) if self._is_confounded else subject
+        if subject.is_partitioned and not groups and not comparison.is_ratio:  # it has an answer for each row
+            return self._of_many(effects.effect, subject, comparison, groups, options)
         answer = effects.effect(subject, comparison, groups, options)
-        if not subject.posterior:
+        if not subject.posterior or subject.is_partitioned:
             return answer
         from butfor.checking.effects import Effect, Question
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from butfor.errors import ButforError
@@ -62,6 +63,15 @@ class Telling:
 
         return suited(self._subject(), asked)
 
+    @staticmethod
+    def _of_many(ask: Callable[..., Any], subject: Subject, *arguments: Any) -> Any:
+        """`ask(subject, *arguments)`: now, or for a Dask frame when the answer is computed."""
+        if not subject.is_partitioned:
+            return ask(subject, *arguments)
+        from butfor.rows.lazy import LazyRows
+
+        return LazyRows(subject, lambda own: ask(own, *arguments))
+
     def _of_one_unit(self, question: str) -> Story:
         if is_tracing() or self._posterior or not all(isinstance(part, Given | Done) for part in self._story):
             raise ButforError(
@@ -88,7 +98,7 @@ class Telling:
         """The model having seen each row of a frame as a unit of its own. Answers gain a leading axis for the rows.
 
         Columns bind to variables by name, and an empty cell is not seen. A row that the model cannot produce is an
-        error, unless `impossible="nan"` asks for NaN there.
+        error, unless `impossible="nan"` asks for NaN there. A Dask frame is never collected: its answers are lazy.
         """
         from butfor.rows.binding import bind
 
@@ -96,7 +106,12 @@ class Telling:
             raise ButforError(f"impossible={impossible!r} is not known.", 'Use "raise" or "nan".')
         if any(isinstance(part, Units) for part in self._story):
             raise ButforError("This model already has its `units`.", "Join the frames, and give them once.")
-        told = Units(bind(self._structure, frame), impossible == "nan")
+        if (dask := sys.modules.get("dask.dataframe")) and isinstance(frame, dask.DataFrame):
+            from butfor.rows.partitions import Partitioned
+
+            told: Units = Partitioned(self._structure, frame, impossible == "nan")
+        else:
+            told = Units(bind(self._structure, frame), impossible == "nan")
         return type(self)(self._source, (*self._story, told), self._posterior)
 
     def _told(self, part: Given | Done) -> Self:

@@ -20,6 +20,7 @@ from butfor.terms.tabulation import TooLargeError
 Answer = TypeVar("Answer")
 # Under "auto" the exact engine gives way where sampling is quicker; asked for by name, only where memory ends.
 BUDGETS = {"auto": Budget(cells=150_000_000, work=2_000_000_000), "exact": Budget(cells=300_000_000, work=10**12)}
+MOST_ELIMINATIONS = 8  # of unknown size under way at once: each may fill its budget of memory
 
 
 @dataclass(frozen=True)

@@ -239,7 +239,8 @@ class _Drawing:
                 index = np.ix_(places, np.flatnonzero(chosen == draw))
                 count = index[0].size * index[1].size
                 self.drawn.tried += max(count, FIRST_ROUND)
-                options = singly.reseeded(self.options, int(places[0]) * inputs.depth + int(draw))
+                first = inputs.frame.origin + int(places[0])
+                options = singly.reseeded(self.options, first * inputs.depth + int(draw))
                 found = singly.ask(self.problem, inputs, row, draw, lambda own: ordinary.solve(own, count, options))  # noqa: B023
                 if found is None:
                     self.drawn.answered[places] = False

@@ -32,7 +32,7 @@ class Inputs:
     @property
     def first(self) -> int:
         """The first row's place in the frame, which sets the noise of these rows apart from that of others."""
-        return 0 if isinstance(self.positions, slice) else int(self.positions[0])
+        return self.frame.origin + (0 if isinstance(self.positions, slice) else int(self.positions[0]))
 
     def places(self, rows: Selection) -> Selection:
         """Where some of these rows are in the frame."""
@@ -47,6 +47,10 @@ class Inputs:
 
     def of_rows(self, rows: np.ndarray) -> Inputs:
         return replace(self, positions=self.places(rows))
+
+    def only(self, rows: np.ndarray) -> Inputs:
+        """These rows as a frame of their own, which is all that a worker need be sent."""
+        return replace(self, frame=self.frame.take(np.asarray(self.places(rows))), positions=slice(None))
 
     def of_draws(self, chosen: np.ndarray) -> Inputs:
         return replace(self, draws={leaf: array[chosen] for leaf, array in self.draws.items()}, depth=len(chosen))

@@ -11,8 +11,8 @@ from butfor.answers.indexed import Axis, Indexed
 from butfor.questions import means
 from butfor.questions.choosing import Options
 from butfor.questions.story import Scene
-from butfor.rows.solution import Average, Solution
-from butfor.rows.solving import Solved, solve
+from butfor.rows.solution import Average, Solution, Solved
+from butfor.rows.solving import solve
 from butfor.rows.subject import Subject
 from butfor.structure import Check
 from butfor.terms.term import Shape, Term
@@ -36,7 +36,7 @@ def _estimate(
 
     solved = solve(subject, asking, options)
     match expr:
-        case Symbol(name) | Do(inner=Symbol(name)):
+        case Symbol(name) | Do(inner=Symbol(name)) if isinstance(solved.means, Solution):
             actual = subject.column(name)
         case _:
             actual = None

@@ -13,10 +13,11 @@ from butfor.errors import ButforError
 from butfor.evidence.problem import ImpossibleEvidenceError, Problem
 from butfor.progress import Progress
 from butfor.questions import choosing, means
-from butfor.questions.choosing import Options
+from butfor.questions.choosing import MOST_ELIMINATIONS, Options
 from butfor.rows.inputs import Inputs
 from butfor.rows.parts import Effort, Part, Recorder
 from butfor.terms.known import DRAW, Variation
+from butfor.workers import spread
 
 Answer = TypeVar("Answer")
 MOST_SAMPLED = 640  # questions, each of which may need sequential Monte Carlo
@@ -73,6 +74,18 @@ def estimates(problem: Problem, options: Options) -> list[Estimate]:
     return [means.solve(replace(problem, outputs=(term,)), "the answer", options) for term in problem.outputs]
 
 
+def _each(
+    problem: Problem, inputs: Inputs, questions: list[tuple[int, int, Options]]
+) -> Iterator[list[Estimate] | None]:
+    """The estimates of some rows, each under a draw and with options of its own."""
+
+    def answer(question: tuple[int, int, Options]) -> list[Estimate] | None:
+        row, draw, options = question
+        return ask(problem, inputs, row, draw, lambda own: estimates(own, options))
+
+    return spread(answer, questions, if_slow=True, most=MOST_ELIMINATIONS)
+
+
 def _numbers(found: list[Estimate], field: str) -> np.ndarray:
     return np.concatenate([np.ravel(getattr(estimate, field)) for estimate in found])
 
@@ -82,10 +95,10 @@ def fixed_means(problem: Problem, inputs: Inputs, effort: Effort) -> Part:
     firsts, kinds = inputs.distinct(problem.terms)
     value, stderr = np.full((2, len(firsts), sum(term.size for term in problem.outputs)), np.nan)
     methods, samples = {"exact"}, 0
+    questions = [(kind, 0, reseeded(effort.options, inputs.frame.origin + kind)) for kind in range(len(firsts))]
     with Progress("Rows", len(firsts)) as bar:
-        for kind, row in enumerate(firsts):
-            options = reseeded(effort.options, kind)
-            if found := ask(problem, inputs, row, 0, lambda own: estimates(own, options)):  # noqa: B023
+        for kind, found in enumerate(_each(problem, inputs.only(firsts), questions)):
+            if found:
                 value[kind], stderr[kind] = _numbers(found, "value"), _numbers(found, "stderr")
                 methods.update(estimate.method for estimate in found)
                 samples = max(samples, *(estimate.samples for estimate in found))
@@ -93,7 +106,7 @@ def fixed_means(problem: Problem, inputs: Inputs, effort: Effort) -> Part:
     kept = ~np.isnan(value[kinds, 0])
     # The kinds' errors are independent. Any batches with the spread of their sum stand for it.
     error = np.sqrt(np.nansum((np.bincount(kinds)[:, None] * stderr) ** 2, axis=0))
-    pattern = np.random.default_rng([inputs.count, len(firsts)]).standard_normal(effort.batches)
+    pattern = np.random.default_rng([inputs.count, len(firsts), inputs.frame.origin]).standard_normal(effort.batches)
     deviations = np.outer((pattern - pattern.mean()) / pattern.std() * np.sqrt(effort.batches - 1), error)
     return Part(inputs.where(kept), value[kinds[kept]], stderr[kinds[kept]], deviations, None, 0, max(methods), samples)
 
@@ -108,13 +121,14 @@ def sampled_means(problem: Problem, inputs: Inputs, effort: Effort) -> Part:
     require_few(problem, inputs, inputs.count * used.depth)
     recorder = Recorder(inputs, sum(term.size for term in problem.outputs), effort.batches)
     values = np.full((used.depth, *recorder.value.shape), np.nan)
-    with Progress("Rows", values[..., 0].size) as bar:
-        for number, (draw, row) in enumerate(np.ndindex(values.shape[:2])):
-            # The draws together have the precision that one question would.
-            options = reseeded(
-                replace(effort.options, precision=replace(effort.options.precision, atol=None, samples=4096)), number
-            )
-            if found := ask(problem, used, row, draw, lambda own: estimates(own, options)):  # noqa: B023
+    # The draws together have the precision that one question would.
+    options = replace(effort.options, precision=replace(effort.options.precision, atol=None, samples=4096))
+    places = enumerate(np.ndindex(values.shape[:2]), inputs.frame.origin)
+    questions = [(row, draw, reseeded(options, number)) for number, (draw, row) in places]
+    answers = _each(problem, used.only(np.arange(used.count)), questions)
+    with Progress("Rows", len(questions)) as bar:
+        for (row, draw, _), found in zip(questions, answers, strict=True):
+            if found:
                 values[draw, row] = _numbers(found, "value")
             bar.advance()
     recorder.add(slice(None), values)

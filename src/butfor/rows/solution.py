@@ -10,6 +10,7 @@ import numpy as np
 
 from butfor.errors import ButforError
 from butfor.rows.parts import Effort, Part, batch_means, standard_error
+from butfor.terms.term import Shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,10 @@ class Average:
             by_draw, step = function(self.by_draw()), 1e-4
             slopes = (function(self.value + step * self.deviations) - function(self.value)) / step
             return Average(by_draw.mean(axis=0), slopes, lambda: by_draw)
+
+
+def no_average() -> ButforError:
+    return ButforError("No row has an answer, so there is no average.", "Check the evidence against the model.")
 
 
 class Solution:
@@ -83,16 +88,21 @@ class Solution:
                 result[:, places] += np.quantile(values, levels, axis=0) - values.mean(axis=0)
         return self._within_range(result)
 
-    def average(self) -> Average:
+    @property
+    def depth(self) -> int:
+        """How many draws of the parameters all parts can afford, or 0 if those play no part."""
+        return min((part.depth for part in self.parts if part.by_draw), default=0)
+
+    def average(self, most_draws: int = 0) -> Average:
         count = sum(part.inputs.count for part in self.parts)
         if not count:
-            raise ButforError("No row has an answer, so there is no average.", "Check the evidence against the model.")
+            raise no_average()
         value = np.sum([part.value.sum(axis=0) for part in self.parts], axis=0) / count
         deviations = np.zeros((self.effort.batches, self.size))
         for part in self.parts:
             deviations += part.deviations / count
         varying = [part for part in self.parts if part.by_draw]
-        depth = min((part.depth for part in varying), default=1)
+        depth = most_draws or self.depth or 1
 
         @cache
         def by_draw() -> np.ndarray:
@@ -108,3 +118,18 @@ class Solution:
             for part in self.parts
         ]
         return Average(self._within_range(value), deviations, by_draw, np.max(np.broadcast_arrays(*floors), axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    """`means` are for each row under `units`, and otherwise for the one unit."""
+
+    means: Solution | Average
+    method: str
+    samples: int
+    notes: tuple[str, ...]
+    shape: Shape = ()  # of the first output
+    rows: int = 1
+
+    def averaged(self) -> Average:
+        return self.means.average() if isinstance(self.means, Solution) else self.means

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,34 +13,20 @@ from butfor.evidence.problem import ImpossibleEvidenceError, Problem
 from butfor.questions.choosing import Options
 from butfor.questions.means import not_a_number
 from butfor.questions.posing import coupling_notes
-from butfor.rows import batching, finite, formulas, pooling, weighing
+from butfor.rows import batching, finite, formulas, pooling, streaming, weighing
 from butfor.rows.expecting import Expectations
 from butfor.rows.inputs import Inputs
 from butfor.rows.integrating import conditional_mean, log_likelihood
 from butfor.rows.parts import MOST_NUMBERS, Effort, Part
 from butfor.rows.posing import Asking
-from butfor.rows.solution import Average, Solution
+from butfor.rows.solution import Average, Solution, Solved, no_average
 from butfor.rows.subject import Posed, Subject
 from butfor.rows.verifying import possible_rows
 from butfor.terms.known import CHANCE, DRAW, ROW, Variation
-from butfor.terms.term import BOOL, Shape, Term
+from butfor.terms.term import BOOL, Term
 
 _MOST_FOR_ATOL = 1 << 33  # samples, in all rows together
 _GROUPS_WITH_NOTES = 16
-
-
-@dataclass(frozen=True, eq=False)
-class Solved:
-    """`means` are for each row under `units`, and otherwise for the one unit."""
-
-    means: Solution | Average
-    method: str
-    samples: int
-    notes: tuple[str, ...]
-    shape: Shape = ()  # of the first output
-
-    def averaged(self) -> Average:
-        return self.means.average() if isinstance(self.means, Solution) else self.means
 
 
 def solve(
@@ -61,13 +48,16 @@ def solve(
         if not atol or errors[-1] <= atol:
             return solved
         samples = int(solved.samples * min(max(1.3 * (errors[-1] / atol) ** 2, 4), 64))
-        if errors[-1] > 0.9 * errors[-2] or samples * subject.inputs.count > _MOST_FOR_ATOL:
+        if errors[-1] > 0.9 * errors[-2] or samples * solved.rows > _MOST_FOR_ATOL:
             remedy = "Ask for a larger `atol`" + (", or fit with more draws." if subject.posterior else ".")
             raise ButforError(f"A standard error of {atol:g} is out of reach: it stays at {errors[-1]:.2g}.", remedy)
         options = replace(options, precision=replace(options.precision, samples=samples))
 
 
 def _solve(subject: Subject, asking: Asking, options: Options, allow_impossible: bool) -> Solved:
+    if subject.is_partitioned:
+        each = functools.partial(_solve, asking=asking, options=options, allow_impossible=allow_impossible)
+        return streaming.averaged(subject, each, ImpossibleEvidenceError() if allow_impossible else no_average())
     batched = batching.all_rows(subject, asking, options)
     outputs, problems = (batched.outputs, ()) if batched else subject.posed(asking)
     events = np.concatenate([np.full(term.size, term.dtype == BOOL) for term in outputs])
@@ -84,13 +74,15 @@ def _solve(subject: Subject, asking: Asking, options: Options, allow_impossible:
             notes.update(dict.fromkeys(coupling_notes(posed.scene, replace(posed.problem, outputs=(output,)), True)))
         if posed.pooled:
             solved = _pooled(posed, effort, events)
-            return replace(solved, notes=(*notes, *solved.notes), shape=outputs[0].shape)
+            return replace(solved, notes=(*notes, *solved.notes), shape=outputs[0].shape, rows=effort.rows)
         parts += _parts(posed.problem, posed.inputs, effort)
     solution = Solution(parts, len(events), effort, events)
     if not allow_impossible or not subject.units:
         notes.update(dict.fromkeys(subject.require_possible(solution.answered, options)))
     means = solution if subject.units else solution.average()
-    return Solved(means, solution.method, solution.samples, (*notes, *_shortfall(solution)), outputs[0].shape)
+    return Solved(
+        means, solution.method, solution.samples, (*notes, *_shortfall(solution)), outputs[0].shape, effort.rows
+    )
 
 
 def _parts(problem: Problem, inputs: Inputs, effort: Effort) -> Iterator[Part]:

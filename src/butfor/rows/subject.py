@@ -20,6 +20,7 @@ from butfor.questions.posing import MissingCovariateError, pose
 from butfor.questions.story import Scene, Seen, Story, Units
 from butfor.rows.inputs import Inputs
 from butfor.rows.parameters import learned
+from butfor.rows.partitions import Partitioned
 from butfor.rows.posing import Asking, Example, asked, groups
 from butfor.rows.verifying import possible_rows
 from butfor.structure import Check, Structure
@@ -52,6 +53,10 @@ class Subject:
     @cached_property
     def units(self) -> Units | None:
         return next((part for part in self.story if isinstance(part, Units)), None)
+
+    @property
+    def is_partitioned(self) -> bool:
+        return isinstance(self.units, Partitioned)
 
     @property
     def is_plain(self) -> bool:

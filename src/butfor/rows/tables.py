@@ -24,8 +24,8 @@ from butfor.questions.story import Scene
 from butfor.questions.tables import Axis
 from butfor.rows import draws
 from butfor.rows.parts import standard_error
-from butfor.rows.solution import Average, Solution
-from butfor.rows.solving import Solved, solve
+from butfor.rows.solution import Average, Solution, Solved
+from butfor.rows.solving import solve
 from butfor.rows.subject import Subject
 from butfor.structure import Check
 from butfor.terms import ops
@@ -61,7 +61,7 @@ def table(subject: Subject, exprs: Sequence[Expr], by: Sequence[Expr], options: 
             "Ask for fewer variables at once, for `prob` of one combination, or for `draw`.",
         )
     found = _Cells(subject, exprs, by, axes, options)
-    if not subject.units:
+    if not subject.units or subject.is_partitioned:
         return found.average()
 
     def marginal(kept: tuple[int, ...]) -> RowTable:
@@ -93,16 +93,15 @@ class _Cells:
         }
 
     def _solve(self, place: tuple[int, ...] | None) -> Solved | None:
-        count = len(self.exprs)
+        count, every, axes = len(self.exprs), [*self.exprs, *self.by], self.axes  # `asking` may be pickled
 
         def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
-            every = [*self.exprs, *self.by]
             values = [scene.value(expr) for expr in every]
-            for value, axis, at in zip(values[count:], self.axes[count:], place or (), strict=False):
+            for value, axis, at in zip(values[count:], axes[count:], place or (), strict=False):
                 scene.events = [*scene.events, Event(ops.equal(value.term, constant(axis.numbers[at])), "by")]
             tests = [
                 reshape(ops.equal(value.term, constant(axis.numbers)), (len(axis.numbers), *[1] * (count - 1 - number)))
-                for number, (value, axis) in enumerate(zip(values[:count], self.axes, strict=False))
+                for number, (value, axis) in enumerate(zip(values[:count], axes, strict=False))
             ]
             return [ops.all_of(tests)], [presence(value, expr) for value, expr in zip(values, every, strict=True)]
 

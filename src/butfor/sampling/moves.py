@@ -7,8 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from butfor.sampling.running import power_of_two
+from butfor.workers import in_parallel
+
 Target = Callable[[np.ndarray], np.ndarray]  # the log density of each column
+Proposed = tuple[np.ndarray, np.ndarray]  # points, and the log of each one's Hastings ratio
 _MOST_DENSE = 600  # dimensions for which a full covariance can be estimated
+_CELLS_PER_PIECE, _LEAST_PIECE = 1 << 16, 128  # for one core
 _WATCHED = 512  # points by which a move is judged
 
 
@@ -40,7 +45,7 @@ class Mover:
 
     def __init__(self, random: np.random.Generator) -> None:
         self.random = random
-        self.kinds = (self._about_the_fit, self._few_coordinates, self._along_differences)
+        self.kinds = (_about_the_fit, _few_coordinates, _along_differences)
         self.steps = np.array([1.0, 0.5, 0.5])
         self.reach = np.array([2.0, 0.0, 0.0])
         self.count = 0
@@ -49,7 +54,11 @@ class Mover:
         """Move the columns in place."""
         half = points.shape[1] // 2
         # Each half is moved with what the other says, as a proposal fitted to the movers would bias them.
-        halves = (slice(0, half), Guide.of(points[:, half:])), (slice(half, None), Guide.of(points[:, :half]))
+        halves = (0, half, Guide.of(points[:, half:])), (half, points.shape[1], Guide.of(points[:, :half]))
+        width = power_of_two(max(_CELLS_PER_PIECE // max(len(points), 1), _LEAST_PIECE))
+        pieces = [
+            (slice(at, min(at + width, end)), guide) for start, end, guide in halves for at in range(start, end, width)
+        ]
         current = target(points)
         proposed, correction = np.empty_like(points), np.empty(points.shape[1])
         for _ in range(times):
@@ -57,48 +66,70 @@ class Mover:
             best = int(np.argmax(self.reach))
             is_trial = self.count % (3 if self.reach[best] < 0.2 else 8) == 0
             kind = int(self.random.integers(len(self.kinds))) if is_trial else best
-            for columns, guide in halves:
-                proposed[:, columns], correction[columns] = self.kinds[kind](
-                    points[:, columns], guide, self.steps[kind]
-                )
+            self._propose(kind, points, pieces, proposed, correction)
             found = target(proposed)
             with np.errstate(invalid="ignore"):
                 accepted = -self.random.exponential(size=len(found)) < found - current + correction
-            jumps = (proposed[:, :_WATCHED] - points[:, :_WATCHED]) / halves[0][1].scales
+            jumps = (proposed[:, :_WATCHED] - points[:, :_WATCHED]) / halves[0][2].scales
             self.reach[kind] = np.mean(np.minimum(np.mean(jumps**2, axis=0), 2.0) * accepted[:_WATCHED])
             self.steps[kind] = np.clip(self.steps[kind] * np.exp(2 * (accepted.mean() - 0.27)), 1e-4, 1.0)
             np.copyto(points, np.where(accepted, proposed, points))
             current = np.where(accepted, found, current)
 
-    def _about_the_fit(self, points: np.ndarray, guide: Guide, step: float) -> tuple[np.ndarray, np.ndarray]:
-        """An autoregressive step that leaves a fitted Student t alone. A Gaussian would starve the target's tails."""
-        dimensions, count = points.shape
-        freedom = 2 + dimensions
-        white = _times(guide.inverse, points - guide.mean)
-        before = freedom / 2 + energy(white)
-        moved = self.random.standard_normal(points.shape)
-        moved *= step * np.sqrt(before / self.random.standard_gamma((freedom + dimensions) / 2, count))
-        if step < 1:
-            moved += np.sqrt(1 - step**2) * white
-        correction = (freedom + dimensions) / 2 * np.log((freedom / 2 + energy(moved)) / before)
-        return guide.mean + _times(guide.root, moved), correction
+    def _propose(
+        self,
+        kind: int,
+        points: np.ndarray,
+        pieces: list[tuple[slice, Guide]],
+        proposed: np.ndarray,
+        correction: np.ndarray,
+    ) -> None:
+        """Fill the last two arrays. A large population is cut into more than its halves, which run on every core."""
 
-    def _few_coordinates(self, points: np.ndarray, guide: Guide, step: float) -> tuple[np.ndarray, np.ndarray]:
-        """Some coordinates take steps of any size, which suits thresholds and seeds."""
-        dimensions, count = points.shape
-        proposed, columns = points.copy(), np.arange(count)
-        sizes = 3 * 10.0 ** -self.random.exponential(0.6, count)
-        for _ in range(max(round(step * dimensions / 4), 2)):
-            rows = self.random.integers(dimensions, size=count)
-            proposed[rows, columns] += sizes * guide.scales[rows, 0] * self.random.standard_normal(count)
-        return proposed, np.zeros(count)
+        def fill(piece: tuple[slice, Guide], random: np.random.Generator) -> None:
+            columns, guide = piece
+            proposed[:, columns], correction[columns] = self.kinds[kind](
+                random, points[:, columns], guide, self.steps[kind]
+            )
 
-    def _along_differences(self, points: np.ndarray, guide: Guide, step: float) -> tuple[np.ndarray, np.ndarray]:
-        """A step along the difference of two other points, which follows ridges and crosses between modes."""
-        count = points.shape[1]
-        first, second = self.random.integers(guide.points.shape[1], size=(2, count))
-        sizes = np.where(self.random.random(count) < 0.15, 1.0, step * 10.0 ** self.random.uniform(-1, 0.3, count))
-        return points + sizes * (guide.points[:, first] - guide.points[:, second]), np.zeros(count)
+        if len(pieces) > 2:
+            list(in_parallel(lambda pair: fill(*pair), zip(pieces, self.random.spawn(len(pieces)), strict=True)))
+        else:
+            for piece in pieces:
+                fill(piece, self.random)
+
+
+def _about_the_fit(random: np.random.Generator, points: np.ndarray, guide: Guide, step: float) -> Proposed:
+    """An autoregressive step that leaves a fitted Student t alone. A Gaussian would starve the target's tails."""
+    dimensions, count = points.shape
+    freedom = 2 + dimensions
+    white = _times(guide.inverse, points - guide.mean)
+    before = freedom / 2 + energy(white)
+    moved = random.standard_normal(points.shape)
+    moved *= step * np.sqrt(before / random.standard_gamma((freedom + dimensions) / 2, count))
+    if step < 1:
+        moved += np.sqrt(1 - step**2) * white
+    correction = (freedom + dimensions) / 2 * np.log((freedom / 2 + energy(moved)) / before)
+    return guide.mean + _times(guide.root, moved), correction
+
+
+def _few_coordinates(random: np.random.Generator, points: np.ndarray, guide: Guide, step: float) -> Proposed:
+    """Some coordinates take steps of any size, which suits thresholds and seeds."""
+    dimensions, count = points.shape
+    proposed, columns = points.copy(), np.arange(count)
+    sizes = 3 * 10.0 ** -random.exponential(0.6, count)
+    for _ in range(max(round(step * dimensions / 4), 2)):
+        rows = random.integers(dimensions, size=count)
+        proposed[rows, columns] += sizes * guide.scales[rows, 0] * random.standard_normal(count)
+    return proposed, np.zeros(count)
+
+
+def _along_differences(random: np.random.Generator, points: np.ndarray, guide: Guide, step: float) -> Proposed:
+    """A step along the difference of two other points, which follows ridges and crosses between modes."""
+    count = points.shape[1]
+    first, second = random.integers(guide.points.shape[1], size=(2, count))
+    sizes = np.where(random.random(count) < 0.15, 1.0, step * 10.0 ** random.uniform(-1, 0.3, count))
+    return points + sizes * (guide.points[:, first] - guide.points[:, second]), np.zeros(count)
 
 
 def _times(matrix: np.ndarray, points: np.ndarray) -> np.ndarray:

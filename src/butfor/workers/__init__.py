@@ -4,10 +4,11 @@ Callers cut their work into items whose sizes and seeds do not depend on the mac
 So an answer is the same however many cores or workers there are.
 """
 
-from butfor.workers.cluster import Shared, current_client, spread, using
+from butfor.workers.cluster import Parcel, Shared, current_client, spread, using
 from butfor.workers.threads import aside, checkpoint, cores, in_parallel, one_blas_thread, remembered
 
 __all__ = [
+    "Parcel",
     "Shared",
     "aside",
     "checkpoint",

@@ -18,10 +18,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from butfor.errors import ButforError
-from butfor.workers.threads import JOB, Abandoned, Item, Job, Result, checkpoint, in_parallel, one_blas_thread
+from butfor.workers.threads import (
+    JOB,
+    Abandoned,
+    Item,
+    Job,
+    Result,
+    checkpoint,
+    in_parallel,
+    one_blas_thread,
+    while_quick,
+)
 
 _PIECE = 1 << 23  # bytes: Dask warns of a larger task
 _TASK_SECONDS = 0.1  # long enough to hide the scheduler's time, and short enough to stop soon
+_SECONDS_HERE = 0.5  # for quick items, before the rest are sent
 _MOST_ITEMS = 256  # in one task
 _CLIENT: contextvars.ContextVar[Any] = contextvars.ContextVar("client", default=None)
 _UNPACKING = threading.Lock()
@@ -54,17 +65,22 @@ def current_client() -> Any:
     return client
 
 
-def spread(function: Callable[[Item], Result], items: Iterable[Item], **locally: Any) -> Iterator[Result]:
+def spread(
+    function: Callable[[Item], Result], items: Iterable[Item], *, if_slow: bool = False, most: int | None = None
+) -> Iterator[Result]:
     """`in_parallel`, but on the cluster if one is in use and there are several items.
 
     The function is pickled, with all that it holds, and sent once. It must give its results by returning them.
     """
     client, remaining = current_client(), iter(items)
+    if client and if_slow:
+        yield from while_quick(function, remaining, _SECONDS_HERE)
     ahead = list(itertools.islice(remaining, 2)) if client else []
     if len(ahead) < 2:
-        return in_parallel(function, itertools.chain(ahead, remaining), **locally)
-    shared = function if isinstance(function, Shared) else Shared(function)
-    return _on_cluster(client, shared, itertools.chain(ahead, remaining))
+        yield from in_parallel(function, itertools.chain(ahead, remaining), if_slow=if_slow, most=most)
+    else:
+        shared = function if isinstance(function, Shared) else Shared(function)
+        yield from _on_cluster(client, shared, itertools.chain(ahead, remaining))
 
 
 class Shared:

@@ -6,6 +6,7 @@ import contextlib
 import contextvars
 import functools
 import itertools
+import math
 import os
 import threading
 import time
@@ -17,6 +18,7 @@ from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_SLOW = 0.02  # seconds
 
 
 class Abandoned(BaseException):
@@ -50,28 +52,16 @@ def checkpoint() -> None:
 
 
 def in_parallel(
-    function: Callable[[Item], Result],
-    items: Iterable[Item],
-    *,
-    first_alone: bool = False,
-    worth: float = 0.0,
-    most: int | None = None,
+    function: Callable[[Item], Result], items: Iterable[Item], *, if_slow: bool = False, most: int | None = None
 ) -> Iterator[Result]:
     """`map` on every core, in order, with only a few results held at once. Items are taken on the caller's thread.
 
-    `first_alone` lets the first call compile what the others use. Calls stay on the caller's thread until one has taken
-    `worth` seconds, as quick ones would only contend for Python's lock. At most `most` run at once.
+    At most `most` calls are under way at once. `if_slow` is for calls that may be mostly Python, which would only
+    contend for its lock: they stay on the caller's thread until one has been slow.
     """
     remaining = iter(items)
-    if first_alone:
-        yield from (aside(function, item) for item in itertools.islice(remaining, 1))
-    for item in remaining if worth else ():
-        started = time.thread_time()
-        result = function(item)
-        is_slow = time.thread_time() - started >= worth
-        yield result
-        if is_slow:
-            break
+    if if_slow:
+        yield from while_quick(function, remaining)
     ahead = list(itertools.islice(remaining, 2))
     outer = JOB.get()
     if len(ahead) < 2 or (outer and not outer.may_use_pool):
@@ -79,6 +69,20 @@ def in_parallel(
         return
     with one_blas_thread():
         yield from _on_pool(function, itertools.chain(ahead, remaining), min(most or 2 * cores(), 2 * cores()))
+
+
+def while_quick(
+    function: Callable[[Item], Result], items: Iterator[Item], budget: float = math.inf
+) -> Iterator[Result]:
+    """`map`, until a call has been slow or all have used so many seconds."""
+    for item in items:
+        checkpoint()
+        started = time.thread_time()
+        result = function(item)
+        seconds = time.thread_time() - started
+        yield result
+        if seconds >= _SLOW or (budget := budget - seconds) < 0:
+            return
 
 
 def aside(function: Callable[..., Result], *arguments: Any) -> Result:
