@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from butfor.devices import on_host
 from butfor.errors import ButforError
 from butfor.places import user_place
 
@@ -80,6 +79,8 @@ def refuse_expressions(arguments: list[Any]) -> None:
 
 
 def build(constructor: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    from butfor.devices import on_host
+
     refuse_expressions([*args, *kwargs.values()])
     if any(map(_may_need_converting, (*args, *kwargs.values()))):
         names = list(inspect.signature(constructor).parameters)
