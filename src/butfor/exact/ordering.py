@@ -16,6 +16,8 @@ from butfor.terms.tabulation import Scope
 Graph: TypeAlias = dict[int, set[int]]
 _SEARCH_COST = 20_000  # of one search for each variable, as the cells that could be multiplied in that time
 _MOST_SEARCHES = 12
+_CHEAP = 4  # neighbours
+_PASSED_OVER = 1 << 200
 _HOPELESS = 10**14  # cells
 _CROWDED = 64  # neighbours; a hub is not worth pricing again for each one that it loses
 
@@ -123,16 +125,22 @@ def _greedy(
                 return 1 << 300
             if variable not in links:
                 return 0  # released inputs would otherwise pile up
-        return cost(variable, graph) if len(graph[variable]) <= _CROWDED else 1 << 200
+        return cost(variable, graph) if len(graph[variable]) <= _CROWDED else _PASSED_OVER
 
     costs = {variable: price(variable) for variable in graph if variable not in kept}
     heap = [(value, variable) for variable, value in costs.items()]
     heapq.heapify(heap)
     order: list[int] = []
+    stale: set[int] = set()
     largest = work = 0
     while heap:
         value, variable = heapq.heappop(heap)
         if costs.get(variable) != value:
+            continue
+        if variable in stale:
+            stale.remove(variable)
+            costs[variable] = price(variable)
+            heapq.heappush(heap, (costs[variable], variable))
             continue
         del costs[variable]
         around = graph.pop(variable)
@@ -145,7 +153,7 @@ def _greedy(
         if cells > 1 << 80:  # no order will save it
             order += costs
             break
-        changed = around
+        near: set[int] = set()
         for neighbour in around:
             own = graph[neighbour]
             before = len(own)
@@ -153,9 +161,18 @@ def _greedy(
             own.discard(neighbour)
             own.discard(variable)
             if not local and before <= len(own) <= _CROWDED:  # it has new neighbours
-                changed = changed | {other for other in own if len(graph[other] & around) > 1}
-        for other in changed:
-            if other in costs and (new := price(other)) != costs[other]:
+                near |= own
+        for other in around.union([other for other in near - around if len(graph[other] & around) > 1]):
+            if other not in costs:
+                continue
+            # A costly price that is far from the lowest is only lowered, and worked out when its turn comes.
+            if not local and _CHEAP < len(graph[other]) <= _CROWDED and 4 * value < costs[other] < _PASSED_OVER:
+                stale.add(other)
+                new = costs[other] * (0.6 if other in around else 0.9)
+            else:
+                stale.discard(other)
+                new = price(other)
+            if new != costs[other]:
                 costs[other] = new
                 heapq.heappush(heap, (new, other))
     return Plan(order, largest, work, math.prod([sizes[variable] for variable in kept]))
