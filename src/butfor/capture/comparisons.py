@@ -16,7 +16,18 @@ from butfor.capture.paths import both, conditional, either, negation, truth
 from butfor.capture.sequences import Item, Ragged, items
 from butfor.capture.source import rewritten_method
 from butfor.capture.trace import Tracer, refusal
-from butfor.capture.values import OneOf, as_array, distribute, index_of, is_mixed, is_numeric, is_random, with_possible
+from butfor.capture.values import (
+    OneOf,
+    as_array,
+    by_word,
+    distribute,
+    has_words,
+    index_of,
+    is_mixed,
+    is_numeric,
+    is_random,
+    with_possible,
+)
 from butfor.terms.term import BOOL
 
 _ON_ARRAYS = {
@@ -40,6 +51,8 @@ def compare(name: str, left: Any, right: Any) -> Any:
         for label, other in ((left, right), (right, left)):
             if isinstance(label, OneOf) and name in ("eq", "ne"):
                 label._note_unknown(other)
+                if type(other) is str and has_words(label):
+                    return by_word(functools.partial(getattr(operator, name), other), label)
         return distribute(lambda a, b: compare(name, a, b), left, right)
     if name == "is_":
         return _is(left, right)

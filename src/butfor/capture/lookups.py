@@ -20,9 +20,11 @@ from butfor.capture.unrewritten import OUT_OF_RANGE
 from butfor.capture.values import (
     OneOf,
     as_array,
+    by_word,
     choose,
     distribute,
     enumerated,
+    has_words,
     index_of,
     is_numeric,
     is_random,
@@ -47,6 +49,8 @@ def subscript(container: Any, key: Any) -> Any:
         return container[key]
     if is_numeric(container) and any(isinstance(part, OneOf) for part in (key if type(key) is tuple else [key])):
         key = _by_label(container, key)
+    if type(container) is dict and has_words(key) and all(option in container for option in options_of(key)):
+        return by_word(container.__getitem__, key)
     if isinstance(container, OneOf) or isinstance(key, OneOf):
         return distribute(subscript, container, key)
     if isinstance(key, slice) and is_random((key.start, key.stop, key.step)):

@@ -278,14 +278,14 @@ def distribute(function: Callable[..., Any], *arguments: Any) -> Any:
     trace = active()
     guard, results, raised = trace.guard, [], []
     allowed = guard.allowed.get(id(index))
-    remaining = [number for number in range(len(options)) if allowed is None or number in allowed]
+    remaining = frozenset(range(len(options))) if allowed is None else allowed
     # A few options are guarded as `if`/`elif`/`else` would be, so that a name declared under each is always reached.
-    chained, rest = len(remaining) <= _MOST_CHAINED, guard
+    chained, rest, last = len(remaining) <= _MOST_CHAINED, guard, max(remaining, default=None)
     for number, option in enumerate(options):
         result = SKIPPED
         if number in remaining:
             trace.guard = rest
-            if not chained or number != remaining[-1]:
+            if not chained or number != last:
                 test = _label_test(index, np.arange(len(options)) == number)
                 if chained:
                     trace.narrow(test, False)
@@ -311,6 +311,20 @@ def distribute(function: Callable[..., Any], *arguments: Any) -> Any:
         effects.defer(failure, anchor=numbers_of(chosen))
     trace.guard = guard
     return chosen
+
+
+def by_word(function: Callable[[Any], Any], value: OneOf) -> Any:
+    """`distribute`, for a function that can neither fail nor change anything, and so needs no guard for each option."""
+    index, options = index_of(value), options_of(value)
+    allowed = active().guard.allowed.get(id(index), range(len(options)))
+    if index.shape or not allowed:
+        return distribute(function, value)
+    return choose(index, [function(option) if at in allowed else SKIPPED for at, option in enumerate(options)])
+
+
+def has_words(value: Any) -> bool:
+    """Whether a value is a random choice among strings."""
+    return isinstance(value, OneOf) and all(type(option) is str for option in options_of(value))
 
 
 def _distribute_over_array(index: Array, results: list[Any]) -> Any:

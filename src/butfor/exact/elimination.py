@@ -11,9 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from butfor.exact.factors import Factor, multiply, summed
+from butfor.exact.links import gathered, needed, scattered, spelt_out
 from butfor.exact.narrowing import narrowed
 from butfor.exact.ordering import Plan, plan
-from butfor.terms.tabulation import Scope, Tabulated, TooLargeError, spread
+from butfor.terms.tabulation import Scope, Tabulated, TooLargeError
 
 _CELLS_PER_BATCH = 1 << 22
 _SMALL_STEP = 8000  # cells
@@ -170,8 +171,13 @@ def in_order(
         for parent in link.scope:
             readers[parent].append(variable)
     for variable in order:
-        for reader in readers.pop(variable, ()):
-            unlink(reader)
+        unread = [reader for reader in readers.pop(variable, ()) if reader in links]
+        is_plain_sum = buckets is None and combine is summed and variable not in links
+        only = unread[0] if is_plain_sum and len(unread) == 1 else None
+        if only is None or any(only in factor.scope for factor in holding[variable]):
+            only = None
+            for reader in unread:
+                unlink(reader)
         group = list(holding[variable])
         for factor in group:
             del rest[factor]
@@ -182,39 +188,15 @@ def in_order(
             buckets.append(Bucket(variable, group, function))
         if function:
             for factor in group:
-                hold(_gather(factor, variable, function))
+                hold(gathered(factor, variable, function))
+        elif only is not None:
+            hold(scattered(group, variable, only, links.pop(only), sizes))
         elif group:
             around = {other for factor in group for other in factor.scope} - {variable}
             hold(combine(group, tuple(sorted([v for v in around if holding[v] or v not in unwanted]))))
     for variable in list(links):
         unlink(variable)
     return list(rest)
-
-
-def spelt_out(variable: int, link: Tabulated, size: int) -> Factor:
-    """The factor that says that a variable is a function of others."""
-    return Factor((*link.scope, variable), (link.index[..., None] == np.arange(size)) * 1.0, 0.0)
-
-
-def needed(links: Mapping[int, Tabulated], factors: Sequence[Factor], kept: Scope) -> dict[int, Tabulated]:
-    """The functions that the factors or the kept variables rest on."""
-    used = {variable for factor in factors for variable in factor.scope}.union(kept)
-    needed = {}
-    for variable in sorted(links, reverse=True):
-        if variable in used:
-            needed[variable] = links[variable]
-            used.update(links[variable].scope)
-    return needed
-
-
-def _gather(factor: Factor, variable: int, link: Tabulated) -> Factor:
-    """The factor with a variable replaced by the function of others that it is."""
-    scope = tuple(sorted({*factor.scope, *link.scope} - {variable}))
-    index = tuple(
-        link.spread(scope) if other == variable else spread(np.arange(length), (other,), scope)
-        for other, length in zip(factor.scope, factor.values.shape, strict=True)
-    )
-    return factor.holding(scope, factor.values[index])
 
 
 def draw(buckets: Sequence[Bucket], count: int, random: np.random.Generator) -> dict[int, np.ndarray]:

@@ -12,13 +12,17 @@ from butfor.evidence.problem import ImpossibleEvidenceError, InfiniteDensityErro
 from butfor.exact import coupling, elimination, factors
 from butfor.exact.elimination import Budget, Eliminated
 from butfor.exact.factors import Factor
+from butfor.exact.links import needed
 from butfor.exact.passes import Product
+from butfor.structure import Check
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.chance import Chance, Draw, Noise, Observed, Pick, chance_of, copies, owner
 from butfor.terms.layout import flatten
 from butfor.terms.tabulation import Tabulated, Tabulation, TooLargeError, fixed, is_identity, spread
 from butfor.terms.term import FLOAT, Term, constant, walk
+
+_FEW_CHECKS = 8
 
 
 class NotFiniteError(Exception):
@@ -97,7 +101,7 @@ class Network:
             own.append(self._factor([table, outcome], matches * 1.0, is_log=False))
         inputs = tuple(variable for one in self.inputs.values() for variable in one.scope)
         shape, rows = [len(one.values) for one in self.inputs.values()], None
-        links = elimination.needed(self.tabulation.links, own, ())
+        links = needed(self.tabulation.links, own, ())
         if (cells := math.prod(shape) * len(states)) > self.budget.cells:
             direct = {variable for factor in own for variable in factor.scope}.intersection(inputs)
             rows = next(iter(links.values()), None)
@@ -241,15 +245,27 @@ class Network:
         return factors.from_logs(scope, array)[0] if is_log else factors.unscaled(scope, array)
 
     def _check(self) -> None:
-        for check in self.problem.checks:
+        for check in self._suspect_checks():
             failed = self[check.failed]
-            if failed.values.any() and (self.distribution([failed])[failed.values] > -np.inf).any():
+            if (self.distribution([failed])[failed.values] > -np.inf).any():
                 if self.inputs:
                     raise NotFiniteError("a check fails for some inputs")
                 shown = Network(
                     Problem((check.shown,), (*self.problem.conditions, check.failed), self.problem.weights), self.budget
                 )
                 raise check.error(shown.draw(1, np.random.default_rng(0))[0][0])
+
+    def _suspect_checks(self) -> list[Check]:
+        """Those that fail in some state. Where there are many, one pass over the network clears them, or not."""
+        checks = [check for check in self.problem.checks if self[check.failed].values.any()]
+        if len(checks) <= _FEW_CHECKS or self.inputs or not all(self[check.failed].scope for check in checks):
+            return checks
+        try:
+            whole, tables = self.product([self[check.failed] for check in checks])
+            laws = whole.supports([table.scope[0] for table in tables], self.budget)
+        except TooLargeError:
+            return checks
+        return [check for check, table, law in zip(checks, tables, laws, strict=True) if law[table.values].any()]
 
     def _refuse_infinite(self, logs: Tabulated) -> None:
         is_infinite = logs.values == np.inf

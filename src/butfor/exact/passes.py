@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from butfor.evidence.problem import ImpossibleEvidenceError
-from butfor.exact.elimination import Bucket, Budget, eliminate, in_order, needed, scopes_of, spelt_out
+from butfor.exact.elimination import Bucket, Budget, eliminate, in_order, scopes_of
 from butfor.exact.factors import Factor, sliced, summed
+from butfor.exact.links import needed, spelt_out
 from butfor.exact.ordering import plan
 from butfor.exact.products import sum_product
 from butfor.terms.tabulation import Scope, Tabulated, TooLargeError, spread
@@ -39,6 +40,19 @@ class Product:
 
     def marginals(self, wanted: Sequence[int], budget: Budget) -> list[np.ndarray]:
         """The law of each wanted variable."""
+        return self._passed_back(wanted, budget, _conditional, lambda law: law)
+
+    def supports(self, wanted: Sequence[int], budget: Budget) -> list[np.ndarray]:
+        """For each wanted variable, numbers that are positive just where its states are possible, however unlikely."""
+        return self._passed_back(wanted, budget, lambda joint, axis: (joint.logs > -np.inf) * 1.0, np.sign)
+
+    def _passed_back(
+        self,
+        wanted: Sequence[int],
+        budget: Budget,
+        conditional: Callable[[Factor, int], np.ndarray],
+        handed_on: Callable[[np.ndarray], np.ndarray],
+    ) -> list[np.ndarray]:
         eliminated = eliminate(self.unlinked(wanted, budget), {}, self.sizes, (), budget, for_draws=True)
         if not eliminated.is_possible:
             raise ImpossibleEvidenceError
@@ -55,11 +69,11 @@ class Product:
         laws = {}
         for turn in reversed(range(len(buckets))):
             variable, whole = buckets[turn].variable, wholes[turn]
-            given = summed(buckets.pop().factors, whole).normalised((whole.index(variable),), empty=0.0)
+            given = conditional(summed(buckets.pop().factors, whole), whole.index(variable))
             joint = given * spread(outer.pop(turn), arounds[turn], whole) if arounds[turn] else given
             laws[variable] = _marginal(joint, whole, (variable,))
             for child in children[turn]:
-                outer[child] = _marginal(joint, whole, arounds[child])
+                outer[child] = handed_on(_marginal(joint, whole, arounds[child]))
         return [laws[variable] / laws[variable].sum() for variable in wanted]
 
     def most_probable(self, wanted: Sequence[int], budget: Budget) -> tuple[list[int], float]:
@@ -77,6 +91,10 @@ class Product:
         for bucket in reversed(buckets):
             states[bucket.variable] = int(np.argmax(sum(sliced(factor, states).logs for factor in bucket.factors)))
         return [states[variable] for variable in wanted], min(best - total, 0.0)
+
+
+def _conditional(joint: Factor, axis: int) -> np.ndarray:
+    return joint.normalised((axis,), empty=0.0)
 
 
 def _marginal(joint: np.ndarray, whole: Scope, kept: Scope) -> np.ndarray:

@@ -15,7 +15,7 @@ from butfor.terms import ops
 from butfor.terms.chance import Chance, Pick, chance_of, copies, owner
 from butfor.terms.program import Program, evaluate, lay_out
 from butfor.terms.tabulation import Scope, TooLargeError
-from butfor.terms.term import Leaf, Shape, Term, constant, substitute, walk
+from butfor.terms.term import Leaf, Shape, Term, constant, resting_on, substitute, walk
 
 _MOST_STORED = 1 << 20  # cells of a term that is computed once
 
@@ -74,11 +74,7 @@ class Layout:
                     raise NotFiniteError(f"{name!r} is not finite")
                 self.variables[draw] = self.new(count)
         # What reads no draw is computed outside, so that the levels of a recursion form a chain and not a nest.
-        random: set[Term] = set()
-        for term in terms:
-            is_noise = not term.args and term.value is None and not isinstance(term.op, Input)
-            if is_noise or not random.isdisjoint(term.args):
-                random.add(term)
+        random = resting_on(roots, lambda term: isinstance(term.op, Leaf) and not isinstance(term.op, Input))
         edge = [arg for term in terms if term in random for arg in term.args] + roots
         self.inputs = {term: None for term in edge if term not in random and term.value is None}
 

@@ -14,7 +14,7 @@ from butfor.structure import Check, Covariate
 from butfor.terms import linear
 from butfor.terms.chance import RACE, Chance, Noise, Pick, chance_of, copies, origin, owner
 from butfor.terms.ops import where
-from butfor.terms.term import Term, leaves, walk
+from butfor.terms.term import Term, leaves, resting_on, walk
 
 
 class MissingCovariateError(ButforError):
@@ -52,10 +52,15 @@ def _changed(scene: Scene) -> set[str]:
 
 def _refuse_learning(scene: Scene) -> None:
     variables = scene.structure.variables
-    for event in scene.events if leaves([event.term for event in scene.events], Noise) else ():
-        names = dict.fromkeys(owner(source).name for source in leaves([event.term], Noise))
-        parameters = [name for name in names if name in variables and variables[name].role == "parameter"]
-        if found := [name for name in parameters if name not in scene.structure.learned]:
+
+    def is_unlearned(term: Term) -> bool:
+        name = term.op.name if isinstance(term.op, Noise) else None
+        return name in variables and variables[name].role == "parameter" and name not in scene.structure.learned
+
+    bearing = resting_on([event.term for event in scene.events], is_unlearned)
+    for event in scene.events:
+        if event.term in bearing:
+            found = list(dict.fromkeys(owner(term).name for term in walk([event.term]) if is_unlearned(term)))
             raise ButforError(
                 f"The evidence `{event.text}` bears on the parameter {listing(found)}, which one unit cannot move.",
                 "Learn it from data with `fit`, fix it with `do` before `given`, or declare it with bf.sample.",
@@ -64,14 +69,17 @@ def _refuse_learning(scene: Scene) -> None:
 
 
 def _with_covariates(problem: Problem, lenient: bool) -> Problem:
-    if lenient and leaves(problem.evidence, Covariate):
-        relevant = problem.parted()[0]
-        conditions = [t for t in problem.conditions if t in relevant.conditions or not leaves([t], Covariate)]
-        weights = [w for w in problem.weights if w in relevant.weights or not leaves([w.log, w.order], Covariate)]
+    needy = resting_on(problem.terms, lambda term: isinstance(term.op, Covariate))
+    if not needy:
+        return problem
+    if lenient and not needy.isdisjoint(problem.evidence):
+        needed = set(problem.parted()[0].evidence)
+        conditions = [term for term in problem.conditions if term in needed or term not in needy]
+        weights = [w for w in problem.weights if needed >= needy & {w.log, w.order}]
         problem = replace(problem, conditions=tuple(conditions), weights=tuple(weights))
     if missing := [term.op.name for term in leaves([*problem.outputs, *problem.evidence], Covariate)]:  # type: ignore[attr-defined]
         raise MissingCovariateError(missing)
-    return replace(problem, checks=tuple(check for check in problem.checks if not leaves(check.terms, Covariate)))
+    return replace(problem, checks=tuple(check for check in problem.checks if needy.isdisjoint(check.terms)))
 
 
 def _refuse_redrawing(scene: Scene, abduction: Abduction) -> None:

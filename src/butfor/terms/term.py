@@ -234,3 +234,12 @@ def rebuild(roots: Iterable[Term], done: dict[Term, Term]) -> list[Term]:
 
 def leaves(roots: Iterable[Term], kind: type[Op]) -> list[Term]:
     return [term for term in walk(roots) if isinstance(term.op, kind)]
+
+
+def resting_on(roots: Iterable[Term], is_source: Callable[[Term], bool]) -> set[Term]:
+    """The terms under the roots that are a source or have one under them."""
+    found: set[Term] = set()
+    for term in walk(roots):
+        if is_source(term) or not found.isdisjoint(term.args):
+            found.add(term)
+    return found
