@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, S
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 
@@ -200,6 +200,7 @@ class Process:
     time: Term
     times: np.ndarray  # that the paths hold
     variables: dict[str, Variable]  # each path at one moment
+    is_stepped: ClassVar[bool] = False  # whether nothing happens between those times
 
     def now(self, name: str) -> Term:
         domain = self.variables[name].domain
@@ -268,7 +269,8 @@ class Structure:
             terms = (
                 elements.split(substitute(terms, arrays)) if elements.is_small(terms, 20 * _MOST_ELEMENTS) else terms
             )
-            finite |= {term: by_name[noise_of(term).name].astype(float) for term in noises(terms)}
+            owners = {term: noise_of(term).name for term in noises(terms)}  # a path has noise of its own too
+            finite |= {term: by_name[name].astype(float) for term, name in owners.items() if name in by_name}
         values = possible_values(terms[0], terms[1], finite)
         listed = variable.domain.states or ()
         if values is None:

@@ -18,6 +18,7 @@ from butfor.terms.arrays import lookup
 from butfor.terms.chance import Chance, noise_of, noises, race
 from butfor.terms.layout import Broadcast, broadcast
 from butfor.terms.term import BOOL, FALSE, FLOAT, TRUE, Term, constant, leaves, rebuild, substitute
+from butfor.worlds.values import absent, is_absent
 
 _SHORT, _SHORT_IF_FINITE = 24, 128  # steps
 
@@ -35,6 +36,7 @@ class Chain(Process):
     reached: Term
     rank: int
     place: Place | None
+    is_stepped = True
 
     @property
     def times(self) -> np.ndarray:  # type: ignore[override]
@@ -78,6 +80,7 @@ class _Builder:
     def __init__(self, chain: Chain, changes: Sequence[Change]) -> None:
         self.chain, self.changes = chain, changes
         self.samples = [name for name in chain.variables if name not in chain.initial]
+        self.order = _in_turn(chain, changes)
         # Each trigger carries its latest level, and how often it may still fire.
         self.memory = {
             at: (Present(f"level {at}", (), FLOAT)(), Present(f"firings {at}", (), FLOAT)())
@@ -132,7 +135,7 @@ class _Builder:
             checks += [
                 check.over(*substitute(check.terms, values)).under(ops.not_(is_set)) for check in variable.checks
             ]
-            records.append(ops.where(reached, value, _absent(variable)) if variable.reached is not TRUE else value)
+            records.append(ops.where(reached, value, absent(variable)) if variable.reached is not TRUE else value)
         checks += [check.over(*substitute(check.terms, values)) for check in chain.checks]
         arriving = {chain.now(name): substitute([term], values)[0] for name, term in chain.following.items()}
         following = self._arrive(carried | arriving | {chain.time: ops.add(chain.time, 1)}, checks)
@@ -155,9 +158,10 @@ class _Builder:
         return step, checks
 
     def _arrive(self, values: dict[Term, Term], checks: list[Check]) -> list[Term]:
-        """The carried values after the events at one time. Clamps come last, so that they hold."""
+        """The carried values after the events at one time."""
         chain, values = self.chain, dict(values)
-        for at, change in sorted(enumerate(self.changes), key=lambda item: item[1].kind in ("between", "always")):
+        for at in self.order:
+            change = self.changes[at]
             settings = [(name, new) for name, new in change.values if name in chain.initial]
             if change.kind == "when":
                 active = self._fires(change, *self.memory[at], values)
@@ -179,7 +183,12 @@ class _Builder:
         if new.shape != now.shape:
             new = broadcast(_at_time(new, self.chain.time, now.ndim), now.shape)
         checks += [check.over(*substitute(check.terms, values)).under(active) for check in change.checks]
-        return ops.where(active, substitute([new], values)[0], values[now])
+        (new,), moment = substitute([new], values), self.chain.variables[name]
+        if (is_left_alone := is_absent(new, moment)) is not FALSE:  # held from a world whose step did not reach it
+            active, new = ops.and_(active, ops.not_(is_left_alone)), ops.where(is_left_alone, 0, new)
+            is_whole = name in dict(change.origins) and (moment.role == "sample" or now.dtype == BOOL)
+            new = ops.cast(new, now.dtype) if is_whole else new  # a path with gaps is of floats
+        return ops.where(active, new, values[now])
 
     @staticmethod
     def _active(change: Change, time: Term) -> Term:
@@ -207,14 +216,30 @@ class _Builder:
             raise ButforError(problem, "Read the states, or what the step declares earlier.")
 
 
+def _in_turn(chain: Chain, changes: Sequence[Change]) -> list[int]:
+    """The order of the events at one time. Clamps come last, so that they hold, and each after those that it reads."""
+    order = [at for at, change in enumerate(changes) if change.kind not in ("between", "always")]
+    waiting = [at for at in range(len(changes)) if at not in order]
+    sets = [{chain.now(name) for name, _ in change.values if name in chain.initial} for change in changes]
+    reads = [set(leaves([new for _, new in change.values], Present)) for change in changes]
+
+    def waits(at: int, other: int) -> bool:
+        follows = sets[at] and (reads[at] - sets[at]) & sets[other]
+        return bool(follows or (other < at and sets[at] & sets[other]))
+
+    while waiting:
+        ready = [at for at in waiting if not any(waits(at, other) for other in waiting)]
+        if not ready and all(changes[at].kind == "always" for at in waiting):
+            problem = f"These interventions make a cycle: {', '.join(changes[at].text for at in waiting)}."
+            raise ButforError(problem, "To read an earlier value, use `.actual`.")
+        order.append((ready or waiting)[0])  # clamps in time that read each other keep their listed order
+        waiting.remove(order[-1])
+    return order
+
+
 def _level(change: Change, values: dict[Term, Term]) -> Term:
     (condition,) = substitute(change.moments, values)
     return ops.where(condition, 1.0, -1.0) if condition.dtype == BOOL else ops.to_float(condition)
-
-
-def _absent(variable: Variable) -> Term:
-    """What a path holds at the steps that do not reach its declaration."""
-    return constant(len(variable.domain.labels) if variable.domain.labels else np.nan)
 
 
 def _at_time(term: Term, time: Term, rank: int) -> Term:

@@ -102,7 +102,7 @@ def fitted(value: Value, target: Variable, shape: tuple[int, ...], text: object,
     if domain.labels and value.labels != domain.labels:
         problem = f"`{text}` gives {name} a label that it does not have."
         checks.append(Check(reduce_all("any", ops.lt(term, 0)), problem, f"Its states are {listing(domain.labels)}."))
-    elif term.dtype == FLOAT and (term.value is not None or value.variable is None):
+    elif term.dtype == FLOAT and (value.variable is None or (term.value is not None and not value.variable.process)):
         failed = ops.and_(value.exists, reduce_all("any", ops.is_nan(term)))
         checks.append(Check(failed, f"`{text}` gives {name} the value NaN.", "Give a number."))
     if term.value is not None and term.dtype == FLOAT and domain.dtype == INT:

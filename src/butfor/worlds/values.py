@@ -10,10 +10,10 @@ import numpy as np
 from butfor.errors import ButforError, listing
 from butfor.structure import Labels, Variable, find_state, is_number, state_position
 from butfor.terms import ops
-from butfor.terms.arrays import Lookup, lookup
+from butfor.terms.arrays import Lookup, lookup, reduce_all
 from butfor.terms.chance import Chance
 from butfor.terms.layout import Join, Movement, positions, take
-from butfor.terms.term import BOOL, TRUE, Term, constant
+from butfor.terms.term import BOOL, FALSE, TRUE, Term, constant
 
 _NOT_TYPED = object()
 _KEEP_INDICATORS = (ops.to_int, ops.to_float, ops.mul, ops.minimum, ops.maximum)
@@ -139,7 +139,23 @@ def as_state(typed: Value, name: str, states: Labels, labelled: bool, strict: bo
 
 
 def part_of(value: Value, key: Any, text: object) -> Value:
-    return replace(value, term=take(value.term, indexed(positions(value.term.shape), key, text)), typed=_NOT_TYPED)
+    term, exists, path = take(value.term, indexed(positions(value.term.shape), key, text)), value.exists, value.variable
+    moment = path.process.variables[path.name] if path and path.process else None
+    if moment and term.ndim <= len(moment.domain.shape):  # one step, which may not have reached it
+        exists = ops.and_(exists, ops.not_(is_absent(term, moment)))
+    return replace(value, term=term, exists=exists, typed=_NOT_TYPED)
+
+
+def absent(moment: Variable) -> Term:
+    """What a path holds at the steps that do not reach its declaration."""
+    return constant(len(moment.domain.labels) if moment.domain.labels else np.nan)
+
+
+def is_absent(term: Term, moment: Variable) -> Term:
+    """Whether one step of a path holds that."""
+    if moment.reached is TRUE:
+        return FALSE
+    return reduce_all("any", ops.eq(term, absent(moment)) if moment.domain.labels else ops.is_nan(ops.to_float(term)))
 
 
 def indexed(array: np.ndarray, key: Any, text: object) -> np.ndarray:
