@@ -182,7 +182,7 @@ class Solver:
         return None
 
     def _collected(self, root: Term, sources: list[Term]) -> Term | None:
-        """`a * draw + rest`, where a draw enters several times but only in sums with fixed coefficients."""
+        """`a * draw + rest`, where a draw enters several times but only in sums whose coefficients do not read it."""
         for source in sources:
             terms = walk([root], lambda term: not self.rewriter.depends(term, source))  # noqa: B023
             draw = terms[1] if len(terms) > 2 and isinstance(terms[1].op, Chance) else None
@@ -190,8 +190,8 @@ class Solver:
             if draw and slopes and len(slopes) > 2:
                 slope, size = slopes[root]
                 rest = substitute([root], {draw: broadcast(ZERO, draw.shape)})[0]
-                cancels = np.abs(slope) <= ops.RELATIVE_ROUNDING * size
-                return rest if cancels.all() else ops.add(rest, ops.mul(np.where(cancels, 0.0, slope), draw))
+                cancels = ops.le(ops.abs_(slope), ops.mul(ops.RELATIVE_ROUNDING, size))
+                return rest if cancels.always(True) else ops.add(rest, ops.mul(ops.where(cancels, 0.0, slope), draw))
         return None
 
     def _is_empty(self, case: Case) -> bool:

@@ -11,7 +11,7 @@ from butfor.terms import ops
 from butfor.terms.arrays import Lookup, lookup
 from butfor.terms.known import is_known
 from butfor.terms.layout import positions, take
-from butfor.terms.term import BOOL, FALSE, TRUE, Op, Term, walk
+from butfor.terms.term import BOOL, FALSE, TRUE, Op, Term, constant, walk
 
 _BELOW: dict[Op, float] = {
     ops.floor: 0.0,
@@ -92,19 +92,22 @@ def between(root: Term, inner: Term) -> list[Term]:
     return list(above)[1:]
 
 
-def slopes_on(terms: list[Term], draw: Term) -> dict[Term, tuple[np.ndarray, np.ndarray]] | None:
+def slopes_on(terms: list[Term], draw: Term) -> dict[Term, tuple[Term, ...]] | None:
     """Each term's coefficient on the draw, with the size of the parts that it was summed from."""
-    found = {draw: (np.ones(()), np.ones(()))}
+    found: dict[Term, tuple[Term, ...]] = {draw: (constant(1.0), constant(1.0))}
     for term in terms:
-        (a, size_a), (b, size_b) = [found.get(arg, (np.zeros(()), np.zeros(()))) for arg in (*term.args, ZERO)[:2]]
-        factor = next((arg.value for arg in term.args if arg.value is not None), None)
+        parts = [found.get(arg, (ZERO, ZERO)) for arg in term.args]
+        free = [arg for arg in term.args if arg not in found]
         if term.op is ops.add or term.op is ops.sub:
-            found[term] = (a + b if term.op is ops.add else a - b), size_a + size_b
+            found[term] = term.op(parts[0][0], parts[1][0]), ops.add(parts[0][1], parts[1][1])
         elif term.op is ops.neg:
-            found[term] = -a, size_a
-        elif factor is not None and (term.op in (ops.mul, ops.scale) or (term.op is ops.div and term.args[0] in found)):
-            factor = 1 / factor if term.op is ops.div else factor
-            found[term] = (a + b) * factor, (size_a + size_b) * np.abs(factor)
+            found[term] = ops.neg(parts[0][0]), parts[0][1]
+        elif term.op is ops.where and term.args[0] in free:
+            found[term] = tuple(ops.where(term.args[0], *sides) for sides in zip(*parts[1:], strict=True))
+        elif free and (term.op in (ops.mul, ops.scale) or (term.op is ops.div and term.args[0] in found)):
+            factor = ops.div(1.0, free[0]) if term.op is ops.div else ops.to_float(free[0])
+            slope, size = next(found[arg] for arg in term.args if arg in found)
+            found[term] = ops.mul(slope, factor), ops.mul(size, ops.abs_(factor))
         else:
             return None
     return found if all(term.shape == draw.shape for term in found) else None
