@@ -300,4 +300,9 @@ def _finite_terms(roots: list[Term], sources: set[Term]) -> list[Term]:
             raise NotFiniteError(f"{owner(term).name!r} is continuous")
         return term in sources
 
-    return walk(roots, is_noise)
+    inputs, terms = set(sources), walk(roots, is_noise)
+    # Noise that a finite draw reads may be read by something else too.
+    read = [*roots, *(arg for term in terms for arg in term.args[bool(chance_of(term)) :])]
+    if bare := [term for term in read if term in sources and term not in inputs]:
+        raise NotFiniteError(f"the noise of {owner(bare[0]).name!r} is continuous")
+    return terms
