@@ -110,7 +110,7 @@ def test_paths_through_time_pass_causes_on():
         bf.define("y", path["level"][-1] < 0.5)
 
     assert pairs(tank.given(x=1).actual_causes(y)) == [({"x": 1}, {}), ({"z": 1.1}, {})]
-    with pytest.raises(bf.ButforError, match="path through time"):
+    with pytest.raises(bf.ButforError, match="continuous time"):
         tank.actual_causes(y, witnesses="tank.level")
 
 

@@ -29,6 +29,7 @@ def agrees(found, expected):
 @pytest.mark.parametrize("unit", [fitted.units(FRAME.tail(1)), fitted.given(age=3, treated=1, y=5)])
 def test_scores_are_averaged_over_the_posterior_and_the_training_rows(unit):
     why = unit.explain(y > 3.5, ["treated", "age"])
+    why = why[FRAME.index[-1]] if "units" in repr(unit) else why
     assert agrees(why.score("treated"), 1 - 1.5 / 4)  # the slope is above 1.5
     assert agrees(why.score("age"), 0.5)  # the other age is 0 or 1
     assert agrees(why.score("age", "treated"), (1 + 1 + (1 - 0.5 / 4) + (1 - 1.5 / 4)) / 4)
@@ -49,10 +50,5 @@ def test_a_row_of_an_unfitted_finite_model_is_exact():
     def coin():
         bf.sample("y", bf.Bernoulli(0.6 if bf.sample("x", bf.Bernoulli(0.5)) else 0.3))
 
-    why = coin.units(pd.DataFrame({"x": [1], "y": [1]})).explain(y == 1, "x")
+    why = coin.units(pd.DataFrame({"x": [1], "y": [1]})).explain(y == 1, "x")[0]
     assert why.exact and why.score("x").value == pytest.approx(0.5)
-
-
-def test_many_rows_are_refused():
-    with pytest.raises(bf.ButforError, match="has 4 rows"):
-        fitted.units(FRAME).explain(y > 2, "treated")

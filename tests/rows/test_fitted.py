@@ -173,8 +173,6 @@ def test_memory_does_not_grow_with_rows_times_draws(fitted, monkeypatch):
         (lambda fitted: fitted.mean(y, method="exact"), "no exact answer"),
         (lambda fitted: fitted.mean(y, atol=1e-9), "fit with more draws"),
         (lambda fitted: fitted.mean(y).interval(95), "level"),
-        (lambda fitted: fitted.bounds(y > 0), "fitted model"),
-        (lambda fitted: fitted.actual_causes(y > 0), "fitted model"),
         (lambda fitted: fitted.units(ROWS).table(y), "continuous"),
     ],
 )

@@ -184,8 +184,6 @@ def test_compiled_tiles_give_the_same_numbers_and_new_rows_compile_nothing(monke
     ("ask", "message"),
     [
         (lambda units: units.units({"x": [1]}), "already has"),
-        (lambda units: units.bounds(y.do(x=0) == 0), "many units"),
-        (lambda units: units.actual_causes(y == 1), "many units"),
         (lambda units: units.mean(y).interval(), "no posterior"),
         (lambda units: units.mean(y).average().average(), "no rows"),
         (lambda units: units.mean(y)[7], "does not name one row"),

@@ -36,8 +36,10 @@ class Bounds(Printable):
         parts = {name: getattr(self, name).to_dict() for name in ("low", "high", "estimate")}
         return {"kind": "bounds", **parts, "coupled": list(self.coupled), "sharp": self.sharp}
 
-    @property
-    def _range(self) -> str:
+    def _numbers(self) -> dict[str, float]:
+        return {name: getattr(self, name).value for name in ("low", "high", "estimate")}
+
+    def _brief(self) -> str:
         return f"[{_number(self.low)}, {_number(self.high)}]"
 
     def _sheet(self) -> Sheet:
@@ -47,7 +49,7 @@ class Bounds(Printable):
             names = ", ".join(self.coupled)
             notes = [f"Over all couplings of {names}. The model's own gives {_number(self.estimate)}."]
         notes += [_NOT_SHARP] * (not self.sharp)
-        return Sheet(f"{self.estimate.name} in {self._range}", how, notes=(*notes, *self.low.notes))
+        return Sheet(f"{self.estimate.name} in {self._brief()}", how, notes=(*notes, *self.low.notes))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -67,10 +69,17 @@ class Causation(Printable):
         """Plain data that `json.dumps` accepts."""
         return {"kind": "causation", **{name: part and part.to_dict() for name, part in self._parts.items()}}
 
+    def _numbers(self) -> dict[str, float]:
+        parts = [(name, part._numbers()) for name, part in self._parts.items() if part]
+        return {f"{name} {end}": number for name, numbers in parts for end, number in numbers.items()}
+
+    def _brief(self) -> str:
+        return "; ".join(f"{name} {part._brief()}" for name, part in self._parts.items() if part)
+
     def _sheet(self) -> Sheet:
         grid = [["probability of", "in this model", "over all couplings"]]
         for name, part in self._parts.items():
-            grid.append([name, _number(part.estimate), part._range] if part else [name, "no such unit", ""])
+            grid.append([name, _number(part.estimate), part._brief()] if part else [name, "no such unit", ""])
         parts = [part for part in self._parts.values() if part]
         is_sharp = all(part.sharp for part in parts)
         method = max(estimate.method for part in parts for estimate in (part.low, part.estimate))

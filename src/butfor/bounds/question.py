@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from butfor.answers import Estimate
+from butfor.answers.each import EachRow
+from butfor.answers.indexed import Indexed
 from butfor.bounds.answer import Bounds, Causation
 from butfor.bounds.cells import tabulate
 from butfor.bounds.pairs import extremes
@@ -15,9 +18,17 @@ from butfor.bounds.responses import UnboundedError, coupled, marked
 from butfor.errors import ButforError, listing
 from butfor.evidence.problem import ImpossibleEvidenceError
 from butfor.exact.network import NotFiniteError
+from butfor.progress import Progress
 from butfor.questions import means
 from butfor.questions.choosing import Options
+from butfor.questions.posing import MissingCovariateError
 from butfor.questions.story import Done, Given, Scene, Story
+from butfor.rows.apart import each_draw, each_row, from_training_rows
+from butfor.rows.singly import reseeded
+from butfor.rows.solution import Average
+from butfor.rows.solving import not_exact
+from butfor.rows.subject import Subject
+from butfor.sampling.tallies import GROUPS
 from butfor.structure import Structure
 from butfor.terms import linear, ops
 from butfor.terms.tabulation import TooLargeError
@@ -26,8 +37,59 @@ from butfor.worlds import values
 from butfor.worlds.expressions import Computed, Expr, Operation, Symbol, read_step, throughout
 from butfor.worlds.values import Value
 
+_DRAWS = 128  # of the parameters, each of which has linear programs of its own
 
-def bounds(structure: Structure, story: Story, expr: Expr, options: Options) -> Bounds:
+
+def bounds(subject: Subject, expr: Expr, options: Options) -> Bounds | EachRow[Bounds]:
+    if subject.units:
+        return each_row(subject, lambda row: _of_one_unit(row, expr, options), f"Bounds on {expr}", options)
+    return _of_one_unit(subject, expr, options)
+
+
+def _of_one_unit(subject: Subject, expr: Expr, options: Options) -> Bounds:
+    """Under a posterior, each end is the average of those under draws of the parameters."""
+    if not subject.posterior:
+        return _under_known_laws(subject.prior, subject.story, expr, options)
+    if options.method == "exact":
+        raise not_exact()
+    try:
+        found = _under_each_draw(subject, (), expr, options)
+    except MissingCovariateError:
+        if not (start := from_training_rows(subject)):
+            raise
+        found = _under_each_draw(subject, start, expr, options)
+    low, high, estimate = (_averaged([getattr(one, part) for one in found]) for part in ("low", "high", "estimate"))
+    if (atol := options.precision.atol) and (error := max(low.stderr, high.stderr)) > atol:
+        problem = f"A standard error of {atol:g} is out of reach: it is {error:.2g} with {len(found)} draws."
+        raise ButforError(problem, "Give `samples`, the number of draws of the parameters, in place of `atol`.")
+    names = dict.fromkeys(name for one in found for name in one.coupled)
+    return Bounds(low, high, estimate, tuple(names), all(one.sharp for one in found))
+
+
+def _under_each_draw(subject: Subject, start: Story, expr: Expr, options: Options) -> list[Bounds]:
+    stories, found = each_draw(subject, expr, options.precision.samples or _DRAWS), []
+    own = replace(options, precision=replace(options.precision, samples=None))
+    with Progress("Draws of the parameters", len(stories)) as bar:
+        for number, story in enumerate(stories):
+            found.append(_under_known_laws(subject.prior, (*start, *story), expr, reseeded(own, number)))
+            bar.advance()
+    return found
+
+
+def _averaged(estimates: list[Estimate]) -> Indexed:
+    average = Average.of_draws(np.array([[one.value] for one in estimates]), min(GROUPS, max(len(estimates), 2)))
+    return Indexed(
+        average.value[0],
+        np.hypot(average.stderr[0], estimates[0].stderr if len(estimates) == 1 else 0.0),
+        quantiles=average.quantiles,
+        method="posterior",
+        name=estimates[0].name,
+        samples=len(estimates),
+        notes=estimates[0].notes,
+    )
+
+
+def _under_known_laws(structure: Structure, story: Story, expr: Expr, options: Options) -> Bounds:
     with_marks = marked(structure)
     plain, scene = Scene(structure, story), Scene(with_marks, story)
     value = scene.value(expr)
@@ -105,11 +167,11 @@ def _refusal(names: list[str], obstacle: Exception | None) -> ButforError:
 
 
 def causation(
-    structure: Structure, story: Story, cause: Expr, outcome: Expr, contrast: Any, options: Options
-) -> Causation:
+    subject: Subject, cause: Expr, outcome: Expr, contrast: Any, options: Options
+) -> Causation | EachRow[Causation]:
     if not isinstance(cause, Symbol):
         raise ButforError(f"The cause `{cause}` is not a variable.", "Give its name, and its values in `contrast`.")
-    if contrast is None and structure.states(str(cause)) != (0, 1):
+    if contrast is None and subject.prior.states(str(cause)) != (0, 1):
         raise ButforError(f"{str(cause)!r} is not 0 or 1.", "Give contrast=(without the cause, with it).")
     contrast = (0, 1) if contrast is None else contrast
     if not isinstance(contrast, tuple | list) or len(contrast) != 2 or np.array_equal(*contrast):
@@ -117,13 +179,17 @@ def causation(
     off, on = contrast
     holds = throughout(outcome)
 
-    def of_units(seen: Any, event: Expr, supposed: Any) -> Bounds | None:
-        told = (*story, Given((cause == seen, event)), Done(read_step(({cause: supposed},), {})))
+    title = f"{cause}={on!r}, rather than {off!r}, as a cause of {outcome}"
+
+    def among(unit: Subject, seen: Any, event: Expr, supposed: Any) -> Bounds | None:
+        told = (*unit.story, Given((cause == seen, event)), Done(read_step(({cause: supposed},), {})))
         try:
-            return bounds(structure, told, ~event, options)
+            return _of_one_unit(replace(unit, story=told), ~event, options)
         except ImpossibleEvidenceError:
             return None
 
-    both = bounds(structure, story, holds.do({cause: on}) & ~holds.do({cause: off}), options)
-    title = f"{cause}={on!r}, rather than {off!r}, as a cause of {outcome}"
-    return Causation(title, of_units(on, holds, off), of_units(off, ~holds, on), both)
+    def ask(unit: Subject) -> Causation:
+        both = _of_one_unit(unit, holds.do({cause: on}) & ~holds.do({cause: off}), options)
+        return Causation(title, among(unit, on, holds, off), among(unit, off, ~holds, on), both)
+
+    return each_row(subject, ask, title, options) if subject.units else ask(subject)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-_MOST_RESPONSIBLE = 12  # named in print
+_MOST_RESPONSIBLE, _MOST_IN_BRIEF = 12, 4  # named in print
 
 
 @dataclass(frozen=True)
@@ -138,6 +138,16 @@ class ActualCauses(Sequence[Cause], Printable):
         from butfor.plots.responsibility import plot_responsibility
 
         return plot_responsibility(self.responsibility.ranked(), self.outcome, self._how).saved(path)
+
+    def _numbers(self) -> dict[str, float]:
+        return {name: share.value for name, share in self.responsibility.items()}
+
+    def _brief(self) -> str:
+        def told(one: Cause) -> str:
+            return _settings(one.cause) + f" ({one.probability:.2g})" * (one.probability < 1)
+
+        listed = "; ".join([*map(told, self[:_MOST_IN_BRIEF]), *[GAP] * (len(self) > _MOST_IN_BRIEF)])
+        return (listed or ("no cause" if self.probability else "did not happen")) + ", incomplete" * (not self.complete)
 
     @property
     def _how(self) -> str:

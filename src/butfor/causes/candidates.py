@@ -49,7 +49,12 @@ class Candidate:
     @cached_property
     def shape(self) -> Shape:
         is_held_whole = not self.is_finite and self.options is None and self.witnessed.all()
-        return () if is_held_whole else self.variable.domain.shape
+        return () if is_held_whole and not self.variable.process else self.variable.domain.shape
+
+    @property
+    def moments(self) -> list[int]:
+        """The step at which each element is made."""
+        return [index[0] if self.variable.process else 0 for index in np.ndindex(self.shape)]
 
     @cached_property
     def element_names(self) -> list[str]:
@@ -74,7 +79,7 @@ def line_up(scene: Scene, outcome: Expr, suspects: Any, witnesses: Any, alternat
     _require_meaning(structure, outcome, read, [*suspected, *held])
     if idle := [name for name in options if name not in suspected]:
         raise ButforError(f"{listing(idle)} has alternatives but is not a suspect.", "Add it to `suspects`.")
-    parents = _ancestry(scene, read)
+    parents = _ancestry(scene, read, {*suspected, *held})
     options |= {name: _states(scene, name) for name in suspected if name in parents and name not in options}
     if endless := [name for name, values in options.items() if not len(values)]:
         raise ButforError(
@@ -83,7 +88,8 @@ def line_up(scene: Scene, outcome: Expr, suspects: Any, witnesses: Any, alternat
         )
     candidates: dict[str, Candidate] = {}
     for name, own in parents.items():
-        variable, can_move = structure[name], any(parent in candidates for parent in own)
+        variable, can_move = structure[name], any(parent in candidates or parent in options for parent in own)
+        can_move |= bool(variable.process) and name in options
         if can_move or name in options:
             is_finite = variable.domain.dtype != FLOAT or bool(structure.states(name))
             nothing = np.zeros(variable.domain.shape, bool)
@@ -106,9 +112,9 @@ def _require_meaning(structure: Structure, outcome: Expr, read: list[str], names
                 f"The outcome `{outcome}` reads {name!r}, which is therefore neither a suspect nor a witness.",
                 "Leave it out, or give the outcome a variable of its own with bf.define.",
             )
-        if structure[name].process:
+        if (process := structure[name].process) and not process.is_stepped:
             raise ButforError(
-                f"{name!r} is a path through time, which can be neither a suspect nor a witness.",
+                f"{name!r} is a path in continuous time, so it has no steps to be suspects or witnesses.",
                 "Name what drives it, or a summary of it made with bf.define.",
             )
 
@@ -137,7 +143,7 @@ def _listed_options(scene: Scene, alternatives: Any) -> dict[str, np.ndarray]:
     return {str(name): _read_options(scene, scene.structure[str(name)], values) for name, values in items}
 
 
-def _ancestry(scene: Scene, roots: list[str]) -> dict[str, tuple[str, ...]]:
+def _ancestry(scene: Scene, roots: list[str], listed: set[str]) -> dict[str, tuple[str, ...]]:
     """The parents of the roots and of all their ancestors in the current world, where a policy can reorder them."""
     found: dict[str, tuple[str, ...]] = {}
     ordered: dict[str, tuple[str, ...]] = {}
@@ -147,10 +153,18 @@ def _ancestry(scene: Scene, roots: list[str]) -> dict[str, tuple[str, ...]]:
         if is_expanded:
             ordered[name] = found[name]
         elif name not in found:
-            found[name] = _parents(scene, name)
-            by_rank = sorted(found[name], key=scene.structure.ranks.__getitem__, reverse=True)
-            waiting += [(name, True), *((parent, False) for parent in by_rank)]
+            together = _together(scene.structure[name], listed)
+            outer = dict.fromkeys(parent for one in together for parent in _parents(scene, one))
+            found |= dict.fromkeys(together, (*outer, *(together if len(together) > 1 else ())))
+            by_rank = sorted(outer, key=scene.structure.ranks.__getitem__, reverse=True)
+            waiting += [*((one, True) for one in reversed(together)), *((parent, False) for parent in by_rank)]
     return ordered
+
+
+def _together(variable: Variable, listed: set[str]) -> list[str]:
+    """Where a process has a suspect or a witness, its paths count as parents of each other and of themselves."""
+    process = variable.process
+    return list(process.variables) if process and listed.intersection(process.variables) else [variable.name]
 
 
 def _parents(scene: Scene, name: str) -> tuple[str, ...]:

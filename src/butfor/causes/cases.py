@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,13 +18,18 @@ from butfor.exact.support import support
 from butfor.families import log_normal_mass
 from butfor.questions import draws
 from butfor.questions.choosing import BUDGETS, Options, answer
-from butfor.questions.posing import pose
 from butfor.questions.story import Scene
+from butfor.rows.draws import draw_terms
+from butfor.rows.posing import Asking
+from butfor.rows.subject import Subject
+from butfor.sampling.tallies import GROUPS
+from butfor.structure import Check
 from butfor.terms import ops
 from butfor.terms.arrays import lookup, reduce_all
 from butfor.terms.chance import Chance, Noise, Pick, copies, origin, owner
+from butfor.terms.known import CHANCE, ROW, Known
 from butfor.terms.tabulation import Tabulation, TooLargeError
-from butfor.terms.term import FLOAT, TRUE, Term, constant, substitute, walk
+from butfor.terms.term import FLOAT, TRUE, Term, constant, leaves, substitute, walk
 from butfor.worlds.expressions import Computed
 from butfor.worlds.values import Value
 
@@ -42,21 +48,43 @@ class Cases:
     method: str
     samples: int = 0
     notes: tuple[str, ...] = ()
+    batches: np.ndarray | None = None  # the weights under each run of consecutive draws of the parameters
 
 
-def list_cases(scene: Scene, board: Switchboard, options: Options) -> Cases:
-    """`scene` has the story and its actual values, and none of the worlds that the switches make."""
+def list_cases(subject: Subject, observe: Callable[[Scene], object], board: Switchboard, options: Options) -> Cases:
+    """`observe` gives a scene the actual values, and none of the worlds that the switches make."""
+
+    def asking(outputs: list[Term]) -> Asking:
+        def ask(scene: Scene) -> tuple[list[Term], list[Check]]:
+            observe(scene)
+            return outputs, []
+
+        return ask
+
     inputs = _inputs(board.terms)
-    settled = zip(inputs, pose(scene, inputs).outputs, strict=True)
+    posed = subject.for_one_unit(asking(inputs))
+    settled = zip(inputs, posed.problem.outputs, strict=True)
     terms = substitute(board.terms, {term: known for term, known in settled if known.value is not None})
-    _refuse_redrawing(scene, terms)
+    _refuse_redrawing(posed.scene, terms)
     terms = _with_finite_noise(terms, board)
     inputs = _inputs(terms)
+    posed = subject.for_one_unit(asking(inputs))
+    problem, count = posed.problem, _count(options)
+    if subject.posterior:
+        problem = problem.parted(CHANCE | ROW)[0]
+        if leaves(problem.terms, Known):
+            return _under_posterior(subject, asking(inputs), terms, count, options)
+        subject.require_possible(draw_terms(subject, asking([TRUE]), 1, options).answered, options)
 
     def exactly(problem: Problem, budget: Budget) -> Cases:
         return Cases(terms, *_enumerated(problem, inputs, budget, must=options.method == "exact"), "exact")
 
-    return answer(pose(scene, inputs), options, exactly, lambda _: _sampled(scene, terms, inputs, options))
+    def by_sampling(problem: Problem) -> Cases:
+        if subject.posterior:
+            return _under_posterior(subject, asking(inputs), terms, count, options)
+        return _sampled(posed.scene, terms, count, options)
+
+    return answer(problem, options, exactly, by_sampling)
 
 
 def _switched(terms: list[Term]) -> dict[Term, None]:
@@ -180,10 +208,26 @@ def _enumerated(
     return _merged(inputs, columns[len(sources) :], weights)
 
 
-def _sampled(scene: Scene, terms: list[Term], inputs: list[Term], options: Options) -> Cases:
+def _count(options: Options) -> int:
     precision = options.precision
     # No probability or responsibility has a standard deviation above 1/2.
-    count = precision.samples or (math.ceil(max(0.6 / precision.atol, 4) ** 2) if precision.atol else DEFAULT_SAMPLES)
+    return precision.samples or (math.ceil(max(0.6 / precision.atol, 4) ** 2) if precision.atol else DEFAULT_SAMPLES)
+
+
+def _under_posterior(subject: Subject, asking: Asking, terms: list[Term], count: int, options: Options) -> Cases:
+    """Each case has a draw of the parameters, under which it is drawn given the evidence."""
+    drawn, depth = draw_terms(subject, asking, count, options), subject.inputs.depth
+    subject.require_possible(drawn.answered, options)
+    found = [array[0] for array in drawn.arrays]
+    runs = np.unique(drawn.chosen * min(GROUPS, depth) // depth, return_inverse=True)[1]
+    columns, counts = _merged(_inputs(terms), found, np.equal.outer(runs, np.arange(runs.max() + 1)) * 1.0)
+    batches = (counts / counts.sum(axis=0)).T if runs.any() else None
+    method = "smc" if "smc" in drawn.methods else "sample"
+    return Cases(terms, columns, counts.sum(axis=1), method, count, tuple(drawn.notes), batches)
+
+
+def _sampled(scene: Scene, terms: list[Term], count: int, options: Options) -> Cases:
+    inputs = _inputs(terms)
     # A branch that is not taken may hold NaN, which `draw` would refuse.
     gaps = {term: ops.is_nan(term) for term in inputs if term.dtype == FLOAT}
     wanted = [*(ops.where(gaps[term], 0.0, term) if term in gaps else term for term in inputs), *gaps.values(), TRUE]
@@ -199,11 +243,12 @@ def _sampled(scene: Scene, terms: list[Term], inputs: list[Term], options: Optio
 def _merged(
     inputs: list[Term], columns: list[np.ndarray], weights: np.ndarray
 ) -> tuple[dict[Term, np.ndarray], np.ndarray]:
-    """The distinct cases, likeliest first, and their probabilities."""
+    """The distinct cases, likeliest first, and their probabilities. Those come in parts if the weights do."""
     rows = np.column_stack([np.zeros(len(weights)), *(column.reshape(len(weights), -1) for column in columns)])
     first, case = distinct_rows(rows)
-    totals = np.bincount(case, weights)
-    order = np.argsort(-totals, kind="stable")
+    totals = np.zeros((len(first), *weights.shape[1:]))
+    np.add.at(totals, case, weights)
+    order = np.argsort(-totals.reshape(len(first), -1).sum(axis=1), kind="stable")
     kept = {term: column[first[order]] for term, column in zip(inputs, columns, strict=True)}
     return kept, totals[order] / totals.sum()
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from butfor.answers import Estimate
+from butfor.answers.each import EachRow
 from butfor.answers.printing import measured, provenance
 from butfor.causes.answer import ActualCauses, Cause, Responsibility
-from butfor.causes.candidates import line_up
+from butfor.causes.candidates import Lineup, line_up
 from butfor.causes.cases import Cases, distinct_rows, list_cases
 from butfor.causes.search import Found, Search
 from butfor.causes.switchboard import Switchboard, observe, wire
@@ -22,33 +24,42 @@ from butfor.evidence.problem import Problem
 from butfor.questions.choosing import Options
 from butfor.questions.posing import coupling_notes
 from butfor.questions.story import Scene
+from butfor.rows.apart import each_row
+from butfor.rows.subject import Subject
 from butfor.terms import ops
 from butfor.terms.tabulation import merge_close
 from butfor.worlds.expressions import Expr
 
 
 def actual_causes(
-    new_scene: Callable[[], Scene],
+    subject: Subject,
     outcome: Expr,
     suspects: Any,
     witnesses: Any,
     alternatives: Any,
     budget: int,
     options: Options,
-) -> ActualCauses:
-    scene, plain_scene = new_scene(), new_scene()
+) -> ActualCauses | EachRow[ActualCauses]:
+    scene = subject.sketch()
     scene.value(outcome)  # a cycle is refused here
     lineup = line_up(scene, outcome, suspects, witnesses, alternatives)
-    switched = [one for one in lineup.candidates if one.is_switched]
-    board = wire(scene, outcome, switched)
-    observe(plain_scene, outcome, switched)
-    cases = list_cases(plain_scene, board, options)
-    trials = Trials(board, cases)
-    if not trials.happened.any():
+    if subject.units:
+        ask = functools.partial(_of_one_unit, outcome=outcome, lineup=lineup, budget=budget, options=options)
+        return each_row(subject, ask, f"The actual causes of {outcome}", options)
+    found = _of_one_unit(subject, outcome, lineup, budget, options)
+    if not found.probability:
         raise ButforError(
-            f"`{outcome}` did not happen{' in any sampled case' * bool(cases.samples)}, so it has no causes.",
+            f"`{outcome}` did not happen{' in any sampled case' * (not found.exact)}, so it has no causes.",
             "Ask about what did happen, or add the outcome to the evidence with `given`.",
         )
+    return found
+
+
+def _of_one_unit(subject: Subject, outcome: Expr, lineup: Lineup, budget: int, options: Options) -> ActualCauses:
+    scene, switched = subject.sketch(), [one for one in lineup.candidates if one.is_switched]
+    board = wire(scene, outcome, switched)
+    cases = list_cases(subject, lambda plain: observe(plain, outcome, switched), board, options)
+    trials = Trials(board, cases)
     search = Search(trials, lineup, budget).run()
     chance = _estimate(cases, f"prob({outcome})", *_moments(cases, trials.happened))
     shares = _responsibility(trials, search.found) | dict.fromkeys(lineup.cleared, (0.0, None))
@@ -63,7 +74,10 @@ def actual_causes(
 
 
 def _moments(cases: Cases, values: np.ndarray) -> tuple[float, float]:
+    """The mean, and the variance that one sample stands for. Under a posterior that includes the chains' own."""
     mean = float(values[0] + cases.weights @ (values * 1.0 - values[0]))
+    if cases.batches is not None:
+        return mean, float(cases.samples * np.var(cases.batches @ values, ddof=1) / len(cases.batches))
     return mean, float(cases.weights @ (values - mean) ** 2)
 
 
@@ -104,6 +118,7 @@ class _Causes:
         chances = np.where(everywhere, 1.0, np.bincount(identity, trials.cases.weights[case]))
         order = np.lexsort((first, held[first], size[first], -chances.round(12)))
         self.rows, self.chances = first[order], chances[order]
+        self._case, self._identity = case, identity
 
     def _varies(self, at: int) -> bool:
         """Whether a slot is continuous and its value is left open by the evidence."""
@@ -134,8 +149,15 @@ class _Causes:
             dict(self._actual(slot, case) for slot in slots) for slots in (members, part.held[row].tolist())
         )
         alternative = dict(map(self._option, members, part.options[row].tolist()))
-        probability = _estimate(self.trials.cases, "probability", chance, max(chance * (1 - chance), 0.0))
+        probability = _estimate(self.trials.cases, "probability", chance, self._variance(at))
         return Cause(cause, witness, alternative, probability)
+
+    def _variance(self, at: int) -> float:
+        cases, chance = self.trials.cases, self.chances.item(at)
+        if cases.batches is None:
+            return max(chance * (1 - chance), 0.0)
+        own = self._case[self._identity == self._identity[self.rows[at]]]
+        return _moments(cases, np.bincount(own, minlength=len(cases.weights)))[1]
 
     def _actual(self, slot: int, case: int) -> tuple[str, Any]:
         if (slot, case) not in self._actuals:

@@ -72,6 +72,7 @@ class Search:
         self._slot_of = {slot.name: at for at, slot in enumerate(trials.slots)}
         names = {one.name for one in lineup.candidates}
         self._can_block = any(one.options is not None and names.intersection(one.parents) for one in lineup.candidates)
+        self._can_block &= not any(one.variable.process and one.is_switched for one in lineup.candidates)
 
     def run(self) -> Search:
         with Progress("Searching for causes") as self._bar:
@@ -144,7 +145,7 @@ class Search:
 
     def _attempt(self, sets: Sets, batches: Iterator[Attempts], is_cause: np.ndarray) -> list[Attempts]:
         """Mark the sets that these attempts show to be causes, and return the attempts with one more witness."""
-        further, waiting = [], 0
+        further, waiting, turns = [], 0, self.trials.turns
 
         def run(batch: Attempts) -> tuple[np.ndarray, np.ndarray]:
             return self.trials.run(sets.case[batch.row], sets.members[batch.row], batch.code, batch.held)
@@ -165,7 +166,7 @@ class Search:
                 self._record(sets, row[fails], code[fails], held[fails])
                 is_cause[row[fails]] = True
                 # Holding a witness leaves earlier ones alone, so each set of them is reached once, in causal order.
-                moved &= ~is_cause[row] & (np.arange(len(moved))[:, None] > held.max(axis=1, initial=-1))
+                moved &= ~is_cause[row] & (turns[: len(moved), None] > turns[held].max(axis=1, initial=-1))
                 at, slot = np.nonzero(moved.T)
                 if len(at):
                     further.append(Attempts(row[at], code[at], np.column_stack([held[at], slot.astype(INDEX)])))

@@ -9,6 +9,7 @@ import numpy as np
 
 from butfor.answers.labels import spell
 from butfor.backend import NUMPY
+from butfor.causes.candidates import Candidate
 from butfor.causes.cases import Cases
 from butfor.causes.switchboard import FIRST_OPTION, FREE, HELD, Switchboard
 from butfor.errors import ButforError
@@ -29,6 +30,14 @@ class Slot:
     options: np.ndarray
 
 
+def _turns(candidates: list[Candidate]) -> np.ndarray:
+    """Each slot's place in causal order. The paths of one process take turns, step by step."""
+    starts: dict[object, int] = {}
+    places = [starts.setdefault(one.variable.process or one, at) for at, one in enumerate(candidates)]
+    keys = [(place, moment) for place, one in zip(places, candidates, strict=True) for moment in one.moments]
+    return np.argsort(sorted(range(len(keys)), key=keys.__getitem__))
+
+
 class Trials:
     def __init__(self, board: Switchboard, cases: Cases) -> None:
         self.board, self.cases = board, cases
@@ -38,6 +47,7 @@ class Trials:
         moved, self._checks = rest[:count], rest[count:]
         self.happened, *known = evaluate([happened, *facts], cases.columns)
         self.slots = [slot for at in range(count) for slot in self._slots(at, known[2 * at])]
+        self.turns = _turns(board.candidates)
         ends = np.cumsum([0, *(switch.size for switch in board.switches)])
         self._spans = [slice(ends[at], ends[at + 1]) for at in range(count)]
         self._watched = [span for span, term in zip(self._spans, moved, strict=True) if term is not FALSE]
@@ -63,7 +73,9 @@ class Trials:
             if size := len(slot.options):
                 same = ops.close.evaluate(NUMPY, slot.actual[:, None] * 1.0, slot.options[None] * 1.0)
                 own[:, at] = np.where(same.any(axis=1), same.argmax(axis=1), size)
-                counts[:, at] = (size - same.any(axis=1)) * exists[at]
+                labels = self.board.actual[slot.candidate].labels
+                is_reached = slot.actual < len(labels) if labels else ~np.isnan(slot.actual)  # at its step
+                counts[:, at] = (size - same.any(axis=1)) * (exists[at] & is_reached)
         return counts, own
 
     def options(self, case: np.ndarray, members: np.ndarray, code: np.ndarray) -> np.ndarray:

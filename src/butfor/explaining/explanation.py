@@ -11,7 +11,6 @@ import numpy as np
 
 from butfor.answers import Draws, Estimate
 from butfor.answers.printing import MOST_ROWS, Printable, Sheet, measured, provenance
-from butfor.answers.rowwise import RowDraws
 from butfor.errors import ButforError
 from butfor.explaining.inquiry import Inquiry, read_targets, require_among
 from butfor.explaining.scenarios import Members, Mixture, Scenario, Suppositions, lists_causes, mixture
@@ -29,6 +28,7 @@ if TYPE_CHECKING:
 Names = str | Expr | Iterable[str | Expr]
 Held = Names | Mapping[Any, bool] | None
 _MOST_CONTEXTS = 4  # witnesses that one picture can tell apart
+_MOST_IN_BRIEF = 3  # causes
 
 
 class BySuspect(dict[str, Estimate]):
@@ -110,8 +110,7 @@ class Explanation(Printable):
             "necessity": Deferred(str(expr), lambda scene: supposing(scene).necessity(expr, scenario), like),
             "sufficiency": Deferred(str(expr), lambda scene: supposing(scene).sufficiency(expr, scenario), like),
         }
-        found = self._draw(count, columns, seed=options.precision.seed if seed is None else seed, method=options.method)
-        return found.pooled() if isinstance(found, RowDraws) else found
+        return self._draw(count, columns, seed=options.precision.seed if seed is None else seed, method=options.method)
 
     def plot(self, *, path: str | PathLike[str] | None = None) -> Figure:
         """Draw the causes' scores and the suspects' contributions, ranked, with two standard errors either side."""
@@ -176,6 +175,13 @@ class Explanation(Printable):
                 cells |= {heading: found.value, f"{heading}_stderr": found.stderr}
             rows[" & ".join(cause)] = cells
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("cause")
+
+    def _numbers(self) -> dict[str, float]:
+        return {" & ".join(cause): self.scores[cause].value for cause in sorted(self.scores, key=lambda c: (len(c), c))}
+
+    def _brief(self) -> str:
+        best = itertools.islice(self.scores.items(), _MOST_IN_BRIEF)
+        return "; ".join(f"{' & '.join(cause)} {measured(found.value, found.stderr)}" for cause, found in best)
 
     def _mixture(self, cause: Mapping[str, bool], others: bool | None = None) -> Mixture:
         members = tuple(cause.get(name, others) for name in self.suspects)

@@ -37,11 +37,6 @@ class Inquiry:
         subject: Subject, outcome: Expr, suspects: Any, witnesses: Any, alternatives: Any, include: Any, hold: Any
     ) -> Inquiry:
         structure = subject.structure
-        if subject.units and subject.units.rows.count != 1:
-            raise ButforError(
-                f"An explanation is of one unit, and `units` has {subject.units.rows.count:,} rows.",
-                "Give it one row, or ask about a new unit, with `given`.",
-            )
         if isinstance(witnesses, Mapping):
             raise ButforError("`witnesses` is a mapping.", "List their names: a witness is held at its actual value.")
         if alternatives is not None and not isinstance(alternatives, Mapping):

@@ -76,7 +76,7 @@ class Run:
 
 def score(inquiry: Inquiry, mixtures: Sequence[Mixture], options: Options) -> Run:
     scenarios = list({scenario: None for mixture in mixtures for scenario in mixture})
-    if not inquiry.subject.is_plain:
+    if inquiry.subject.posterior:
         return _with_data(inquiry, scenarios, mixtures, options)
     scene = inquiry.subject.sketch()
     problem = pose(scene, _successes(scene, inquiry, scenarios))
@@ -111,7 +111,7 @@ def _successes(scene: Scene, inquiry: Inquiry, scenarios: Sequence[Scenario]) ->
 
 
 def _with_data(inquiry: Inquiry, scenarios: list[Scenario], mixtures: Sequence[Mixture], options: Options) -> Run:
-    """Scores for a row of a frame, or averaged over a posterior."""
+    """Scores averaged over a posterior."""
     from butfor.rows.solution import Average
     from butfor.rows.solving import solve
 

@@ -24,12 +24,12 @@ def fit(
 
 
 def read_studies(structure: Structure, story: Story, data: Any, intervened: Any, experiments: Any) -> list[Study]:
-    scene, rows = _scene(structure, story, "fit"), bind(structure, data)
+    scene, rows = _scene(structure, story, "fit"), bind(structure, data, story)
     studies = [Study(rows, scene, {} if intervened is None else read_assigned(structure, rows, data, intervened))]
     for number, (frame, interventions) in enumerate(_pairs(experiments), 1):
         step = read_step(tuple(interventions) if isinstance(interventions, list | tuple) else (interventions,), {})
         try:
-            rows = bind(structure, frame)
+            rows = bind(structure, frame, (*story, Done(step)))
         except ButforError as error:
             raise ButforError(f"In experiment {number}: {error.problem}", error.remedy, error.place) from None
         studies.append(Study(rows, _scene(structure, (*story, Done(step)), "fit"), title=f" of experiment {number}"))

@@ -182,12 +182,15 @@ class Asking(Telling):
         method: Method = "auto",
         samples: int | None = None,
         atol: float | None = None,
-    ) -> dict[str, Table]:
+    ) -> dict[str, Table | RowTable]:
         """A table for each quantity, or for each finite variable that all units have. Options are those of `mean`."""
-        options, story = Options.read(seed, method, samples, atol), self._of_one_unit("marginals")
+        self._refuse_in_body("marginals")
+        options = Options.read(seed, method, samples, atol)
         exprs = as_quantities(quantities) or overall.finite_variables(self._structure)
         singly: Callable[..., Any] = functools.partial(self.table, seed=seed, method=method, samples=samples, atol=atol)
-        found = overall.marginals(self._structure, story, exprs, options, singly)
+        if self._is_many:
+            return {str(expr): singly(expr) for expr in exprs}
+        found = overall.marginals(self._structure, self._story, exprs, options, singly)
         return dict(zip(map(str, exprs), found, strict=True))
 
     def most_probable(self, /, *quantities: str | Expr) -> Assignment:

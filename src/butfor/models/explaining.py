@@ -14,10 +14,12 @@ from butfor.sources import is_tracing
 from butfor.worlds.expressions import Expr, as_quantity
 
 if TYPE_CHECKING:
+    from butfor.answers.each import EachRow
     from butfor.attribution import Attribution
     from butfor.bounds import Bounds, Causation
     from butfor.causes import ActualCauses
     from butfor.explaining.explanation import Explanation
+    from butfor.rows.subject import Subject
 
 
 class Explaining(Asking):
@@ -35,7 +37,7 @@ class Explaining(Asking):
         method: Method = "auto",
         samples: int | None = None,
         atol: float | None = None,
-    ) -> Explanation:
+    ) -> Explanation | EachRow[Explanation]:
         """Score each set of suspects by the chance that it was both necessary and sufficient for the outcome.
 
         `suspects` are variables, or a mapping of them to proposed values. Each is in the cause with probability
@@ -45,6 +47,7 @@ class Explaining(Asking):
         """
         from butfor.explaining.explanation import Explanation
         from butfor.explaining.inquiry import Inquiry
+        from butfor.rows.apart import each_row
 
         if is_tracing():
             raise ButforError("A model cannot `explain` another in its body.", "Ask for a `prob` of counterfactuals.")
@@ -52,8 +55,13 @@ class Explaining(Asking):
         subject, event = self._subject(), as_event(outcome, "explain")
         inquiry = Inquiry.read(subject, event, suspects, witnesses, alternatives, include, hold)
         if self._is_confounded:
-            inquiry = replace(inquiry, subject=self._suited(inquiry.supposed(event)))
-        return Explanation(inquiry, options, self.draw)
+            subject = self._suited(inquiry.supposed(event))
+
+        def of_one_unit(unit: Subject) -> Explanation:
+            told = type(self)(self._source, unit.story, self._posterior)
+            return Explanation(replace(inquiry, subject=unit), options, told.draw)
+
+        return each_row(subject, of_one_unit, f"Why {event}?", options) if subject.units else of_one_unit(subject)
 
     def attribute(
         self,
@@ -96,7 +104,7 @@ class Explaining(Asking):
         method: Method = "auto",
         samples: int | None = None,
         atol: float | None = None,
-    ) -> ActualCauses:
+    ) -> ActualCauses | EachRow[ActualCauses]:
         """All minimal causes of an event in the current world, by Halpern's modified definition.
 
         Every variable that the outcome does not name is a suspect and a witness, unless they are listed. A suspect
@@ -104,10 +112,10 @@ class Explaining(Asking):
         """
         from butfor.causes import actual_causes
 
-        self._require_one_unit("actual_causes")
+        subject = self._with_mechanisms("actual_causes")
         event, options = as_event(outcome, "actual_causes"), Options.read(seed, method, samples, atol)
         most = whole_number("budget", budget, 1)
-        return actual_causes(self._scene, event, suspects, witnesses, alternatives, most, options)
+        return actual_causes(subject, event, suspects, witnesses, alternatives, most, options)
 
     def bounds(
         self,
@@ -118,13 +126,13 @@ class Explaining(Asking):
         method: Method = "auto",
         samples: int | None = None,
         atol: float | None = None,
-    ) -> Bounds:
+    ) -> Bounds | EachRow[Bounds]:
         """The range of a mean or a probability over all couplings of the noise, which no data can tell apart."""
         from butfor.bounds import bounds
 
-        self._require_one_unit("bounds")
+        subject = self._with_mechanisms("bounds")
         expr = as_event(quantity, "bounds") if isinstance(quantity, Mapping) else as_quantity(quantity)
-        return bounds(self._structure, self._story, expr, Options.read(seed, method, samples, atol))
+        return bounds(subject, expr, Options.read(seed, method, samples, atol))
 
     def causation(
         self,
@@ -137,13 +145,23 @@ class Explaining(Asking):
         method: Method = "auto",
         samples: int | None = None,
         atol: float | None = None,
-    ) -> Causation:
+    ) -> Causation | EachRow[Causation]:
         """The probabilities that a cause is necessary for an event, sufficient for it, and both, each with bounds.
 
         `contrast` is the variable's value without the cause and with it, unless those are 0 and 1.
         """
         from butfor.bounds import causation
 
-        self._require_one_unit("causation")
+        subject = self._with_mechanisms("causation")
         event, options = as_event(outcome, "causation"), Options.read(seed, method, samples, atol)
-        return causation(self._structure, self._story, as_quantity(cause), event, contrast, options)
+        return causation(subject, as_quantity(cause), event, contrast, options)
+
+    def _with_mechanisms(self, question: str) -> Subject:
+        """What a question that rests on every variable's own mechanism is put to."""
+        self._refuse_in_body(question)
+        if self._is_confounded:
+            raise ButforError(
+                f"`{question}` needs each variable's mechanism, which a graph with hidden causes does not give.",
+                "Ask for an `effect`, or write a model in which the hidden causes are variables.",
+            )
+        return self._subject()

@@ -29,11 +29,6 @@ class Telling:
 
     def _scene(self) -> Scene:
         """The scene of one unit whose laws are known."""
-        if self._posterior:
-            raise ButforError(
-                "This question cannot be put to a fitted model, whose parameters are uncertain.",
-                "Put it to the unfitted model, with the parameters fixed by `do` before any `given`.",
-            )
         return Scene(self._structure, self._story)
 
     def _plain_scene(self) -> Scene:
@@ -80,11 +75,9 @@ class Telling:
             )
         return self._story
 
-    def _require_one_unit(self, question: str) -> None:
+    def _refuse_in_body(self, question: str) -> None:
         if is_tracing():
             raise ButforError(f"A model cannot ask for `{question}` in its body.", "Ask for a `prob` instead.")
-        if self._is_many:
-            self._scene()  # which says why not
 
     def given(self, /, *events: Any, **observed: Any) -> Self:
         """The model having seen these things in its current world."""
@@ -111,7 +104,7 @@ class Telling:
 
             told: Units = Partitioned(self._structure, frame, impossible == "nan")
         else:
-            told = Units(bind(self._structure, frame), impossible == "nan")
+            told = Units(bind(self._structure, frame, self._story), impossible == "nan")
         return type(self)(self._source, (*self._story, told), self._posterior)
 
     def _told(self, part: Given | Done) -> Self:

@@ -14,16 +14,24 @@ import numpy as np
 from butfor.answers.labels import element_name
 from butfor.columns import Column, Rows, name_rows
 from butfor.errors import ButforError, listing, suggest
+from butfor.questions.story import Done, Story
 from butfor.rows.frames import Cells, Coded, Frame, cells, element_cells, open_frame
 from butfor.structure import Labels, Structure, Variable, find_state, is_number
 from butfor.terms.term import BOOL, FLOAT, INT
+from butfor.worlds.expressions import Literal
+from butfor.worlds.targets import targets
 
 _LOST_TO_PANDAS = ("None", "NA", "N/A", "n/a", "null", "NULL", "nan", "NaN")  # `read_csv` takes these for empty cells
 _TRUTHS = {"true": True, "false": False}
 
 
-def bind(structure: Structure, data: Any) -> Rows:
-    """The data as numbers. An array variable takes a column of arrays, or columns such as `x[0]` and `x[1]`."""
+def bind(structure: Structure, data: Any, story: Story = ()) -> Rows:
+    """The data as numbers. An array variable takes a column of arrays, or columns such as `x[0]` and `x[1]`.
+
+    The rows were seen at the end of the story, whose interventions may have moved numbers out of their states.
+    """
+    made = [one for part in story if isinstance(part, Done) for one in part.step if not isinstance(one.value, Literal)]
+    moved = {variable.name for intervention in made for variable in targets(structure, intervention)}
     is_file = isinstance(data, str | os.PathLike)
     frame = open_frame(data, {n: v.domain.labels for n, v in structure.variables.items()} if is_file else None)
     if not frame.count:
@@ -37,7 +45,7 @@ def bind(structure: Structure, data: Any) -> Rows:
         parts = [name] if name in places else [element_name(name, at) for at in np.ndindex(variable.domain.shape)]
         if found := [part for part in parts if part in places]:
             _refuse_unfit(variable, found, frame)
-            columns[name] = _Reader(variable, frame).column(parts, places)
+            columns[name] = _Reader(variable, frame, name in moved).column(parts, places)
             used.update(found)
     if not columns:
         raise ButforError(
@@ -86,8 +94,9 @@ def _lost_states(structure: Structure, columns: dict[str, Column]) -> list[str]:
 class _Reader:
     """Reads one variable's cells, and names the rows of those that it cannot."""
 
-    def __init__(self, variable: Variable, frame: Frame) -> None:
+    def __init__(self, variable: Variable, frame: Frame, is_moved: bool) -> None:
         self.variable, self.domain, self.frame = variable, variable.domain, frame
+        self.is_open = is_moved or variable.role == "define"  # to numbers that are not among its states
         self.name = variable.name  # of the column being read
 
     def column(self, parts: list[str], places: dict[str, int]) -> Column:
@@ -127,7 +136,7 @@ class _Reader:
 
     def _converted(self, found: Cells) -> tuple[np.ndarray, np.ndarray]:
         states = self.domain.states or ((False, True) if self.domain.dtype == BOOL else None)
-        if states and (self.domain.labelled or self.domain.dtype == BOOL or self.variable.role != "define"):
+        if states and (self.domain.labelled or self.domain.dtype == BOOL or not self.is_open):
             return self._states(found if isinstance(found, Coded) else _coded(found), states)
         return self._numbers(self._parsed(found) if isinstance(found, Coded) else found)
 

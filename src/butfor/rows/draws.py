@@ -43,7 +43,7 @@ class _CollapsedError(Exception):
 
 
 @dataclass
-class _Drawn:
+class Drawn:
     """The outputs, each of shape (rows, draws, ...). One that is the same constant throughout takes no room."""
 
     arrays: list[np.ndarray]
@@ -71,7 +71,7 @@ def draw(subject: Subject, count: int, columns: Mapping[str, Expr], options: Opt
         pairs = [term for value in found for term in (value.term, value.exists)]
         return [*pairs, *(novel.get(name, FALSE) for name in branching)], []
 
-    drawn = _draws(subject, asking, count, options)
+    drawn = draw_terms(subject, asking, count, options)
     notes = (*subject.inputs.frame.notes, *drawn.notes, *subject.require_possible(drawn.answered, options))
     arrays, made, is_complete = iter(drawn.arrays), {}, drawn.answered.all()
     for name, value in values.items():
@@ -100,7 +100,7 @@ def survey(subject: Subject, expr: Expr, count: int, seed: int) -> np.ndarray:
         return [scene.value(expr).term, scene.value(expr).exists], []
 
     options = Options("auto", Precision(seed))
-    drawn = _draws(subject, asking, count, options)
+    drawn = draw_terms(subject, asking, count, options)
     subject.require_possible(drawn.answered, options)
     numbers, exists = drawn.arrays
     return np.unique(numbers[exists & drawn.answered[:, None]])
@@ -113,7 +113,7 @@ def _refuse_nan(name: str, numbers: np.ndarray, exists: np.ndarray, inputs: Inpu
             raise singly.in_rows(ordinary.is_nan(name).error(np.array(True)), inputs, np.flatnonzero(wrong))
 
 
-def _draws(subject: Subject, asking: Asking, count: int, options: Options) -> _Drawn:
+def draw_terms(subject: Subject, asking: Asking, count: int, options: Options) -> Drawn:
     random, depth = np.random.default_rng([options.precision.seed, _PARAMETERS]), subject.inputs.depth
     order = random.permutation(depth)
     ordinary.require_room(count)
@@ -125,7 +125,7 @@ def _draws(subject: Subject, asking: Asking, count: int, options: Options) -> _D
 
 def draws_under(
     subject: Subject, asking: Asking, chosen: np.ndarray, fewer: np.ndarray, options: Options, run: int = 1
-) -> _Drawn:
+) -> Drawn:
     """A draw under each `chosen` draw of the parameters. `fewer` has as many, of which at most 32 differ.
 
     Where those come in equal runs of a given length, the draws of a `run` are picked from one set of candidates.
@@ -136,13 +136,13 @@ def draws_under(
         return _with_draws(subject, asking, fewer, options, run)
 
 
-def _with_draws(subject: Subject, asking: Asking, chosen: np.ndarray, options: Options, run: int) -> _Drawn:
+def _with_draws(subject: Subject, asking: Asking, chosen: np.ndarray, options: Options, run: int) -> Drawn:
     (outputs, problems), rows = subject.posed(asking), subject.inputs.count
     starts = [np.ones((), term.dtype) if term is TRUE else np.zeros((), term.dtype) for term in outputs]
     arrays = [
         np.broadcast_to(start, (rows, len(chosen), *term.shape)) for start, term in zip(starts, outputs, strict=True)
     ]
-    drawn = _Drawn(arrays, np.zeros(rows, bool), chosen)
+    drawn = Drawn(arrays, np.zeros(rows, bool), chosen)
     for posed in problems:
         problem, inputs = posed.problem, posed.inputs
         drawn.notes.update(dict.fromkeys(coupling_notes(posed.scene, problem)))
@@ -161,7 +161,7 @@ class _Drawing:
     problem: Problem
     chosen: np.ndarray  # the parameters' draw, for each of ours
     options: Options
-    drawn: _Drawn
+    drawn: Drawn
     slots: Sequence[int]  # where the problem's outputs go
     run: int
 
@@ -173,6 +173,8 @@ class _Drawing:
         if self.options.method == "exact" and has_parameters:
             raise not_exact()
         inputs = inputs.where(possible_rows(self.problem, inputs, self.options))
+        if not inputs.count:
+            return None
         sampler = Sampler(self.problem, boost=False)
         if sampler.is_weighted and not has_parameters and len(self.chosen) >= _FEW_DRAWS:
             return self._singly(inputs, has_parameters)

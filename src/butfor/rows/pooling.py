@@ -48,9 +48,13 @@ def matching(problem: Problem, inputs: Inputs) -> tuple[Problem, Inputs, tuple[s
     return rest, inputs.where(mask), (note,) * (count < min(_FEW_ROWS, inputs.count))
 
 
+def any_row(count: int) -> Term:
+    return Draw(WHOLE_UNIFORM, total_at=0)(noise("the training row", (), -2), count - 1)
+
+
 def as_one_unit(problem: Problem, inputs: Inputs) -> tuple[Problem, Inputs]:
     """The choice of a row as one more draw."""
-    row = Draw(WHOLE_UNIFORM)(noise("the training row", (), -2), inputs.count - 1)
+    row = any_row(inputs.count)
     cells = {cell: lookup(inputs.cells(cell), row) for cell in leaves(problem.terms, Cell)}
     return problem.transformed(lambda terms: substitute(terms, cells)), replace(
         inputs, frame=Rows({}, 1), positions=slice(None)

@@ -102,7 +102,7 @@ class Subject:
 
     def _problems(self, asking: Asking) -> Iterator[Posed]:
         if not self.units:
-            yield self._for_one_unit(asking)
+            yield self.for_one_unit(asking)
             return
         try:
             for group in groups(self.structure, self.story, asking, self._first_draw, lenient=True):
@@ -118,7 +118,7 @@ class Subject:
     def _first_draw(self) -> dict[Term, np.ndarray]:
         return {leaf: array[0] for leaf, array in self.inputs.draws.items()}
 
-    def _for_one_unit(self, asking: Asking) -> Posed:
+    def for_one_unit(self, asking: Asking) -> Posed:
         """Covariates that the story does not supply come from the training rows that agree with those that it does."""
         try:
             return self._with_covariates(asking, _NO_ROWS, ())

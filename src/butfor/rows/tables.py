@@ -20,7 +20,7 @@ from butfor.evidence.problem import ImpossibleEvidenceError, Problem
 from butfor.questions import tables
 from butfor.questions.choosing import Options
 from butfor.questions.means import presence
-from butfor.questions.story import Scene
+from butfor.questions.story import Done, Scene
 from butfor.questions.tables import Axis
 from butfor.rows import draws
 from butfor.rows.parts import standard_error
@@ -29,13 +29,16 @@ from butfor.rows.solving import solve
 from butfor.rows.subject import Subject
 from butfor.structure import Check
 from butfor.terms import ops
+from butfor.terms.chance import Chance
 from butfor.terms.layout import reshape
-from butfor.terms.term import BOOL, Term, constant
+from butfor.terms.tabulation import possible_values
+from butfor.terms.term import BOOL, TRUE, Term, constant, leaves
 from butfor.worlds.expressions import Expr
 
 Found = TypeVar("Found")
 _MOST_CELLS, _MOST_CONDITIONS, _MOST_VALUES = 20_000, 500, 2000
-_SURVEY = 1 << 16  # draws, that find the values of a quantity whose states are not declared
+_MOST_UNSURVEYED = 64  # values, some of which the evidence may rule out
+_SURVEY, _WEIGHED_SURVEY = 1 << 16, 1 << 12  # draws, that find the values of a quantity whose states are not declared
 
 
 def axes_of(subject: Subject, exprs: Sequence[Expr], options: Options) -> list[Axis]:
@@ -45,11 +48,24 @@ def axes_of(subject: Subject, exprs: Sequence[Expr], options: Options) -> list[A
     tables.refuse_continuous(Problem(tuple(value.term for value in values)), exprs)
     for number, (value, expr, axis) in enumerate(zip(values, exprs, axes, strict=True)):
         if not (value.labels or value.term.dtype == BOOL or (value.closed and len(axis.numbers))):
-            seen = draws.survey(subject, expr, max(_SURVEY // subject.inputs.count, 8), options.precision.seed)
+            seen = _values_of(subject, expr, value.term, options)
             if len(seen) > _MOST_VALUES:
                 raise ButforError(f"`{expr}` has over {_MOST_VALUES:,} values.", "Cut it into events such as x > 0.")
             axes[number] = axis.including(seen)[0]
     return axes
+
+
+def _values_of(subject: Subject, expr: Expr, term: Term, options: Options) -> np.ndarray:
+    """Those that finite draws can give it, however rarely, or else those that a survey meets."""
+    counts = {draw: draw.op.state_count(*draw.args[1:]) for draw in leaves([term], Chance) if not draw.shape}  # type: ignore[attr-defined]
+    finite = {draw: np.arange(count) for draw, count in counts.items() if count}
+    possible = possible_values(term, TRUE, finite)
+    if possible is not None and len(possible) <= _MOST_UNSURVEYED:
+        return possible
+    # Under evidence and a posterior, each draw is picked among hundreds.
+    is_weighed = subject.posterior and any(not isinstance(part, Done) for part in subject.story)
+    count = (_WEIGHED_SURVEY if is_weighed else _SURVEY) // subject.inputs.count
+    return draws.survey(subject, expr, max(count, 8), options.precision.seed)
 
 
 def table(subject: Subject, exprs: Sequence[Expr], by: Sequence[Expr], options: Options) -> Table | RowTable:
