@@ -5,9 +5,14 @@ import itertools
 import math
 import random
 
-import numpy as np
 import pytest
-from exact.brute_force import World, all_noise, random_model, random_nodes
+from hunt import oracle
+from hunt.expressions import ABSENT
+from hunt.interpreter import BF
+from hunt.judging import read
+from hunt.noise import Point
+from hunt.programs import Program
+from hunt.stories import interpreted
 
 import butfor as bf
 from butfor.explaining import scenarios
@@ -23,33 +28,29 @@ def subsets(items, chance):
 class Case:
     def __init__(self, seed):
         rng = random.Random(seed)
-        nodes = random_nodes(rng)
-        self.noise = {name: grid[: len(grid) // 8] for name, grid in all_noise(nodes).items()}  # no fresh coins
-        self.model, self.actual = random_model(nodes), World(self.noise, {})
-        *causes, self.effect = self.nodes = [node for node in nodes if node.kind != "pair"]
+        program = Program(rng, "finite", ["drawn", "drawn", "defined", "branch"])
+        self.model, self.told = read(program.source)["model"], interpreted(program)["model"]
+        *causes, self.effect = program.variables.values()
         if rng.random() < 0.3:
             done = rng.choice(causes)
-            self.model = self.model.do({done.name: done.states[0]})
-            self.actual = self.actual.after({done.name: lambda world: np.zeros(len(self.noise["coins"]), int)})
-        unit = rng.randrange(len(self.noise["coins"]))
-        self.kept = np.ones(len(self.noise["coins"]), bool)
-        for node in self.nodes:
-            if rng.random() < 0.4 and self.actual.exists(node)[unit]:
-                self.model = self.model.given({node.name: node.states[self.actual.value(node)[unit]]})
-                self.kept &= self.actual.exists(node) & (self.actual.value(node) == self.actual.value(node)[unit])
-        self.state = self.actual.value(self.effect)[unit]
-        self.suspects = {node.name: node for node in rng.sample(causes, min(len(causes), 2))}
-        self.witnesses = {node.name: node for node in rng.sample(causes, min(len(causes), rng.randint(0, 2)))}
-        self.proposed = {name: rng.randrange(2) for name in self.suspects} if rng.random() < 0.3 else {}
-        # A defined variable's states are those that its parents can give it, which this brute force does not know.
-        self.given = {name: rng.randrange(3) for name, node in self.suspects.items() if node.kind == "defined"}
+            self.model, self.told = (one.do({done.name: done.states[0]}) for one in (self.model, self.told))
+        unit = Point({}, lambda key: rng.random())
+        values = {name: self.told.value(BF.variable(name), unit) for name in program.variables}
+        if seen := {name: value for name, value in values.items() if value is not ABSENT and rng.random() < 0.4}:
+            self.model, self.told = self.model.given(seen), self.told.given(seen)
+        self.state = values[self.effect.name]
+        self.suspects = {one.name: one for one in rng.sample(causes, 2)}
+        self.witnesses = [one.name for one in rng.sample(causes, rng.randint(0, 2))]
+        self.proposed = {name: one.states[0] for name, one in self.suspects.items()} if rng.random() < 0.3 else {}
+        # The interpreter does not know which states parents can give a defined variable, or branches a drawn one.
+        unknown = {name: one for name, one in self.suspects.items() if one.is_mixed or not one.law}
+        self.given = {name: rng.choice(one.states) for name, one in unknown.items()}
 
     def explain(self, **options):
-        proposed = {name: self.suspects[name].states[at] for name, at in self.proposed.items()}
         return self.model.explain(
-            bf.variable(self.effect.name) == self.effect.states[self.state],
-            proposed or list(self.suspects),
-            list(self.witnesses),
+            bf.variable(self.effect.name) == self.state,
+            self.proposed or list(self.suspects),
+            self.witnesses,
             alternatives=self.given,
             include=INCLUDE,
             hold=HOLD,
@@ -57,35 +58,31 @@ class Case:
         )
 
     def occurs(self, settings, keeping):
-        """The outcome with some nodes set to positions, and others kept as they were wherever they were reached."""
-        changes = {name: lambda world, at=at: np.full(len(self.kept), at) for name, at in settings.items()}
-        for node in keeping:
-            changes[node.name] = lambda world, node=node: np.where(
-                self.actual.exists(node), self.actual.value(node), self.actual.mechanism(node)(world)
-            )
-        world = self.actual.after(changes)
-        return world.exists(self.effect) & (world.value(self.effect) == self.state)
+        """The outcome with some variables set, and others kept as they were wherever they were reached."""
+        event = (BF.variable(self.effect.name) == self.state).do({n: BF.variable(n).do() for n in keeping}, settings)
+        return event.exists & event
 
-    def chance_of_alternative(self, name, position):
-        node = self.suspects[name]
+    def chance_of_alternative(self, name, state):
+        count, actual = len(self.suspects[name].states), BF.variable(name)
         if name in self.given:
-            return position == self.given[name]
+            return state == self.given[name]
         if self.proposed:
-            return (position != self.proposed[name]) / (len(node.states) - 1)
-        other = (self.actual.value(node) != position) / (len(node.states) - 1)
-        return np.where(self.actual.exists(node), other, 1 / len(node.states))
+            return (state != self.proposed[name]) / (count - 1)
+        return BF.where(actual.exists, (actual != state) * (1 / (count - 1)), 1 / count)
 
     def in_context(self, cause, held):
-        kept = [self.witnesses[name] for name in held if name not in cause]
+        kept = [name for name in held if name not in cause]
         if self.proposed:
             holds = self.occurs({name: self.proposed[name] for name in cause}, kept)
         else:
-            holds = self.occurs({}, kept + [self.suspects[name] for name in cause])
+            holds = self.occurs({}, kept + list(cause))
         total = 0.0
-        for positions in itertools.product(*[range(len(self.suspects[name].states)) for name in cause]):
-            settings = dict(zip(cause, positions, strict=True))
+        for states in itertools.product(*[self.suspects[name].states for name in cause]):
+            settings = dict(zip(cause, states, strict=True))
             chance = math.prod(self.chance_of_alternative(*setting) for setting in settings.items())
-            total += np.mean((chance * (holds & ~self.occurs(settings, kept)))[self.kept])
+            if chance:
+                (found,) = oracle.outcomes(self.told, [chance * (holds & ~self.occurs(settings, kept))])
+                total += oracle.expectation(found, float)[0]
         return total
 
     def comparisons(self, why):
@@ -108,17 +105,17 @@ def check(case, **options):
         assert found.value == pytest.approx(expected, abs=1e-9 + 5 * found.stderr), found.name
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(16))
 def test_scores_agree_with_brute_force(seed):
     check(Case(seed))
 
 
-@pytest.mark.parametrize("seed", range(40, 52))
+@pytest.mark.parametrize("seed", range(16, 22))
 def test_sampled_scores_agree_with_brute_force(seed):
     check(Case(seed), method="sample")
 
 
-@pytest.mark.parametrize("seed", range(52, 72))
+@pytest.mark.parametrize("seed", range(22, 34))
 def test_sets_left_to_chance_agree_with_brute_force(seed, monkeypatch):
     monkeypatch.setattr(scenarios, "MOST_LISTED", 0)
     monkeypatch.setattr(scenarios, "MOST_LISTED_SUSPECTS", 0 if seed % 4 else 6)

@@ -1,0 +1,84 @@
+"""The smallest form of each fault that random programs have shown."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import butfor as bf
+
+x, y, z = bf.variables("x y z")
+
+
+def test_a_policy_on_a_path_reads_what_a_later_intervention_sets():
+    @bf.model
+    def pair():
+        bf.steps("m", lambda t, s: {"a": s["a"] + 1, "b": s["b"] + 5}, initial={"a": 0, "b": 0}, length=3)
+
+    a, b = bf.variables("m.a m.b")
+    assert list(pair.do({a: 2 * b}).do({b: 1}).mean(a).value) == [2, 2, 2, 2]
+    assert list(pair.do({a: 2 * b}).do(bf.between(1, 3, {b: 1})).mean(a).value) == [0, 2, 2, 12]
+    with pytest.raises(bf.ButforError, match="cycle"):
+        pair.do({a: 2 * b}).do({b: a}).mean(a)
+
+
+@bf.model
+def coins():
+    chance = bf.parameter("chance", bf.Uniform(0, 1))
+    x = bf.sample("x", bf.Bernoulli(chance))
+    bf.sample("y", bf.Bernoulli(0.9 if x > 1 else 0.5 * x))
+    bf.sample("z", bf.Bernoulli(1e-7))
+
+
+def test_rows_may_hold_what_a_shift_has_given():
+    shifted = coins.do(chance=0.5, x=x + 1)
+    assert shifted.units({"x": [1, 2]}).prob(y).value == pytest.approx([0.5, 0.9])
+    with pytest.raises(bf.ButforError, match="impossible in row 1"):
+        shifted.units({"x": [1, 0]}).prob(y)
+
+
+def test_draws_for_a_group_of_rows_that_are_all_impossible():
+    rows = coins.do(chance=0.5).units({"x": [0, None], "y": [1, 1]}, impossible="nan")
+    found = rows.draw(40, {"other": y + z})["other"]
+    assert np.isnan(found[0]).all() and (found[1] == 1).all()
+
+
+def test_a_fitted_table_lists_values_too_rare_to_be_drawn():
+    table = coins.with_posterior({"chance": [[0.25, 0.75]]}).given(y=1).table(x + 10 * z)
+    assert table[11] == pytest.approx(1e-7)
+
+
+def test_the_states_of_a_path_that_reads_an_array():
+    @bf.model
+    def counted():
+        flags = bf.sample("flags", bf.Bernoulli(0.5), shape=2)
+
+        def step(t, state):
+            return {"n": state["n"] + bf.sample("coin", bf.Bernoulli(0.5 * flags[1]))}
+
+        bf.steps("m", step, initial={"n": 0}, length=2)
+
+    assert counted.table(bf.variable("m.n")[2]).values == pytest.approx([5 / 8, 2 / 8, 1 / 8])
+
+
+def test_an_equality_whose_cause_enters_twice_with_random_coefficients():
+    @bf.model
+    def scaled():
+        x = bf.sample("x", bf.Choice([-1, 1, 2]))
+        z = bf.sample("z", bf.Normal(0, 1))
+        bf.define("y", z + x * z)
+
+    densities = stats.norm.pdf(1.5, scale=[2, 3])
+    found = scaled.given(y=1.5).table(x)
+    assert found.values == pytest.approx([0, *densities / densities.sum()], abs=1e-9 + 5 * found.stderr.max())
+    assert scaled.given(y=0).prob(x == -1).value == pytest.approx(1, abs=1e-3)
+
+
+def test_causes_through_unordered_noise_that_is_also_seen():
+    @bf.model
+    def moody():
+        x = bf.sample("x", bf.Choice([0, 1, 2]))
+        z = bf.sample("z", bf.Choice(["a", "b", "c"], weights=[[1, 1, 1], [0, 1, 1], [1, 0, 1]][x]))
+        bf.define("y", z == "a")
+
+    found = moody.given(x=2).actual_causes(y, suspects="x", witnesses=[])
+    assert found[0].probability.value == pytest.approx(0.5, abs=0.03)
