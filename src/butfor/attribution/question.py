@@ -24,6 +24,7 @@ from butfor.worlds.expressions import Expr, Symbol
 
 _MOST_NUMBERS = 100_000_000
 _SHORT = "Sampling stopped at its default limit, short of its usual precision; `samples=` asks for more."
+_FEW_DRAWS = "The errors stay above their usual size. `samples=`, or a fit with more draws, makes them smaller."
 
 
 def attribute(subject: Subject, outcome: Expr, row: Any, options: Options) -> Attribution:
@@ -47,7 +48,7 @@ def attribute(subject: Subject, outcome: Expr, row: Any, options: Options) -> At
         found = sampled.Sampled(value, 0 * value, np.zeros(value.shape[1]), 0)
     answered = ~np.isnan(found.value[:, 0])
     notes = [*subject.inputs.frame.notes, *subject.require_possible(answered, options), *game.notes()]
-    notes += [*(pairs.notes if pairs else ()), *[_SHORT] * found.is_short]
+    notes += [*(pairs.notes if pairs else ()), *[_FEW_DRAWS if subject.posterior else _SHORT] * found.is_short]
     how = {"method": "sample" if pairs else "exact", "samples": found.samples, "notes": tuple(dict.fromkeys(notes))}
     numbers = _Numbers(subject, found, pairs if subject.posterior else None, np.flatnonzero(answered), how)
     if not has_rows:

@@ -16,9 +16,9 @@ from butfor.sampling.tallies import GROUPS
 from butfor.terms.term import BOOL
 
 _USUAL_ERROR = 0.01  # of the outcome's standard deviation, or of its distance from the usual value if that is more
-_FIRST_WORK, _MOST_WORK, _MOST_WORK_FOR_ATOL = 1 << 24, 1 << 32, 1 << 37  # numbers computed
+_FIRST_WORK, _MOST_WORK, _MOST_WORK_FOR_ATOL = 1 << 24, 1 << 31, 1 << 37  # numbers computed
 _FEWEST_POINTS, _FEWEST_FOR_AN_EVENT, _FIRST_POINTS = 4, 16, 128  # in each group
-_DRAWS_IN_A_GROUP = 16  # of the parameters, in one round
+_DRAWS_IN_A_GROUP = 16  # of the parameters, at the least
 _MOST_SAMPLES = 1 << 22
 _ROUNDING = 1e-12
 _DRAWS_FOR_SPREAD, _ROWS_FOR_SPREAD, _POINTS_FOR_SPREAD, _LEAST_SIGNAL = 320, 1024, 16, 0.8
@@ -91,7 +91,9 @@ class _Tally:
                 break
             done, worst = int(self.points[pending[0]]), float(shortfall[pending].min())
             # More samples cannot make up for too few draws of the parameters.
-            is_stuck = done >= max(self.pairs.subject.inputs.depth, 1024) and (shortfall > 0.9 * before)[pending].all()
+            depth = self.pairs.subject.inputs.depth
+            has_used_all = depth > 1 and GROUPS * done >= (32 if precision.atol else 4) * max(depth, 1024)
+            is_stuck = has_used_all and (shortfall > 0.7 * before)[pending].all()
             if is_stuck or done >= most or (precision.atol and done >= 1024 and done * worst > 16 * most):
                 if precision.atol:
                     remedy = "Ask for a larger `atol`" + ", or fit with more draws" * bool(self.pairs.subject.posterior)
@@ -105,7 +107,7 @@ class _Tally:
         while wanted > 0:
             points = power_of_two(min(wanted, MOST_NUMBERS // (GROUPS * pairs.width), 1 << 15))
             offset = np.random.default_rng([pairs.options.precision.seed, self.rounds]).random()
-            count = GROUPS * min(points, _DRAWS_IN_A_GROUP)
+            count = GROUPS * min(points, max(_DRAWS_IN_A_GROUP, points // 8))
             draws = ((np.arange(count) + offset) * pairs.subject.inputs.depth / count).astype(int)
             meet = functools.partial(_the_same, pairs.strangers((self.rounds,), GROUPS, points))
             results = pairs.results(self.rows[pending], draws, GROUPS * points // count, meet, self.rounds)
