@@ -7,6 +7,9 @@ import linecache
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+_LONGEST_MESSAGE = 2000
+_MOST_COMPARED, _LONGEST_COMPARED = 20_000, 100  # names, and characters of each
+
 
 class Place(NamedTuple):
     """A position in a user's file. `text` is the line, where it cannot be looked up as Python source."""
@@ -26,6 +29,7 @@ class ButforError(Exception):
     """A refusal: what is wrong, where, and what to do about it."""
 
     def __init__(self, problem: str, remedy: str = "", place: Place | None = None) -> None:
+        problem, remedy = _abridged(problem), _abridged(remedy)
         super().__init__(problem, remedy, place)
         self.problem = problem
         self.remedy = remedy
@@ -44,6 +48,11 @@ class ButforError(Exception):
         return "\n".join(lines)
 
 
+def _abridged(text: str) -> str:
+    """A message quotes the input, which can be of any length."""
+    return text if len(text) <= _LONGEST_MESSAGE else f"{text[: _LONGEST_MESSAGE - 400]} ... {text[-300:]}"
+
+
 def listing(items: Iterable[object], most: int = 12) -> str:
     """The items, quoted and separated by commas, cut short after `most`."""
     items = list(items)
@@ -54,8 +63,9 @@ def listing(items: Iterable[object], most: int = 12) -> str:
 def suggest(unknown: object, known: Iterable[object], plural: str = "variables") -> str:
     """A remedy for an unknown name or label: the nearest known ones, or else the first few."""
     known = list(known)
-    by_spelling = {str(item).casefold(): item for item in known}
-    nearest = difflib.get_close_matches(str(unknown).casefold(), by_spelling, n=3) if isinstance(unknown, str) else []
+    by_spelling = {str(item)[:_LONGEST_COMPARED].casefold(): item for item in known[:_MOST_COMPARED]}
+    spelling = str(unknown)[:_LONGEST_COMPARED].casefold()
+    nearest = difflib.get_close_matches(spelling, by_spelling, n=3) if isinstance(unknown, str) else []
     if nearest:
         return f"Did you mean {' or '.join(repr(by_spelling[spelling]) for spelling in nearest)}?"
     return f"The {plural} are {listing(known)}." if known else f"There are no {plural}."

@@ -56,7 +56,7 @@ NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
 INDEX: /-?[0-9]{1,18}/
 QUOTED: /"[^"]*"|'[^']*'/
 TEXT: /[^ ,|()\[\]"']+/
-%ignore " "
+%ignore / +/
 """
 
 _EFFECT_FORM = "Write P(y | do(x), z): names without values, and conditions after `do`."

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from butfor.answers.indexed import Indexed
     from butfor.answers.rowwise import RowTable
 
+_MOST_SIDES = 32
+
 
 class Asking(Telling):
     def mean(
@@ -87,6 +89,8 @@ class Asking(Telling):
             raise ButforError("`table` is given nothing to tabulate.", 'Name a variable: table("x").')
         options = Options.read(seed, method, samples, atol)
         exprs, conditions = as_quantities(quantities), as_quantities([by])
+        if (sides := len(exprs) + len(conditions)) > _MOST_SIDES:
+            raise ButforError(f"A table of {sides} sides is too large.", f"Give at most {_MOST_SIDES}, or use `draw`.")
         if is_tracing():
             return self._nested("table", options, exprs, conditions)
         if self._is_many:

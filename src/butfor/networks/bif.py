@@ -76,7 +76,7 @@ def _variable(parts: list[Any], source: Source) -> Variable:
         remedy = "Give it one line like: type discrete [ 2 ] { yes, no };"
         raise ButforError(f"{name!r} has {len(types)} type declarations.", remedy, place)
     [(count, listed)] = types
-    states = _labels(listed[1:-1], int(count))
+    states = _labels(source.names(listed[1:-1]), int(count))
     if len(states) != int(count):
         problem = f"{name!r} declares {count} states, but lists {len(states)}."
         raise ButforError(problem, "Correct the count or the list.", source.place(count.line))
@@ -85,14 +85,14 @@ def _variable(parts: list[Any], source: Source) -> Variable:
 
 def _table(tokens: list[Any], declared: set[str], source: Source) -> Table:
     place = source.place(tokens[0].line)
-    names = _names(tokens[0][1:-1], declared)
+    names = _names(source.names(tokens[0][1:-1]), declared)
     if not names:
         raise ButforError("This table names no variable.", "Write it like: probability ( wet | rain )", place)
     child, *parents = names
     table = Table(child, tuple(parents), place, child_slowest=True)
     for token in tokens:
         if token.type == "ROW" and (condition := _ROW_START.match(token)):
-            labels = _labels(condition[0][1:-1], len(parents))
+            labels = _labels(source.names(condition[0][1:-1]), len(parents))
             table.rows.append(Row(labels, _numbers(token, condition.end(), source)))
         elif token.type == "DEFAULT":
             table.rows.append(Row(None, _numbers(token, len("default"), source)))

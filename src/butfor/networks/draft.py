@@ -30,7 +30,7 @@ class Numbers(NamedTuple):
         if self.source is None:
             return None
         for offset, line in enumerate(self.text.split("\n")):
-            index -= len(line.split())
+            index -= sum(len(piece[0].split()) for piece in _PIECE.finditer(line))
             if index < 0:
                 return self.source.place(self.line + offset)
         return self.source.place(self.line)
@@ -71,18 +71,20 @@ class Draft:
 
 def read_numbers(text: str, source: Source, line: int) -> Numbers:
     """The numbers in `text`, which starts on `line` and separates them by white space."""
-    try:
-        if len(text) <= _PIECE_LENGTH:
-            return Numbers(_floats(text), source, line, text)
-        # Splitting piece by piece keeps the temporary strings, ten times the size of the text, few.
-        return Numbers(np.concatenate([_floats(piece[0]) for piece in _PIECE.finditer(text)]), source, line, text)
-    except ValueError:
-        index, word = next((index, word) for index, word in enumerate(text.split()) if not _is_number(word))
-        raise ButforError(
-            f"{word[:40]!r} is not a number.",
-            "Write probabilities like 0.25 or 1e-4, and check for missing punctuation before this.",
-            Numbers(np.empty(0), source, line, text).place(index),
-        ) from None
+    runs: list[NDArray[np.float64]] = []
+    # Splitting piece by piece keeps the temporary strings, ten times the size of the text, few.
+    for piece in [text] if len(text) <= _PIECE_LENGTH else (match[0] for match in _PIECE.finditer(text)):
+        try:
+            runs.append(_floats(piece))
+        except ValueError:
+            index, word = next((index, word) for index, word in enumerate(piece.split()) if not _is_number(word))
+            raise ButforError(
+                f"{word[:40]!r} is not a number.",
+                "Write probabilities like 0.25 or 1e-4, and check for missing punctuation before this.",
+                Numbers(np.empty(0), source, line, text).place(sum(map(len, runs)) + index),
+            ) from None
+        source.spend("numbers", len(runs[-1]))
+    return Numbers(runs[0] if len(runs) == 1 else np.concatenate(runs), source, line, text)
 
 
 def _floats(text: str) -> NDArray[np.float64]:

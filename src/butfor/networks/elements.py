@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Container
 from dataclasses import dataclass, field
 from xml.parsers import expat
@@ -29,7 +30,7 @@ class Element:
 
     def text(self) -> str:
         self.allow_only(())
-        return "".join(self.pieces).strip()
+        return self.source.names("".join(self.pieces).strip())
 
     def numbers(self) -> Numbers:
         self.allow_only(())
@@ -55,10 +56,11 @@ class Element:
 
 def parse_xml(source: Source) -> Element:
     """The root element. The parser decodes the bytes as the file's header says."""
+    source.spend("parts", source.data.count(b"<") + source.data.count(b"="))
     parser = expat.ParserCreate()
     parser.buffer_text = True
     parser.specified_attributes = True
-    open_elements = [Element("", {}, source, 1)]
+    open_elements, declarations = [Element("", {}, source, 1)], itertools.count(1)
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         attributes = {name.lower(): value for name, value in attributes.items()}
@@ -73,6 +75,12 @@ def parse_xml(source: Source) -> Element:
         problem = f"The file uses the XML entity {name!r}, and entities are never expanded."
         raise ButforError(problem, "Write its text out in full.", source.place(parser.CurrentLineNumber))
 
+    def count_declaration(*_: object) -> None:
+        if next(declarations) > limits.MAX_XML_DECLARATIONS:
+            problem = f"The file's DOCTYPE declares more than {limits.MAX_XML_DECLARATIONS} attributes."
+            raise ButforError(problem, "Remove the DOCTYPE: it is not needed.", source.place(parser.CurrentLineNumber))
+
+    parser.AttlistDeclHandler = count_declaration
     parser.StartElementHandler = start
     parser.EndElementHandler = lambda _: open_elements.pop()
     parser.CharacterDataHandler = lambda text: open_elements[-1].pieces.append(text)

@@ -37,6 +37,7 @@ _GRAMMAR = Grammar(
 )
 _COMMENTS = re.compile(_COMMENT)
 _INNERMOST_GROUP = re.compile(r"\(([^()]*+)\)")
+_GROUPS_IN_A_PART = 10  # which take as long to check as one token does to parse
 _ESCAPED = re.compile(r'\\(["\\])')
 
 
@@ -62,12 +63,12 @@ def _variable(parts: list[Any], source: Source) -> Variable:
     if len(lists) > 1:
         raise ButforError(f"{name!r} lists its states twice.", "Remove one of the lists.", place)
     states = tuple(_ESCAPED.sub(r"\1", string[1:-1]) for strings in lists for string in strings)
-    return Variable(name, states if any(states) else _numeric_states(attributes) or states, place)
+    return Variable(name, states if any(states) else _numeric_states(attributes, source) or states, place)
 
 
-def _numeric_states(attributes: Any) -> tuple[str, ...]:
+def _numeric_states(attributes: Any, source: Source) -> tuple[str, ...]:
     """Numbered and interval nodes may leave their labels blank, and go by their values."""
-    values = [word for value in _values(attributes, "state_values") for word in _bare(value).split()]
+    values = [word for value in _values(attributes, "state_values") for word in source.names(_bare(value)).split()]
     if any(_bare(value).strip() == "interval" for value in _values(attributes, "subtype")):
         return tuple(f"{low} - {high}" for low, high in itertools.pairwise(values))
     return tuple(values)
@@ -87,6 +88,7 @@ def _data(value: Any, child: str, width: int, source: Source) -> Numbers:
     numbers = read_numbers(_bare(value), source, value.line)
     # Rows are weights, so no sum would reveal a number that has slipped into the next row.
     text = _COMMENTS.sub("", value)
+    source.spend("parts", text.count("(") // _GROUPS_IN_A_PART)
     for group in _INNERMOST_GROUP.finditer(text):
         if (count := len(group[1].split())) % width:
             problem = f"A row of {child!r} needs {width} numbers, but has {count}."

@@ -35,7 +35,10 @@ class Grammar:
 
         text = source.text()
         try:
-            return self._parser.parse(text).children
+            parser, token = self._parser.parse_interactive(text), None
+            for token in parser.iter_parse():  # noqa: B007
+                source.spend("parts", 1)
+            return parser.feed_eof(token).children
         except (UnexpectedCharacters, UnexpectedToken) as error:
             if isinstance(error, UnexpectedToken) and error.token.type == "$END":
                 problem, place = "the file ends too soon", source.place(text.rstrip().count("\n") + 1)

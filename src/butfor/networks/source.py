@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from butfor.errors import ButforError, Place
 from butfor.files import contents
@@ -20,6 +21,34 @@ class Source:
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self.data = contents(path, limits.MAX_FILE_BYTES, "network")
+        self._left = {
+            "parts": limits.MAX_PARTS,
+            "names": limits.MAX_NAME_CHARACTERS,
+            "numbers": limits.MAX_PROBABILITIES,
+        }
+        if max(self.data.count(b"\n"), self.data.count(b"\r")) > limits.MAX_LINES:
+            raise self._too_large(limits.MAX_LINES, "lines")
+
+    def spend(self, kind: Literal["parts", "names", "numbers"], count: int) -> None:
+        """Count what is about to be made of the text, which can take a hundred times as much memory."""
+        self._left[kind] -= count
+        if self._left[kind] < 0:
+            raise self._too_large(
+                *{
+                    "parts": (limits.MAX_PARTS, "rows, words or tags"),
+                    "names": (limits.MAX_NAME_CHARACTERS, "characters in lists of names"),
+                    "numbers": (limits.MAX_PROBABILITIES, "numbers"),
+                }[kind]
+            )
+
+    def names(self, text: str) -> str:
+        """The text of a list of names, counted."""
+        self.spend("names", len(text))
+        return text
+
+    def _too_large(self, limit: int, what: str) -> ButforError:
+        remedy = "Check that it is a network file, or save a smaller part of the network."
+        return ButforError(f"{self.name!r} has more than the limit of {limit:,} {what}.", remedy)
 
     def text(self) -> str:
         """The contents as UTF-8, without a byte-order mark, and with every line ending in a line feed."""

@@ -20,6 +20,7 @@ from butfor.networks.draft import Draft, Numbers, Table, Variable
 from butfor.networks.node import Node
 from butfor.networks.source import XMLBIF_SUFFIXES
 
+_MOST_BIF_ROWS = limits.MAX_PARTS // 2
 _UNFIT_FOR_XML = re.compile(r"^\s|\s$|[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 # Quotes would let BIF hold more, but other programs' readers drop them.
 _UNFIT_FOR_BIF_STATE = re.compile(r'[,;{}()"]|//|/\*')
@@ -36,6 +37,8 @@ def write_network(nodes: Iterable[Node], path: str | os.PathLike[str]) -> None:
     nodes = _with_text_states(nodes)
     for node in nodes:
         _check_names(node, is_bif=suffix == ".bif")
+    if suffix == ".bif" and (rows := sum(node.table.size // len(node.states) for node in nodes)) > _MOST_BIF_ROWS:
+        raise ButforError(f"A BIF file of {rows:,} rows is too large to load again.", "Save it as .xmlbif.")
     with replacing(target) as file:
         _write_lines(file, _bif_lines(nodes) if suffix == ".bif" else _xmlbif_lines(nodes))
 
