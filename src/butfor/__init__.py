@@ -74,6 +74,9 @@ def __getattr__(name: str) -> Any:
     value = getattr(importlib.import_module(_HOME_OF[name]), name)
     if _HOME_OF[name].startswith("numpyro."):
         value = importlib.import_module("butfor.laws.building").Constructor(value)
+    elif not isinstance(value, type):
+        value = importlib.import_module("butfor.misuse").explained(value)
+        value.__module__ = __name__  # where pickle will look for it
     globals()[name] = value
     return value
 

@@ -17,6 +17,7 @@ from butfor.errors import Place
 _LIBRARIES = frozenset(
     {"butfor", "jax", "jaxlib", "numpy", "numpyro", "scipy", "pandas", "polars", "sklearn", "xarray", "narwhals"}
     | {"equinox", "diffrax", "optimistix", "lineax", "blackjax", "flax", "jaxtyping", "matplotlib", "networkx"}
+    | {"PIL"}
 )
 _STANDARD_FOLDER = sysconfig.get_path("stdlib")
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -40,7 +40,7 @@ class Axis(NamedTuple):
         if not self.is_rows:
             return position(key, self.labels, self.name)
         try:
-            found = self.to_pandas().get_loc(key)
+            found = self.to_pandas().get_loc(key) if isinstance(key, Hashable) else None
         except (KeyError, TypeError, ValueError):
             found = None
         if not isinstance(found, numbers.Integral):

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
+from butfor.misuse import Public
+
 GAP = "..."
 MOST_ROWS = 24
 MOST_COLUMNS = 8
@@ -90,7 +92,7 @@ def _cell(text: str, heading: bool) -> str:
     return f'<{tag} style="text-align: left">{escape(text)}</{tag}>'
 
 
-class Printable:
+class Printable(Public):
     """An answer that shows itself the same way everywhere."""
 
     __slots__ = ()

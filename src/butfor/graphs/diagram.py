@@ -12,13 +12,14 @@ import networkx as nx
 from butfor.errors import ButforError, listing, suggest
 from butfor.graphs.links import Links
 from butfor.graphs.names import Edge, Names, OrderedSet, edge_list, name_list, unordered
+from butfor.misuse import Public
 
 Pairs = Iterable[Iterable[str]]
 ROLES = {"exposures": "exposure", "outcomes": "outcome", "selected": "selected"}  # with the marks that give them
 PARTS = ("nodes", "directed", "bidirected", "hidden", "intervened", "cut", "cut_bidirected", *ROLES)
 
 
-class Diagram:
+class Diagram(Public):
     """An acyclic mixed graph, with marks."""
 
     nodes: OrderedSet[str]
@@ -133,7 +134,9 @@ def _causal_positions(names: Iterable[str], arrows: Iterable[Edge]) -> dict[str,
     except nx.NetworkXUnfeasible:
         looped = {name for part in nx.strongly_connected_components(dag) if len(part) > 1 for name in part}
         start = next(name for name in dag if name in looped or dag.has_edge(name, name))
-        cycle = [edge[0] for edge in nx.find_cycle(dag, start)]
+        ways = nx.single_source_shortest_path_length(dag, start)
+        last = min((name for name in dag.predecessors(start) if name in ways), key=ways.__getitem__)
+        cycle = nx.bidirectional_shortest_path(dag, start, last)
         raise ButforError(
             f"The graph has a cycle: {' -> '.join([*cycle, cycle[0]])}.",
             "Remove one of these edges, or give each moment in time a variable of its own.",

@@ -9,12 +9,13 @@ from butfor.graphs.diagram import Diagram
 from butfor.graphs.formulas import Product, free_in, mentioned_in
 from butfor.graphs.names import OrderedSet
 from butfor.graphs.notation import LATEX, TEXT, Notation
+from butfor.misuse import Public
 
 if TYPE_CHECKING:
     from butfor.answers import Table
 
 
-class Estimand:
+class Estimand(Public):
     """The formula for P(outcomes | do(targets), given). It prints as an equation."""
 
     def __init__(

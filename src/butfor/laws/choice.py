@@ -12,6 +12,7 @@ import numpy as np
 from butfor.errors import ButforError, listing
 from butfor.laws.building import refuse_expressions
 from butfor.laws.equation import Equation
+from butfor.misuse import Public
 from butfor.structure import Clause, Domain, Labels, is_number
 from butfor.terms import ops
 from butfor.terms.arrays import normalise, reduce_last
@@ -22,7 +23,7 @@ from butfor.terms.term import INT, Shape, Term, widen
 weigh: ContextVar[Callable[[Callable[[Any], Any], Labels], Any] | None] = ContextVar("weigh", default=None)
 
 
-class Choice:
+class Choice(Public):
     """A law over finitely many labels: strings, enum members, integers or a grid of floats.
 
     Give a mapping from labels to weights, or the labels and `weights`: an array, or a function of the label.

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from butfor.errors import ButforError
+from butfor.misuse import Public
 from butfor.posterior import Posterior
 from butfor.questions.story import Done, Given, Scene, Story, Units, read_evidence
 from butfor.sources import Source, is_tracing
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from butfor.rows.subject import Subject
 
 
-class Telling:
+class Telling(Public):
     def __init__(self, source: Source | Structure, story: Story = (), posterior: Posterior | None = None) -> None:
         self._source, self._story, self._posterior = source, story, posterior
 

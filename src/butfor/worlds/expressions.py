@@ -15,6 +15,7 @@ import numpy as np
 
 from butfor import laws
 from butfor.errors import ButforError
+from butfor.misuse import Public
 from butfor.worlds.spelling import ATOM, SYMBOLS, function_name, key_text, law_text, shortened
 
 _UFUNCS = {
@@ -35,7 +36,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Expr]:
     return method
 
 
-class Expr:
+class Expr(Public):
     """A quantity to ask about, to observe or to set: variables combined with Python's operators."""
 
     text: str
