@@ -21,7 +21,6 @@ from butfor.workers.threads import in_parallel
 
 MOST_LISTED = 8  # players whose coalitions are all tried
 _BATCH, _MOST_CELLS = 1 << 15, 1 << 23
-_WORTH_A_THREAD = 0.002  # seconds
 Batches = Mapping[Term, np.ndarray]
 
 
@@ -67,7 +66,7 @@ class Board:
             return np.column_stack([shares, payoffs[-1], payoffs[0]])
 
         starts = range(0, len(turns), size)
-        return np.concatenate(list(in_parallel(play_part, starts, worth=_WORTH_A_THREAD)))
+        return np.concatenate(list(in_parallel(play_part, starts, if_slow=True)))
 
     def _payoffs(self, inputs: list[np.ndarray]) -> np.ndarray:
         payoffs, failed = self.runner.program.run(NUMPY, inputs, self.runner.constants)
