@@ -23,6 +23,7 @@ _HOMES = {
     "butfor.laws": ("Choice",),
     "butfor.models": ("Model", "from_graph", "from_tables", "load", "model"),
     "butfor.workers": ("using",),
+    "butfor.report.analysis": ("Analysis", "analyse"),
     "butfor.worlds.expressions": ("Expr", "fresh", "mechanism", "select", "variable", "variables", "where"),
     "butfor.worlds.timing": ("at", "between", "when"),
     "butfor.worlds.likelihoods": ("likelihood",),

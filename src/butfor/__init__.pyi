@@ -65,6 +65,8 @@ from butfor.models import from_graph as from_graph
 from butfor.models import from_tables as from_tables
 from butfor.models import load as load
 from butfor.models import model as model
+from butfor.report.analysis import Analysis as Analysis
+from butfor.report.analysis import analyse as analyse
 from butfor.workers import using as using
 from butfor.worlds.expressions import Expr as Expr
 from butfor.worlds.expressions import fresh as fresh

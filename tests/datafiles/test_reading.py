@@ -82,6 +82,7 @@ def test_workbooks_and_parquet(read):
     assert listed(read(pd.DataFrame(EXPECTED).to_parquet(), "a.parquet")) == EXPECTED
     two = workbook(about=[["Read me"]], data=rows)
     assert listed(read(two, "a.xlsx", sheet="data")) == EXPECTED
+    assert listed(read(two, "a.xlsx", columns=EXPECTED)) == EXPECTED
     with pytest.raises(bf.ButforError, match="several sheets: 'about', 'data'"):
         read(two, "a.xlsx")
     with pytest.raises(bf.ButforError, match=r"(?s)'weight' has 'lost'.*sheet data, line 7"):

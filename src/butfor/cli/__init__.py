@@ -8,16 +8,19 @@ import typer
 from butfor.cli.ask import ask
 from butfor.cli.graphs import graph, identify
 from butfor.cli.show import show
+from butfor.cli.studies import analyse, whatif
 from butfor.cli.why import why
 
 _INTERRUPTED = 130
 app = typer.Typer(
-    help="Ask causal questions of a Bayesian network file or a model written in Python.",
+    help="Ask causal questions of a table with its graph, a Bayesian network file, or a model written in Python.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(analyse)
+app.command()(whatif)
 app.command()(ask)
 app.command()(why)
 app.command()(show)

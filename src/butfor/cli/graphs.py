@@ -10,9 +10,9 @@ import typer
 import butfor as bf
 from butfor.cli.models import open_model
 from butfor.cli.options import Json
-from butfor.cli.reporting import reporting
+from butfor.cli.reporting import reporting, tell
 from butfor.cli.syntax import parse_effect
-from butfor.cli.tables import open_table, with_layout
+from butfor.cli.tables import with_layout
 from butfor.datafiles.layout import Layout
 from butfor.errors import ButforError
 
@@ -42,7 +42,7 @@ def graph(
 ) -> None:
     """Print, convert or draw a causal graph."""
     with reporting():
-        found = _open(source, hide)
+        found = open_graph(source, hide)
         found = found.do(_names(found, do))
         text = _written(found, form)
         if plot:
@@ -68,10 +68,13 @@ def identify(
             raise ButforError("--weights names a column of --data.", "Give --data too.")
         if layout != Layout() and data is None:
             raise ButforError("There is no table for these options to describe.", "Give --data too.")
-        estimand = _open(source, hide).identify(*parse_effect(question))
+        estimand = open_graph(source, hide).identify(*parse_effect(question))
         table = None
         if data is not None:
-            frame = open_table(data, layout, dict.fromkeys([*estimand.variables, weights or ""]))
+            from butfor.datafiles.reading import read
+
+            frame = read(data, layout, dict.fromkeys([*estimand.variables, *([weights] if weights else [])]))
+            tell(frame.attrs["notes"])
             table = estimand.evaluate(frame, weights=weights)
     if as_json:
         fields = {"formula": estimand.formula, "latex": estimand.latex, "variables": list(estimand.variables)}
@@ -82,7 +85,7 @@ def identify(
             typer.echo(str(table))
 
 
-def _open(source: str, hide: list[str] | None) -> "bf.Graph":
+def open_graph(source: str, hide: list[str] | None) -> "bf.Graph":
     if source.lower().endswith(_GRAPH_SUFFIXES) and not _has_arrows(source):
         found = bf.Graph.read(source)
     else:

@@ -8,12 +8,12 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import butfor as bf
 from butfor.answers import Estimate, Table
 from butfor.answers.labels import element_name, is_number, spell
-from butfor.cli.syntax import Comparison, Do, Expression, Number, Question, Value, Variable, parse_value, place
+from butfor.cli.syntax import Comparison, Do, Expression, Number, Question, Value, Variable, parse, parse_value, place
 from butfor.errors import ButforError, suggest
 
 _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
@@ -31,6 +31,15 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 _TRUTH = {"true": True, "false": False}
 
 
+class Named(Protocol):
+    """All that reading a question needs of a model."""
+
+    @property
+    def variables(self) -> Iterable[str]: ...
+
+    def states(self, name: str, /) -> Sequence[Any] | None: ...
+
+
 def answer(model: bf.Model, question: Question, **options: Any) -> Estimate | Table:
     """Tell the model the question's story, then ask it."""
     reader = _Reader(model, question)
@@ -46,7 +55,7 @@ def answer(model: bf.Model, question: Question, **options: Any) -> Estimate | Ta
         )
     asked = [reader.claim(part) for part in question.asked]
     tabular = question.kind == "P" and not events
-    model, by = _told(reader, tabular)
+    model, by = _told(model, reader, tabular)
     if tabular:
         return cast(Table, model.table(*asked, by=tuple(by), **options))  # the command has no `units`
     if events:
@@ -58,7 +67,7 @@ def read_case(model: bf.Model, case: Question) -> tuple[bf.Model, Any]:
     """The model after the story of a case, and the outcome that stands before the bar."""
     reader = _Reader(model, case)
     outcome = functools.reduce(operator.and_, map(reader.claim, case.asked))
-    return _told(reader, tabular=False)[0], outcome
+    return _told(model, reader, tabular=False)[0], outcome
 
 
 def read_variables(model: bf.Model, listed: Question) -> list[Any] | dict[Any, Any]:
@@ -80,9 +89,39 @@ def read_variables(model: bf.Model, listed: Question) -> list[Any] | dict[Any, A
     return settings or names
 
 
-def _told(reader: _Reader, tabular: bool) -> tuple[bf.Model, list[Any]]:
+def read_claim(model: Named, text: str) -> Any:
+    """A variable's name as it stands, or else one expression or comparison."""
+    if text in model.variables:
+        return bf.variable(text)
+    reader = _Reader(model, listed := parse(text, "case"))
+    for part in (*listed.asked[1:], *listed.story):
+        raise reader.refusal(part, "Only one variable or comparison can stand here.", "Give the others separately.")
+    return reader.claim(listed.asked[0])
+
+
+def read_value(model: Named, name: str, text: str) -> Any:
+    """A value of the named variable."""
+    return _Reader(model, Question(text, "", (), ())).value(Value(1, text), Variable(1, name))
+
+
+def read_step(model: Named, text: str) -> dict[str, Any]:
+    """What stands inside `do(...)`, for variables that are not arrays."""
+    reader = _Reader(model, listed := parse(text, "case"))
+    assignments = []
+    for part in (*listed.asked, *listed.story):
+        if listed.story or not (
+            isinstance(part, Comparison) and part.operator == "==" and isinstance(part.left, Variable)
+        ):
+            raise reader.refusal(part, "This sets no variable.", "Write x=1, or x=x+2, z=0.")
+        if reader.locate(part.left)[1]:
+            raise reader.refusal(part, f"{part.left.name!r} has no elements.", "Set it whole.")
+        assignments.append((part.left, cast(Value, part.right)))
+    return dict(reader.interventions(Do(1, tuple(assignments)))[0])
+
+
+def _told(model: bf.Model, reader: _Reader, tabular: bool) -> tuple[bf.Model, list[Any]]:
     """The model after the story, and the conditions with no value, which only a table can have."""
-    model, question = reader.model, reader.question
+    question = reader.question
     by: list[Any] = []
     for _, run in itertools.groupby(question.story, key=lambda term: isinstance(term, Do)):
         evidence = []
@@ -107,7 +146,7 @@ def _told(reader: _Reader, tabular: bool) -> tuple[bf.Model, list[Any]]:
 class _Reader:
     """Turns the parts of a question into expressions over one model's variables and states."""
 
-    def __init__(self, model: bf.Model, question: Question) -> None:
+    def __init__(self, model: Named, question: Question) -> None:
         self.model = model
         self.question = question
         self.names = dict.fromkeys(model.variables)

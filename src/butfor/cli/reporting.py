@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 
 import typer
@@ -23,6 +23,11 @@ def reporting() -> Iterator[None]:
     except ButforError as error:
         typer.echo(f"error: {describe(error)}", err=True)
         raise typer.Exit(1) from None
+
+
+def tell(notes: Iterable[str]) -> None:
+    for note in notes:
+        typer.echo(f"note: {note}", err=True)
 
 
 def describe(error: ButforError) -> str:

@@ -1,4 +1,4 @@
-"""Opening the table that a command line names, and the options that say how it was saved."""
+"""The options that say how a table was saved, which every command that reads one shares."""
 
 import dataclasses
 import functools
@@ -48,13 +48,3 @@ def with_layout(command: Callable[..., None]) -> Callable[..., None]:
     run.__dict__["__signature__"] = signature.replace(parameters=parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run
-
-
-def open_table(path: Path, layout: Layout, needed: dict[str, Any]) -> Any:
-    """The frame. Whatever the reader left out or had to judge is said on standard error."""
-    from butfor.datafiles.reading import read
-
-    frame = read(path, layout, needed)
-    for note in frame.attrs["notes"]:
-        typer.echo(f"note: {note}", err=True)
-    return frame

@@ -9,7 +9,7 @@ import pandas as pd
 
 from butfor.datafiles import limits, parquet, records
 from butfor.datafiles.cells import Interpreter
-from butfor.datafiles.grid import Grid, find_table
+from butfor.datafiles.grid import find_table
 from butfor.datafiles.layout import Layout
 from butfor.errors import ButforError, suggest
 from butfor.files import FileName, as_path, contents, format_suffix
@@ -51,15 +51,17 @@ def read(path: FileName, layout: Layout | None = None, needed: Needed | None = N
     name, suffix, data = str(file), format_suffix(file), contents(file, limits.MAX_FILE_BYTES, "table")
     if suffix == ".parquet" or (data.startswith(parquet.MAGIC) and data.endswith(parquet.MAGIC)):
         frame, notes = parquet.read_parquet(name, data, layout), list[str]()
+    elif suffix in _WORKBOOKS:
+        frame, notes = _typed(records.from_workbook(name, data, layout, needed or ()), layout, needed)
     else:
-        reader = records.from_workbook if suffix in _WORKBOOKS else records.from_text
-        frame, notes = _typed(find_table(reader(name, data, layout), layout.header), layout, needed)
+        frame, notes = _typed(records.from_text(name, data, layout), layout, needed)
     _require_columns(name, layout.labels, list(frame.columns))
     frame.attrs["notes"] = notes
     return frame
 
 
-def _typed(grid: Grid, layout: Layout, needed: Needed | None) -> tuple[pd.DataFrame, list[str]]:
+def _typed(rows: records.Records, layout: Layout, needed: Needed | None) -> tuple[pd.DataFrame, list[str]]:
+    grid = find_table(rows, layout.header)
     interpreter, columns, notes = Interpreter(grid, layout), {}, list(grid.notes)
     for name in grid.names:
         states = (needed or {}).get(name) or ()

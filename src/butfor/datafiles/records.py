@@ -6,7 +6,7 @@ import csv
 import datetime
 import io
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from butfor.files import format_suffix
 _DELIMITERS = [",", ";", "\t", "|"]
 _SAMPLE_CHARACTERS = 20_000
 _SAMPLE_LINES = 12
+_HEADER_ROWS = 100
 
 
 class Record(NamedTuple):
@@ -103,7 +104,8 @@ def _parsed(name: str, lines: Iterator[str], delimiter: str) -> Iterator[Record]
         ) from None
 
 
-def from_workbook(name: str, data: bytes, layout: Layout) -> Records:
+def from_workbook(name: str, data: bytes, layout: Layout, needed: Collection[str]) -> Records:
+    """The sheet that is named, or else the only one that has cells, or the only one that has the needed columns."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
     layout.refuse("a workbook", "delimiter", "encoding")
@@ -120,6 +122,8 @@ def from_workbook(name: str, data: bytes, layout: Layout) -> Records:
     filled = [sheet for sheet in sheets if sheet.height]
     if not filled:
         raise ButforError(f"There are no cells in {name!r}, sheet {listing(s.name for s in sheets)}.", "Fill one in.")
+    if len(filled) > 1 and len(suited := [sheet for sheet in filled if _holds(sheet, needed)]) == 1:
+        filled = suited
     if len(filled) > 1:
         raise ButforError(
             f"{name!r} has several sheets: {listing(sheet.name for sheet in filled)}.",
@@ -131,6 +135,10 @@ def from_workbook(name: str, data: bytes, layout: Layout) -> Records:
     mark = layout.decimal or "."
     records = (Record(line, [_text(cell, mark) for cell in cells]) for line, cells in rows)
     return Records(f"{name}, sheet {sheet.name}", records)
+
+
+def _holds(sheet: Any, names: Collection[str]) -> bool:
+    return any({str(cell).strip() for cell in row} >= set(names) for row in sheet.to_python(nrows=_HEADER_ROWS))
 
 
 def _unmerged(sheet: Any) -> list[list[Any]]:

@@ -13,7 +13,7 @@ from butfor.posterior import Posterior
 from butfor.questions.choosing import whole_number
 from butfor.regressions.assembling import Regressed
 from butfor.regressions.fitter import Fitter
-from butfor.regressions.kinds import by_variable, read_sample
+from butfor.regressions.kinds import by_variable, read_columns, read_sample
 from butfor.rows.frames import open_frame
 
 
@@ -21,6 +21,8 @@ def fit_graph(
     source: Any, data: Any, treatment: Any, kinds: Any, formulas: Any, seed: int
 ) -> tuple[Regressed, Posterior]:
     graph = read_graph(source)
+    if isinstance(data, str | os.PathLike):
+        data = read_columns(data, list(graph.observed), kinds)
     treatments = graph.known([] if treatment is None else treatment) or list(graph.exposures)
     graph, notes = with_hidden(graph, open_frame(data).names, treatments)
     graph = graph.hide()

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from butfor.columns import Rows
+from butfor.datafiles.layout import Layout
 from butfor.errors import ButforError, listing, suggest
+from butfor.files import FileName
 from butfor.laws.choice import finite_domain
 from butfor.rows.binding import bind, number_of
 from butfor.rows.frames import Coded, Frame, cells, open_frame
@@ -60,6 +62,14 @@ def read_sample(data: Any, names: Sequence[str], kinds: Any = None) -> Sample:
         Variable(name, "sample", kind.domain, Covariate(name, (), kind.domain.dtype)()) for name, kind in found.items()
     ]
     return Sample(found, bind(Structure("graph", variables), data))
+
+
+def read_columns(path: FileName, names: Sequence[str], kinds: Any, layout: Layout | None = None) -> Any:
+    """The table in a file, in which only the named columns have to make sense."""
+    from butfor.datafiles.reading import read
+
+    listed = {name: kind for name, kind in by_variable("kinds", kinds, names).items() if isinstance(kind, list | tuple)}
+    return read(path, layout, dict.fromkeys(names) | listed)
 
 
 def by_variable(argument: str, given: Any, names: Sequence[str]) -> dict[str, Any]:

@@ -1,0 +1,150 @@
+"""One question put to a table and a graph, with everything that is needed to judge its answer."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from importlib import metadata
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from butfor.answers.indexed import Indexed
+from butfor.answers.labels import plain
+from butfor.checking.effects import Effect
+from butfor.files import FileName, as_path, replacing, require_writable
+from butfor.regressions.entry import read_graph
+from butfor.report import describing, wording
+from butfor.report.question import Question, Subgrouping, pose
+from butfor.report.study import Study
+from butfor.worlds.expressions import Expr, Symbol
+
+_WIDTH = 100
+
+
+class Span(NamedTuple):
+    """A posterior mean, its central interval, and the Monte Carlo error of the mean."""
+
+    value: float
+    low: float
+    high: float
+    stderr: float
+
+    @classmethod
+    def of(cls, answer: Indexed, level: float) -> list[Span]:
+        parts = map(np.ravel, (answer.value, *answer.interval(level), answer.stderr))
+        return [cls(*map(float, numbers)) for numbers in zip(*parts, strict=True)]
+
+
+def analyse(
+    data: Any,
+    graph: Any,
+    treatment: str,
+    outcome: str | Expr,
+    *,
+    contrast: tuple[Any, Any] | None = None,
+    by: str | Expr | Iterable[str | Expr] | None = None,
+    on_treated: bool = False,
+    kinds: Mapping[str, str | Sequence[Any]] | None = None,
+    formulas: Mapping[str, str] | None = None,
+    level: float = 0.95,
+    seed: int = 0,
+) -> Analysis:
+    """Fit a graph to a frame or a file, and work out one effect with its subgroups and its checks.
+
+    Each item of `by` splits the rows by itself; by default they are the first direct causes of the outcome.
+    `on_treated` asks about the rows that had the contrast's second value. `kinds` and `formulas` go to `from_graph`.
+    """
+    study = Study(data, read_graph(graph), kinds, formulas)
+    return Analysis(study, pose(study, treatment, outcome, contrast, by, on_treated, level), seed)
+
+
+class Analysis:
+    """The fitted `model`, its `effect` and its `checks`. Printing, `to_dict` and `report` give the same numbers."""
+
+    def __init__(self, study: Study, question: Question, seed: int) -> None:
+        self._study, self._question, self._seed = study, question, seed
+        treatment, outcome = question.treatment, question.outcome
+        self.model = study.fit([treatment], seed)
+        asked = self.model.given(Symbol(treatment) == question.contrast[1]) if question.on_treated else self.model
+        effect = asked.effect(treatment, outcome, question.contrast, seed=seed)
+        assert isinstance(effect, Effect)
+        self.effect = effect
+        self.means = asked.effect(treatment, outcome, doses=question.contrast, seed=seed)
+        self.subgroups = {
+            one.name: asked.effect(treatment, outcome, question.contrast, by=one.expr, seed=seed)
+            for one in question.subgroupings
+        }
+        self.checks = self.model.check(seed=seed)
+        self._facts = self._gathered()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data that `json.dumps` accepts, with None where a number does not exist."""
+        return dict(_plain(self._facts))
+
+    def to_html(self) -> str:
+        """The report, as one page that needs no network and no scripts."""
+        from butfor.report.page import render
+
+        return render(self.to_dict(), self._study.graph, self.effect.overlap, self.checks)
+
+    def report(self, path: FileName) -> None:
+        """Save the report."""
+        require_writable(target := as_path(path), [self._study.file] if self._study.file else [])
+        page = self.to_html().encode(errors="replace")
+        with replacing(target) as file:
+            file.write(page)
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            textwrap.fill(line, _WIDTH, subsequent_indent=" " * (len(line) - len(line.lstrip()) + 2))
+            for line in wording.brief(self.to_dict())
+        )
+
+    def _gathered(self) -> dict[str, Any]:
+        study, question, effect = self._study, self._question, self.effect
+        start, end = question.contrast
+        companions = {"crude": effect.crude, "sensitivity": effect.sensitivity, "overlap": effect.overlap}
+        notes = [note for note in effect.notes if not (effect.overlap and note == effect.overlap.verdict)]
+        facts: dict[str, Any] = {
+            "kind": "analysis",
+            "question": {
+                "treatment": question.treatment,
+                "from": start,
+                "to": end,
+                "outcome": question.outcome_text,
+                "outcomes": question.outcomes,
+                "is_chance": question.is_chance,
+                "on_treated": question.on_treated,
+                "level": question.level,
+            },
+            "effect": Span.of(effect, question.level)[0]._asdict(),
+            "means": [span._asdict() for span in Span.of(self.means, question.level)],
+            **{name: None if one is None else one.to_dict() for name, one in companions.items()},
+            "subgroups": [self._subgroups(one) for one in question.subgroupings],
+            "checks": {name: getattr(self.checks, name).to_dict() for name in ("independences", "mechanisms")},
+            "graph": {part: study.graph.to_dict()[part] for part in ("nodes", "directed", "bidirected", "hidden")},
+            "identification": describing.identification(study.graph, question),
+            "data": describing.table(study, question, self.model.kinds),
+            "notes": [*question.notes, *notes],
+            "seed": self._seed,
+            "version": metadata.version("butfor"),
+        }
+        facts = _plain(facts)
+        words = {"answer": wording.answer, "cautions": wording.cautions, "assumptions": wording.assumptions}
+        return {**facts, **{name: write(facts) for name, write in words.items()}}
+
+    def _subgroups(self, grouping: Subgrouping) -> dict[str, Any]:
+        answer, groups = self.subgroups[grouping.name], []
+        for label, span in zip(answer.axes[0].labels, Span.of(answer, self._question.level), strict=True):
+            overlap = getattr(answer[label], "overlap", None)
+            rows = sum(arm.rows for arm in overlap.arms) if overlap else None
+            judged = {"rows_compared": rows, "poor_overlap": overlap.poor if overlap else None}
+            groups.append({"text": grouping.text(label), **span._asdict(), **judged})
+        return {"by": grouping.name, "groups": groups}
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, Mapping):
+        return {key: _plain(part) for key, part in item.items()}
+    return [_plain(part) for part in item] if isinstance(item, list | tuple) else plain(item)

@@ -1,0 +1,46 @@
+"""A table with each row's counterfactuals beside its own columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from butfor.answers.indexed import Indexed
+from butfor.answers.labels import distinct, spell
+from butfor.answers.rowwise import RowTable
+from butfor.errors import ButforError, listing
+from butfor.report.question import require_level
+from butfor.report.study import Study
+
+
+def counterfactuals(
+    study: Study, settings: Mapping[str, Any], outcomes: Sequence[str] | None, level: float, seed: int
+) -> tuple[pd.DataFrame, list[str]]:
+    """The new columns, named apart from the table's own, and the answers' notes."""
+    require_level(level)
+    graph, targets = study.graph, list(settings)
+    outcomes = graph.known(outcomes or [name for name in graph.descendants(targets) if name not in graph.hidden])
+    if not outcomes:
+        raise ButforError(f"No arrow leaves {listing(targets)}, so nothing else would change.", "Draw its effects.")
+    graph.require_observed(outcomes)
+    supposed = study.fit(targets, seed).units(study.frame).do(settings)
+    columns, notes = list[tuple[str, Any]](), list[str]()
+    for name in outcomes:
+        answer = supposed.table(name, seed=seed) if study.labels(name) else supposed.mean(name, seed=seed)
+        assert isinstance(answer, Indexed | RowTable)
+        columns += _columns(f"{name}_whatif", answer, level)
+        notes += answer.notes
+    names = distinct((name for name, _ in columns), reserved=study.frame.columns)
+    added = {name: values for name, (_, values) in zip(names, columns, strict=True)}
+    return pd.DataFrame(added, index=study.frame.index), list(dict.fromkeys(notes))
+
+
+def _columns(title: str, answer: Indexed | RowTable, level: float) -> Iterator[tuple[str, Any]]:
+    if isinstance(answer, RowTable):
+        for label, chances in zip(answer.labels[0], answer.values.T, strict=True):
+            yield f"{title}_p_{spell(label)}", chances
+    else:
+        low, high = answer.interval(level)
+        yield from ((title, answer.value), (f"{title}_low", low), (f"{title}_high", high))
