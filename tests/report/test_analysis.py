@@ -88,6 +88,16 @@ def test_poor_overlap_and_a_missing_arrow_come_with_the_answer():
         assert "Poor overlap" in text and "contradict" in text
 
 
+def test_a_cause_with_no_column_is_named_and_passed_by_the_front_door():
+    random = np.random.default_rng(2)
+    u, noise = random.normal(size=(2, 1500))
+    t = random.logistic(size=1500) < u
+    m = random.random(1500) < 0.2 + 0.5 * t
+    found = bf.analyse({"t": t, "m": m, "y": 2 * m + 2 * u + noise}, "mood -> {t y}; t -> m -> y", "t", "y").to_dict()
+    assert found["effect"]["low"] < 1 < found["effect"]["high"] < found["crude"]["low"]
+    assert found["identification"]["by"] == "front door" and "'mood'" in found["cautions"][0]
+
+
 @pytest.mark.parametrize("output", ["out.csv", "out.parquet"])
 def test_whatif_keeps_the_rows_and_their_own_noise(run, output):
     assert run(*WHATIF, "--output", output).exit_code == 0

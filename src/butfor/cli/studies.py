@@ -56,11 +56,10 @@ def analyse(
             require_writable(as_path(report), [as_path(data), as_path(graph)])
         if (start is None) != (end is None):
             raise ButforError("A contrast has two ends.", "Give both --from and --to.")
-        study = _open_study(data, graph, hide, kinds, formulas, layout)
+        study = _open_study(data, graph, [treatment], hide, kinds, formulas, layout)
         from butfor.report.analysis import Analysis
         from butfor.report.question import pose
 
-        study.graph.require_observed(study.graph.known([treatment]))
         contrast = None if start is None else tuple(read_value(study, treatment, text or "") for text in (start, end))
         groups = None if by is None else [read_claim(study, text) for text in by if text.strip()]
         question = pose(study, treatment, read_claim(study, outcome), contrast, groups, on_treated, level)
@@ -93,7 +92,7 @@ def whatif(
 
         require_format(output := as_path(output))
         require_writable(output, [as_path(data), as_path(graph)])
-        study = _open_study(data, graph, hide, kinds, formulas, layout)
+        study = _open_study(data, graph, outcomes or [], hide, kinds, formulas, layout)
         from butfor.report.whatif import counterfactuals
 
         added, notes = counterfactuals(study, read_step(study, ", ".join(do)), outcomes, level, seed)
@@ -102,7 +101,9 @@ def whatif(
     typer.echo(f"Wrote {len(added):,} rows to {output}, with the new columns {listing(added.columns)}.")
 
 
-def _open_study(data: Path, graph: str, hide: Repeated, kinds: Repeated, formulas: Repeated, layout: Layout) -> "Study":
+def _open_study(
+    data: Path, graph: str, asked: list[str], hide: Repeated, kinds: Repeated, formulas: Repeated, layout: Layout
+) -> "Study":
     drawn = open_graph(graph, hide)
     chosen: dict[str, Any] = {
         name: [label.strip() for label in kind.split(",")] if "," in kind else kind
@@ -111,8 +112,8 @@ def _open_study(data: Path, graph: str, hide: Repeated, kinds: Repeated, formula
     written = _by_name("--formula", formulas, "~", list(drawn.nodes))
     from butfor.report.study import Study
 
-    study = Study(data, drawn, chosen, written, layout)
-    tell(study.notes)
+    study = Study(data, drawn, asked, chosen, written, layout)
+    tell([*study.table_notes, *study.graph_notes])
     return study
 
 

@@ -17,7 +17,7 @@ from butfor.regressions.entry import read_graph
 from butfor.report import describing, wording
 from butfor.report.question import Question, Subgrouping, pose
 from butfor.report.study import Study
-from butfor.worlds.expressions import Expr, Symbol
+from butfor.worlds.expressions import Expr, Symbol, as_quantity, named
 
 _WIDTH = 100
 
@@ -55,7 +55,7 @@ def analyse(
     Each item of `by` splits the rows by itself; by default they are the first direct causes of the outcome.
     `on_treated` asks about the rows that had the contrast's second value. `kinds` and `formulas` go to `from_graph`.
     """
-    study = Study(data, read_graph(graph), kinds, formulas)
+    study = Study(data, read_graph(graph), [treatment, *named([as_quantity(outcome)])], kinds, formulas)
     return Analysis(study, pose(study, treatment, outcome, contrast, by, on_treated, level), seed)
 
 
@@ -123,7 +123,7 @@ class Analysis:
             **{name: None if one is None else one.to_dict() for name, one in companions.items()},
             "subgroups": [self._subgroups(one) for one in question.subgroupings],
             "checks": {name: getattr(self.checks, name).to_dict() for name in ("independences", "mechanisms")},
-            "graph": {part: study.graph.to_dict()[part] for part in ("nodes", "directed", "bidirected", "hidden")},
+            "graph": describing.arrows(study),
             "identification": describing.identification(study.graph, question),
             "data": describing.table(study, question, self.model.kinds),
             "notes": [*question.notes, *notes],

@@ -13,6 +13,11 @@ from butfor.report.study import Study
 from butfor.structure import find_state
 
 
+def arrows(study: Study) -> dict[str, Any]:
+    parts = study.graph.to_dict()
+    return {**{name: parts[name] for name in ("nodes", "directed", "bidirected", "hidden")}, "notes": study.graph_notes}
+
+
 def identification(graph: Graph, question: Question) -> dict[str, Any]:
     """Why the data can answer at all: by "adjustment", by the "front door", or by a "formula" of the do-calculus."""
     treatment, outcomes = [question.treatment], question.outcomes
@@ -46,7 +51,7 @@ def table(study: Study, question: Question, choices: Choices) -> dict[str, Any]:
         "rows": choices.rows,
         "arms": [int(arm.sum()) for arm in arms],
         "columns": columns,
-        "notes": study.notes,
+        "notes": study.table_notes,
     }
 
 

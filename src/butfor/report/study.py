@@ -3,38 +3,43 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from butfor.confounding.columns import with_hidden
 from butfor.datafiles.layout import Layout
 from butfor.files import as_path
 from butfor.graphs import Graph
 from butfor.models import Model, from_graph
 from butfor.regressions.kinds import Sample, by_variable, read_columns, read_sample
+from butfor.rows.frames import open_frame
 from butfor.structure import Labels
 
 
 class Study:
     """It knows its variables and their states, so that a question can be checked before the long work."""
 
-    def __init__(self, data: Any, graph: Graph, kinds: Any, formulas: Any, layout: Layout | None = None) -> None:
-        self.graph, self.formulas = graph, formulas
-        self.variables = [name for name in graph.position if name not in graph.hidden]
-        self.kinds = by_variable("kinds", kinds, self.variables)
+    def __init__(
+        self, data: Any, graph: Graph, asked: Sequence[str], kinds: Any, formulas: Any, layout: Layout | None = None
+    ) -> None:
+        """`asked` names variables that must have columns. Others that have none are hidden, and noted."""
         self.file: Path | None = None
         if isinstance(data, str | os.PathLike):
-            self.file, data = as_path(data), read_columns(data, self.variables, self.kinds, layout)
-        self.frame = data
+            self.file, data = as_path(data), read_columns(data, list(graph.observed), kinds, layout)
+        self.frame, self.formulas, self._drawn = data, formulas, graph
+        self.graph, self.graph_notes = with_hidden(graph, open_frame(data).names, graph.known(asked))
+        self.variables = list(self.graph.in_order(self.graph.observed))
+        self.kinds = by_variable("kinds", kinds, self.variables)
         attributes = getattr(data, "attrs", None)
-        self.notes: list[str] = list(attributes.get("notes", ())) if isinstance(attributes, Mapping) else []
+        self.table_notes: list[str] = list(attributes.get("notes", ())) if isinstance(attributes, Mapping) else []
         self._samples: dict[str, Sample] = {}
 
     def fit(self, treatments: Iterable[str], seed: int) -> Model:
         chosen = {"kinds": self.kinds, "formulas": self.formulas, "seed": seed}
-        return from_graph(self.graph, self.frame, treatment=list(treatments), quiet=True, **chosen)
+        return from_graph(self._drawn, self.frame, treatment=list(treatments), quiet=True, **chosen)
 
     def states(self, name: str) -> Labels | None:
         return self._sample(name).kinds[name].domain.states

@@ -89,7 +89,7 @@ def route(facts: Facts) -> str:
 
 def cautions(facts: Facts) -> list[str]:
     """What a reader must know before quoting the answer."""
-    found, (independences, mechanisms) = [], facts["checks"].values()
+    found, (independences, mechanisms) = list(facts["graph"]["notes"]), facts["checks"].values()
     if facts["overlap"] and facts["overlap"]["poor"]:
         found.append(facts["overlap"]["text"])
     if not independences["passed"]:
