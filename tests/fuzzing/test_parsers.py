@@ -7,6 +7,7 @@ from fuzzing.inputs import is_accepted
 from fuzzing.shapes import ROOT, SHAPES, read
 
 import butfor as bf
+from butfor.cli import syntax
 from butfor.networks import limits
 
 VALID = {"chain", "single states", "brackets", "references", "path", "hidden path", "names in braces", "marks"}
@@ -48,3 +49,13 @@ def test_numbers_are_counted_before_their_table_is_checked(tmp_path, monkeypatch
     (path := tmp_path / "a.bif.gz").write_bytes(gzip.compress(ROOT.format("x").replace("0.5;", "0 " * 99).encode()))
     with pytest.raises(bf.ButforError, match="limit of 99 numbers"):
         bf.load(path)
+
+
+@pytest.mark.parametrize("name", ["आयु", "น้ำ", "de\u0301ce\u0300s", "か\u3099"])
+def test_names_with_marks_need_no_quotes(name):
+    assert bf.Graph(f"{name} -> y") == bf.Graph(f"dag {{ {name} -> y }}") == bf.Graph(directed=[(name, "y")])
+    assert syntax.parse_effect(f"P(y | do({name}))") == (["y"], [name], [])
+
+
+def test_two_ways_to_store_an_accent_are_one_variable():
+    assert list(bf.Graph("x -> caf\xe9; cafe\u0301 -> y").directed) == [("x", "caf\xe9"), ("caf\xe9", "y")]

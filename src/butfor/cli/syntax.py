@@ -13,6 +13,7 @@ from typing import Any
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from butfor.errors import ButforError, Place
+from butfor.letters import LETTERS
 
 QUESTION = "question"
 MOST_CHARACTERS = 20_000
@@ -51,13 +52,13 @@ PLUS: "+"
 MINUS: "-"
 TIMES: "*"
 OVER: "/"
-NAME: /[^\W\d]\w*(\.\w+)*/
 NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?/
 INDEX: /-?[0-9]{1,18}/
 QUOTED: /"[^"]*"|'[^']*'/
 TEXT: /[^ ,|()\[\]"']+/
 %ignore / +/
 """
+_NAME = rf"NAME: /[^\W\d][{LETTERS}]*(\.[{LETTERS}]+)*/"
 
 _EFFECT_FORM = "Write P(y | do(x), z): names without values, and conditions after `do`."
 _EXPECTED = {
@@ -189,7 +190,7 @@ def parse_value(question: Question, value: Value) -> Expression:
 
 @functools.cache
 def _parser() -> Lark:
-    return Lark(_GRAMMAR, parser="lalr", start=["question", "case", "effect", "sum"], propagate_positions=True)
+    return Lark(_GRAMMAR + _NAME, parser="lalr", start=["question", "case", "effect", "sum"], propagate_positions=True)
 
 
 def _tree(text: str, start: int, end: int, rule: str) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pathlib
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import networkx as nx
 
 from butfor.errors import ButforError
+from butfor.files import as_path
 from butfor.graphs import adjustment, exchange, identification, reading, separation, surgery, writing
 from butfor.graphs.diagram import PARTS, Diagram, Pairs
 from butfor.graphs.enumeration import Enumeration
@@ -86,7 +86,7 @@ class Graph(Diagram):
     def read(cls, path: str | os.PathLike[str]) -> Graph:
         """The graph in a UTF-8 file of arrows, dagitty or DOT."""
         try:
-            with pathlib.Path(path).open(encoding="utf-8-sig") as file:
+            with as_path(path).open(encoding="utf-8-sig") as file:
                 text = file.read(reading.MOST_CHARACTERS + 1)
         except (OSError, ValueError) as error:
             raise ButforError(f"{path} could not be read: {error}", "Name a text file in UTF-8.") from None

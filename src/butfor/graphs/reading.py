@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import defaultdict
 from functools import cache
 from itertools import product
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from butfor.errors import ButforError, Place, suggest
 from butfor.graphs.diagram import ROLES
+from butfor.letters import LETTERS
 
 if TYPE_CHECKING:
     from lark import Lark, Token
@@ -18,7 +20,7 @@ MOST_CHARACTERS = 1_000_000
 MOST_EDGES = 200_000
 DEEPEST_NESTING = 50
 
-_BARE_NAME = r"[\w.](?:[\w.]|-(?![->]))*+"
+_BARE_NAME = rf"[\w.](?:[{LETTERS}.]|-(?![->]))*+"
 _QUOTED = r'"(?:[^"\\]|\\[\s\S])*+"'
 _COMMENT = r"(?:#|\/\/)[^\n]*+|\/\*[\s\S]*?\*\/"
 _HEADER = re.compile(
@@ -140,6 +142,7 @@ class _Reader:
         self.dialect, self.text, self.file = dialect, text, file
         self.parts: defaultdict[str, list[Any]] = defaultdict(list)
         self.attributes_of: dict[str, dict[str, str]] = {}
+        self.spellings: dict[str, str] = {}
         self.edge_count = 0
 
     def place(self, where: Any) -> Place:
@@ -187,6 +190,8 @@ class _Reader:
         if tree.data == "block":
             return self.block(tree, defaults, depth + 1)
         names = [_unquoted(token) for token in tree.children if isinstance(token, str)]
+        # An accent can be stored in two ways, which look the same.
+        names = [self.spellings.setdefault(unicodedata.normalize("NFC", name), name) for name in names]
         for name in names:
             self.attributes_of.setdefault(name, dict(defaults["node"]))
         return names
