@@ -11,13 +11,13 @@ from butfor.dynamics.bodies import Arguments, Body, moving, separate
 from butfor.dynamics.failures import Cause, cause_of, failure
 from butfor.dynamics.scheme import Jump, Scheme
 from butfor.dynamics.solving import Solve
-from butfor.dynamics.switches import extra_steps, switches
+from butfor.dynamics.switches import extra_steps, watched
 from butfor.dynamics.system import Event, System
 from butfor.errors import ButforError
 from butfor.structure import Check, Present
 from butfor.terms import ops
 from butfor.terms.bundles import Part
-from butfor.terms.layout import Join, reshape
+from butfor.terms.layout import Join, broadcast, reshape
 from butfor.terms.term import FALSE, FLOAT, Term, constant, leaves
 
 _CAUSES = (
@@ -55,24 +55,26 @@ def _scheme(system: System, arguments: Arguments) -> Scheme:
     equation, movers, derivatives = system.equation, list(system.derivatives), list(system.derivatives.values())
     states = [*movers, *(state for state in system.initial if state not in system.derivatives)]
     present = [equation.time, *states]
-    timed, others = switches(derivatives, equation.time, movers)
+    switches, ramps = watched(system.derivatives, equation.time, equation.stiff)
     *tolerances, most_steps = equation.settings
     arguments.add(equation.reached, personal=True)
-    for setting in (equation.times, *tolerances, most_steps + extra_steps([*timed, *others])):
+    for setting in (equation.times, *tolerances, most_steps + extra_steps(switches)):
         arguments.add(constant(setting), personal=False)
     for state in states:
         arguments.add(system.initial[state], personal=True)
 
-    triggers = [event.moment for event in system.events if event.trigger]
-    watched = [ops.to_float(term) for term in (*triggers, *timed, *others)]
+    triggers = [(event.moment, constant(0.0)) for event in system.events if event.trigger]
+    stops, slopes = _levels([*triggers, *switches.items()]), _levels(list(ramps.items()))
     records = [system.seen(equation.now(name)) for name in equation.variables]
     effects = [value for event in system.events for value in event.values.values()]
-    if any(term.op.calls_python for term in moving([*derivatives, *watched, *records, *effects], present)):
+    if any(term.op.calls_python for term in moving([*derivatives, *stops, *records, *effects], present)):
         raise ButforError(
             f"The equation {equation.name!r} calls bf.external on its time or its state, which cannot be compiled.",
             "Write that part with jax.numpy, or call it once outside the flow.",
             equation.place,
         )
+    derived = [record for record in records if record not in system.initial]
+    read = set(leaves([*derivatives, *system.faults, *stops, *effects, *derived], Present))
     return Scheme(
         shapes=tuple(state.shape for state in states),
         moving=len(movers),
@@ -81,11 +83,24 @@ def _scheme(system: System, arguments: Arguments) -> Scheme:
         record=arguments.body(records, present),
         saved=tuple(range(len(records))),
         jumps=tuple(_jumps(system.events, present, arguments)),
-        watch=arguments.body([Join()(*watched)], present) if watched else None,
-        strict=sum(term.size for term in (*triggers, *timed)),
-        watches_state=not set(states).isdisjoint(leaves(watched, Present)),
+        watch=arguments.body(stops, present) if stops else None,
+        ramps=arguments.body(slopes, present) if slopes else None,
+        watches_state=not set(states).isdisjoint(leaves(stops, Present)),
         stiff=equation.stiff,
+        sinks=tuple(
+            (path, movers.index(record))
+            for path, record in enumerate(records)
+            if record in system.derivatives and record not in read and records.count(record) == 1
+        ),
     )
+
+
+def _levels(levels: list[tuple[Term, Term]]) -> list[Term]:
+    """One vector of the numbers, and one of their slacks."""
+    if not levels:
+        return []
+    slacks = [broadcast(ops.to_float(slack), level.shape) for level, slack in levels]
+    return [Join()(*[ops.to_float(level) for level, _ in levels]), Join()(*slacks)]
 
 
 def _jumps(events: list[Event], present: list[Term], arguments: Arguments) -> Iterator[Jump]:

@@ -18,10 +18,11 @@ from jax.lax import stop_gradient
 from butfor.backend import Array
 from butfor.dynamics import scheme as slots
 from butfor.dynamics import steppers
+from butfor.dynamics.bodies import Body
 from butfor.dynamics.scheme import Jump, Scheme, as_rows
+from butfor.dynamics.watching import Outlook, short_of
 
 _INSTANT = 1e-11  # of the whole span: times that are closer count as one
-_MARGIN = 1e-3  # of the way to a zero
 _FLOOR = 1e-12  # the default absolute tolerance, as a share of the largest state if that is below 1
 _RUNNING = -1
 
@@ -39,6 +40,8 @@ class Progress(NamedTuple):
     still: Array
     sides: Array  # the triggers' latest values
     peak: Array
+    largest: Array  # of the peaks. Being carried, it is not computed again for each state
+    slopes: Array  # room for the stages of a step
     saved: Array
 
 
@@ -49,7 +52,7 @@ def integrate(scheme: Scheme, arguments: Sequence[Array], units: int, shared: bo
 
 def _largest(rows: Array) -> Array:
     """For each unit. XLA does not vectorise a reduction over a few rows."""
-    return functools.reduce(jnp.maximum, rows) if 0 < len(rows) <= 8 else jnp.max(rows, axis=0, initial=-jnp.inf)
+    return functools.reduce(jnp.maximum, rows) if 0 < len(rows) <= 48 else jnp.max(rows, axis=0, initial=-jnp.inf)
 
 
 def _is_finite(rows: Array) -> Array:
@@ -86,6 +89,8 @@ class _Integrator:
             still,
             self._watch(time, moving, still)[: len(scheme.triggers)],
             jnp.zeros_like(moving),
+            stop_gradient(_largest(jnp.abs(moving))),
+            jnp.zeros((1 if scheme.stiff else steppers.STAGES, *moving.shape)),
             jnp.zeros((rows, len(self.times) + 2, self.units)),
         )
 
@@ -97,30 +102,25 @@ class _Integrator:
         worst = _largest(array)
         return jnp.max(worst, keepdims=True) if self.shared else worst
 
+    def _least(self, array: Array) -> Array:
+        return -self._worst(-array)
+
     def _present(self, time: Array, moving: Array, still: Array) -> list[Array]:
         # A table indexed by time has no entry for the very end.
         return [jnp.minimum(time, self.end - self.instant), *self.scheme.unpack(moving, still)]
 
     def _field(self, time: Array, moving: Array, inputs: list[Array]) -> Array:
         still, *arguments = inputs
-        return as_rows(self.scheme.flow.run(self._present(time, moving, still), arguments), moving.shape[-1])
+        rates = self.scheme.flow.run(self._present(time, moving, still), arguments)
+        return self.scheme.moving_rows(rates, moving.shape[-1])
+
+    def _read(self, levels: Body, still: Array, time: Array, moving: Array) -> tuple[Array, Array]:
+        values, slacks = levels.run([time, *self.scheme.unpack(moving, still)], self.arguments)
+        return values, slacks
 
     def _watch(self, time: Array, moving: Array, still: Array) -> Array:
         watch = self.scheme.watch
-        return as_rows(
-            watch.run([time, *self.scheme.unpack(moving, still)], self.arguments) if watch else [], self.units
-        )
-
-    def _trend(self, time: Array, moving: Array, still: Array, slope: Array) -> tuple[Array, Array]:
-        """The watched numbers and their rates."""
-        return jax.jvp(lambda t, y: self._watch(t, y, still), (time, moving), (jnp.ones_like(time), slope))
-
-    def _curvature(self, time: Array, moving: Array, still: Array, slope: Array) -> Array:
-        """Of the watched numbers, along the tangent. Error control already follows how the states bend."""
-        _, second = jax.jvp(
-            lambda t, y: self._trend(t, y, still, slope)[1], (time, moving), (jnp.ones_like(time), slope)
-        )
-        return second
+        return as_rows(self._read(watch, still, time, moving)[:1] if watch else [], self.units)
 
     def _record(self, time: Array, moving: Array, still: Array) -> Array:
         values = self.scheme.record.run([time, *self.scheme.unpack(moving, still)], self.arguments)
@@ -132,30 +132,27 @@ class _Integrator:
         time, moving, still, running = now.time, now.moving, now.still, now.status == _RUNNING
         inputs = [still, *self.arguments]
         slope = self._field(time, moving, inputs)
+        slopes = jax.lax.dynamic_update_index_in_dim(now.slopes, slope, 0, 0)
         stop = self._next_stop(now)
-        wanted = now.width
-        if self.scheme.watch:
-            watched, rates = self._trend(time, moving, still, slope)
-            wanted = jnp.minimum(wanted, self._short_of_zeros(watched, rates))
+        wanted, outlooks = self._look_ahead(now, slope)
         later = jnp.where(time + 1.0001 * wanted >= stop, stop, time + wanted)
         width = later - time
         if self.scheme.stiff:
-            scale = stop_gradient(self._tolerance(jnp.abs(moving) + jnp.abs(width * slope), now.peak))
+            scale = stop_gradient(self._tolerance(jnp.abs(moving) + jnp.abs(width * slope), now))
             stride = steppers.implicit(self._field, inputs, time, width, moving, scale)
         else:
-            stride = steppers.explicit(lambda t, y: self._field(t, y, inputs), time, width, moving, slope)
+            stride, slopes = steppers.explicit(lambda t, y: self._field(t, y, inputs), time, width, moving, slopes)
 
         size = jnp.maximum(jnp.abs(moving), jnp.abs(stride.end))
-        ratios = jnp.abs(stride.error) / self._tolerance(size, now.peak)
+        ratios = jnp.abs(stride.error) / self._tolerance(size, now)
         worst = jnp.maximum(_largest(jnp.where(jnp.isfinite(ratios + size), ratios, jnp.inf)), 0.0)
         error = stop_gradient(self._worst(jnp.where(_is_finite(still), worst, jnp.inf)[None]))
         factor = jnp.clip(0.9 * error**-0.2, 0.1, 10.0)
         # A jump in the flow has an error in proportion to the width, which for a state at 0 is never small enough.
         is_negligible = width <= 3 * self.instant
         passes = (error <= 1) | (is_negligible & (error < jnp.inf) & (wanted < now.width))
-        if self.scheme.strict:
-            bend = self._curvature(*stop_gradient((time, moving, still, slope))) * width**2 / 2
-            allowed = self._allowed_share(watched, rates * width, bend, self._watch(later, stride.end, still))
+        for outlook in outlooks:
+            allowed = self._least(outlook.allowed_share(width, later, stride.end, stride.slope))
             factor = jnp.where((allowed < 1) & ~is_negligible, jnp.minimum(factor, allowed), factor)
             passes &= (allowed >= 1) | is_negligible
         is_over = time >= self.end
@@ -176,8 +173,9 @@ class _Integrator:
         # A time within an instant of the step's end waits for the events there.
         horizon = jnp.where(accepted, jnp.where(is_over, jnp.inf, later - 4 * self.instant), -jnp.inf)
         cursor, saved = self._save(
-            now, horizon, jnp.where(is_over, 0.0, 1 / jnp.where(is_over, 1.0, width)), stride.curve
+            now, horizon, jnp.where(is_over, 0.0, 1 / jnp.where(is_over, 1.0, width)), stride
         )
+        peak = stop_gradient(jnp.maximum(now.peak, jnp.abs(moving)))
         return now._replace(
             time=jnp.where(accepted, later, time),
             width=proposed,
@@ -185,16 +183,17 @@ class _Integrator:
             steps=steps,
             cursor=cursor,
             moving=jnp.where(accepted, stride.end, moving),
-            peak=stop_gradient(jnp.maximum(now.peak, jnp.abs(moving))),
+            peak=peak,
+            largest=_largest(peak),
+            slopes=slopes,
             saved=saved,
         )
 
-    def _tolerance(self, size: Array, peak: Array) -> Array:
+    def _tolerance(self, size: Array, now: Progress) -> Array:
         """A state that has faded far below its peak keeps a relative tolerance, but up to ten times wider."""
-        largest = _largest(jnp.maximum(peak, size))
         given = self.arguments[slots.ATOL]
-        floor = jnp.where(given > 0, given, _FLOOR * jnp.clip(largest, 1e-100, 1.0))
-        return floor + self.arguments[slots.RTOL] * jnp.maximum(size, jnp.minimum(peak / 10, 10 * size))
+        floor = jnp.where(given > 0, given, _FLOOR * jnp.clip(now.largest, 1e-100, 1.0))
+        return floor + self.arguments[slots.RTOL] * jnp.maximum(size, jnp.minimum(now.peak / 10, 10 * size))
 
     def _next_stop(self, now: Progress) -> Array:
         stop = jnp.full(self.clocks, self.end)
@@ -207,36 +206,27 @@ class _Integrator:
             stop = jnp.minimum(stop, self.times[jnp.minimum(following, len(self.times) - 1)])
         return stop
 
-    def _short_of_zeros(self, watched: Array, rates: Array) -> Array:
-        """The widest step that stays clear of the zeros ahead, or one that crosses a zero that is upon us."""
-        is_ahead = jnp.sign(watched) * jnp.sign(rates) < 0
-        gaps = jnp.where(is_ahead, -watched / jnp.where(is_ahead, rates, 1.0), jnp.inf)
-        gaps = jnp.where((watched == 0) & (rates != 0), 0.0, gaps)
-        gap = -self._worst(-jnp.where(gaps < 2 * self.span, gaps, 2 * self.span))
-        margin = stop_gradient(jnp.maximum(_MARGIN * gap, self.instant / 2))
-        return jnp.where(gap > self.instant, gap - margin, 2 * self.instant)
+    def _look_ahead(self, now: Progress, slope: Array) -> tuple[Array, list[Outlook]]:
+        """The width that error control, the zeros ahead and the ramps all allow."""
+        wanted, outlooks = now.width, []
+        for levels in filter(None, (self.scheme.watch, self.scheme.ramps)):
+            outlook = Outlook(functools.partial(self._read, levels, now.still), now.time, now.moving, slope)
+            gaps = outlook.to_zeros() if levels is self.scheme.watch else outlook.to_double()
+            gap = self._least(jnp.where(gaps < 2 * self.span, gaps, 2 * self.span))
+            wanted = jnp.minimum(wanted, short_of(gap, self.instant))
+            outlooks.append(outlook)
+        return wanted, outlooks
 
-    def _allowed_share(self, before: Array, expected: Array, bend: Array, after: Array) -> Array:
-        """The share of a step to try again with, if it has crossed a zero or may have crossed two; otherwise 1."""
-        strict = self.scheme.strict
-        before, expected, bend, after = (stop_gradient(rows[:strict]) for rows in (before, expected, bend, after))
-        is_bent = jnp.abs(after - before - expected) > 0.5 * (jnp.abs(before) + jnp.abs(expected))
-        # From one crest of a wave to another, the ends alone look straight.
-        is_bent |= jnp.abs(bend) > 2 * (jnp.abs(before) + jnp.abs(expected))
-        secant = jnp.clip((1 - _MARGIN) * before / (before - after), 0.01, 1 - _MARGIN)
-        has_crossed = (before != 0) & (jnp.sign(before) * jnp.sign(after) <= 0)
-        return -self._worst(-jnp.where(is_bent, 0.5, jnp.where(has_crossed, secant, 1.0)))
-
-    def _save(self, now: Progress, horizon: Array, pace: Array, curve: tuple[Array, ...]) -> tuple[Array, Array]:
+    def _save(self, now: Progress, horizon: Array, pace: Array, stride: steppers.Stride) -> tuple[Array, Array]:
         times = jnp.append(self.times, jnp.inf)
-        # After the last step the rest of the curve may be NaN, as it is never checked.
-        curve = (curve[0], *[jnp.where(pace == 0, 0.0, part) for part in curve[1:]])
 
         def save_one(state: tuple[Array, Array]) -> tuple[Array, Array]:
             cursor, saved = state
             time = times[cursor]
             is_due = time < horizon
-            values = self._record(time, steppers.within(curve, jnp.maximum((time - now.time) * pace, -8.0)), now.still)
+            # After the last step the rest of the curve may be NaN, as it is never checked.
+            between = jnp.where(pace == 0, now.moving, stride.within(jnp.maximum((time - now.time) * pace, -8.0)))
+            values = self._record(time, between, now.still)
             if self.shared:
                 return cursor + 1, jax.lax.dynamic_update_index_in_dim(saved, values, cursor[0], axis=1)
             column = jnp.where(is_due, cursor, len(times))  # the spare column takes what is not due

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import jax.numpy as jnp
 import numpy as np
@@ -41,26 +42,37 @@ class Scheme:
     record: Body  # what is saved of each state
     saved: tuple[int, ...]
     jumps: tuple[Jump, ...]
-    watch: Body | None  # one vector of numbers whose zeros no step may pass: triggers, then switches
-    strict: int  # how many of those are followed closely; the rest depend on the state, and error control helps
+    watch: Body | None  # the numbers whose zeros no step may pass (triggers, then switches), and their slacks
+    ramps: Body | None  # the numbers near whose zeros steps are short, and their slacks
     watches_state: bool
     stiff: bool
+    sinks: tuple[tuple[int, int], ...]  # the path and the position of each moving state that nothing else reads
 
     @property
     def triggers(self) -> list[Jump]:
         return [jump for jump in self.jumps if jump.times is None]
 
+    @cached_property
+    def carried(self) -> list[int]:
+        """The moving states that are solved for. A tally that is not asked for, such as the recovered, is left out."""
+        idle = {state for path, state in self.sinks if path not in self.saved}
+        return [state for state in range(self.moving) if state not in idle] or list(range(self.moving))
+
     def unpack(self, moving: Array, still: Array) -> list[Array]:
-        states = []
-        for rows, shapes in ((moving, self.shapes[: self.moving]), (still, self.shapes[self.moving :])):
+        states = [jnp.zeros((*shape, 1)) for shape in self.shapes]
+        for rows, positions in ((moving, self.carried), (still, range(self.moving, len(states)))):
             start = 0
-            for shape in shapes:
-                states.append(rows[start : start + math.prod(shape)].reshape(*shape, rows.shape[-1]))
+            for position in positions:
+                shape = self.shapes[position]
+                states[position] = rows[start : start + math.prod(shape)].reshape(*shape, rows.shape[-1])
                 start += math.prod(shape)
         return states
 
     def pack(self, states: Sequence[Array], units: int) -> tuple[Array, Array]:
-        return as_rows(states[: self.moving], units), as_rows(states[self.moving :], units)
+        return self.moving_rows(states, units), as_rows(states[self.moving :], units)
+
+    def moving_rows(self, values: Sequence[Array], units: int) -> Array:
+        return as_rows([values[position] for position in self.carried], units)
 
 
 def as_rows(arrays: Sequence[Array], units: int) -> Array:

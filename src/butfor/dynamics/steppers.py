@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from butfor.backend import Array
 
@@ -17,7 +19,8 @@ Field = Callable[[Array, Array], Array]
 class Stride(NamedTuple):
     end: Array
     error: Array
-    curve: tuple[Array, ...]  # the coefficients that `within` takes
+    slope: Array  # at the end
+    within: Callable[[Array], Array]  # the state at a fraction of the step
 
 
 # Dormand and Prince's pair of orders 5 and 4, with Shampine's interpolant.
@@ -40,34 +43,44 @@ _BULGE = (
     -1453857185 / 822651844,
     69997945 / 29380423,
 )
+STAGES = len(_ERROR)
 
 
-def explicit(field: Field, time: Array, width: Array, start: Array, slope: Array) -> Stride:
-    """The stages are a loop: written out, XLA compiles the flow six times and computes each stage again in the next."""
-    table = jnp.array([(*row, *[0] * (len(_WEIGHTS) - len(row))) for row in _WEIGHTS])
+def explicit(field: Field, time: Array, width: Array, start: Array, slopes: Array) -> tuple[Stride, Array]:
+    """`slopes` has room for every stage, and the first is in it. It is returned so that its memory is used again.
 
-    def combined(weights: Array, slopes: Array) -> Array:
-        return width * functools.reduce(jnp.add, [weight * slopes[at] for at, weight in enumerate(weights)])
+    The stages are a loop: written out, XLA compiles the flow six times and computes each stage again in the next.
+    """
+    table = np.array([(*row, *[0] * (len(_WEIGHTS) - len(row))) for row in _WEIGHTS])
 
     def stage(number: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        point = start + combined(table[number], state[1])
-        return point, state[1].at[number + 1].set(field(time + jnp.array(_NODES)[number] * width, point))
+        weights = _row(table, number)
+        # A stage that is still to come has no weight. The latest stands in for it, being fresh and in the cache.
+        known = [_row(state[1], jnp.minimum(number, at)) for at in range(len(_WEIGHTS))]
+        point = start + width * _combined(weights, known)
+        slope = field(time + _row(np.array(_NODES), number) * width, point)
+        return point, jax.lax.dynamic_update_index_in_dim(state[1], slope, number + 1, 0)
 
-    first = jnp.zeros((len(_ERROR), *start.shape)).at[0].set(slope)
-    end, slopes = jax.lax.fori_loop(0, len(_WEIGHTS), stage, (start, first))
-    rise = end - start
-    lead = width * slope - rise
-    return Stride(
-        end, combined(_ERROR, slopes), (start, rise, lead, rise - width * slopes[-1] - lead, combined(_BULGE, slopes))
-    )
+    end, slopes = jax.lax.fori_loop(np.uint32(0), np.uint32(len(_WEIGHTS)), stage, (start, slopes))
+    used = np.flatnonzero(_ERROR)
+
+    def within(fraction: Array) -> Array:
+        rise, first, last = np.append(table[-1], 0), *np.eye(STAGES)[[0, -1]]
+        parts = np.array([rise, first - rise, 2 * rise - first - last, _BULGE]).T[used]
+        rest = 1 - fraction
+        weights = [a + rest * (b + fraction * (c + rest * d)) for a, b, c, d in parts]
+        return start + width * fraction * _combined(weights, [slopes[at] for at in used])
+
+    error = width * _combined(np.array(_ERROR)[used], [slopes[at] for at in used])
+    return Stride(end, error, slopes[-1], within), slopes
 
 
-def within(curve: tuple[Array, ...], fraction: Array) -> Array:
-    """The state at a fraction of a step."""
-    value = curve[-1]
-    for position in range(len(curve) - 2, -1, -1):
-        value = curve[position] + (1 - fraction if position % 2 else fraction) * value
-    return value
+def _row(array: Array, index: Array) -> Array:
+    return jax.lax.dynamic_index_in_dim(array, index, keepdims=False)
+
+
+def _combined(weights: Iterable[Array], slopes: Iterable[Array]) -> Array:
+    return functools.reduce(operator.add, map(operator.mul, weights, slopes))
 
 
 def implicit(
@@ -98,4 +111,4 @@ def implicit(
     axes = [-1 if array.shape[-1] == start.shape[-1] else None for array in arrays]
     values = [array if axis else array[..., 0] for array, axis in zip(arrays, axes, strict=True)]
     end, error = jax.vmap(one_unit, axes, -1)(*values)
-    return Stride(end, error, (start, end - start))
+    return Stride(end, error, (end - start) / width, lambda fraction: start + fraction * (end - start))

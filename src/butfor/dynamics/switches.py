@@ -1,52 +1,93 @@
-"""Where a flow changes abruptly, as numbers that are zero there. A step that passed one could miss a pulse."""
+"""Where a flow changes quickly, as numbers that are zero there. A step that passed such a place could miss a pulse.
+
+A *switch* is abrupt, and a step must end on it. A *ramp* is smooth but may be narrow: steps shorten as they near its
+zero, until error control can see it, and lengthen again beyond.
+"""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from butfor.dynamics.bodies import moving
 from butfor.terms import opaque, ops
-from butfor.terms.arrays import lookup
-from butfor.terms.term import FLOAT, Term, walk
+from butfor.terms.arrays import Contract, lookup
+from butfor.terms.term import FLOAT, Term, constant, walk
+from butfor.terms.unrolling import unrolled
 
-_FAINT = 8.0  # exp(-_FAINT) is where a smooth pulse has become wide enough for error control to see
 _GENTLE = 4  # up to this power a wave is still a wave, and no train of pulses
+_CREST = 0.01  # radians: how near a step comes to the crest of a wave that is sharpened into pulses
+_ROUNDING = 1e-13
 _STEPS_PER_KNOT = 8
+_ZERO, _ONE = constant(0.0), constant(1.0)
+_KINKS, _WAVES = (ops.maximum, ops.minimum), (ops.sin, ops.cos)
+_EXPONENTIALS = (ops.exp, ops.expm1, ops.cosh, ops.sinh)
+_SATURATING = (ops.tanh, ops.logistic, ops.erf, ops.erfc, ops.atan, ops.asinh, ops.softplus)
+
+Levels = dict[Term, Term]  # each number, and the change in it that is too small to hide anything
 
 
-def switches(derivatives: Sequence[Term], time: Term, states: Sequence[Term]) -> tuple[list[Term], list[Term]]:
-    """Those that depend on time alone, and those that depend on a state that moves."""
-    by_state = moving(derivatives, states)
-    smooth = {time, *states}
-    timed: dict[Term, None] = {}
-    others: dict[Term, None] = {}
+class Watched(NamedTuple):
+    switches: Levels
+    ramps: Levels
+
+
+def watched(flow: Mapping[Term, Term], time: Term, stiff: bool) -> Watched:
+    """A state whose rate reads no state that moves is a clock, and is treated as the time is."""
+    derivatives = unrolled(list(flow.values()), moving(list(flow.values()), [time, *flow]))
+    driven = moving(derivatives, list(flow))
+    by_state = moving(derivatives, [state for state, rate in zip(flow, derivatives, strict=True) if rate in driven])
+    found, shapes = Watched({}, {}), _Shapes({time, *flow})
     for term in walk(derivatives):
-        if smooth.isdisjoint(term.args):
+        if shapes.smooth.isdisjoint(term.args):
             continue
-        if term in by_state:
-            others.update(dict.fromkeys([*_jumps(term), *_knots(term, smooth)]))
-        else:
-            timed.update(dict.fromkeys([*_jumps(term), *_bends(term), *_knots(term, smooth)]))
-        if term.dtype == FLOAT and term.op not in (ops.floor, ops.ceil, ops.round_, ops.sign):
-            smooth.add(term)
-    return list(timed), list(others)
+        found.switches.update([*_jumps(term), *_knots(term, shapes.smooth)])
+        # The kinks of a state that only rises or falls are common, and make no pulse.
+        if term not in by_state or (term.op in _KINKS and not shapes.folded.isdisjoint(term.args)):
+            found.switches.update(_kinks(term))
+        if term not in by_state:
+            found.ramps.update(_crests(term, shapes))
+        if not (stiff and term in by_state):  # the rate of a stiff state says little of where it goes
+            found.ramps.update(_ramps(term, shapes))
+        shapes.add(term)
+    return found
 
 
-def extra_steps(watched: Sequence[Term]) -> int:
+def extra_steps(switches: Levels) -> int:
     """What it takes to stop at every entry of the tables that are watched."""
-    tables = {term.args[0] for term in walk(watched) if term.op == lookup}
+    tables = {term.args[0] for term in walk(switches) if term.op == lookup}
     return _STEPS_PER_KNOT * sum(table.size for table in tables)
 
 
-def _jumps(term: Term) -> Iterator[Term]:
+class _Shapes:
+    """How each term varies with the time and the states."""
+
+    def __init__(self, present: set[Term]) -> None:
+        self.smooth = present
+        self.folded: set[Term] = set()  # it can turn back while they move one way
+        self.exponential: set[Term] = set()
+
+    def add(self, term: Term) -> None:
+        op, args = term.op, term.args
+        if term.dtype != FLOAT or op in (ops.floor, ops.ceil, ops.round_, ops.sign):
+            return
+        self.smooth.add(term)
+        joins_two = (op in (*_KINKS, ops.mul) or isinstance(op, Contract)) and self.smooth.issuperset(args)
+        if joins_two or op in (ops.abs_, *_WAVES) or _exponent(term) or not self.folded.isdisjoint(args):
+            self.folded.add(term)
+        if op in _EXPONENTIALS or not self.exponential.isdisjoint(args):
+            self.exponential.add(term)
+
+
+def _jumps(term: Term) -> Iterator[tuple[Term, Term]]:
     op, args = term.op, term.args
     if op is ops.lt or op is ops.le:
-        yield ops.sub(*args)
+        yield _difference(*args)
     elif op is ops.sign:
-        yield args[0]
+        yield args[0], _ZERO
     elif op in (ops.floor, ops.ceil, ops.to_int):
         yield _zero_at_whole_numbers(args[0])
     elif op is ops.round_:
@@ -55,16 +96,37 @@ def _jumps(term: Term) -> Iterator[Term]:
         yield _zero_at_whole_numbers(ops.div(*args))
 
 
-def _bends(term: Term) -> Iterator[Term]:
+def _kinks(term: Term) -> Iterator[tuple[Term, Term]]:
     op, args = term.op, term.args
-    if op is ops.maximum or op is ops.minimum:
-        yield ops.sub(*args)
-    elif op in (ops.abs_, ops.tanh, ops.logistic, ops.erf):
-        yield args[0]
-    elif op is ops.exp:
-        yield ops.add(args[0], _FAINT)
-    elif (exponent := _exponent(term)) and (exponent > _GENTLE or args[0].op not in (ops.sin, ops.cos)):
-        yield args[0]
+    if op in _KINKS:
+        yield _difference(*args)
+    elif op is ops.abs_:
+        yield args[0], _ZERO
+
+
+def _ramps(term: Term, shapes: _Shapes) -> Iterator[tuple[Term, Term]]:
+    """These functions do all their turning within about 1 of zero, and a quotient peaks where its divisor dips."""
+    op, args = term.op, term.args
+    if op in _EXPONENTIALS or op in _SATURATING:
+        yield args[0], _ONE
+    elif op is ops.logaddexp:
+        yield ops.sub(*args), _ONE
+    elif op is ops.atan2:
+        yield ops.add(*[ops.mul(arg, arg) for arg in args]), _ZERO
+    elif op is ops.power and args[1] in shapes.smooth:
+        yield ops.mul(args[1], ops.log(args[0])), _ONE
+    elif op is ops.div or (op is ops.power and (args[1].value is None or (args[1].value < 0).any())):
+        divisor = args[1] if op is ops.div else args[0]
+        if divisor in shapes.folded and divisor not in shapes.exponential:  # an exponential has a ramp of its own
+            yield divisor, _ZERO
+
+
+def _crests(term: Term, shapes: _Shapes) -> Iterator[tuple[Term, Term]]:
+    """An exponential or a high power makes a pulse of each crest of a wave."""
+    if term.op in _EXPONENTIALS or _exponent(term) > _GENTLE:
+        for wave in walk(term.args, lambda inner: inner not in shapes.folded):
+            if wave.op in _WAVES and wave in shapes.folded:
+                yield (ops.cos if wave.op is ops.sin else ops.sin)(*wave.args), constant(_CREST)
 
 
 def _exponent(term: Term) -> float:
@@ -72,20 +134,22 @@ def _exponent(term: Term) -> float:
     op, args = term.op, term.args
     if op is ops.power:
         return np.inf if args[1].value is None else float(np.max(np.abs(args[1].value)))
-    if isinstance(op, ops.IntegerPower):
-        return abs(op.exponent)
-    return 2 if op is ops.mul and args[0] is args[1] else 0
+    return abs(op.exponent) if isinstance(op, ops.IntegerPower) else 0
 
 
-def _knots(term: Term, smooth: set[Term]) -> Iterator[Term]:
+def _knots(term: Term, smooth: set[Term]) -> Iterator[tuple[Term, Term]]:
     """The entries on either side of a search in a table, such as `interp` and `searchsorted` make."""
-    if not isinstance(term.op, opaque.JaxOp) or term.shape or term.dtype.kind not in "iu":
+    if not isinstance(term.op, opaque.JaxOp) or term.dtype.kind not in "iu":
         return
-    tables = [arg for arg in term.args if len(arg.shape) == 1 and arg not in smooth]
-    sought = [arg for arg in term.args if not arg.shape and arg in smooth]
+    tables = [arg for arg in term.args if len(arg.shape) == 1 and arg not in smooth and arg.dtype == FLOAT]
+    sought = [arg for arg in term.args if arg.shape == term.shape and arg in smooth]
     for table, value, offset in itertools.product(tables, sought, (-1, 0)):
-        yield ops.sub(value, lookup(table, ops.add(ops.to_int(ops.to_float(term)), offset)))
+        yield _difference(value, lookup(table, ops.add(ops.to_int(ops.to_float(term)), offset)))
 
 
-def _zero_at_whole_numbers(term: Term) -> Term:
-    return ops.sin(ops.mul(np.pi, term))
+def _difference(first: Term, second: Term) -> tuple[Term, Term]:
+    return ops.sub(first, second), ops.mul(_ROUNDING, ops.minimum(ops.abs_(first), ops.abs_(second)))
+
+
+def _zero_at_whole_numbers(term: Term) -> tuple[Term, Term]:
+    return ops.sin(ops.mul(np.pi, term)), ops.mul(_ROUNDING, ops.abs_(term))

@@ -23,10 +23,26 @@ class Reduce(Op):
 
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
         axes = tuple(axis + 1 for axis in self.axes)
+        if self.name.startswith("arg") and not backend.compiled and _is_batch_innermost(arrays[0]):
+            return _first_extreme(self.name.removeprefix("arg"), arrays[0])
         return getattr(backend.xp, self.name)(arrays[0], axis=axes[0] if len(axes) == 1 else axes)
 
     def simplify(self, *args: Term) -> Term | None:
         return None if self.axes else args[0]
+
+
+def _is_batch_innermost(array: np.ndarray) -> bool:
+    return array.ndim == 2 and len(array) >= 256 and array.strides[0] == array.itemsize
+
+
+def _first_extreme(name: str, array: np.ndarray) -> np.ndarray:
+    """`argmax` or `argmin` of paths as a solver leaves them. NumPy's own would first transpose them, slowly."""
+    extremes, length = getattr(array, name)(axis=1, keepdims=True), array.shape[1]
+    is_extreme = array == extremes
+    if np.isnan(extremes).any():
+        is_extreme |= np.isnan(array)
+    countdown = np.arange(length, 0, -1).astype(np.min_scalar_type(length))
+    return length - (is_extreme.T.view(np.uint8) * countdown[:, None]).max(axis=0).astype(INT)
 
 
 @dataclass(frozen=True)

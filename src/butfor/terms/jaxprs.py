@@ -1,4 +1,4 @@
-"""From JAX's traced programs to terms. Only this module and `recipes` know what a jaxpr looks like."""
+"""From JAX's traced programs to terms. Only this module, `recipes` and `unrolling` know what a jaxpr looks like."""
 
 from __future__ import annotations
 
@@ -147,6 +147,11 @@ def _convert(equation: Any, args: list[Term]) -> list[Term]:
         return [ops.cast(_KEPT_WHOLE[params["name"]](*args), widest(equation.outvars[0].aval.dtype))]
     if name in CALLS:
         return to_terms(called(params), args)
+    if name == "cond":  # a batch takes every branch anyway
+        results, *others = [to_terms(branch, args[1:]) for branch in params["branches"]]
+        for position, other in enumerate(others, 1):
+            results = [ops.where(ops.eq(args[0], position), *pair) for pair in zip(other, results, strict=True)]
+        return results
     if name == "optimization_barrier":
         return args
     avals = [atom.aval for atom in (*equation.invars, *equation.outvars)]
