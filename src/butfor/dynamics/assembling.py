@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from butfor.dynamics.bodies import Arguments, Body, moving, separate
+from butfor.dynamics.bodies import Arguments, Body
 from butfor.dynamics.failures import Cause, cause_of, failure
 from butfor.dynamics.scheme import Jump, Scheme
 from butfor.dynamics.solving import Solve
@@ -18,6 +18,7 @@ from butfor.structure import Check, Present
 from butfor.terms import ops
 from butfor.terms.bundles import Part
 from butfor.terms.layout import Join, broadcast, reshape
+from butfor.terms.separating import moving, separate
 from butfor.terms.term import FALSE, FLOAT, Term, constant, leaves
 
 _CAUSES = (

@@ -9,8 +9,9 @@ import jax
 
 from butfor.backend import Array
 from butfor.compiling import JAX, Compiled
-from butfor.terms.program import Program, lay_out
-from butfor.terms.term import Term, constant, walk
+from butfor.terms.program import Program
+from butfor.terms.separating import separate
+from butfor.terms.term import Term
 
 _COMPILER_OPTIONS = {  # they halve the time to compile a loop
     "xla_cpu_use_fusion_emitters": False,
@@ -40,29 +41,6 @@ def _along_last_axis(program: Program, arrays: list[Array]) -> list[Array]:
     axes = [-1 if array.shape[-1] == units else None for array in arrays]
     values = [array if axis else array[..., 0] for array, axis in zip(arrays, axes, strict=True)]
     return jax.vmap(one_unit, axes, -1)(*values)
-
-
-def moving(roots: Sequence[Term], present: Sequence[Term]) -> set[Term]:
-    """The terms under the roots that depend on a present value."""
-    found = set(present)
-    for term in walk(roots, found.__contains__):
-        if not found.isdisjoint(term.args):
-            found.add(term)
-    return found
-
-
-def still_parts(outputs: Sequence[Term], present: Sequence[Term]) -> list[Term]:
-    """The largest random terms under the outputs that are the same at every moment."""
-    inside, given = moving(outputs, present), set(present)
-    used = [arg for term in walk(outputs, lambda term: term not in inside or term in given) for arg in term.args]
-    return [term for term in dict.fromkeys([*used, *outputs]) if term not in inside and term.value is None]
-
-
-def separate(outputs: Sequence[Term], present: Sequence[Term]) -> tuple[Program, list[Term]]:
-    """The program that gives the outputs, and its arguments."""
-    still = still_parts(outputs, present)
-    program, constants = lay_out(outputs, [*present, *still])
-    return program, [*still, *map(constant, constants)]
 
 
 class Arguments:

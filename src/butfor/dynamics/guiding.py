@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from butfor.dynamics.bodies import moving
 from butfor.dynamics.step import Step, as_source
 from butfor.errors import ButforError
 from butfor.evidence.abduction import Event, abduct
@@ -27,6 +26,7 @@ from butfor.terms.chance import Chance, Noise, noise_of, noises, race
 from butfor.terms.known import Known
 from butfor.terms.layout import broadcast, positions, take
 from butfor.terms.rewriting import Rewriter
+from butfor.terms.separating import moving
 from butfor.terms.term import BOOL, FLOAT, Term, constant, leaves, substitute
 
 _MOST_PATTERNS = 64

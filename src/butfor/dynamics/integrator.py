@@ -172,9 +172,7 @@ class _Integrator:
         )
         # A time within an instant of the step's end waits for the events there.
         horizon = jnp.where(accepted, jnp.where(is_over, jnp.inf, later - 4 * self.instant), -jnp.inf)
-        cursor, saved = self._save(
-            now, horizon, jnp.where(is_over, 0.0, 1 / jnp.where(is_over, 1.0, width)), stride
-        )
+        cursor, saved = self._save(now, horizon, jnp.where(is_over, 0.0, 1 / jnp.where(is_over, 1.0, width)), stride)
         peak = stop_gradient(jnp.maximum(now.peak, jnp.abs(moving)))
         return now._replace(
             time=jnp.where(accepted, later, time),

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from butfor import families
-from butfor.dynamics.bodies import still_parts
 from butfor.evidence.paths import ALONG
 from butfor.structure import Present
 from butfor.terms.chance import RACE, Draw, noise_of, race
 from butfor.terms.layout import Join, reshape
+from butfor.terms.separating import still_parts
 from butfor.terms.term import Term, constant, rebuild, substitute
 
 _normal = Draw(families.NORMAL)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from butfor.dynamics.bodies import moving
 from butfor.terms import opaque, ops
 from butfor.terms.arrays import Contract, lookup
+from butfor.terms.separating import moving
 from butfor.terms.term import FLOAT, Term, constant, walk
 from butfor.terms.unrolling import unrolled
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from butfor.evidence.problem import Problem
 from butfor.rows import singly
+from butfor.rows.counting import MeanOverCounts
 from butfor.rows.grid import Grid, joined
 from butfor.rows.inputs import Inputs
 from butfor.rows.parts import Effort, Part, Recorder, batch_means
@@ -16,17 +17,18 @@ from butfor.rows.separating import Sum, collected, separated
 from butfor.rows.tiles import Tile
 from butfor.terms.known import DRAW, Variation
 from butfor.terms.program import evaluate
-from butfor.terms.term import Term
+from butfor.terms.term import Term, leaves
 
 MOST_BY_DEFAULT = 1 << 28  # rows times draws, beyond which the draws are thinned
 _FEWEST_DRAWS = 256
+_COST_OF_COUNTS = 32  # of a sum over counts, in plain formulas
 _MOST_COEFFICIENTS, _BLOCK = 30_000_000, 1 << 21
 
 
-def affordable_depth(effort: Effort) -> int:
+def affordable_depth(effort: Effort, cost: int = 1) -> int:
     if samples := effort.options.precision.samples:
         return min(effort.depth, max(samples, effort.batches))
-    return min(effort.depth, max(MOST_BY_DEFAULT // effort.rows, _FEWEST_DRAWS))
+    return min(effort.depth, max(MOST_BY_DEFAULT // (cost * effort.rows), _FEWEST_DRAWS))
 
 
 def means(problem: Problem, formulas: Sequence[Term], inputs: Inputs, effort: Effort) -> Part:
@@ -41,7 +43,7 @@ def means(problem: Problem, formulas: Sequence[Term], inputs: Inputs, effort: Ef
     def by_draw(inputs: Inputs, summed: bool = False) -> Iterator[tuple[slice, np.ndarray]]:
         return ((rows, values) for rows, (values,) in grid.sweep(inputs, _as_numbers))
 
-    used = inputs.thinned(affordable_depth(effort))
+    used = inputs.thinned(affordable_depth(effort, _COST_OF_COUNTS if leaves(formulas, MeanOverCounts) else 1))
     recorder = Recorder(inputs, sum(term.size for term in formulas), effort.batches)
     for rows, values in by_draw(used):
         recorder.add(rows, values)

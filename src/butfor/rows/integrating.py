@@ -15,6 +15,7 @@ from butfor.backend import Array, Backend
 from butfor.evidence.problem import Problem
 from butfor.exact.coupling import gumbel_pair
 from butfor.laws.equation import may_be_nan
+from butfor.rows.counting import MeanOverCounts
 from butfor.rows.expecting import Expectations
 from butfor.rows.separating import collected
 from butfor.sampling.enumerating import mixture
@@ -70,15 +71,18 @@ class _GumbelPair(Op):
         return gumbel_pair(*arrays)
 
 
-def conditional_mean(problem: Problem, output: Term, expectations: Expectations) -> Term:
-    """A term whose mean given the problem's evidence is the output's. If it has no noise, it is that mean."""
+def conditional_mean(problem: Problem, output: Term, expectations: Expectations, counts: bool = False) -> Term:
+    """A term whose mean given the problem's evidence is the output's. If it has no noise, it is that mean.
+
+    With `counts`, a count that was seen is summed out however many states it has, which can raise `TooManyCountsError`.
+    """
     if not expectations.mask(output):
         return output
     (gathered,) = collected([output])
     output = output if expectations.mask(gathered) == expectations.mask(output) else gathered
     summing = _Summing(replace(problem, outputs=(output,), checks=()).parted()[0], expectations)
     best = summing.output
-    while expectations.mask(summing.output) and summing.step():
+    while expectations.mask(summing.output) and summing.step(counts):
         best = best if summing.has_used_evidence else summing.output
     return best if expectations.mask(summing.output) else summing.output
 
@@ -114,7 +118,7 @@ class _Summing:
     def tied(self) -> int:
         return self.mask(*self.evidence)
 
-    def step(self) -> bool:
+    def step(self, counts: bool = False) -> bool:
         """Sum out the latest noise, if that can be done."""
         roots = [self.output, *self.evidence]
         sources = noises(roots)
@@ -124,6 +128,8 @@ class _Summing:
         found = groups.get(sources[-1], [])
         group = [_Copy.of(term) for term in (groups.get(found[0], []) if found and found[0].op == race else found)]
         states = _states(group) if len(sources) <= _MOST_NOISES else None
+        if states is None and counts and len(sources) <= _MOST_NOISES:
+            return self._sum_counts(group, own)
         if states is None or (budget := self.budget - len(states) * len(region)) < 0:
             return False
         seen = [term for term in self.seen if all(term is not copy.term for copy in group)]
@@ -138,6 +144,22 @@ class _Summing:
         self.factors = [factor for factor in self.factors if not self.mask(*factor) & own]
         shares = self._shares(group, states, [Likelihood(*case[1:]) for case in cases])
         self.output = self.expectations.simpler(_weighted(shares, [case[0] for case in cases]), self.tied)
+        return True
+
+    def _sum_counts(self, group: list[_Copy], own: int) -> bool:
+        """Sum over the stretch of noise that one seen count leaves, if only the output reads the other copies."""
+        seen, hidden = [copy for copy in group if copy.value], [copy.term for copy in group if copy.value is None]
+        are_counts = all(isinstance(c.chance, Draw) and c.chance.discrete and not c.term.shape for c in group)
+        if len(seen) != 1 or not are_counts or not self.mask(self.output) & own:
+            return False
+        (known,) = seen
+        low, high = (NoiseAt(known.chance)(ops.sub(known.value, less), *known.arguments) for less in (1, 0))
+        mean = MeanOverCounts.of(self.output, hidden, low, high)
+        others = [condition for condition in self.seen if condition is not known.term]
+        if self.mask(mean, *others, *itertools.chain(*self.factors)) & own:
+            return False
+        self.seen, self.output = others, mean
+        self._shares(seen, [()], [Likelihood(ZERO)])
         return True
 
     def _shares(self, group: list[_Copy], states: list[tuple[Term, ...]], weights: list[Likelihood]) -> list[Term]:

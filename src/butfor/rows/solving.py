@@ -14,6 +14,7 @@ from butfor.questions.choosing import Options
 from butfor.questions.means import not_a_number
 from butfor.questions.posing import coupling_notes
 from butfor.rows import batching, finite, formulas, pooling, streaming, weighing
+from butfor.rows.counting import MeanOverCounts, TooManyCountsError
 from butfor.rows.expecting import Expectations
 from butfor.rows.inputs import Inputs
 from butfor.rows.integrating import conditional_mean, log_likelihood
@@ -23,7 +24,7 @@ from butfor.rows.solution import Average, Solution, Solved, no_average
 from butfor.rows.subject import Posed, Subject
 from butfor.rows.verifying import possible_rows
 from butfor.terms.known import CHANCE, DRAW, ROW, Variation
-from butfor.terms.term import BOOL, Term
+from butfor.terms.term import BOOL, Term, leaves
 
 _MOST_FOR_ATOL = 1 << 33  # samples, in all rows together
 _GROUPS_WITH_NOTES = 16
@@ -85,10 +86,10 @@ def _solve(subject: Subject, asking: Asking, options: Options, allow_impossible:
     )
 
 
-def _parts(problem: Problem, inputs: Inputs, effort: Effort) -> Iterator[Part]:
+def _parts(problem: Problem, inputs: Inputs, effort: Effort, counts: bool = True) -> Iterator[Part]:
     """A formula if there is one, else an exact engine, else the sampler. Rows that no part has are impossible."""
     variation, options = Variation(), effort.options
-    outputs = _simplest(problem, options)
+    outputs = _simplest(problem, options, counts)
     is_formula = options.method != "sample" and all(map(variation.is_known, outputs))
     has_parameters = bool(variation.of(outputs if is_formula else problem.terms) & DRAW) and inputs.depth > 1
     if has_parameters and options.method == "exact":
@@ -100,16 +101,20 @@ def _parts(problem: Problem, inputs: Inputs, effort: Effort) -> Iterator[Part]:
     inputs = inputs.where(possible_rows(problem, inputs, options))
     if inputs.count and is_formula:
         counts_hits = any(term.dtype == BOOL and variation[term] & DRAW for term in outputs)
-        yield replace(formulas.means(problem, outputs, inputs, effort), counts_hits=counts_hits)
+        try:
+            yield replace(formulas.means(problem, outputs, inputs, effort), counts_hits=counts_hits)
+        except TooManyCountsError:
+            yield from _parts(problem, inputs, effort, counts=False)
     elif inputs.count:
+        outputs = _simplest(problem, options) if leaves(outputs, MeanOverCounts) else outputs
         yield from weighing.means(problem, outputs, inputs, effort)
 
 
-def _simplest(problem: Problem, options: Options) -> Sequence[Term]:
+def _simplest(problem: Problem, options: Options, counts: bool = False) -> Sequence[Term]:
     if options.method == "sample":
         return problem.outputs
     expectations = Expectations()
-    return [conditional_mean(problem, output, expectations) for output in problem.outputs]
+    return [conditional_mean(problem, output, expectations, counts) for output in problem.outputs]
 
 
 def not_exact() -> ButforError:

@@ -148,10 +148,10 @@ def _convert(equation: Any, args: list[Term]) -> list[Term]:
     if name in CALLS:
         return to_terms(called(params), args)
     if name == "cond":  # a batch takes every branch anyway
-        results, *others = [to_terms(branch, args[1:]) for branch in params["branches"]]
+        chosen, *others = [to_terms(branch, args[1:]) for branch in params["branches"]]
         for position, other in enumerate(others, 1):
-            results = [ops.where(ops.eq(args[0], position), *pair) for pair in zip(other, results, strict=True)]
-        return results
+            chosen = [ops.where(ops.eq(args[0], position), *pair) for pair in zip(other, chosen, strict=True)]
+        return chosen
     if name == "optimization_barrier":
         return args
     avals = [atom.aval for atom in (*equation.invars, *equation.outvars)]
