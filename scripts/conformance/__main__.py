@@ -8,7 +8,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from scripts.conformance import causes, counterfactuals, graphs, networks, studies
+from scripts.conformance import causes, checks, counterfactuals, graphs, networks, studies
 
 
 def main() -> int:
@@ -18,7 +18,14 @@ def main() -> int:
     if not (data / "references").is_dir():
         parser.error(f"{data} has no folder called references")
     passed = failed = 0
-    for suite in (graphs, networks, counterfactuals, causes, studies):  # those that must not import JAX come first
+    for suite in (
+        graphs,
+        networks,
+        counterfactuals,
+        causes,
+        studies,
+        checks,
+    ):  # those that must not import JAX come first
         for name, agrees in suite.check(data):
             passed, failed = passed + agrees, failed + (not agrees)
             if not agrees:

@@ -13,6 +13,8 @@ _HOMES = {
     "butfor.capture.declarations": ("covariate", "define", "parameter", "sample", "scope"),
     "butfor.capture.external": ("external",),
     "butfor.causes": ("ActualCauses", "Cause"),
+    "butfor.checking.checks": ("Checks",),
+    "butfor.checking.effects": ("Effect",),
     "butfor.datafiles.reading": ("read_table",),
     "butfor.dynamics.ode": ("ode",),
     "butfor.dynamics.steps": ("steps",),

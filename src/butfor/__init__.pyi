@@ -50,6 +50,8 @@ from butfor.capture.declarations import scope as scope
 from butfor.capture.external import external as external
 from butfor.causes import ActualCauses as ActualCauses
 from butfor.causes import Cause as Cause
+from butfor.checking.checks import Checks as Checks
+from butfor.checking.effects import Effect as Effect
 from butfor.datafiles.reading import read_table as read_table
 from butfor.dynamics.ode import ode as ode
 from butfor.dynamics.steps import steps as steps

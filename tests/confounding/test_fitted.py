@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -68,7 +71,7 @@ def test_a_confounded_cause_of_the_outcome_is_adjusted_for_with_gaps_too():
     frame = pd.DataFrame({"x": treated, "w": proxy, "z": root, "y": outcome})
     effect = bf.from_graph("z -> w -> y; x -> y; x <-> w", frame, quiet=True).effect("x", "y", **FEW)
     assert effect.value == pytest.approx(1, abs=0.2) and effect.crude.value > 2.5
-    assert effect.sensitivity.yardstick.name == "w"
+    assert effect.overlap.given == ("w",)
 
 
 @pytest.fixture(scope="module")
@@ -155,3 +158,9 @@ def test_marks_are_kept_and_heeded():
     assert "such units alone" in str(model.kinds) and "is not used" in str(model.kinds)
     with pytest.raises(bf.NotIdentifiable):
         model.effect("x", "y", (0, 1))
+
+
+def test_the_manuals_snippet_runs():
+    manual, names = Path(__file__).parents[2] / "docs" / "hidden-causes.md", {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", manual.read_text(encoding="utf-8"), re.DOTALL)), names)
+    assert (names["effect"].value, names["effect"].crude.value) == pytest.approx((0.21, 0.45), abs=0.04)

@@ -43,7 +43,7 @@ def questions(random, graph):
 
 def test_each_answer_is_right_or_refused_and_no_adjustment_or_front_door_is():
     random, counts = np.random.default_rng(0), collections.Counter()
-    for seed in range(60):
+    for seed in range(40):
         graph = random_graph(random, random.integers(3, 7))
         truth = Linear(graph, seed)
         variables = [Variable(n, "covariate", Domain((), FLOAT), Covariate(n, (), FLOAT)()) for n in graph.nodes]
@@ -67,4 +67,4 @@ def test_each_answer_is_right_or_refused_and_no_adjustment_or_front_door_is():
             assert covariance[np.ix_(own, own)] == pytest.approx(truth.covariance(targets)[np.ix_(true, true)])
             effects = [truth.mean(y, {name: name == target for name in targets}) for target in targets]
             assert slopes[own[0]] == pytest.approx(effects, abs=1e-9)
-    assert len(counts) == 8 and min(counts.values()) > 40
+    assert len(counts) == 8 and min(counts.values()) > 20

@@ -16,7 +16,6 @@ from butfor.errors import ButforError
 from butfor.posterior import Posterior
 from butfor.questions.story import Done, Story
 from butfor.structure import Structure
-from butfor.worlds.targets import targets
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,10 +50,8 @@ class Checks(Printable):
 
 def check(structure: Structure, story: Story, posterior: Posterior, treatment: Any, outcome: Any, seed: int) -> Checks:
     data = Data.of(structure, posterior)
-    for step in (part.step for part in story if isinstance(part, Done)):
-        for intervention in step:
-            if any(variable.name not in data.scene.current.overrides for variable in targets(structure, intervention)):
-                raise ButforError(f"The rows were not gathered under `{intervention}`.", "Call `check` before `do`.")
+    if intervention := data.first_unmet(story):
+        raise ButforError(f"The rows were not gathered under `{intervention}`.", "Call `check` before `do`.")
     if treatment is None and (outcome is not None or not all(isinstance(part, Done) for part in story)):
         raise ButforError(
             "An outcome, `given` and `units` bear only on overlap, and no treatment is named.",

@@ -14,8 +14,10 @@ from butfor.errors import ButforError
 from butfor.graphs import Graph
 from butfor.posterior import Posterior
 from butfor.questions.graph import observed_graph
-from butfor.questions.story import Scene
+from butfor.questions.story import Done, Scene, Story
 from butfor.structure import Structure
+from butfor.worlds.expressions import Intervention
+from butfor.worlds.targets import targets
 
 MOST_ROWS = 20_000  # that a regression is run on
 
@@ -70,6 +72,13 @@ class Data:
         """What the model claims. Free columns come first, and may depend on one another in any way."""
         ties = [*self.drawn.bidirected, *combinations(self.free, 2)]
         return Graph(nodes=[*self.free, *self.drawn.nodes], directed=self.drawn.directed, bidirected=ties)
+
+    def first_unmet(self, story: Story) -> Intervention | None:
+        """An intervention that the rows were not gathered under, if the story has one."""
+        gathered = {str(override.intervention) for override in self.scene.current.overrides.values()}
+        told = [intervention for part in story if isinstance(part, Done) for intervention in part.step]
+        latest = {variable.name: one for one in told for variable in targets(self.structure, one)}
+        return next((one for one in latest.values() if str(one) not in gathered), None)
 
     def is_scalar(self, name: str) -> bool:
         return name in self.observed and not self.structure[name].domain.shape

@@ -62,7 +62,7 @@ class Independences(Findings[IndependenceTest]):
             return "The graph implies no independence that these columns can test."
         if self.passed:
             return f"The data agree with the {total} that the graph implies."
-        return f"The data contradict {len(self.failures):,} of the {total} that the graph implies."
+        return f"The data contradict {len(self.failures):,} of {total} that the graph implies."
 
     def plot(self, *, path: str | PathLike[str] | None = None) -> Figure:
         """Draw the strongest dependences that the graph rules out."""

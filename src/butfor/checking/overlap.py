@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy import special
 
 from butfor.answers.printing import Printable, Sheet
 from butfor.checking.arms import Treatment
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 _RARE = 1 / 20  # of an arm's overall share: a unit with less chance of it has almost no counterpart there
 _MOST_UNMATCHED = 0.05
 _LEAST_EFFECTIVE = 0.05  # as a share of an arm's rows
+_ENOUGH_FOR_A_FEW = 5  # effective rows, for a population that is a point or two
 _MOST_SCORED = 10_000
 
 
@@ -41,11 +43,8 @@ class Arm:
     rows: int
     unmatched: float
     effective: float
+    poor: bool
     chances: tuple[np.ndarray, np.ndarray] = field(repr=False, compare=False)  # in the population, and in the arm
-
-    @property
-    def poor(self) -> bool:
-        return self.unmatched > _MOST_UNMATCHED or self.effective < _LEAST_EFFECTIVE * self.rows
 
     def __str__(self) -> str:
         if not self.rows:
@@ -56,7 +55,7 @@ class Arm:
 
     def to_dict(self) -> dict[str, Any]:
         numbers = {name: value for name, value in vars(self).items() if name != "chances"}
-        return {**numbers, "poor": self.poor, "text": str(self)}
+        return {**numbers, "text": str(self)}
 
 
 class Overlap(Printable):
@@ -138,7 +137,18 @@ def _arms(chances: _Chances, codes: Sequence[float], population: Population) -> 
         scored = some(counterparts, _MOST_SCORED)
         theirs, own = chances(arm, rows, members), chances(arm, training, scored)
         unmatched = float((theirs < _RARE * arm[usable].mean()).mean()) if len(scored) else 1.0
-        weights = chances(population.treated, training, scored) / own
+        weights = _reweighted(own, theirs) if population.units else chances(population.treated, training, scored) / own
         count = int(counterparts.sum())
-        effective = count * weights.mean() ** 2 / (weights**2).mean() if count else 0.0
-        yield Arm(treatment.text(code), population.text, count, unmatched, float(effective), (theirs, own))
+        effective = float(count * weights.mean() ** 2 / (weights**2).mean()) if weights.any() else 0.0
+        least = _LEAST_EFFECTIVE * count
+        is_thin = effective < (min(least, _ENOUGH_FOR_A_FEW) if population.is_narrow else least)
+        is_poor = unmatched > _MOST_UNMATCHED or is_thin
+        yield Arm(treatment.text(code), population.text, count, unmatched, effective, is_poor, (theirs, own))
+
+
+def _reweighted(own: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """Weights that give an arm's chances the spread that they have in other units, in bins of their log odds."""
+    edges = special.expit(np.arange(-10, 10.5, 0.5))
+    places = np.searchsorted(edges, own), np.searchsorted(edges, theirs)
+    have, wanted = (np.bincount(found, minlength=len(edges) + 1)[places[0]] for found in places)
+    return wanted / have

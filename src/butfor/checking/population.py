@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -56,6 +56,8 @@ class Population:
     eligible: np.ndarray
     treated: np.ndarray
     units: Rows | None = None
+    is_faithful: bool = True  # whether the rows meet all the evidence, in the world that is asked about
+    is_narrow: bool = False  # whether it is a few units, or a point of a continuous column
 
 
 def population(treatment: Treatment, story: Story) -> Population:
@@ -64,12 +66,15 @@ def population(treatment: Treatment, story: Story) -> Population:
     eligible, treated = np.ones(rows.count, bool), np.ones(rows.count, bool)
     events = [event for part in story if isinstance(part, Given) for event in part.events]
     pinned: dict[str, Column] = {}
-    for term in _conditions(data, events):
+    conditions, is_faithful = _conditions(data, events)
+    is_faithful &= data.first_unmet(story) is None
+    for term in conditions:
         names = referenced([term])
         holds, seen = read(term, rows)
         holds = holds.reshape(rows.count, -1).all(axis=1) & seen
         if not after.isdisjoint(names):
-            continue  # to pick rows by what the treatment did would bias any comparison of its arms
+            is_faithful = False  # to pick rows by what the treatment did would bias any comparison of its arms
+            continue
         value = _pinned(data, term)
         if treatment.name in names:
             treated &= holds if value is None else treatment.arm(value)
@@ -78,18 +83,18 @@ def population(treatment: Treatment, story: Story) -> Population:
         else:
             eligible &= holds
     if given := next((part.rows for part in story if isinstance(part, Units)), None):
-        return Population("these units", eligible, treated, given)
+        return Population("these units", eligible, treated, given, is_faithful, given.count < _LEAST_MATCHING)
     units = (
         replace(rows, columns={**rows.columns, **pinned}).take(np.flatnonzero(eligible & treated)) if pinned else None
     )
     text = f"the rows with {' and '.join(map(str, events))}" if events else "all rows"
-    return Population(text, eligible, treated, units)
+    return Population(text, eligible, treated, units, is_faithful and not pinned, bool(pinned))
 
 
-def _conditions(data: Data, events: Sequence[Expr]) -> Iterator[Term]:
-    for event in events:
-        if (term := term_of(data, event, is_event=True)) is not None:
-            yield from conjuncts(term)
+def _conditions(data: Data, events: Sequence[Expr]) -> tuple[list[Term], bool]:
+    """Those that the columns settle, and whether they are all."""
+    terms = [term_of(data, event, is_event=True) for event in events]
+    return [part for term in terms if term is not None for part in conjuncts(term)], None not in terms
 
 
 def _pinned(data: Data, term: Term) -> float | None:

@@ -69,5 +69,5 @@ def plot_chances(arms: Sequence[tuple[str, str, np.ndarray, np.ndarray, bool]]) 
     return picture
 
 
-def _percent(share: float, position: int) -> str:
+def _percent(share: float, position: float) -> str:
     return f"{100 * share:g}%"

@@ -52,7 +52,7 @@ class Fitter:
 
     def fit_factors(self, factorisation: Factorisation) -> tuple[Regressed, Posterior]:
         """With no hidden causes, every factorisation regresses each variable on its parents."""
-        inputs = {name: (*plain, *map(Natural, natural)) for name, (plain, natural) in factorisation.inputs().items()}
+        inputs: Inputs = {name: (*own, *map(Natural, rest)) for name, (own, rest) in factorisation.inputs().items()}
         if (key := frozenset(inputs.items())) not in self._models:
             self._models[key] = self.fit(inputs)
         return self._models[key]
