@@ -82,3 +82,21 @@ def test_causes_through_unordered_noise_that_is_also_seen():
 
     found = moody.given(x=2).actual_causes(y, suspects="x", witnesses=[])
     assert found[0].probability.value == pytest.approx(0.5, abs=0.03)
+
+
+def test_evidence_that_follows_from_a_value_seen_through_branches():
+    @bf.model
+    def branching():
+        x = bf.sample("x", bf.Choice([0, 1, 2]))
+        if x == 0:
+            z = bf.sample("z", bf.Normal(0, 1))
+        elif x < 2:
+            z = bf.sample("z", bf.Normal(1, 1))
+        else:
+            z = 0.0
+        bf.define("y", 0.5 + z + (1 if x else 2) * z)
+
+    assert branching.given(z=1, y=2.5).prob(x == 1).value == pytest.approx(1)
+    once, twice = (story.table(x).values for story in (branching.given(y=2.5), branching.given(y=2.5).given(y=2.5)))
+    densities = np.array([stats.norm.pdf(2, 0, 3), stats.norm.pdf(2, 2, 2), 0])
+    assert once == pytest.approx(densities / densities.sum()) and twice == pytest.approx(once)

@@ -117,6 +117,8 @@ class Solver:
         parts = [_weight(pin) for pin in pins]
         total = [ops.fold(ops.add, terms, ZERO) for terms in zip(*parts, strict=True)]
         self._bind(pins)
+        if self.variation.is_known(right) and left.shape == right.shape:
+            self.rewriter.bind(left, ops.to_float(right))  # whichever case holds, so later evidence meets that value
         solved = [(owner(pin.draw), pin.chance) for pin in pins]
         return Solution(requirement, Weight(*total), solved, reduce_all("all", point_mass))
 
