@@ -10,6 +10,7 @@ from types import FrameType, TracebackType
 from typing import Any
 
 import jax
+import numpy as np
 
 from butfor.backend import Array
 from butfor.capture import effects
@@ -59,7 +60,7 @@ def truth(value: Any) -> Any:
     if value.size != 1:
         raise refusal("An array of several values is tested for truth.", "Use `.any()`, `.all()` or `jnp.where`.")
     if value.shape or value.dtype != BOOL:
-        value = value.reshape(()) != 0
+        value = jax.lax.ne(value.reshape(()), np.zeros((), value.dtype))
     decided = active().decided(value)
     return value if decided is None else decided
 
