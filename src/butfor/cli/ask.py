@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from butfor.cli.meaning import answer
 from butfor.cli.models import ModelArgument, open_model
 from butfor.cli.options import Atol, Json, Method, MethodOption, Samples, Seed, stated
 from butfor.cli.reporting import reporting
@@ -25,6 +24,8 @@ def ask(
 
     The terms after the bar are a story, read left to right: evidence before do(...) makes a counterfactual.
     """
+    from butfor.cli.meaning import answer  # which loads NumPy, as --help need not
+
     options = stated(seed=seed, samples=samples, atol=atol, method=method.value)
     with reporting():
         parsed = parse(question)

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import typer
 
 import butfor as bf
-from butfor.cli.meaning import read_case, read_variables
 from butfor.cli.models import ModelArgument, open_model
 from butfor.cli.options import Atol, Json, Method, MethodOption, Samples, Seed, stated
 from butfor.cli.reporting import reporting
@@ -38,6 +37,8 @@ def why(
 
     The terms after the bar are a story, as in `ask`. The outcome itself is not taken as evidence.
     """
+    from butfor.cli.meaning import read_case
+
     with reporting():
         for name in stated(include=include, hold=hold) if actual_causes else stated(budget=budget):
             raise ButforError(
@@ -64,7 +65,9 @@ def why(
     typer.echo(json.dumps({"question": outcome, **result.to_dict()}, allow_nan=False) if as_json else str(result))
 
 
-def _variables(model: bf.Model, parts: Listed) -> list[Any] | dict[Any, Any] | None:
+def _variables(model: "bf.Model", parts: Listed) -> list[Any] | dict[Any, Any] | None:
+    from butfor.cli.meaning import read_variables
+
     if parts is None:
         return None
     text = ", ".join(part for part in parts if part.strip())
