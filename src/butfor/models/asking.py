@@ -96,10 +96,8 @@ class Asking(Telling):
         if self._is_many:
             from butfor.rows.tables import axes_of, table
 
-            if (
-                subject := self._suited([*exprs, *conditions])
-            ).is_partitioned:  # all partitions must have the same axes
-                axes_of(subject, [*exprs, *conditions], options)
+            if (subject := self._suited([*exprs, *conditions])).is_partitioned:
+                axes_of(subject, [*exprs, *conditions], options)  # it refuses those that partitions might differ in
             return self._of_many(table, subject, exprs, conditions, options)
         found = self._plainly(options, Plain.table, exprs, conditions)
         found = self._as_before("table", options, exprs, conditions) if found is None else found
