@@ -20,6 +20,12 @@ from butfor.backend import Backend
 from butfor.devices import AXIS, Devices, Resident, host, mesh, placed
 from butfor.workers import aside
 
+_ON_A_CPU = {
+    # Those fusions add in an order that depends on the number of cores, and hold gigabytes when calls run at once.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_multi_thread_eigen": False,  # the calls already use every core
+}
+
 
 class JaxBackend(Backend):
     """Builds one compiled program. Use it in a `Compiled` function."""
@@ -49,7 +55,7 @@ class Compiled:
         in_axes: Sequence[int | None] = (),
         out_axis: int = 0,
     ) -> None:
-        self._function, self._cpu_options = function, tuple((cpu_options or {}).items())
+        self._function, self._cpu_options = function, tuple({**_ON_A_CPU, **(cpu_options or {})}.items())
         self._in_axes, self._out_axis = in_axes, out_axis
         self._jitted: dict[Devices, Any] = {}
         self._ready: set[Hashable] = set()
@@ -83,8 +89,8 @@ class Compiled:
         if len(devices) > 1:
             inward, outward = tuple(map(_split_along, self._in_axes)), _split_along(self._out_axis)
             function = jax.shard_map(function, mesh=mesh(devices), in_specs=inward, out_specs=outward, check_vma=False)
-        wants_options = self._cpu_options and devices[0].platform == "cpu"
-        return jax.jit(function, compiler_options=_accepted(self._cpu_options) or None if wants_options else None)
+        options = _accepted(self._cpu_options) if devices[0].platform == "cpu" else None
+        return jax.jit(function, compiler_options=options or None)
 
 
 def _form(argument: Any) -> Hashable:

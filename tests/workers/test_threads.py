@@ -1,5 +1,8 @@
 """The pool: order, nesting, stopping, and answers that do not depend on the number of cores."""
 
+import os
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -97,3 +100,16 @@ def test_answers_do_not_depend_on_the_number_of_cores(monkeypatch):
         return moved.value, moved.stderr, drawn.tobytes(), [cause.cause for cause in causes]
 
     assert answers(1) == answers(16)
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="it needs a CPU affinity")
+def test_compiled_sums_are_the_same_when_the_process_is_held_to_one_core():
+    """XLA counts the cores for itself, so a mock would not show this."""
+    code = (
+        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); import butfor as bf, butfor.workers\n"
+        "model = bf.model(lambda: bf.sample('y', bf.Normal(bf.sample('x', bf.Normal(0, 1), shape=3).prod(), 1)))\n"
+        "print(bf.workers.cores(), model.given(y=1.0).mean('x', samples=10**6).value.tolist())"
+    )
+    held = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=170, check=True)
+    model = bf.model(lambda: bf.sample("y", bf.Normal(bf.sample("x", bf.Normal(0, 1), shape=3).prod(), 1)))
+    assert held.stdout == f"1 {model.given(y=1.0).mean('x', samples=10**6).value.tolist()}\n"

@@ -28,8 +28,6 @@ from butfor.workers import checkpoint, remembered
 MOST_DENSE = 400  # coordinates that a dense metric covers
 _DEVICE_FROM = 1 << 20  # numbers of data: with fewer, a gradient is done before a GPU has been told of it
 _COMPILER_OPTIONS = {
-    "xla_cpu_experimental_ynn_fusion_type": "",  # those fusions hold gigabytes when chains run at once
-    "xla_cpu_multi_thread_eigen": False,  # the chains already use every core
     "xla_cpu_prefer_vector_width": 512,
     "xla_backend_optimization_level": 1,  # as fast to run, and sooner compiled
 }

@@ -119,7 +119,8 @@ def _contrast(subject: Subject, name: str, contrast: Any) -> tuple[Any, Any]:
     states, variable = subject.prior.states(name), subject.prior[name]
     if variable.domain.dtype == BOOL or (states and not variable.domain.labelled and set(states) == {0, 1}):
         return 0, 1
-    frames = [frame for frame in (subject.posterior and subject.posterior.rows, subject.inputs.frame) if frame]
+    units = None if subject.is_partitioned else subject.inputs.frame
+    frames = [frame for frame in (subject.posterior and subject.posterior.rows, units) if frame]
     columns = [frame.columns[name].values for frame in frames if name in frame.columns]
     if variable.role == "covariate" and not states and columns and np.isin(np.concatenate(columns), (0, 1)).all():
         return 0, 1
