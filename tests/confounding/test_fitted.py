@@ -31,6 +31,7 @@ def test_a_continuous_front_door_is_right_for_everyone_for_each_unit_and_when_on
     for do in ({}, {"x": 0}):
         expected = truth.mean("y", do, {"x": seen})
         assert model.given(x=seen).do(do).mean("y", **FEW).value == pytest.approx(expected, abs=0.15)
+    assert model.do(m=1).mean("y").value == pytest.approx(truth.mean("y", {"m": 1}), abs=0.15)
     assert model.graph == truth.graph and model.check().passed
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from butfor.checking.data import Data, complete, some
-from butfor.checking.features import Basis, Design, orthonormal, residuals, spline_size, with_constant
+from butfor.checking.features import Basis, Design, extended, orthonormal, residuals, spline_size, with_constant
 
 _LEAST_SPARE_ROWS = 20  # beyond the regressors
 _MOST_PRODUCTS = 80
@@ -62,21 +62,19 @@ class Tester:
         design = Design(data, given, positions, spline_size(count, len(given), 48))
         products = islice(design.products(data.rows, positions, 5), min(count // 15, _MOST_PRODUCTS))
         additive = orthonormal(with_constant(design.matrix(data.rows, positions)))
-        space = orthonormal(np.column_stack([additive, *products]))
+        space = extended(additive, list(products))
         values = data.rows.columns[name].values[positions].astype(float)
         basis = Basis(values, data.is_labelled(name), 1)
         if basis.has_levels:
             own = basis(values)[:, :_MOST_LEVELS]
             guesses = [own - residuals(additive, own)]
         else:
-            own = np.column_stack(
-                [(values - basis.centre) / basis.scale, special.ndtri((1 + _ranks(values, values)) / 2)]
-            )
+            own = np.column_stack([(values - basis.centre) / basis.scale, special.ndtri((1 + _ranks(values)) / 2)])
             guesses = [own[:, :1] - residuals(space, own[:, :1]), own[:, 1:] - residuals(additive, own[:, 1:])]
         if given:  # a link function, or a spread that follows the mean, is a curve in a first guess
             size = spline_size(count, 2 * own.shape[1], 8)
             curves = [Basis(guess, False, size)(guess) for guess in np.hstack(guesses).T]
-            space = orthonormal(np.hstack([space, *curves]))
+            space = extended(space, curves)
         if basis.has_levels:
             return space, own
         left = residuals(space, own[:, 0])
@@ -87,16 +85,17 @@ class Tester:
         """Indicators of a column's levels, or the first three powers of its rank."""
         if name not in self._functions:
             values, seen = self.data.rows.columns[name].values.astype(float), complete(self.data.rows, [name])
-            basis, rank = Basis(values[seen], self.data.is_labelled(name), 3), _ranks(values, values[seen])
+            basis, rank = Basis(values[seen], self.data.is_labelled(name), 3), np.zeros(len(values))
+            rank[seen] = _ranks(values[seen])
             powers = np.column_stack([rank, rank * rank, rank * rank * rank])
             self._functions[name] = basis(values)[:, :_MOST_LEVELS] if basis.has_levels else powers
         return self._functions[name]
 
 
-def _ranks(values: np.ndarray, among: np.ndarray) -> np.ndarray:
+def _ranks(values: np.ndarray) -> np.ndarray:
     """From -1 to 1, with ties in the middle of their stretch."""
-    ordered = np.sort(among)
-    return (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / len(ordered) - 1
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return ((2 * counts.cumsum() - counts) / len(values) - 1)[places]
 
 
 def _residuals_within(space: np.ndarray, values: np.ndarray, seen: np.ndarray) -> np.ndarray:

@@ -97,14 +97,22 @@ def spline_size(rows: int, columns: int, most: int) -> int:
     return int(np.clip(min(rows**0.45 / columns**0.5, rows / (10 * columns), 160 / columns + 1), 1, most))
 
 
-def orthonormal(matrix: np.ndarray) -> np.ndarray:
+def orthonormal(matrix: np.ndarray, lengths: np.ndarray | None = None) -> np.ndarray:
     """Orthonormal columns that span the same space, less the directions that only rounding tells apart."""
     gram = matrix.T @ matrix
-    lengths = np.sqrt(np.diag(gram))
+    lengths = np.sqrt(np.diag(gram)) if lengths is None else lengths
     lengths[lengths == 0] = 1.0
     spectrum, directions = np.linalg.eigh(gram / np.outer(lengths, lengths))
-    kept = spectrum > 1e-11 * spectrum.max(initial=0.0)
+    kept = spectrum > 1e-11 * spectrum.max(initial=1.0)
     return matrix @ (directions[:, kept] / np.sqrt(spectrum[kept]) / lengths[:, None])
+
+
+def extended(space: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Orthonormal columns, with those that span these too."""
+    if not columns:
+        return space
+    more = np.column_stack(columns)
+    return np.hstack([space, orthonormal(residuals(space, more), np.linalg.norm(more, axis=0))])
 
 
 def with_constant(*parts: np.ndarray) -> np.ndarray:

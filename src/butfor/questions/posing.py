@@ -33,7 +33,9 @@ def pose(scene: Scene, outputs: Sequence[Term], checks: Sequence[Check] = (), le
     abduction = abduct(outputs, scene.events, [*scene.worlds.checks(), *checks], scene.facts)
     if has_several_worlds(scene):
         _refuse_redrawing(scene, abduction)
-    problem = _with_covariates(abduction.problem, lenient) if "covariate" in _roles(scene) else abduction.problem
+    # A graph's regression may read a covariate's natural value, without visiting that variable.
+    has_covariates = scene.structure.sketch is not None or "covariate" in _roles(scene)
+    problem = _with_covariates(abduction.problem, lenient) if has_covariates else abduction.problem
     return at_point_masses(problem, abduction, scene.example)
 
 
