@@ -130,6 +130,13 @@ class Variable:
         return referenced(self.terms) if self.checks else self.parents
 
     @property
+    def own_domain(self) -> Domain:
+        """The domain, without what marks a path's gaps."""
+        if self.process and self.has_gaps:
+            return replace(self.process.variables[self.name].domain, shape=self.domain.shape)
+        return self.domain
+
+    @property
     def has_gaps(self) -> bool:
         """Whether it is the path of something that only some steps declare."""
         return self.process is not None and self.process.variables[self.name].reached is not TRUE
@@ -244,6 +251,8 @@ class Structure:
 
     def states(self, name: str) -> Labels | None:
         """A finite variable's states. Those of a defined one are what its parents can give it, and any listed."""
+        if self[name].has_gaps:
+            return self[name].own_domain.states
         waiting = [name]
         while waiting:
             variable = self[waiting[-1]]

@@ -33,6 +33,13 @@ def test_marginals_of_a_fitted_model_are_normalised_within_each_draw():
     assert list(found) == ["suzy", "billy", "suzy_hits", "billy_hits", "shattered"]
 
 
+def test_a_graphs_model_has_marginals_and_causes_unless_causes_are_hidden():
+    frame = pd.DataFrame({"taken": [0] * 30 + [1] * 10, "cured": [0, 0, 1] * 10 + [1, 1, 1, 1, 0] * 2})
+    assert bf.from_graph("taken -> cured", frame).marginals()["taken"][1] == pytest.approx(0.25)
+    with pytest.raises(bf.ButforError, match="hidden causes"):
+        bf.from_graph("taken -> cured; taken <-> cured", frame).actual_causes(cured == 1)
+
+
 def test_marginals_of_rows():
     found = rocks.do(aim=0.6).units({"suzy": [1, 1, 0], "shattered": [1, None, 0]}).marginals("suzy_hits")
     assert found["suzy_hits"][1].value == pytest.approx([0.6 / 0.7, 0.6, 0])

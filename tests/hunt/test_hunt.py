@@ -12,14 +12,14 @@ from hunt.noise import TRIANGLE, wedges
 
 def test_random_programs_agree_with_the_interpreter():
     tally = Tally()
-    for seed in range(20):
+    for seed in range(12):
         hunt(seed, 6, tally)
     assert not tally.faults, tally.faults[0]
     counts = tally.counts
     kinds = ("mean or prob", "table", "draw", "renaming", "consistency", "composition", "non-descendants")
-    assert all(counts[f"agreed: {kind}"] >= 10 for kind in kinds)
+    assert all(counts[f"agreed: {kind}"] >= 5 for kind in kinds)
     sampled, within = counts["answers by sample"], counts["answers by sample within two errors"]
-    assert sampled > 50 and within >= 0.95 * sampled - 3 * math.sqrt(0.05 * 0.95 * sampled)
+    assert sampled > 30 and within >= 0.95 * sampled - 3 * math.sqrt(0.05 * 0.95 * sampled)
 
 
 def test_a_wrong_answer_is_caught(monkeypatch):

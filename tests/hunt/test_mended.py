@@ -100,3 +100,29 @@ def test_evidence_that_follows_from_a_value_seen_through_branches():
     once, twice = (story.table(x).values for story in (branching.given(y=2.5), branching.given(y=2.5).given(y=2.5)))
     densities = np.array([stats.norm.pdf(2, 0, 3), stats.norm.pdf(2, 2, 2), 0])
     assert once == pytest.approx(densities / densities.sum()) and twice == pytest.approx(once)
+
+
+@bf.model
+def visits():
+    def step(t, state):
+        comes = bf.sample("comes", bf.Bernoulli(0.5))
+        mood = bf.sample("mood", bf.Choice(["calm", "cross"])) if comes else "calm"
+        tip = bf.sample("tip", bf.Bernoulli(0.5)) if comes else 0
+        return {"score": state["score"] + (mood == "cross") + tip}
+
+    bf.define("y", bf.steps("m", step, initial={"score": 0}, length=2)["score"][-1])
+
+
+def test_an_empty_step_of_a_path_with_gaps_is_not_seen():
+    comes, seen = bf.variable("m.comes"), {"m.mood": [None, "calm"]}
+    assert visits.given(seen).mean(comes).value == pytest.approx([0.5, 1])
+    assert visits.units({"m.mood": [seen["m.mood"]]}).mean(comes).value[0] == pytest.approx([0.5, 1])
+
+
+def test_a_gap_is_no_alternative_to_a_step():
+    mood, tip = bf.variables("m.mood m.tip")
+    seen = visits.given({"m.comes": [1, 0], "m.mood": ["cross", None], "m.tip": [1, None]})
+    why = seen.explain(y == 2, [mood[0], tip[0]], witnesses=[])
+    assert [why.score(mood[0]).value, why.score(tip[0]).value] == pytest.approx([1, 1])
+    found = seen.actual_causes(y == 2, ["m.mood", "m.tip"], witnesses=[])
+    assert [one.cause for one in found] == [{"m.mood[0]": "cross"}, {"m.tip[0]": 1}]

@@ -73,7 +73,7 @@ class Trials:
             if size := len(slot.options):
                 same = ops.close.evaluate(NUMPY, slot.actual[:, None] * 1.0, slot.options[None] * 1.0)
                 own[:, at] = np.where(same.any(axis=1), same.argmax(axis=1), size)
-                labels = self.board.actual[slot.candidate].labels
+                labels = self.board.candidates[slot.candidate].variable.own_domain.labels
                 is_reached = slot.actual < len(labels) if labels else ~np.isnan(slot.actual)  # at its step
                 counts[:, at] = (size - same.any(axis=1)) * (exists[at] & is_reached)
         return counts, own

@@ -188,7 +188,8 @@ class Asking(Telling):
         """A table for each quantity, or for each finite variable that all units have. Options are those of `mean`."""
         self._refuse_in_body("marginals")
         options = Options.read(seed, method, samples, atol)
-        exprs = as_quantities(quantities) or overall.finite_variables(self._structure)
+        trained_on = self._posterior.observed if self._posterior else None
+        exprs = as_quantities(quantities) or overall.finite_variables(self._structure, trained_on or ())
         singly: Callable[..., Any] = functools.partial(self.table, seed=seed, method=method, samples=samples, atol=atol)
         if self._is_many:
             return {str(expr): singly(expr) for expr in exprs}

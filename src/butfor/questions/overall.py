@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
@@ -36,9 +36,10 @@ _ONE_QUESTION = 400_000  # the cells that a pass could cover in the time of a qu
 _MOST_RELATIVE_ERROR = 0.2  # of a sampled probability whose log is given
 
 
-def finite_variables(structure: Structure) -> list[Expr]:
-    """The variables that every unit has, each with one of finitely many states."""
-    own = [v for v in structure.variables.values() if v.role in ("sample", "define") and v.reached is TRUE]
+def finite_variables(structure: Structure, supplied: Collection[str] = ()) -> list[Expr]:
+    """The variables that every unit has, each with one of finitely many states. Covariates must be `supplied`."""
+    with_values = [v for v in structure.variables.values() if v.role in ("sample", "define") or v.name in supplied]
+    own = [variable for variable in with_values if variable.reached is TRUE]
     found: list[Expr] = [Symbol(variable.name) for variable in own if finite_states(structure, variable.name)]
     if not found:
         raise ButforError(f"The model {structure.name!r} has no finite variable.", "Use `mean` or `draw`.")

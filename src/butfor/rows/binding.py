@@ -135,7 +135,8 @@ class _Reader:
         return found
 
     def _converted(self, found: Cells) -> tuple[np.ndarray, np.ndarray]:
-        states = self.domain.states or ((False, True) if self.domain.dtype == BOOL else None)
+        own = self.variable.own_domain.labels  # an empty cell of a path with gaps is not seen either
+        states = own or self.domain.states or ((False, True) if self.domain.dtype == BOOL else None)
         if states and (self.domain.labelled or self.domain.dtype == BOOL or not self.is_open):
             return self._states(found if isinstance(found, Coded) else _coded(found), states)
         return self._numbers(self._parsed(found) if isinstance(found, Coded) else found)

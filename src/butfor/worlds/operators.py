@@ -102,7 +102,8 @@ def _comparable(left: Value, right: Value, text: object, structure: Structure) -
     variable = left.variable
     name = repr(variable.name) if variable else f"`{text}`"
     if left.labels:
-        known = as_state(right, name, left.labels, labelled=True)
+        labels = variable.own_domain.labels if variable and variable.has_gaps else None  # so that None is not seen
+        known = as_state(right, name, labels or left.labels, labelled=True)
         return left.term, known, known.fixed == -1
     if variable and left.closed and variable.domain.states:
         term, known = left.term, as_state(right, name, variable.domain.states, labelled=False)
