@@ -9,6 +9,8 @@ share of the outcome's distance from its mean.
 
 import argparse
 import json
+import os
+import signal
 import statistics
 import subprocess
 import time
@@ -73,7 +75,7 @@ def with_dowhy(count, curvature):
         def __init__(self, order):
             self.order = order  # DoWhy sorts the parents by name
 
-        def fit(self, inputs, outputs):
+        def fit(self, **data):
             pass
 
         def predict(self, inputs):
@@ -91,12 +93,14 @@ def with_dowhy(count, curvature):
         order = [sorted(parents[name]).index(parent) for parent in parents[name]]
         model.set_causal_mechanism(name, gcm.AdditiveNoiseModel(Known(order), law) if order else law)
     gcm.fit(model, as_frame(np.random.default_rng(0).standard_normal((count, 100)), curvature))
-    options = {"anomaly_scorer": outcome_itself(gcm), "attribute_mean_deviation": True}
+    options = {"anomaly_scorer": outcome_itself(), "attribute_mean_deviation": True}
     return lambda frame: pd.DataFrame(gcm.attribute_anomalies(model, names[-1], frame, **options))[names]
 
 
-def outcome_itself(gcm):
-    class Itself(gcm.AnomalyScorer):
+def outcome_itself():
+    from dowhy.gcm.anomaly_scorer import AnomalyScorer
+
+    class Itself(AnomalyScorer):
         def fit(self, values):
             pass
 
@@ -121,6 +125,18 @@ def timed(make, case):
     return statistics.median(times[1:]), max(errors)
 
 
+def time_peer(python, case, patience):
+    command = [python, __file__, "--as-peer", "--only", case]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as process:
+        try:
+            return json.loads(process.communicate(timeout=patience)[0].splitlines()[-1])
+        except subprocess.TimeoutExpired:
+            return None
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGTERM)  # with the workers that it started
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--peers", metavar="PYTHON")
@@ -134,14 +150,9 @@ def main():
     print("| case | butfor (s) | its error | DoWhy (s) | its error | ratio |\n|" + " --- |" * 6)
     for case in options.only:
         (own, error), peer = timed(with_butfor, case), ["", "", ""]
-        command = [options.peers, __file__, "--as-peer", "--only", case]
-        try:
-            if options.peers:
-                output = subprocess.run(command, stdout=subprocess.PIPE, check=True, timeout=options.patience).stdout
-                seconds, gap = json.loads(output.splitlines()[-1])
-                peer = [f"{seconds:.3g}", f"{gap:.1%}", f"{seconds / own:.1f}"]
-        except subprocess.TimeoutExpired:
-            peer[0] = "gave no answer in time"
+        if options.peers:
+            found = time_peer(options.peers, case, options.patience)
+            peer = [f"{found[0]:.3g}", f"{found[1]:.1%}", f"{found[0] / own:.1f}"] if found else ["timed out", "", ""]
         print("|", " | ".join([case, f"{own:.3g}", f"{error:.1%}", *peer]), "|", flush=True)
 
 

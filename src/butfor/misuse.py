@@ -134,7 +134,7 @@ def _fits(value: Any, hint: Any) -> bool:
     if not isinstance(value, _PLAIN.get(kind, (kind,))[0]):
         return False
     if kind is tuple and ... not in parts:
-        return len(value) == len(parts)
+        return len(typing.cast(tuple, value)) == len(parts)
     is_list = kind in (collections.abc.Iterable, collections.abc.Sequence, collections.abc.Mapping)
     return not (is_list and isinstance(value, collections.abc.Collection)) or all(
         _fits(item, parts[0]) for item in value

@@ -172,3 +172,8 @@ def test_covariates_without_a_law_keep_their_values():
     why = growth.units(pd.DataFrame({"age": [2, 10], "rate": [3, 1], "y": [6, 13]})).attribute(y)
     assert why.shares.value == pytest.approx(np.array([[4, 0], [0, 3]])) and why.usual.value == pytest.approx([2, 10])
     assert why.ranking == [("rate", "y"), ("y", "rate")] and "age" in why.notes[0]
+
+
+def test_a_large_usual_value_hides_no_error():
+    why = chain.given(a=3, b=6).attribute(1e12 + (a - 1) * (b - 2 * a + 1) * (b - 2 * a - 1))
+    assert why["a"].stderr > 0 and abs(why["a"].value + 1) < 4 * why["a"].stderr

@@ -128,7 +128,7 @@ class _Tally:
         means = self.sums / self.points[:, None]
         value = means.mean(axis=0)
         stderr = standard_error(means - value)
-        rounding = _ROUNDING * (self._scale() + np.abs(value[:, -2]))[:, None]
+        rounding = (_ROUNDING * self._scale() + np.spacing(np.abs(value[:, -2])))[:, None]
         stderr = np.where(stderr <= rounding, 0.0, stderr)
         if self.is_event:  # there is room for a sample that every group missed
             floor = np.outer(1 / (GROUPS * self.points), np.ones(value.shape[1]))

@@ -58,6 +58,7 @@ _FUNCTION = re.compile(r'property[\s"]+function\b')
 
 
 def read_bif(source: Source) -> Draft:
+    source.require_room("parts", source.data.count(b"("))  # which is known long before the parser gets there
     blocks = _GRAMMAR.parse(source)
     variables = [_variable(block.children, source) for block in blocks if block.data == "variable"]
     declared = {variable.name for variable in variables}

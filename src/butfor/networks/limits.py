@@ -6,5 +6,5 @@ MAX_PARENTS = 40  # With two states each, 25 already pass the limit on probabili
 MAX_XML_DEPTH = 100
 MAX_XML_DECLARATIONS = 100  # of attributes; the parser goes through them for each element
 MAX_LINES = 5_000_000
-MAX_PARTS = 2_000_000  # rows, words and signs outside lists, or tags and attributes: each costs a Python object
+MAX_PARTS = 1_000_000  # rows, words and signs outside lists, or tags and attributes: each costs a Python object
 MAX_NAME_CHARACTERS = 20_000_000  # in all lists of states, parents and labels together

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -13,6 +14,7 @@ from butfor.networks import limits
 
 XMLBIF_SUFFIXES = (".xmlbif", ".bifxml", ".xml")
 _SHOWN_BYTES = 400
+Counted = Literal["lines", "parts", "names", "numbers"]
 
 
 class Source:
@@ -21,34 +23,30 @@ class Source:
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         self.data = contents(path, limits.MAX_FILE_BYTES, "network")
-        self._left = {
-            "parts": limits.MAX_PARTS,
-            "names": limits.MAX_NAME_CHARACTERS,
-            "numbers": limits.MAX_PROBABILITIES,
+        self._spent: Counter[Counted] = Counter()
+        self._limits: dict[Counted, tuple[int, str]] = {
+            "lines": (limits.MAX_LINES, "lines"),
+            "parts": (limits.MAX_PARTS, "rows, words or tags"),
+            "names": (limits.MAX_NAME_CHARACTERS, "characters in lists of names"),
+            "numbers": (limits.MAX_PROBABILITIES, "numbers"),
         }
-        if max(self.data.count(b"\n"), self.data.count(b"\r")) > limits.MAX_LINES:
-            raise self._too_large(limits.MAX_LINES, "lines")
+        self.require_room("lines", max(self.data.count(b"\n"), self.data.count(b"\r")))
 
-    def spend(self, kind: Literal["parts", "names", "numbers"], count: int) -> None:
-        """Count what is about to be made of the text, which can take a hundred times as much memory."""
-        self._left[kind] -= count
-        if self._left[kind] < 0:
-            raise self._too_large(
-                *{
-                    "parts": (limits.MAX_PARTS, "rows, words or tags"),
-                    "names": (limits.MAX_NAME_CHARACTERS, "characters in lists of names"),
-                    "numbers": (limits.MAX_PROBABILITIES, "numbers"),
-                }[kind]
-            )
+    def require_room(self, kind: Counted, count: int) -> None:
+        limit, what = self._limits[kind]
+        if self._spent[kind] + count > limit:
+            remedy = "Check that it is a network file, or save a smaller part of the network."
+            raise ButforError(f"{self.name!r} has more than the limit of {limit:,} {what}.", remedy)
+
+    def spend(self, kind: Counted, count: int) -> None:
+        """Count what is made of the text, which can take a hundred times as much memory."""
+        self.require_room(kind, count)
+        self._spent[kind] += count
 
     def names(self, text: str) -> str:
         """The text of a list of names, counted."""
         self.spend("names", len(text))
         return text
-
-    def _too_large(self, limit: int, what: str) -> ButforError:
-        remedy = "Check that it is a network file, or save a smaller part of the network."
-        return ButforError(f"{self.name!r} has more than the limit of {limit:,} {what}.", remedy)
 
     def text(self) -> str:
         """The contents as UTF-8, without a byte-order mark, and with every line ending in a line feed."""
