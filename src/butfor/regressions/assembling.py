@@ -71,7 +71,8 @@ def assemble(
     }
     likelihood = None if filled or not titles else _Likelihood(sample.rows, nodes, draws)
     record = Record(studies=(sample.rows,), log_likelihood=likelihood, method="Gibbs")
-    return structure, Posterior({title: draws[name][key] for (name, key), title in titles.items()}, sample.rows, record)
+    named = {title: draws[name][key] for (name, key), title in titles.items()}
+    return structure, Posterior(named, sample.rows, record, of_population=True)
 
 
 def _parameter(name: str, rank: int, shape: tuple[int, ...]) -> Variable:

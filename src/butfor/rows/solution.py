@@ -21,6 +21,7 @@ class Average:
     deviations: np.ndarray  # of each batch from the value
     by_draw: Callable[[], np.ndarray]  # under each draw of the parameters
     least_error: np.ndarray | float = 0.0
+    resampled: Callable[[], np.ndarray] | None = None  # `value` under other weightings of the rows, if they are a sample
 
     @staticmethod
     def of_draws(by_draw: np.ndarray, batches: int) -> Average:
@@ -35,14 +36,27 @@ class Average:
         return np.hypot(standard_error(self.deviations), self.least_error)
 
     def quantiles(self, levels: tuple[float, float]) -> np.ndarray:
-        return np.quantile(self.by_draw(), levels, axis=0)
+        by_draw = self.by_draw()
+        if self.resampled is None:
+            return np.quantile(by_draw, levels, axis=0)
+        resampled = self.resampled()[: len(by_draw) if len(by_draw) > 1 else None]
+        found = np.quantile(by_draw + resampled - resampled.mean(axis=0), levels, axis=0)
+        both = np.concatenate([by_draw, resampled])  # which keep to the quantity's range, as their sum may not
+        return np.clip(found, both.min(axis=0), both.max(axis=0))
 
     def transformed(self, function: Callable[[np.ndarray], np.ndarray]) -> Average:
         """The posterior mean of a smooth function of the numbers, which lie along the last axis."""
         with np.errstate(all="ignore"):
             by_draw, step = function(self.by_draw()), 1e-4
             slopes = (function(self.value + step * self.deviations) - function(self.value)) / step
-            return Average(by_draw.mean(axis=0), slopes, lambda: by_draw)
+        resampled = self.resampled
+
+        def transformed() -> np.ndarray:
+            assert resampled
+            with np.errstate(all="ignore"):
+                return function(resampled())
+
+        return Average(by_draw.mean(axis=0), slopes, lambda: by_draw, resampled=transformed if resampled else None)
 
 
 def no_average() -> ButforError:

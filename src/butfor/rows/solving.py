@@ -13,7 +13,7 @@ from butfor.evidence.problem import ImpossibleEvidenceError, Problem
 from butfor.questions.choosing import Options
 from butfor.questions.means import not_a_number
 from butfor.questions.posing import coupling_notes
-from butfor.rows import batching, finite, formulas, pooling, streaming, weighing
+from butfor.rows import batching, finite, formulas, pooling, resampling, streaming, weighing
 from butfor.rows.counting import MeanOverCounts, TooManyCountsError
 from butfor.rows.expecting import Expectations
 from butfor.rows.inputs import Inputs
@@ -28,6 +28,7 @@ from butfor.terms.term import BOOL, Term, leaves
 
 _MOST_FOR_ATOL = 1 << 33  # samples, in all rows together
 _GROUPS_WITH_NOTES = 16
+_ROWS_FOR_SPREAD, _SAMPLES_FOR_SPREAD = 256, 256
 
 
 def solve(
@@ -74,7 +75,7 @@ def _solve(subject: Subject, asking: Asking, options: Options, allow_impossible:
         for output in posed.problem.outputs[:4] if number < _GROUPS_WITH_NOTES else ():
             notes.update(dict.fromkeys(coupling_notes(posed.scene, replace(posed.problem, outputs=(output,)), True)))
         if posed.pooled:
-            solved = _pooled(posed, effort, events)
+            solved = _pooled(posed, effort, events, bool(subject.posterior and subject.posterior.of_population))
             return replace(solved, notes=(*notes, *solved.notes), shape=outputs[0].shape, rows=effort.rows)
         parts += _parts(posed.problem, posed.inputs, effort)
     solution = Solution(parts, len(events), effort, events)
@@ -124,7 +125,7 @@ def not_exact() -> ButforError:
     )
 
 
-def _pooled(posed: Posed, effort: Effort, events: np.ndarray) -> Solved:
+def _pooled(posed: Posed, effort: Effort, events: np.ndarray, of_population: bool) -> Solved:
     """A sum over the training rows where each has a formula. Otherwise the row is sampled like any other noise."""
     problem, inputs, notes = pooling.matching(posed.problem, posed.inputs)
     variation, options = Variation(), effort.options
@@ -132,6 +133,19 @@ def _pooled(posed: Posed, effort: Effort, events: np.ndarray) -> Solved:
     outputs = list(_simplest(problem, options))
     is_formula = options.method != "sample" and all(map(variation.is_known, outputs))
     log = log_likelihood(relevant, Expectations()) if is_formula else None
+
+    def finished(solved: Solved, row_means: Callable[[], resampling.RowMeans]) -> Solved:
+        average = resampling.with_resampling(solved.averaged(), row_means, inputs.count, inputs.depth)
+        return replace(solved, means=average) if of_population else solved
+
+    def row_means() -> resampling.RowMeans:
+        if log is not None:
+            return resampling.of_solution(solution)
+        some = resampling.some_rows(inputs, _ROWS_FOR_SPREAD)
+        rough = replace(options, precision=replace(options.precision, samples=_SAMPLES_FOR_SPREAD, atol=None))
+        own = Effort(rough, inputs.frame.count, inputs.depth)
+        return resampling.of_solution(Solution(list(_parts(problem, some, own)), len(events), own, events))
+
     if log is None:
         solution = Solution(list(_parts(*pooling.as_one_unit(problem, inputs), effort)), len(events), effort, events)
     else:
@@ -139,14 +153,16 @@ def _pooled(posed: Posed, effort: Effort, events: np.ndarray) -> Solved:
         if problem.evidence and not possible_rows(*pooling.as_one_unit(problem, inputs), options).all():
             raise ImpossibleEvidenceError
         if variation[log] & ROW:
-            return _weighted(log, outputs, inputs, effort, notes)
+            of_rows = functools.partial(resampling.of_formulas, log, outputs, inputs)
+            return finished(_weighted(log, outputs, inputs, effort, notes), of_rows)
         checks = tuple(check for check in problem.checks if not problem.evidence or variation.is_known(check.failed))
         solution = Solution(
             list(_parts(Problem(tuple(outputs), checks=checks), inputs, effort)), len(events), effort, events
         )
     if not solution.parts:
         raise ImpossibleEvidenceError
-    return Solved(solution.average(), solution.method, solution.samples, (*notes, *_shortfall(solution)))
+    notes = (*notes, *_shortfall(solution))
+    return finished(Solved(solution.average(), solution.method, solution.samples, notes), row_means)
 
 
 def _weighted(log: Term, outputs: list[Term], inputs: Inputs, effort: Effort, notes: tuple[str, ...]) -> Solved:
