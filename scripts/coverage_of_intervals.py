@@ -10,8 +10,6 @@ from scipy.special import expit
 
 import butfor as bf
 
-GRAPH = "{x, w} -> t; {x, w, t} -> y"
-
 
 def curved(random, x, w):
     t = random.random(len(x)) < expit(0.8 * x**2 - 1 + 0.5 * w)
@@ -81,7 +79,9 @@ def answer(shape, rows, seed):
     y = outcome(t, e)
     if shape is gaps:
         x = np.where(random.random(rows) < expit(0.5 * y - 2.5), np.nan, x)
-    effect = bf.from_graph(GRAPH, {"x": x, "w": w, "t": t, "y": y}, quiet=True, seed=seed).effect("t", "y")
+    # The treatment's own mechanism bears on the effect only by filling gaps.
+    graph = "{x, w, t} -> y" + "; {x, w} -> t" * (shape is gaps)
+    effect = bf.from_graph(graph, {"x": x, "w": w, "t": t, "y": y}, quiet=True, seed=seed).effect("t", "y")
     return float(effect), *effect.interval(0.95)
 
 

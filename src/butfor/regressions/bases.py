@@ -37,12 +37,12 @@ class Feature(NamedTuple):
 
 
 class Basis(Op):
-    """`(*inputs)`: a vector of features. A regression reads them less `centre` and over `spread`."""
+    """`(*inputs)`: a vector of features. A regression reads them less `centre` and times `whitening`."""
 
     name = "features"
     features: Sequence[Feature]
     centre: np.ndarray | None = None
-    spread: np.ndarray | None = None
+    whitening: np.ndarray | None = None
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return (len(self.features),), FLOAT
@@ -80,7 +80,7 @@ class _Curve:
         return xp.concatenate([line[None], curves])
 
 
-def _curve(values: np.ndarray, most: int) -> _Curve:
+def curve(values: np.ndarray, most: int) -> _Curve:
     """The splines are uncorrelated with the line and with one another, of unit size, and smoothest first."""
     values = np.sort(values.astype(float))
     centre, spread = values.mean(), (values[-1] - values[0]) / 2
@@ -167,9 +167,9 @@ class Smooth(Basis):
             self._lines.append(list(range(start, len(self._singles))))
             self._curves.append([])
             return
-        self._readers.append(curve := _curve(one.observed, most))
+        self._readers.append(own_curve := curve(one.observed, most))
         self._singles.append(Feature(f"{one.name}={spell(states[1])}" if len(states) == 2 else one.name, own))
-        for number in range(1, curve.cubics.shape[1] + 1 if len(curve.knots) else 0):
+        for number in range(1, own_curve.cubics.shape[1] + 1 if len(own_curve.knots) else 0):
             self._singles.append(Feature(f"curve {number} of {one.name}", own, "curves", one.name, 1 / number))
         self._lines.append([start])
         self._curves.append(list(range(start + 1, len(self._singles))))

@@ -40,8 +40,8 @@ class Design:
             rows = slice(start, min(start + step, self.count))
             block = basis.evaluate(NUMPY, *[values[rows] for values in self.inputs])
             block = block if self.inputs else block.repeat(rows.stop - start, axis=0)
-            if basis.spread is not None:
-                block = (block - basis.centre) / basis.spread
+            if basis.whitening is not None:
+                block = (block - basis.centre) @ basis.whitening
             yield rows, block if self.projection is None else block @ self.projection
 
     def times(self, coefficients: np.ndarray) -> np.ndarray:

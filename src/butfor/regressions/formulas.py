@@ -47,10 +47,9 @@ class Formula(Basis):
             for at, label in enumerate(self.specification.column_names)
         ]
         self.centre = values.mean(axis=0) * has_intercept * (np.arange(values.shape[1]) > 0)
-        spread = np.sqrt(np.mean((values - self.centre) ** 2, axis=0))
-        is_two_valued = ((values == values.min(axis=0)) | (values == values.max(axis=0))).all(axis=0)
-        self.spread = np.where(is_two_valued & has_intercept, np.ptp(values, axis=0) / 2, spread)
-        self.spread[self.spread == 0] = 1.0
+        self.whitening = np.eye(values.shape[1])
+        rest = slice(has_intercept, None)
+        self.whitening[rest, rest] = _whitening((values - self.centre)[:, rest])
 
     def _error(self, problem: str, remedy: str) -> ButforError:
         return ButforError(f"The formula of {self.variable!r}, {self.text!r}, {problem}.", remedy)
@@ -119,6 +118,17 @@ class Formula(Basis):
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
         with np.errstate(all="ignore"):
             return np.asarray(self._matrix(self.specification, same_batch(backend, *arrays)), float)
+
+
+def _whitening(values: np.ndarray) -> np.ndarray:
+    """Makes columns uncorrelated and of unit size, so that the prior is the same for `year**2` wherever years start."""
+    if not values.size:
+        return np.zeros((0, 0))
+    sizes = np.sqrt(np.mean(values**2, axis=0))
+    sizes[sizes == 0] = 1.0
+    _, lengths, axes = np.linalg.svd(np.linalg.qr(values / sizes, mode="r") / np.sqrt(len(values)))
+    lengths = np.pad(lengths, (0, len(sizes) - len(lengths)))
+    return axes.T / np.where(lengths > 1e-10, lengths, 1.0) / sizes[:, None]
 
 
 def _variables(formula: Any) -> set[str]:

@@ -11,7 +11,9 @@ from butfor.regressions.kinds import Sample
 from butfor.regressions.nodes import CHAINS, DRAWS, DRAWS_PER_SWEEP, WARM_UP, Node, Values
 
 _CANDIDATES = 6
+_GUESSES, _MOST_ROWS = 4, 20_000
 _ROUNDS = (100, 40, 20, 8)  # that the draws are shared among
+_ROUNDS_BY_SHARE = ((0.3, 100), (0.08, 40), (0.0, 20))  # of a column that is missing
 _AFFORDABLE = 4e8  # features of rows, in all rounds together
 _COST_OF_A_ROUND = 300_000  # for one regression, however few its rows
 
@@ -29,9 +31,12 @@ def sample_together(sample: Sample, nodes: Sequence[Node], used: Mapping[str, np
     """The draws of mechanisms, causes first, that read or give a missing value. They are one chain, cut in parts."""
     filling = _Filling(sample, nodes, used)
     cost = sum(len(node.basis.features) * used[node.name].sum() + _COST_OF_A_ROUND for node in nodes)
-    rounds = next((count for count in _ROUNDS if count * cost <= _AFFORDABLE), _ROUNDS[-1])
+    share = max(len(rows) / used[node.name].sum() for node, rows in filling.gaps.items())
+    # The more is missing, the more slowly the cells and the parameters forget each other.
+    wanted = next(count for least, count in _ROUNDS_BY_SHARE if share >= least)
+    rounds = next((count for count in _ROUNDS if count <= wanted and count * cost <= _AFFORDABLE), _ROUNDS[-1])
     # The forms of the laws are chosen again as the first, crude fillings are forgotten.
-    stages = (2, 4, 8, 6) if rounds > _ROUNDS[-1] else (3, 2)
+    stages = (2, 4, rounds // 5, max(rounds // 10, 2)) if rounds > 20 or share > 0.3 else (3, 2)
     kept: dict[str, list[Values]] = {node.name: [] for node in nodes}
     with Progress("Fitting", sum(stages) + rounds) as bar:
         for length in stages:
@@ -62,6 +67,30 @@ class _Filling:
         for node, rows in self.gaps.items():
             self.columns[node.name] = self.columns[node.name].copy()
             self.columns[node.name][rows] = node.random.choice(sample.observed(node.name), len(rows))
+        for _ in range(_GUESSES if len(self.gaps) > 1 else 1):
+            for node, rows in self.gaps.items():
+                if node.domain.ordered:
+                    self._guess(node, rows, sample)
+
+    def _guess(self, node: Node, rows: np.ndarray, sample: Sample) -> None:
+        """A start from a line in the variable's neighbours. Flexible mechanisms would long remember a worse one."""
+        family = [one for one in self.nodes if one is node or node.name in one.inputs]
+        names = {name: None for one in family for name in (one.name, *one.inputs) if name != node.name}
+        seen, own = np.flatnonzero(sample.seen(node.name))[:: sample.rows.count // _MOST_ROWS + 1], self.columns[node.name]
+        both = np.concatenate([seen, rows])
+        lines = [np.ones(len(both))]
+        for name in names:
+            values, is_known = self.columns[name][both].astype(float), self.used[name][both]
+            if is_known.any() and (size := values[is_known].std()):
+                lines.append(np.where(is_known, values - values[is_known].mean(), 0.0) / size)
+        design, centre = np.column_stack(lines), own[seen].mean()
+        known = design[: len(seen)]
+        fitted = design @ np.linalg.solve(known.T @ known + np.eye(len(lines)), known.T @ (own[seen] - centre))
+        guesses = fitted[len(seen) :] + node.random.choice(own[seen] - fitted[: len(seen)], len(rows))
+        if sample.kinds[node.name].name != "continuous":
+            values = np.unique(own[seen])
+            guesses = values[np.searchsorted((values[1:] + values[:-1]) / 2, guesses)]
+        own[rows] = guesses
 
     def advance(self, sweeps: int) -> dict[str, Values]:
         """Draw the parameters, and fill the cells under their last draw."""

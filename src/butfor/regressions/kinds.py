@@ -53,7 +53,8 @@ class Sample:
 
 def read_sample(data: Any, names: Sequence[str], kinds: Any = None) -> Sample:
     """The named columns. `kinds` overrides what some of them look like: a kind, or the ordered list of its labels."""
-    frame, asked = open_frame(data), by_variable("kinds", kinds, names)
+    asked = by_variable("kinds", kinds, names)
+    frame = open_frame(data, {name: asked[name] if isinstance(asked.get(name), list | tuple) else None for name in names})
     if frame.count < 2:
         raise ButforError("The data have fewer than two rows.", "Check any filter that made the frame.")
     found = {name: _kind(name, *_distinct(frame, name), asked.get(name)) for name in names}
@@ -61,7 +62,7 @@ def read_sample(data: Any, names: Sequence[str], kinds: Any = None) -> Sample:
     variables = [
         Variable(name, "sample", kind.domain, Covariate(name, (), kind.domain.dtype)()) for name, kind in found.items()
     ]
-    return Sample(found, bind(Structure("graph", variables), data))
+    return Sample(found, bind(Structure("graph", variables), frame))
 
 
 def read_columns(path: FileName, names: Sequence[str], kinds: Any, layout: Layout | None = None) -> Any:
@@ -88,6 +89,8 @@ def _distinct(frame: Frame, name: str) -> tuple[np.ndarray | list[Hashable], np.
     if frame.names.count(name) > 1:
         raise ButforError(f"There are several columns called {name!r}.", "Keep one of them.")
     series = frame.series(frame.names.index(name))
+    if any(word in str(getattr(series, "dtype", "")).lower() for word in ("date", "time", "duration", "period")):
+        raise ButforError(f"The column {name!r} holds dates or times.", "Turn them into numbers, such as days.")
     try:
         found = cells(series)
     except TypeError:  # lists cannot be hashed

@@ -26,6 +26,7 @@ from butfor.terms.term import Term, constant
 Parameters = Mapping[str, Term]
 MOST_PREDICTED_LABELS = 60
 _MOST_JUDGED = 20_000  # rows that choose a link and shape the noise
+_MOST_NEGATIVE = 0.004  # share of a positive variable's draws
 _dot = Contract("a", "a", "")
 
 
@@ -141,6 +142,8 @@ class _Mean(Mechanism):
             candidates.append(self._tried(judged, seen, "log"))
         self.regressions["mean"], fitted, leverage = candidates[self.is_positive and self._is_log(seen, *candidates)]
         residuals = (seen - fitted) / np.sqrt(1 - leverage)
+        # A mean that must be positive is held above this.
+        self.floor = 0.0 if self.mean.link == "log" else max(seen.min(), seen.mean() / 100) / 2
         coefficients = self.mean.mixing @ self.mean.mode.mean
         self.variances = noises.variances(judged, (residuals / self.mean.unit) ** 2, coefficients)
         self._shape(seen, fitted, residuals, self.variances.of(judged))
@@ -174,9 +177,11 @@ class _Mean(Mechanism):
         self.mean.learn(design, outcome, steps=1)
         self.mean.measure_noise(design, outcome)
 
-    def _expected(self, features: Term, parameters: Parameters) -> Term:
+    def _expected(self, features: Term, parameters: Parameters, is_positive: bool) -> Term:
         predictor = _dot(features, parameters["mean"])
-        return ops.exp(predictor) if self.mean.link == "log" else predictor
+        if self.mean.link == "log":
+            return ops.exp(predictor)
+        return ops.maximum(predictor, self.floor) if is_positive else predictor
 
 
 class Amount(_Mean):
@@ -187,17 +192,24 @@ class Amount(_Mean):
     def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:
         sizes = np.sqrt(variances) if self.variances.is_plain else np.ones(len(outcome))
         # The scale, as a multiple of the root of the regression's dispersion.
-        self.typical = max(
-            np.sqrt(np.mean((residuals / sizes) ** 2) / self.mean.mode.dispersion), 1e-3 * self.mean.unit
-        )
+        typical = np.sqrt(np.mean((residuals / sizes) ** 2) / self.mean.mode.dispersion)
+        self.typical = max(typical, 1e-3 * self.mean.unit)
         shape = noises.additive_shape(residuals / sizes)
         self.family = shape or families.NORMAL
-        self.description = "additive" + ", with unequal variances" * self.variances.is_plain
-        self.description += ", not normal" * bool(shape)
-        if self.mean.link == "log":
-            self.description = self.description.replace("additive", "log link", 1)
-            if _log_size(residuals, fitted) < _log_size(residuals, sizes) + 0.05:
-                self.family, self.description = noises.relative_shape(outcome / fitted), "log link, multiplicative"
+        self.description = "log link" if self.mean.link == "log" else "additive"
+        if self.is_positive and self._needs_ratios(np.maximum(fitted, self.floor), residuals, sizes):
+            self.family = noises.relative_shape(outcome / np.maximum(fitted, self.floor))
+            self.description += ", with noise in proportion"
+        else:
+            self.description += ", with unequal variances" * self.variances.is_plain + ", not normal" * bool(shape)
+
+    def _needs_ratios(self, means: np.ndarray, residuals: np.ndarray, sizes: np.ndarray) -> bool:
+        """Whether the residuals grow with the mean, or adding them to other rows' means would give negative amounts."""
+        standard = np.sort(residuals / sizes)
+        if np.searchsorted(standard, -means / sizes).mean() > _MOST_NEGATIVE * len(standard):
+            return True
+        is_growing = self.variances.is_plain or self.mean.link == "log"
+        return is_growing and _log_size(residuals, means) < _log_size(residuals, sizes) + 0.03
 
     @property
     def _is_relative(self) -> bool:
@@ -208,7 +220,7 @@ class Amount(_Mean):
         return super().parameters(draws) | ({} if self._is_relative else {"scale": scale})
 
     def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
-        mean, draw = self._expected(features, parameters), equation.draw(self.family)
+        mean, draw = self._expected(features, parameters, self._is_relative), equation.draw(self.family)
         if self._is_relative:
             density = ops.sub(LogDensity(Draw(self.family))(ops.div(value, mean)), ops.log(mean))
             return Law(ops.scale(mean, draw), Clause("Ratio", (mean,)), density)
@@ -248,7 +260,7 @@ class Count(_Mean):
         self.description += ", log link" if self.mean.link == "log" else ", additive"
 
     def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
-        rate = ops.maximum(self._expected(features, parameters), 1e-4 * self.mean.unit)
+        rate = self._expected(features, parameters, is_positive=True)
         if self.concentration:
             draw = equation.draw(families.NEGATIVE_BINOMIAL, self.concentration, ops.div(self.concentration, rate))
             clause = Clause("NegativeBinomial2", (rate, constant(self.concentration)))

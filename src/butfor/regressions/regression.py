@@ -121,9 +121,9 @@ class Regression:
 
 
 def unstandardised(basis: Basis, coefficients: np.ndarray) -> np.ndarray:
-    if basis.spread is None:
+    if basis.whitening is None:
         return coefficients
-    found = coefficients / basis.spread
+    found = coefficients @ basis.whitening.T
     found[..., 0] -= found @ basis.centre
     return found
 

@@ -43,7 +43,8 @@ def means(problem: Problem, formulas: Sequence[Term], inputs: Inputs, effort: Ef
     def by_draw(inputs: Inputs, summed: bool = False) -> Iterator[tuple[slice, np.ndarray]]:
         return ((rows, values) for rows, (values,) in grid.sweep(inputs, _as_numbers))
 
-    used = inputs.thinned(affordable_depth(effort, _COST_OF_COUNTS if leaves(formulas, MeanOverCounts) else 1))
+    cost = _COST_OF_COUNTS if leaves(formulas, MeanOverCounts) else grid.cost
+    used = inputs.thinned(affordable_depth(effort, cost))
     recorder = Recorder(inputs, sum(term.size for term in formulas), effort.batches)
     for rows, values in by_draw(used):
         recorder.add(rows, values)

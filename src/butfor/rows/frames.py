@@ -38,6 +38,8 @@ class Frame:
 
 def open_frame(data: Any, needed: Mapping[str, Any] | None = None) -> Frame:
     """A frame, or the table in a file. `needed` maps the columns that will be used to their labels, or to None."""
+    if isinstance(data, Frame):
+        return data
     if isinstance(data, str | os.PathLike):
         from butfor.datafiles.reading import read
 

@@ -35,8 +35,9 @@ if TYPE_CHECKING:
 COMPILE_FROM = 300_000_000  # operations on single numbers: NumPy does fewer in the time that compiling takes
 _AXES = 3
 _TILE, _COMPILED_TILE, _BLOCK = 1 << 16, 1 << 18, 1 << 22  # numbers in one array
-_DRAWS_PER_TILE = 32
+_DRAWS_PER_TILE, _DEEPEST_TILE = 32, 256
 _STEPS_PER_NOISE = 30
+_PRODUCTS_PER_CELL = 256
 _LOOP_TILE, _LOOP_UNITS = 1 << 21, 1 << 11  # a solve pads anything less to a block of this size
 _MOST_ON_A_DEVICE = 1 << 25
 _WORTH_SENDING = 32  # operations for each number that a cluster must send back
@@ -97,7 +98,10 @@ class Grid:
         self.work = sum(full) + _STEPS_PER_NOISE * self.dimensions
         # What a row alone decides, such as the features of a regression, is shared by all the draws of a tile.
         widest = max((term.size for term in steps), default=1)
-        self.width = max(self.dimensions // 8, 1, *full, widest // _DRAWS_PER_TILE if full else widest)
+        self._tile_depth = _DRAWS_PER_TILE if widest in full else min(max(2 * widest, _DRAWS_PER_TILE), _DEEPEST_TILE)
+        self.width = max(self.dimensions // 8, 1, *full, widest // self._tile_depth if full else widest)
+        products = sum(term.args[0].size for term in steps if isinstance(term.op, Contract))
+        self.cost = 1 + products // _PRODUCTS_PER_CELL  # of a row under a draw, where a short formula's is 1
         is_short = len(steps) + _STEPS_PER_NOISE * len(self.sources) <= MOST_COMPILED_STEPS
         self._calls_python = any(term.op.calls_python for term in steps)
         self._has_loops = any(isinstance(term.op, Bundle) for term in steps)
@@ -114,7 +118,7 @@ class Grid:
         length = points.count * points.replicates
         devices = self._devices(inputs.count * inputs.depth * length)
         room = max(self._units_in_a_tile(devices) // length, 1)
-        across = max(min(room // min(inputs.depth, _DRAWS_PER_TILE), _BLOCK // (inputs.depth * self._size)), 1)
+        across = max(min(room // min(inputs.depth, self._tile_depth), _BLOCK // (inputs.depth * self._size)), 1)
         across = min(across, 1 << (inputs.count - 1).bit_length())  # few shapes, so that new rows compile nothing
         down = min(max(room // across, 1), inputs.depth)
         starts, depths = range(0, inputs.count, across), range(0, inputs.depth, down)

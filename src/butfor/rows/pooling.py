@@ -61,8 +61,8 @@ def as_one_unit(problem: Problem, inputs: Inputs) -> tuple[Problem, Inputs]:
     )
 
 
-def weighted_means(log: Term, formulas: list[Term], inputs: Inputs) -> np.ndarray:
-    """For each draw of the parameters, the formulas' means over the rows, weighted by the likelihood."""
+def weighted_means(grid: Grid, inputs: Inputs) -> np.ndarray:
+    """For each draw of the parameters, the means over the rows of a grid's terms, whose first is their log weight."""
 
     def digest(results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
         logs = results[0][..., 0]
@@ -73,7 +73,7 @@ def weighted_means(log: Term, formulas: list[Term], inputs: Inputs) -> np.ndarra
 
     scale, sums = np.full(inputs.depth, np.finfo(float).min), np.zeros((inputs.depth, 1))
     with np.errstate(all="ignore"):
-        for _, (top, more) in Grid([log, *formulas]).sweep(inputs, digest):
+        for _, (top, more) in grid.sweep(inputs, digest):
             new = np.maximum(scale, top)
             scale, sums = new, sums * np.exp(scale - new)[:, None] + more * np.exp(top - new)[:, None]
         if (sums[:, 0] == 0).any():

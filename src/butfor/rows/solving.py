@@ -16,6 +16,7 @@ from butfor.questions.posing import coupling_notes
 from butfor.rows import batching, finite, formulas, pooling, resampling, streaming, weighing
 from butfor.rows.counting import MeanOverCounts, TooManyCountsError
 from butfor.rows.expecting import Expectations
+from butfor.rows.grid import Grid
 from butfor.rows.inputs import Inputs
 from butfor.rows.integrating import conditional_mean, log_likelihood
 from butfor.rows.parts import MOST_NUMBERS, Effort, Part
@@ -169,9 +170,9 @@ def _weighted(log: Term, outputs: list[Term], inputs: Inputs, effort: Effort, no
     has_parameters = bool(Variation().of([log, *outputs]) & DRAW) and inputs.depth > 1
     if has_parameters and effort.options.method == "exact":
         raise not_exact()
-    by_draw = pooling.weighted_means(
-        log, outputs, inputs.thinned(formulas.affordable_depth(effort) if has_parameters else 1)
-    )
+    grid = Grid([log, *outputs])
+    depth = formulas.affordable_depth(effort, grid.cost) if has_parameters else 1
+    by_draw = pooling.weighted_means(grid, inputs.thinned(depth))
     if not np.isfinite(by_draw).all():
         raise not_a_number("The answer")
     method, samples = ("posterior", len(by_draw)) if has_parameters else ("exact", 0)

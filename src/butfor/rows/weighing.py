@@ -27,6 +27,7 @@ LEAST_EFFECTIVE = 100  # samples for each row and draw
 _WEIGHTED_POINTS = (256, 2048, 16384)  # in each of two replicates
 _MOST_POINTS = 1 << 15
 _POINTS_FOR_SPREAD, _DRAWS_FOR_SPREAD = 4096, 1000
+_FEWER_POINTS, _DRAWS_FOR_A_TRIAL, _SPREAD_ERROR = (256, 1024, 4096), 16, 0.06
 _VALUES, _SPREAD = 12, 13  # streams of the seed
 
 
@@ -158,7 +159,28 @@ def _by_draw(sampler: Sampler, least: Points, inputs: Inputs, summed: bool) -> I
     count = power_of_two(max(4 * _POINTS_FOR_SPREAD // inputs.count, 1)) if summed else _POINTS_FOR_SPREAD
     count = max(count // 2, least.count) if sampler.is_weighted else count
     points = Points((*least.seed, _SPREAD), count, 2 if sampler.is_weighted else 1, common=True)
+    points = _fewest_points(sampler, points, inputs) if summed else points
     for rows, (values, _, worth, wrong) in sampler.grid.sweep(inputs, sampler.means, points):
         if (unsound := (wrong | (worth < LEAST_EFFECTIVE / 4)).any(axis=0)).any():
             raise singly.no_spread(inputs, rows.start + np.flatnonzero(unsound))
         yield rows, values
+
+
+def _fewest_points(sampler: Sampler, points: Points, inputs: Inputs) -> Points:
+    """Fewer points will do if, on a few draws, they move the sum over the rows just as all the points do."""
+    few = inputs.thinned(_DRAWS_FOR_A_TRIAL)
+
+    def moves(count: int) -> tuple[np.ndarray, bool]:
+        blocks = [found for _, found in sampler.grid.sweep(few, sampler.means, replace(points, count=count))]
+        total = np.sum([values.sum(axis=1) for values, *_ in blocks], axis=0)
+        return total - total.mean(axis=0), all((worth >= LEAST_EFFECTIVE).all() for _, _, worth, _ in blocks)
+
+    counts = [count for count in _FEWER_POINTS if count < points.count]
+    if not counts or inputs.depth < 8 * _DRAWS_FOR_A_TRIAL:
+        return points
+    wanted, _ = moves(points.count)
+    for count in counts:
+        found, is_sound = moves(count)
+        if is_sound and ((found - wanted).std(axis=0) <= _SPREAD_ERROR * wanted.std(axis=0) + 1e-14).all():
+            return replace(points, count=count)
+    return points
