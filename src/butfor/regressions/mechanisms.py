@@ -158,17 +158,18 @@ class _Mean(Mechanism):
         return regression, *regression.assessed(design)
 
     def _is_log(self, outcome: np.ndarray, *candidates: tuple[Regression, np.ndarray, np.ndarray]) -> bool:
-        """Whether the logarithm predicts left-out rows plainly better, or the line predicts what cannot be."""
+        """Whether the logarithm predicts left-out rows plainly better or, where it is expected to, not plainly worse."""
         (_, straight, _), (_, curved, _) = candidates
         sizes = np.maximum((straight + curved) / 2, outcome.mean() / 4)
         losses = [((outcome - fitted) / (1 - leverage)) ** 2 / sizes for _, fitted, leverage in candidates]
         gains = losses[0] - losses[1]
         evidence = gains.sum() / (np.sqrt(len(gains)) * gains.std() or 1.0)
-        return bool(evidence > (-1.5 if self._is_strained(outcome, straight) else 1.0))
+        return bool(evidence > (-1.5 if self._leans_to_log(outcome, straight, sizes) else 1.0))
 
-    def _is_strained(self, outcome: np.ndarray, straight: np.ndarray) -> bool:
-        """Whether a linear mean would be at odds with the outcome's sign."""
-        return bool(np.mean(straight <= 0) > 0.005)
+    def _leans_to_log(self, outcome: np.ndarray, straight: np.ndarray, means: np.ndarray) -> bool:
+        """Whether a linear mean is at odds with the outcome's sign, or the residuals grow with the mean."""
+        is_growing = _log_size(outcome - straight, means) < _log_size(outcome - straight, np.ones(1)) - 0.03
+        return bool(is_growing or np.mean(straight <= 0) > 0.005)
 
     def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:
         raise NotImplementedError
@@ -249,7 +250,7 @@ class Count(_Mean):
     def __init__(self, treatments: Sequence[int]) -> None:
         super().__init__(treatments, is_positive=True)
 
-    def _is_strained(self, outcome: np.ndarray, straight: np.ndarray) -> bool:
+    def _leans_to_log(self, outcome: np.ndarray, straight: np.ndarray, means: np.ndarray) -> bool:
         return True
 
     def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:

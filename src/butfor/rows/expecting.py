@@ -11,12 +11,13 @@ from butfor import families
 from butfor.families.family import Family
 from butfor.terms import ops
 from butfor.terms.arrays import Contract, Lookup, Reduce, RunningSum
-from butfor.terms.chance import BERNOULLI, Draw, Noise
-from butfor.terms.layout import Join, Movement, broadcast
+from butfor.terms.chance import BERNOULLI, Draw, Noise, Pick, race
+from butfor.terms.layout import Join, Movement, broadcast, take
 from butfor.terms.rewriting import Rewriter
 from butfor.terms.term import BOOL, FLOAT, Term, constant, substitute, walk
 from butfor.worlds.world import Task, run
 
+_MOST_STATES = 64
 _SIGNS = {ops.add: (1, 1), ops.sub: (1, -1), ops.neg: (-1,)}
 _MEANS: dict[Family, Callable[..., Any]] = {
     **dict.fromkeys((families.NORMAL, families.LAPLACE, families.LOGISTIC), lambda: 0.0),
@@ -53,6 +54,8 @@ class Expectations:
 
     def _by_rule(self, term: Term, tied: int) -> Task:
         op, args = term.op, term.args
+        if (listed := self._of_a_pick(term, tied)) is not None:
+            return (yield self._simpler(listed, tied))
         if term.dtype == BOOL:
             return term
         if op in _SIGNS:
@@ -92,6 +95,23 @@ class Expectations:
         for term, weight in weights.items():
             if weight and not (mean := (yield self._simpler(term, tied))).always(0):
                 parts.append(mean if weight == 1 else ops.mul(float(weight), mean))
+        return ops.fold(ops.add, parts, constant(0.0))
+
+    def _of_a_pick(self, term: Term, tied: int) -> Term | None:
+        """The mean of a finite draw, of a number that it looks up, or of its being one state, from its chances."""
+        picks = [part for part in (term, *term.args[:2]) if isinstance(part.op, Pick) and not part.shape]
+        if not picks or term.shape or (picks[0] is not term and self.mask(*set(term.args) - {picks[0]})):
+            return None
+        source, chances = picks[0].args
+        source = source.args[0] if source.op == race else source
+        if type(source.op) is not Noise or self.mask(source) & (tied | self.mask(chances)) or chances.ndim > 1:
+            return None
+        if chances.size > _MOST_STATES:
+            return None
+        values = [ops.to_float(substitute([term], {picks[0]: constant(at)})[0]) for at in range(chances.size)]
+        if not all(value.value is not None and np.isfinite(value.value) for value in values):
+            return None
+        parts = [ops.mul(value, take(chances, at)) for at, value in enumerate(values) if not value.always(0)]
         return ops.fold(ops.add, parts, constant(0.0))
 
     def _is_free_draw(self, term: Term, tied: int) -> bool:
