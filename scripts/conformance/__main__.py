@@ -8,7 +8,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from scripts.conformance import causes, checks, counterfactuals, graphs, networks, studies
+from scripts.conformance import causes, checks, counterfactuals, graphs, networks, studies, tables
 
 
 def main() -> int:

@@ -24,7 +24,9 @@ COLUMNS = {
     ],
     "positive": [RANDOM.lognormal(size=ROWS), np.minimum(RANDOM.lognormal(size=ROWS), 2) * (RANDOM.random(ROWS) < 0.7)],
     "count": [RANDOM.poisson(1, ROWS), RANDOM.negative_binomial(1, 0.1, ROWS)],
-    "binary": [RANDOM.choice(pair, ROWS) for pair in ([0, 1], [1, 2], ["yes", "no"], [True, False], [0.0, 1.0, np.nan])],
+    "binary": [
+        RANDOM.choice(pair, ROWS) for pair in ([0, 1], [1, 2], ["yes", "no"], [True, False], [0.0, 1.0, np.nan])
+    ],
     "ordered": [
         RANDOM.integers(1, 6, ROWS),
         RANDOM.choice([0, 0.5, 2], ROWS),

@@ -1,5 +1,8 @@
 """Effects of fitted graphs, against least squares, closed forms and the laws that made the data."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -124,7 +127,9 @@ def test_labels_are_one_node_with_the_rows_frequencies():
     pet = np.where(site == "north", random.choice(["cat", "dog", "eel"], 600), random.choice(["cat", "dog"], 600))
     fitted = fit("site -> pet", {"site": site, "pet": pet})
     assert fitted.states("pet") == ("cat", "dog", "eel")
-    assert fitted.do(site="north").table("pet")["cat"] == pytest.approx(np.mean(pet[site == "north"] == "cat"), abs=0.01)
+    assert fitted.do(site="north").table("pet")["cat"] == pytest.approx(
+        np.mean(pet[site == "north"] == "cat"), abs=0.01
+    )
     assert fitted.do(site="south").table("pet")["eel"] < 0.01
     assert error_of(fitted.do(site="rare").prob({"pet": "cat"})) > 0.1
 
@@ -215,3 +220,10 @@ def test_the_chains_have_the_horseshoes_posterior():
     draws = np.concatenate([chains.sweep(likelihood, 1)[0][:, 0] for _ in range(600)][50:])
     for power in (1, 2):
         assert np.mean(draws**power, axis=0) == pytest.approx(weights @ prior**power / weights.sum(), abs=0.015)
+
+
+def test_the_manuals_snippets_run_and_recover_the_effect():
+    page = (Path(__file__).parents[2] / "docs" / "from-a-table.md").read_text(encoding="utf-8")
+    found = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page.partition("## Roots and gaps")[0], re.DOTALL)), found)
+    assert agrees(found["effect"], -2, widest=0.1)

@@ -76,7 +76,10 @@ class _Filling:
         """A start from a line in the variable's neighbours. Flexible mechanisms would long remember a worse one."""
         family = [one for one in self.nodes if one is node or node.name in one.inputs]
         names = {name: None for one in family for name in (one.name, *one.inputs) if name != node.name}
-        seen, own = np.flatnonzero(sample.seen(node.name))[:: sample.rows.count // _MOST_ROWS + 1], self.columns[node.name]
+        seen, own = (
+            np.flatnonzero(sample.seen(node.name))[:: sample.rows.count // _MOST_ROWS + 1],
+            self.columns[node.name],
+        )
         both = np.concatenate([seen, rows])
         lines = [np.ones(len(both))]
         for name in names:

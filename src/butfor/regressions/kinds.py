@@ -54,7 +54,9 @@ class Sample:
 def read_sample(data: Any, names: Sequence[str], kinds: Any = None) -> Sample:
     """The named columns. `kinds` overrides what some of them look like: a kind, or the ordered list of its labels."""
     asked = by_variable("kinds", kinds, names)
-    frame = open_frame(data, {name: asked[name] if isinstance(asked.get(name), list | tuple) else None for name in names})
+    frame = open_frame(
+        data, {name: asked[name] if isinstance(asked.get(name), list | tuple) else None for name in names}
+    )
     if frame.count < 2:
         raise ButforError("The data have fewer than two rows.", "Check any filter that made the frame.")
     found = {name: _kind(name, *_distinct(frame, name), asked.get(name)) for name in names}
