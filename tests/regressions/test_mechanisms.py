@@ -227,3 +227,10 @@ def test_the_manuals_snippets_run_and_recover_the_effect():
     found = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.partition("## Roots and gaps")[0], re.DOTALL)), found)
     assert agrees(found["effect"], -2, widest=0.1)
+
+
+def test_a_far_row_does_not_blow_up_a_log_link():
+    _, x, t, noise = confounded(600)
+    fitted = fit("{x, t} -> y", {"x": np.exp(1.5 * x), "t": t, "y": np.exp(t / 2 + x + noise / 2)})
+    assert "log link" in fitted.kinds["y"].law
+    assert agrees(fitted.effect("t", "y"), np.expm1(0.5) * np.exp(0.625), widest=0.6)

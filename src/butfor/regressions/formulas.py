@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import ast
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import formulaic
 import numpy as np
 import pandas as pd
 from formulaic.errors import FormulaicError
-from formulaic.parser.types import Factor
+from formulaic.parser.types import Factor, Term
+from formulaic.transforms import TRANSFORMS
+from formulaic.utils.code import sanitize_variable_names
 
 from butfor.backend import NUMPY, Array, Backend
 from butfor.errors import ButforError, listing
@@ -30,13 +33,12 @@ class Formula(Basis):
         terms = list(self._parsed(parents))
         for one in inputs:
             if one.name not in parents:
-                terms.append(formulaic.parser.types.Term([Factor(one.name, eval_method="lookup")]))
+                terms.append(Term([Factor(one.name, eval_method="lookup")]))
         # An empty cell holds some other row's value, which will do to find centres, knots and levels.
         columns = [sample.rows.columns[one.name].values for one in inputs]
-        self._read: Collection[str] = [one.name for one in inputs]
+        self._read = _variables(terms, [one.name for one in inputs])
         matrix = self._matrix(formulaic.SimpleFormula(terms), columns)
         self.specification = matrix.model_spec
-        self._read = self.specification.required_variables or self._read[:1]
         values = np.asarray(matrix, float)
         if not values.shape[1]:
             raise self._error("has no terms", _HINT)
@@ -58,14 +60,14 @@ class Formula(Basis):
         if not isinstance(self.text, str):
             raise self._error("is not text", _HINT)
         try:
-            formula: Any = formulaic.Formula(self.text)
+            formula: Any = formulaic.Formula(self.text, _context={"__formulaic_variables_available__": list(parents)})
             if hasattr(formula, "lhs"):
                 if [[factor.expr for factor in term.factors] for term in formula.lhs] != [[self.variable]]:
                     raise self._error("has something else on its left", "Give only the right side.")
                 formula = formula.rhs
             if not isinstance(formula, formulaic.SimpleFormula):
                 raise self._error("has several parts", _HINT)
-            read = _variables(formula)
+            read = _variables(formula, parents)
         except (FormulaicError, SyntaxError) as error:
             raise self._error(f"cannot be read: {str(error).splitlines()[0].rstrip('.')}", _HINT) from None
         if strays := sorted(read - set(parents)):
@@ -81,7 +83,7 @@ class Formula(Basis):
             elif one.name in self._read:
                 is_label = one.kind.name == "labelled"
                 columns[one.name] = pd.Categorical(values, domain.states) if is_label else values.astype(float)
-        frame = pd.DataFrame(columns)
+        frame = pd.DataFrame(columns, index=range(len(arrays[0])))
         try:
             if isinstance(formula, formulaic.ModelSpec):
                 self._require_known_levels(formula, frame)
@@ -95,7 +97,7 @@ class Formula(Basis):
     def _require_known_levels(self, specification: Any, frame: pd.DataFrame) -> None:
         """Formulaic would take a new level for the baseline."""
         for factor, (_, state) in specification.encoder_state.items():
-            read = specification.factor_variables.get(factor, ())
+            read = _variables([Term([own]) for own in specification.factors if own.expr == factor], frame.columns)
             for name in (name for name in read if name in frame and "categories" in state):
                 is_itself = set(self._observed(name)) <= set(state["categories"])
                 if is_itself and not (known := frame[name].isin(state["categories"])).all():
@@ -131,7 +133,16 @@ def _whitening(values: np.ndarray) -> np.ndarray:
     return axes.T / np.where(lengths > 1e-10, lengths, 1.0) / sizes[:, None]
 
 
-def _variables(formula: Any) -> set[str]:
-    """The names that a formula reads from the data."""
-    looked_up = {f.expr for term in formula for f in term.factors if f.eval_method is Factor.EvalMethod.LOOKUP}
-    return looked_up | set(map(str, formula.required_variables))
+def _variables(terms: Iterable[Term], columns: Collection[str]) -> set[str]:
+    """The names that some terms read from the data. Formulaic's own list cuts a name short at a dot."""
+    found = set()
+    for factor in (factor for term in terms for factor in term.factors):
+        if factor.eval_method is Factor.EvalMethod.LOOKUP:
+            found.add(factor.expr)
+        elif factor.eval_method is Factor.EvalMethod.PYTHON:
+            aliases: dict[str, str] = {}
+            parts = list(ast.walk(ast.parse(sanitize_variable_names(factor.expr, {}, aliases), mode="eval")))
+            called = [part.func for part in parts if isinstance(part, ast.Call)]
+            names = {aliases.get(p.id, p.id) for p in parts if isinstance(p, ast.Name) and p not in called}
+            found |= {name for name in names if name in columns or name not in TRANSFORMS}
+    return found

@@ -76,10 +76,8 @@ class _Filling:
         """A start from a line in the variable's neighbours. Flexible mechanisms would long remember a worse one."""
         family = [one for one in self.nodes if one is node or node.name in one.inputs]
         names = {name: None for one in family for name in (one.name, *one.inputs) if name != node.name}
-        seen, own = (
-            np.flatnonzero(sample.seen(node.name))[:: sample.rows.count // _MOST_ROWS + 1],
-            self.columns[node.name],
-        )
+        own, seen = self.columns[node.name], np.flatnonzero(sample.seen(node.name))
+        seen = seen[:: len(seen) // _MOST_ROWS + 1]
         both = np.concatenate([seen, rows])
         lines = [np.ones(len(both))]
         for name in names:

@@ -22,6 +22,7 @@ from butfor.terms.term import FLOAT, INT
 KINDS = ("continuous", "positive", "count", "binary", "ordered", "labelled")
 MOST_LABELS = 300
 _MOST_LEVELS, _ROWS_PER_LEVEL = 10, 4  # of numbers that are taken as ordered
+_TINY = 1e-70
 _LARGEST_COUNT = 10_000
 _LEAST_RATIO = 4  # of the largest to the smallest value, below which a logarithm is nearly a straight line
 
@@ -54,9 +55,8 @@ class Sample:
 def read_sample(data: Any, names: Sequence[str], kinds: Any = None) -> Sample:
     """The named columns. `kinds` overrides what some of them look like: a kind, or the ordered list of its labels."""
     asked = by_variable("kinds", kinds, names)
-    frame = open_frame(
-        data, {name: asked[name] if isinstance(asked.get(name), list | tuple) else None for name in names}
-    )
+    listed = {name: kind for name, kind in asked.items() if isinstance(kind, list | tuple)}
+    frame = open_frame(data, dict.fromkeys(names) | listed)
     if frame.count < 2:
         raise ButforError("The data have fewer than two rows.", "Check any filter that made the frame.")
     found = {name: _kind(name, *_distinct(frame, name), asked.get(name)) for name in names}
@@ -132,6 +132,8 @@ def _distinct_items(
 def _kind(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None, asked: Any) -> Kind:
     if not len(values):
         raise ButforError(f"The column {name!r} is empty in every row.", f"Fill it, or mark {name!r} as hidden.")
+    if isinstance(values, np.ndarray) and not _TINY < (np.abs(values.astype(float)).max() or 1) < 1 / _TINY:
+        raise ButforError(f"The column {name!r} has numbers too large or too small to square.", "Change its unit.")
     if isinstance(asked, list | tuple):
         return _listed(name, asked)
     if asked is not None and asked not in KINDS:
@@ -192,6 +194,7 @@ def _guess(values: Any, counts: np.ndarray, is_ordered: bool | None) -> str:
     variance, skew = shares @ (values - mean) ** 2, shares @ (values - mean) ** 3
     # Ages and scores are whole numbers too. A count starts near zero, and thins out into a tail.
     is_count = not (values % 1).any() and 0 <= values[0] <= 1 and values[-1] <= _LARGEST_COUNT and values[1] <= 3
+    is_count = is_count and (values[0] == 0 or shares[0] > 0.1)
     is_count = is_count and variance > 0.7 * mean and skew > 0.2 * variance**1.5 and shares[-1] < 0.03
     if len(values) <= min(_MOST_LEVELS, counts.sum() / _ROWS_PER_LEVEL):
         return "count" if is_count and len(values) > 4 and values[0] == 0 else "ordered"

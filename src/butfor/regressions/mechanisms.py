@@ -144,6 +144,7 @@ class _Mean(Mechanism):
         residuals = (seen - fitted) / np.sqrt(1 - leverage)
         # A mean that must be positive is held above this.
         self.floor = 0.0 if self.mean.link == "log" else max(seen.min(), seen.mean() / 100) / 2
+        self.top = float(np.log(outcome.max())) if self.mean.link == "log" else np.inf
         coefficients = self.mean.mixing @ self.mean.mode.mean
         self.variances = noises.variances(judged, (residuals / self.mean.unit) ** 2, coefficients)
         self._shape(seen, fitted, residuals, self.variances.of(judged))
@@ -158,7 +159,7 @@ class _Mean(Mechanism):
         return regression, *regression.assessed(design)
 
     def _is_log(self, outcome: np.ndarray, *candidates: tuple[Regression, np.ndarray, np.ndarray]) -> bool:
-        """Whether the logarithm predicts left-out rows plainly better or, where it is expected to, not plainly worse."""
+        """Whether the log link predicts left-out rows plainly better or, where it is likely, not plainly worse."""
         (_, straight, _), (_, curved, _) = candidates
         sizes = np.maximum((straight + curved) / 2, outcome.mean() / 4)
         losses = [((outcome - fitted) / (1 - leverage)) ** 2 / sizes for _, fitted, leverage in candidates]
@@ -181,7 +182,8 @@ class _Mean(Mechanism):
     def _expected(self, features: Term, parameters: Parameters, is_positive: bool) -> Term:
         predictor = _dot(features, parameters["mean"])
         if self.mean.link == "log":
-            return ops.exp(predictor)
+            # Past the largest outcome the mean goes on straight, or one far row's uncertainty would swamp an average.
+            return ops.mul(ops.exp(ops.minimum(predictor, self.top)), ops.maximum(ops.sub(predictor, self.top - 1), 1))
         return ops.maximum(predictor, self.floor) if is_positive else predictor
 
 

@@ -21,9 +21,7 @@ class Average:
     deviations: np.ndarray  # of each batch from the value
     by_draw: Callable[[], np.ndarray]  # under each draw of the parameters
     least_error: np.ndarray | float = 0.0
-    resampled: Callable[[], np.ndarray] | None = (
-        None  # `value` under other weightings of the rows, if they are a sample
-    )
+    resampled: Callable[[], np.ndarray] | None = None  # `value` under other weightings of a sample of rows
 
     @staticmethod
     def of_draws(by_draw: np.ndarray, batches: int) -> Average:
