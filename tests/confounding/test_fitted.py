@@ -112,11 +112,22 @@ def test_the_same_model_answers_what_is_identified(bow):
     truth, frame, model = bow
     assert model.do(x=1, m=1).mean("y").value == pytest.approx(truth.mean("y", {"x": 1, "m": 1}), abs=0.3)
     assert model.do(x=1).mean("w").value == pytest.approx(frame.w.mean())
-    why = model.units(frame.head(1)).explain(y > 0, ["m"], samples=1024)
+    why = model.units(frame.head(1)).explain(y > 0, ["m"], samples=1024).row(0)
     assert why.witnesses == () and why.draw(5, "y", cause=["m"])["actual"] == pytest.approx([frame.y[0]] * 5)
     parameter = model.variables[0]
     with pytest.raises(bf.ButforError, match="coefficient of a regression"):
         model.do({parameter: 0}).mean("y")
+
+
+def test_evidence_on_one_roots_effect_bears_on_another_root():
+    _, frame, model = fitted("x -> y; x <-> w")
+    assert model.given(y > 0).mean("w").value == pytest.approx(frame.w[frame.y > 0].mean(), abs=0.08)
+    assert abs(frame.w[frame.y > 0].mean()) > 0.2
+
+
+def test_a_default_witness_is_on_a_path_of_arrows():
+    _, frame, model = fitted("x -> {m, w, y}; m -> y; w <-> y", 200)
+    assert model.units(frame.head(1)).explain(y > 0, ["x"], samples=256).row(0).witnesses == ("m",)
 
 
 def test_a_district_on_both_sides_of_a_mediator_is_refused():

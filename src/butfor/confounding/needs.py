@@ -53,8 +53,10 @@ class Needs:
 
     def _see(self, part: Given | Units, world: Targets) -> None:
         if isinstance(part, Units):
-            seen = [Symbol(name) for name in part.rows.columns]
-            full = [name for name, column in part.rows.columns.items() if column.empty is None]
+            example = getattr(part, "example", None)  # of a Dask frame, any of whose cells may be empty
+            columns = (example or part.rows).columns
+            seen = [Symbol(name) for name in columns]
+            full = [name for name, column in columns.items() if column.empty is None and not example]
         else:
             seen, full = list(part.events), list(part.observed)  # type: ignore[arg-type]
         for expr in seen:

@@ -68,10 +68,11 @@ class Problem:
             tuple(check.over(next(new), next(new)) for check in self.checks),
         )
 
-    def parted(self, varying: int = CHANCE) -> tuple[Problem, Problem]:
+    def parted(self, varying: int = CHANCE, together: Sequence[Term] = ()) -> tuple[Problem, Problem]:
         """The part that bears on the outputs, and the rest, which need only be possible and valid.
 
         Terms are tied together only by what is `varying`: by default noise, and neither cells nor parameters.
+        Those in `together` depend on one another, as the cells of a row that is drawn at random do.
         """
         variation = Variation()
         if not variation.of(self.outputs) & varying:
@@ -92,6 +93,7 @@ class Problem:
             unite([*term.args, term])
         for group in (self.outputs, *((w.log, w.order) for w in self.weights), *(check.terms for check in self.checks)):
             unite(group)
+        unite(together)
         wanted = {find(term) for term in self.outputs if variation[term] & varying}
 
         def side(relevant: bool) -> Problem:

@@ -53,6 +53,7 @@ class Learned(Structure):
                 (placed[variable.reference],) = rebuild([variable.mechanism], placed)
             variables.append(variable)
         super().__init__(prior.name, variables)
+        self.sketch = prior.sketch
 
     def evidence(self, scene: Scene, outputs: list[Term]) -> list[Event]:
         """That each parameter whose noise the question reads has its learned value."""

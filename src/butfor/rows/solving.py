@@ -24,7 +24,7 @@ from butfor.rows.posing import Asking
 from butfor.rows.solution import Average, Solution, Solved, no_average
 from butfor.rows.subject import Posed, Subject
 from butfor.rows.verifying import possible_rows
-from butfor.terms.known import CHANCE, DRAW, ROW, Variation
+from butfor.terms.known import CHANCE, DRAW, ROW, Cell, Variation
 from butfor.terms.term import BOOL, Term, leaves
 
 _MOST_FOR_ATOL = 1 << 33  # samples, in all rows together
@@ -130,7 +130,7 @@ def _pooled(posed: Posed, effort: Effort, events: np.ndarray, of_population: boo
     """A sum over the training rows where each has a formula. Otherwise the row is sampled like any other noise."""
     problem, inputs, notes = pooling.matching(posed.problem, posed.inputs)
     variation, options = Variation(), effort.options
-    relevant = problem.parted(CHANCE | ROW)[0]
+    relevant = problem.parted(CHANCE | ROW, leaves(problem.terms, Cell))[0]
     outputs = list(_simplest(problem, options))
     is_formula = options.method != "sample" and all(map(variation.is_known, outputs))
     log = log_likelihood(relevant, Expectations()) if is_formula else None
