@@ -22,7 +22,7 @@ graph = bf.Graph("x -> y")
         (lambda: coin.table("x").plot(path=3), "Give a string, or a path"),
         (lambda: coin.units({"x": [1]}).table("x").row([0]), "does not name one row"),
         (lambda: bf.Graph(edges=[("x", "y")]), "`Graph` has no option 'edges'"),
-        (lambda: bf.Graph.read(3), "cannot take 3 for `path`"),
+        (lambda: bf.Graph.read(3), "int is not a path"),
         (lambda: graph.separated("x", "y", give="z"), "Did you mean 'given'"),
         (lambda: bf.variables(None), "Give a string"),
         (lambda: bf.load(), r"load\(path\)"),
