@@ -23,7 +23,8 @@ y = bf.variable("y")
 
 @pytest.fixture(scope="module")
 def client():
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard": False}}
+    scheduler = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": scheduler}
     with (
         LocalCluster(n_workers=1, threads_per_worker=1, **settings) as cluster,
         Client(cluster, set_as_default=False) as client,
@@ -67,8 +68,17 @@ def test_a_notebooks_model_is_sent_once(client, cell):
     assert len([key for key in tasks if "model" in key]) == 1
 
 
-def test_loops_primitives_and_nested_questions_travel(client, cell):
+def test_loops_primitives_and_nested_questions_travel_and_stay_compiled(client, cell):
+    def compilations():
+        from butfor.dynamics import scanning, solving
+        from butfor.terms import opaque
+
+        return [module._compiled.cache_info().misses for module in (scanning, solving, opaque)]
+
     assert_same_on(client, lambda: cell.mixed.mean(y, samples=4096).value)
+    before = client.run(compilations)
+    assert_same_on(client, lambda: cell.mixed.mean(y, samples=4096, seed=1).value)
+    assert client.run(compilations) == before
 
 
 def test_a_small_exact_question_stays_here(client):

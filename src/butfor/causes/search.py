@@ -81,17 +81,18 @@ class Search:
 
     def _by_size(self) -> None:
         case, slot = (array.astype(INDEX) for array in np.nonzero(self.trials.counts * self.trials.happened[:, None]))
-        batches: Iterator[Sets] = iter([Sets(case, slot[:, None], case[:, None])] if len(case) else [])
+        singles = [Sets(case, slot[:, None], case[:, None])] if len(case) else []
+        smaller: Sets | None = None
         while True:
             remaining = []
-            for sets in batches:
+            for sets in singles if smaller is None else self._larger(smaller):
                 remaining.append(sets[~self._try(sets)])
                 if not self.complete:
                     return
             if not remaining:
                 return
             self.size += 1
-            batches = self._larger(Sets.joined(remaining))
+            smaller = Sets.joined(remaining)
 
     def _larger(self, sets: Sets) -> Iterator[Sets]:
         """The sets with one more member, all of whose subsets are among these."""

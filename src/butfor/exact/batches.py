@@ -207,8 +207,8 @@ class _Batch:
 
         starts = range(0, len(rows), step)
         run = spread if chosen.work * len(rows) > _WORTH_A_CLUSTER else in_parallel
-        found = run(finish, (rows[at : at + step] for at in starts), most=max(budget.cells // chosen.largest, 1))
-        for start, own in zip(starts, found, strict=True):
+        pieces, most = (rows[at : at + step] for at in starts), max(budget.cells // chosen.largest, 1)
+        for start, own in zip(starts, run(finish, pieces, most=most), strict=True):
             result[start : start + step] = own
             advance(min(step, len(rows) - start) / len(rows))
         return np.where(self.is_possible[:, None], result[kinds], np.nan)

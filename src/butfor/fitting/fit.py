@@ -25,7 +25,7 @@ from butfor.posterior import Posterior
 from butfor.progress import Progress
 from butfor.terms.program import evaluate
 from butfor.terms.term import Term
-from butfor.workers import in_parallel, one_blas_thread
+from butfor.workers import current_client, in_parallel, one_blas_thread
 
 MOST_R_HAT = 1.01
 LEAST_EFFECTIVE = 100  # draws for each chain
@@ -63,11 +63,10 @@ def fit(studies: Sequence[Study], chains: int, draws: int, seed: int) -> Posteri
         for target, seeds in zip(targets, np.random.SeedSequence(seed).spawn(len(targets)), strict=True):
             random, *randoms = map(np.random.default_rng, seeds.spawn(chains + 1))
             kernel = nuts.Kernel(target)
-            tasks: list[Callable[[], Any]] = [
-                functools.partial(find_modes, target, max(chains, 4), random),
-                functools.partial(kernel.prepare, target),
-            ]
-            modes, _ = in_parallel(lambda task: task(), tasks)
+            tasks: list[Callable[[], Any]] = [functools.partial(find_modes, target, max(chains, 4), random)]
+            if not current_client():  # whose workers compile for themselves
+                tasks.append(functools.partial(kernel.prepare, target))
+            modes, *_ = in_parallel(lambda task: task(), tasks)
             if not modes:
                 raise faults.explanation(joint)
             running = Chains(target, kernel, modes, randoms, bar)

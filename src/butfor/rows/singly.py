@@ -125,9 +125,9 @@ def sampled_means(problem: Problem, inputs: Inputs, effort: Effort) -> Part:
     options = replace(effort.options, precision=replace(effort.options.precision, atol=None, samples=4096))
     places = enumerate(np.ndindex(values.shape[:2]), inputs.frame.origin)
     questions = [(row, draw, reseeded(options, number)) for number, (draw, row) in places]
-    answers = _each(problem, used.only(np.arange(used.count)), questions)
+    own = used.only(np.arange(used.count))
     with Progress("Rows", len(questions)) as bar:
-        for (row, draw, _), found in zip(questions, answers, strict=True):
+        for (row, draw, _), found in zip(questions, _each(problem, own, questions), strict=True):
             if found:
                 values[draw, row] = _numbers(found, "value")
             bar.advance()

@@ -14,6 +14,7 @@ from butfor.sampling.proposal import Proposal
 from butfor.sampling.running import Runner
 from butfor.sampling.stages import Staged
 from butfor.sampling.tallies import Batch, Digest, Sums, Tally
+from butfor.workers import in_parallel
 
 if TYPE_CHECKING:
     from butfor.devices import Devices
@@ -100,13 +101,13 @@ class Chunks:
         seeds += seeds[:1] * (padded - len(seeds))
         found = self.staged.run(chunk.points, np.concatenate(seeds, axis=2), self.weighing, chunk.devices)
         arrays, layout = jax.tree.flatten(found)
-        digests = []
-        for at, first in enumerate(range(chunk.first, chunk.first + chunk.replicates)):
+
+        def digest(at: int) -> Digest:
             is_wrong, order, rest = jax.tree.unflatten(layout, [array[at] for array in arrays])
             if is_wrong:  # NumPy finds the unit, and what is wrong with it
-                digests += self.digest(Chunk(first, 1, chunk.points, 1, ()))
-            elif isinstance(rest, Sums):
-                digests.append(Digest.of(rest, order, first, chunk.points))
-            else:
-                digests.append(self.blank.digest(Batch(rest[1], rest[0], float(order), first, 1, chunk.points)))
-        return digests
+                return self.digest(Chunk(chunk.first + at, 1, chunk.points, 1, ()))[0]
+            if isinstance(rest, Sums):
+                return Digest.of(rest, order, chunk.first + at, chunk.points)
+            return self.blank.digest(Batch(rest[1], rest[0], float(order), chunk.first + at, 1, chunk.points))
+
+        return list((map if self.weighing.condense else in_parallel)(digest, range(chunk.replicates)))

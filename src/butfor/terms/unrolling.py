@@ -6,6 +6,7 @@ from collections.abc import Container, Sequence
 
 import jax
 
+from butfor.devices import placed
 from butfor.terms.jaxprs import Primitive, to_terms
 from butfor.terms.layout import positions, stack, take
 from butfor.terms.term import FLOAT, Term, walk
@@ -28,7 +29,7 @@ def _result(scan: Primitive, args: Sequence[Term]) -> Term:
     """Shapes tell the sorts of operand apart, as the versions of JAX name them differently."""
     body = scan.params["jaxpr"]
     inner = getattr(body, "jaxpr", body)
-    with jax.enable_x64(True):
+    with placed():
         operands = [jax.ShapeDtypeStruct(arg.shape, dtype) for arg, dtype in zip(args, scan.operands, strict=True)]
         results = jax.eval_shape(lambda *values: scan.primitive.bind(*values, **scan.params), *operands)
     carried = sum(outer.shape == atom.aval.shape for outer, atom in zip(results, inner.outvars, strict=True))

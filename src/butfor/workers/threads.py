@@ -58,6 +58,8 @@ def in_parallel(
 
     At most `most` calls are under way at once. `if_slow` is for calls that may be mostly Python, which would only
     contend for its lock: they stay on the caller's thread until one has been slow.
+
+    Loop over the result directly. In a variable, a traceback could keep it open after an error.
     """
     remaining = iter(items)
     if if_slow:
