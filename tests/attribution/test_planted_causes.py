@@ -38,3 +38,13 @@ def test_the_planted_cause_is_ranked_first(fitted, fault):
     assert set(why) == {"load", "heat", "region", "queue", "mode", "delay"}
     assert [names[0] for names in why.ranking] == [fault] * 3
     assert why.shares.value.sum(axis=1) == pytest.approx(service(3, 1, fault).delay - why.usual.value)
+
+
+def test_a_root_with_gaps_passes_no_share_to_the_roots_that_it_is_correlated_with():
+    rows = service(600, 0)
+    rows.loc[::9, "heat"] = np.nan
+    fitted = bf.from_graph("{load, heat, region} -> queue; clock -> log", rows)
+    why = fitted.attribute("queue", service(1, 1, "heat"), samples=1024)
+    assert set(why) == {"load", "heat", "region", "queue"}
+    low, high = why["heat"].interval(0.999)
+    assert low < service(1, 1, "heat").heat[0] - rows.heat.mean() < high

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
@@ -62,7 +62,7 @@ class Game:
         checks = [check for check in scene.worlds.checks() if read.issuperset(leaves(check.terms, Leaf))]
         self.checks: list[Check] = [c for c in (*checks, means.presence(value, outcome)) if c.failed is not FALSE]
         self.roots = [self.payoff, *(term for check in self.checks for term in check.terms)]
-        self.pieces = self._pieces()
+        self.pieces = self._pieces(_roots_with_laws(scene))
         names = dict.fromkeys(filter(None, self.pieces.values()))
         self.players = tuple(sorted(names, key=lambda name: self.structure.ranks.get(name, -1)))
         if not self.players:
@@ -71,12 +71,14 @@ class Game:
                 "Check the outcome and any `do`. A covariate gets a share only in a fitted model.",
             )
 
-    def _pieces(self) -> dict[Term, str | None]:
+    def _pieces(self, roots: Mapping[Term, str]) -> dict[Term, str | None]:
         """All that the roots need to know of a unit, and whose each piece is. Those of no player are never redrawn."""
         variation, found = Variation(), dict[Term, str | None]()
 
         def is_piece(term: Term) -> bool:
-            if isinstance(term.op, Covariate):
+            if term in roots:
+                found[term] = roots[term]
+            elif isinstance(term.op, Covariate):
                 found[term] = term.op.name if term.op.name in self.with_law else None
             elif isinstance(term.op, Noise) or (isinstance(term.op, Chance) and is_settled(term)):
                 name = owner(term).name
@@ -114,12 +116,22 @@ class Game:
         return has_only_draws and all(op.discrete for op in ops_of_draws)
 
     def notes(self) -> tuple[str, ...]:
-        coupled = [term for term in self.draws if term not in self.pieces and cast(Chance, term.op).discrete]
+        coupled = [t for t in walk(self.roots, self.pieces.__contains__) if isinstance(t.op, Chance) and t.op.discrete]
         found = notes_on_coupling((owner(term).name, cast(Chance, term.op)) for term in coupled)
         fixed = [cast(Any, piece.op).name for piece, player in self.pieces.items() if _is_fixed(piece, player)]
         if not fixed:
             return found
         return *found, f"Covariates with no law get no share, and keep the row's values: {', '.join(fixed)}."
+
+
+def _roots_with_laws(scene: Scene) -> dict[Term, str]:
+    """A graph's root that had gaps is regressed on other roots. Those are not its causes, so it keeps its value."""
+    sketch = scene.structure.sketch
+    return {
+        world.values[variable.name].term: variable.name
+        for world, variable in (scene.worlds.visited if sketch else ())
+        if variable.role == "sample" and variable.name not in world.overrides and not sketch.parents(variable.name)
+    }
 
 
 def _is_fixed(piece: Term, player: str | None) -> bool:
