@@ -10,12 +10,15 @@ from butfor.exact import batches
 from butfor.rows import subject
 
 
-@pytest.fixture(params=["whole", "in chunks", "singly"])
+@pytest.fixture(params=["whole", "in chunks", "narrowed", "singly"])
 def route(request, monkeypatch):
     """Small networks are sent down the routes that large ones take. None may pose the rows by their gaps."""
     monkeypatch.setattr(subject.Subject, "posed", None)
     if request.param != "whole":
         monkeypatch.setattr(batches, "_CELLS_AT_ONCE", 40)
+    if request.param == "narrowed":
+        monkeypatch.setattr(batches, "_WORTH_NARROWING", 0)
+        monkeypatch.setattr(batches, "_NARROWED_ROWS", 3)
     if request.param == "singly":
         monkeypatch.setattr(batches, "_HEAVY", 0)
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from butfor.exact.elimination import Budget, eliminate
 from butfor.exact.factors import Factor, summed
+from butfor.exact.narrowing import narrowed
 from butfor.exact.ordering import Plan, plan
 from butfor.terms.tabulation import Scope
 from butfor.workers import in_parallel, spread
@@ -24,8 +25,9 @@ Kinds: TypeAlias = tuple[np.ndarray, int]  # the kind of each row, and a bound o
 _ROW = 1 << 40  # the variable whose states are kinds of row: it is last in every scope
 _CELLS_AT_ONCE = 1 << 21
 _FEW_CELLS = 256  # for each row
-_HEAVY = 3_000_000  # cells of work for one row, from which it pays to use that row's own zeros
+_HEAVY = 10_000_000  # cells of work for one row, from which it pays to use that row's own zeros
 _WORTH_A_CLUSTER = 10**9  # cells of work for all the rows
+_WORTH_NARROWING, _NARROWED_ROWS = 50_000, 128  # the same, for the zeros that so many rows share
 _QUESTIONS = 50  # whose budgets of work all the rows may use together
 
 
@@ -42,6 +44,13 @@ class _Message:
 
     def of_rows(self, rows: np.ndarray | slice) -> _Message:
         return self if self.kinds is None else _Message(self.factor, self.kinds[rows])
+
+    def only(self, rows: np.ndarray) -> _Message:
+        """`of_rows`, without the kinds that they are not of."""
+        if self.kinds is None:
+            return self
+        kinds, firsts = _combined([(self.kinds[rows], self.factor.values.shape[-1])])
+        return _Message(self.at(rows[firsts]), kinds)
 
     def at(self, rows: np.ndarray | int) -> Factor:
         """The factor with an axis for these rows, or for the one row."""
@@ -129,6 +138,14 @@ def _numbered(codes: np.ndarray, bound: int) -> Kinds:
     return numbers.take(codes), len(used)
 
 
+def _narrowed(messages: Sequence[_Message], rows: np.ndarray, sizes: Sequence[int], kept: Scope) -> _Batch:
+    """Some rows, without the states that all of them rule out."""
+    parts = [message.only(rows) for message in messages]
+    factors, lengths = narrowed([part.factor.rescaled() for part in parts], sizes, (*kept, _ROW))
+    left = [_Message(f, part.kinds if _ROW in f.scope else None) for f, part in zip(factors, parts, strict=False)]
+    return _Batch([*left, _Message(Factor(kept, np.ones([sizes[v] for v in kept]), 0.0))], lengths, len(rows))
+
+
 class _Batch:
     def __init__(self, messages: Sequence[_Message], sizes: Sequence[int], count: int) -> None:
         self.sizes, self.count = sizes, count
@@ -194,16 +211,18 @@ class _Batch:
         is_heavy = chosen.work > _HEAVY
         if is_heavy:
             budget = Budget(budget.cells, min(budget.work, budget.work * _QUESTIONS // len(rows)))
-        step = 1 if is_heavy else max(_CELLS_AT_ONCE // chosen.largest, 1)
+        is_narrowed = chosen.work > _WORTH_NARROWING
+        step = 1 if is_heavy else max(_CELLS_AT_ONCE // chosen.largest, _NARROWED_ROWS if is_narrowed else 1)
         sizes, result = self.sizes, np.empty((len(rows), numbers.shape[1]))
 
         def finish(own: np.ndarray) -> np.ndarray:
             if is_heavy:
                 law = eliminate([message.at(int(own[0])) for message in messages], {}, sizes, kept, budget).result
                 return law.normalised(tuple(range(len(kept)))).ravel() @ numbers
-            few = _Batch([message.of_rows(own) for message in messages], sizes, len(own))
-            few.eliminate(chosen.order, math.inf)
-            return few.averaged(kept, numbers)
+            if not is_narrowed:
+                return _Batch([m.of_rows(own) for m in messages], sizes, len(own)).averaged(chosen, kept, numbers)
+            block = _narrowed(messages, own, sizes, kept)
+            return block.in_parts(min(block.planned(kept), chosen, key=lambda found: found.work), kept, numbers)
 
         starts = range(0, len(rows), step)
         run = spread if chosen.work * len(rows) > _WORTH_A_CLUSTER else in_parallel
@@ -213,8 +232,18 @@ class _Batch:
             advance(min(step, len(rows) - start) / len(rows))
         return np.where(self.is_possible[:, None], result[kinds], np.nan)
 
-    def averaged(self, kept: Scope, numbers: np.ndarray) -> np.ndarray:
-        """The mean for each row, once only the kept variables are left."""
+    def in_parts(self, chosen: Plan, kept: Scope, numbers: np.ndarray) -> np.ndarray:
+        """`averaged`, for as many rows at a time as there is room for."""
+        count = min(math.ceil(self.count * chosen.largest / _CELLS_AT_ONCE), self.count)
+        found = [
+            _Batch([m.of_rows(rows) for m in self.messages], self.sizes, len(rows)).averaged(chosen, kept, numbers)
+            for rows in np.array_split(np.arange(self.count), count)
+        ]
+        return np.where(self.is_possible[:, None], np.concatenate(found), np.nan)
+
+    def averaged(self, chosen: Plan, kept: Scope, numbers: np.ndarray) -> np.ndarray:
+        """The mean for each row."""
+        self.eliminate(chosen.order, math.inf)
         law = self._product([*self.messages] or [_Message(Factor((), np.ones(()), 0.0))], kept, math.inf)
         assert law is not None
         found = law.factor.normalised(tuple(range(len(kept)))).reshape(len(numbers), -1).T @ numbers

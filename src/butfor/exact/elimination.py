@@ -17,7 +17,7 @@ from butfor.exact.ordering import Plan, plan
 from butfor.terms.tabulation import Scope, Tabulated, TooLargeError
 
 _CELLS_PER_BATCH = 1 << 22
-_SMALL_STEP = 8000  # cells
+_SMALL_STEP = 4000  # cells
 _TINY_STEP = 100  # multiplications
 _PLANNING_COST = 60_000  # for each factor, as the cells that could be multiplied in that time
 

@@ -23,6 +23,7 @@ _UFUNCS = {
     "remainder": "mod", "equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le", "greater": "gt",
     "greater_equal": "ge", "bitwise_and": "and", "bitwise_or": "or", "absolute": "abs",
 }  # fmt: skip
+_SIMPLE = (str, int, float, bool)
 _ARRAY_FUNCTIONS = (
     "sum", "prod", "mean", "std", "var", "median", "min", "max", "argmin",
     "argmax", "any", "all", "cumsum", "clip", "round", "dot",
@@ -337,6 +338,8 @@ def as_value(item: Any) -> Expr:
     """An expression, where text is a label."""
     if isinstance(item, Expr):
         return item
+    if type(item) in _SIMPLE:
+        return Literal(repr(item), item)
     if laws.is_law(item):
         raise ButforError("A law is used as a value.", "Draw from it with bf.fresh(law).")
     if isinstance(item, Selector | Intervention | Timed):
@@ -413,7 +416,7 @@ def _read_event(event: Timed) -> list[Intervention]:
 
 
 def read_intervention(target: Any, value: Any) -> Intervention:
-    value = value if laws.is_law(value) else as_value(value)
+    value = value if type(value) not in _SIMPLE and laws.is_law(value) else as_value(value)
     text = f"{target}={value if isinstance(value, Expr) else law_text(value)}"
     keys: tuple[Any, ...] = ()
     while isinstance(target, Index):
