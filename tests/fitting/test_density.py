@@ -3,12 +3,15 @@
 import itertools
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import special, stats
 
 import butfor as bf
+from butfor.compiling import JAX
+from butfor.fitting import kernels
 from butfor.fitting.blocks import Block, blocks_of
 from butfor.fitting.entry import read_studies
 from butfor.fitting.joint import Joint
@@ -236,3 +239,10 @@ def test_a_count_that_moves_two_observed_states_is_scored_once():
     well = np.array([[20, 15, 14, 9]])
     rows = {"town.well": well, "town.ill": 20 - well}
     agrees(model, rows, lambda risk: stats.binom.logpmf([5, 1, 5], [20, 15, 14], special.expit(risk)))
+
+
+def test_the_log_sigmoid_is_right_to_rounding():
+    logits = np.concatenate([np.linspace(-40, 40, 801), [-np.inf, -700, 700, np.inf]])
+    with jax.enable_x64(True):
+        found = np.asarray(kernels.log_sigmoid.evaluate(JAX, logits))
+    assert found == pytest.approx(-np.logaddexp(0, -logits), rel=2e-15, abs=0)

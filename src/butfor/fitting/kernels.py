@@ -14,28 +14,52 @@ from butfor.backend import Array, Backend
 from butfor.fitting.leaves import Dependence
 from butfor.fitting.unknowns import is_infinite
 from butfor.terms import ops
+from butfor.terms.arrays import Contract
 from butfor.terms.chance import BERNOULLI, Draw, LogDensity, NoiseAt, log_normal_mass
 from butfor.terms.layout import align, broadcast
 from butfor.terms.opaque import JaxOp
 from butfor.terms.term import FLOAT, Op, Shape, Term, constant, walk
 
 
+def _log1p(small: Array) -> Array:
+    """From 0 to 1, to rounding, by the series of 2 atanh. XLA's own is not vectorised."""
+    ratio = small / (2 + small)
+    power, parts = ratio * ratio, [1 / odd for odd in range(1, 32, 2)]
+    while len(parts) > 1:  # Estrin's scheme, as each step of Horner's would wait for the last
+        power, parts = power * power, [low + high * power for low, high in zip(parts[::2], parts[1::2], strict=True)]
+    return 2 * ratio * parts[0]
+
+
 @jax.custom_jvp
 def _log_sigmoid(x: Array) -> Array:
-    return jnp.minimum(x, 0.0) - jnp.log1p(jnp.exp(-jnp.abs(x)))
+    return jnp.minimum(x, 0.0) - _log1p(jnp.exp(-jnp.abs(x)))
 
 
 @_log_sigmoid.defjvp
 def _log_sigmoid_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     (x,), (change,) = primals, tangents
     small = jnp.exp(-jnp.abs(x))
-    return jnp.minimum(x, 0.0) - jnp.log1p(small), change * (jnp.where(x < 0, 1.0, small) / (1 + small))
+    return jnp.minimum(x, 0.0) - _log1p(small), change * (jnp.where(x < 0, 1.0, small) / (1 + small))
 
 
 log_sigmoid = ops.Elementwise(
     "log_sigmoid", lambda backend, x: _log_sigmoid(x) if backend.compiled else -np.logaddexp(0.0, -x), FLOAT
 )
 log_ndtr = ops.Elementwise("log_ndtr", lambda backend, z: backend.special.log_ndtr(z), FLOAT, may_be_nan=True)
+
+
+@dataclass(frozen=True)
+class _Predictor(Contract):
+    """Each row's features times one vector, in the order that suits features which are stored by column."""
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        shared, rows = sorted(arrays, key=len)
+        if len(shared) > 1 or shared.shape[1:] != rows.shape[1:]:
+            return super().evaluate(backend, *arrays)
+        return shared[0] @ rows.T
+
+
+PREDICTOR = _Predictor("a", "a", "")
 
 
 def streamlined(roots: Sequence[Term]) -> list[Term]:
@@ -149,7 +173,8 @@ def with_safe_gradients(roots: Sequence[Term], doubtful: Iterable[Term]) -> list
         if fails or not risky.isdisjoint(term.args):
             risky.add(term)
         is_scrubbed = bool(args) and term in optional and term in risky and term.dtype == FLOAT and spreads
-        done[term] = Scrubbed(op)(*args) if is_scrubbed else term.with_args(args)
+        op = PREDICTOR if op == Contract("a", "a", "") else op
+        done[term] = (Scrubbed(op) if is_scrubbed else op)(*args) if args else term
     return [done[root] for root in roots]
 
 

@@ -18,7 +18,7 @@ from butfor.devices import Devices, Resident, for_large_jobs, is_wide
 from butfor.errors import ButforError, listing
 from butfor.fitting.addends import Addend
 from butfor.fitting.blocks import Block, Slot
-from butfor.fitting.kernels import with_safe_gradients
+from butfor.fitting.kernels import PREDICTOR, with_safe_gradients
 from butfor.fitting.leaves import ASPECTS, Coordinate, Datum, Dependence, Rests, on_rows
 from butfor.terms import ops
 from butfor.terms.program import Program, lay_out
@@ -50,13 +50,21 @@ class Plan:
     inputs: tuple[Window | None, ...]  # None: an array of data
     is_packed: tuple[bool, ...]  # for each constant, whether it is in the vector of numbers
 
+    @cached_property
+    def by_column(self) -> set[int]:
+        """The inputs that are stored transposed: tall, narrow features multiply several times quicker so."""
+        readings = [(getattr(op, "op", op) == PREDICTOR, sources) for op, sources in self.program.instructions]
+        return {source for is_product, sources in readings if is_product for source in sources}.difference(
+            *(sources for is_product, sources in readings if not is_product)
+        )
+
     def log_density(self, position: Array, arguments: Any) -> Array:
         settings, (arrays, numbers, tables) = arguments
         vectors, arrays, tables, taken = [position, *settings], iter(arrays), iter(tables), iter(range(len(numbers)))
         inputs = []
         for window in self.inputs:
             if window is None:
-                inputs.append(next(arrays))
+                inputs.append(next(arrays).T if len(inputs) in self.by_column else next(arrays))
             else:
                 stretch = vectors[window.aspect][window.start : window.start + math.prod(window.shape)]
                 batch = stretch.reshape(window.shape)
@@ -95,7 +103,11 @@ class Target:
         _refuse_python(outputs)
         is_packed = tuple(not value.shape and value.dtype == FLOAT for value in constants)
         self.plan = Plan(program, tuple(window for window, _ in self._inputs.values()), is_packed)
-        arrays = [np.ascontiguousarray(array) for _, array in self._inputs.values() if array is not None]
+        arrays = [
+            np.ascontiguousarray(array.T if place in self.plan.by_column else array)
+            for place, (_, array) in enumerate(self._inputs.values())
+            if array is not None
+        ]
         numbers = np.array([value for value, packed in zip(constants, is_packed, strict=True) if packed], float)
         tables = [value for value, packed in zip(constants, is_packed, strict=True) if not packed]
         self.data = Resident((arrays, numbers, tables))
