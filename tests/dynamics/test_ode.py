@@ -102,6 +102,23 @@ def test_a_clamp_holds_until_just_before_its_end_and_feeds_the_other_states():
     assert path(brief, x)[2] == near(1e4 * math.exp(-0.4999))
 
 
+def test_a_long_schedule_of_clamps_and_doses_keeps_its_order():
+    """If each had code of its own, this would take minutes to compile."""
+    events = []
+    for day in range(60):
+        events += [bf.between(day, day + 0.5, {"rate": day}), bf.at(day + 0.5, {"rate": 0})]
+        events += [bf.at(day + 0.75, {"x": bf.variable("x") + 1})]
+    events += [bf.at(3.75, {"rate": bf.variable("x")}), bf.at(3.75, {"x": bf.variable("x") + 100})]
+    model = solved(lambda t, s: {"total": s["rate"]}, dict.fromkeys(["rate", "total", "x"], 0), [0, 60], events=events)
+    assert path(model, "p.total")[1] == near(sum(range(60)) / 2 + 4 * 0.25)
+
+
+def test_overlapping_clamps_yield_to_the_latest():
+    spans = [(0, 1, 5), (2, 4, 7), (1.5, 2.5, 3), (0.5, 0.75, 1)]
+    clamped = decay.do(*[bf.between(start, stop, {"decay.x": level}) for start, stop, level in spans], rate=0)
+    assert path(clamped, total) == near([0, 4, 8, 13, 20])
+
+
 def test_a_plain_intervention_clamps_a_state_at_all_times():
     assert path(decay.do({"decay.x": 2}), total) == near(2 * TIMES)
     assert path(decay.do({"decay.x": 1 + total}), total) == near(np.expm1(TIMES))

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -18,8 +18,9 @@ from butfor.structure import Check, Present
 from butfor.terms import ops
 from butfor.terms.bundles import Part
 from butfor.terms.layout import Join, broadcast, reshape
+from butfor.terms.program import Program
 from butfor.terms.separating import moving, separate
-from butfor.terms.term import FALSE, FLOAT, Term, constant, leaves
+from butfor.terms.term import FALSE, FLOAT, Shape, Term, constant, leaves
 
 _CAUSES = (
     Cause("A state is NaN or infinite.", "Look at its initial value and at the events that set it."),
@@ -33,6 +34,7 @@ _CAUSES = (
         "switch; if it is only long, raise `max_steps`.",
     ),
 )
+_APART = 1e-9  # of the span: the solver never takes such times for one
 _EVENTS_PER_RUN = 4  # runs are padded to a multiple, so that one more event of a known form compiles nothing
 
 
@@ -83,7 +85,7 @@ def _scheme(system: System, arguments: Arguments) -> Scheme:
         faults=arguments.body(system.faults, present) if system.faults else None,
         record=arguments.body(records, present),
         saved=tuple(range(len(records))),
-        jumps=tuple(_jumps(system.events, present, arguments)),
+        jumps=tuple(_jumps(_runs(system.events, present, equation.times), arguments)),
         watch=arguments.body(stops, present) if stops else None,
         ramps=arguments.body(slopes, present) if slopes else None,
         watches_state=not set(states).isdisjoint(leaves(stops, Present)),
@@ -104,15 +106,40 @@ def _levels(levels: list[tuple[Term, Term]]) -> list[Term]:
     return [Join()(*[ops.to_float(level) for level, _ in levels]), Join()(*slacks)]
 
 
-def _jumps(events: list[Event], present: list[Term], arguments: Arguments) -> Iterator[Jump]:
-    forms = []
-    for number, event in enumerate(events):
+@dataclass
+class _Run:
+    """Events of one form, with the arguments of each."""
+
+    program: Program
+    targets: tuple[int, ...]
+    types: list[tuple[Shape, np.dtype]]
+    members: list[tuple[Event, list[Term]]] = field(default_factory=list, compare=False)
+    times: list[float] = field(default_factory=list, compare=False)  # NaN where it is random, or a trigger's
+
+    def avoids(self, time: float, span: float) -> bool:
+        return not np.isnan([time, *self.times]).any() and not np.isclose(self.times, time, _APART, _APART * span).any()
+
+
+def _runs(events: list[Event], present: list[Term], saved: np.ndarray) -> list[_Run]:
+    """An event joins an earlier run of its form, unless one that it would overtake may come at the same time."""
+    runs: list[_Run] = []
+    span = saved[-1] - saved[0]
+    for event in events:
         program, inputs = separate(list(event.values.values()), present)
         targets = tuple(present.index(state) - 1 for state in event.values)
-        types = [(term.shape, term.dtype) for term in inputs]
-        forms.append(((program, targets, types, number if event.trigger else None), event, inputs))
-    for (program, targets, _, _), group in itertools.groupby(forms, key=lambda form: form[0]):
-        run = [(event, inputs) for _, event, inputs in group]
+        own = _Run(program, targets, [(term.shape, term.dtype) for term in inputs])
+        time = np.nan if event.trigger or event.moment.value is None else max(float(event.moment.value), saved[0])
+        last = next((run for run in reversed(runs) if run == own or not run.avoids(time, span)), None)
+        if last is None or last != own or event.trigger or last.members[0][0].trigger:
+            runs.append(last := own)
+        last.members.append((event, inputs))
+        last.times.append(time)
+    return runs
+
+
+def _jumps(runs: list[_Run], arguments: Arguments) -> Iterator[Jump]:
+    for one in runs:
+        program, targets, run = one.program, one.targets, one.members
         trigger = run[0][0].trigger
         padding = 0 if trigger else -len(run) % _EVENTS_PER_RUN
         columns = zip(*[inputs for _, inputs in run + run[-1:] * padding], strict=True)

@@ -6,6 +6,7 @@ that world's equation.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -28,6 +29,20 @@ class Event:
     trigger: Change | None = None
 
 
+@dataclass
+class _Schedule:
+    """Clamps that never overlap share a switch, and hidden states for their levels, so that many compile as one."""
+
+    switch: Term
+    levels: dict[Term, Term]
+    spans: list[tuple[float, float]]
+
+    def has_room(self, start: float, stop: float) -> bool:
+        """Ends that differ by rounding alone are one moment to the solver."""
+        start, stop = start + 4 * math.ulp(min(abs(start), 1e300)), stop - 4 * math.ulp(min(abs(stop), 1e300))
+        return all(stop <= first or last <= start for first, last in self.spans)
+
+
 class System:
     """Every term here reads the states as they are carried, with the clamps on them spelled out."""
 
@@ -40,6 +55,7 @@ class System:
         self._views: dict[Term, Term | None] = {}
         self._releases: list[tuple[Term, Term, list[Term]]] = []  # the time, the switch and the states
         self._written: list[Event] = []
+        self._schedules: dict[tuple[Term, ...], _Schedule] = {}  # the latest, by the states that it clamps
         self._copies: dict[tuple[object, ...], dict[Term, Term]] = {}
         for change in (*equation.changes, *changes):
             self._add(change)
@@ -66,22 +82,40 @@ class System:
             self._written.append(Event(values, _level(change.moments[0]), change))
         elif change.kind == "at":
             self._written.append(Event(values, ops.to_float(change.moments[0])))
+        elif change.kind == "always":
+            self._clamp(TRUE, values)
         else:
-            holds = TRUE if change.kind == "always" else self._switch(change, list(values))
-            for state, value in values.items():
-                self._clamps[state].append((holds, value))
+            self._between(*map(ops.to_float, change.moments), values)
+
+    def _clamp(self, holds: Term, values: dict[Term, Term]) -> None:
+        for state, value in values.items():
+            self._clamps[state].append((holds, value))
 
     def _hidden(self, initial: Term) -> Term:
         state = Present(f"hidden {len(self.initial)}", initial.shape, FLOAT)()
         self.initial[state] = initial
         return state
 
-    def _switch(self, clamp: Change, states: list[Term]) -> Term:
-        switch, (start, stop) = self._hidden(constant(0.0)), map(ops.to_float, clamp.moments)
+    def _between(self, start: Term, stop: Term, values: dict[Term, Term]) -> None:
         is_open = ops.and_(ops.lt(start, stop), ops.lt(self.equation.times[0], stop))
-        self._written.append(Event({switch: ops.to_float(is_open)}, start))
-        self._releases.append((stop, switch, states))
-        return ops.ne(switch, 0.0)
+        if is_open.always(True) and not leaves(values.values(), Present):
+            schedule = self._schedule(tuple(values), float(start.fixed), float(stop.fixed))
+            switch, levels = schedule.switch, {schedule.levels[state]: value for state, value in values.items()}
+        else:
+            switch, levels = self._hidden(constant(0.0)), {}
+            self._clamp(ops.ne(switch, 0.0), values)
+        self._written.append(Event({switch: ops.to_float(is_open)} | levels, start))
+        self._releases.append((stop, switch, list(values)))
+
+    def _schedule(self, states: tuple[Term, ...], start: float, stop: float) -> _Schedule:
+        found = self._schedules.get(states)
+        is_on_top = found and all(self._clamps[state][-1][1] is found.levels[state] for state in states)
+        if not (found and is_on_top and found.has_room(start, stop)):
+            levels = {state: self._hidden(constant(np.zeros(state.shape))) for state in states}
+            found = self._schedules[states] = _Schedule(self._hidden(constant(0.0)), levels, [])
+            self._clamp(ops.ne(found.switch, 0.0), levels)
+        found.spans.append((start, stop))
+        return found
 
     def _copy(self, origin: Origin) -> Term:
         other = System(self.equation, origin.changes)
