@@ -21,7 +21,7 @@ def plot_strengths(tests: Sequence[tuple[str, float, bool]], title: str) -> Pict
     axes.barh(range(len(shown)), strengths, color=[_FAILED if fails else _FINE for *_, fails in shown])
     axes.set_yticks(range(len(shown)), [literal(arrow, 40) for arrow, *_ in shown])
     axes.set(xlim=(0, 1.05 * max([*strengths, 0.3])), ylim=(max(len(shown), 1) - 0.4, -0.6))
-    axes.set(xlabel="partial correlation", ylabel="arrow that the graph lacks")
+    axes.set(xlabel="partial correlation", ylabel="absent arrow")
     remark(axes, "red: more than chance" + f"; the first {len(shown)} of {len(tests):,}" * (len(tests) > len(shown)))
     picture.suptitle(title, fontsize=10)
     return picture
@@ -58,7 +58,8 @@ def plot_chances(arms: Sequence[tuple[str, str, np.ndarray, np.ndarray, bool]]) 
             axes.stairs(shares, edges, fill=True, alpha=0.55, color=colour, label=literal(label, 36))
         axes.set(xscale="logit", xlabel=f"chance of {literal(value, 36)}", ylabel="share of rows")
         ticks = [tick for tick in (0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999) if edges[0] <= tick <= edges[-1]]
-        ticks = ticks if len(ticks) > 2 else [float(f"{edge:.3g}") for edge in edges[3::12]]
+        if len(ticks) < 3:
+            ticks = [round(edge, 2 if 0.02 < edge < 0.98 else 4) for edge in edges[3::8].tolist()]
         axes.set_xticks(ticks, [f"{100 * tick:g}%" for tick in ticks])
         axes.minorticks_off()
         axes.yaxis.set_major_formatter(_percent)
