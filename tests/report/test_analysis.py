@@ -43,6 +43,18 @@ def test_the_effect_is_against_the_placebo_and_beside_the_crude_difference(analy
     assert ages["values"][1:] == pytest.approx(list(ROWS.groupby(TREATMENT).age.mean()[["placebo", "drug"]]))
 
 
+def test_one_pass_gives_what_separate_questions_would(analysis):
+    model, pair = analysis.model, ("placebo", "drug")
+    for together, alone in [
+        (analysis.effect, model.effect(TREATMENT, OUTCOME, pair)),
+        (analysis.means, model.effect(TREATMENT, OUTCOME, doses=pair)),
+        (analysis.subgroups[WARD], model.effect(TREATMENT, OUTCOME, pair, by=WARD)),
+    ]:
+        assert together.axes == alone.axes
+        np.testing.assert_allclose(together.value, alone.value)
+        np.testing.assert_allclose(together.interval(), alone.interval())
+
+
 def test_the_terminal_the_json_and_the_page_agree(run, analysis, tmp_path):
     result = run(*ANALYSE, "--json", "--report", "out.html")
     facts = json.loads(result.stdout)

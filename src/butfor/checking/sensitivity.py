@@ -6,7 +6,7 @@ The robustness value is that of Cinelli and Hazlett (2020), and the E-value that
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -56,6 +56,10 @@ class Sensitivity(Printable):
 
     @property
     def sentences(self) -> list[str]:
+        return self.worded(number)
+
+    def worded(self, amount: Callable[[float], str]) -> list[str]:
+        """The sentences, with `amount` to spell a change in the effect."""
         reach, one = self.robustness_interval, self.yardstick
         interval = "" if reach is None else f" ({percent(reach)} for its interval to reach zero)"
         interval = "; the interval already holds zero" if reach == 0 else interval
@@ -66,7 +70,7 @@ class Sensitivity(Printable):
         if one:
             found.append(
                 f"The strongest measured one, {one.name}, explains {percent(one.treatment)} and "
-                f"{percent(one.outcome)}: another like it could move the effect by {number(one.bias)}, "
+                f"{percent(one.outcome)}: another like it could move the effect by {amount(one.bias)}, "
                 f"which is {'enough' if one.bias >= abs(self.effect) else 'not enough'}."
             )
         if self.e_value is not None:

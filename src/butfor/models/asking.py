@@ -19,6 +19,7 @@ from butfor.worlds.expressions import Expr, Symbol, as_quantity
 if TYPE_CHECKING:
     from butfor.answers.indexed import Indexed
     from butfor.answers.rowwise import RowTable
+    from butfor.checking.effects import Effect
 
 _MOST_SIDES = 32
 
@@ -175,6 +176,21 @@ class Asking(Telling):
         from butfor.checking.effects import Effect, Question
 
         return Effect(answer, Question(subject, comparison, tuple(groups), options))
+
+    def _breakdown(
+        self, treatment: str, outcome: Expr, contrast: tuple[Any, Any], splits: list[Expr], seed: int
+    ) -> tuple[Effect, Indexed, list[Effect]]:
+        """For a fitted model: an effect, the two means that it compares, and the effect by each split."""
+        from butfor.checking.effects import Effect, Question
+        from butfor.rows import comparisons, effects
+
+        subject, options = self._subject(), Options.read(seed, "auto", None, None)
+        comparison = comparisons.read(subject, treatment, outcome, contrast, None, (), "difference")
+        subject = self._suited([*comparison.sides(), *splits]) if self._is_confounded else subject
+        whole, ends, *parts = effects.breakdown(subject, comparison, splits, options)
+        questions = [Question(subject, comparison, by, options) for by in [(), *((expr,) for expr in splits)]]
+        effect, *subgroups = map(Effect, [whole, *parts], questions)
+        return effect, ends, subgroups
 
     def marginals(
         self,

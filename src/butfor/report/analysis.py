@@ -11,7 +11,6 @@ import numpy as np
 
 from butfor.answers.indexed import Indexed
 from butfor.answers.labels import plain
-from butfor.checking.effects import Effect
 from butfor.files import FileName, as_path, replacing, require_writable
 from butfor.regressions.entry import read_graph
 from butfor.report import describing, wording
@@ -67,14 +66,11 @@ class Analysis:
         treatment, outcome = question.treatment, question.outcome
         self.model = study.fit([treatment], seed)
         asked = self.model.given(Symbol(treatment) == question.contrast[1]) if question.on_treated else self.model
-        effect = asked.effect(treatment, outcome, question.contrast, seed=seed)
-        assert isinstance(effect, Effect)
-        self.effect = effect
-        self.means = asked.effect(treatment, outcome, doses=question.contrast, seed=seed)
-        self.subgroups = {
-            one.name: asked.effect(treatment, outcome, question.contrast, by=one.expr, seed=seed)
-            for one in question.subgroupings
-        }
+        splits = {one.name: one.expr for one in question.subgroupings}
+        self.effect, self.means, parts = asked._breakdown(
+            treatment, outcome, question.contrast, [*splits.values()], seed
+        )
+        self.subgroups = dict(zip(splits, parts, strict=True))
         self.checks = self.model.check(seed=seed)
         self._facts = self._gathered()
 
@@ -131,6 +127,9 @@ class Analysis:
             "version": metadata.version("butfor"),
         }
         facts = _plain(facts)
+        if effect.sensitivity and question.is_chance:
+            sentences = effect.sensitivity.worded(lambda size: f"{wording.amount(size, facts)} points")
+            facts["sensitivity"]["text"] = " ".join(sentences)
         words = {"answer": wording.answer, "cautions": wording.cautions, "assumptions": wording.assumptions}
         return {**facts, **{name: write(facts) for name, write in words.items()}}
 

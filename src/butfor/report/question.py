@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 
 from butfor.answers.labels import spell
 from butfor.errors import ButforError, listing, suggest
+from butfor.graphs import NotIdentifiable
 from butfor.report.study import Study
 from butfor.structure import find_state, is_number
 from butfor.worlds.expressions import Expr, Operation, Symbol, as_quantity, named
@@ -150,10 +150,12 @@ def _subgroupings(study: Study, treatment: str, outcomes: list[str], by: Any) ->
     graph = study.graph
     moved = {treatment, *graph.descendants([treatment])}
     if by is None:
-        causes = [name for name in graph.parents(outcomes) if name not in moved and name not in graph.hidden]
-        usable = (name for name in causes if len(study.labels(name) or ()) <= _MOST_LEVELS)
-        found = (_split(study, name) for name in usable if np.ptp(study.observed(name).astype(float)))
-        return list(itertools.islice(found, _USUAL_SUBGROUPINGS))
+        causes = [name for name in graph.parents(outcomes) if name not in {*moved, *graph.hidden, *outcomes}]
+        chosen: list[str] = []
+        for name in causes:
+            if len(chosen) < _USUAL_SUBGROUPINGS and _can_split(study, name, treatment, [*outcomes, *chosen]):
+                chosen.append(name)
+        return [_split(study, name) for name in chosen]
     exprs = [as_quantity(item) for item in ([by] if isinstance(by, str | Expr) else by)]
     for name in (names := graph.known(list(named(exprs)))):
         if name in moved or name in outcomes:
@@ -163,6 +165,15 @@ def _subgroupings(study: Study, treatment: str, outcomes: list[str], by: Any) ->
             )
     graph.require_observed(names)
     return [_split(study, str(expr)) if isinstance(expr, Symbol) else _by_expression(study, expr) for expr in exprs]
+
+
+def _can_split(study: Study, name: str, treatment: str, others: list[str]) -> bool:
+    """Whether it makes a few subgroups, whose effects the graph identifies."""
+    try:
+        study.graph.identify([*others, name], do=[treatment])
+    except NotIdentifiable:
+        return False
+    return len(study.labels(name) or ()) <= _MOST_LEVELS and bool(np.ptp(study.observed(name).astype(float)))
 
 
 def _by_expression(study: Study, expr: Expr) -> Subgrouping:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,14 +33,7 @@ _MOST_SUBGROUPS = 200
 
 
 def effect(subject: Subject, comparison: Comparison, by: Sequence[Expr], options: Options) -> Indexed:
-    found = axes_of(subject, by, options) if by else []
-    axes = [Axis(str(expr), axis.shown) for expr, axis in zip(by, found, strict=True)]
-    if math.prod(len(axis.labels) for axis in axes) > _MOST_SUBGROUPS:
-        raise ButforError(f"`by` makes over {_MOST_SUBGROUPS} subgroups.", "Cut it into events such as age > 50.")
-    subgroups = [
-        [axis.numbers[at] for axis, at in zip(found, place, strict=True)]
-        for place in np.ndindex(*[len(a.labels) for a in axes])
-    ]
+    axes, subgroups = _subgroups(subject, by, options)
     own = means.quantity(subject.sketch(), comparison.pairs[0][0])[0].shape
     axes += comparison.axes
     shape = (*(len(axis.labels) for axis in axes), *own)
@@ -70,6 +64,44 @@ def effect(subject: Subject, comparison: Comparison, by: Sequence[Expr], options
         return average.transformed(lambda numbers: np.divide(*sides(numbers)).reshape(*numbers.shape[:-1], -1))
 
     return wrapped(subject, solve(subject, asking, options, reduced=reduced), comparison.name, shape, axes)
+
+
+def breakdown(subject: Subject, comparison: Comparison, splits: Sequence[Expr], options: Options) -> list[Indexed]:
+    """A fitted model's one difference, its two means, and then the difference by each split, in a single pass."""
+    ((after, before),) = comparison.pairs
+    assert before is not None
+    parted = [_subgroups(subject, [expr], options) for expr in splits]
+
+    def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
+        read = [means.quantity(scene, side) for side in (after - before, before, after)]
+        terms, checks = [ops.to_float(term) for term, _ in read], [check for _, check in read]
+        members = [_member(scene, [e], one) for e, (_, groups) in zip(splits, parted, strict=True) for one in groups]
+        return [*terms, *(ops.where(one, terms[0], 0.0) for one in members), *members], checks + _present(scene, splits)
+
+    def divided(numbers: np.ndarray) -> np.ndarray:
+        return np.concatenate([numbers[..., :3], np.divide(*np.split(numbers[..., 3:], 2, axis=-1))], axis=-1)
+
+    solved = solve(subject, asking, options, reduced=lambda average: average.transformed(divided))
+    ends = [Axis(comparison.treatment, tuple(comparison.values))]
+    titles = [comparison.name, f"response of {comparison.outcome} to {comparison.treatment}"]
+    titles += [comparison.name] * len(splits)
+    answers, start = [], 0
+    for title, axes in zip(titles, [[], ends, *(axes for axes, _ in parted)], strict=True):
+        shape = tuple(len(axis.labels) for axis in axes)
+        own = start + np.arange(math.prod(shape))
+        start += len(own)
+        part = solved.averaged().transformed(functools.partial(np.take, indices=own, axis=-1))
+        answers.append(wrapped(subject, replace(solved, means=part), title, shape, axes))
+    return answers
+
+
+def _subgroups(subject: Subject, by: Sequence[Expr], options: Options) -> tuple[list[Axis], list[list[Any]]]:
+    found = axes_of(subject, by, options) if by else []
+    axes = [Axis(str(expr), axis.shown) for expr, axis in zip(by, found, strict=True)]
+    if math.prod(len(axis.labels) for axis in axes) > _MOST_SUBGROUPS:
+        raise ButforError(f"`by` makes over {_MOST_SUBGROUPS} subgroups.", "Cut it into events such as age > 50.")
+    places = np.ndindex(*[len(axis.labels) for axis in axes])
+    return axes, [[axis.numbers[at] for axis, at in zip(found, place, strict=True)] for place in places]
 
 
 def _refuse_zero(denominators: np.ndarray, comparison: Comparison, may_be_empty: bool) -> None:
