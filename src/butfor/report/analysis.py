@@ -128,7 +128,7 @@ class Analysis:
         }
         facts = _plain(facts)
         if effect.sensitivity and question.is_chance:
-            sentences = effect.sensitivity.worded(lambda size: f"{wording.amount(size, facts)} points")
+            sentences = effect.sensitivity.worded(lambda size: f"{100 * size:.1f} points")
             facts["sensitivity"]["text"] = " ".join(sentences)
         words = {"answer": wording.answer, "cautions": wording.cautions, "assumptions": wording.assumptions}
         return {**facts, **{name: write(facts) for name, write in words.items()}}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from butfor.answers.indexed import Indexed
@@ -13,6 +14,8 @@ from butfor.answers.rowwise import RowTable
 from butfor.errors import ButforError, listing
 from butfor.report.question import require_level
 from butfor.report.study import Study
+
+_DIGITS = 12
 
 
 def counterfactuals(
@@ -33,8 +36,13 @@ def counterfactuals(
         columns += _columns(f"{name}_whatif", answer, level)
         notes += answer.notes
     names = distinct((name for name, _ in columns), reserved=study.frame.columns)
-    added = {name: values for name, (_, values) in zip(names, columns, strict=True)}
+    added = {name: _rounded(values) for name, (_, values) in zip(names, columns, strict=True)}
     return pd.DataFrame(added, index=study.frame.index), list(dict.fromkeys(notes))
+
+
+def _rounded(values: np.ndarray) -> np.ndarray:
+    """Without the last bits, in which a value that was solved for and worked out again differs from itself."""
+    return np.array([float(f"{value:.{_DIGITS}g}") for value in values.tolist()])
 
 
 def _columns(title: str, answer: Indexed | RowTable, level: float) -> Iterator[tuple[str, Any]]:

@@ -13,12 +13,12 @@ _MOST_NAMED = 12
 
 
 def amount(value: float | None, facts: Facts, sign: str = "") -> str:
-    """On the outcome's scale, to about a tenth of the width of the effect's interval. Chances are percentages."""
+    """On the outcome's scale, to a small part of the width of the effect's interval. Chances are percentages."""
     if value is None:
         return "none"
     scale = 100 if facts["question"]["is_chance"] else 1
     width = (facts["effect"]["high"] - facts["effect"]["low"]) * scale or abs(value) or 1
-    decimals = 1 - math.floor(math.log10(width / 2))
+    decimals = 1 - math.floor(math.log10(width / 4))
     if not -9 < decimals < 9:
         return f"{value * scale:{sign}z.3g}"
     return f"{round(value * scale, decimals):{sign}z,.{max(decimals, 0)}f}"
@@ -142,7 +142,7 @@ def brief(facts: Facts) -> Iterator[str]:
     yield from (f"  {line}" for line in lines)
     groups = [group for grouping in facts["subgroups"] for group in grouping["groups"] if group["value"] is not None]
     if groups:
-        yield from ("", "The effect in subgroups:")
+        yield from ("", f"The effect in subgroups{', in percentage points' * facts['question']['is_chance']}:")
         width = max(len(group["text"]) for group in groups)
     for group in groups:
         estimate = f"{amount(group['value'], facts, '+')} ({ends(group, facts)})"
