@@ -6,7 +6,7 @@ from hunt.expressions import ABSENT
 from hunt.interpreter import BF, base_world
 from hunt.noise import Point
 from hunt.oracle import Told
-from hunt.programs import Local, Writer, braces
+from hunt.writing import Local, Writer, braces
 
 OPENING = "v = bf.variable\nslip = bf.fresh(bf.Bernoulli(0.25))\n"
 
