@@ -18,14 +18,8 @@ def main() -> int:
     if not (data / "references").is_dir():
         parser.error(f"{data} has no folder called references")
     passed = failed = 0
-    for suite in (
-        graphs,
-        networks,
-        counterfactuals,
-        causes,
-        studies,
-        checks,
-    ):  # those that must not import JAX come first
+    # Those that must not import JAX come first.
+    for suite in (graphs, networks, counterfactuals, causes, tables, studies, checks):
         for name, agrees in suite.check(data):
             passed, failed = passed + agrees, failed + (not agrees)
             if not agrees:

@@ -194,10 +194,10 @@ def test_a_formula_refuses_a_level_that_it_has_not_seen():
 def test_curves_are_natural_splines_that_are_uncorrelated_with_the_line():
     values = np.random.default_rng(0).lognormal(size=300)
     found = curve(values, 5)
-    assert np.cov(found.columns(NUMPY, values), bias=True) == pytest.approx(np.eye(6), abs=1e-8)
+    assert np.cov(found.columns(values), bias=True) == pytest.approx(np.eye(6), abs=1e-8)
     knots = found.centre + found.spread * found.knots
-    splines = CubicSpline(knots, found.columns(NUMPY, knots), axis=1, bc_type="natural")
-    assert found.columns(NUMPY, values) == pytest.approx(splines(values), abs=1e-8)
+    splines = CubicSpline(knots, found.columns(knots), axis=1, bc_type="natural")
+    assert found.columns(values) == pytest.approx(splines(values), abs=1e-8)
 
 
 @pytest.mark.parametrize("family", [Shaped, PositiveShaped])
@@ -234,3 +234,13 @@ def test_a_far_row_does_not_blow_up_a_log_link():
     fitted = fit("{x, t} -> y", {"x": np.exp(1.5 * x), "t": t, "y": np.exp(t / 2 + x + noise / 2)})
     assert "log link" in fitted.kinds["y"].law
     assert agrees(fitted.effect("t", "y"), np.expm1(0.5) * np.exp(0.625), widest=0.6)
+
+
+def test_an_effect_through_a_mediator_has_the_interval_of_the_plain_comparison():
+    random, x, _, noise = confounded(800)
+    t = random.random(800) < 0.5
+    m = t * (1 + 2 * x) + random.normal(size=800) / 4
+    frame = {"x": x, "t": t, "m": m, "y": m + noise / 4}
+    through, plain = (fit(graph, frame).effect("t", "y") for graph in ("{x, t} -> m -> y", "{x, t} -> y"))
+    assert through.method == "sample"
+    assert through.interval() == pytest.approx(plain.interval(), abs=0.04)

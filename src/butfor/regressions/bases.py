@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from butfor.answers.labels import spell
-from butfor.backend import NUMPY, Array, Backend
+from butfor.backend import Array, Backend
 from butfor.regressions.kinds import Kind
 from butfor.terms.layout import same_batch
 from butfor.terms.term import FLOAT, Op, Shape, Term
@@ -40,6 +40,7 @@ class Basis(Op):
     """`(*inputs)`: a vector of features. A regression reads them less `centre` and times `whitening`."""
 
     name = "features"
+    calls_python = True  # its products with coefficients are BLAS's, so compiling would cost time and save none
     features: Sequence[Feature]
     centre: np.ndarray | None = None
     whitening: np.ndarray | None = None
@@ -55,7 +56,7 @@ class _Labels:
     states: np.ndarray
     shares: np.ndarray
 
-    def columns(self, backend: Backend, values: Array) -> Array:
+    def columns(self, values: np.ndarray) -> np.ndarray:
         return 2.0 * ((values == self.states[:, None]) - self.shares[:, None])
 
 
@@ -68,16 +69,16 @@ class _Curve:
     knots: np.ndarray
     cubics: np.ndarray  # of shape (powers, columns, pieces), with the outer pieces
 
-    def columns(self, backend: Backend, values: Array) -> Array:
-        xp, line = backend.xp, (values - self.centre) / self.spread
+    def columns(self, values: np.ndarray) -> np.ndarray:
+        line = (values - self.centre) / self.spread
         if not len(self.knots):
             return line[None]
-        piece = xp.searchsorted(xp.asarray(self.knots), line)
-        offset = line - xp.asarray(self.knots)[xp.maximum(piece - 1, 0)]
-        curves = xp.take(self.cubics[0], piece, axis=1)
+        piece = np.searchsorted(self.knots, line)
+        offset = line - self.knots[np.maximum(piece - 1, 0)]
+        curves = np.take(self.cubics[0], piece, axis=1)
         for power in self.cubics[1:]:
-            curves = curves * offset + xp.take(power, piece, axis=1)
-        return xp.concatenate([line[None], curves])
+            curves = curves * offset + np.take(power, piece, axis=1)
+        return np.concatenate([line[None], curves])
 
 
 def curve(values: np.ndarray, most: int) -> _Curve:
@@ -96,7 +97,7 @@ def curve(values: np.ndarray, most: int) -> _Curve:
     if len(knots) < 3:
         return _Curve(centre, spread, np.zeros(0), np.zeros(0))
     cubics = _cardinal(knots)
-    columns = _Curve(0.0, 1.0, knots, cubics).columns(NUMPY, line)[1:]
+    columns = _Curve(0.0, 1.0, knots, cubics).columns(line)[1:]
     # Polynomials in the knots' ranks order the curves by how often they bend, however skewed the values are.
     heights = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(knots)), len(knots) - 1)
     is_even = np.abs(np.corrcoef(knots, heights[:, 1])[0, 1]) > 0.9
@@ -198,11 +199,9 @@ class Smooth(Basis):
         return found
 
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
-        parts = [reader.columns(backend, values).T for reader, values in zip(self._readers, arrays, strict=True)]
+        parts = [reader.columns(values).T for reader, values in zip(self._readers, arrays, strict=True)]
         # Features run down the first axis here, so that each is written in one stretch of memory.
-        singles = backend.xp.concatenate([part.T for part in same_batch(backend, backend.xp.ones((1, 1)), *parts)])
-        if backend.compiled:
-            return (singles[self._left] * singles[self._right]).T
+        singles = np.concatenate([part.T for part in same_batch(backend, np.ones((1, 1)), *parts)])
         result = singles[self._right]
         for row, left in zip(result, self._left, strict=True):
             if left:

@@ -26,8 +26,6 @@ _HINT = 'Write it as in "age + I(age**2) + treated * C(site)", with `backticks` 
 class Formula(Basis):
     """Its terms are not shrunk. An input that is no parent, and stands in for a hidden cause, is added as it is."""
 
-    calls_python = True
-
     def __init__(self, name: str, text: Any, inputs: Sequence[Input], sample: Sample, parents: Collection[str]) -> None:
         self.variable, self.text, self.inputs = name, text, inputs
         terms = list(self._parsed(parents))

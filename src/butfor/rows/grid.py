@@ -168,7 +168,7 @@ class Grid:
             from butfor import devices
 
             return min(devices.room(found) // 8, _MOST_ON_A_DEVICE) // self.width  # several arrays are alive at once
-        least = min(_LOOP_TILE // self.width, _LOOP_UNITS) * self._has_loops
+        least = min(_LOOP_TILE // self.width, _LOOP_UNITS) * (self._has_loops or self._calls_python)
         return max((_COMPILED_TILE if found else _TILE) // self.width, least)
 
     @property

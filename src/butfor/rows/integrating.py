@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,7 +22,7 @@ from butfor.rows.separating import collected
 from butfor.sampling.enumerating import mixture
 from butfor.sampling.weights import ONE, ZERO, Likelihood, product
 from butfor.terms import ops
-from butfor.terms.arrays import lookup
+from butfor.terms.arrays import Contract, lookup
 from butfor.terms.chance import (
     BERNOULLI,
     Chance,
@@ -35,10 +36,12 @@ from butfor.terms.chance import (
     observation,
     race,
 )
+from butfor.terms.known import DRAW, Variation
 from butfor.terms.layout import take
 from butfor.terms.term import FLOAT, Op, Shape, Term, constant, substitute, walk
 
 _MOST_STATES = 64  # of all the copies of one draw together
+_MOST_FEATURES = 100  # in what is left to sample: summing out copies them for each state
 _MOST_NOISES = 100
 _MOST_TERMS = 6000  # that summing out may build
 
@@ -83,8 +86,16 @@ def conditional_mean(problem: Problem, output: Term, expectations: Expectations,
     summing = _Summing(replace(problem, outputs=(output,), checks=()).parted()[0], expectations)
     best = summing.output
     while expectations.mask(summing.output) and summing.step(counts):
-        best = best if summing.has_used_evidence else summing.output
+        is_worth_it = not summing.has_used_evidence and sampled_features([summing.output]) <= _MOST_FEATURES
+        best = summing.output if is_worth_it else best
     return best if expectations.mask(summing.output) else summing.output
+
+
+def sampled_features(roots: Iterable[Term]) -> int:
+    """The length of all dot products of parameters and vectors that rest on noise, as in a regression on a draw."""
+    variation = Variation()
+    pairs = [term.args for term in walk(roots, variation.is_known) if isinstance(term.op, Contract)]
+    return sum(left.size for left, right in pairs if DRAW in (variation[left], variation[right]))
 
 
 def log_likelihood(problem: Problem, expectations: Expectations) -> Term | None:

@@ -13,6 +13,7 @@ from butfor.evidence.problem import Problem
 from butfor.rows import singly
 from butfor.rows.grid import Grid, joined
 from butfor.rows.inputs import Inputs
+from butfor.rows.integrating import sampled_features
 from butfor.rows.parts import Effort, Part, Recorder, batch_means, standard_error
 from butfor.rows.tiles import Condensing, Points
 from butfor.sampling.proposal import propose
@@ -28,6 +29,7 @@ _WEIGHTED_POINTS = (256, 2048, 16384)  # in each of two replicates
 _MOST_POINTS = 1 << 15
 _POINTS_FOR_SPREAD, _DRAWS_FOR_SPREAD = 4096, 1000
 _FEWER_POINTS, _DRAWS_FOR_A_TRIAL, _SPREAD_ERROR = (256, 1024, 4096), 16, 0.06
+_COSTLY, _MOST_COSTLY = 40, 1 << 17  # features in one sample, and such samples of a row
 _VALUES, _SPREAD = 12, 13  # streams of the seed
 
 
@@ -35,7 +37,10 @@ class Sampler:
     """A problem's outputs and weights on a grid."""
 
     def __init__(self, problem: Problem, boost: bool) -> None:
-        proposal = propose(problem.parted()[0], boost)
+        relevant = problem.parted()[0]
+        # Costly samples are drawn no more often than the usual error needs, and weights would take many more of them.
+        self.is_costly = sampled_features(relevant.terms) > _COSTLY
+        proposal = propose(relevant, boost and not self.is_costly)
         weight = proposal.weight
         self.is_weighted = not all(map(Variation().is_known, (weight.log, weight.order)))
         self.grid = Grid(
@@ -96,8 +101,9 @@ def means(problem: Problem, outputs: Sequence[Term], inputs: Inputs, effort: Eff
     events = np.concatenate([np.full(term.size, term.dtype == BOOL) for term in problem.outputs])
     problem = replace(problem, outputs=tuple(outputs))
     sampler, asked = Sampler(problem, boost=True), effort.options.precision.samples
-    most = asked or min(max(MOST_BY_DEFAULT // effort.rows, _FEWEST), _MOST_FOR_A_ROW)
-    first = asked or min(max(_FIRST_ROUND // effort.rows, 2048), 4 * USUAL_SAMPLES, most)
+    most = asked or min(max(MOST_BY_DEFAULT // effort.rows, _FEWEST), _MOST_COSTLY if sampler.is_costly else _MOST_FOR_A_ROW)
+    enough = USUAL_SAMPLES * (1 if sampler.is_costly else 4)
+    first = asked or min(max(_FIRST_ROUND // effort.rows, 2048), enough, most)
     waiting = [(inputs, 0, first)]
     while waiting:
         inputs, stage, wanted = waiting.pop()
@@ -105,7 +111,7 @@ def means(problem: Problem, outputs: Sequence[Term], inputs: Inputs, effort: Eff
             yield singly.sampled_means(problem, inputs, effort)
             continue
         run = _Round(sampler, inputs, effort, stage, wanted)
-        is_last = run.samples >= most or (run.has_every_draw and run.samples >= 4 * USUAL_SAMPLES)
+        is_last = run.samples >= most or (run.has_every_draw and run.samples >= enough)
         part, collapsed, rough = run.part(problem, events, keep_rough=is_last)
         yield replace(part, is_short=is_last and not asked and run.samples < USUAL_SAMPLES and bool(rough.any()))
         for following in np.unique(collapsed[collapsed > 0]):
@@ -150,13 +156,14 @@ class _Round:
             recorder.add(rows, values)
         by_draw = functools.partial(_by_draw, self.sampler, replace(self.points, count=self.least))
         samples = self.samples if self.sampler.grid.sources else self.used.depth
-        depth = min(self.inputs.depth, _DRAWS_FOR_SPREAD)
+        depth = min(self.inputs.depth, _DRAWS_FOR_SPREAD // (1 + self.sampler.is_costly))
         return recorder.part(by_draw if self.has_parameters else None, depth, "sample", samples), collapsed, rough
 
 
 def _by_draw(sampler: Sampler, least: Points, inputs: Inputs, summed: bool) -> Iterator[tuple[slice, np.ndarray]]:
     """All draws have the same noise here, so that its error does not pass for the spread of the parameters."""
-    count = power_of_two(max(4 * _POINTS_FOR_SPREAD // inputs.count, 1)) if summed else _POINTS_FOR_SPREAD
+    in_all = 4 * _POINTS_FOR_SPREAD // ((4 if sampler.is_weighted else 16) if sampler.is_costly else 1)
+    count = power_of_two(max(in_all // inputs.count, 1)) if summed else _POINTS_FOR_SPREAD
     count = max(count // 2, least.count) if sampler.is_weighted else count
     points = Points((*least.seed, _SPREAD), count, 2 if sampler.is_weighted else 1, common=True)
     points = _fewest_points(sampler, points, inputs) if summed else points
@@ -181,6 +188,9 @@ def _fewest_points(sampler: Sampler, points: Points, inputs: Inputs) -> Points:
     wanted, _ = moves(points.count)
     for count in counts:
         found, is_sound = moves(count)
-        if is_sound and ((found - wanted).std(axis=0) <= _SPREAD_ERROR * wanted.std(axis=0) + 1e-14).all():
+        # Error that is independent of the moves adds to their spread only by its square.
+        spread = wanted.std(axis=0)
+        errors = np.maximum(np.abs(found.std(axis=0) - spread), (found - wanted).std(axis=0) / 4)
+        if is_sound and (errors <= _SPREAD_ERROR * spread + 1e-14).all():
             return replace(points, count=count)
     return points
