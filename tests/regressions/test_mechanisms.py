@@ -243,4 +243,5 @@ def test_an_effect_through_a_mediator_has_the_interval_of_the_plain_comparison()
     frame = {"x": x, "t": t, "m": m, "y": m + noise / 4}
     through, plain = (fit(graph, frame).effect("t", "y") for graph in ("{x, t} -> m -> y", "{x, t} -> y"))
     assert through.method == "sample"
-    assert through.interval() == pytest.approx(plain.interval(), abs=0.04)
+    assert agrees(through, 1 + 2 * x.mean(), widest=0.1)
+    assert error_of(through) == pytest.approx(error_of(plain), rel=0.12)

@@ -29,7 +29,7 @@ from butfor.terms.term import BOOL, Term, leaves
 
 _MOST_FOR_ATOL = 1 << 33  # samples, in all rows together
 _GROUPS_WITH_NOTES = 16
-_ROWS_FOR_SPREAD, _SAMPLES_FOR_SPREAD = 128, 256
+_ROWS_FOR_SPREAD, _SAMPLES_FOR_SPREAD = 1024, 64
 
 
 def solve(
@@ -142,7 +142,8 @@ def _pooled(posed: Posed, effort: Effort, events: np.ndarray, of_population: boo
     def row_means() -> resampling.RowMeans:
         if log is not None:
             return resampling.of_solution(solution)
-        some = resampling.some_rows(inputs, _ROWS_FOR_SPREAD).thinned(2)
+        # Evidence takes many more samples of each row.
+        some = resampling.some_rows(inputs, _ROWS_FOR_SPREAD // (8 if relevant.evidence else 1)).thinned(2)
         rough = replace(options, precision=replace(options.precision, samples=_SAMPLES_FOR_SPREAD, atol=None))
         own = Effort(rough, inputs.frame.count, some.depth)
         return resampling.of_solution(Solution(list(_parts(problem, some, own)), len(events), own, events))

@@ -101,7 +101,9 @@ def means(problem: Problem, outputs: Sequence[Term], inputs: Inputs, effort: Eff
     events = np.concatenate([np.full(term.size, term.dtype == BOOL) for term in problem.outputs])
     problem = replace(problem, outputs=tuple(outputs))
     sampler, asked = Sampler(problem, boost=True), effort.options.precision.samples
-    most = asked or min(max(MOST_BY_DEFAULT // effort.rows, _FEWEST), _MOST_COSTLY if sampler.is_costly else _MOST_FOR_A_ROW)
+    most = asked or min(
+        max(MOST_BY_DEFAULT // effort.rows, _FEWEST), _MOST_COSTLY if sampler.is_costly else _MOST_FOR_A_ROW
+    )
     enough = USUAL_SAMPLES * (1 if sampler.is_costly else 4)
     first = asked or min(max(_FIRST_ROUND // effort.rows, 2048), enough, most)
     waiting = [(inputs, 0, first)]
