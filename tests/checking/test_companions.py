@@ -71,11 +71,16 @@ def test_sensitivity_has_its_closed_forms():
         assert (risky.e_value, risky.e_value_interval) == pytest.approx([r + np.sqrt(r * (r - 1)) for r in (3, 2.62)])
 
 
-@pytest.mark.parametrize("assign", [coin(0), coin(0, -4.5), coin(1), lambda f, r: f.z / 2 + r.normal(size=len(f))])
+@pytest.mark.parametrize("assign", [coin(0), coin(0, -3.2), coin(1), lambda f, r: f.z / 2 + r.normal(size=len(f))])
 @pytest.mark.parametrize("count", [300, 3000])
 def test_fair_overlap_raises_no_alarm_however_rare_the_treatment(assign, count):
     effect = fitted(assign, count)[0].effect("x", "y", (0, 1))
     assert not effect.overlap.poor and not effect.notes and "overlap" not in str(effect)
+
+
+def test_one_treated_row_is_no_arm():
+    effect = fitted(lambda frame, random: (frame.index == 3).astype(int), 100)[0].effect("x", "y")
+    assert effect.crude is None and "only 1 row with x = 1" in effect.notes[0]
 
 
 def test_the_unmatched_share_is_that_of_the_true_propensity():

@@ -68,6 +68,8 @@ def _overlap(data: Data, story: Story, name: Any, outcome: Any) -> Overlap | Non
     if not data.is_scalar(name):
         raise ButforError(f"The treatment {name!r} has no column of single values.", "Check without naming it.")
     treatment = Treatment(data, name)
+    if len(treatment.taken) < 2:
+        raise ButforError(f"The treatment {name!r} is the same in every row.", "Overlap needs rows that differ in it.")
     given = None if outcome is None else treatment.adjustment([data.structure[str(outcome)].name])
     codes = [code for value in treatment.usual_values() if (code := treatment.code(value)) is not None]
     return overlap(treatment, codes, treatment.causes() if given is None else given, [population(treatment, story)])

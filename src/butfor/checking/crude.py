@@ -55,7 +55,7 @@ def crude(
         doses, points = treatment.arm(codes[1]).astype(float), np.array([0.0, 1.0])
         rows = rows & (treatment.arm(codes[0]) | treatment.arm(codes[1]))
     doses, outcome = doses[rows], outcome[rows]
-    if len(doses) < 4 or not np.ptp(doses):
+    if len(doses) < 4 or not np.ptp(doses) or (not by_line and min(doses.sum(), (1 - doses).sum()) < 2):
         return None
     centre, spread = doses.mean(), doses.std()
     doses, points = (doses - centre) / spread, (points - centre) / spread

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _RARE = 1 / 20  # of an arm's overall share: a unit with less chance of it has almost no counterpart there
 _MOST_UNMATCHED = 0.05
 _LEAST_EFFECTIVE = 0.05  # as a share of an arm's rows
-_ENOUGH_FOR_A_FEW = 5  # effective rows, for a population that is a point or two
+_FEWEST = 5  # effective rows, which are enough for a population of a few units
 _MOST_SCORED = 10_000
 
 
@@ -49,6 +49,8 @@ class Arm:
     def __str__(self) -> str:
         if not self.rows:
             return f"there is no row with {self.value} to compare {self.population} with"
+        if self.rows < _FEWEST:
+            return f"{self.population} can be compared with only {counted(self.rows, 'row')} with {self.value}"
         if self.unmatched > _MOST_UNMATCHED:
             return f"{percent(self.unmatched)} of {self.population} have almost no counterpart with {self.value}"
         return f"in effect {self.effective:,.0f} of the {self.rows:,} rows with {self.value} resemble {self.population}"
@@ -140,8 +142,7 @@ def _arms(chances: _Chances, codes: Sequence[float], population: Population) -> 
         weights = _reweighted(own, theirs) if population.units else chances(population.treated, training, scored) / own
         count = int(counterparts.sum())
         effective = float(count * weights.mean() ** 2 / (weights**2).mean()) if weights.any() else 0.0
-        least = _LEAST_EFFECTIVE * count
-        is_thin = effective < (min(least, _ENOUGH_FOR_A_FEW) if population.is_narrow else least)
+        is_thin = effective < _FEWEST or (effective < _LEAST_EFFECTIVE * count and not population.is_narrow)
         is_poor = unmatched > _MOST_UNMATCHED or is_thin
         yield Arm(treatment.text(code), population.text, count, unmatched, effective, is_poor, (theirs, own))
 

@@ -130,7 +130,8 @@ def sensitivity(
     for name in given:
         of_treatment, of_outcome = whole.gained_over(regressions.left(name))
         bias = unit * math.sqrt(of_outcome * of_treatment / (1 - of_treatment))
-        yardsticks.append(Yardstick(name, of_treatment, of_outcome, bias))
+        if of_treatment or of_outcome:
+            yardsticks.append(Yardstick(name, of_treatment, of_outcome, bias))
     end, ratio_end = difference.nearest(0.0), ratio and ratio.nearest(1.0)
     return Sensitivity(
         difference.value,
