@@ -20,6 +20,7 @@ def shop():
     count = bf.sample("count", bf.Binomial(3, 0.2 + 0.5 * buys * rate))
     bf.sample("bill", bf.Normal(count, scale))
     bf.define("score", scale * (count - 1.5))
+    bf.define("size", "large" if scale > 0.7 else "small")
     if scale > 2:
         bf.sample("tip", bf.Bernoulli(0.3))
 
@@ -31,6 +32,7 @@ QUESTIONS = {
     "event": lambda model: model.given(bill=1.2).prob((mood == "calm") | (count == 3)),
     "soft evidence": lambda model: model.given(bf.likelihood("buys", {0: 1, 1: 4})).mean(count),
     "impossible": lambda model: model.given(buys=1).table("mood"),
+    "decided by the numbers": lambda model: model.table("size", "buys"),
     "branch": lambda model: model.mean("tip"),
     "set": lambda model: model.do(buys=1).table(count > 1),
     "counterfactual": lambda model: model.given(count=2).do(buys=1).mean(count),
@@ -87,7 +89,13 @@ def test_a_covariate_cannot_be_seen_at_another_value_than_it_has(model):
                 story.given(scale=scale).mean("buys")
 
 
-def test_nor_can_it_in_a_nested_question(model):
+def test_a_nested_table_of_what_its_argument_alone_decides(model):
+    told = model.do(rate=0.3, tastes=np.zeros(3))
+    outer = bf.model(lambda: bf.define("large", told.do(scale=bf.covariate("scale")).table("size")["large"]))
+    assert [outer.do(scale=scale).mean("large").value for scale in (0.5, 1.0)] == [0, 1]
+
+
+def test_a_nested_question_cannot_give_a_covariate_a_second_value(model):
     told = model.do(rate=0.3, tastes=np.zeros(3), scale=1.0)
     outer = bf.model(lambda: bf.define("belief", told.given(scale=bf.covariate("scale")).mean("buys")))
     assert outer.do(scale=1.0).mean("belief").value == pytest.approx(0.2)

@@ -86,7 +86,13 @@ class Layout:
 
     def add(self, role: Literal["chances", "logs", "quantity", "failed"], root: Term, own: int | None = None) -> None:
         """`own` is the variable that runs along the root, if it is a vector."""
-        read = {root, *(arg for term in walk([root], self._is_edge) for arg in term.args)}
+        terms = walk([root], self._is_edge)
+        for term in terms:  # simplifying can look through an input, to what it is made of
+            if isinstance(term.op, Input):
+                self.inputs[term] = None
+            elif isinstance(term.op, Leaf):
+                raise NotFiniteError(f"{owner(term).name!r} is continuous")
+        read = {root, *(arg for term in terms for arg in term.args)}
         draws = tuple(sorted(read & self.variables.keys(), key=self.variables.__getitem__))
         scope = (*[self.variables[draw] for draw in draws], *([] if own is None else [own]))
         shape = tuple(self.sizes[variable] for variable in scope)
