@@ -226,7 +226,9 @@ class _Integrator:
             between = jnp.where(pace == 0, now.moving, stride.within(jnp.maximum((time - now.time) * pace, -8.0)))
             values = self._record(time, between, now.still)
             if self.shared:
-                return cursor + 1, jax.lax.dynamic_update_index_in_dim(saved, values, cursor[0], axis=1)
+                return cursor + 1, jax.lax.dynamic_update_index_in_dim(
+                    saved, values, cursor[0], 1, allow_negative_indices=False
+                )
             column = jnp.where(is_due, cursor, len(times))  # the spare column takes what is not due
             saved = saved.at[:, column, jnp.arange(self.units)].set(
                 values, mode="promise_in_bounds", unique_indices=True

@@ -23,7 +23,6 @@ from butfor.terms.term import FLOAT, Shape
 from butfor.workers import aside, checkpoint, in_parallel, remembered
 
 _MOST_UNITS, _CELLS_PER_BLOCK, _STATES_PER_BLOCK = 2048, 1 << 21, 1 << 13
-_USUAL_STAGES = 300  # evaluations of the flow in an easy solve
 _MOST_SHARED_STEPS = 5000  # beyond which the units may do better on clocks of their own
 Layout = tuple[tuple[bool, Shape, np.dtype], ...]  # of each argument: whether units differ in it, and its type
 
@@ -39,9 +38,6 @@ class Solve(Bundle):
     def only(self, paths: Sequence[int]) -> Solve:
         scheme = replace(self.scheme, saved=tuple(self.scheme.saved[path] for path in paths))
         return replace(self, scheme=scheme, shapes=tuple(self.shapes[path] for path in paths))
-
-    def work(self) -> int:
-        return _USUAL_STAGES * (sum(map(math.prod, self.scheme.shapes)) + len(self.scheme.flow.program.instructions))
 
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
         units = max(array.shape[0] for array in arrays)

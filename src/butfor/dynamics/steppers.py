@@ -56,12 +56,12 @@ def explicit(field: Field, time: Array, width: Array, start: Array, slopes: Arra
     def stage(number: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         weights = _row(table, number)
         # A stage that is still to come has no weight. The latest stands in for it, being fresh and in the cache.
-        known = [_row(state[1], jnp.minimum(number, at)) for at in range(len(_WEIGHTS))]
+        known = [_row(state[1], jax.lax.min(number, at)) for at in range(len(_WEIGHTS))]
         point = start + width * _combined(weights, known)
         slope = field(time + _row(np.array(_NODES), number) * width, point)
-        return point, jax.lax.dynamic_update_index_in_dim(state[1], slope, number + 1, 0)
+        return point, jax.lax.dynamic_update_index_in_dim(state[1], slope, number + 1, 0, allow_negative_indices=False)
 
-    end, slopes = jax.lax.fori_loop(np.uint32(0), np.uint32(len(_WEIGHTS)), stage, (start, slopes))
+    end, slopes = jax.lax.fori_loop(0, len(_WEIGHTS), stage, (start, slopes))
     used = np.flatnonzero(_ERROR)
 
     def within(fraction: Array) -> Array:
@@ -76,7 +76,7 @@ def explicit(field: Field, time: Array, width: Array, start: Array, slopes: Arra
 
 
 def _row(array: Array, index: Array) -> Array:
-    return jax.lax.dynamic_index_in_dim(array, index, keepdims=False)
+    return jax.lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
 
 def _combined(weights: Iterable[Array], slopes: Iterable[Array]) -> Array:

@@ -32,8 +32,7 @@ class Runner:
         self.dimensions = sum(source.size for source in sources)
         sizes = [term.size for term in walk(terms) if term.value is None]
         self.width = self.dimensions + 4 * max(sizes, default=1)  # roughly how many numbers one unit holds at once
-        loops = sum(op.work() for op, _ in self.program.instructions if isinstance(op, Bundle))
-        self.cost = max(sum(sizes) + loops, 1)  # and how many are computed for it
+        self.cost = max(sum(sizes), 1)  # and how many are computed for it
 
     def has(self, kind: type) -> bool:
         return any(isinstance(op, kind) for op, _ in self.program.instructions)

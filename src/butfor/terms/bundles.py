@@ -23,10 +23,6 @@ class Bundle(Op):
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return (max(sum(map(math.prod, self.shapes)), 1), self.columns), FLOAT
 
-    def work(self) -> int:
-        """Roughly how many numbers it computes for one unit, besides those that it keeps."""
-        return 0
-
     def first_row(self, path: int) -> int:
         return sum(map(math.prod, self.shapes[:path]))
 
