@@ -209,3 +209,17 @@ def test_noise_from_log_tails(run):
 def test_importing_loads_nothing_heavy():
     script = "import sys, butfor.families; assert not {'jax', 'scipy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("family", [f.POISSON, f.BINOMIAL, f.NEGATIVE_BINOMIAL])
+def test_counts_whose_laws_all_differ_lie_between_their_edges(family):
+    random, size = np.random.default_rng(0), 20_000
+    scale, chance = 10 ** random.uniform(-2, 2.5, size), random.choice([0, 1e-9, 0.02, 0.5, 0.97, 1 - 1e-9, 1], size)
+    arguments = {"Poisson": [scale], "Binomial": [scale // 1, chance]}.get(family.name, [scale, chance + 0.01])
+    z = 2 * random.standard_normal(size)
+    with np.errstate(all="ignore"):
+        counts = family.quantile(NUMPY, z, *arguments)
+        low, high = (family.noise_at(NUMPY, counts - less, *arguments) for less in (1, 0))
+        assert ((low < z) & (z <= high)).all()
+        inner = np.isfinite(high)
+        assert (family.quantile(NUMPY, high, *arguments) == counts)[inner].all()

@@ -86,6 +86,15 @@ def test_every_crest_of_a_sharpened_wave_is_found(rate, area):
     assert areas({"x": lambda t, state: rate(t)}, 20 * math.pi)["x"] == pytest.approx(10 * area, rel=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("pulse", "area"),
+    [(lambda u: max(u, 0) * max(1 - u, 0), 1 / 6), (lambda u: jnp.clip(u, 0, 1) - jnp.clip(u - 2, 0, 1), 2)],
+)
+def test_two_limits_on_a_state_open_a_window(pulse, area):
+    found = areas({"x": lambda t, state: pulse((state["depth"] - 27.3) / WIDTH) / WIDTH * state["speed"]})
+    assert found["x"] == pytest.approx(area, rel=1e-3)
+
+
 def test_each_unit_meets_a_pulse_at_its_own_time():
     @bf.model
     def dosed():

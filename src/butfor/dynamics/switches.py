@@ -41,12 +41,13 @@ def watched(flow: Mapping[Term, Term], time: Term, stiff: bool) -> Watched:
     driven = moving(derivatives, list(flow))
     by_state = moving(derivatives, [state for state, rate in zip(flow, derivatives, strict=True) if rate in driven])
     found, shapes = Watched({}, {}), _Shapes({time, *flow})
+    paired = _paired_limits([term for term in walk(derivatives) if term.op in _KINKS and term in by_state], set(flow))
     for term in walk(derivatives):
         if shapes.smooth.isdisjoint(term.args):
             continue
         found.switches.update([*_jumps(term), *_knots(term, shapes.smooth)])
-        # The kinks of a state that only rises or falls are common, and make no pulse.
-        if term not in by_state or (term.op in _KINKS and not shapes.folded.isdisjoint(term.args)):
+        # A lone limit on a state is common, and makes no pulse.
+        if term not in by_state or term in paired or (term.op in _KINKS and not shapes.folded.isdisjoint(term.args)):
             found.switches.update(_kinks(term))
         if term not in by_state:
             found.ramps.update(_crests(term, shapes))
@@ -60,6 +61,16 @@ def extra_steps(switches: Levels) -> int:
     """What it takes to stop at every entry of the tables that are watched."""
     tables = {term.args[0] for term in walk(switches) if term.op == lookup}
     return _STEPS_PER_KNOT * sum(table.size for table in tables)
+
+
+def _paired_limits(limits: list[Term], states: set[Term]) -> set[Term]:
+    """Limits on the same states, side by side, can open a window: `max(x - a, 0) * max(b - x, 0)`."""
+    groups: dict[frozenset[Term], dict[Term, list[Term]]] = {}
+    for limit in limits:
+        under = walk(limit.args)
+        groups.setdefault(frozenset(states.intersection(under)), {})[limit] = under
+    windows = [group for group in groups.values() if sum(map(group.keys().isdisjoint, group.values())) > 1]
+    return {limit for group in windows for limit in group}
 
 
 class _Shapes:

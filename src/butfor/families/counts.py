@@ -1,4 +1,4 @@
-"""Families on 0, 1, 2, ... Each quantile is decided by comparing with `noise_at`, so the two agree exactly."""
+"""Families on 0, 1, 2, ... A quantile that is in any doubt is decided by `noise_at`, so the two agree exactly."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ from butfor.families.normal import log_tails, noise_from_log_tails
 
 _LONGEST_TABLE = 32768
 _CELLS = 8192
+_MOST_ADDED, _STRIDE, _FEWEST_ADDED = 96, 8, 64  # counts, counts at a time, and elements
+_DOUBT = 1e-9  # a chance far above the rounding in a sum of so many
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,43 @@ class SearchedFamily(CountFamily):
         z[inside] = noise_from_log_tails(NUMPY, *tails)
         return z
 
+    @abstractmethod
+    def growth(self, *arguments: Array) -> tuple[Array, Array, Array]:
+        """log P(X = 0), and the a and b for which P(X = k) / P(X = k - 1) is a + b / k."""
+
     def exact_quantile(self, z: Array, *arguments: Array) -> Array:
+        counts = self._by_adding(z, *arguments)
+        rest = np.flatnonzero(np.isnan(counts))
+        if rest.size:
+            counts[rest] = self._by_search(z[rest], *(argument[rest] for argument in arguments))
+        return counts
+
+    def _by_adding(self, z: Array, *arguments: Array) -> Array:
+        """Small counts, by adding up their chances from 0. It is NaN wherever rounding might tell."""
+        counts, (mean, variance, _) = np.full(z.size, np.nan), self.cumulants(*arguments)
+        active = np.flatnonzero(mean + np.sqrt(variance) * z < _MOST_ADDED)
+        if active.size < _FEWEST_ADDED:
+            return counts
+        log_mass, a, b = np.broadcast_arrays(*self.growth(*(argument[active] for argument in arguments)))
+        mass, left = np.exp(log_mass), NUMPY.special.ndtr(z[active])
+        is_sound = (mass > 1e-200) & (left > _DOUBT) & (left < 1 - _DOUBT) & np.isfinite(a + b)
+        left = np.where(is_sound, left, np.nan)
+        for start in range(0, 2 * _MOST_ADDED, _STRIDE):
+            found, nearest = np.zeros(active.size, np.uint8), np.ones(active.size)
+            for count in range(start + 1, start + _STRIDE + 1):
+                left -= mass
+                found += left > 0
+                np.minimum(nearest, np.abs(left), out=nearest)
+                mass *= np.maximum(a + b * (1 / count), 0.0)  # past the top it is 0 but for rounding
+            is_clear = nearest > _DOUBT
+            counts[active] = np.where(is_clear & (found < _STRIDE), found + float(start), np.nan)
+            going = np.flatnonzero(is_clear & (found == _STRIDE))
+            active, left, mass, a, b = (array[going] for array in (active, left, mass, a, b))
+            if active.size < _FEWEST_ADDED:
+                break
+        return counts
+
+    def _by_search(self, z: Array, *arguments: Array) -> Array:
         """Gallop from the Cornish-Fisher guess until the answer is bracketed in (low, high], then bisect."""
         mean, variance, skew = self.cumulants(*arguments)
         near = np.clip(z, -40, 40)
@@ -109,6 +147,10 @@ class Poisson(SearchedFamily):
         (rate,) = arguments
         return rate, rate, 1.0
 
+    def growth(self, *arguments: Array) -> tuple[Array, Array, Array]:
+        (rate,) = arguments
+        return -rate, 0.0, rate
+
     def log_density(self, backend: Backend, x: Array, *arguments: Array) -> Array:
         (rate,) = arguments
         return restricted(backend, log_gamma_density(backend, rate, x + 1), not_a_count(x), self.valid(rate))
@@ -136,6 +178,11 @@ class Binomial(SearchedFamily):
         total, p = arguments
         return total * p, total * p * (1 - p), 1 - 2 * p
 
+    def growth(self, *arguments: Array) -> tuple[Array, Array, Array]:
+        total, p = arguments
+        odds = p / (1 - p)
+        return total * np.log1p(-p), -odds, (total + 1) * odds
+
     def log_density(self, backend: Backend, x: Array, *arguments: Array) -> Array:
         total, p = arguments
         log_mass = log_beta_density(backend, p, 1 - p, x + 1, total - x + 1) - backend.xp.log1p(total)
@@ -162,6 +209,10 @@ class NegativeBinomial(SearchedFamily):
     def cumulants(self, *arguments: Array) -> tuple[Array, Array, Array]:
         concentration, rate = arguments
         return concentration / rate, concentration / rate * (1 + 1 / rate), 1 + 2 / rate
+
+    def growth(self, *arguments: Array) -> tuple[Array, Array, Array]:
+        concentration, rate = arguments
+        return -concentration * np.log1p(1 / rate), 1 / (1 + rate), (concentration - 1) / (1 + rate)
 
     def log_density(self, backend: Backend, x: Array, *arguments: Array) -> Array:
         concentration, rate = arguments

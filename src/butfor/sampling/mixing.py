@@ -96,4 +96,7 @@ def _tidied(score: np.ndarray) -> np.ndarray:
 
 
 def _ranks(ladder: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    return np.array([np.searchsorted(steps, row) for steps, row in zip(ladder, rows, strict=True)]) / ladder.shape[1]
+    ranks = np.empty(rows.shape)
+    for own, steps, row, order in zip(ranks, ladder, rows, rows.argsort(axis=1), strict=True):
+        own[order] = steps.searchsorted(row[order])  # several times quicker for keys in order
+    return ranks / ladder.shape[1]
