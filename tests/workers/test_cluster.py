@@ -148,8 +148,8 @@ def test_a_dask_frame_gives_what_its_rows_give(client, fitted, rows):
         assert [found.value, found.stderr, *found.interval()] == pytest.approx(
             [whole.value, whole.stderr, *whole.interval()]
         )
-        table = fitted.units(frame).do(x=2).table("y").average()
-    expected = fitted.units(kept).do(x=2).table("y").average()
+        table = fitted.units(frame).do(x=2).table("y", samples=512).average()
+    expected = fitted.units(kept).do(x=2).table("y", samples=512).average()
     assert table[1] == pytest.approx(expected[1], abs=5 * np.hypot(table.stderr[1], expected.stderr[1]))
 
 
