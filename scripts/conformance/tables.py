@@ -38,8 +38,7 @@ def row_error(frame, effects):
 def check(data: Path) -> Iterator[tuple[str, bool]]:
     model = fitted(pd.read_csv(data / "tables" / "nhefs.csv"), NHEFS, "qsmk", "wt82_71", "death")
     weight, death = model.effect("qsmk", "wt82_71"), model.effect("qsmk", "death")
-    # The published standard error is 0.48, and other published estimates run from 3.4 to 3.5.
-    yield "NHEFS weight, from a graph", np.allclose([float(weight), *weight.interval()], [3.5, 2.6, 4.5], atol=0.35)
+    yield "NHEFS weight, from a graph", np.allclose([float(weight), *weight.interval()], [3.5, 2.6, 4.5], atol=0.15)
     yield "NHEFS gaps are counted", model.kinds["wt82_71"].missing == 63
     yield "NHEFS death, from a graph", abs(float(death)) < 0.015 and death.interval()[1] < 0.059
 
