@@ -1,6 +1,7 @@
 import base64
 import json
 import re
+import signal
 from xml.etree import ElementTree
 
 import numpy as np
@@ -121,6 +122,12 @@ def test_whatif_keeps_the_rows_and_their_own_noise(run, output):
     assert (found[f"{OUTCOME}_whatif_low"] < found[f"{OUTCOME}_whatif_high"])[treated].all()
     mark = "'" * output.endswith(".csv")
     assert set(found[mark + WARD]) == {WARDS[0], mark + WARDS[1]}
+
+
+def test_a_terminated_run_leaves_no_file(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("butfor.datafiles.writing._cells", lambda series: signal.raise_signal(signal.SIGTERM))
+    assert run(*WHATIF, "--output", "out.csv").exit_code != 0
+    assert {path.name for path in tmp_path.iterdir()} == {"rows.csv", "study.dag"}
 
 
 def test_whatif_gives_the_chance_of_each_label(run):

@@ -1,5 +1,6 @@
 """The `butfor` command. Each subcommand is one module."""
 
+import io
 import os
 import sys
 
@@ -29,6 +30,8 @@ app.command()(identify)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label that the terminal cannot show must not cost the answer
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="butfor")
     except SystemExit as ending:

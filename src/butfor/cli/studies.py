@@ -1,6 +1,9 @@
 """`butfor analyse` and `butfor whatif`: from a table and a graph to an answer."""
 
 import json
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -96,9 +99,20 @@ def whatif(
         from butfor.report.whatif import counterfactuals
 
         added, notes = counterfactuals(study, read_step(study, ", ".join(do)), outcomes, level, seed)
-        write_table(study.frame.join(added), output)
+        with _tidy_if_terminated():
+            write_table(study.frame.join(added), output)
     tell(notes)
     typer.echo(f"Wrote {len(added):,} rows to {output}, with the new columns {listing(added.columns)}.")
+
+
+@contextmanager
+def _tidy_if_terminated() -> Iterator[None]:
+    """Let `kill` unwind as Ctrl-C does, so that the unfinished file is removed."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
 
 
 def _open_study(

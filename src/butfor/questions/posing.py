@@ -124,8 +124,8 @@ def _coupled_draws(terms: list[Term]) -> Iterator[tuple[str, Chance]]:
 
 def _summands(output: Term) -> list[list[Term]]:
     """Groups of terms, each of which adds to the mean by itself. Those of a subgroup's sum include its membership."""
-    if output.op is where and output.args[2].value is not None:
-        member, inside, _ = output.args
+    if output.op is where and any(side.value is not None for side in output.args[1:]):
+        member, inside = output.args[0], output.args[1 if output.args[2].value is not None else 2]
         return [[member], *([member, part] for part in linear.parts(inside))]
     return [[part] for part in linear.parts(output)]
 

@@ -101,7 +101,8 @@ class Analysis:
         study, question, effect = self._study, self._question, self.effect
         start, end = question.contrast
         companions = {"crude": effect.crude, "sensitivity": effect.sensitivity, "overlap": effect.overlap}
-        notes = [note for note in effect.notes if not (effect.overlap and note == effect.overlap.verdict)]
+        cautions = [*study.graph_notes, effect.overlap and effect.overlap.verdict]
+        notes = [note for note in effect.notes if note not in cautions]
         facts: dict[str, Any] = {
             "kind": "analysis",
             "question": {

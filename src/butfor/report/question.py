@@ -191,4 +191,4 @@ def _split(study: Study, name: str) -> Subgrouping:
     rounded = (float(f"{median:.{digits}g}") for digits in range(3, 18))
     cut = next(one for one in rounded if abs((values > one).mean() - (values > median).mean()) < 0.02)
     cut = cut if values.min() <= cut < values.max() else float(median)
-    return Subgrouping(name, Symbol(name) > cut, {False: f"{name} ≤ {cut:.15g}", True: f"{name} > {cut:.15g}"})
+    return Subgrouping(name, Symbol(name) > cut, {False: f"{name} up to {cut:.15g}", True: f"{name} over {cut:.15g}"})
