@@ -44,7 +44,11 @@ def test_the_effect_is_against_the_placebo_and_beside_the_crude_difference(analy
     assert ages["values"][1:] == pytest.approx(list(ROWS.groupby(TREATMENT).age.mean()[["placebo", "drug"]]))
 
 
-def test_one_pass_gives_what_separate_questions_would(analysis):
+@pytest.mark.parametrize("room", [10**9, 200_000])
+def test_one_pass_gives_what_separate_questions_would(monkeypatch, room):
+    with monkeypatch.context() as patch:
+        patch.setattr("butfor.rows.formulas._MOST_COEFFICIENTS", room)
+        analysis = bf.analyse(ROWS, GRAPH, TREATMENT, OUTCOME)
     model, pair = analysis.model, ("placebo", "drug")
     for together, alone in [
         (analysis.effect, model.effect(TREATMENT, OUTCOME, pair)),

@@ -35,9 +35,8 @@ def means(problem: Problem, formulas: Sequence[Term], inputs: Inputs, effort: Ef
     if inputs.depth == 1 or not Variation().of(formulas) & DRAW:
         return _fixed(problem, formulas, inputs, effort)
     sums = [found for found in separated(formulas) if found is not None]
-    if len(sums) == len(formulas) and (linear := _Linear(sums)).size * len(sums) * inputs.depth <= _MOST_COEFFICIENTS:
-        if part := linear.part(inputs, effort):
-            return part
+    if len(sums) == len(formulas) and (part := _linear_part(formulas, sums, inputs, effort)):
+        return part
     grid = Grid(formulas)
 
     def by_draw(inputs: Inputs, summed: bool = False) -> Iterator[tuple[slice, np.ndarray]]:
@@ -52,6 +51,30 @@ def means(problem: Problem, formulas: Sequence[Term], inputs: Inputs, effort: Ef
             singly.excuse(problem, used, rows, ~np.isfinite(values).all(axis=2), effort.options)
     is_short = used.depth < inputs.depth and not effort.options.precision.samples
     return replace(recorder.part(by_draw, used.depth, "posterior", used.depth), is_short=is_short)
+
+
+def _linear_part(formulas: Sequence[Term], sums: list[Sum], inputs: Inputs, effort: Effort) -> Part | None:
+    """Outputs with factors of their own, as subgroups have, are taken in halves until their coefficients fit."""
+    if (linear := _Linear(sums)).size * len(sums) * inputs.depth <= _MOST_COEFFICIENTS:
+        return linear.part(inputs, effort)
+    if not (half := len(sums) // 2):
+        return None
+    first = _linear_part(formulas[:half], sums[:half], inputs, effort)
+    second = first and _linear_part(formulas[half:], sums[half:], inputs, effort)
+    if not first or not second or not first.by_draw or not second.by_draw:
+        return None
+    halves = first.by_draw, second.by_draw
+
+    def by_draw(inputs: Inputs, summed: bool) -> Iterator[tuple[slice, np.ndarray]]:
+        if summed:
+            return iter([(slice(0, 1), np.concatenate([next(own(inputs, True))[1] for own in halves], axis=-1))])
+        return ((rows, values) for rows, (values,) in Grid(formulas).sweep(inputs, _as_numbers))
+
+    value, stderr, deviations = (
+        np.concatenate([getattr(first, name), getattr(second, name)], axis=-1)
+        for name in ("value", "stderr", "deviations")
+    )
+    return replace(first, value=value, stderr=stderr, deviations=deviations, by_draw=by_draw)
 
 
 def _as_numbers(results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
