@@ -58,7 +58,7 @@ def _scheme(system: System, arguments: Arguments) -> Scheme:
     equation, movers, derivatives = system.equation, list(system.derivatives), list(system.derivatives.values())
     states = [*movers, *(state for state in system.initial if state not in system.derivatives)]
     present = [equation.time, *states]
-    switches, ramps = watched(system.derivatives, equation.time, equation.stiff)
+    switches, ramps = watched(system.derivatives, equation.time)
     *tolerances, most_steps = equation.settings
     arguments.add(equation.reached, personal=True)
     for setting in (equation.times, *tolerances, most_steps + extra_steps(switches)):

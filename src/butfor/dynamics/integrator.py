@@ -41,7 +41,7 @@ class Progress(NamedTuple):
     sides: Array  # the triggers' latest values
     peak: Array
     largest: Array  # of the peaks. Being carried, it is not computed again for each state
-    slopes: Array  # room for the stages of a step
+    slopes: Array  # room for the stages of a step; in a stiff solve, the chord of the last
     saved: Array
 
 
@@ -132,7 +132,6 @@ class _Integrator:
         time, moving, still, running = now.time, now.moving, now.still, now.status == _RUNNING
         inputs = [still, *self.arguments]
         slope = self._field(time, moving, inputs)
-        slopes = jax.lax.dynamic_update_index_in_dim(now.slopes, slope, 0, 0)
         stop = self._next_stop(now)
         wanted, outlooks = self._look_ahead(now, slope)
         later = jnp.where(time + 1.0001 * wanted >= stop, stop, time + wanted)
@@ -140,7 +139,9 @@ class _Integrator:
         if self.scheme.stiff:
             scale = stop_gradient(self._tolerance(jnp.abs(moving) + jnp.abs(width * slope), now))
             stride = steppers.implicit(self._field, inputs, time, width, moving, scale)
+            slopes = jnp.where(jnp.isfinite(stride.error), stop_gradient(stride.slope), now.slopes)
         else:
+            slopes = jax.lax.dynamic_update_index_in_dim(now.slopes, slope, 0, 0)
             stride, slopes = steppers.explicit(lambda t, y: self._field(t, y, inputs), time, width, moving, slopes)
 
         size = jnp.maximum(jnp.abs(moving), jnp.abs(stride.end))
@@ -208,7 +209,9 @@ class _Integrator:
         """The width that error control, the zeros ahead and the ramps all allow."""
         wanted, outlooks = now.width, []
         for levels in filter(None, (self.scheme.watch, self.scheme.ramps)):
-            outlook = Outlook(functools.partial(self._read, levels, now.still), now.time, now.moving, slope)
+            # The flow of a stiff state magnifies its error, and says little of where it goes.
+            trend = now.slopes[0] if self.scheme.stiff and levels is self.scheme.ramps else slope
+            outlook = Outlook(functools.partial(self._read, levels, now.still), now.time, now.moving, trend)
             gaps = outlook.to_zeros() if levels is self.scheme.watch else outlook.to_double()
             gap = self._least(jnp.where(gaps < 2 * self.span, gaps, 2 * self.span))
             wanted = jnp.minimum(wanted, short_of(gap, self.instant))

@@ -35,7 +35,7 @@ class Watched(NamedTuple):
     ramps: Levels
 
 
-def watched(flow: Mapping[Term, Term], time: Term, stiff: bool) -> Watched:
+def watched(flow: Mapping[Term, Term], time: Term) -> Watched:
     """A state whose rate reads no state that moves is a clock, and is treated as the time is."""
     derivatives = unrolled(list(flow.values()), moving(list(flow.values()), [time, *flow]))
     driven = moving(derivatives, list(flow))
@@ -51,8 +51,7 @@ def watched(flow: Mapping[Term, Term], time: Term, stiff: bool) -> Watched:
             found.switches.update(_kinks(term))
         if term not in by_state:
             found.ramps.update(_crests(term, shapes))
-        if not (stiff and term in by_state):  # the rate of a stiff state says little of where it goes
-            found.ramps.update(_ramps(term, shapes))
+        found.ramps.update(_ramps(term, shapes))
         shapes.add(term)
     return found
 
