@@ -176,7 +176,9 @@ class Smooth(Basis):
         self._curves.append(list(range(start + 1, len(self._singles))))
 
     def _with_treatment(self, inputs: Sequence[Input], at: int, with_curves: bool) -> dict[tuple[int, int], Feature]:
-        name, found, curved = inputs[at].name, {}, {}
+        name = inputs[at].name
+        found: dict[tuple[int, int], Feature] = {}
+        curved: dict[tuple[int, int], Feature] = {}
         for other, lines in enumerate(self._lines):
             if other != at:
                 found |= self._products(self._lines[at], lines, f"{name} by lines")

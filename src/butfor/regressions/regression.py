@@ -142,7 +142,7 @@ def _moments(link: Link, predictor: np.ndarray, spread: np.ndarray) -> tuple[np.
 
 def _confounded(basis: Basis, gram: np.ndarray, count: int, treatments: Sequence[int]) -> list[np.ndarray]:
     """The mixes of shrunk features that predict a treatment. Shrinking those would move their part into its effect."""
-    features, found = basis.features, []
+    features, found = basis.features, list[np.ndarray]()
     for treatment in treatments if count > 2 else ():
         others = [at for at, feature in enumerate(features) if treatment not in feature.inputs]
         is_shrunk = np.array([bool(features[at].family) for at in others])
