@@ -44,6 +44,7 @@ _BULGE = (
     69997945 / 29380423,
 )
 STAGES = len(_ERROR)
+_NEGLIGIBLE = 1e-3  # of the tolerance
 
 
 def explicit(field: Field, time: Array, width: Array, start: Array, slopes: Array) -> tuple[Stride, Array]:
@@ -83,6 +84,12 @@ def _combined(weights: Iterable[Array], slopes: Iterable[Array]) -> Array:
     return functools.reduce(operator.add, map(operator.mul, weights, slopes))
 
 
+def _excess(correction: Array) -> Array:
+    """The size of a Newton correction. Diffrax would take one that grows for divergence, however negligible it is."""
+    size = jnp.max(jnp.abs(correction))
+    return jnp.where(size < _NEGLIGIBLE, 0.0, size)
+
+
 def implicit(
     field_of: Callable[[Array, Array, list[Array]], Array],
     inputs: list[Array],
@@ -93,17 +100,19 @@ def implicit(
 ) -> Stride:
     """A step of Diffrax's Kvaerno5. Its curve is a chord, so a stiff solve steps onto every saved time.
 
-    The state is measured in units of `scale`, its tolerance, so that one threshold ends every Newton iteration.
+    The state is measured in units of `scale`, its tolerance, and the time in steps, so that one threshold ends every
+    Newton iteration.
     """
     import diffrax
 
-    solver = diffrax.Kvaerno5(root_finder=diffrax.VeryChord(rtol=0.0, atol=1.0), scan_kind="lax")
+    solver = diffrax.Kvaerno5(root_finder=diffrax.VeryChord(rtol=0.0, atol=1.0, norm=_excess), scan_kind="lax")
 
     def one_unit(time: Array, width: Array, start: Array, scale: Array, *inputs: Array) -> tuple[Array, Array]:
-        def field(t: Array, y: Array, args: None) -> Array:
-            return field_of(t[None], (y * scale)[:, None], [value[..., None] for value in inputs])[:, 0] / scale
+        def field(fraction: Array, y: Array, args: None) -> Array:
+            present = (time + fraction * width)[None], (y * scale)[:, None]
+            return field_of(*present, [value[..., None] for value in inputs])[:, 0] * (width / scale)
 
-        term, span = diffrax.ODETerm(field), (time, time + width, start / scale, None)
+        term, span = diffrax.ODETerm(field), (jnp.zeros(()), jnp.ones(()), start / scale, None)
         end, error, _, _, result = solver.step(term, *span, solver.init(term, *span), made_jump=True)
         return end * scale, jnp.where(result == diffrax.RESULTS.successful, error * scale, jnp.inf)
 
