@@ -230,7 +230,7 @@ def test_a_stiff_equation_needs_the_stiff_solver():
 
     start, times = {"x": 1.0, "y": 0.0, "z": 0.0}, [0, 1, 100, 10_000]
     truth = solve_ivp(lambda t, y: rates(*y), (0, 10_000), [1, 0, 0], "Radau", times, rtol=1e-9, atol=1e-13).y
-    assert path(solved(flow, start, times, stiff=True)) == near(truth[0])
+    assert path(solved(flow, start, times, stiff=True, max_steps=200)) == near(truth[0])
     with pytest.raises(bf.ButforError, match="stiff=True"):
         path(solved(flow, start, times, max_steps=2000))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -84,8 +84,23 @@ def _combined(weights: Iterable[Array], slopes: Iterable[Array]) -> Array:
     return functools.reduce(operator.add, map(operator.mul, weights, slopes))
 
 
+@functools.cache
+def _stiff_solver() -> Any:
+    import diffrax
+    import optimistix
+
+    class PatientChord(diffrax.VeryChord):
+        """Goes on when a correction grows, as one often does once where the states' tolerances differ widely."""
+
+        def terminate(self, *args: Any, **kwargs: Any) -> tuple[Array, Any]:
+            ends, result = super().terminate(*args, **kwargs)
+            return ends & (result == optimistix.RESULTS.successful), optimistix.RESULTS.successful
+
+    return diffrax.Kvaerno5(root_finder=PatientChord(rtol=0.0, atol=1.0, norm=_excess), scan_kind="lax")
+
+
 def _excess(correction: Array) -> Array:
-    """The size of a Newton correction. Diffrax would take one that grows for divergence, however negligible it is."""
+    """The size of a Newton correction. One that is negligible ends the iteration, even if it has not shrunk."""
     size = jnp.max(jnp.abs(correction))
     return jnp.where(size < _NEGLIGIBLE, 0.0, size)
 
@@ -105,7 +120,7 @@ def implicit(
     """
     import diffrax
 
-    solver = diffrax.Kvaerno5(root_finder=diffrax.VeryChord(rtol=0.0, atol=1.0, norm=_excess), scan_kind="lax")
+    solver = _stiff_solver()
 
     def one_unit(time: Array, width: Array, start: Array, scale: Array, *inputs: Array) -> tuple[Array, Array]:
         def field(fraction: Array, y: Array, args: None) -> Array:
