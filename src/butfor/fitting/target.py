@@ -61,7 +61,7 @@ class Plan:
     def log_density(self, position: Array, arguments: Any) -> Array:
         settings, (arrays, numbers, tables) = arguments
         vectors, arrays, tables, taken = [position, *settings], iter(arrays), iter(tables), iter(range(len(numbers)))
-        inputs = []
+        inputs: list[Array] = []
         for window in self.inputs:
             if window is None:
                 inputs.append(next(arrays).T if len(inputs) in self.by_column else next(arrays))
