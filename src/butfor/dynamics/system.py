@@ -85,7 +85,8 @@ class System:
         elif change.kind == "always":
             self._clamp(TRUE, values)
         else:
-            self._between(*map(ops.to_float, change.moments), values)
+            start, stop = map(ops.to_float, change.moments)
+            self._between(start, stop, values)
 
     def _clamp(self, holds: Term, values: dict[Term, Term]) -> None:
         for state, value in values.items():
