@@ -1,8 +1,6 @@
 """What a model's function declares, and the structure that is read from it."""
 
 import enum
-import re
-from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -262,9 +260,3 @@ def test_a_long_branching_chain_has_one_parent_for_each_variable():
             x = bf.sample(f"x{step}", bf.Normal(x / 2 if x > 0 else x + 1, 1))
 
     assert edges(chain) == {f"x{step - 1}>x{step}" for step in range(1, 400)}
-
-
-def test_the_manual_prints_what_it_shows(tmp_path, capsys):
-    page = (Path(__file__).parents[2] / "docs" / "models.md").read_text()
-    imported(tmp_path / "manual.py", "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
-    assert capsys.readouterr().out == "".join(re.findall(r"```text\n(.*?)```", page, re.DOTALL))

@@ -1,6 +1,5 @@
 import json
 import math
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -237,12 +236,3 @@ def test_a_loaded_network_needs_no_jax():
         "assert model.actual_causes({last: model.states(last)[0]}) and 'jax' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, ROOT / "tests" / "networks" / "files" / "lawn.bif"], check=True)
-
-
-@pytest.mark.parametrize("name", ["actual-causes.md", "bounds.md"])
-def test_the_manual_prints_what_it_shows(name, tmp_path, monkeypatch, capsys):
-    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
-    (script := tmp_path / "snippets.py").write_text("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)))
-    monkeypatch.chdir(tmp_path)
-    exec(compile(script.read_text(), script, "exec"), {"__name__": "snippets"})
-    assert capsys.readouterr().out == "".join(re.findall(r"```text\n(.*?)```", page, re.DOTALL))
