@@ -1,7 +1,6 @@
 import json
 import pickle
 import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -101,14 +100,3 @@ def test_an_impossible_row_is_refused_or_left_out(method):
 def test_refusals(ask, message):
     with pytest.raises(bf.ButforError, match=message):
         ask()
-
-
-def test_the_manual_prints_what_it_shows(tmp_path, capsys):
-    manual = (Path(__file__).parents[2] / "docs" / "root-causes.md").read_text()
-    code = "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
-    (script := tmp_path / "snippets.py").write_text(code)
-    names = {"__name__": "snippets"}
-    exec(compile(code, script, "exec"), names)
-    assert capsys.readouterr().out == re.findall(r"```text\n(.*?)```", manual, re.DOTALL)[0]
-    first = [ranking[0] for ranking in names["shop"].units(names["days"]).attribute("delay").ranking]
-    assert ", ".join(first) in manual

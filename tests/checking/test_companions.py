@@ -1,7 +1,5 @@
 import json
 import pickle
-import re
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -130,14 +128,3 @@ def test_what_the_rows_cannot_mirror_has_no_crude_comparison():
         model.effect("x", "y", by="sex"),
     ):
         assert (effect.crude, effect.sensitivity) == (None, None) and "crude" not in str(effect)
-
-
-def test_the_manuals_snippets_run_and_draw(tmp_path):
-    manual = Path(__file__).parents[2] / "docs" / "checks.md"
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", manual.read_text(encoding="utf-8"), re.DOTALL)), names)
-    checks = names["checks"]
-    assert checks.independences.failures[0].arrow == "age -> sleep" and checks.mechanisms.passed
-    for part in (checks.independences, checks.mechanisms, checks.overlap):
-        part.plot(path=tmp_path / "picture.svg")
-        assert "<svg" in (tmp_path / "picture.svg").read_text(encoding="utf-8")

@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -170,9 +167,3 @@ def test_marks_are_kept_and_heeded():
     assert "such units alone" in str(model.kinds) and "is not used" in str(model.kinds)
     with pytest.raises(bf.NotIdentifiable):
         model.effect("x", "y", (0, 1))
-
-
-def test_the_manuals_snippet_runs():
-    manual, names = Path(__file__).parents[2] / "docs" / "hidden-causes.md", {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", manual.read_text(encoding="utf-8"), re.DOTALL)), names)
-    assert (names["effect"].value, names["effect"].crude.value) == pytest.approx((0.21, 0.45), abs=0.04)

@@ -1,7 +1,7 @@
 """Every snippet of the manual runs, in the order of its page, and says what the page says that it does.
 
 - A comment that is a number, starts with `number:` or ends with `: number` states the value of its line. After
-  "about", the number may be rounded.
+  "about", the number may be rounded. So does a comment that is any other literal.
 - A `text` block straight after a snippet is what the snippet prints, with `...` for whatever is left out.
 - In a `sh` block, each `butfor` command succeeds.
 """
@@ -24,6 +24,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
 STATED = re.compile(r"  # (?:[^:\d]*: )?(about )?(-?\d+\.?(\d*))(?::.*)?$")
+LITERAL = re.compile(r"  # (True|False|'.*'|\[.*\])$")
 
 
 def agrees(found, about, stated, decimals):
@@ -36,11 +37,12 @@ def run_python(code, first_line, script, names):
     lines = script.read_text(encoding="utf-8").splitlines()
     for statement in ast.parse("\n" * first_line + code).body:
         line = lines[statement.end_lineno - 1]
-        if isinstance(statement, ast.Expr) and (claim := STATED.search(line)):
-            found = eval(compile(ast.Expression(statement.value), script, "eval"), names)
-            assert agrees(found, *claim.groups()), f"{line}\ngives {found}"
-        else:
+        number, literal = STATED.search(line), LITERAL.search(line)
+        if not isinstance(statement, ast.Expr) or not (number or literal):
             exec(compile(ast.Module([statement], []), script, "exec"), names)
+            continue
+        found = eval(compile(ast.Expression(statement.value), script, "eval"), names)
+        assert agrees(found, *number.groups()) if number else found == ast.literal_eval(literal[1]), (line, found)
 
 
 def run_commands(code):
@@ -62,7 +64,7 @@ def only_python(text):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_a_page_does_what_it_says(page, tmp_path, monkeypatch):
-    text, names = page.read_text(encoding="utf-8"), {"__name__": "snippets"}
+    text, names = page.read_text(encoding="utf-8"), {"__name__": "__main__"}
     assert "```py\n" not in text and "```bash\n" not in text, "such a block would not be run"
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)

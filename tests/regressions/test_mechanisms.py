@@ -1,8 +1,5 @@
 """Effects of fitted graphs, against least squares, closed forms and the laws that made the data."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -220,13 +217,6 @@ def test_the_chains_have_the_horseshoes_posterior():
     draws = np.concatenate([chains.sweep(likelihood, 1)[0][:, 0] for _ in range(600)][50:])
     for power in (1, 2):
         assert np.mean(draws**power, axis=0) == pytest.approx(weights @ prior**power / weights.sum(), abs=0.015)
-
-
-def test_the_manuals_snippets_run_and_recover_the_effect():
-    page = (Path(__file__).parents[2] / "docs" / "from-a-table.md").read_text(encoding="utf-8")
-    found = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page.partition("## Roots and gaps")[0], re.DOTALL)), found)
-    assert agrees(found["effect"], -2, widest=0.1)
 
 
 def test_a_far_row_does_not_blow_up_a_log_link():
