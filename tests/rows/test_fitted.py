@@ -102,8 +102,8 @@ def test_covariates_come_from_the_training_rows_together(fitted):
     assert set(zip(drawn["age"], drawn["sex"], strict=True)) <= set(zip(AGES, ROWS.sex, strict=True))
     sampled = fitted.given(treated=1).mean(age, method="sample")
     assert abs(sampled.value - (chances @ AGES / chances.sum(axis=1)).mean()) < 4 * sampled.stderr
-    with pytest.raises(bf.ButforError, match="No training row agrees with the evidence on 'age'"):
-        fitted.given(age=0.123).mean(y)
+    with pytest.raises(bf.ButforError, match="No training row agrees with the evidence on 'sex'"):
+        fitted.given(sex=0.5).mean(y)
 
 
 def test_evidence_does_not_move_the_parameters(with_draws):

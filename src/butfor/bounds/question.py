@@ -55,7 +55,7 @@ def _of_one_unit(subject: Subject, expr: Expr, options: Options) -> Bounds:
     try:
         found = _under_each_draw(subject, (), expr, options)
     except MissingCovariateError:
-        if not (start := from_training_rows(subject)):
+        if not (start := from_training_rows(subject, expr)):
             raise
         found = _under_each_draw(subject, start, expr, options)
     low, high, estimate = (_averaged([getattr(one, part) for one in found]) for part in ("low", "high", "estimate"))

@@ -92,12 +92,13 @@ def each_draw(subject: Subject, expr: Expr, most: int) -> list[Story]:
     return stories
 
 
-def from_training_rows(subject: Subject) -> Story:
+def from_training_rows(subject: Subject, expr: Expr) -> Story:
     """The start of a story whose unit has the covariates of a training row. It is empty if there are none."""
     rows = subject.posterior and subject.posterior.rows
     names = [name for name in rows.columns if subject.prior[name].role == "covariate"] if rows else []
     if not rows or not names:
         return ()
+    rows = subject.among_training_rows(lambda scene: ([scene.value(expr).term], [])).inputs.frame
     row, covariates = pooling.any_row(rows.count), {}
     for name in names:
         value = Value(lookup(rows.columns[name].values, row), labels=subject.prior[name].domain.labels)

@@ -147,7 +147,7 @@ def _with_draws(subject: Subject, asking: Asking, chosen: np.ndarray, options: O
         problem, inputs = posed.problem, posed.inputs
         drawn.notes.update(dict.fromkeys(coupling_notes(posed.scene, problem)))
         if posed.pooled:
-            problem, inputs, notes = pooling.matching(problem, inputs)
+            problem, inputs, notes = posed.matching()
             problem, inputs = pooling.as_one_unit(problem, inputs)
             drawn.notes.update(dict.fromkeys(notes))
         varying = [n for n, term in enumerate(problem.outputs) if not term.always(starts[n]) or term.dtype == FLOAT]

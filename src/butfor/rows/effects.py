@@ -20,16 +20,19 @@ from butfor.questions.choosing import Options
 from butfor.questions.story import Scene
 from butfor.rows.comparisons import Comparison
 from butfor.rows.means import wrapped
+from butfor.rows.nearby import is_continuous
 from butfor.rows.solution import Average
 from butfor.rows.solving import solve
 from butfor.rows.subject import Subject
 from butfor.rows.tables import axes_of
-from butfor.structure import Check
+from butfor.structure import Check, Covariate
 from butfor.terms import ops
-from butfor.terms.term import Shape, Term, constant
+from butfor.terms.program import evaluate
+from butfor.terms.term import Leaf, Shape, Term, constant, leaves
 from butfor.worlds.expressions import Expr
 
 _MOST_SUBGROUPS = 200
+_SMALLEST_SUBGROUP = 10  # training rows, at one value of a continuous covariate
 
 
 def effect(subject: Subject, comparison: Comparison, by: Sequence[Expr], options: Options) -> Indexed:
@@ -96,12 +99,34 @@ def breakdown(subject: Subject, comparison: Comparison, splits: Sequence[Expr], 
 
 
 def _subgroups(subject: Subject, by: Sequence[Expr], options: Options) -> tuple[list[Axis], list[list[Any]]]:
+    for expr in by:
+        _refuse_thin_subgroups(subject, expr)
     found = axes_of(subject, by, options) if by else []
     axes = [Axis(str(expr), axis.shown) for expr, axis in zip(by, found, strict=True)]
     if math.prod(len(axis.labels) for axis in axes) > _MOST_SUBGROUPS:
         raise ButforError(f"`by` makes over {_MOST_SUBGROUPS} subgroups.", "Cut it into events such as age > 50.")
     places = np.ndindex(*[len(axis.labels) for axis in axes])
     return axes, [[axis.numbers[at] for axis, at in zip(found, place, strict=True)] for place in places]
+
+
+def _refuse_thin_subgroups(subject: Subject, expr: Expr) -> None:
+    """A subgroup of the population cannot be told from the row or two that have some value of a covariate."""
+    training = subject.posterior and subject.posterior.rows
+    if not training or subject.units:
+        return
+    value = subject.sketch().value(expr)
+    names = {leaf: leaf.op.name for leaf in leaves([value.term], Leaf)}  # type: ignore[attr-defined]
+    are_columns = all(isinstance(leaf.op, Covariate) and name in training.columns for leaf, name in names.items())
+    if value.labels or not names or not are_columns:
+        return
+    (column,) = evaluate([value.term], {leaf: training.columns[name].values for leaf, name in names.items()})
+    counts = np.unique(column, return_counts=True)[1]
+    if is_continuous(column) and counts.min() < _SMALLEST_SUBGROUP:
+        raise ButforError(
+            f"`{expr}` has {len(counts):,} values, and some are in too few training rows to make a subgroup.",
+            f"Cut it, as in by=bf.variable({str(expr)!r}) > {np.median(column):.3g}, or ask for the effect at one "
+            "value with `given`.",
+        )
 
 
 def _refuse_zero(denominators: np.ndarray, comparison: Comparison, may_be_empty: bool) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from butfor.errors import ButforError, listing
 from butfor.evidence.problem import ImpossibleEvidenceError, Problem
 from butfor.rows.grid import Grid, joined
 from butfor.rows.inputs import Inputs
+from butfor.rows.posing import cells_of
 from butfor.rows.tiles import Tile
 from butfor.terms import ops
 from butfor.terms.arrays import lookup, reduce_all
@@ -19,7 +21,7 @@ from butfor.terms.known import ROW, Cell, Variation
 from butfor.terms.program import evaluate
 from butfor.terms.term import Term, leaves, substitute
 
-_FEW_ROWS = 30
+FEW_ROWS = 30
 
 
 class NoSuchRowError(ImpossibleEvidenceError):
@@ -31,21 +33,26 @@ class NoSuchRowError(ImpossibleEvidenceError):
         )
 
 
+def on_covariates(problem: Problem) -> list[Term]:
+    variation = Variation()
+    return [term for term in problem.conditions if variation[term] == ROW]
+
+
+def agreeing(conditions: Sequence[Term], rows: Rows) -> np.ndarray:
+    holds = ops.all_of(reduce_all("all", term) for term in conditions)
+    return evaluate([holds], cells_of([holds], rows, slice(None)))[0]
+
+
 def matching(problem: Problem, inputs: Inputs) -> tuple[Problem, Inputs, tuple[str, ...]]:
     """The rows that meet the conditions on covariates alone, and the problem without those."""
-    variation = Variation()
-    met = [term for term in problem.conditions if variation[term] == ROW]
-    if not met:
+    if not (met := on_covariates(problem)):
         return problem, inputs, ()
-    cells = leaves(met, Cell)
-    (mask,) = evaluate(
-        [ops.all_of(reduce_all("all", term) for term in met)], {cell: inputs.cells(cell) for cell in cells}
-    )
+    mask = agreeing(met, inputs.frame)
     if not (count := int(mask.sum())):
-        raise NoSuchRowError([cell.op.name for cell in cells])  # type: ignore[attr-defined]
+        raise NoSuchRowError([cell.op.name for cell in leaves(met, Cell)])  # type: ignore[attr-defined]
     note = f"The other covariates come from training rows that agree with the evidence, which number only {count}."
     rest = replace(problem, conditions=tuple(term for term in problem.conditions if term not in met))
-    return rest, inputs.where(mask), (note,) * (count < min(_FEW_ROWS, inputs.count))
+    return rest, inputs.where(mask), (note,) * (count < min(FEW_ROWS, inputs.count))
 
 
 def any_row(count: int) -> Term:

@@ -19,8 +19,8 @@ _DRAWS, _MOST_ROWS = 32, 5000  # from which the rows' own means are found
 RowMeans = tuple[np.ndarray, np.ndarray]  # of some rows picked at random: their weights, and their means
 
 
-def with_resampling(average: Average, row_means: Callable[[], RowMeans], count: int, depth: int) -> Average:
-    """The average, with the spread that it has over `depth` weightings of its `count` rows."""
+def with_resampling(average: Average, row_means: Callable[[], RowMeans], count: float, depth: int) -> Average:
+    """The average, with the spread that it has over `depth` weightings of its rows, which are worth `count`."""
 
     @cache
     def resampled() -> np.ndarray:

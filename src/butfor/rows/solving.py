@@ -128,7 +128,7 @@ def not_exact() -> ButforError:
 
 def _pooled(posed: Posed, effort: Effort, events: np.ndarray, of_population: bool) -> Solved:
     """A sum over the training rows where each has a formula. Otherwise the row is sampled like any other noise."""
-    problem, inputs, notes = pooling.matching(posed.problem, posed.inputs)
+    problem, inputs, notes = posed.matching()
     variation, options = Variation(), effort.options
     relevant = problem.parted(CHANCE | ROW, leaves(problem.terms, Cell))[0]
     outputs = list(_simplest(problem, options))
@@ -136,7 +136,10 @@ def _pooled(posed: Posed, effort: Effort, events: np.ndarray, of_population: boo
     log = log_likelihood(relevant, Expectations()) if is_formula else None
 
     def finished(solved: Solved, row_means: Callable[[], resampling.RowMeans]) -> Solved:
-        average = resampling.with_resampling(solved.averaged(), row_means, inputs.count, inputs.depth)
+        worth = posed.near.worth if posed.near else inputs.count
+        average = resampling.with_resampling(solved.averaged(), row_means, worth, inputs.depth)
+        if posed.near:  # a sum over near rows is an estimate, even with no parameter in it
+            return replace(solved, means=average, method=max(solved.method, "posterior"))
         return replace(solved, means=average) if of_population else solved
 
     def row_means() -> resampling.RowMeans:

@@ -18,7 +18,9 @@ from butfor.posterior import Posterior
 from butfor.questions.choosing import Options
 from butfor.questions.posing import MissingCovariateError, pose
 from butfor.questions.story import Scene, Seen, Story, Units
+from butfor.rows import pooling
 from butfor.rows.inputs import Inputs
+from butfor.rows.nearby import Nearby, nearby
 from butfor.rows.parameters import learned
 from butfor.rows.partitions import Partitioned
 from butfor.rows.posing import Asking, Example, asked, groups
@@ -38,6 +40,11 @@ class Posed:
     problem: Problem
     inputs: Inputs
     pooled: bool = False
+    near: Nearby | None = None  # if those rows stand in for the few that agree with the evidence
+
+    def matching(self) -> tuple[Problem, Inputs, tuple[str, ...]]:
+        problem, inputs, notes = pooling.matching(self.problem, self.inputs)
+        return problem, inputs, self.near.notes if self.near else notes
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +126,7 @@ class Subject:
         return {leaf: array[0] for leaf, array in self.inputs.draws.items()}
 
     def for_one_unit(self, asking: Asking) -> Posed:
-        """Covariates that the story does not supply come from the training rows that agree with those that it does."""
+        """Covariates that the story does not supply come from the training rows that are like those that it does."""
         try:
             return self._with_covariates(asking, _NO_ROWS, ())
         except MissingCovariateError as error:
@@ -129,9 +136,15 @@ class Subject:
             posed = self._with_covariates(asking, training, error.names)
         if not leaves(posed.problem.parted(CHANCE | ROW)[0].terms, Cell):
             return posed
-        return self._with_covariates(
-            asking, training, [n for n in training.columns if self.prior[n].role == "covariate"]
-        )
+        return self.among_training_rows(asking)
+
+    def among_training_rows(self, asking: Asking) -> Posed:
+        training = self.posterior and self.posterior.rows
+        assert training
+        names = [name for name in training.columns if self.prior[name].role == "covariate"]
+        posed = self._with_covariates(asking, training, names)
+        near = nearby(posed.problem, training, self.prior)
+        return replace(posed, inputs=replace(posed.inputs, frame=near.rows), near=near) if near else posed
 
     def _with_covariates(self, asking: Asking, training: Rows, names: Iterable[str]) -> Posed:
         masks = {name: np.ones(self.prior[name].domain.shape, bool) for name in names}
