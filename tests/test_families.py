@@ -13,7 +13,7 @@ from scipy import integrate, special, stats
 
 from butfor import families as f
 from butfor.backend import NUMPY
-from butfor.compiling import JAX
+from butfor.backend.compiling import JAX
 
 
 def truncated_normal(low, high):

@@ -5,8 +5,8 @@ import types
 import pytest
 
 import butfor as bf
-from butfor import progress
-from butfor.progress import Progress
+from butfor.basics import progress
+from butfor.basics.progress import Progress
 
 
 class Terminal(io.StringIO):

@@ -78,7 +78,7 @@ def __getattr__(name: str) -> Any:
     if _HOME_OF[name].startswith("numpyro."):
         value = importlib.import_module("butfor.laws.building").Constructor(value)
     elif not isinstance(value, type):
-        value = importlib.import_module("butfor.misuse").explained(value)
+        value = importlib.import_module("butfor.basics.misuse").explained(value)
         value.__module__ = __name__  # where pickle will look for it
     globals()[name] = value
     return value

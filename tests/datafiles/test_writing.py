@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import butfor as bf
+from butfor.basics.files import require_writable
 from butfor.datafiles import writing
-from butfor.files import require_writable
 
 TEXTS = ["=1+1", "+A1", "-A1", "@SUM(A1)", " =1", "\t=1", "\r=1", "a;=1", "a\n=1", '";"=1', "-2+3"]
 

@@ -10,7 +10,7 @@ from dynamics.epidemic import epidemic
 from scipy.integrate import solve_ivp
 
 import butfor as bf
-from butfor.compiling import JAX
+from butfor.backend.compiling import JAX
 from butfor.dynamics import solving
 from butfor.structure import Reference
 from butfor.terms.program import lay_out

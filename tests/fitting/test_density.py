@@ -10,7 +10,7 @@ import pytest
 from scipy import special, stats
 
 import butfor as bf
-from butfor.compiling import JAX
+from butfor.backend.compiling import JAX
 from butfor.fitting import kernels
 from butfor.fitting.blocks import Block, blocks_of
 from butfor.fitting.entry import read_studies

@@ -9,7 +9,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import butfor as bf
-from butfor.compiling import JAX
+from butfor.backend.compiling import JAX
 from butfor.terms.program import lay_out
 
 a, b, z, thing, bar = bf.variables("a b z thing bar")

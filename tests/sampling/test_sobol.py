@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from butfor.backend import NUMPY
-from butfor.compiling import JAX
+from butfor.backend.compiling import JAX
 from butfor.sampling import sobol
 
 

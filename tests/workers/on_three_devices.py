@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import butfor as bf
-from butfor.compiling import Compiled
+from butfor.backend.compiling import Compiled
 from butfor.rows import grid
 from butfor.sampling import engine
 

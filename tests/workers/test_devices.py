@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import jax
 
-from butfor import compiling, devices
+from butfor.backend import compiling, devices
 
 
 def test_several_devices_give_the_answers_of_one():

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import NamedTuple
 
-from butfor.misuse import Public
+from butfor.basics.misuse import Public
 
 GAP = "..."
 MOST_ROWS = 24

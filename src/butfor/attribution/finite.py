@@ -14,13 +14,13 @@ from dataclasses import replace
 import numpy as np
 
 from butfor.attribution.game import Game, afresh
+from butfor.basics.progress import Progress
 from butfor.evidence.problem import Problem
 from butfor.exact import engine as exact
 from butfor.exact.elimination import Budget
 from butfor.exact.factors import Factor, from_values
 from butfor.exact.network import NotFiniteError
 from butfor.exact.passes import Product
-from butfor.progress import Progress
 from butfor.questions import choosing
 from butfor.questions.choosing import Options
 from butfor.questions.means import not_a_number

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from butfor.attribution.pairs import MOST_NUMBERS, Pairs, Strangers
+from butfor.basics.progress import Progress
 from butfor.errors import ButforError
-from butfor.progress import Progress
 from butfor.rows.parts import standard_error
 from butfor.sampling.engine import Precision, power_of_two
 from butfor.sampling.tallies import GROUPS

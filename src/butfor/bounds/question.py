@@ -10,6 +10,7 @@ import numpy as np
 from butfor.answers import Estimate
 from butfor.answers.each import EachRow
 from butfor.answers.indexed import Indexed
+from butfor.basics.progress import Progress
 from butfor.bounds.answer import Bounds, Causation
 from butfor.bounds.cells import tabulate
 from butfor.bounds.pairs import extremes
@@ -18,7 +19,6 @@ from butfor.bounds.responses import UnboundedError, coupled, marked
 from butfor.errors import ButforError, listing
 from butfor.evidence.problem import ImpossibleEvidenceError
 from butfor.exact.network import NotFiniteError
-from butfor.progress import Progress
 from butfor.questions import means
 from butfor.questions.choosing import Options
 from butfor.questions.posing import MissingCovariateError

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from butfor.basics.places import is_library
 from butfor.capture import effects, generators, ragged
 from butfor.capture.comparisons import equals
 from butfor.capture.formatting import RandomText
@@ -24,7 +25,6 @@ from butfor.capture.source import rewritten, rewritten_method
 from butfor.capture.trace import ACTIVE, Tracer, active, refusal
 from butfor.capture.values import OneOf, as_array, distribute, enumerated, is_numeric, is_random
 from butfor.laws import building
-from butfor.places import is_library
 from butfor.terms.term import FLOAT
 
 _READ_THEIR_CALLER = (locals, globals, vars, dir, eval, exec, super)

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from butfor import laws
+from butfor.basics.places import user_place
 from butfor.capture import effects
 from butfor.capture.calls import callee
 from butfor.capture.trace import Guard, Trace, Tracer, active, refusal
@@ -31,7 +32,6 @@ from butfor.capture.values import (
 )
 from butfor.errors import Place
 from butfor.laws.choice import finite_domain, labels_of
-from butfor.places import user_place
 from butfor.structure import Domain, Process, Role, reference
 from butfor.terms.term import BOOL, FLOAT, INT, Shape, widest
 

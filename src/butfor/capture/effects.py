@@ -17,9 +17,9 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
+from butfor.basics.places import is_library, raised_at
 from butfor.capture.trace import ACTIVE, active, refusal
 from butfor.errors import ButforError
-from butfor.places import is_library, raised_at
 
 CONTAINERS = (list, dict, set, deque, bytearray, np.ndarray)
 TRACING_ERRORS = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)

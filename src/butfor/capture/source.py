@@ -12,11 +12,11 @@ from functools import lru_cache
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
+from butfor.basics.places import is_library
 from butfor.capture.rewrite import rewrite
 from butfor.capture.syntax import RUNTIME
 from butfor.capture.trace import ACTIVE
 from butfor.errors import ButforError, Place
-from butfor.places import is_library
 
 _ASYNCHRONOUS = 0x180 | 0x200  # code flags of coroutines and asynchronous generators
 _Definition = ast.FunctionDef | ast.Lambda

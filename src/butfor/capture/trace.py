@@ -15,10 +15,10 @@ import jax.extend.core
 import numpy as np
 
 from butfor.backend import Array
+from butfor.backend.devices import placed
+from butfor.basics.places import user_place
 from butfor.capture import unrewritten
-from butfor.devices import placed
 from butfor.errors import ButforError, Place
-from butfor.places import user_place
 from butfor.structure import Check
 from butfor.terms import jaxprs, ops
 from butfor.terms.term import BOOL, FLOAT, INT, TRUE, Shape, Term, constant

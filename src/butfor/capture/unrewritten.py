@@ -6,8 +6,8 @@ import dis
 from collections.abc import Iterable
 from types import CodeType
 
+from butfor.basics.places import is_library_file
 from butfor.errors import ButforError, Place
-from butfor.places import is_library_file
 from butfor.structure import Check
 from butfor.terms import ops
 from butfor.terms.arrays import Lookup, reduce_all

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from butfor.basics.progress import Progress
 from butfor.causes.candidates import Lineup
 from butfor.causes.trials import Trials
 from butfor.errors import ButforError
-from butfor.progress import Progress
 from butfor.workers import in_parallel
 
 INDEX = np.int32

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from butfor.basics.files import as_path, require_writable
 from butfor.cli.graphs import Hide, open_graph
 from butfor.cli.meaning import read_claim, read_step, read_value
 from butfor.cli.options import Json
@@ -16,7 +17,6 @@ from butfor.cli.reporting import reporting, tell
 from butfor.cli.tables import DataArgument, with_layout
 from butfor.datafiles.layout import Layout
 from butfor.errors import ButforError, listing
-from butfor.files import as_path, require_writable
 
 if TYPE_CHECKING:
     from butfor.report.study import Study

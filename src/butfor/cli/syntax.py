@@ -12,8 +12,8 @@ from typing import Any
 
 from lark import Lark, Token, Tree, UnexpectedInput
 
+from butfor.basics.letters import LETTERS
 from butfor.errors import ButforError, Place
-from butfor.letters import LETTERS
 
 QUESTION = "question"
 MOST_CHARACTERS = 20_000

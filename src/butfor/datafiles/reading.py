@@ -7,12 +7,12 @@ from typing import Any
 
 import pandas as pd
 
+from butfor.basics.files import FileName, as_path, contents, format_suffix
 from butfor.datafiles import limits, parquet, records
 from butfor.datafiles.cells import Interpreter
 from butfor.datafiles.grid import find_table
 from butfor.datafiles.layout import Layout
 from butfor.errors import ButforError, suggest
-from butfor.files import FileName, as_path, contents, format_suffix
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 

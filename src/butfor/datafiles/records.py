@@ -10,10 +10,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from butfor.basics.files import format_suffix
 from butfor.datafiles import limits
 from butfor.datafiles.layout import Layout, option
 from butfor.errors import ButforError, Place, listing, suggest
-from butfor.files import format_suffix
 
 _DELIMITERS = [",", ";", "\t", "|"]
 _SAMPLE_CHARACTERS = 20_000

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from butfor.basics.files import format_suffix, replacing
 from butfor.errors import ButforError
-from butfor.files import format_suffix, replacing
 
 _BATCH_ROWS = 10_000
 # A spreadsheet set to semicolons or tabs may begin a cell after one of those, or after a line break, quotes or not.

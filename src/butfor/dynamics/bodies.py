@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import jax
 
 from butfor.backend import Array
-from butfor.compiling import JAX, Compiled
+from butfor.backend.compiling import JAX, Compiled
 from butfor.terms.program import Program
 from butfor.terms.separating import separate
 from butfor.terms.term import Term

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from butfor.basics.places import user_place
 from butfor.capture.declarations import tracing
 from butfor.capture.trace import refusal
 from butfor.capture.values import is_random
 from butfor.dynamics.equations import Equation
 from butfor.dynamics.tracing import Moment, initial_state, listed, set_aside, value_of
 from butfor.errors import ButforError
-from butfor.places import user_place
 from butfor.structure import Clause, Domain
 from butfor.terms import ops
 from butfor.terms.layout import broadcast, fits

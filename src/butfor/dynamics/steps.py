@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from butfor.basics.places import user_place
 from butfor.capture import reading
 from butfor.capture.declarations import Declaration, scope, tracing
 from butfor.capture.trace import Guard, Trace, refusal
 from butfor.dynamics.chains import Chain
 from butfor.dynamics.tracing import Aside, Kept, Moment, initial_state, listed, set_aside, value_of
 from butfor.errors import ButforError
-from butfor.places import user_place
 from butfor.structure import Clause, Domain, Present, Variable
 from butfor.terms import ops
 from butfor.terms.layout import broadcast, fits

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from butfor.answers import Estimate
+from butfor.basics.progress import Progress
 from butfor.evidence.problem import Problem
 from butfor.exact import engine as exact
 from butfor.exact.elimination import Budget
 from butfor.explaining.inquiry import Inquiry
 from butfor.explaining.scenarios import Mixture, Scenario, Suppositions
-from butfor.progress import Progress
 from butfor.questions.choosing import MOST_ELIMINATIONS, Options, answer
 from butfor.questions.posing import coupling_notes, pose
 from butfor.questions.story import Scene

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from butfor.basics.progress import Progress
 from butfor.fitting import centring, nuts
 from butfor.fitting.climbing import NEGLIGIBLE, Mode
 from butfor.fitting.nuts import STATISTICS, Course, Kernel, Run, State
 from butfor.fitting.target import Target
-from butfor.progress import Progress
 from butfor.workers import Shared, aside, spread
 
 _NEARLY_NORMAL = 0.1  # mean squared difference between white draws and their gradients

@@ -13,7 +13,7 @@ import numpy as np
 from numpyro.infer.hmc_util import IntegratorState, build_tree
 
 from butfor.backend import Array
-from butfor.compiling import Compiled
+from butfor.backend.compiling import Compiled
 from butfor.fitting.metric import Metric
 from butfor.fitting.target import Plan, Target, compiled
 from butfor.terms.term import Shape

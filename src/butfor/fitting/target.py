@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from butfor.backend import Array
-from butfor.compiling import JAX, Compiled
-from butfor.devices import Devices, Resident, for_large_jobs, is_wide
+from butfor.backend.compiling import JAX, Compiled
+from butfor.backend.devices import Devices, Resident, for_large_jobs, is_wide
 from butfor.errors import ButforError, listing
 from butfor.fitting.addends import Addend
 from butfor.fitting.blocks import Block, Slot

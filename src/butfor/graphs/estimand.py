@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from butfor.basics.misuse import Public
 from butfor.graphs.diagram import Diagram
 from butfor.graphs.formulas import Product, free_in, mentioned_in
 from butfor.graphs.names import OrderedSet
 from butfor.graphs.notation import LATEX, TEXT, Notation
-from butfor.misuse import Public
 
 if TYPE_CHECKING:
     from butfor.answers import Table

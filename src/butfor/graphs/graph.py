@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 
+from butfor.basics.files import as_path
 from butfor.errors import ButforError
-from butfor.files import as_path
 from butfor.graphs import adjustment, exchange, identification, reading, separation, surgery, writing
 from butfor.graphs.diagram import PARTS, Diagram, Pairs
 from butfor.graphs.enumeration import Enumeration

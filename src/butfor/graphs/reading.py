@@ -9,9 +9,9 @@ from functools import cache
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
+from butfor.basics.letters import LETTERS
 from butfor.errors import ButforError, Place, suggest
 from butfor.graphs.diagram import ROLES
-from butfor.letters import LETTERS
 
 if TYPE_CHECKING:
     from lark import Lark, Token

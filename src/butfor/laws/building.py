@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from butfor.basics.places import user_place
 from butfor.errors import ButforError
-from butfor.places import user_place
 
 _REJECTION = re.compile(r"(\w+?)(?:Probs|Logits)? distribution got invalid (\w+) parameter")
 _REQUIREMENTS = {
@@ -79,7 +79,7 @@ def refuse_expressions(arguments: list[Any]) -> None:
 
 
 def build(constructor: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    from butfor.devices import on_host
+    from butfor.backend.devices import on_host
 
     refuse_expressions([*args, *kwargs.values()])
     if any(map(_may_need_converting, (*args, *kwargs.values()))):

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from butfor.basics.misuse import Public
 from butfor.errors import ButforError, listing
 from butfor.laws.building import refuse_expressions
 from butfor.laws.equation import Equation
-from butfor.misuse import Public
 from butfor.structure import Clause, Domain, Labels, is_number
 from butfor.terms import ops
 from butfor.terms.arrays import normalise, reduce_last

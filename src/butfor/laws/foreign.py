@@ -13,7 +13,7 @@ from numpyro.distributions import constraints
 
 from butfor import families
 from butfor.backend import Array, Backend
-from butfor.devices import placed
+from butfor.backend.devices import placed
 from butfor.laws.equation import Equation
 from butfor.terms.chance import Chance
 from butfor.terms.jaxprs import traced

@@ -11,7 +11,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from butfor.backend import Array
-from butfor.devices import placed
+from butfor.backend.devices import placed
 from butfor.errors import ButforError
 from butfor.laws.foreign import Dirichlet, Foreign
 from butfor.terms.chance import Chance

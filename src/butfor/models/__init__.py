@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from butfor.errors import ButforError
 from butfor.models.explaining import Explaining
 from butfor.models.learning import Learning
+from butfor.nesting.sources import Source, is_tracing
 from butfor.questions.story import Done, Scene
-from butfor.sources import Source, is_tracing
 from butfor.structure import Labels, Structure
 from butfor.worlds.expressions import Expr, read_step
 
@@ -126,9 +126,9 @@ def model(function: Callable[..., Any] | Model) -> Model:
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a Bayesian network file as a model."""
-    from butfor.files import as_path
+    from butfor.basics.files import as_path
     from butfor.networks import read_network
-    from butfor.tabular import from_nodes
+    from butfor.networks.structures import from_nodes
 
     return Model(from_nodes(as_path(path).name.partition(".")[0], read_network(path)))
 
@@ -136,7 +136,7 @@ def load(path: str | os.PathLike[str]) -> Model:
 def from_tables(tables: Mapping[str, Any]) -> Model:
     """Make a model of conditional probability tables."""
     from butfor.networks import nodes_from_tables
-    from butfor.tabular import from_nodes
+    from butfor.networks.structures import from_nodes
 
     return Model(from_nodes("tables", nodes_from_tables(tables)))
 

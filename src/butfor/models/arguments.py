@@ -5,15 +5,11 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from butfor.errors import ButforError
 from butfor.questions.story import read_evidence
 from butfor.worlds.expressions import Expr, as_quantity, throughout
-
-if TYPE_CHECKING:
-    pass
-
 
 Method = Literal["auto", "exact", "sample"]
 

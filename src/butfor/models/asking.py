@@ -10,18 +10,16 @@ from butfor.answers import Assignment, Draws, Estimate, Table
 from butfor.errors import ButforError
 from butfor.models.arguments import Method, as_event, as_quantities
 from butfor.models.telling import Telling
+from butfor.nesting.sources import Source, is_tracing
 from butfor.questions import draws, means, overall, plain, tables
 from butfor.questions.choosing import Options, whole_number
 from butfor.questions.plain import Answer, Plain
-from butfor.sources import Source, is_tracing
 from butfor.worlds.expressions import Expr, Symbol, as_quantity
 
 if TYPE_CHECKING:
     from butfor.answers.indexed import Indexed
     from butfor.answers.rowwise import RowTable
     from butfor.checking.effects import Effect
-
-_MOST_SIDES = 32
 
 
 class Asking(Telling):
@@ -90,8 +88,8 @@ class Asking(Telling):
             raise ButforError("`table` is given nothing to tabulate.", 'Name a variable: table("x").')
         options = Options.read(seed, method, samples, atol)
         exprs, conditions = as_quantities(quantities), as_quantities([by])
-        if (sides := len(exprs) + len(conditions)) > _MOST_SIDES:
-            raise ButforError(f"A table of {sides} sides is too large.", f"Give at most {_MOST_SIDES}, or use `draw`.")
+        if len(exprs) + len(conditions) > tables.MOST_SIDES:
+            raise tables.too_many_sides(self._structure, [*exprs, *conditions])
         if is_tracing():
             return self._nested("table", options, exprs, conditions)
         if self._is_many:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from butfor.errors import ButforError
 from butfor.models.arguments import Method, as_event
 from butfor.models.asking import Asking
+from butfor.nesting.sources import is_tracing
 from butfor.questions.choosing import Options, whole_number
-from butfor.sources import is_tracing
 from butfor.worlds.expressions import Expr, as_quantity
 
 if TYPE_CHECKING:

@@ -1,4 +1,6 @@
-"""Questions that a model asks of another in its body. Importing this package imports JAX.
+"""Questions that a model asks of another in its body.
+
+Each model's function is read once, however deeply models ask one another (`sources`).
 
 A question is split into its shape and its arguments (`shapes`). Each shape is answered exactly, once, for every value
 of its finite arguments (`tabulating`); continuous ones stay inputs of a differentiable sum (`summing`). What the model

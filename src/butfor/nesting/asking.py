@@ -15,11 +15,11 @@ from butfor.capture.declarations import described
 from butfor.capture.trace import ACTIVE, Tracer, active, refusal, setting
 from butfor.capture.values import OneOf, choose, distribute, enumerated, index_of, is_numeric, is_random, options_of
 from butfor.nesting.shapes import Shape
+from butfor.nesting.sources import Hole
 from butfor.nesting.summing import FAILS, IMPOSSIBLE
 from butfor.nesting.tabulating import Tabled, tabled
 from butfor.questions.story import Story
 from butfor.questions.tables import Axis
-from butfor.sources import Hole
 from butfor.structure import SNAP, Structure, find_state, state_position
 from butfor.terms.term import FLOAT, Term, substitute
 from butfor.worlds.expressions import Expr

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from butfor.backend import NUMPY, Array, Backend
-from butfor.compiling import JAX
+from butfor.backend.compiling import JAX
 from butfor.evidence.abduction import conjuncts
 from butfor.evidence.problem import Problem
 from butfor.exact import factors

@@ -6,8 +6,8 @@ import os
 import re
 from pathlib import Path
 
+from butfor.basics.files import as_path, format_suffix
 from butfor.errors import ButforError
-from butfor.files import as_path, format_suffix
 from butfor.networks.bif import read_bif
 from butfor.networks.checking import checked_nodes
 from butfor.networks.draft import Draft

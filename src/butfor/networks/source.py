@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from butfor.basics.files import contents
 from butfor.errors import ButforError, Place
-from butfor.files import contents
 from butfor.networks import limits
 
 XMLBIF_SUFFIXES = (".xmlbif", ".bifxml", ".xml")

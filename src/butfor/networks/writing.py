@@ -12,8 +12,8 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 import numpy as np
 
+from butfor.basics.files import as_path, format_suffix, replacing
 from butfor.errors import ButforError
-from butfor.files import as_path, format_suffix, replacing
 from butfor.networks import limits
 from butfor.networks.checking import checked_nodes
 from butfor.networks.draft import Draft, Numbers, Table, Variable

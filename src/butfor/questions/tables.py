@@ -24,15 +24,16 @@ from butfor.questions.posing import coupling_notes, pose
 from butfor.questions.story import Scene
 from butfor.sampling import engine as sampling
 from butfor.sampling.tallies import TableTally
-from butfor.structure import Labels
+from butfor.structure import Labels, Structure
 from butfor.terms import ops
 from butfor.terms.rewriting import Rewriter
 from butfor.terms.tabulation import merge_close
 from butfor.terms.term import BOOL, FLOAT, constant
-from butfor.worlds.expressions import Expr
+from butfor.worlds.expressions import Expr, Symbol
 from butfor.worlds.values import Value
 
 MOST_CELLS = 100_000_000
+MOST_SIDES = 32
 MOST_SAMPLED_CONDITIONS = 2000
 
 
@@ -107,6 +108,16 @@ def refuse_continuous(problem: Problem, exprs: Sequence[Expr]) -> None:
                 f"`{expr}` is continuous, so it has no table.",
                 "Use `draw` or `mean`, or cut it into events such as x > 0.",
             )
+
+
+def too_many_sides(structure: Structure, sides: Sequence[Expr]) -> ButforError:
+    """Nothing is posed to size the table, so a side that is not a finite variable counts as an event."""
+    states = [structure.states(side.text) if isinstance(side, Symbol) else None for side in sides]
+    size = size_text(math.prod(len(own) if own else 2 for own in states))
+    return ButforError(
+        f"A table of {len(sides)} sides is too large: it would have {'' if all(states) else 'some '}{size}.",
+        f"Give at most {MOST_SIDES}, or ask for `marginals`, for `prob` of one combination, or for `draw`.",
+    )
 
 
 def _require_room(lengths: Sequence[int]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from butfor.progress import Progress
+from butfor.basics.progress import Progress
 from butfor.regressions.kinds import Sample
 from butfor.regressions.nodes import CHAINS, DRAWS, DRAWS_PER_SWEEP, WARM_UP, Node, Values
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from butfor.basics.files import FileName
 from butfor.columns import Rows
 from butfor.datafiles.layout import Layout
 from butfor.errors import ButforError, listing, suggest
-from butfor.files import FileName
 from butfor.laws.choice import finite_domain
 from butfor.rows.binding import bind, number_of
 from butfor.rows.frames import Coded, Frame, cells, open_frame

@@ -11,7 +11,7 @@ import numpy as np
 
 from butfor.answers.indexed import Indexed
 from butfor.answers.labels import plain
-from butfor.files import FileName, as_path, replacing, require_writable
+from butfor.basics.files import FileName, as_path, replacing, require_writable
 from butfor.regressions.entry import read_graph
 from butfor.report import describing, wording
 from butfor.report.question import Question, Subgrouping, pose

@@ -29,8 +29,9 @@ class Image(NamedTuple):
 
 def image(draw: Callable[[], Figure]) -> Image:
     """As SVG whose words stay text. Inside an <img>, nothing in it can run or reach the page."""
-    svg, style = io.StringIO(), {"svg.fonttype": "none", "svg.hashsalt": "butfor", "text.usetex": False}
-    with matplotlib.rc_context(style), warnings.catch_warnings():
+    svg = io.StringIO()
+    style = matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "butfor", "text.usetex": False})
+    with style, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")  # the browser's job
         figure = draw()
         figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))

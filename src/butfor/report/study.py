@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from butfor.basics.files import as_path
 from butfor.confounding.columns import with_hidden
 from butfor.datafiles.layout import Layout
-from butfor.files import as_path
 from butfor.graphs import Graph
 from butfor.models import Model, from_graph
 from butfor.regressions.kinds import Sample, by_variable, read_columns, read_sample

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from butfor.answers.each import EachRow
+from butfor.basics.progress import Progress
 from butfor.columns import Rows
 from butfor.errors import ButforError
 from butfor.evidence.problem import ImpossibleEvidenceError
-from butfor.progress import Progress
 from butfor.questions.choosing import Options
 from butfor.questions.story import Done, Given, Story
 from butfor.rows import pooling

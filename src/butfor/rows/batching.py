@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from butfor.backend import NUMPY
+from butfor.basics.progress import Progress
 from butfor.columns import Column
 from butfor.errors import ButforError
 from butfor.evidence.problem import Problem
@@ -17,7 +18,6 @@ from butfor.exact.catalogue import NotListedError, held
 from butfor.exact.elimination import Budget
 from butfor.exact.network import NotFiniteError
 from butfor.exact.passes import Product
-from butfor.progress import Progress
 from butfor.questions.choosing import BUDGETS, Options
 from butfor.questions.plain import Plain
 from butfor.questions.posing import coupling_notes, pose

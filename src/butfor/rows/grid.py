@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from butfor.backend import Array, Backend
-from butfor.progress import Progress
+from butfor.basics.progress import Progress
 from butfor.rows.inputs import Inputs
 from butfor.rows.tiles import Digest, Points, Tile, Tiler, Work
 from butfor.sampling.running import CALLS_ON_A_DEVICE, MOST_COMPILED_STEPS
@@ -30,7 +30,7 @@ from butfor.terms.term import Op, Shape, Term, leaves, walk
 from butfor.workers import current_client, in_parallel, spread
 
 if TYPE_CHECKING:
-    from butfor.devices import Devices
+    from butfor.backend.devices import Devices
 
 COMPILE_FROM = 300_000_000  # operations on single numbers: NumPy does fewer in the time that compiling takes
 _AXES = 3
@@ -158,14 +158,14 @@ class Grid:
         """Where to run so many units compiled: nowhere, if NumPy would be done sooner."""
         if not self.can_compile or units * max(self.work, self.width * self._has_loops) < COMPILE_FROM:
             return ()
-        from butfor import devices
+        from butfor.backend import devices
 
         found = devices.for_large_jobs()
         return () if self._has_loops and not devices.is_wide(found) else found  # on one CPU a loop compiles itself
 
     def _units_in_a_tile(self, found: Devices) -> int:
         if found and found[0].platform != "cpu":
-            from butfor import devices
+            from butfor.backend import devices
 
             return min(devices.room(found) // 8, _MOST_ON_A_DEVICE) // self.width  # several arrays are alive at once
         least = min(_LOOP_TILE // self.width, _LOOP_UNITS) * (self._has_loops or self._calls_python)

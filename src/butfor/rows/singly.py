@@ -9,9 +9,9 @@ from typing import TypeVar
 import numpy as np
 
 from butfor.answers import Estimate
+from butfor.basics.progress import Progress
 from butfor.errors import ButforError
 from butfor.evidence.problem import ImpossibleEvidenceError, Problem
-from butfor.progress import Progress
 from butfor.questions import choosing, means
 from butfor.questions.choosing import MOST_ELIMINATIONS, Options
 from butfor.rows.inputs import Inputs

@@ -19,7 +19,7 @@ from butfor.terms.term import Shape
 from butfor.workers import remembered
 
 if TYPE_CHECKING:
-    from butfor.devices import Devices, Resident
+    from butfor.backend.devices import Devices, Resident
 
 
 class Tile(NamedTuple):
@@ -105,13 +105,13 @@ class Tiler:
         """The digest, where sending the points to the host would cost more than computing them."""
         if not self.devices or not isinstance(self.digest, Condensing):
             return None
-        from butfor.devices import is_wide
+        from butfor.backend.devices import is_wide
 
         return self.digest if is_wide(self.devices) else None
 
     @cached_property
     def _resident(self) -> Resident:
-        from butfor.devices import Resident
+        from butfor.backend.devices import Resident
 
         return Resident(self.constants)
 
@@ -140,7 +140,7 @@ def _run(
 
 @remembered
 def _compiled(program: Program, shapes: tuple[Shape, ...], is_split: bool, digest: Condensing | None, down: int) -> Any:
-    from butfor.compiling import FORWARD, Compiled
+    from butfor.backend.compiling import FORWARD, Compiled
 
     def run(cells: list[Array], parameters: list[Array], net: Array, seeds: Array, constants: Any) -> list[Array]:
         results = _run(program, shapes, FORWARD, cells, parameters, net, seeds, constants)

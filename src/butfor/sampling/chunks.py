@@ -17,7 +17,7 @@ from butfor.sampling.tallies import Batch, Digest, Sums, Tally
 from butfor.workers import in_parallel
 
 if TYPE_CHECKING:
-    from butfor.devices import Devices
+    from butfor.backend.devices import Devices
 
 _SCRAMBLES = 4  # a stream of the seed
 

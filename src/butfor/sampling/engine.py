@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
+from butfor.basics.progress import Progress
 from butfor.errors import ButforError
 from butfor.evidence.problem import ImpossibleEvidenceError, Problem
-from butfor.progress import Progress
 from butfor.sampling import smc
 from butfor.sampling.chunks import Chunk, Chunks
 from butfor.sampling.proposal import Proposal, propose
@@ -21,7 +21,7 @@ from butfor.terms.bundles import Bundle
 from butfor.workers import Shared, one_blas_thread, spread
 
 if TYPE_CHECKING:
-    from butfor.devices import Devices
+    from butfor.backend.devices import Devices
 
 FIRST_ROUND = 1 << 14
 COMPILE_FROM = 900_000  # samples
@@ -146,7 +146,7 @@ class _Sampler:
         is_large = count >= COMPILE_FROM or (has_loops and count * self.runner.cost >= _LOOPS_COMPILE_FROM)
         if not is_large or not self.chunks.staged.can_compile:
             return ()
-        from butfor import devices
+        from butfor.backend import devices
 
         found = devices.for_large_jobs()
         # On one CPU a loop compiles itself, and stages gain nothing.
@@ -154,7 +154,7 @@ class _Sampler:
 
     def _replicates_in_a_call(self, found: Devices, replicates: int) -> int:
         """XLA vectorises a single one best for a CPU. Wide devices take as many as their memory holds."""
-        from butfor import devices
+        from butfor.backend import devices
 
         if not devices.is_wide(found):
             return 1

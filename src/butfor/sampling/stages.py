@@ -22,7 +22,7 @@ from butfor.terms.term import Shape, Term, walk
 from butfor.workers import in_parallel, remembered
 
 if TYPE_CHECKING:
-    from butfor.devices import Devices
+    from butfor.backend.devices import Devices
 
 Finish = Callable[[Backend, list[Array]], Any]  # of one replicate's results; equal ones share compiled code
 _STEPS_PER_SOURCE = 15
@@ -86,7 +86,7 @@ class Staged:
 
     def run(self, points: int, seeds: np.ndarray, finish: Finish, devices: Devices) -> Any:
         """What `finish` makes of each replicate, as arrays with a leading axis for those."""
-        from butfor.devices import Resident
+        from butfor.backend.devices import Resident
 
         net = sobol.net(self.dimensions, points)
         known: dict[Term, np.ndarray] = {}
@@ -108,7 +108,7 @@ class Staged:
 def _compiled(stage: Stage, finish: Finish | None) -> Any:
     import jax
 
-    from butfor.compiling import FORWARD, Compiled
+    from butfor.backend.compiling import FORWARD, Compiled
 
     def run(net: Array, seeds: Array, carried: list[Array], constants: list[Array]) -> Any:
         results = stage.run(FORWARD, net, seeds, carried, constants)

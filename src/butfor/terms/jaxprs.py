@@ -13,7 +13,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from butfor.backend import Array
-from butfor.devices import placed
+from butfor.backend.devices import placed
 from butfor.errors import ButforError
 from butfor.terms import ops
 from butfor.terms.arrays import Contract, Reduce, RunningSum, lookup

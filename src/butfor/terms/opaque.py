@@ -61,7 +61,7 @@ class _Keyed:
 
 @remembered
 def _compiled(keyed: _Keyed) -> Callable[..., Array]:
-    from butfor.compiling import Compiled
+    from butfor.backend.compiling import Compiled
 
     return Compiled(lambda *arrays: _vectorise(keyed.function, *arrays))
 

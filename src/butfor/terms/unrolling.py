@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 
 import jax
 
-from butfor.devices import placed
+from butfor.backend.devices import placed
 from butfor.terms.jaxprs import Primitive, to_terms
 from butfor.terms.layout import positions, stack, take
 from butfor.terms.term import FLOAT, Term, walk

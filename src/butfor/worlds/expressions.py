@@ -14,8 +14,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from butfor import laws
+from butfor.basics.misuse import Public
 from butfor.errors import ButforError
-from butfor.misuse import Public
 from butfor.worlds.spelling import ATOM, SYMBOLS, function_name, key_text, law_text, shortened
 
 _UFUNCS = {

@@ -1,4 +1,4 @@
-"""Between structural models and networks of conditional probability tables."""
+"""A network of conditional probability tables as a structural model."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from butfor.errors import listing
 from butfor.laws import Choice, Equation, Site
 from butfor.laws.choice import finite_domain
-from butfor.networks import Node
+from butfor.networks.node import Node
 from butfor.structure import Check, Clause, Structure, Variable
 from butfor.terms import ops
 from butfor.terms.arrays import lookup

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from butfor.basics.places import restore, texts_of
 from butfor.errors import ButforError
-from butfor.places import restore, texts_of
 from butfor.structure import Structure
 
 MOST_DEPTH = 2000

@@ -11,7 +11,7 @@ Array: TypeAlias = Any  # a NumPy array, or a JAX one under compilation
 
 
 class Backend:
-    """Eager NumPy. The compiled counterpart is `butfor.compiling.JaxBackend`."""
+    """Eager NumPy. The compiled counterpart is `butfor.backend.compiling.JaxBackend`."""
 
     xp: Any = np
     compiled = False

@@ -17,8 +17,8 @@ import typing
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from butfor.basics.places import raised_at
 from butfor.errors import ButforError, suggest
-from butfor.places import raised_at
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 _PLAIN: dict[Any, tuple[Any, str]] = {

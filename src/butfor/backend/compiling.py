@@ -17,7 +17,7 @@ import numpy as np
 from jax.sharding import PartitionSpec
 
 from butfor.backend import Backend
-from butfor.devices import AXIS, Devices, Resident, host, mesh, placed
+from butfor.backend.devices import AXIS, Devices, Resident, host, mesh, placed
 from butfor.workers import aside
 
 _ON_A_CPU = {

@@ -1,0 +1,1 @@
+"""What any layer may need, and what knows nothing of models: files, names, wrong calls and the progress bar."""
