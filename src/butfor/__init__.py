@@ -26,7 +26,8 @@ _HOMES = {
     "butfor.models": ("Model", "from_graph", "from_tables", "load", "model"),
     "butfor.workers": ("using",),
     "butfor.report.analysis": ("Analysis", "analyse"),
-    "butfor.worlds.expressions": ("Expr", "fresh", "mechanism", "select", "variable", "variables", "where"),
+    "butfor.worlds.expressions": ("Expr", "fresh", "where"),
+    "butfor.worlds.symbols": ("mechanism", "select", "variable", "variables"),
     "butfor.worlds.timing": ("at", "between", "when"),
     "butfor.worlds.likelihoods": ("likelihood",),
     "numpyro.distributions": (

@@ -72,12 +72,12 @@ from butfor.report.analysis import analyse as analyse
 from butfor.workers import using as using
 from butfor.worlds.expressions import Expr as Expr
 from butfor.worlds.expressions import fresh as fresh
-from butfor.worlds.expressions import mechanism as mechanism
-from butfor.worlds.expressions import select as select
-from butfor.worlds.expressions import variable as variable
-from butfor.worlds.expressions import variables as variables
 from butfor.worlds.expressions import where as where
 from butfor.worlds.likelihoods import likelihood as likelihood
+from butfor.worlds.symbols import mechanism as mechanism
+from butfor.worlds.symbols import select as select
+from butfor.worlds.symbols import variable as variable
+from butfor.worlds.symbols import variables as variables
 from butfor.worlds.timing import at as at
 from butfor.worlds.timing import between as between
 from butfor.worlds.timing import when as when

@@ -57,6 +57,11 @@ class Rows:
         columns = {name: column.take(positions) for name, column in self.columns.items()}
         return replace(self, columns=columns, count=len(index), index=index)
 
+    @property
+    def observed(self) -> list[str]:
+        """The columns that have a full cell."""
+        return [name for name, column in self.columns.items() if column.empty is None or not column.empty.all()]
+
     def named(self, positions: np.ndarray) -> str:
         return name_rows(self.index, positions)
 

@@ -69,3 +69,7 @@ def suggest(unknown: object, known: Iterable[object], plural: str = "variables")
     if nearest:
         return f"Did you mean {' or '.join(repr(by_spelling[spelling]) for spelling in nearest)}?"
     return f"The {plural} are {listing(known)}." if known else f"There are no {plural}."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -38,9 +38,7 @@ class Posterior:
     @property
     def observed(self) -> set[str] | None:
         """The variables of which some cell was seen, if the training rows are known."""
-        if self.rows is None:
-            return None
-        return {name for name, column in self.rows.columns.items() if column.empty is None or not column.empty.all()}
+        return None if self.rows is None else set(self.rows.observed)
 
     @cached_property
     def flat(self) -> dict[str, np.ndarray]:

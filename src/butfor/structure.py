@@ -15,7 +15,7 @@ from butfor.errors import ButforError, Place, listing, suggest
 from butfor.terms import elements, ops
 from butfor.terms.chance import noise, noise_of, noises
 from butfor.terms.tabulation import merge_close, possible_values
-from butfor.terms.term import BOOL, TRUE, Leaf, Shape, Term, leaves, substitute
+from butfor.terms.term import BOOL, TRUE, Leaf, Shape, Term, leaf_names, substitute
 from butfor.terms.text import number_text, text
 
 Labels: TypeAlias = tuple[Hashable, ...]
@@ -55,6 +55,10 @@ class Domain:
     @property
     def labels(self) -> Labels | None:
         return self.states if self.labelled else None
+
+    def held(self, states: Sequence[Hashable]) -> np.ndarray:
+        """The variable's states as its terms hold them."""
+        return np.arange(len(states)) if self.labelled else np.array(states)
 
 
 @dataclass(frozen=True)
@@ -227,7 +231,7 @@ def reference(name: str, domain: Domain) -> Term:
 
 
 def referenced(terms: Iterable[Term]) -> tuple[str, ...]:
-    return tuple(term.op.name for term in leaves(terms, Reference))  # type: ignore[attr-defined]
+    return tuple(leaf_names(terms, Reference))
 
 
 class Structure:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Iterable, Iterator, KeysView, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from butfor.answers.labels import distinct, element_name, plain, spell
+from butfor.answers.labels import distinct, element_name, plain, read_element, spell
 from butfor.answers.printing import GAP, MOST_ROWS, Printable, Sheet, abridged, provenance
 from butfor.answers.scalar import QUANTILES, Scalar
 from butfor.errors import ButforError, suggest
@@ -20,8 +19,6 @@ if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
     from matplotlib.figure import Figure
-
-_ELEMENT = re.compile(r"(.+)\[(-?\d+(?:, *-?\d+)*)\]")
 
 
 class Timeline(NamedTuple):
@@ -68,13 +65,13 @@ class Draws(Printable):
         """The column and the index within it that `x` or `x[2]` stands for."""
         if text in self._columns:
             return text, ()
-        element = _ELEMENT.fullmatch(text)
-        if not element or element[1] not in self._columns:
+        element = read_element(text)
+        if not element or element[0] not in self._columns:
             raise ButforError(f"{text!r} was not drawn.", suggest(text, self._columns, "drawn variables"))
-        index, shape = tuple(map(int, element[2].split(","))), self._columns[element[1]].shape[1:]
+        index, shape = element[1], self._columns[element[0]].shape[1:]
         if len(index) > len(shape) or not all(-size <= at < size for at, size in zip(index, shape, strict=False)):
             raise ButforError(f"{text} is out of range.", f"Give an index within the shape {shape}.")
-        return element[1], index
+        return element
 
     def __len__(self) -> int:
         return len(next(iter(self._columns.values()), ()))

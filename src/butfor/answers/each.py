@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from butfor.answers.indexed import Axis
 from butfor.answers.labels import plain, spell
 from butfor.answers.printing import GAP, MOST_ROWS, Printable, Sheet, abridged
+from butfor.errors import counted
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -54,4 +55,4 @@ class EachRow(Printable, Generic[Answer]):
             answer: Any = None if at is None else self._answers[at]
             words = "impossible" if answer is None else answer._brief()
             grid.append([GAP, GAP] if at is None else [spell(self._rows.labels[at]), words])
-        return Sheet(self.title, f"{len(self):,} row{'s' * (len(self) > 1)}", grid, notes=self.notes)
+        return Sheet(self.title, counted(len(self), "row"), grid, notes=self.notes)

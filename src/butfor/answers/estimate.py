@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import operator
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
@@ -120,10 +121,7 @@ class Estimate(Printable):
             "name": self.name,
             "value": plain(self.value),
             "stderr": plain(self.stderr),
-            "exact": self.exact,
-            "method": self.method,
-            "samples": self.samples,
-            "notes": list(self.notes),
+            **how_answered(self),
         }
 
     def to_pandas(self) -> pd.DataFrame:
@@ -164,3 +162,17 @@ class Estimate(Printable):
                 index = [int(part) for part in np.unravel_index(at, self.shape)]
                 grid.append([element_name("", index), measured(self.value.item(at), self.stderr.item(at))])
         return Sheet(f"{self.name or 'Estimate'}, shape {self.shape}", how, grid, notes=self.notes)
+
+
+def require_level(level: float) -> None:
+    if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
+        raise ButforError(f"An interval cannot have the level {level!r}.", "Give a probability, such as 0.95.")
+
+
+def measurement(estimate: Estimate) -> dict[str, float]:
+    return {"value": estimate.value, "stderr": estimate.stderr}
+
+
+def how_answered(answer: Any) -> dict[str, Any]:
+    """The entries with which an answer's plain data end."""
+    return {"exact": answer.exact, "method": answer.method, "samples": answer.samples, "notes": list(answer.notes)}

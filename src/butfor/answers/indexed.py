@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from butfor.answers.estimate import Estimate
+from butfor.answers.estimate import Estimate, require_level
 from butfor.answers.labels import as_array, distinct, element_name, plain, position, spell
 from butfor.answers.printing import GAP, MOST_ROWS, Sheet, abridged, measured, provenance
-from butfor.errors import ButforError
+from butfor.errors import ButforError, counted
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -105,8 +105,7 @@ class Indexed(Estimate):
     def interval(self, level: float = USUAL_LEVEL) -> tuple[Any, Any]:
         if self._quantiles is None:
             return super().interval(level)
-        if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
-            raise ButforError(f"An interval cannot have the level {level!r}.", "Give a probability, such as 0.95.")
+        require_level(level)
         low, high = self._quantiles(((1 - level) / 2, (1 + level) / 2)).reshape(2, *self.shape)
         return (low, high) if self.shape else (float(low), float(high))
 
@@ -192,7 +191,7 @@ class Indexed(Estimate):
             labels = [spell(axis.labels[place]) for axis, place in zip(self.axes, index, strict=False)]
             labels += [element_name("", index[len(self.axes) :])] * is_array
             grid.append([*labels, measured(self.value.item(at), self.stderr.item(at)), *bounds[at : at + 1]])
-        title = f"{self.name}, {self.shape[0]:,} row{'s' * (self.shape[0] > 1)}" if self.has_rows else self.name
+        title = f"{self.name}, {counted(self.shape[0], 'row')}" if self.has_rows else self.name
         return Sheet(title, how, grid, len(stubs), self.notes)
 
     def _bounds_to_show(self) -> list[str]:

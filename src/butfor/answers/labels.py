@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from butfor.errors import ButforError, listing, suggest
 
 SNAP = 1e-6
+_ELEMENT = re.compile(r"(.+)\[(-?\d+(?:, *-?\d+)*)\]")
 
 
 def is_number(label: object) -> bool:
@@ -106,3 +108,9 @@ def distinct(names: Iterable[str], reserved: Iterable[str] = ()) -> list[str]:
 
 def element_name(name: str, index: Sequence[int]) -> str:
     return f"{name}[{', '.join(map(str, index))}]" if len(index) else name
+
+
+def read_element(text: str) -> tuple[str, tuple[int, ...]] | None:
+    """The name and the index in a text such as `x[2, 0]`."""
+    found = _ELEMENT.fullmatch(text)
+    return (found[1], tuple(map(int, found[2].split(",")))) if found else None

@@ -105,3 +105,13 @@ class Printable(Public):
 
     def _repr_html_(self) -> str:
         return self._sheet().html()
+
+
+def to_spread(value: float, spread: float) -> str:
+    """The value to the place of the spread's third digit."""
+    if not (math.isfinite(value) and 1e-12 * abs(value) < spread < math.inf):
+        return f"{value:z.6g}"
+    place = math.floor(math.log10(spread)) - 2
+    if -9 <= place < 7:
+        return f"{value:z.{max(-place, 0)}f}"
+    return f"{value:z.{max(math.floor(math.log10(max(abs(value), spread))) - place, 0)}e}"

@@ -14,6 +14,7 @@ from butfor.answers.labels import distinct, spell
 from butfor.answers.printing import GAP, MOST_COLUMNS, MOST_ROWS, Printable, Sheet, abridged, measured, provenance
 from butfor.answers.scalar import Scalar
 from butfor.answers.table import Table
+from butfor.errors import counted
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -101,7 +102,7 @@ class RowTable(Printable):
         for row in abridged(count, MOST_ROWS):
             texts = [GAP if None in (row, at) else measured(values[row, at], errors[row, at]) for at in columns]
             grid.append([GAP if row is None else spell(rows.labels[row]), *texts])
-        title = f"{self.name}, {count:,} row{'s' * (count > 1)}"
+        title = f"{self.name}, {counted(count, 'row')}"
         return Sheet(title, provenance(self.method, self.samples), grid, notes=self.notes)
 
 
@@ -178,4 +179,4 @@ class RowDraws(Draws):
 
     def _sheet(self) -> Sheet:
         rows = f"each of {len(self):,} rows" if len(self) > 1 else "1 row"
-        return self.pooled()._sheet()._replace(title=f"{self.count:,} draw{'s' * (self.count > 1)} for {rows}")
+        return self.pooled()._sheet()._replace(title=f"{counted(self.count, 'draw')} for {rows}")

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from butfor.answers.labels import plain
-from butfor.answers.printing import GAP, Printable, Sheet, abridged
-from butfor.errors import ButforError, suggest
+from butfor.answers.printing import GAP, Printable, Sheet, abridged, to_spread
+from butfor.errors import ButforError, counted, suggest
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -89,10 +89,10 @@ class Summary(Printable):
     @property
     def how(self) -> str:
         chains, draws, _ = self.draws.shape
-        found = f"{self.method}, {chains} chain{'s' * (chains > 1)} of {draws:,} draws"
+        found = f"{self.method}, {counted(chains, 'chain')} of {draws:,} draws"
         if self.divergences is None:
             return found
-        return f"{found}, {self.divergences:,} divergence{'s' * (self.divergences != 1)}"
+        return f"{found}, {counted(self.divergences, 'divergence')}"
 
     def _sheet(self) -> Sheet:
         ends = [f"{50 * (1 + side * self.level):g}%" for side in (-1, 1)]
@@ -105,13 +105,3 @@ class Summary(Printable):
         numbers = [to_spread(row[heading], row["sd"]) for heading in ("mean", "sd", "low", "high")]
         checks = [(row["r_hat"], ".3f"), (row["ess_bulk"], ",.0f"), (row["ess_tail"], ",.0f")]
         return [self.names[at], *numbers, *("" if math.isnan(value) else format(value, form) for value, form in checks)]
-
-
-def to_spread(value: float, spread: float) -> str:
-    """The value to the place of the spread's third digit."""
-    if not (math.isfinite(value) and 1e-12 * abs(value) < spread < math.inf):
-        return f"{value:z.6g}"
-    place = math.floor(math.log10(spread)) - 2
-    if -9 <= place < 7:
-        return f"{value:z.{max(-place, 0)}f}"
-    return f"{value:z.{max(math.floor(math.log10(max(abs(value), spread))) - place, 0)}e}"

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from butfor.answers import information
+from butfor.answers.estimate import how_answered
 from butfor.answers.labels import as_array, distinct, find, is_number, plain, position, spell
 from butfor.answers.printing import GAP, MOST_COLUMNS, MOST_ROWS, Printable, Sheet, abridged, measured, provenance
 from butfor.errors import ButforError, suggest
@@ -242,10 +243,7 @@ class Table(Printable):
             "by": self.by,
             "values": plain(self.values),
             "stderr": plain(self.stderr),
-            "exact": self.exact,
-            "method": self.method,
-            "samples": self.samples,
-            "notes": list(self.notes),
+            **how_answered(self),
         } | ({"done": list(self.done)} if self.done else {})
 
     def to_pandas(self) -> pd.Series:

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from butfor.answers.estimate import how_answered
 from butfor.answers.indexed import USUAL_LEVEL, Axis, Indexed, span
 from butfor.answers.labels import plain, spell
 from butfor.answers.printing import GAP, MOST_ROWS, Printable, Sheet, abridged, measured, provenance
-from butfor.errors import ButforError, suggest
+from butfor.errors import ButforError, counted, suggest
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -147,10 +148,7 @@ class Attribution(Printable):
             **{part: numbers(getattr(self, part)) for part in ("actual", "usual", "total")},
             "shares": {name: numbers(self._part(at, name)) for at, name in enumerate(self.names)},
             "ranking": plain(self.ranking),
-            "exact": self.exact,
-            "method": self.method,
-            "samples": self.samples,
-            "notes": list(self.notes),
+            **how_answered(self),
         }
 
     @property
@@ -204,7 +202,7 @@ class Attribution(Printable):
                 cells += [self.names[at], _signed(value[row, at], stderr[row, at])]
             grid.append([spell(rows.labels[row]), *(["nan"] * len(cells) if np.isnan(value[row, 0]) else cells)])
         grid = [line[: 3 + 2 * leading.shape[1]] for line in grid]
-        title = f"Root causes of {self.outcome}, {len(value):,} row{'s' * (len(value) > 1)}"
+        title = f"Root causes of {self.outcome}, {counted(len(value), 'row')}"
         return Sheet(title, how, grid, notes=self.notes)
 
 

@@ -76,7 +76,7 @@ def _states(variable: Variable) -> np.ndarray:
     """The values that a variable's terms can hold."""
     domain, draws = variable.domain, leaves([variable.mechanism], Chance)
     if domain.states and not domain.shape:
-        return np.arange(len(domain.states)) if domain.labelled else np.array(domain.states)
+        return domain.held(domain.states)
     if not domain.shape and draws == [variable.mechanism] and isinstance(op := draws[0].op, Chance):
         if count := op.state_count(*draws[0].args[1:]):
             return np.arange(count)

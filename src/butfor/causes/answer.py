@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from butfor.answers import Estimate
+from butfor.answers.estimate import measurement
 from butfor.answers.labels import plain, spell
 from butfor.answers.printing import GAP, MOST_ROWS, Printable, Sheet, abridged, measured, provenance
 from butfor.errors import ButforError, suggest
@@ -112,13 +113,13 @@ class ActualCauses(Sequence[Cause], Printable):
         return {
             "kind": "actual_causes",
             "outcome": self.outcome,
-            "probability": _measurement(self.probability),
+            "probability": measurement(self.probability),
             "causes": [
                 {part: {name: plain(value) for name, value in getattr(one, part).items()} for part in _PARTS}
-                | {"probability": _measurement(one.probability)}
+                | {"probability": measurement(one.probability)}
                 for one in self
             ],
-            "responsibility": {name: _measurement(share) for name, share in self.responsibility.items()},
+            "responsibility": {name: measurement(share) for name, share in self.responsibility.items()},
             "complete": self.complete,
             "exact": self.exact,
             "method": self.method,
@@ -176,10 +177,6 @@ class ActualCauses(Sequence[Cause], Printable):
 
 
 _PARTS = ("cause", "alternative", "witness")
-
-
-def _measurement(estimate: Estimate) -> dict[str, float]:
-    return {"value": estimate.value, "stderr": estimate.stderr}
 
 
 def _settings(values: Mapping[str, Any]) -> str:

@@ -177,7 +177,7 @@ def _states(scene: Scene, name: str) -> np.ndarray:
     domain, states = scene.structure[name].domain, scene.structure.states(name) or ()
     if domain.dtype == BOOL:
         return np.array([False, True])
-    return np.arange(len(states)) if domain.labelled else np.array(states)
+    return domain.held(states)
 
 
 def _read_options(scene: Scene, variable: Variable, values: Any) -> np.ndarray:

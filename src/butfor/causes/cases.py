@@ -10,7 +10,6 @@ import numpy as np
 
 from butfor.backend import NUMPY
 from butfor.causes.switchboard import FIRST_OPTION, Switch, Switchboard
-from butfor.errors import ButforError
 from butfor.evidence.problem import Problem
 from butfor.exact.elimination import Budget
 from butfor.exact.network import NotFiniteError
@@ -18,6 +17,7 @@ from butfor.exact.support import support
 from butfor.families import log_normal_mass
 from butfor.questions import draws
 from butfor.questions.choosing import BUDGETS, Options, answer
+from butfor.questions.posing import no_structural_form
 from butfor.questions.story import Scene
 from butfor.rows.draws import draw_terms
 from butfor.rows.posing import Asking
@@ -107,12 +107,7 @@ def _refuse_redrawing(scene: Scene, terms: list[Term]) -> None:
     for term in _switched(terms):
         if isinstance(term.op, Chance) and not term.op.structural:
             name = owner(term.args[0]).name
-            raise ButforError(
-                f"A suspect changes the law of {name!r}, and {term.op.name} has no structural form that says what a "
-                "unit then keeps.",
-                "Build it with bf.define from laws that have one, such as Normal, Gamma or Choice.",
-                scene.structure[name].place if name in scene.structure.variables else None,
-            )
+            raise no_structural_form(scene.structure, name, term.op, f"A suspect changes the law of {name!r}")
 
 
 def _with_finite_noise(terms: list[Term], board: Switchboard) -> list[Term]:

@@ -19,7 +19,7 @@ from butfor.causes.cases import Cases, distinct_rows, list_cases
 from butfor.causes.search import Found, Search
 from butfor.causes.switchboard import Switchboard, observe, wire
 from butfor.causes.trials import Trials
-from butfor.errors import ButforError
+from butfor.errors import ButforError, counted
 from butfor.evidence.problem import Problem
 from butfor.questions.choosing import Options
 from butfor.questions.posing import coupling_notes
@@ -176,7 +176,7 @@ class _Causes:
 def _notes(scene: Scene, board: Switchboard, search: Search, chance: Estimate) -> Iterator[str]:
     trials = search.trials
     if not search.complete:
-        sure = f"Every cause of up to {search.size} variable{'s' * (search.size > 1)} is listed. " * (search.size > 0)
+        sure = f"Every cause of up to {counted(search.size, 'variable')} is listed. " * (search.size > 0)
         yield (
             f"The search stopped at its budget of {search.budget:,} worlds, so causes may be missing, and "
             f"probabilities and responsibility are lower bounds. {sure}Raise `budget`, or narrow `suspects`."

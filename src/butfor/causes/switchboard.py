@@ -13,7 +13,8 @@ from butfor.terms import ops
 from butfor.terms.arrays import lookup, reduce_all
 from butfor.terms.term import FALSE, INT, TRUE, Leaf, Term, constant
 from butfor.worlds import values
-from butfor.worlds.expressions import Computed, Expr, Intervention, Symbol, where
+from butfor.worlds.expressions import Computed, Expr, Symbol, where
+from butfor.worlds.interventions import Intervention
 from butfor.worlds.values import Value
 
 FREE, HELD, FIRST_OPTION = 0, 1, 2  # the positions of a switch

@@ -16,7 +16,7 @@ from butfor.posterior import Posterior
 from butfor.questions.graph import observed_graph
 from butfor.questions.story import Done, Scene, Story
 from butfor.structure import Structure
-from butfor.worlds.expressions import Intervention
+from butfor.worlds.interventions import Intervention
 from butfor.worlds.targets import targets
 
 MOST_ROWS = 20_000  # that a regression is run on
@@ -51,7 +51,7 @@ class Data:
 
     @cached_property
     def observed(self) -> list[str]:
-        return [name for name, column in self.rows.columns.items() if column.empty is None or not column.empty.all()]
+        return self.rows.observed
 
     @cached_property
     def drawn(self) -> Graph:

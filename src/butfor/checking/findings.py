@@ -48,10 +48,6 @@ class Findings(Printable, Generic[One]):
         return {"kind": self.kind, "passed": self.passed, "text": self.verdict, "tests": tests, "notes": [*self.notes]}
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def p_text(p_value: float) -> str:
     return "< 0.001" if p_value < 0.001 else f"{p_value:.2g}"
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from butfor.answers.printing import Sheet
 from butfor.checking.covariances import Tester
 from butfor.checking.data import MOST_ROWS, Data, holm
-from butfor.checking.findings import LEVEL, MOST_SHOWN, Findings, counted, p_text
-from butfor.errors import listing
+from butfor.checking.findings import LEVEL, MOST_SHOWN, Findings, p_text
+from butfor.errors import counted, listing
 from butfor.graphs.separation import Separators
 from butfor.graphs.writing import spelled
 

@@ -13,9 +13,9 @@ from butfor.checking import discrepancies
 from butfor.checking.data import Data, complete, holm, some
 from butfor.checking.discrepancies import Discrepancy
 from butfor.checking.features import Basis
-from butfor.checking.findings import MOST_SHOWN, Findings, counted, p_text
+from butfor.checking.findings import MOST_SHOWN, Findings, p_text
 from butfor.checking.replicating import Mechanism
-from butfor.errors import ButforError, listing, suggest
+from butfor.errors import ButforError, counted, listing, suggest
 
 if TYPE_CHECKING:
     from os import PathLike

@@ -12,11 +12,11 @@ from scipy import special
 from butfor.answers.printing import Printable, Sheet
 from butfor.checking.arms import Treatment
 from butfor.checking.data import complete, some
-from butfor.checking.findings import MOST_SHOWN, counted, percent
+from butfor.checking.findings import MOST_SHOWN, percent
 from butfor.checking.population import Population
 from butfor.checking.propensity import Propensity
 from butfor.columns import Rows
-from butfor.errors import listing
+from butfor.errors import counted, listing
 
 if TYPE_CHECKING:
     from os import PathLike

@@ -15,7 +15,7 @@ from butfor.structure import Covariate, Reference
 from butfor.terms.chance import noises
 from butfor.terms.known import ROW, Cell, Parameter, Variation
 from butfor.terms.program import evaluate, lay_out
-from butfor.terms.term import Term, leaves, substitute, walk
+from butfor.terms.term import Term, leaf_names, leaves, substitute, walk
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Mechanism:
 
     @property
     def inputs(self) -> list[str]:
-        return [cell.op.name for cell in leaves([self.term], Cell)]  # type: ignore[attr-defined]
+        return leaf_names([self.term], Cell)
 
     def replicates(self, rows: Rows, positions: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
         """Values of shape (count, rows), each line under a draw of the parameters of its own."""

@@ -8,7 +8,8 @@ from typing import NamedTuple, TypeAlias
 from butfor.questions.story import Deferred, Done, Given, Story, Units
 from butfor.structure import Structure
 from butfor.worlds import targets as targeting
-from butfor.worlds.expressions import Actual, Do, Exists, Expr, Index, Mechanism, Step, Symbol, parts
+from butfor.worlds.expressions import Actual, Do, Exists, Expr, Index, Mechanism, Symbol, parts
+from butfor.worlds.interventions import Step
 
 Targets: TypeAlias = frozenset[str]  # a world, by the variables that are set in it
 ACTUAL: Targets = frozenset()

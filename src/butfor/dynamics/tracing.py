@@ -18,7 +18,8 @@ from butfor.errors import ButforError, suggest
 from butfor.structure import Change, Check, Clause, Domain, Present, Process, Variable
 from butfor.terms.term import FALSE, Term, walk
 from butfor.worlds import expressions, moments
-from butfor.worlds.expressions import Expr, Index, Literal, Operation, Symbol, Timed
+from butfor.worlds.expressions import Expr, Index, Literal, Operation, Symbol
+from butfor.worlds.interventions import Timed
 from butfor.worlds.values import Value
 
 Kept = tuple[Domain, Any]  # a value that the trace will have a term for

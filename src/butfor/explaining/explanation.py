@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from butfor.answers import Draws, Estimate
+from butfor.answers.estimate import how_answered, measurement
 from butfor.answers.printing import MOST_ROWS, Printable, Sheet, measured, provenance
 from butfor.errors import ButforError
 from butfor.explaining.inquiry import Inquiry, read_targets, require_among
@@ -114,7 +115,7 @@ class Explanation(Printable):
 
     def plot(self, *, path: str | PathLike[str] | None = None) -> Figure:
         """Draw the causes' scores and the suspects' contributions, ranked, with two standard errors either side."""
-        from butfor.explaining.pictures import plot_scores
+        from butfor.plots.explanation import plot_scores
 
         how = provenance(self.method, self.samples)
         return plot_scores(self._title(), how, self.scores, self.involvement, self.contribution).saved(path)
@@ -131,7 +132,7 @@ class Explanation(Printable):
         path: str | PathLike[str] | None = None,
     ) -> Figure:
         """Draw a quantity's histograms in the three worlds, in a panel for each way of holding the witnesses `by`."""
-        from butfor.explaining.pictures import plot_worlds
+        from butfor.plots.explanation import plot_worlds
 
         names, varied = read_targets(self._structure, cause), read_targets(self._structure, by)
         if len(varied) > _MOST_CONTEXTS:
@@ -153,15 +154,12 @@ class Explanation(Printable):
             "outcome": self.outcome,
             "suspects": list(self.suspects),
             "witnesses": list(self.witnesses),
-            "probability": _plain(self.probability),
-            "scores": [{"cause": list(cause), **_plain(found)} for cause, found in self.scores.items()],
-            "total": _plain(self.total),
-            "involvement": {name: _plain(found) for name, found in self.involvement.items()},
-            "contribution": {name: _plain(found) for name, found in self.contribution.items()},
-            "exact": self.exact,
-            "method": self.method,
-            "samples": self.samples,
-            "notes": list(self.notes),
+            "probability": measurement(self.probability),
+            "scores": [{"cause": list(cause), **measurement(found)} for cause, found in self.scores.items()],
+            "total": measurement(self.total),
+            "involvement": {name: measurement(found) for name, found in self.involvement.items()},
+            "contribution": {name: measurement(found) for name, found in self.contribution.items()},
+            **how_answered(self),
         }
 
     def to_pandas(self) -> pd.DataFrame:
@@ -232,10 +230,6 @@ class Explanation(Printable):
 
 def _difference(first: Mixture, second: Mixture) -> Mixture:
     return first | {scenario: first.get(scenario, 0.0) - weight for scenario, weight in second.items()}
-
-
-def _plain(estimate: Estimate) -> dict[str, float]:
-    return {"value": estimate.value, "stderr": estimate.stderr}
 
 
 def _context_text(witnesses: tuple[str, ...], held: Members) -> str:

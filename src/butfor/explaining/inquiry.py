@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import numbers
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from butfor.answers.labels import element_name
+from butfor.answers.labels import element_name, read_element
 from butfor.errors import ButforError, suggest
 from butfor.questions.story import Scene
 from butfor.rows.subject import Subject
 from butfor.structure import Structure, referenced
-from butfor.worlds.expressions import Expr, Index, Intervention, Selector, Symbol, named
+from butfor.worlds.expressions import Expr, Index, Symbol, named
+from butfor.worlds.interventions import Intervention, Selection
 from butfor.worlds.targets import elements, targets
-
-_ELEMENT = re.compile(r"(.+)\[(-?\d+(?:, *-?\d+)*)\]")
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,15 +78,11 @@ def read_targets(structure: Structure, items: Any) -> dict[str, Expr]:
 
 
 def _targets(structure: Structure, item: Any) -> list[Expr]:
-    if isinstance(item, Selector):
+    if isinstance(item, Selection):
         return [Symbol(variable.name) for variable in targets(structure, Intervention(item, (), None, str(item)))]
     if isinstance(item, str):
-        element = None if item in structure.variables else _ELEMENT.fullmatch(item)
-        if element:
-            index = tuple(map(int, element[2].split(",")))
-            item = Index(element_name(element[1], index), Symbol(element[1]), index)
-        else:
-            item = Symbol(item)
+        element = None if item in structure.variables else read_element(item)
+        item = Index(element_name(*element), Symbol(element[0]), element[1]) if element else Symbol(item)
     whole = item
     while isinstance(whole, Index):
         whole = whole.inner

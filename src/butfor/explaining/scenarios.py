@@ -16,7 +16,8 @@ from butfor.questions.story import Scene
 from butfor.terms import ops
 from butfor.terms.term import FALSE, TRUE, Term
 from butfor.worlds import values
-from butfor.worlds.expressions import Computed, Expr, Intervention, Symbol, Timed, as_value, fresh, read_step, where
+from butfor.worlds.expressions import Computed, Expr, Symbol, as_value, fresh, read_step, where
+from butfor.worlds.interventions import Intervention, Timed
 from butfor.worlds.timing import between
 from butfor.worlds.values import Value
 

@@ -11,7 +11,7 @@ from butfor.fitting.joint import Joint, Scored
 from butfor.fitting.leaves import Coordinate, Datum, Dependence, by_row, on_rows
 from butfor.structure import Check, Variable
 from butfor.terms.chance import Noise
-from butfor.terms.term import Term, leaves
+from butfor.terms.term import Term, leaf_names, leaves
 from butfor.terms.text import number_text
 
 _SPREADS = np.tile([0.3, 1.0, 1.0, 3.0, 8.0], 8)
@@ -66,7 +66,7 @@ def _failure(scored: Scored, check: Check, example: np.ndarray, rows: np.ndarray
     study = scored.cohort.study
     (shown,) = on_rows([check.shown], study.data, example, _guess([check.shown], 0.3, np.random.default_rng(0)))
     error = check.error(shown[0])
-    columns = dict.fromkeys(leaf.op.name for leaf in leaves(check.terms, Datum))  # type: ignore[attr-defined]
+    columns = dict.fromkeys(leaf_names(check.terms, Datum))
     read = f", reading {', '.join(map(repr, columns))}" if columns else ""
     return ButforError(f"{error.problem} That is in {study.named(rows)}{read}.", error.remedy, error.place)
 

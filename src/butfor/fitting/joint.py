@@ -20,7 +20,7 @@ from butfor.structure import Check, Covariate, Reference, referenced
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.chance import Noise, noise_of, noises
-from butfor.terms.term import FALSE, TRUE, Term, leaves, rebuild
+from butfor.terms.term import FALSE, TRUE, Term, leaf_names, leaves, rebuild
 
 
 @dataclass(eq=False)
@@ -120,7 +120,7 @@ class Joint:
     def _refuse_unknown_inputs(self, scored: Scored, scorer: Scorer) -> None:
         study = scored.cohort.study
         for name, log in scored.columns.items():
-            if missing := [term.op.name for term in leaves([log], Covariate)]:  # type: ignore[attr-defined]
+            if missing := leaf_names([log], Covariate):
                 raise ButforError(
                     f"The covariate {listing(missing)} has no column{study.title}, and {name!r} needs it.",
                     " ".join([*study.rows.notes, "Add the column, or give it a law with bf.sample."]),

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from butfor.answers.estimate import require_level
 from butfor.answers.labels import spell
 from butfor.answers.summary import Summary
-from butfor.errors import ButforError, listing
+from butfor.errors import ButforError, counted, listing
+from butfor.fitting.axes import labelled_axes
 from butfor.posterior import Posterior
-from butfor.structure import Labels, Reference, Structure
-from butfor.terms.arrays import Lookup
-from butfor.terms.program import evaluate
-from butfor.terms.term import Leaf, Term, leaves, walk
+from butfor.structure import Structure
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -48,8 +46,7 @@ class NotConverged(ButforError):
 def summary(structure: Structure, posterior: Posterior, level: float) -> Summary:
     from butfor.fitting.diagnostics import mixing
 
-    if not isinstance(level, numbers.Real) or not 0 < level < 1:
-        raise ButforError(f"level={level!r} is not between 0 and 1.", "Give a share, such as 0.95.")
+    require_level(level)
     axes, scalars = labelled_axes(structure), {}
     for name, draws in posterior.draws.items():
         for index in np.ndindex(draws.shape[2:]):
@@ -69,36 +66,12 @@ def summary(structure: Structure, posterior: Posterior, level: float) -> Summary
     )
 
 
-def labelled_axes(structure: Structure) -> dict[tuple[str, int], tuple[str, Labels]]:
-    """For each axis of a variable that the model indexes by a labelled variable, that one's name and labels."""
-    found: dict[tuple[str, int], list[tuple[str, Labels]]] = {}
-    for name, labels in structure.element_labels.items():
-        found[name, 0] = [(f"{name} term", labels)]
-    for term in walk(variable.mechanism for variable in structure.variables.values()):
-        if isinstance(term.op, Lookup) and isinstance(table := term.args[0].op, Reference):
-            for axis, index in enumerate(term.args[1:]):
-                if source := _labelling(index, table.shape[axis]):
-                    found.setdefault((table.name, axis), []).append(source)
-    return {axis: sources[0] for axis, sources in found.items() if len({labels for _, labels in sources}) == 1}
-
-
-def _labelling(index: Term, length: int) -> tuple[str, Labels] | None:
-    """The variable whose labels, in order, pick the positions. `b[site]` has one, and `b[site == "north"]` may not."""
-    sources = leaves([index], Leaf)
-    if len(sources) != 1 or not isinstance(op := sources[0].op, Reference) or len(op.labels or ()) != length:
-        return None
-    positions = np.arange(length)
-    (picked,) = evaluate([index], {sources[0]: np.multiply.outer(positions, np.ones(op.shape, int))})
-    is_in_order = (picked.reshape(length, -1) == positions[:, None]).all()
-    return (op.name, op.labels or ()) if is_in_order else None
-
-
 def _notes(structure: Structure, posterior: Posterior) -> list[str]:
     record = posterior.record
     notes = [f"Not converged: {problem}." for problem in record.problems]
     for number, rows in enumerate(record.studies):
         source = f" of experiment {number}" if number else ""
-        count = f"{rows.count:,} row{'s' * (rows.count > 1)}"
+        count = counted(rows.count, "row")
         unused = f" Columns not used: {listing(rows.unbound)}." if rows.unbound else ""
         notes += [
             f"Fitted to {count}{source}, with the columns {listing(rows.columns)}.{unused}",

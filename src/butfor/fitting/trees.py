@@ -12,8 +12,8 @@ import xarray as xr
 from butfor.answers.labels import distinct, spell
 from butfor.columns import Rows
 from butfor.errors import ButforError, listing
+from butfor.fitting.axes import labelled_axes
 from butfor.fitting.record import Record
-from butfor.fitting.reports import labelled_axes
 from butfor.posterior import Posterior
 from butfor.rows.binding import bind
 from butfor.structure import Structure

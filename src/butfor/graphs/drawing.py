@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Sequence
 from itertools import pairwise
@@ -19,10 +18,10 @@ from matplotlib.patches import FancyBboxPatch, Patch, Polygon
 from matplotlib.textpath import text_to_path
 from scipy.interpolate import PchipInterpolator
 
-from butfor.errors import ButforError
 from butfor.graphs.diagram import Diagram
 from butfor.graphs.layout import Layout, layout, require_drawable
 from butfor.graphs.names import Edge
+from butfor.plots.picture import Picture
 
 MOST_VARIABLES, MOST_EDGES = 1500, 3000
 
@@ -42,17 +41,11 @@ _EDGE_STYLES: dict[str, dict[str, Any]] = {
 }
 
 
-class Drawing(Figure):
-    def _repr_png_(self) -> bytes:  # a notebook shows it even if pyplot was never imported
-        self.savefig(buffer := io.BytesIO(), format="png")
-        return buffer.getvalue()
-
-
-def draw(graph: Diagram, path: str | os.PathLike[str] | None, undirected: Sequence[Edge] = ()) -> Drawing:
+def draw(graph: Diagram, path: str | os.PathLike[str] | None, undirected: Sequence[Edge] = ()) -> Picture:
     """The figure, saved if there is a path. Edges that are listed in `undirected` get no arrowhead."""
     require_drawable(len(graph.nodes), MOST_VARIABLES, "variables")
     require_drawable(len(graph.directed) + len(graph.bidirected), MOST_EDGES, "edges")
-    labels = {name: "".join(letter if letter.isprintable() else " " for letter in name) for name in graph.nodes}
+    labels = {name: printable(name) for name in graph.nodes}
     widths = {name: max(HEIGHT, text_width(label) + 16) for name, label in labels.items()}
     layered = _acyclic_edges(graph)
     placed = layout(widths, layered, [*graph.bidirected, *graph.cut_bidirected])
@@ -60,7 +53,7 @@ def draw(graph: Diagram, path: str | os.PathLike[str] | None, undirected: Sequen
     centres = {name: np.array([x, heights[layer]]) for name, (x, layer) in placed.centres.items()}
     boxes = np.array([[*centres[name], widths[name] / 2] for name in graph.nodes]).reshape(-1, 3)
 
-    figure = Drawing(facecolor="white")
+    figure = Picture(facecolor="white")
     axes = figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[])
     curves = [np.zeros((0, 2))]
     straight, headless = set(layered), {frozenset(edge) for edge in undirected}
@@ -86,16 +79,13 @@ def draw(graph: Diagram, path: str | os.PathLike[str] | None, undirected: Sequen
     return saved(figure, path)
 
 
-def saved(figure: Drawing, path: str | os.PathLike[str] | None) -> Drawing:
-    if path is not None:
-        try:
-            with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "butfor"}):
-                figure.savefig(path, dpi=figure.dpi * 1.5)
-        except (OSError, ValueError) as error:
-            raise ButforError(
-                f"The drawing could not be saved: {error}", "Name a .png, .svg or .pdf file in a folder that exists."
-            ) from None
-    return figure
+def saved(figure: Picture, path: str | os.PathLike[str] | None) -> Picture:
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "butfor"}):
+        return figure.saved(path, dpi=figure.dpi * 1.5)
+
+
+def printable(name: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in name)
 
 
 def text_width(text: str) -> float:

@@ -11,7 +11,8 @@ from matplotlib.patches import FancyBboxPatch
 
 from butfor.graphs import drawing
 from butfor.graphs.diagram import Diagram
-from butfor.graphs.drawing import HEIGHT, LABEL_STYLE, Drawing
+from butfor.graphs.drawing import HEIGHT, LABEL_STYLE
+from butfor.plots.picture import Picture
 
 _PADDING, _GAP, _LONGEST_LABEL = 16.0, 46.0, 30
 _COLOUR = "#5b8a54"
@@ -19,7 +20,7 @@ _COLOUR = "#5b8a54"
 
 def draw_plate(
     graph: Diagram, readers: Mapping[str, Sequence[str]], caption: str, path: str | os.PathLike[str] | None
-) -> Drawing:
+) -> Picture:
     """`readers` maps each parameter, causes first, to the variables and parameters that read it."""
     figure = drawing.draw(graph, None)
     (axes,) = figure.axes
@@ -94,7 +95,7 @@ def _columns(cards: list[tuple[str, ...]], readers: Mapping[str, Sequence[str]])
 
 
 def _label(card: tuple[str, ...]) -> str:
-    names = ["".join(letter if letter.isprintable() else " " for letter in name) for name in card]
+    names = [drawing.printable(name) for name in card]
     count = max(1, int((np.cumsum([len(name) + 2 for name in names]) <= _LONGEST_LABEL).sum()))
     return ", ".join(names[:count]) + (f" and {len(names) - count} more" if count < len(names) else "")
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
-from butfor.errors import ButforError
+from butfor.errors import ButforError, counted
 from butfor.models.explaining import Explaining
 from butfor.models.learning import Learning
 from butfor.nesting.sources import Source, is_tracing
@@ -82,7 +82,7 @@ class Model(Explaining, Learning):
 
         scene, rows = self._plain_scene(), self._posterior.rows if self._posterior else None
         observed = self._posterior.observed if self._posterior else None
-        caption = f"{rows.count:,} unit{'s' * (rows.count > 1)}" if rows else "each unit"
+        caption = counted(rows.count, "unit") if rows else "each unit"
         return draw_plate(with_hidden(scene, observed or self.variables), parameter_readers(scene), caption, path)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -26,7 +26,8 @@ from butfor.structure import Structure
 from butfor.terms.program import Program, lay_out
 from butfor.terms.tabulation import TooLargeError
 from butfor.terms.term import FLOAT, TRUE, Term, constant
-from butfor.worlds.expressions import Computed, Expr, Intervention, Literal, Operation, Symbol, parts
+from butfor.worlds.expressions import Computed, Expr, Literal, Operation, Symbol, parts
+from butfor.worlds.interventions import Intervention
 from butfor.worlds.values import Value, literal
 
 _MOST_CELLS = 1 << 17  # in any table: past it, what the exact engine prunes is worth more than the posing

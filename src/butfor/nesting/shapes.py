@@ -20,12 +20,12 @@ from butfor.worlds.expressions import (
     Exists,
     Expr,
     Index,
-    Intervention,
     Literal,
     Operation,
     Symbol,
     read_intervention,
 )
+from butfor.worlds.interventions import Intervention
 from butfor.worlds.targets import targets
 
 _CHILDREN = ("operands", "inner", "steps", "step", "value")

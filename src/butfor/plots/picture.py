@@ -29,11 +29,11 @@ class Picture(Figure):
     def sized(cls, width: float, height: float) -> Picture:
         return cls(figsize=(width, height), dpi=110, layout="constrained")
 
-    def saved(self, path: str | PathLike[str] | None) -> Picture:
+    def saved(self, path: str | PathLike[str] | None, dpi: float = 150) -> Picture:
         """Write the picture to `path`, if there is one, in the format that its suffix names."""
         if path is not None:
             try:
-                self.savefig(path, dpi=150)
+                self.savefig(path, dpi=dpi)
             except (OSError, ValueError) as error:
                 raise ButforError(
                     f"The picture cannot be saved as {str(path)!r}: {error}",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.axes import Axes
 
-from butfor.answers.summary import to_spread
+from butfor.answers.printing import to_spread
 from butfor.plots.picture import COLOURS, FAINT, INK, Picture, label_ticks, literal, panel_grid, remark, tidy
 
 if TYPE_CHECKING:

@@ -25,7 +25,8 @@ from butfor.terms.program import evaluate
 from butfor.terms.tabulation import Scope, TooLargeError
 from butfor.terms.term import BOOL, Leaf, Term, leaves
 from butfor.worlds import likelihoods, values
-from butfor.worlds.expressions import Expr, Intervention, Likelihood, Literal, Operation, Symbol, named, parts
+from butfor.worlds.expressions import Expr, Likelihood, Literal, Operation, Symbol, named, parts
+from butfor.worlds.interventions import Intervention
 from butfor.worlds.values import Value
 from butfor.worlds.world import World, Worlds
 

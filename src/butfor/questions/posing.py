@@ -10,11 +10,11 @@ from butfor.evidence.abduction import Abduction, abduct
 from butfor.evidence.problem import Problem
 from butfor.questions.point_masses import at_point_masses
 from butfor.questions.story import Scene
-from butfor.structure import Check, Covariate
+from butfor.structure import Check, Covariate, Structure
 from butfor.terms import linear
 from butfor.terms.chance import RACE, Chance, Noise, Pick, chance_of, copies, origin, owner
 from butfor.terms.ops import where
-from butfor.terms.term import Term, leaves, resting_on, walk
+from butfor.terms.term import Term, leaf_names, resting_on, walk
 
 
 class MissingCovariateError(ButforError):
@@ -79,7 +79,7 @@ def _with_covariates(problem: Problem, lenient: bool) -> Problem:
         conditions = [term for term in problem.conditions if term in needed or term not in needy]
         weights = [w for w in problem.weights if needed >= needy & {w.log, w.order}]
         problem = replace(problem, conditions=tuple(conditions), weights=tuple(weights))
-    if missing := [term.op.name for term in leaves([*problem.outputs, *problem.evidence], Covariate)]:  # type: ignore[attr-defined]
+    if missing := leaf_names([*problem.outputs, *problem.evidence], Covariate):
         raise MissingCovariateError(missing)
     return replace(problem, checks=tuple(check for check in problem.checks if needy.isdisjoint(check.terms)))
 
@@ -98,12 +98,7 @@ def _refuse_redrawing(scene: Scene, abduction: Abduction) -> None:
     for (name, _), ops in draws.items():
         lacking = next((op for op in ops if not op.structural), None)
         if lacking and len(ops) > 1:
-            raise ButforError(
-                f"{name!r} has another law in each world, and {lacking.name} has no structural form that says what a "
-                "unit keeps from one to the other.",
-                "Build it with bf.define from laws that have one, such as Normal, Gamma or Choice.",
-                scene.structure[name].place,
-            )
+            raise no_structural_form(scene.structure, name, lacking, f"{name!r} has another law in each world")
         if len(kinds[name]) > 1:
             raise ButforError(
                 f"{name!r} has an unordered law in one world and an ordered one in another, so they share no noise.",
@@ -153,4 +148,13 @@ def notes_on_coupling(draws: Iterable[tuple[str, Chance]]) -> tuple[str, ...]:
         "no data can test that coupling."
         for ordered, found in names.items()
         if found
+    )
+
+
+def no_structural_form(structure: Structure, name: str, law: Chance, change: str) -> ButforError:
+    """The refusal to carry a unit's draw to a world in which its law differs. `change` says why it does."""
+    return ButforError(
+        f"{change}, and {law.name} has no structural form that says what a unit keeps from one law to the other.",
+        "Build it with bf.define from laws that have one, such as Normal, Gamma or Choice.",
+        structure[name].place if name in structure.variables else None,
     )

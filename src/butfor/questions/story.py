@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from butfor.columns import Rows
-from butfor.errors import ButforError
+from butfor.errors import ButforError, counted
 from butfor.evidence.abduction import Event
 from butfor.structure import Structure
 from butfor.terms import ops
@@ -19,7 +19,9 @@ from butfor.terms.known import Cell
 from butfor.terms.layout import take
 from butfor.terms.term import Term
 from butfor.worlds import likelihoods, values
-from butfor.worlds.expressions import Expr, Step, Symbol, as_quantity, named, unpacked, variable
+from butfor.worlds.expressions import Expr, Symbol, as_quantity, named
+from butfor.worlds.interventions import Step, unpacked
+from butfor.worlds.symbols import variable
 from butfor.worlds.values import Value
 from butfor.worlds.world import World, Worlds
 
@@ -58,7 +60,7 @@ class Units:
     allow_impossible: bool = False
 
     def __str__(self) -> str:
-        return f"units({self.rows.count:,} row{'s' * (self.rows.count > 1)} of {', '.join(self.rows.columns)})"
+        return f"units({counted(self.rows.count, 'row')} of {', '.join(self.rows.columns)})"
 
 
 @dataclass(frozen=True, eq=False)

@@ -160,7 +160,7 @@ class Smooth(Basis):
         domain, own, start = one.kind.domain, frozenset([position]), len(self._singles)
         states = domain.states or ()
         if len(states) > 2 and (domain.labelled or not domain.ordered):
-            held = np.arange(len(states)) if domain.labelled else np.array(states)
+            held = domain.held(states)
             self._readers.append(_Labels(held, np.array([np.mean(one.observed == state) for state in held])))
             family = "labels" * (len(states) > _MOST_FREE_LABELS)
             labels = [f"{one.name}={spell(state)}" for state in states]

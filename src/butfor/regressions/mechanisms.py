@@ -79,7 +79,7 @@ class Finite(Mechanism):
                 f"{MOST_PREDICTED_LABELS}.",
                 "Group its rarer labels, and give the empty cells a label of their own.",
             )
-        self.held = np.arange(len(self.states)) if self.domain.labelled else np.array(self.states)
+        self.held = self.domain.held(self.states)
         counts = np.array([np.sum(observed == state) for state in self.held])
         # The commonest labels go last, so that every regression has most of the rows.
         self.order = np.argsort(counts, kind="stable") if not self.domain.ordered else np.arange(len(counts))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from butfor.answers.estimate import require_level
 from butfor.answers.labels import spell
 from butfor.errors import ButforError, listing, suggest
 from butfor.graphs import NotIdentifiable
@@ -71,11 +71,6 @@ def pose(
     expr, text, is_chance = _outcome(study, expr)
     groupings = _subgroupings(study, treatment, outcomes, by)
     return Question(treatment, pair, expr, text, is_chance, bool(on_treated), groupings, float(level), notes)
-
-
-def require_level(level: float) -> None:
-    if not isinstance(level, numbers.Real) or not 0 < float(level) < 1:
-        raise ButforError(f"An interval cannot have the level {level!r}.", "Give a probability, such as 0.95.")
 
 
 def _off_and_on(states: Iterable[Any]) -> tuple[Any, Any]:

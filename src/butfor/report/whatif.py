@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from butfor.answers.estimate import require_level
 from butfor.answers.indexed import Indexed
 from butfor.answers.labels import distinct, spell
 from butfor.answers.rowwise import RowTable
 from butfor.errors import ButforError, listing
-from butfor.report.question import require_level
 from butfor.report.study import Study
 
 _DIGITS = 12

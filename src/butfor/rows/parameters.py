@@ -16,7 +16,7 @@ from butfor.terms import ops, signs
 from butfor.terms.arrays import reduce_all
 from butfor.terms.chance import noise_of, noises
 from butfor.terms.known import DRAW, Parameter, Variation
-from butfor.terms.term import FLOAT, Op, Shape, Term, leaves, rebuild
+from butfor.terms.term import FLOAT, Op, Shape, Term, leaf_names, rebuild
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Learned(Structure):
         variation = Variation()
         for event in scene.events:
             if variation[event.term] == DRAW:
-                names = [leaf.op.name for leaf in leaves([event.term], Parameter)]  # type: ignore[attr-defined]
+                names = leaf_names([event.term], Parameter)
                 raise ButforError(
                     f"The evidence `{event.text}` is about the parameter {listing(names)}, which only `fit` moves.",
                     "Fix it with `do`, or declare it with bf.sample.",

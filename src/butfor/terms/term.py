@@ -236,6 +236,10 @@ def leaves(roots: Iterable[Term], kind: type[Op]) -> list[Term]:
     return [term for term in walk(roots) if isinstance(term.op, kind)]
 
 
+def leaf_names(roots: Iterable[Term], kind: type[Leaf]) -> list[str]:
+    return [term.op.name for term in walk(roots) if isinstance(term.op, kind)]
+
+
 def resting_on(roots: Iterable[Term], is_source: Callable[[Term], bool]) -> set[Term]:
     """The terms under the roots that are a source or have one under them."""
     found: set[Term] = set()

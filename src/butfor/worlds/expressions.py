@@ -1,11 +1,13 @@
-"""Expressions over a model's variables. They are only written down here; `worlds` gives them values."""
+"""Expressions over a model's variables. They are only written down here; `world` gives them values.
+
+An expression can hold interventions, whose values are expressions in turn, so those are read here too.
+"""
 
 from __future__ import annotations
 
 import functools
 import operator
 import sys
-import typing
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -16,6 +18,7 @@ import numpy as np
 from butfor import laws
 from butfor.basics.misuse import Public
 from butfor.errors import ButforError
+from butfor.worlds.interventions import Intervention, Selection, Step, Timed, unpacked
 from butfor.worlds.spelling import ATOM, SYMBOLS, function_name, key_text, law_text, shortened
 
 _UFUNCS = {
@@ -230,63 +233,6 @@ class Mechanism(Apply):
     """A function whose law, if it returns one, takes the noise of the variable that it is given to."""
 
 
-@dataclass(frozen=True, eq=False)
-class Selector:
-    """Variables chosen by name and by law."""
-
-    pattern: str
-    law: Any
-
-    def to(self, value: Any) -> Intervention:
-        return read_intervention(self, value)
-
-    def __repr__(self) -> str:
-        return f"select({self.pattern!r}" + (f", law={getattr(self.law, '__name__', self.law)})" if self.law else ")")
-
-
-@dataclass(frozen=True, eq=False)
-class Timed:
-    """An event in time, as the user wrote it."""
-
-    kind: typing.Literal["at", "between", "when"]
-    moments: tuple[Any, ...]
-    values: tuple[tuple[Any, Any], ...]
-    direction: int | None = None
-    repeat: float = 1
-
-
-@dataclass(frozen=True, eq=False)
-class Intervention:
-    target: str | Selector
-    keys: tuple[Any, ...]  # the indexing that leads to a part of an array
-    value: Any  # an expression or a law
-    text: str
-    timing: Timed | None = None  # the event that it is part of
-
-    @property
-    def reads(self) -> list[Any]:
-        return [self.value, *(self.timing.moments if self.timing else ())]
-
-    def __repr__(self) -> str:
-        return self.text
-
-
-Step = tuple[Intervention, ...]  # interventions that are made together
-
-
-def variable(name: str) -> Expr:
-    """A symbol for the variable of this name."""
-    if not isinstance(name, str):
-        raise ButforError(f"{name!r} is not a variable's name.", "Give it as text.")
-    return Symbol(name)
-
-
-def variables(names: str) -> Any:
-    """Symbols for several variables, whose names are separated by spaces or commas."""
-    symbols = tuple(map(variable, names.replace(",", " ").split() if isinstance(names, str) else names))
-    return symbols[0] if len(symbols) == 1 else symbols
-
-
 def where(event: Any, if_true: Any, if_false: Any) -> Expr:
     """One value for the units in the event, and another for the rest."""
     return operation("where", as_quantity(event), if_true, if_false)
@@ -297,19 +243,6 @@ def fresh(law: Any) -> Expr:
     if not laws.is_law(law):
         raise ButforError(f"{law!r} is not a law.", "Give one such as bf.Bernoulli(0.2).")
     return Fresh(f"fresh({law_text(law)})", law)
-
-
-def mechanism(function: Callable[..., Any], *inputs: Any) -> Expr:
-    """A new law, or a new value, computed from the listed variables. The unit keeps its noise."""
-    operands = tuple(map(as_quantity, inputs))
-    return Mechanism(f"mechanism({', '.join([function_name(function), *map(str, operands)])})", function, operands)
-
-
-def select(pattern: str = "*", *, law: Any = None) -> Selector:
-    """The variables whose names fit a pattern with `*` and `?`, and whose law is of the given kind."""
-    if not isinstance(pattern, str):
-        raise ButforError(f"{pattern!r} is not a pattern of names.", 'Write select("arm.*") or select(law=bf.Normal).')
-    return Selector(pattern, law)
 
 
 def operation(name: str, *operands: Any) -> Expr:
@@ -342,7 +275,7 @@ def as_value(item: Any) -> Expr:
         return Literal(repr(item), item)
     if laws.is_law(item):
         raise ButforError("A law is used as a value.", "Draw from it with bf.fresh(law).")
-    if isinstance(item, Selector | Intervention | Timed):
+    if isinstance(item, Selection | Intervention | Timed):
         raise ButforError(f"`{item}` is used as a value.", "It belongs in `do(...)`, with `.to(value)`.")
     item = _plain(item)
     if isinstance(item, list | tuple) and any(isinstance(part, Expr) for part in item):
@@ -367,15 +300,6 @@ def _plain(item: Any) -> Any:
     if isinstance(item, np.ndarray) and item.dtype == object and any(isinstance(part, Expr) for part in item.flat):
         return item.tolist()
     return np.nan if type(item).__name__ == "NAType" else item
-
-
-def unpacked(items: Iterable[Any]) -> Iterator[Any]:
-    """The arguments of `given` or `do`, with lists opened and a data frame's row as a mapping."""
-    for item in items:
-        if isinstance(item, list):
-            yield from unpacked(item)
-        else:
-            yield dict(item.items()) if hasattr(type(item), "iloc") and item.ndim == 1 else item
 
 
 def parts(roots: Iterable[Any]) -> Iterator[Expr]:
@@ -421,7 +345,7 @@ def read_intervention(target: Any, value: Any) -> Intervention:
     keys: tuple[Any, ...] = ()
     while isinstance(target, Index):
         target, keys = target.inner, (target.key, *keys)
-    if not isinstance(target, str | Symbol | Selector):
+    if not isinstance(target, str | Symbol | Selection):
         raise ButforError(f"`{target}` cannot be set: it is not a variable.", "Name it in the model with bf.define.")
     return Intervention(target.text if isinstance(target, Symbol) else target, keys, value, text)
 

@@ -12,7 +12,8 @@ from butfor.structure import Change, Check, Present, Process, Variable
 from butfor.terms import ops
 from butfor.terms.layout import fits, take
 from butfor.terms.term import BOOL, Term, leaves
-from butfor.worlds.expressions import Apply, Intervention, Literal, Symbol, Timed
+from butfor.worlds.expressions import Apply, Literal, Symbol
+from butfor.worlds.interventions import Intervention, Timed
 from butfor.worlds.spelling import function_name
 from butfor.worlds.targets import elements, fitted
 from butfor.worlds.values import Value, number

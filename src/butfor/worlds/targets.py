@@ -13,7 +13,8 @@ from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.layout import broadcast, fits, positions
 from butfor.terms.term import BOOL, FLOAT, INT, TRUE, Term
-from butfor.worlds.expressions import Intervention, Literal, Selector, named
+from butfor.worlds.expressions import Literal, named
+from butfor.worlds.interventions import Intervention, Selection
 from butfor.worlds.values import Value, as_state, indexed, is_indicator, literal, number, recode, whole
 
 
@@ -68,7 +69,7 @@ def elements(variable: Variable, intervention: Intervention) -> np.ndarray:
     return chosen
 
 
-def _matching(structure: Structure, target: str | Selector) -> list[Variable]:
+def _matching(structure: Structure, target: str | Selection) -> list[Variable]:
     if isinstance(target, str):
         return [structure[target]]
     pattern = re.escape(target.pattern).replace(r"\*", ".*").replace(r"\?", ".")

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from butfor.errors import ButforError
-from butfor.worlds.expressions import Timed
+from butfor.worlds.interventions import Timed
 
 _DIRECTIONS = {"up": 1, "down": -1, "both": 0, None: None}
 

@@ -27,15 +27,14 @@ from butfor.worlds.expressions import (
     Expr,
     Fresh,
     Index,
-    Intervention,
     Likelihood,
     Literal,
     Operation,
-    Step,
     Symbol,
     named,
     parts,
 )
+from butfor.worlds.interventions import Intervention, Step
 from butfor.worlds.targets import elements, fitted, targets
 from butfor.worlds.values import Value
 
