@@ -12,7 +12,7 @@ import numpy as np
 from butfor.backend import Array, Backend
 from butfor.errors import ButforError
 from butfor.questions import means
-from butfor.questions.posing import notes_on_coupling
+from butfor.questions.posing import no_structural_form, notes_on_coupling
 from butfor.questions.story import Scene
 from butfor.structure import Check, Covariate
 from butfor.terms import ops
@@ -90,12 +90,8 @@ class Game:
 
         for term in walk(self.roots, is_piece):
             if isinstance(term.op, Chance) and not term.op.structural:
-                raise ButforError(
-                    f"The law of {owner(term).name!r} turns on other variables, and {term.op.name} has no structural "
-                    "form that tells its own noise from their part.",
-                    "Build it with bf.define from laws that have one, such as Normal, Gamma or Choice.",
-                    self.structure[owner(term).name].place,
-                )
+                name = owner(term).name
+                raise no_structural_form(self.structure, name, term.op, f"The law of {name!r} turns on other variables")
         return found | ({self.own_label: None} if self.labels else {})
 
     def revealed(self, piece: Term) -> Term:

@@ -11,7 +11,8 @@ from butfor.attribution.pairs import MOST_NUMBERS, Pairs, Strangers
 from butfor.basics.progress import Progress
 from butfor.errors import ButforError
 from butfor.rows.parts import standard_error
-from butfor.sampling.engine import Precision, power_of_two
+from butfor.sampling.engine import Precision
+from butfor.sampling.running import power_of_two
 from butfor.sampling.tallies import GROUPS
 from butfor.terms.term import BOOL
 

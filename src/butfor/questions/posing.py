@@ -152,7 +152,7 @@ def notes_on_coupling(draws: Iterable[tuple[str, Chance]]) -> tuple[str, ...]:
 
 
 def no_structural_form(structure: Structure, name: str, law: Chance, change: str) -> ButforError:
-    """The refusal to carry a unit's draw to a world in which its law differs. `change` says why it does."""
+    """The refusal to carry a unit's noise from one of a variable's laws to another. `change` says why it has two."""
     return ButforError(
         f"{change}, and {law.name} has no structural form that says what a unit keeps from one law to the other.",
         "Build it with bf.define from laws that have one, such as Normal, Gamma or Choice.",

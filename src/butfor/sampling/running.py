@@ -59,4 +59,4 @@ class Runner:
 
 
 def power_of_two(at_most: int) -> int:
-    return 1 << max(at_most, 1).bit_length() - 1
+    return 1 << max(int(at_most), 1).bit_length() - 1
