@@ -52,3 +52,13 @@ def test_a_row_of_an_unfitted_finite_model_is_exact():
 
     why = coin.units(pd.DataFrame({"x": [1], "y": [1]})).explain(y == 1, "x")[0]
     assert why.exact and why.score("x").value == pytest.approx(0.5)
+
+
+def test_a_single_row_reads_as_its_own_explanation():
+    @bf.model
+    def lamp():
+        bf.define("lit", bf.sample("switch", bf.Bernoulli(0.5)) * bf.sample("bulb", bf.Bernoulli(0.9)))
+
+    assert lamp.units({"switch": [1], "bulb": [1]}).explain("lit", ["switch"]).score("switch").value == 1
+    with pytest.raises(AttributeError, match="for each row"):
+        lamp.units({"switch": [1, 1], "bulb": [1, 0]}).explain("lit", ["switch"]).score("switch")

@@ -29,6 +29,17 @@ class EachRow(Printable, Generic[Answer]):
 
     __getitem__ = row
 
+    def __getattr__(self, name: str) -> Any:
+        """A frame of one row reads as that row's answer does."""
+        answers = vars(self).get("_answers", ())
+        if name.startswith("_") or not any(hasattr(answer, name) for answer in answers[:1]):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        if len(answers) > 1:
+            raise AttributeError(
+                f"There is an answer for each row. Pick one, as in `[label].{name}`, or `to_pandas()`."
+            )
+        return getattr(answers[0], name)
+
     def __iter__(self) -> Iterator[Answer | None]:
         return iter(self._answers)
 
