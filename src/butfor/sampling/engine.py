@@ -32,7 +32,7 @@ _CHUNK, _CELLS_PER_CHUNK, _MOST_CELLS = 1 << 15, 1 << 20, 1 << 24
 _SHORTEST_ROUND, _CELLS_PER_ROUND = 1 << 12, 1 << 26
 _LOOPS_COMPILE_FROM = 1 << 27  # numbers computed, from which a program with loops repays a wide device
 _MOST_ON_A_DEVICE = 1 << 20  # units in one call
-_SMC_RUNS_BY_DEFAULT, _MOST_SMC_RUNS, _SWEEPS = 4, 200, 5
+_USUAL_SMC_RUNS, _SMC_RUNS_BY_DEFAULT, _MOST_SMC_RUNS, _SWEEPS = 4, 12, 200, 5
 _SMC = 3  # a stream of the seed; the tallies use 1 and 2, and the chunks 4
 AnyTally = TypeVar("AnyTally", bound=Tally)
 
@@ -180,7 +180,7 @@ def _fill_by_smc(sampler: _Sampler, tally: Tally, precision: Precision, bar: Pro
             sampler.blame_checks()
             raise
         effort, size = islands.effort, islands.size
-        sweeps = max(_SWEEPS, math.ceil(wanted / (GROUPS * size * _SMC_RUNS_BY_DEFAULT)))
+        sweeps = max(_SWEEPS, math.ceil(wanted / (GROUPS * size * _USUAL_SMC_RUNS)))
         for batch in _smc_batches(sampler, islands, sweeps):
             tally.add(tally.digest(batch))
             bar.advance()
