@@ -98,9 +98,9 @@ def test_a_fault_is_named_with_its_line(read_edited, name, old, new, line, messa
     ("name", "contents", "message"),
     [
         ("a.bif", b"", "is empty"),
-        ("a.xdsl", gzip.compress(b" \n"), "is empty"),
+        ("a.xdsl", gzip.compress(b" \n", mtime=0), "is empty"),
         ("a.bif", b"// nothing", "no variables"),
-        ("a.bif.gz", gzip.compress(b"network a {}")[:-6], "damaged gzip"),
+        ("a.bif.gz", gzip.compress(b"network a {}", mtime=0)[:-6], "damaged gzip"),
         ("a.net", "\n\nnode é".encode("latin-1"), "(?s)not UTF-8.*line 3"),
         ("a.dne", b"bnet a {}", "The formats are"),
     ],
