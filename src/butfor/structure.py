@@ -316,7 +316,11 @@ def find_state(states: Sequence[Hashable], value: Any) -> int | None:
 def state_position(name: str, states: Sequence[Hashable], value: Any, place: Place | None = None) -> int:
     position = find_state(states, value)
     if position is None:
-        nearest = suggest(value, states, "states")
-        remedy = nearest if nearest.startswith("The") else f"{nearest} The states are {listing(states)}."
-        raise ButforError(f"{value!r} is not a state of {name}.", remedy, place)
+        raise ButforError(f"{value!r} is not a state of {name}.", suggest_state(value, states), place)
     return position
+
+
+def suggest_state(value: Any, states: Sequence[Hashable]) -> str:
+    """A remedy for a value that is no state: the nearest ones, if any are near, and then the list."""
+    closest = suggest(value, states, "states")
+    return closest if closest.startswith("The") else f"{closest} The states are {listing(states)}."

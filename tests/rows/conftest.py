@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from butfor.data.posterior import Posterior
 from butfor.models import Model
-from butfor.posterior import Posterior
 from butfor.rows.binding import bind
 
 

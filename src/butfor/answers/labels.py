@@ -71,7 +71,7 @@ def spell(label: Any) -> str:
 
 
 def plain(item: Any) -> Any:
-    """Labels and arrays as JSON-safe data. JSON has no NaN or infinity, so they become None."""
+    """Labels, arrays and dicts of them as JSON-safe data. JSON has no NaN or infinity, so they become None."""
     if isinstance(item, np.ndarray | np.generic):
         item = item.tolist()
     if isinstance(item, enum.Enum):
@@ -80,6 +80,8 @@ def plain(item: Any) -> Any:
         return [plain(part) for part in item]
     if isinstance(item, float):
         return item if math.isfinite(item) else None
+    if isinstance(item, dict):
+        return {key: plain(part) for key, part in item.items()}
     return item if item is None or isinstance(item, str | int) else str(item)
 
 

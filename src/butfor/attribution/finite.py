@@ -21,6 +21,7 @@ from butfor.exact.elimination import Budget
 from butfor.exact.factors import Factor, from_values
 from butfor.exact.network import NotFiniteError
 from butfor.exact.passes import Product
+from butfor.families import BERNOULLI
 from butfor.questions import choosing
 from butfor.questions.choosing import Options
 from butfor.questions.means import not_a_number
@@ -29,7 +30,7 @@ from butfor.rows import singly
 from butfor.rows.subject import Subject
 from butfor.structure import Check
 from butfor.terms import ops
-from butfor.terms.chance import BERNOULLI, Draw, noise, owner
+from butfor.terms.chance import Draw, noise, owner
 from butfor.terms.tabulation import Tabulated
 from butfor.terms.term import Term, walk
 

@@ -10,20 +10,20 @@ from collections.abc import Container, Hashable, Iterator, Mapping
 from types import BuiltinFunctionType, FunctionType, GeneratorType, MethodType, SimpleNamespace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from butfor.basics.places import is_library
 from butfor.capture import effects, generators, ragged
+from butfor.capture.adapting import CASTS, ROUNDINGS, build_law, copied_array, in_jax, stacked_list, through_floats
 from butfor.capture.comparisons import equals
 from butfor.capture.formatting import RandomText
 from butfor.capture.functions import ON_ANYTHING, ON_NUMBERS
 from butfor.capture.lookups import mapping_item
 from butfor.capture.operators import binary
 from butfor.capture.source import rewritten, rewritten_method
-from butfor.capture.trace import ACTIVE, Tracer, active, refusal
-from butfor.capture.values import OneOf, as_array, distribute, enumerated, is_numeric, is_random
+from butfor.capture.trace import ACTIVE, Tracer, refusal
+from butfor.capture.values import OneOf, distribute, enumerated, is_random
 from butfor.laws import building
 from butfor.terms.term import FLOAT
 
@@ -31,8 +31,6 @@ _READ_THEIR_CALLER = (locals, globals, vars, dir, eval, exec, super)
 _ONLY_PASS_ALONG = (dict, tuple, zip, reversed, print, iter, map, functools.partial, SimpleNamespace, id)
 _STORING_METHODS = ("append", "appendleft", "insert", "extend", "update", "setdefault")
 _TAKE_FUNCTIONS = ("builtins", "functools", "_functools", "itertools", "jax")
-_ROUNDINGS = ("floor", "ceil", "round", "around", "trunc", "rint")
-_CASTS = ("astype", "asarray", "array", "int32", "int64", "int_")
 
 
 def callee(function: Any) -> Any:
@@ -174,45 +172,18 @@ def _call_on_arrays(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     owner, name, package = _origin(function)
     values = [*args, *kwargs.values()]
     if is_random(values):
-        function = _in_jax(function, name)
+        function = in_jax(function, name)
     if package in ("jax", "numpy") and args and isinstance(args[0], Tracer) and args[0].dtype.kind == "i":
-        if name in _ROUNDINGS or name in _CASTS:
-            return _through_floats(function, name, args, kwargs)
+        if name in ROUNDINGS or name in CASTS:
+            return through_floats(function, name, args, kwargs)
     if package == "numpyro":
-        args = tuple(map(_stacked, args))
-        kwargs = {keyword: _stacked(value) for keyword, value in kwargs.items()}
+        args = tuple(map(stacked_list, args))
+        kwargs = {keyword: stacked_list(value) for keyword, value in kwargs.items()}
         if building.is_constructor(function):
-            return _build_law(function, args, kwargs)
+            return build_law(function, args, kwargs)
     elif is_random([owner, *values]) and function.__class__.__module__ != "builtins":
-        args = tuple(map(_copied, args))
+        args = tuple(map(copied_array, args))
     return _call_watched(function, owner, name, args, kwargs)
-
-
-def _build_law(constructor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """NumPyro rejects an invalid constant before the law has a variable, so the refusal waits for one."""
-    try:
-        law = effects.made(building.build(constructor, args, kwargs))
-    except building.InvalidLawError as error:
-        if error.argument.endswith("_matrix"):  # the law keeps only a Cholesky factor, which may hide the fault
-            raise
-        law = effects.made(building.build_unchecked(constructor, args, kwargs))
-        active().rejected_laws[id(law)] = error
-    if hasattr(law, "scale_tril"):
-        _require_symmetry(law, inspect.signature(constructor).bind(*args, **kwargs).arguments)
-    return law
-
-
-def _require_symmetry(law: Any, arguments: Mapping[str, Any]) -> None:
-    """JAX would factorise the average of a random matrix and its transpose."""
-    for name in ("covariance_matrix", "precision_matrix"):
-        if isinstance(matrix := arguments.get(name), Tracer):
-            gaps = jnp.abs(matrix - jnp.swapaxes(matrix, -1, -2))
-            is_lopsided = jnp.max(gaps) > 1e-6 * jnp.max(jnp.abs(matrix))
-            problem, remedy = (
-                f"The `{name}` {{}} is not symmetric.",
-                "Fill both of its triangles, or give `scale_tril`.",
-            )
-            active().fail_if(is_lopsided, problem, remedy, shown=matrix, anchor=law.scale_tril)
 
 
 def _call_watched(function: Any, owner: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -245,60 +216,6 @@ def _with_options(function: Any, package: str, values: list[Any]) -> list[Any]:
     if needs_plain and not _is_among(function, ON_NUMBERS) and function not in (type, setattr, getattr, hasattr, next):
         return [enumerated(value) for value in values]
     return values
-
-
-def _in_jax(function: Any, name: str) -> Any:
-    """JAX's counterpart of a NumPy or SciPy function."""
-    if name in ("take", "take_along_axis", "choose"):  # where NumPy raises, JAX would make up a value
-        return function
-    pairs = [("numpy", jnp), ("numpy.linalg", jnp.linalg), ("scipy.special", jax.scipy.special)]
-    for module, counterpart in pairs:
-        if getattr(sys.modules.get(module), name, None) is function and hasattr(counterpart, name):
-            return lambda *args, **kwargs: _call_jax(getattr(counterpart, name), args, kwargs)
-    return function
-
-
-def _call_jax(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """NumPy takes lists where JAX wants arrays. A constant list may be axes or a shape, so it is first left alone."""
-    try:
-        return function(*[_stacked(a) if is_random(a) else a for a in args], **kwargs)
-    except TypeError as error:
-        if "requires ndarray" not in str(error):
-            raise
-
-    def as_data(value: Any) -> Any:
-        return _stacked(list(value) if isinstance(value, tuple | range) else value)
-
-    return function(*map(as_data, args), **{k: as_data(v) if isinstance(v, list) else v for k, v in kwargs.items()})
-
-
-def _copied(value: Any) -> Any:
-    return as_array(value) if isinstance(value, np.ndarray) and is_numeric(value) else value
-
-
-def _stacked(value: Any) -> Any:
-    """A list of numbers as an array, which is what NumPyro and JAX want."""
-    if not isinstance(value, list) and not (isinstance(value, tuple) and is_random(value)):
-        return _copied(value)
-    leaves = jax.tree.leaves(value, is_leaf=lambda part: not isinstance(part, list | tuple))
-    if not leaves or not all(map(is_numeric, leaves)):
-        return value
-    if len({np.shape(part) for part in value if is_numeric(part)}) > 1:
-        return value
-    if is_random(value):
-        return jnp.asarray(value)
-    array = np.asarray(value)
-    return array.astype(float) if array.dtype == object else array  # fractions
-
-
-def _through_floats(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """JAX skips rounding an integer, and casting it to an integer, but an intervention may make it a fraction."""
-    value, *rest = args
-    exact = value.astype(FLOAT)
-    result = function(exact, *rest, **kwargs)
-    if name in _ROUNDINGS:
-        return result.astype(value.dtype)
-    return function(jnp.trunc(exact) if result.dtype.kind in "iu" else value, *rest, **kwargs)
 
 
 def attribute(owner: Any, name: str) -> Any:

@@ -13,21 +13,11 @@ import numpy as np
 
 from butfor.capture.operators import call_operator, counted, outcomes, symbolic
 from butfor.capture.paths import both, conditional, either, negation, truth
+from butfor.capture.ranges import is_mixed, with_possible
 from butfor.capture.sequences import Item, Ragged, items
 from butfor.capture.source import rewritten_method
 from butfor.capture.trace import Tracer, refusal
-from butfor.capture.values import (
-    OneOf,
-    as_array,
-    by_word,
-    distribute,
-    has_words,
-    index_of,
-    is_mixed,
-    is_numeric,
-    is_random,
-    with_possible,
-)
+from butfor.capture.values import OneOf, as_array, by_word, distribute, has_words, index_of, is_numeric, is_random
 from butfor.terms.term import BOOL
 
 _ON_ARRAYS = {

@@ -17,19 +17,9 @@ from butfor import laws
 from butfor.basics.places import user_place
 from butfor.capture import effects
 from butfor.capture.calls import callee
+from butfor.capture.ranges import possible, with_possible
 from butfor.capture.trace import Guard, Trace, Tracer, active, refusal
-from butfor.capture.values import (
-    OneOf,
-    as_array,
-    choose,
-    distribute,
-    index_of,
-    is_numeric,
-    is_random,
-    options_of,
-    possible,
-    with_possible,
-)
+from butfor.capture.values import OneOf, as_array, choose, distribute, index_of, is_numeric, is_random, options_of
 from butfor.errors import Place
 from butfor.laws.choice import finite_domain, labels_of
 from butfor.structure import Domain, Process, Role, reference

@@ -9,8 +9,9 @@ from typing import Any
 from butfor.capture import effects
 from butfor.capture.effects import PathEnded
 from butfor.capture.paths import Join, local_values, truth, waiting
+from butfor.capture.ranges import possible
 from butfor.capture.trace import ACTIVE, Tracer, active, refusal
-from butfor.capture.values import BEYOND, possible
+from butfor.capture.values import BEYOND
 
 
 def finishing(waiting_before: int) -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any, NoReturn
 
 from butfor.capture.operators import binary
+from butfor.capture.ranges import is_mixed
 from butfor.capture.trace import refusal
-from butfor.capture.values import OneOf, distribute, enumerated, index_of, is_mixed, is_random
+from butfor.capture.values import OneOf, distribute, enumerated, index_of, is_random
 
 _CONVERSIONS = {"s": str, "r": repr, "a": ascii}
 

@@ -19,10 +19,11 @@ from butfor.capture.formatting import formatted
 from butfor.capture.lookups import MISSING, subscript
 from butfor.capture.operators import binary, counted, unary
 from butfor.capture.paths import negation, truth
+from butfor.capture.ranges import is_mixed, possible, with_possible
 from butfor.capture.sequences import Item, Ragged, items
 from butfor.capture.source import rewritten_method
 from butfor.capture.trace import Tracer, active, refusal
-from butfor.capture.values import OneOf, distribute, index_of, is_mixed, is_random, possible, with_possible
+from butfor.capture.values import OneOf, distribute, index_of, is_random
 from butfor.terms.term import FLOAT, INT
 
 

@@ -13,23 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from butfor.capture import effects
+from butfor.capture.ranges import as_mixed, is_mixed, possible, size_bound, with_possible, with_size_bound
 from butfor.capture.source import rewritten_method
 from butfor.capture.trace import Tracer, active, refusal
-from butfor.capture.values import (
-    OneOf,
-    as_array,
-    as_mixed,
-    distribute,
-    enumerated,
-    is_mixed,
-    is_numeric,
-    is_random,
-    options_of,
-    possible,
-    size_bound,
-    with_possible,
-    with_size_bound,
-)
+from butfor.capture.values import OneOf, as_array, distribute, enumerated, is_numeric, is_random, options_of
 from butfor.terms.term import BOOL, FLOAT, INT
 
 _BITWISE = ("and_", "or_", "xor")

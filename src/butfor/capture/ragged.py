@@ -10,9 +10,10 @@ from butfor.capture.comparisons import compare
 from butfor.capture.lookups import MISSING
 from butfor.capture.operators import binary
 from butfor.capture.paths import conditional, truth
+from butfor.capture.ranges import possible
 from butfor.capture.sequences import Item, Lazy, Ragged, items
 from butfor.capture.trace import Tracer, active, refusal
-from butfor.capture.values import BEYOND, choose, numbers_of, possible
+from butfor.capture.values import BEYOND, choose, numbers_of
 
 _ABSENT = object()
 

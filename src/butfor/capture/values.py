@@ -12,12 +12,19 @@ import numpy as np
 
 from butfor.backend import Array
 from butfor.capture import effects
+from butfor.capture.ranges import (
+    as_mixed,
+    is_mixed,
+    possible,
+    size_bound,
+    with_possible,
+    with_size_bound,
+)
 from butfor.capture.trace import Tracer, active, refusal
 from butfor.errors import ButforError, suggest
 from butfor.structure import is_number
 from butfor.terms.term import BOOL, INT, widen, widest
 
-MOST_POSSIBLE = 1000  # values of a traced integer that are followed
 _MOST_CHAINED = 12
 SKIPPED = object()  # stands for a value that no unit can choose
 
@@ -131,49 +138,6 @@ def is_numeric(value: Any) -> bool:
 def as_array(value: Any) -> Array:
     """A traced value as it is, and any other as a 64-bit copy that later changes to the original cannot reach."""
     return value if isinstance(value, Tracer) else widen(np.array(value))
-
-
-def possible(value: Any) -> frozenset[Any] | None:
-    """A set that holds every value of a whole number or a Boolean, if a small one is known."""
-    if isinstance(value, Tracer):
-        known = active().possible.get(id(value))
-        return frozenset((False, True)) if known is None and value.dtype == BOOL and not value.shape else known
-    return frozenset((value,)) if isinstance(value, int | np.integer | np.bool_) else None
-
-
-def with_possible(value: Any, values: frozenset[Any] | None) -> Any:
-    if isinstance(value, Tracer) and values and len(values) <= MOST_POSSIBLE:
-        trace = active()
-        trace.possible[id(value)] = values
-        trace.alive.append(value)
-    return value
-
-
-def size_bound(value: Any) -> int:
-    """How large a whole number can be, taking a count that no arithmetic has grown to fit in 32 bits."""
-    if not isinstance(value, Tracer):
-        return int(np.abs(value).max(initial=0))
-    known = possible(value)
-    return int(max(map(abs, known))) if known else active().sizes.get(id(value), 2**32)
-
-
-def with_size_bound(value: Any, bound: int) -> Any:
-    if isinstance(value, Tracer) and value.dtype == INT:
-        trace = active()
-        trace.sizes[id(value)] = bound
-        trace.alive.append(value)
-    return value
-
-
-def is_mixed(value: Any) -> bool:
-    """Whether a traced number has one Python type for some units and another for the rest."""
-    return isinstance(value, Tracer) and id(value) in active().mixed
-
-
-def as_mixed(value: Any, mixed: bool = True) -> Any:
-    if mixed and isinstance(value, Tracer):
-        active().mixed[id(value)] = value
-    return value
 
 
 def enumerated(value: Any) -> Any:

@@ -12,8 +12,8 @@ from butfor.checking.independences import Independences, independences
 from butfor.checking.mechanisms import Mechanisms, mechanisms
 from butfor.checking.overlap import Overlap, overlap
 from butfor.checking.population import population
+from butfor.data.posterior import Posterior
 from butfor.errors import ButforError
-from butfor.posterior import Posterior
 from butfor.questions.story import Done, Story
 from butfor.structure import Structure
 

@@ -9,10 +9,10 @@ from itertools import combinations
 
 import numpy as np
 
-from butfor.columns import Rows
+from butfor.data.columns import Rows
+from butfor.data.posterior import Posterior
 from butfor.errors import ButforError
 from butfor.graphs import Graph
-from butfor.posterior import Posterior
 from butfor.questions.graph import observed_graph
 from butfor.questions.story import Done, Scene, Story
 from butfor.structure import Structure

@@ -8,7 +8,7 @@ from itertools import combinations, product
 import numpy as np
 
 from butfor.checking.data import Data
-from butfor.columns import Rows
+from butfor.data.columns import Rows
 
 _MOST_LEVELS = 30  # the rarer labels share one
 _FEW_VALUES = 6  # a number with no more is taken level by level

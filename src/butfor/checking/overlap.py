@@ -15,7 +15,7 @@ from butfor.checking.data import complete, some
 from butfor.checking.findings import MOST_SHOWN, percent
 from butfor.checking.population import Population
 from butfor.checking.propensity import Propensity
-from butfor.columns import Rows
+from butfor.data.columns import Rows
 from butfor.errors import counted, listing
 
 if TYPE_CHECKING:

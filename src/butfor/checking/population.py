@@ -9,7 +9,7 @@ import numpy as np
 
 from butfor.checking.arms import Treatment
 from butfor.checking.data import Data, complete
-from butfor.columns import Column, Rows
+from butfor.data.columns import Column, Rows
 from butfor.evidence.abduction import conjuncts
 from butfor.questions.story import Given, Story, Units
 from butfor.structure import referenced

@@ -11,7 +11,7 @@ from scipy import special
 from butfor.checking.arms import Treatment
 from butfor.checking.data import some
 from butfor.checking.features import Basis, Design, spline_size, with_constant
-from butfor.columns import Rows
+from butfor.data.columns import Rows
 
 _MOST_ROWS = 5000  # on each side
 _MOST_PRODUCTS = 28

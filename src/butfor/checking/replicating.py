@@ -8,7 +8,7 @@ import numpy as np
 
 from butfor.backend import NUMPY
 from butfor.checking.data import Data
-from butfor.columns import Rows
+from butfor.data.columns import Rows
 from butfor.rows.parameters import learned
 from butfor.rows.posing import cells_of
 from butfor.structure import Covariate, Reference

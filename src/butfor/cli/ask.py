@@ -1,13 +1,12 @@
 """`butfor ask`: answer one question."""
 
-import json
 from typing import Annotated
 
 import typer
 
 from butfor.cli.models import ModelArgument, open_model
 from butfor.cli.options import Atol, Json, Method, MethodOption, Samples, Seed, stated
-from butfor.cli.reporting import reporting
+from butfor.cli.reporting import reporting, show_answer
 from butfor.cli.syntax import parse
 
 
@@ -30,4 +29,4 @@ def ask(
     with reporting():
         parsed = parse(question)
         result = answer(open_model(model), parsed, **options)
-    typer.echo(json.dumps({"question": question, **result.to_dict()}, allow_nan=False) if as_json else str(result))
+    show_answer(result, as_json, question=question)

@@ -1,10 +1,12 @@
-"""What a subcommand writes to standard error."""
+"""What a subcommand writes: its answer, and to standard error its notes and refusals."""
 
 from __future__ import annotations
 
+import json
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
+from typing import Any
 
 import typer
 
@@ -40,3 +42,7 @@ def describe(error: ButforError) -> str:
     after = place.text[place.column - 1 : end] + ("..." if end < len(place.text) else "")
     lines = [error.problem, f"  at column {place.column}:", f"    {before}{after}", f"    {' ' * len(before)}^"]
     return "\n".join([*lines, f"  {error.remedy}"] if error.remedy else lines)
+
+
+def show_answer(answer: Any, as_json: bool, **asked: str) -> None:
+    typer.echo(json.dumps({**asked, **answer.to_dict()}, allow_nan=False) if as_json else str(answer))

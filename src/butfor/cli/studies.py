@@ -1,6 +1,5 @@
 """`butfor analyse` and `butfor whatif`: from a table and a graph to an answer."""
 
-import json
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from butfor.basics.files import as_path, require_writable
 from butfor.cli.graphs import Hide, open_graph
 from butfor.cli.meaning import read_claim, read_step, read_value
 from butfor.cli.options import Json
-from butfor.cli.reporting import reporting, tell
+from butfor.cli.reporting import reporting, show_answer, tell
 from butfor.cli.tables import DataArgument, with_layout
 from butfor.datafiles.layout import Layout
 from butfor.errors import ButforError, listing
@@ -69,7 +68,7 @@ def analyse(
         analysis = Analysis(study, question, seed)
         if report is not None:
             analysis.report(report)
-    typer.echo(json.dumps(analysis.to_dict(), allow_nan=False) if as_json else str(analysis))
+    show_answer(analysis, as_json)
     if report is not None:
         typer.echo(f"The report is in {report}", err=True)
 

@@ -1,6 +1,5 @@
 """`butfor why`: explain one outcome."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ import typer
 import butfor as bf
 from butfor.cli.models import ModelArgument, open_model
 from butfor.cli.options import Atol, Json, Method, MethodOption, Samples, Seed, stated
-from butfor.cli.reporting import reporting
+from butfor.cli.reporting import reporting, show_answer
 from butfor.cli.syntax import parse
 from butfor.errors import ButforError
 
@@ -62,7 +61,7 @@ def why(
         result = ask(event, method=method.value, **options)
         if plot:
             result.plot(path=plot)
-    typer.echo(json.dumps({"question": outcome, **result.to_dict()}, allow_nan=False) if as_json else str(result))
+    show_answer(result, as_json, question=outcome)
 
 
 def _variables(model: "bf.Model", parts: Listed) -> list[Any] | dict[Any, Any] | None:

@@ -12,8 +12,9 @@ from typing import Any
 from butfor.capture import effects, operators
 from butfor.capture.calls import callee
 from butfor.capture.declarations import Declaration, declare_path, described, full_name
+from butfor.capture.ranges import with_size_bound
 from butfor.capture.trace import Failure, Trace, refusal
-from butfor.capture.values import OneOf, distribute, options_of, with_size_bound
+from butfor.capture.values import OneOf, distribute, options_of
 from butfor.errors import ButforError, suggest
 from butfor.structure import Change, Check, Clause, Domain, Present, Process, Variable
 from butfor.terms.term import FALSE, Term, walk

@@ -6,14 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from butfor.columns import Rows
+from butfor.data.columns import Rows
 from butfor.errors import ButforError
 from butfor.evidence.abduction import Event
+from butfor.families import WHOLE_UNIFORM
 from butfor.questions.story import Scene
 from butfor.structure import Covariate, Labels
 from butfor.terms import ops
 from butfor.terms.arrays import lookup, reduce_last
-from butfor.terms.chance import WHOLE_UNIFORM, Draw, noise, noise_of, noises
+from butfor.terms.chance import Draw, noise, noise_of, noises
 from butfor.terms.layout import reshape
 from butfor.terms.term import FALSE, TRUE, Term, constant, leaves, substitute
 from butfor.worlds.expressions import Expr

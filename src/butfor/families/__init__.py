@@ -1,6 +1,6 @@
 """Scalar families of laws, each as a structural equation in one standard normal noise."""
 
-from butfor.families import beta_binomial, counts, elementary, interpolated, reciprocal, truncated
+from butfor.families import beta_binomial, counts, elementary, finite, interpolated, reciprocal, truncated
 from butfor.families.family import Family
 from butfor.families.normal import log_normal_mass, noise_from_log_tails
 
@@ -19,6 +19,8 @@ STUDENT_T = interpolated.StudentT()
 GAMMA = interpolated.Gamma()
 INVERSE_GAMMA = reciprocal.InverseGamma()
 BETA = interpolated.Beta()
+BERNOULLI = finite.Bernoulli()
+WHOLE_UNIFORM = finite.WholeUniform()
 POISSON = counts.Poisson()
 BINOMIAL = counts.Binomial()
 NEGATIVE_BINOMIAL = counts.NegativeBinomial()
@@ -26,6 +28,7 @@ GEOMETRIC = counts.Geometric()
 BETA_BINOMIAL = beta_binomial.BetaBinomial()
 
 __all__ = [
+    "BERNOULLI",
     "BETA",
     "BETA_BINOMIAL",
     "BINOMIAL",
@@ -46,6 +49,7 @@ __all__ = [
     "TRUNCATED_NORMAL",
     "UNIFORM",
     "WEIBULL",
+    "WHOLE_UNIFORM",
     "Family",
     "log_normal_mass",
     "noise_from_log_tails",

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from butfor.data.posterior import Posterior
 from butfor.errors import ButforError
 from butfor.fitting.studies import Study, read_assigned
-from butfor.posterior import Posterior
 from butfor.questions.choosing import whole_number
 from butfor.questions.story import Done, Scene, Story
 from butfor.rows.binding import bind

@@ -11,6 +11,7 @@ import numpy as np
 
 from butfor.answers.labels import element_name
 from butfor.basics.progress import Progress
+from butfor.data.posterior import Posterior
 from butfor.errors import listing
 from butfor.fitting import faults, nuts
 from butfor.fitting.blocks import blocks_of
@@ -22,7 +23,6 @@ from butfor.fitting.record import Record, merged_statistics, pointwise_likelihoo
 from butfor.fitting.reports import NotConverged
 from butfor.fitting.studies import Study
 from butfor.fitting.target import Target
-from butfor.posterior import Posterior
 from butfor.terms.program import evaluate
 from butfor.terms.term import Term
 from butfor.workers import current_client, in_parallel, one_blas_thread

@@ -11,11 +11,12 @@ import numpy as np
 
 from butfor import families
 from butfor.backend import Array, Backend
+from butfor.families import BERNOULLI
 from butfor.fitting.leaves import Dependence
 from butfor.fitting.unknowns import is_infinite
 from butfor.terms import ops
 from butfor.terms.arrays import Contract
-from butfor.terms.chance import BERNOULLI, Draw, LogDensity, NoiseAt, log_normal_mass
+from butfor.terms.chance import Draw, LogDensity, NoiseAt, log_normal_mass
 from butfor.terms.layout import align, broadcast
 from butfor.terms.opaque import JaxOp
 from butfor.terms.term import FLOAT, Op, Shape, Term, constant, walk

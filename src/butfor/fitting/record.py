@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from butfor.backend import NUMPY
-from butfor.columns import Column, Rows
+from butfor.data.columns import Column, Rows
 from butfor.fitting.leaves import Coordinate, Datum, cut
 from butfor.structure import Structure
 from butfor.terms import ops

@@ -9,9 +9,9 @@ import numpy as np
 from butfor.answers.estimate import require_level
 from butfor.answers.labels import spell
 from butfor.answers.summary import Summary
+from butfor.data.posterior import Posterior
 from butfor.errors import ButforError, counted, listing
 from butfor.fitting.axes import labelled_axes
-from butfor.posterior import Posterior
 from butfor.structure import Structure
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from butfor.columns import Rows
+from butfor.data.columns import Rows
 from butfor.errors import ButforError, listing, suggest
 from butfor.fitting.leaves import Datum, by_row
 from butfor.questions.story import Scene

@@ -10,11 +10,11 @@ import numpy as np
 import xarray as xr
 
 from butfor.answers.labels import distinct, spell
-from butfor.columns import Rows
+from butfor.data.columns import Rows
+from butfor.data.posterior import Posterior
 from butfor.errors import ButforError, listing
 from butfor.fitting.axes import labelled_axes
 from butfor.fitting.record import Record
-from butfor.posterior import Posterior
 from butfor.rows.binding import bind
 from butfor.structure import Structure
 from butfor.terms.term import FLOAT

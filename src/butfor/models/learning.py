@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from butfor.answers import Summary
+from butfor.data.posterior import Posterior
 from butfor.errors import ButforError
 from butfor.models.telling import Telling
-from butfor.posterior import Posterior
 from butfor.questions.choosing import whole_number
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from butfor.basics.misuse import Public
+from butfor.data.posterior import Posterior
 from butfor.errors import ButforError
 from butfor.nesting.sources import Source, is_tracing
-from butfor.posterior import Posterior
 from butfor.questions.story import Done, Given, Scene, Story, Units, read_evidence
 from butfor.structure import Structure
 from butfor.worlds.expressions import Expr, read_step

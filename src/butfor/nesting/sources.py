@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from butfor.basics.places import restore, texts_of
+from butfor.basics.texts import restore, texts_of
 from butfor.errors import ButforError
 from butfor.structure import Structure
 

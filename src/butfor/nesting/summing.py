@@ -22,11 +22,12 @@ from butfor.exact.factors import Factor
 from butfor.exact.network import NotFiniteError
 from butfor.exact.ordering import plan
 from butfor.exact.products import sum_product
+from butfor.families import BERNOULLI
 from butfor.nesting.pieces import Layout, Piece, Sheet
 from butfor.questions.tables import Axis
 from butfor.terms import elements, ops
 from butfor.terms.arrays import reduce_all
-from butfor.terms.chance import BERNOULLI, Chance, Draw, LogDensity, Observed, Pick
+from butfor.terms.chance import Chance, Draw, LogDensity, Observed, Pick
 from butfor.terms.layout import Join, stack
 from butfor.terms.opaque import JaxOp
 from butfor.terms.pickling import once

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from butfor.columns import Rows
+from butfor.data.columns import Rows
 from butfor.errors import ButforError, counted
 from butfor.evidence.abduction import Event
 from butfor.structure import Structure

@@ -10,9 +10,9 @@ import numpy as np
 
 from butfor import families
 from butfor.answers.labels import distinct
-from butfor.columns import Rows
+from butfor.data.columns import Rows
+from butfor.data.posterior import Posterior
 from butfor.fitting.record import Record
-from butfor.posterior import Posterior
 from butfor.regressions.choices import Choices, Chosen
 from butfor.regressions.nodes import Node, Values
 from butfor.structure import Clause, Covariate, Domain, Structure, Variable, reference

@@ -7,9 +7,9 @@ from typing import Any
 
 from butfor.confounding.columns import with_hidden
 from butfor.confounding.pillows import Factorisation
+from butfor.data.posterior import Posterior
 from butfor.errors import ButforError
 from butfor.graphs import Graph
-from butfor.posterior import Posterior
 from butfor.questions.choosing import whole_number
 from butfor.regressions.assembling import Regressed
 from butfor.regressions.fitter import Fitter

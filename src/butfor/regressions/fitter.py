@@ -18,8 +18,8 @@ from butfor.regressions.nodes import CHAINS, DRAWS, DRAWS_PER_SWEEP, WARM_UP, No
 
 if TYPE_CHECKING:
     from butfor.confounding.pillows import Factorisation
+    from butfor.data.posterior import Posterior
     from butfor.graphs import Graph
-    from butfor.posterior import Posterior
 
 Inputs = Mapping[str, Sequence[str | Natural]]
 _MOST_COMPANIONS = 8  # other roots that a root with gaps is regressed on

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from butfor.basics.files import FileName
-from butfor.columns import Rows
+from butfor.data.columns import Rows
 from butfor.datafiles.layout import Layout
 from butfor.errors import ButforError, listing, suggest
 from butfor.laws.choice import finite_domain

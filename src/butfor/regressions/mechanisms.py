@@ -10,6 +10,7 @@ import numpy as np
 from butfor import families
 from butfor.answers.labels import spell
 from butfor.errors import ButforError
+from butfor.families import BERNOULLI
 from butfor.families.family import Family
 from butfor.laws import Equation
 from butfor.regressions import noises
@@ -19,7 +20,7 @@ from butfor.regressions.regression import Link, Regression, unstandardised
 from butfor.structure import Clause
 from butfor.terms import ops
 from butfor.terms.arrays import Contract, lookup
-from butfor.terms.chance import BERNOULLI, Draw, LogDensity, Pick, noise
+from butfor.terms.chance import Draw, LogDensity, Pick, noise
 from butfor.terms.layout import stack
 from butfor.terms.term import Term, constant
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from butfor.columns import Column, Rows
+from butfor.data.columns import Column, Rows
 from butfor.laws import Equation, Site
 from butfor.regressions.bases import Basis
 from butfor.regressions.designs import Design

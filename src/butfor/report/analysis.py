@@ -76,7 +76,7 @@ class Analysis:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that `json.dumps` accepts, with None where a number does not exist."""
-        return dict(_plain(self._facts))
+        return plain(self._facts)
 
     def to_html(self) -> str:
         """The report, as one page that needs no network and no scripts."""
@@ -127,7 +127,7 @@ class Analysis:
             "seed": self._seed,
             "version": metadata.version("butfor"),
         }
-        facts = _plain(facts)
+        facts = plain(facts)
         if effect.sensitivity and question.is_chance:
             sentences = effect.sensitivity.worded(lambda size: f"{100 * size:.1f} points")
             facts["sensitivity"]["text"] = " ".join(sentences)
@@ -142,9 +142,3 @@ class Analysis:
             judged = {"rows_compared": rows, "poor_overlap": overlap.poor if overlap else None}
             groups.append({"text": grouping.text(label), **span._asdict(), **judged})
         return {"by": grouping.name, "groups": groups}
-
-
-def _plain(item: Any) -> Any:
-    if isinstance(item, Mapping):
-        return {key: _plain(part) for key, part in item.items()}
-    return [_plain(part) for part in item] if isinstance(item, list | tuple) else plain(item)

@@ -10,7 +10,7 @@ import numpy as np
 
 from butfor.answers.each import EachRow
 from butfor.basics.progress import Progress
-from butfor.columns import Rows
+from butfor.data.columns import Rows, kinds_of_row
 from butfor.errors import ButforError
 from butfor.evidence.problem import ImpossibleEvidenceError
 from butfor.questions.choosing import Options
@@ -55,9 +55,7 @@ def each_row(subject: Subject, ask: Callable[[Subject], Answer], title: str, opt
 
 def _distinct(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     arrays = [array for column in rows.columns.values() for array in (column.values, column.empty) if array is not None]
-    table = np.column_stack([np.zeros(rows.count), *(array.reshape(rows.count, -1) for array in arrays)])
-    _, firsts, kinds = np.unique(table, axis=0, return_index=True, return_inverse=True)
-    return firsts, kinds.ravel()
+    return kinds_of_row(rows.count, arrays)
 
 
 def _cells(structure: Structure, rows: Rows, row: int) -> Iterator[tuple[str, Any]]:

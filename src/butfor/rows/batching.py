@@ -9,7 +9,7 @@ import numpy as np
 
 from butfor.backend import NUMPY
 from butfor.basics.progress import Progress
-from butfor.columns import Column
+from butfor.data.columns import Column
 from butfor.errors import ButforError
 from butfor.evidence.problem import Problem
 from butfor.exact import batches

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from butfor.answers.labels import element_name
-from butfor.columns import Column, Rows, name_rows
-from butfor.errors import ButforError, listing, suggest
+from butfor.data.columns import Column, Rows, name_rows
+from butfor.errors import ButforError, listing
 from butfor.questions.story import Done, Story
 from butfor.rows.frames import Cells, Coded, Frame, cells, element_cells, open_frame
-from butfor.structure import Labels, Structure, Variable, find_state, is_number
+from butfor.structure import Labels, Structure, Variable, find_state, is_number, suggest_state
 from butfor.terms.term import BOOL, FLOAT, INT
 from butfor.worlds.expressions import Literal
 from butfor.worlds.targets import targets
@@ -147,8 +147,7 @@ class _Reader:
         positions = np.array([*[-2 if place is None else place for place in places], blank]).take(coded.codes)
         if None in places and (wrong := positions == -2).any():
             item = coded.items[coded.codes[wrong.argmax()]]
-            nearest = suggest(item, states, "states")
-            remedy = nearest if nearest.startswith("The") else f"{nearest} The states are {listing(states)}."
+            remedy = suggest_state(item, states)
             raise self._error(f"has {item!r}, which is not one of its states,", wrong, remedy)
         values = positions if self.domain.labelled else np.array(states, self.domain.dtype).take(positions, mode="wrap")
         return values, positions < 0

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from butfor import families
+from butfor.families import BERNOULLI
 from butfor.families.family import Family
 from butfor.terms import ops
 from butfor.terms.arrays import Contract, Lookup, Reduce, RunningSum
-from butfor.terms.chance import BERNOULLI, Draw, Noise, Pick, race
+from butfor.terms.chance import Draw, Noise, Pick, race
 from butfor.terms.layout import Join, Movement, broadcast, take
 from butfor.terms.rewriting import Rewriter
 from butfor.terms.term import BOOL, FLOAT, Term, constant, substitute, walk

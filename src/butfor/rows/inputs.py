@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from butfor.columns import Rows
+from butfor.data.columns import Rows, kinds_of_row
 from butfor.evidence.abduction import settled
 from butfor.evidence.problem import Problem
 from butfor.terms.known import Cell, Known
@@ -75,7 +75,4 @@ class Inputs:
 
     def distinct(self, terms: list[Term]) -> tuple[np.ndarray, np.ndarray]:
         """One row of each kind, by the cells that the terms read, and the kind of every row."""
-        columns = [self.cells(leaf).reshape(self.count, -1) for leaf in leaves(terms, Cell)]
-        table = np.concatenate([np.zeros((self.count, 1)), *columns], axis=1)
-        _, firsts, kinds = np.unique(table, axis=0, return_index=True, return_inverse=True)
-        return firsts, kinds.ravel()
+        return kinds_of_row(self.count, map(self.cells, leaves(terms, Cell)))

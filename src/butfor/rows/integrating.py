@@ -15,6 +15,7 @@ import numpy as np
 from butfor.backend import Array, Backend
 from butfor.evidence.problem import Problem
 from butfor.exact.coupling import gumbel_pair
+from butfor.families import BERNOULLI
 from butfor.laws.equation import may_be_nan
 from butfor.rows.counting import MeanOverCounts
 from butfor.rows.expecting import Expectations
@@ -24,7 +25,6 @@ from butfor.sampling.weights import ONE, ZERO, Likelihood, product
 from butfor.terms import ops
 from butfor.terms.arrays import Contract, lookup
 from butfor.terms.chance import (
-    BERNOULLI,
     Chance,
     Draw,
     LogDensity,

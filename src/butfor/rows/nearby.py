@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from butfor.columns import Column, Rows
+from butfor.data.columns import Column, Rows
 from butfor.errors import ButforError, listing
 from butfor.evidence.problem import Problem
 from butfor.rows import pooling

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from butfor.columns import Rows
+from butfor.data.columns import Rows
 from butfor.errors import ButforError
 from butfor.questions.story import Units
 from butfor.rows.binding import bind

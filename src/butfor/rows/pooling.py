@@ -7,16 +7,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from butfor.columns import Rows
+from butfor.data.columns import Rows
 from butfor.errors import ButforError, listing
 from butfor.evidence.problem import ImpossibleEvidenceError, Problem
+from butfor.families import WHOLE_UNIFORM
 from butfor.rows.grid import Grid, joined
 from butfor.rows.inputs import Inputs
 from butfor.rows.posing import cells_of
 from butfor.rows.tiles import Tile
 from butfor.terms import ops
 from butfor.terms.arrays import lookup, reduce_all
-from butfor.terms.chance import WHOLE_UNIFORM, Draw, noise
+from butfor.terms.chance import Draw, noise
 from butfor.terms.known import ROW, Cell, Variation
 from butfor.terms.program import evaluate
 from butfor.terms.term import Term, leaves, substitute

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from butfor.columns import Rows
+from butfor.data.columns import Rows
 from butfor.errors import ButforError
 from butfor.evidence.problem import ImpossibleEvidenceError, Problem, UndecidedError
 from butfor.questions.posing import MissingCovariateError, pose

@@ -11,10 +11,10 @@ from functools import cached_property
 import numpy as np
 
 from butfor.answers.indexed import Axis
-from butfor.columns import Rows
+from butfor.data.columns import Rows
+from butfor.data.posterior import Posterior
 from butfor.errors import ButforError, listing
 from butfor.evidence.problem import ImpossibleEvidenceError, Problem
-from butfor.posterior import Posterior
 from butfor.questions.choosing import Options
 from butfor.questions.posing import MissingCovariateError, pose
 from butfor.questions.story import Scene, Seen, Story, Units

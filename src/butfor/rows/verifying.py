@@ -8,6 +8,7 @@ import numpy as np
 
 from butfor import families
 from butfor.evidence.problem import Problem
+from butfor.families import BERNOULLI
 from butfor.questions.choosing import Options
 from butfor.rows import singly
 from butfor.rows.expecting import Expectations
@@ -20,7 +21,7 @@ from butfor.sampling.running import power_of_two
 from butfor.sampling.weights import ZERO
 from butfor.terms import ops
 from butfor.terms.arrays import Reduce
-from butfor.terms.chance import BERNOULLI, Draw, LogDensity
+from butfor.terms.chance import Draw, LogDensity
 from butfor.terms.known import DRAW, ROW, Cell, Variation
 from butfor.terms.term import FALSE, Term, walk
 

@@ -10,6 +10,7 @@ import numpy as np
 from butfor import families
 from butfor.backend import Array, Backend
 from butfor.families.family import Family
+from butfor.families.finite import noise_between
 from butfor.terms import ops
 from butfor.terms.layout import Join, Movement, align, broadcast_shape
 from butfor.terms.term import BOOL, FLOAT, INT, Leaf, Op, Shape, Term, walk
@@ -100,7 +101,7 @@ class Draw(Chance, ops.Pointwise):
         return self.family.noise_at(backend, *_floats((value, *arguments)))
 
     def state_count(self, *arguments: Term) -> int | None:
-        if self.family == BERNOULLI:
+        if self.family == families.BERNOULLI:
             return 2
         total = None if self.total_at is None else arguments[self.total_at].value
         return None if total is None else int(total.max()) + 1
@@ -108,56 +109,6 @@ class Draw(Chance, ops.Pointwise):
 
 def _floats(arrays: tuple[Array, ...]) -> list[Array]:
     return align(*[array if array.dtype == FLOAT else array.astype(FLOAT) for array in arrays])
-
-
-def _cut(backend: Backend, below: Array, above: Array) -> Array:
-    """The noise that has the given masses below and above it."""
-    return backend.xp.where(below < above, 1, -1) * backend.special.ndtri(backend.xp.minimum(below, above))
-
-
-@dataclass(frozen=True)
-class Bernoulli(Family):
-    """Takes both chances, as one near 1 cannot be subtracted without losing the other."""
-
-    name = "Bernoulli"
-    discrete = True
-    support = (0, 1)
-
-    def quantile(self, backend: Backend, z: Array, *arguments: Array) -> Array:
-        return z > _cut(backend, *arguments)
-
-    def noise_at(self, backend: Backend, x: Array, *arguments: Array) -> Array:
-        return backend.xp.where(x < 0, -np.inf, backend.xp.where(x < 1, _cut(backend, *arguments), np.inf))
-
-    def log_density(self, backend: Backend, x: Array, *arguments: Array) -> Array:
-        xp, (zero, one) = backend.xp, arguments
-        chance = xp.where(x == 1, one, xp.where(x == 0, zero, 0.0))
-        return xp.where((zero >= 0) & (one >= 0), xp.log(chance), np.nan)
-
-
-@dataclass(frozen=True)
-class WholeUniform(Family):
-    """Uniform on 0, 1, ..., top."""
-
-    name = "DiscreteUniform"
-    discrete = True
-    support = (0, np.inf)
-
-    def quantile(self, backend: Backend, z: Array, *arguments: Array) -> Array:
-        (top,) = arguments
-        return backend.xp.minimum(backend.xp.floor(backend.special.ndtr(z) * (top + 1)), top)
-
-    def noise_at(self, backend: Backend, x: Array, *arguments: Array) -> Array:
-        count = backend.xp.where(arguments[0] >= 0, arguments[0] + 1, np.nan)
-        below = backend.xp.clip(backend.xp.floor(x) + 1, 0, count)
-        return _cut(backend, below / count, (count - below) / count)
-
-    def log_density(self, backend: Backend, x: Array, *arguments: Array) -> Array:
-        xp, (top,) = backend.xp, arguments
-        return xp.where((x >= 0) & (x <= top) & (x == xp.floor(x)), 0.0, -np.inf) - xp.log1p(top)
-
-
-BERNOULLI, WHOLE_UNIFORM = Bernoulli(), WholeUniform()
 
 
 @dataclass(frozen=True)
@@ -193,7 +144,7 @@ class Pick(Chance):
         xp = backend.xp
         value, chances = align(value[..., None], arguments[0])
         covered = xp.arange(chances.shape[-1]) <= value
-        return _cut(backend, xp.sum(chances * covered, axis=-1), xp.sum(chances * ~covered, axis=-1))
+        return noise_between(backend, xp.sum(chances * covered, axis=-1), xp.sum(chances * ~covered, axis=-1))
 
     def state_count(self, *arguments: Term) -> int:
         return arguments[0].shape[-1]
@@ -202,7 +153,7 @@ class Pick(Chance):
     def _cuts(backend: Backend, chances: Array) -> Array:
         below = backend.xp.cumsum(chances[..., :-1], axis=-1)
         above = backend.xp.cumsum(chances[..., :0:-1], axis=-1)[..., ::-1]
-        return _cut(backend, below, above)
+        return noise_between(backend, below, above)
 
 
 def pick(name: str, shape: Shape, rank: int, chances: Term, ordered: bool, part: tuple[int, ...] = ()) -> Term:

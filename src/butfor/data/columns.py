@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -96,3 +96,10 @@ def name_rows(index: Any, positions: np.ndarray) -> str:
     shown = ", ".join(repr(label) if isinstance(label, str) else str(label) for label in labels)
     more = f" and {len(positions) - _MOST_NAMED:,} more" if len(positions) > _MOST_NAMED else ""
     return f"row{'s' * (len(positions) > 1)} {shown}{more}"
+
+
+def kinds_of_row(count: int, arrays: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """One row of each kind, by its cells in these arrays, and the kind of every row."""
+    table = np.column_stack([np.zeros(count), *(array.reshape(count, -1) for array in arrays)])
+    _, firsts, kinds = np.unique(table, axis=0, return_index=True, return_inverse=True)
+    return firsts, kinds.ravel()

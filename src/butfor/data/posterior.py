@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from butfor.columns import Rows
+from butfor.data.columns import Rows
 
 
 @dataclass(frozen=True, eq=False)
