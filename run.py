@@ -4,6 +4,7 @@
 python run.py example     the main example
 python run.py test ...    the tests; further arguments go to pytest
 python run.py check       the linter on all code, and the type checker on the source
+python run.py bench ...   the benchmarks; further arguments name rows, and --help lists the options
 python run.py python ...  the environment's Python
 """
 
@@ -21,6 +22,7 @@ COMMANDS = {
     "example": [["examples/epidemic.py"]],
     "test": [["-m", "pytest", "-q", "-n", "auto"]],
     "check": [["-m", "ruff", "check", "."], ["-m", "ruff", "format", "--check", "."], ["-m", "mypy"]],
+    "bench": [["-m", "benchmarks"]],
     "python": [[]],
 }
 

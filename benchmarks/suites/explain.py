@@ -1,28 +1,16 @@
-"""Times the explanation of two epidemics beside ChiRho: warm, as a whole process, and in peak memory.
+"""The explanation of two epidemics, beside ChiRho. Both solve to a relative tolerance of 1e-6."""
 
-    python benchmarks/explain.py [--peers PYTHON] [--systems sir seir] [--repeats 3] [--samples N]
-
-PYTHON has chirho and torchdiffeq. Every measurement is a process of its own, with no compilation cache. Each warm call
-has another seed and another limit for the outcome, and the two libraries must agree on every one. Both solve
-to a relative tolerance of 1e-6. butfor has its default precision, and ChiRho a stated number of samples. Needs Unix.
-"""
-
-import argparse
-import json
 import math
-import os
-import resource
-import statistics
-import subprocess
-import sys
-import time
 
 import numpy as np
+
+from benchmarks.clock import Skipped
+from benchmarks.rows import Limit, Ratio, Row, Suite
 
 CAUSES = (["first"], ["second"], ["first", "second"])  # the two policies, such as a lockdown and masks
 HOLD = 0.7
 KNOWN_SIR_SCORES = (0.3128, 0.0014, 0.2135)  # from RK4 on 65,536 Sobol points, good to about 5e-4
-LIMITS = {"sir": 24.0, "seir": 0.035}
+LIMITS = {"sir": 24.0, "seir": 0.035}  # of the first call; each later one has another
 PEER_SAMPLES = {"sir": 10_000, "seir": 1_000}  # 10,000 of the larger system would take ChiRho several gigabytes
 SIR_TIMES, SEIR_TIMES = np.arange(120) / 10, np.arange(60) * 2.0
 
@@ -45,7 +33,7 @@ def seir_flow(state, rate, recovery, array=np.asarray):
     return {"S": -infections, "E": infections - onsets, "I": onsets - recoveries, "R": recoveries}
 
 
-def with_butfor(system, samples):
+def with_butfor(clock, system, samples=None):
     import butfor as bf
 
     def efficiencies():
@@ -86,10 +74,10 @@ def with_butfor(system, samples):
         )
         return [(why.score(cause).value, why.score(cause).stderr) for cause in CAUSES]
 
-    return explain
+    explaining(clock, system, explain, most_error=0.001 if system == "sir" else 0.002)
 
 
-def with_chirho(system):
+def with_chirho(clock, system):
     """As in ChiRho's tutorial on this question, but with the policies set, so that no sample is lost to evidence."""
     import pyro
     import pyro.distributions as dist
@@ -176,87 +164,59 @@ def with_chirho(system):
             scores.append((hits.mean().item(), math.hypot(hits.std().item(), len(hits) ** -0.5) / len(hits) ** 0.5))
         return scores
 
-    return explain
+    explaining(clock, system, explain, most_error=0.03)
 
 
-def work(library, system, repeats, samples):
-    explain = with_butfor(system, samples) if library == "butfor" else with_chirho(system)
-    scores, seconds = [], []
-    for seed in range(1 + repeats):
-        start = time.perf_counter()
-        scores.append(explain(LIMITS[system] * (1 + seed / 200), seed))
-        seconds.append(time.perf_counter() - start)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    print(json.dumps({"scores": scores, "seconds": seconds, "megabytes": peak}))
+def explaining(clock, system, explain, most_error):
+    for turn in clock:
+        with clock:
+            found = explain(LIMITS[system] * (1 + turn / 200), turn)
+        scores, errors = np.transpose(found)
+        assert errors.max() < most_error, errors
+        if system == "sir" and turn == 0:
+            assert (abs(scores - KNOWN_SIR_SCORES) < 4 * np.hypot(errors, 5e-4)).all(), scores
+        clock.record(answer=scores, note=f"scores to {errors.max():.1g}")
 
 
-def measure(python, library, system, repeats, samples=None):
-    """The figures of one library, and its scores for each limit."""
-    unwanted = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE", "JAX_COMPILATION_CACHE_DIR")
-    environment = {name: value for name, value in os.environ.items() if name not in unwanted}
+def on_a_gpu(clock):
+    import jax
 
-    def process(repeats):
-        command = [
-            python,
-            "-W",
-            "ignore::UserWarning",
-            __file__,
-            "--work",
-            library,
-            "--systems",
-            system,
-            "--repeats",
-            str(repeats),
-            *(["--samples", str(samples)] if samples else []),
-        ]
-        start = time.perf_counter()
-        output = subprocess.check_output(command, env=environment, text=True)
-        return time.perf_counter() - start, json.loads(output.splitlines()[-1])
-
-    _, warm = process(repeats)  # first, so that bytecode is cached for the other
-    seconds, cold = process(0)
-    scores = np.array(warm["scores"])
-    figures = {
-        "warm, s": statistics.median(warm["seconds"][1:]),
-        "whole process, s": seconds,
-        "peak memory, MB": cold["megabytes"],
-        "largest standard error": scores[..., 1].max(),
-    }
-    return figures, scores
+    if jax.default_backend() != "gpu":
+        raise Skipped("JAX has no GPU")
+    device = jax.devices()[0]
+    clock.gauge = lambda: device.memory_stats()["peak_bytes_in_use"] / 2**20
+    clock.remark = device.device_kind
+    with_butfor(clock, "sir", samples=1_000_000)
 
 
-def compare(system, peers, repeats, samples):
-    ours, scores = measure(sys.executable, "butfor", system, repeats, samples)
-    theirs, others = measure(peers, "chirho", system, repeats) if peers else ({}, scores)
-    if system == "sir":
-        assert (abs(scores[0, :, 0] - KNOWN_SIR_SCORES) < 4 * np.hypot(scores[0, :, 1], 5e-4)).all(), scores[0]
-    # A quarter of ChiRho's samples fall to each cause. Few hits understate its error, so that comes from our score.
-    spread = np.sqrt(scores[..., 0] * (1 - scores[..., 0]) * 4 / PEER_SAMPLES[system] + scores[..., 1] ** 2)
-    assert (abs(scores - others)[..., 0] < 4.5 * spread).all(), (scores, others)
-    print(
-        f"{system:<26}{'butfor':>10}"
-        + (f"{'ChiRho':>10}{'ratio':>8}   ({PEER_SAMPLES[system]:,} samples)" if peers else "")
-    )
-    for name, figure in ours.items():
-        print(f"  {name:<24}{figure:>10.4g}" + (f"{theirs[name]:>10.4g}{theirs[name] / figure:>8.1f}" if peers else ""))
-    for cause, own, other in zip(CAUSES, scores[0, :, 0], others[0, :, 0], strict=True):
-        print(f"  {'score of ' + ' & '.join(cause):<24}{own:>10.4f}" + (f"{other:>10.4f}" if peers else ""))
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--peers", metavar="PYTHON")
-    parser.add_argument("--systems", nargs="+", choices=LIMITS, default=list(LIMITS))
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--samples", type=int, help="for butfor, in place of its default precision")
-    parser.add_argument("--work", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    for system in arguments.systems:
-        if arguments.work:
-            work(arguments.work, system, arguments.repeats, arguments.samples)
-        else:
-            compare(system, arguments.peers, max(arguments.repeats, 1), arguments.samples)
-
-
-if __name__ == "__main__":
-    main()
+# The tolerances are four of ChiRho's standard errors.
+SUITE = Suite(
+    "Explanations",
+    [
+        Row(
+            "explain.sir",
+            "the epidemic example; ChiRho has 10,000 samples",
+            with_butfor,
+            ("sir",),
+            {"ChiRho": with_chirho},
+            [Ratio("warm", 30), Ratio("process", 2), Ratio("memory", 2)],
+            tolerance=0.038,
+            enough=2,
+        ),
+        Row(
+            "explain.seir",
+            "an epidemic of 40 states; ChiRho has 1,000 samples",
+            with_butfor,
+            ("seir",),
+            {"ChiRho": with_chirho},
+            tolerance=0.095,
+        ),
+        Row(
+            "explain.gpu",
+            "1,000,000 draws of the example, with the GPU's memory; the goals are for an H100",
+            on_a_gpu,
+            goals=[Limit("warm", 0.2), Limit("memory", 2048)],
+            patience=120,
+        ),
+    ],
+)

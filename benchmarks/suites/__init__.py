@@ -1,0 +1,12 @@
+"""Every row, by subject. A module imports only NumPy at its top, as the peers import it too."""
+
+import importlib
+
+SUBJECTS = (
+    *("explain", "causes", "exact", "agents", "fit", "units", "tables", "attribution", "graphs", "dynamics"),
+    *("sampling", "finite", "data", "commands"),
+)
+
+
+def every_suite():
+    return [importlib.import_module(f"{__name__}.{subject}").SUITE for subject in SUBJECTS]
