@@ -20,6 +20,7 @@ from butfor.terms.chance import noises
 from butfor.terms.known import Cell, Parameter
 from butfor.terms.program import evaluate
 from butfor.terms.term import FLOAT, Term, constant
+from butfor.workers import one_blas_thread
 
 CHAINS, DRAWS = 4, 500
 WARM_UP, DRAWS_PER_SWEEP = 30, 2
@@ -60,7 +61,9 @@ class Node:
         """The next draws, each of shape (chains, draws, ...)."""
         draws = {}
         for key, chains in self._chains.items():
-            found = [chains.sweep(self.mechanism.regressions[key].likelihood, DRAWS_PER_SWEEP) for _ in range(sweeps)]
+            likelihood = self.mechanism.regressions[key].likelihood
+            with one_blas_thread():  # threads would meet at each of thousands of small solves, and wait on a busy core
+                found = [chains.sweep(likelihood, DRAWS_PER_SWEEP) for _ in range(sweeps)]
             coefficients, dispersions = (np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
             draws[key] = coefficients, dispersions
         return self.mechanism.parameters(draws)

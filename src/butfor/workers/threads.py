@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 import os
+import sys
 import threading
 import time
 from collections import deque
@@ -153,7 +154,7 @@ _blas_limits: list[Any] = []  # an entry for each job under way; the first can r
 def one_blas_thread() -> Iterator[None]:
     """While every core has a call of its own, BLAS must not start a thread for each core under each of them."""
     with _BLAS_LOCK:
-        _blas_limits.append(None if _blas_limits else _blas().limit(limits=1))
+        _blas_limits.append(None if _blas_limits else _blas("scipy.linalg" in sys.modules).limit(limits=1))
     try:
         yield
     finally:
@@ -163,7 +164,8 @@ def one_blas_thread() -> Iterator[None]:
 
 
 @functools.cache
-def _blas() -> Any:
+def _blas(has_scipy: bool) -> Any:
+    """The libraries that are loaded. SciPy brings its own, so they are looked for again once it is imported."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
