@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from butfor.answers.labels import spell
-from butfor.backend import Array, Backend
+from butfor.backend import NUMPY, Array, Backend
 from butfor.regressions.kinds import Kind
 from butfor.terms.layout import same_batch
 from butfor.terms.term import FLOAT, Op, Shape, Term
@@ -18,7 +18,8 @@ from butfor.terms.term import FLOAT, Op, Shape, Term
 _MOST_CURVE_COLUMNS = 240  # of all inputs together
 _MOST_FREE_LABELS = 12
 _MOST_PAIRS = 66
-_CURVES_IN_PRODUCTS = 3
+_CURVES_IN_PRODUCTS, CURVES_IN_SURFACES = 3, 4
+_FEWEST_STEPS, _MOST_STEPS, _MOST_CODES = 6, 50, 150
 _ROOM_FOR_GUESSES, _MOST_PRODUCTS = 120, 400  # columns of products: with guessed treatments, and with any one
 _MOST_ROWS = 20_000  # that shape a curve
 
@@ -42,6 +43,7 @@ class Basis(Op):
     name = "features"
     calls_python = True  # its products with coefficients are BLAS's, so compiling would cost time and save none
     features: Sequence[Feature]
+    extras: Sequence[Extra] = ()
     centre: np.ndarray | None = None
     whitening: np.ndarray | None = None
 
@@ -127,11 +129,38 @@ class Input(NamedTuple):
     kind: Kind
     observed: np.ndarray
 
+    @property
+    def is_number(self) -> bool:
+        """Whether it is read as a line and curves, and not as a level for each label."""
+        domain = self.kind.domain
+        return len(domain.states or ()) <= 2 or (domain.ordered and not domain.labelled)
+
+
+class Extra(NamedTuple):
+    """Steps in one input, or the products of two inputs' lines and first `depth` curves."""
+
+    names: frozenset[str]
+    depth: int = 0
+
+
+def cuts(values: np.ndarray) -> np.ndarray:
+    """Where a number's steps would be: between its values if they repeat enough, or else among its quantiles."""
+    distinct = np.unique(values).astype(float)
+    between = (distinct[1:] + distinct[:-1]) / 2
+    if len(distinct) > min(_MOST_CODES, len(values) // 5):
+        levels = np.linspace(0, 1, min(_MOST_STEPS, len(values) // 20) + 1)[1:-1]
+        ends = np.quantile(values.astype(float), levels, method="lower")
+        between = between[np.unique(np.searchsorted(between, ends[ends < distinct[-1]]))]
+    return between if len(between) >= _FEWEST_STEPS else between[:0]
+
 
 class Smooth(Basis):
     """The default basis. `treatments` are positions among the inputs, likeliest first, of which `certain` are sure."""
 
-    def __init__(self, inputs: Sequence[Input], rows: int, treatments: Sequence[int], certain: int) -> None:
+    def __init__(
+        self, inputs: Sequence[Input], rows: int, treatments: Sequence[int], certain: int, extras: Sequence[Extra] = ()
+    ) -> None:
+        self.extras = extras
         curved = sum(not one.kind.domain.states or len(one.kind.domain.states) > 2 for one in inputs)
         most = int(np.clip(rows ** (1 / 3) - 1, 1, 10))
         most = min(most, max(_MOST_CURVE_COLUMNS // max(curved, 1), 3))
@@ -152,6 +181,10 @@ class Smooth(Basis):
         pairs = [self._products(a, b, "pairs") for a, b in itertools.combinations(self._lines, 2)]
         if sum(map(len, pairs)) <= _MOST_PAIRS:
             columns = {key: feature for products in pairs for key, feature in products.items()} | columns
+        self._steps: list[tuple[int, np.ndarray, _Labels]] = []
+        for extra in extras:
+            columns = self._extra(inputs, extra) | columns
+        self._columns = frozenset(columns)
         ordered = sorted(columns, key=lambda key: (columns[key].family, columns[key].group, key))
         self._left, self._right = np.array(ordered).T
         self.features = [columns[key] for key in ordered]
@@ -159,7 +192,7 @@ class Smooth(Basis):
     def _read(self, position: int, one: Input, most: int) -> None:
         domain, own, start = one.kind.domain, frozenset([position]), len(self._singles)
         states = domain.states or ()
-        if len(states) > 2 and (domain.labelled or not domain.ordered):
+        if not one.is_number:
             held = domain.held(states)
             self._readers.append(_Labels(held, np.array([np.mean(one.observed == state) for state in held])))
             family = "labels" * (len(states) > _MOST_FREE_LABELS)
@@ -174,6 +207,27 @@ class Smooth(Basis):
             self._singles.append(Feature(f"curve {number} of {one.name}", own, "curves", one.name, 1 / number))
         self._lines.append([start])
         self._curves.append(list(range(start + 1, len(self._singles))))
+
+    def own_columns(self, position: int, depth: int) -> list[int]:
+        """Where an input's lines and first curves are among the `singles`."""
+        return self._lines[position] + self._curves[position][:depth]
+
+    def has_products(self, first: int, second: int, depth: int) -> bool:
+        """Whether those of two inputs' lines and first curves are all features. The first comes before the second."""
+        return self._columns.issuperset(itertools.product(*(self.own_columns(at, depth) for at in (first, second))))
+
+    def _extra(self, inputs: Sequence[Input], extra: Extra) -> dict[tuple[int, int], Feature]:
+        at, *others = (at for at, one in enumerate(inputs) if one.name in extra.names)
+        if others:
+            left, right = (self.own_columns(one, extra.depth) for one in (at, *others))
+            return self._products(left, right, "surfaces" if extra.depth else "pairs")
+        name, own, start = inputs[at].name, cuts(inputs[at].observed), len(self._singles)
+        counts = np.bincount(np.searchsorted(own, inputs[at].observed))
+        self._steps.append((at, own, _Labels(np.arange(len(counts)), counts / counts.sum())))
+        self._singles += [
+            Feature(f"step {n + 1} of {name}", frozenset([at]), "steps", name) for n in range(len(counts))
+        ]
+        return {(0, place): self._singles[place] for place in range(start, len(self._singles))}
 
     def _with_treatment(self, inputs: Sequence[Input], at: int, with_curves: bool) -> dict[tuple[int, int], Feature]:
         name = inputs[at].name
@@ -200,10 +254,15 @@ class Smooth(Basis):
             )
         return found
 
-    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+    def singles(self, *arrays: Array) -> np.ndarray:
+        """The features that read at most one input, of which the others are products."""
         parts = [reader.columns(values).T for reader, values in zip(self._readers, arrays, strict=True)]
+        parts += [levels.columns(np.searchsorted(own, arrays[at])).T for at, own, levels in self._steps]
         # Features run down the first axis here, so that each is written in one stretch of memory.
-        singles = np.concatenate([part.T for part in same_batch(backend, np.ones((1, 1)), *parts)])
+        return np.concatenate([part.T for part in same_batch(NUMPY, np.ones((1, 1)), *parts)])
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        singles = self.singles(*arrays)
         result = singles[self._right]
         for row, left in zip(result, self._left, strict=True):
             if left:

@@ -5,16 +5,20 @@ from __future__ import annotations
 import zlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from butfor.checking.data import some
 from butfor.regressions import gaps
 from butfor.regressions.assembling import Natural, Regressed, assemble
-from butfor.regressions.bases import Basis, Input, Smooth
+from butfor.regressions.bases import Basis, Extra, Input, Smooth
+from butfor.regressions.designs import Design
 from butfor.regressions.kinds import Sample
 from butfor.regressions.mechanisms import mechanism_for
-from butfor.regressions.nodes import CHAINS, DRAWS, DRAWS_PER_SWEEP, WARM_UP, Node, Values
+from butfor.regressions.nodes import CHAINS, DRAWS, DRAWS_PER_SWEEP, WARM_UP, Columns, Node, Values
+from butfor.regressions.searching import called_for
 
 if TYPE_CHECKING:
     from butfor.confounding.pillows import Factorisation
@@ -25,6 +29,7 @@ Inputs = Mapping[str, Sequence[str | Natural]]
 _MOST_COMPANIONS = 8  # other roots that a root with gaps is regressed on
 _FEW_VALUES = 4
 _MOST_PROTECTED = 3  # guessed treatments
+_SEARCHES, _MOST_SEARCHED = 3, 4  # rounds of adding terms, and the regressions of one variable that call for them
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +52,7 @@ class Fitter:
     ) -> None:
         self.sample, self.graph, self.treatments, self.formulas, self.seed = sample, graph, treatments, formulas, seed
         self._fitted: dict[tuple[str, tuple[str, ...]], _Fitted] = {}
+        self._searched: dict[tuple[str, tuple[str, ...]], Node] = {}
         self._models: dict[frozenset[Any], tuple[Regressed, Posterior]] = {}
         self.notes = tuple(notes)  # on what the graph's marks and the absent columns are taken to mean
 
@@ -70,7 +76,11 @@ class Fitter:
         used = gaps.rows_in_use(self.sample, columns)
         filled = {name for name in inputs if (used[name] & ~self.sample.seen(name)).any()}
         modelled = [name for name in inputs if columns[name] or not self.sample.seen(name).all()]
-        tied = {name: self._node(name, columns[name]) for name in modelled if filled & {name, *columns[name]}}
+        tied = {
+            name: self._node(name, columns[name], self._extras(name, columns[name]))
+            for name in modelled
+            if filled & {name, *columns[name]}
+        }
         draws = gaps.sample_together(self.sample, list(tied.values()), used) if tied else {}
         nodes = dict(tied)
         for name in modelled:
@@ -81,12 +91,49 @@ class Fitter:
 
     def _alone(self, name: str, inputs: tuple[str, ...]) -> _Fitted:
         if (name, inputs) not in self._fitted:
-            node = self._node(name, inputs)
-            columns = {other: self.sample.rows.columns[other].values for other in (name, *inputs)}
-            node.learn(columns, self.sample.seen(name), CHAINS)
+            node = self._learned(name, inputs)
             node.sample(WARM_UP)
             self._fitted[name, inputs] = _Fitted(node, node.sample(DRAWS // DRAWS_PER_SWEEP))
         return self._fitted[name, inputs]
+
+    def _extras(self, name: str, inputs: tuple[str, ...]) -> Sequence[Extra]:
+        if name in self.formulas or not self.graph.parents(name):
+            return ()
+        return self._learned(name, inputs).basis.extras
+
+    def _learned(self, name: str, inputs: tuple[str, ...]) -> Node:
+        """A mechanism fitted with the terms that its residuals call for, and those that its treatments' did."""
+        if (name, inputs) in self._searched:
+            return self._searched[name, inputs]
+        columns = {other: self._roughly_filled(other) for other in (name, *inputs)}
+        seen, extras = self.sample.seen(name), list[Extra]()
+        for treatment in self._protected(name, inputs):
+            causes = tuple(self.graph.parents(treatment))
+            extras += [one for one in self._extras(treatment, causes) if one.names <= {*inputs} and one not in extras]
+        for left in reversed(range(_SEARCHES + 1)):
+            node = self._node(name, inputs, extras)
+            node.learn(columns, seen, CHAINS)
+            if not left or not (found := self._called_for(node, columns)):
+                break
+            extras = [*extras, *found]
+        self._searched[name, inputs] = node
+        return node
+
+    def _called_for(self, node: Node, columns: Columns) -> list[Extra]:
+        if not isinstance(node.basis, Smooth):
+            return []
+        rows = some(self.sample.seen(node.name))
+        inputs = [Input(name, self.sample.kinds[name], columns[name][rows]) for name in node.inputs]
+        design = Design(node.basis, [one.observed for one in inputs], len(rows))
+        residuals = islice(node.mechanism.residuals(design, columns[node.name][rows]), _MOST_SEARCHED)
+        return called_for(node.basis, inputs, list(residuals))
+
+    def _roughly_filled(self, name: str) -> np.ndarray:
+        """A column with other rows' values in its gaps, which does for finding terms."""
+        values, seen = self.sample.rows.columns[name].values, self.sample.seen(name)
+        if seen.all():
+            return values
+        return np.where(seen, values, np.random.default_rng(0).choice(values[seen], len(values)))
 
     def _with_roots_joined(self, inputs: Inputs) -> dict[str, tuple[str | Natural, ...]]:
         """A root with gaps needs a law. It gets one given the roots before it that it is most closely tied to."""
@@ -107,22 +154,26 @@ class Fitter:
             return 0.0
         return round(abs(float(np.corrcoef(pair)[0, 1])), 9)
 
-    def _node(self, name: str, inputs: tuple[str, ...]) -> Node:
+    def _node(self, name: str, inputs: tuple[str, ...], extras: Sequence[Extra]) -> Node:
         sample, kind = self.sample, self.sample.kinds[name]
         read = [Input(other, sample.kinds[other], sample.observed(other)) for other in inputs]
         likely, certain = self._likely_treatments(name, inputs)
-        positions = [inputs.index(other) for other in likely]
         basis: Basis
         if name in self.formulas:
             from butfor.regressions.formulas import Formula
 
-            basis, protected = Formula(name, self.formulas[name], read, sample, self.graph.parents(name)), []
+            basis = Formula(name, self.formulas[name], read, sample, self.graph.parents(name))
         else:
-            basis = Smooth(read, int(sample.seen(name).sum()), positions, certain)
-            protected = positions[: max(certain, _MOST_PROTECTED * (not self.treatments))]
+            basis = Smooth(read, int(sample.seen(name).sum()), [*map(inputs.index, likely)], certain, extras)
+        protected = [inputs.index(other) for other in self._protected(name, inputs)]
         mechanism = mechanism_for(name, kind, sample.observed(name), protected)
         random = np.random.default_rng([self.seed, zlib.crc32(repr((name, inputs)).encode())])
         return Node(name, kind.domain, inputs, basis, mechanism, random)
+
+    def _protected(self, name: str, inputs: Collection[str]) -> list[str]:
+        """The inputs whose confounding must not be shrunk away."""
+        likely, certain = self._likely_treatments(name, inputs)
+        return [] if name in self.formulas else likely[: max(certain, _MOST_PROTECTED * (not self.treatments))]
 
     def _likely_treatments(self, name: str, inputs: Collection[str]) -> tuple[list[str], int]:
         """The inputs whose effects are likeliest to be asked for, and how many of those are known to be."""

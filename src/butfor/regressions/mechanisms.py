@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +51,17 @@ class Mechanism:
         """Follow a change in some cells, keeping the form."""
         raise NotImplementedError
 
+    def targets(self, outcome: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """For each regression: its key, a mask of the rows that it reads, and its outcome in those."""
+        yield "mean", np.ones(len(outcome), bool), outcome
+
+    def residuals(self, design: Design, outcome: np.ndarray) -> Iterator[np.ndarray]:
+        """Of each regression, with zero in the rows that it does not read."""
+        for key, rows, own in self.targets(outcome):
+            found = np.zeros(design.count)
+            found[rows] = self.regressions[key].residuals(design.take(rows), own)
+            yield found
+
     def parameters(self, draws: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, np.ndarray]:
         """From each regression's draws of its coefficients and dispersion."""
         return {key: self.regressions[key].coefficients(found[0]) for key, found in draws.items()}
@@ -90,14 +101,18 @@ class Finite(Mechanism):
             self.keys = [f"odds of {self.states[at]!r}" for at in self.order[:-1]]
         self.description = ("constant", "logistic", "sequential logistic")[min(len(self.keys), 2)]
 
-    def learn(self, design: Design, outcome: np.ndarray, steps: int = 0) -> None:
-        is_left = np.ones(design.count, bool)
+    def targets(self, outcome: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        is_left = np.ones(len(outcome), bool)
         for key, state in zip(self.keys, self.held[self.order], strict=False):
-            rows, hits = design.take(is_left), (outcome[is_left] == state).astype(float)
+            yield key, is_left, (outcome[is_left] == state).astype(float)
+            is_left = is_left & (outcome != state)
+
+    def learn(self, design: Design, outcome: np.ndarray, steps: int = 0) -> None:
+        for key, is_left, hits in self.targets(outcome):
+            rows = design.take(is_left)
             if not steps:
                 self.regressions[key] = Regression(rows, hits, "logit", self.treatments)
             self.regressions[key].learn(rows, hits, steps=steps)
-            is_left &= outcome != state
 
     def refresh(self, design: Design, outcome: np.ndarray) -> None:
         self.learn(design, outcome, steps=1)
@@ -278,6 +293,11 @@ class WithZeros(Mechanism):
 
     def __init__(self, treatments: Sequence[int]) -> None:
         self.treatments, self.amount = treatments, Amount(treatments, is_positive=True)
+
+    def targets(self, outcome: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        is_some = outcome != 0
+        yield "odds of any", np.ones(len(outcome), bool), is_some.astype(float)
+        yield "mean", is_some, outcome[is_some]
 
     def learn(self, design: Design, outcome: np.ndarray) -> None:
         is_some = outcome != 0

@@ -30,7 +30,8 @@ class Variances(NamedTuple):
 def variances(design: Design, squares: np.ndarray, mean: np.ndarray) -> Variances:
     """A gamma regression of squared residuals on each input's line and first curves, and on the `mean`'s predictor."""
     features = design.basis.features
-    chosen = [at for at, feature in enumerate(features) if len(feature.inputs) == 1 and feature.weight > 0.3]
+    alone = [at for at, feature in enumerate(features) if len(feature.inputs) == 1 and feature.family != "steps"]
+    chosen = [at for at in alone if features[at].weight > 0.3]
     size = design.times(mean * (np.arange(len(mean)) > 0)).std()
     if features[0].inputs or not chosen or not size or squares.mean() < 1e-9 or design.count < 12:
         return Variances(np.zeros(len(features)), False)

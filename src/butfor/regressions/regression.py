@@ -100,6 +100,10 @@ class Regression:
         mean, slope = _moments(self.link, design.times(self.mixing @ self.mode.mean), spread)
         return self.centre + self.unit * mean, np.minimum(spread * slope / self.mode.dispersion, 0.95)
 
+    def residuals(self, design: Design, outcome: np.ndarray) -> np.ndarray:
+        mean, _ = _moments(self.link, design.times(self.mixing @ self.mode.mean), np.zeros(design.count))
+        return (outcome - self.centre) / self.unit - mean
+
     def measure_noise(self, design: Design, outcome: np.ndarray) -> None:
         """Have the draws spread as the rows' own residuals say, whatever their variances and tails are.
 
