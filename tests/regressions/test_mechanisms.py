@@ -11,7 +11,8 @@ import butfor as bf
 from butfor.backend import NUMPY
 from butfor.families.shaped import PositiveShaped, Shaped
 from butfor.regressions.assembling import Natural
-from butfor.regressions.bases import Feature, curve
+from butfor.regressions.bases import Feature
+from butfor.regressions.curves import curve
 from butfor.regressions.shrinking import Gibbs, Mode, Prior, Quadratic
 
 CONFOUNDED = "x -> t; {x, t} -> y"

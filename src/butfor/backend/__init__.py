@@ -24,5 +24,9 @@ class Backend:
 
         return scipy.special
 
+    def once(self, array: Array) -> Array:
+        """A costly result, which a compiler must store and not work out again for each of its readers."""
+        return array
+
 
 NUMPY = Backend()

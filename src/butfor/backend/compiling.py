@@ -16,7 +16,7 @@ import jax.scipy.special
 import numpy as np
 from jax.sharding import PartitionSpec
 
-from butfor.backend import Backend
+from butfor.backend import Array, Backend
 from butfor.backend.devices import AXIS, Devices, Resident, host, mesh, placed
 from butfor.workers import aside
 
@@ -25,6 +25,8 @@ _ON_A_CPU = {
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_multi_thread_eigen": False,  # the calls already use every core
 }
+# For programs that use `Backend.once`. On a CPU, XLA would drop its barriers before it decides what to fuse.
+KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
 
 
 class JaxBackend(Backend):
@@ -36,6 +38,9 @@ class JaxBackend(Backend):
 
     def __init__(self, differentiable: bool) -> None:
         self.differentiable = differentiable
+
+    def once(self, array: Array) -> Array:
+        return jax.lax.optimization_barrier(array)
 
 
 JAX, FORWARD = JaxBackend(differentiable=True), JaxBackend(differentiable=False)

@@ -20,6 +20,12 @@ def smaller_tail(backend: Backend, z: Array) -> Array:
     return 0.5 * backend.special.erfc(backend.xp.abs(z) * math.sqrt(0.5))
 
 
+def tails(backend: Backend, z: Array) -> tuple[Array, Array]:
+    """Phi(z) and Phi(-z)."""
+    smaller = smaller_tail(backend, z)
+    return backend.xp.abs((z >= 0) - smaller), backend.xp.abs((z < 0) - smaller)
+
+
 def log_smaller_tail(backend: Backend, z: Array) -> Array:
     """log Phi(-|z|). JAX's `log_ndtr` is off by 4e-9 at -20."""
     xp = backend.xp

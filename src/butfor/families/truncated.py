@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from butfor.backend import Array, Backend
 from butfor.families.densities import restricted
 from butfor.families.family import Family
@@ -13,7 +15,11 @@ from butfor.families.normal import (
     log_smaller_tail,
     log_tails,
     noise_from_log_tails,
+    tails,
 )
+
+_MANY = 256
+_TINY, _NEAR_A_BOUND = 1e-280, 1e-4
 
 
 @dataclass(frozen=True)
@@ -23,8 +29,26 @@ class TruncatedNormal(Family):
     name = "TruncatedNormal"
 
     def quantile(self, backend: Backend, z: Array, *arguments: Array) -> Array:
+        """Phi(x) = Phi(low) Phi(-z) + Phi(high) Phi(z), and likewise Phi(-x): sums, so nothing cancels."""
+        if backend.compiled or np.size(z) < _MANY:
+            return self._in_logs(backend, z, *arguments)
+        low, high = arguments
+        (toward_high, toward_low), (below_low, above_low), (below_high, above_high) = (
+            tails(backend, array) for array in (z, low, high)
+        )
+        lower = below_low * toward_low + below_high * toward_high
+        upper = above_low * toward_low + above_high * toward_high
+        tail = np.minimum(lower, upper)
+        x = np.copysign(backend.special.ndtri(tail), lower - upper)
+        with np.errstate(invalid="ignore"):
+            is_hard = ~((tail > _TINY) & (np.minimum(x - low, high - x) > _NEAR_A_BOUND))
+        if is_hard.any():
+            x[is_hard] = self._in_logs(backend, *[array[is_hard] for array in np.broadcast_arrays(z, low, high)])
+        return x
+
+    def _in_logs(self, backend: Backend, z: Array, *arguments: Array) -> Array:
+        """Several times slower, but right however far out or near a bound."""
         xp, (low, high) = backend.xp, arguments
-        # Phi(x) = Phi(low) Phi(-z) + Phi(high) Phi(z), and likewise Phi(-x): sums, so nothing cancels.
         toward_high, toward_low = log_tails(backend, z)
         below_low, above_low = log_tails(backend, low)
         below_high, above_high = log_tails(backend, high)
@@ -37,7 +61,7 @@ class TruncatedNormal(Family):
         log_step = log_smaller_tail(backend, z) + log_normal_mass(backend, low, high) - log_normal_density(bound)
         step = xp.where(z < 0, 1.0, -1.0) * xp.exp(log_step)
         series = bound + step * (1 + step * (bound / 2 + step * (1 + 2 * bound * bound) / 6))
-        x = xp.where(xp.abs(step) * xp.maximum(1.0, xp.abs(bound)) < 1e-4, series, x)
+        x = xp.where(xp.abs(step) * xp.maximum(1.0, xp.abs(bound)) < _NEAR_A_BOUND, series, x)
         return xp.where(low <= high, xp.clip(x, low, high), xp.nan)
 
     def noise_at(self, backend: Backend, x: Array, *arguments: Array) -> Array:

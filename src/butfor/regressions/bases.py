@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from butfor.answers.labels import spell
 from butfor.backend import NUMPY, Array, Backend
+from butfor.regressions.curves import Curve, curve
 from butfor.regressions.kinds import Kind
+from butfor.terms.arrays import Expansion
 from butfor.terms.layout import same_batch
 from butfor.terms.term import FLOAT, Op, Shape, Term
 
@@ -21,7 +25,6 @@ _MOST_PAIRS = 66
 _CURVES_IN_PRODUCTS, CURVES_IN_SURFACES = 3, 4
 _FEWEST_STEPS, _MOST_STEPS, _MOST_CODES = 6, 50, 150
 _ROOM_FOR_GUESSES, _MOST_PRODUCTS = 120, 400  # columns of products: with guessed treatments, and with any one
-_MOST_ROWS = 20_000  # that shape a curve
 
 
 class Feature(NamedTuple):
@@ -59,69 +62,31 @@ class _Labels:
     shares: np.ndarray
 
     def columns(self, values: np.ndarray) -> np.ndarray:
-        return 2.0 * ((values == self.states[:, None]) - self.shares[:, None])
+        return 2.0 * (np.equal.outer(self.states, values).T - self.shares).T
 
 
 @dataclass(frozen=True, eq=False)
-class _Curve:
-    """A line and some natural cubic splines, which go on straight beyond the outer knots."""
+class _Steps:
+    """A label for each stretch between cuts."""
 
-    centre: float
-    spread: float
-    knots: np.ndarray
-    cubics: np.ndarray  # of shape (powers, columns, pieces), with the outer pieces
+    cuts: np.ndarray
+    levels: _Labels
 
     def columns(self, values: np.ndarray) -> np.ndarray:
-        line = (values - self.centre) / self.spread
-        if not len(self.knots):
-            return line[None]
-        piece = np.searchsorted(self.knots, line)
-        offset = line - self.knots[np.maximum(piece - 1, 0)]
-        curves = np.take(self.cubics[0], piece, axis=1)
-        for power in self.cubics[1:]:
-            curves = curves * offset + np.take(power, piece, axis=1)
-        return np.concatenate([line[None], curves])
+        return self.levels.columns(np.searchsorted(self.cuts, values))
+
+    def mixed(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Sums of the columns, with a row of weights for each place along the first of the values' three axes."""
+        heights = weights @ self.levels.columns(self.levels.states)
+        return heights[np.arange(len(weights))[:, None, None], np.searchsorted(self.cuts, values)]
 
 
-def curve(values: np.ndarray, most: int) -> _Curve:
-    """The splines are uncorrelated with the line and with one another, of unit size, and smoothest first."""
-    values = np.sort(values.astype(float))
-    centre, spread = values.mean(), (values[-1] - values[0]) / 2
-    steps = np.flatnonzero(np.diff(values))
-    spread = values.std() if len(steps) > 1 else spread or 1.0
-    line = (values[:: len(values) // _MOST_ROWS + 1] - centre) / spread
-    knots = np.unique(line)
-    if len(knots) > most + 2:
-        knots = np.unique(np.quantile(line, np.linspace(0, 1, most + 2), method="nearest"))
-    if len(knots) < (most + 2) / 2 < len(np.unique(line)):  # most rows share one value
-        knots = np.quantile(np.unique(line), np.linspace(0, 1, most + 2), method="nearest")
-    knots = knots[np.diff(knots, prepend=-np.inf) > 1e-6]
-    if len(knots) < 3:
-        return _Curve(centre, spread, np.zeros(0), np.zeros(0))
-    cubics = _cardinal(knots)
-    columns = _Curve(0.0, 1.0, knots, cubics).columns(line)[1:]
-    # Polynomials in the knots' ranks order the curves by how often they bend, however skewed the values are.
-    heights = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(knots)), len(knots) - 1)
-    is_even = np.abs(np.corrcoef(knots, heights[:, 1])[0, 1]) > 0.9
-    heights = np.column_stack([heights[:, 0], knots, heights[:, 2:] if is_even else heights[:, 1:-1]])
-    triangle = np.linalg.qr(columns.T @ heights, mode="r") / np.sqrt(len(line))
-    sound = np.cumprod(np.abs(np.diag(triangle)) > 1e-7).sum()
-    mixing = heights[:, :sound] @ np.linalg.inv(triangle[:sound, :sound]) * np.sign(np.diag(triangle))[:sound]
-    return _Curve(centre, spread, knots, np.einsum("kc,pks->pcs", mixing[:, 2:], cubics))
+class _Source(NamedTuple):
+    """Some singles: the input that they read, how, and their places."""
 
-
-def _cardinal(knots: np.ndarray) -> np.ndarray:
-    """The pieces of the natural splines that are 1 at one knot and 0 at the others, highest power first."""
-    widths, heights = np.diff(knots), np.eye(len(knots))
-    chords, bends = np.diff(heights) / widths, np.zeros_like(heights)
-    system = np.diag(2 * (widths[:-1] + widths[1:])) + np.diag(widths[1:-1], 1) + np.diag(widths[1:-1], -1)
-    bends[:, 1:-1] = np.linalg.solve(system, 6 * np.diff(chords).T).T
-    slopes = chords - widths * (2 * bends[:, :-1] + bends[:, 1:]) / 6
-    cubics = np.zeros((4, len(knots), len(knots) + 1))
-    cubics[:, :, 1:-1] = np.diff(bends) / (6 * widths), bends[:, :-1] / 2, slopes, heights[:, :-1]
-    cubics[2:, :, 0] = slopes[:, 0], heights[:, 0]
-    cubics[2:, :, -1] = chords[:, -1] + widths[-1] * bends[:, -2] / 6, heights[:, -1]
-    return cubics
+    position: int
+    reader: _Labels | Curve | _Steps
+    places: list[int]
 
 
 class Input(NamedTuple):
@@ -154,7 +119,7 @@ def cuts(values: np.ndarray) -> np.ndarray:
     return between if len(between) >= _FEWEST_STEPS else between[:0]
 
 
-class Smooth(Basis):
+class Smooth(Basis, Expansion):
     """The default basis. `treatments` are positions among the inputs, likeliest first, of which `certain` are sure."""
 
     def __init__(
@@ -164,7 +129,7 @@ class Smooth(Basis):
         curved = sum(not one.kind.domain.states or len(one.kind.domain.states) > 2 for one in inputs)
         most = int(np.clip(rows ** (1 / 3) - 1, 1, 10))
         most = min(most, max(_MOST_CURVE_COLUMNS // max(curved, 1), 3))
-        self._readers: list[_Labels | _Curve] = []
+        self._readers: list[_Labels | Curve] = []
         self._singles = [Feature("1")]
         self._lines: list[list[int]] = []
         self._curves: list[list[int]] = []
@@ -181,7 +146,7 @@ class Smooth(Basis):
         pairs = [self._products(a, b, "pairs") for a, b in itertools.combinations(self._lines, 2)]
         if sum(map(len, pairs)) <= _MOST_PAIRS:
             columns = {key: feature for products in pairs for key, feature in products.items()} | columns
-        self._steps: list[tuple[int, np.ndarray, _Labels]] = []
+        self._steps: list[_Source] = []
         for extra in extras:
             columns = self._extra(inputs, extra) | columns
         self._columns = frozenset(columns)
@@ -223,7 +188,8 @@ class Smooth(Basis):
             return self._products(left, right, "surfaces" if extra.depth else "pairs")
         name, own, start = inputs[at].name, cuts(inputs[at].observed), len(self._singles)
         counts = np.bincount(np.searchsorted(own, inputs[at].observed))
-        self._steps.append((at, own, _Labels(np.arange(len(counts)), counts / counts.sum())))
+        steps = _Steps(own, _Labels(np.arange(len(counts)), counts / counts.sum()))
+        self._steps.append(_Source(at, steps, list(range(start, start + len(counts)))))
         self._singles += [
             Feature(f"step {n + 1} of {name}", frozenset([at]), "steps", name) for n in range(len(counts))
         ]
@@ -256,15 +222,72 @@ class Smooth(Basis):
 
     def singles(self, *arrays: Array) -> np.ndarray:
         """The features that read at most one input, of which the others are products."""
-        parts = [reader.columns(values).T for reader, values in zip(self._readers, arrays, strict=True)]
-        parts += [levels.columns(np.searchsorted(own, arrays[at])).T for at, own, levels in self._steps]
+        parts = [reader.columns(arrays[at]).T for at, reader, _ in self._sources]
         # Features run down the first axis here, so that each is written in one stretch of memory.
         return np.concatenate([part.T for part in same_batch(NUMPY, np.ones((1, 1)), *parts)])
 
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
-        singles = self.singles(*arrays)
+        return self._products_of(self.singles(*arrays)).T
+
+    def _products_of(self, singles: np.ndarray) -> np.ndarray:
         result = singles[self._right]
         for row, left in zip(result, self._left, strict=True):
             if left:
                 row *= singles[left]
-        return result.T
+        return result
+
+    def dot(self, coefficients: np.ndarray, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """What is the same in all draws goes through BLAS, which leaves a few terms in the inputs that are not."""
+        is_moving = tuple(len(values) > 1 for values in inputs)
+        still = np.broadcast_shapes((1, 1, 1), *[values.shape for values in inputs if len(values) == 1])
+        singles, is_flat = np.ones((len(self._singles), *still)), np.ones(len(self._singles), bool)
+        for position, reader, own in self._sources:
+            if not is_moving[position]:
+                singles[own], is_flat[own] = reader.columns(inputs[position]), inputs[position].size == 1
+        features = self._products_of(singles.reshape(len(singles), -1))
+        factors = {}
+        for moving, chosen in self._groups(is_moving).items():
+            shape = (1, 1) if (is_flat[self._left[chosen]] & is_flat[self._right[chosen]]).all() else still[1:]
+            factors[moving] = (coefficients[:, chosen] @ features[chosen, : math.prod(shape)]).reshape(-1, *shape)
+        total = np.zeros(np.broadcast_shapes((len(coefficients), 1, 1), *[values.shape for values in inputs]))
+        columns: dict[int, np.ndarray] = {}
+        for position, reader, own in (source for source in self._sources if is_moving[source.position]):
+            values = inputs[position]
+            if isinstance(reader, _Steps):
+                total += reader.mixed(values, _taken_if_flat(factors, own, len(coefficients)))
+            elif isinstance(reader, Curve) and len(reader.knots):
+                at = reader.located(values)
+                total += reader.mixed(at, _taken_if_flat(factors, own, len(coefficients)))
+                needed = set(own[1:]).intersection(itertools.chain(*factors))
+                columns |= {own[0]: at.line} | {one: at.on(reader.cubics[:, one - own[1]]) for one in needed}
+            else:
+                columns.update(zip(own, reader.columns(values), strict=True))
+        for moving, factor in factors.items():
+            total += math.prod((columns[single] for single in moving), start=factor)
+        return total
+
+    @cached_property
+    def _sources(self) -> list[_Source]:
+        own = [_Source(at, reader, self._lines[at] + self._curves[at]) for at, reader in enumerate(self._readers)]
+        return own + self._steps
+
+    @cached_property
+    def _groups(self) -> Callable[[tuple[bool, ...]], dict[tuple[int, ...], np.ndarray]]:
+        return cache(self._by_moving_singles)
+
+    def _by_moving_singles(self, is_moving: tuple[bool, ...]) -> dict[tuple[int, ...], np.ndarray]:
+        """The features, by which of their factors are columns of these inputs."""
+        moving = {place for source in self._sources if is_moving[source.position] for place in source.places}
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for number, pair in enumerate(zip(self._left.tolist(), self._right.tolist(), strict=True)):
+            groups.setdefault(tuple([single for single in pair if single in moving]), []).append(number)
+        return {key: np.array(numbers) for key, numbers in groups.items()}
+
+
+def _taken_if_flat(factors: dict[tuple[int, ...], np.ndarray], singles: Sequence[int], depth: int) -> np.ndarray:
+    """Take out the factors of these singles that are one number for each draw. The others get a weight of zero."""
+    weights = np.zeros((depth, len(singles)))
+    for number, single in enumerate(singles):
+        if factors[single,].size == depth:
+            weights[:, number] = factors.pop((single,)).ravel()
+    return weights

@@ -10,34 +10,31 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from butfor.backend import Array, Backend
 from butfor.basics.progress import Progress
 from butfor.rows.inputs import Inputs
+from butfor.rows.spreading import Predictor, Spread, with_predictors
 from butfor.rows.tiles import Digest, Points, Tile, Tiler, Work
 from butfor.sampling.running import CALLS_ON_A_DEVICE, MOST_COMPILED_STEPS
-from butfor.terms import ops
-from butfor.terms.arrays import Contract, Lookup
+from butfor.terms.arrays import Contract
 from butfor.terms.bundles import Bundle, focused
 from butfor.terms.chance import noises
 from butfor.terms.known import CHANCE, DRAW, ROW, Cell, Variation
 from butfor.terms.program import Program, evaluate, lay_out
-from butfor.terms.term import Op, Shape, Term, leaves, walk
+from butfor.terms.term import Term, leaves, walk
 from butfor.workers import current_client, in_parallel, spread
 
 if TYPE_CHECKING:
     from butfor.backend.devices import Devices
 
 COMPILE_FROM = 300_000_000  # operations on single numbers: NumPy does fewer in the time that compiling takes
-_AXES = 3
 _TILE, _COMPILED_TILE, _BLOCK = 1 << 16, 1 << 18, 1 << 22  # numbers in one array
 _DRAWS_PER_TILE, _DEEPEST_TILE = 32, 256
 _STEPS_PER_NOISE = 30
-_PRODUCTS_PER_CELL = 256
+_PRODUCTS_PER_CELL, _INPUTS_PER_CELL = 256, 8
 _LOOP_TILE, _LOOP_UNITS = 1 << 21, 1 << 11  # a solve pads anything less to a block of this size
 _MOST_ON_A_DEVICE = 1 << 25
 _WORTH_SENDING = 32  # operations for each number that a cluster must send back
@@ -45,62 +42,29 @@ _WORTH_SENDING = 32  # operations for each number that a cluster must send back
 Store = Callable[[Sequence[np.ndarray], Tile], Sequence[np.ndarray]]
 
 
-@dataclass(frozen=True)
-class _Spread(Op):
-    """An operation on three batch axes."""
-
-    op: Op
-
-    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
-        op, xp = self.op, backend.xp
-        if isinstance(op, ops.Elementwise | ops.IntegerPower):
-            rank = max(array.ndim for array in arrays)
-            return op.evaluate(backend, *[_with_rank(array, rank) for array in arrays])
-        if isinstance(op, Contract):
-            return op.evaluate(backend, *arrays)
-        if isinstance(op, Lookup) and math.prod(own := arrays[0].shape[:_AXES]) > 1:
-            # The tables become one, with a further index, so that none is copied for every row.
-            table = arrays[0].reshape(1, 1, 1, math.prod(own), *arrays[0].shape[_AXES:])
-            arrays = (table, xp.arange(math.prod(own)).reshape(own), *arrays[1:])
-        batch = np.broadcast_shapes(*[array.shape[:_AXES] for array in arrays])
-        result = op.evaluate(backend, *[_flat(backend, array, batch) for array in arrays])
-        return result.reshape(*(batch if len(result) > 1 else (1,) * _AXES), *result.shape[1:])
-
-
-def _with_rank(array: Array, rank: int) -> Array:
-    if array.ndim == rank:
-        return array
-    return array.reshape(*array.shape[:_AXES], *(1,) * (rank - array.ndim), *array.shape[_AXES:])
-
-
-def _flat(backend: Backend, array: Array, batch: Shape) -> Array:
-    shape = array.shape[_AXES:]
-    if math.prod(array.shape[:_AXES]) == 1:
-        return array.reshape(1, *shape)
-    return backend.xp.broadcast_to(array, (*batch, *shape)).reshape(math.prod(batch), *shape)
-
-
 class Grid:
     def __init__(self, terms: Sequence[Term]) -> None:
-        self.terms = terms = focused(terms)
         variation = Variation()
+        self.terms = terms = with_predictors(focused(terms), variation)
         steps = walk(terms, lambda term: not variation[term] & ~DRAW)
         # What the parameters alone decide is computed once, before any tile.
         read = dict.fromkeys([*terms, *(arg for term in steps for arg in term.args)])
         self.parameters = [term for term in read if variation[term] == DRAW]
         self.cells, self.sources = leaves(terms, Cell), noises(terms)
         program, constants = lay_out(terms, [*self.cells, *self.parameters, *self.sources])
-        self.program = Program(tuple((_Spread(op), read) for op, read in program.instructions), program.outputs)
+        self.program = Program(tuple((Spread(op), read) for op, read in program.instructions), program.outputs)
         self.constants = [value[None, None] for value in constants]
         self.shapes = tuple(source.shape for source in self.sources)
         self.dimensions = sum(source.size for source in self.sources)
         full = [term.size for term in steps if variation[term] & CHANCE or variation[term] == ROW | DRAW]
         self.work = sum(full) + _STEPS_PER_NOISE * self.dimensions
         # What a row alone decides, such as the features of a regression, is shared by all the draws of a tile.
-        widest = max((term.size for term in steps), default=1)
+        predictors = [term for term in steps if isinstance(term.op, Predictor)]
+        widest = max((term.size for term in (*steps, *(term.args[0] for term in predictors))), default=1)
         self._tile_depth = _DRAWS_PER_TILE if widest in full else min(max(2 * widest, _DRAWS_PER_TILE), _DEEPEST_TILE)
         self.width = max(self.dimensions // 8, 1, *full, widest // self._tile_depth if full else widest)
-        products = sum(term.args[0].size for term in steps if isinstance(term.op, Contract))
+        self.width = max([self.width, *(len(term.args) // _INPUTS_PER_CELL for term in predictors)])
+        products = sum(term.args[0].size for term in steps if isinstance(term.op, Contract | Predictor))
         self.cost = 1 + products // _PRODUCTS_PER_CELL  # of a row under a draw, where a short formula's is 1
         is_short = len(steps) + _STEPS_PER_NOISE * len(self.sources) <= MOST_COMPILED_STEPS
         self._calls_python = any(term.op.calls_python for term in steps)

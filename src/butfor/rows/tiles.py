@@ -134,13 +134,13 @@ def _run(
     ends, sources = np.cumsum([0, *map(math.prod, shapes)]), []
     for shape, (low, high) in zip(shapes, itertools.pairwise(ends), strict=True):
         noise = sobol.normal(backend, net[low:high], seeds[:, low:high].reshape(2, high - low, -1, 1))
-        sources.append(cut(noise, [shape])[0].reshape(*batch, *shape))
+        sources.append(backend.once(cut(noise, [shape])[0].reshape(*batch, *shape)))
     return program.run(backend, [*cells, *parameters, *sources], constants)
 
 
 @remembered
 def _compiled(program: Program, shapes: tuple[Shape, ...], is_split: bool, digest: Condensing | None, down: int) -> Any:
-    from butfor.backend.compiling import FORWARD, Compiled
+    from butfor.backend.compiling import FORWARD, KEEP_BARRIERS, Compiled
 
     def run(cells: list[Array], parameters: list[Array], net: Array, seeds: Array, constants: Any) -> list[Array]:
         results = _run(program, shapes, FORWARD, cells, parameters, net, seeds, constants)
@@ -150,4 +150,4 @@ def _compiled(program: Program, shapes: tuple[Shape, ...], is_split: bool, diges
         results = [FORWARD.xp.broadcast_to(r, (*np.maximum(r.shape[:3], least), *r.shape[3:])) for r in results]
         return digest.condense(results) if digest else results
 
-    return Compiled(run, in_axes=(1, None, None, 3, None), out_axis=1)
+    return Compiled(run, KEEP_BARRIERS, in_axes=(1, None, None, 3, None), out_axis=1)

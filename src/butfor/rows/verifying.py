@@ -21,13 +21,22 @@ from butfor.sampling.running import power_of_two
 from butfor.sampling.weights import ZERO
 from butfor.terms import ops
 from butfor.terms.arrays import Reduce
-from butfor.terms.chance import Draw, LogDensity
+from butfor.terms.chance import Draw, LogDensity, Pick
 from butfor.terms.known import DRAW, ROW, Cell, Variation
+from butfor.terms.layout import Join, Movement
+from butfor.terms.signs import is_positive
 from butfor.terms.term import FALSE, Term, walk
 
 _CELLS, _SAMPLES = 1 << 21, 1 << 16  # rows times draws that are tried; and times points, where there is noise
 _STREAM = 11
 _UNBOUNDED = (families.NORMAL, families.STUDENT_T, families.CAUCHY, families.LAPLACE, families.LOGISTIC)
+_ON_A_FIXED_SET = (
+    families.BERNOULLI,
+    families.POISSON,
+    families.NEGATIVE_BINOMIAL,
+    families.GAMMA,
+)  # given positive arguments
+_DEEPEST_PRODUCT = 12
 
 
 def possible_rows(problem: Problem, inputs: Inputs, options: Options) -> np.ndarray:
@@ -46,8 +55,10 @@ def possible_rows(problem: Problem, inputs: Inputs, options: Options) -> np.ndar
     chances = [conditional_mean(problem, check.failed, expectations) for check in problem.checks]
     failures = [ops.lt(0, ops.number(chance)) for chance in chances if variation.is_known(chance)]
     faults = [ops.eq(log, -np.inf) for log in logs if variation.is_known(log)]
+    kinds = {term: variation[term] or ROW for term in (*faults, *failures)}
+    kinds |= {ops.eq(log, -np.inf): ROW for log in logs if _has_fixed_support(log, variation)}
     for varies in (ROW, DRAW, ROW | DRAW):
-        found = [ops.any_of(t for t in terms if (variation[t] or ROW) == varies) for terms in (faults, failures)]
+        found = [ops.any_of(term for term in terms if kinds[term] == varies) for terms in (faults, failures)]
         if found != [FALSE, FALSE]:
             depth = {ROW: 1, DRAW: inputs.depth}.get(varies, max(_CELLS // inputs.count, 1))
             rows = inputs.of_rows(np.array([possible.argmax()])) if varies == DRAW else inputs
@@ -82,6 +93,25 @@ def _is_possible(log: Term) -> bool:
             return isinstance(log.args[0].op, Cell) and log.args[1].op is ops.logistic
         return op.chance.family in _UNBOUNDED
     return op is ops.neg and log.args[0].op is ops.log  # a change of scale
+
+
+def _has_fixed_support(log: Term, variation: Variation) -> bool:
+    """Whether a density is zero for the same rows under every draw of the parameters."""
+    if not isinstance(log.op, LogDensity):
+        return False
+    chance, (value, *arguments) = log.op.chance, log.args
+    is_scale_free = isinstance(chance, Draw) and not chance.discrete and chance.family.support == (0, np.inf)
+    if is_scale_free and value.op is ops.div and _is_positive(value.args[1]):
+        value = value.args[0]
+    is_simple = isinstance(chance, Pick) or (isinstance(chance, Draw) and chance.family in _ON_A_FIXED_SET)
+    has_room = (is_simple and all(map(_is_positive, arguments))) or not variation.of(arguments)
+    return has_room and not variation[value] & DRAW
+
+
+def _is_positive(term: Term) -> bool:
+    if isinstance(term.op, Join | Movement):
+        return all(map(_is_positive, term.args))
+    return is_positive(term, _DEEPEST_PRODUCT)
 
 
 def _by_formula(problem: Problem, terms: list[Term], inputs: Inputs, live: np.ndarray, options: Options) -> np.ndarray:

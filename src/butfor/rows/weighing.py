@@ -119,7 +119,7 @@ def means(problem: Problem, outputs: Sequence[Term], inputs: Inputs, effort: Eff
         for following in np.unique(collapsed[collapsed > 0]):
             waiting.append((inputs.where(collapsed == following), int(following), wanted))
         if rough.any() and not is_last:
-            waiting.append((inputs.where(rough), stage, min(4 * run.samples, most)))
+            waiting.append((inputs.where(rough), stage, min(4 * run.samples, most, max(enough, run.for_every_draw))))
 
 
 class _Round:
@@ -132,6 +132,7 @@ class _Round:
         depth = min(max(wanted // (self.least * replicates), effort.batches), inputs.depth)
         self.used = inputs.thinned(depth) if self.has_parameters else inputs.of_draws(np.zeros(effort.batches, int))
         self.has_every_draw = self.has_parameters and depth == inputs.depth
+        self.for_every_draw = inputs.depth * self.least * replicates if self.has_parameters else _MOST_FOR_A_ROW
         count = power_of_two(max(2 * math.ceil(wanted / (self.used.depth * replicates)) - 1, self.least))
         seed = (effort.options.precision.seed, _VALUES, stage, wanted, inputs.first)
         self.points = Points(seed, min(count, _MOST_POINTS), replicates * max(count // _MOST_POINTS, 1))

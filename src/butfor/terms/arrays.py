@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -70,6 +71,14 @@ class Contract(Op):
 
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
         return backend.xp.einsum(f"...{self.left},...{self.right}->...{self.result}", *arrays, optimize=True)
+
+
+class Expansion(Op):
+    """A vector of features of a few numbers. Its product with coefficients can be had without making it."""
+
+    def dot(self, coefficients: np.ndarray, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        """`coefficients` has a row for each draw. The inputs and the result have three batch axes, the draws first."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ def is_positive(term: Term, depth: int = 3) -> bool:
         return term.op.positive
     if isinstance(term.op, Draw):
         return not term.op.discrete and term.op.family.support[0] >= 0
+    if depth and term.op is ops.maximum:
+        return any(is_positive(argument, depth - 1) for argument in term.args)
     if depth and term.op in (ops.add, ops.mul, ops.div, ops.sqrt):
         counted = [argument for argument in term.args if term.op is not ops.add or not argument.always(0)]
         return all(is_positive(argument, depth - 1) for argument in counted)
