@@ -1,29 +1,62 @@
 """Imports point one way, in the order that the architecture page lists the layers."""
 
 import ast
+import graphlib
 import re
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PACKAGE = ROOT / "src" / "butfor"
-ROWS = re.findall(r"^\| (`.+?`) \|", (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8"), re.MULTILINE)
+PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+ROWS = re.findall(r"^\| (`.+?`) \|", PAGE, re.MULTILINE)
 LEVELS = {layer: level for level, row in enumerate(ROWS) for layer in re.findall(r"`(\w+)`", row)}
-MODULES = [path for path in sorted(PACKAGE.rglob("*.py")) if path.parent != PACKAGE or not path.stem.startswith("__")]
+PACKAGE = ROOT / "src" / "butfor"
+MODULES = {
+    ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in sorted(PACKAGE.rglob("*.py"))
+    if path.parent != PACKAGE or not path.stem.startswith("__")
+}
+PAIRS = [{"answers", "plots"}, {"regressions", "confounding"}]  # the only layers of one row that use each other
 
 
-def imported_layers(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.ImportFrom) and node.module == "butfor":
-            yield from (alias.name for alias in node.names if alias.name in LEVELS)
-        elif isinstance(node, ast.ImportFrom) and (node.module or "").startswith("butfor."):
-            yield node.module.split(".")[1]
+def layer_of(module):
+    return module.partition(".")[0]
 
 
-@pytest.mark.parametrize("layer", sorted({path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in MODULES}))
-def test_a_layer_imports_none_that_is_listed_after_it(layer):
-    own = [path for path in MODULES if path.relative_to(PACKAGE).parts[0].removesuffix(".py") == layer]
-    assert {
-        (path.name, other) for path in own for other in imported_layers(path) if LEVELS[other] > LEVELS[layer]
-    } == set()
+def imports_in(node, for_types=False):
+    """Each module of ours that is imported, at any depth, and whether only type checkers import it."""
+    if isinstance(node, ast.ImportFrom) and layer_of(node.module or "") == "butfor":
+        for alias in node.names:
+            inner = f"{node.module}.{alias.name}".removeprefix("butfor.")
+            yield (inner if inner in MODULES else node.module.removeprefix("butfor.")), for_types
+    for_types |= isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.stmt | ast.ExceptHandler | ast.match_case):
+            yield from imports_in(child, for_types)
+
+
+@pytest.fixture(scope="module")
+def imports():
+    return {name: set(imports_in(ast.parse(path.read_text(encoding="utf-8")))) for name, path in MODULES.items()}
+
+
+def test_the_page_lists_every_layer_and_names_only_files_that_exist():
+    assert set(LEVELS) == set(map(layer_of, MODULES))
+    named = re.findall(r"`(\w+/\w+\.py)`", PAGE)
+    assert [name for name in named if not (PACKAGE / name).exists() and not (ROOT / name).exists()] == []
+
+
+def test_a_layer_imports_only_those_that_are_listed_before_it(imports):
+    wrong = set()
+    for module, found in imports.items():
+        for other, _ in found:
+            own, theirs = layer_of(module), layer_of(other)
+            if own != theirs and LEVELS[theirs] >= LEVELS[own] and {own, theirs} not in PAIRS:
+                wrong.add((module, other))
+    assert wrong == set()
+
+
+def test_no_modules_import_one_another_in_a_cycle(imports):
+    needs = {module: [other for other, for_types in found if not for_types] for module, found in imports.items()}
+    assert set(graphlib.TopologicalSorter(needs).static_order()) == set(MODULES)
