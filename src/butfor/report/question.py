@@ -159,7 +159,7 @@ def _subgroupings(study: Study, treatment: str, outcomes: list[str], by: Any) ->
                 "Split by something that was settled before the treatment.",
             )
     graph.require_observed(names)
-    return [_split(study, str(expr)) if isinstance(expr, Symbol) else _by_expression(study, expr) for expr in exprs]
+    return [_split(study, str(expr)) if isinstance(expr, Symbol) else _by_expression(expr) for expr in exprs]
 
 
 def _can_split(study: Study, name: str, treatment: str, others: list[str]) -> bool:
@@ -171,7 +171,7 @@ def _can_split(study: Study, name: str, treatment: str, others: list[str]) -> bo
     return len(study.labels(name) or ()) <= _MOST_LEVELS and bool(np.ptp(study.observed(name).astype(float)))
 
 
-def _by_expression(study: Study, expr: Expr) -> Subgrouping:
+def _by_expression(expr: Expr) -> Subgrouping:
     text = _spelt(expr)
     return Subgrouping(text, expr, {True: text, False: f"not ({text})"} if _is_event(expr) else {})
 
