@@ -38,6 +38,13 @@ def left(frame, name, given):
     return frame[name] - design @ np.linalg.lstsq(design, frame[name])[0]
 
 
+def test_an_effect_that_the_graph_rules_out_is_said_to_be_assumed():
+    model, _ = fitted(coin(1), 200)
+    effect = model.effect("ill", "y")
+    assert float(effect) == 0 and "assumes that there is no effect" in str(effect) and effect.sensitivity is None
+    assert "assumes" not in str(model.effect("x", "y"))
+
+
 def test_the_crude_comparison_is_welchs_or_the_lines():
     model, frame = fitted(coin(1))
     crude, arms = model.effect("x", "y").crude, [frame.y[frame.x == arm] for arm in (1, 0)]

@@ -58,6 +58,27 @@ def test_every_kind_of_frame_gives_the_same_fit(tmp_path):
     assert len({float(bf.from_graph("x -> y", one, quiet=True).do(x="b").mean("y")) for one in frames}) == 1
 
 
+def test_ordered_labels_keep_their_order_in_every_kind_of_frame():
+    sizes = ["small", "medium", "large"]
+    frame = pd.DataFrame({"size": pd.Categorical(["large", "small", "medium", None] * 3, sizes, ordered=True)})
+    enums = pl.from_pandas(frame).cast(pl.String).cast(pl.Enum(sizes))
+    for one in (frame, pa.table(frame), enums):
+        kind = read_sample(one, ["size"]).kinds["size"]
+        assert (kind.name, kind.domain.states) == ("ordered", tuple(sizes))
+
+
+def test_only_ordered_labels_are_above_one_another():
+    frame = {"size": ["small", "large", "medium", "small"] * 5, "y": np.sin(np.arange(20))}
+    size = bf.variable("size")
+    fitted = bf.from_graph("size -> y", frame, kinds={"size": ["small", "medium", "large"]}, quiet=True)
+    events = [size >= "medium", size < "large", size > "large", size.do(size="large") > size]
+    assert [float(fitted.prob(event)) for event in events] == pytest.approx([0.5, 0.75, 0, 0.75])
+    with pytest.raises(bf.ButforError, match="huge"):
+        fitted.prob(size < "huge")
+    with pytest.raises(bf.ButforError, match="which have no order"):
+        bf.from_graph("size -> y", frame, quiet=True).prob(size >= "medium")
+
+
 def test_every_kind_of_graph_is_read(tmp_path):
     path = tmp_path / "study.dag"
     path.write_text("dag { x [exposure] x -> y }")

@@ -134,6 +134,12 @@ def test_a_terminated_run_leaves_no_file(run, tmp_path, monkeypatch):
     assert {path.name for path in tmp_path.iterdir()} == {"rows.csv", "study.dag"}
 
 
+@pytest.mark.parametrize(("supposed", "is_far"), [("age=500", True), ("age=2*age", True), ("age=age+0.1", False)])
+def test_whatif_says_when_it_extrapolates(run, supposed, is_far):
+    result = run(*WHATIF[:-1], supposed, "--outcome", TREATMENT, "--output", "out.csv")
+    assert result.exit_code == 0 and ("extrapolation" in result.stderr) == is_far
+
+
 def test_whatif_gives_the_chance_of_each_label(run):
     run(*WHATIF[:-1], "age=age+10", "--outcome", TREATMENT, "--output", "out.parquet")
     chances = pd.read_parquet("out.parquet").filter(like="_whatif_p_")

@@ -81,6 +81,10 @@ class Effect(Indexed):
 
     @property  # type: ignore[override]
     def notes(self) -> tuple[str, ...]:
+        if self._is_assumed:
+            comparison = self._question.comparison
+            problem = f"No arrows lead from {comparison.treatment} to {comparison.outcome}"
+            return (*self._notes, f"{problem}, so the model assumes that there is no effect. The data had no say.")
         return (*self._notes, self.overlap.verdict) if self.overlap and self.overlap.poor else self._notes
 
     @notes.setter
@@ -106,13 +110,23 @@ class Effect(Indexed):
     @cached_property
     def sensitivity(self) -> Sensitivity | None:
         """How strong a hidden confounder would have to be to erase an effect that is got by adjustment."""
-        if not self._compared or self._adjustment is None:
+        if not self._compared or self._adjustment is None or self._is_assumed:
             return None
         _, _, outcome, rows = self._compared
         is_binary = np.isin(outcome[rows], (0, 1)).all()
         difference = self._question.on_scale("difference", self._answer)
         ratio = self._question.on_scale("ratio", self._answer) if is_binary else None
         return sensitivity(*self._compared, self._adjustment, difference, ratio) if difference else None
+
+    @cached_property
+    def _is_assumed(self) -> bool:
+        """Whether the graph itself rules the effect out."""
+        treatment, question = self._question.treatment, self._question
+        if not treatment or treatment.data.first_unmet(question.subject.story):
+            return False
+        graph, outcomes = treatment.data.drawn, set(named([question.comparison.outcome]))
+        reached = {treatment.name, *graph.descendants(treatment.name)}
+        return graph.nodes.issuperset(outcomes) and reached.isdisjoint(outcomes)
 
     @cached_property
     def _codes(self) -> list[float]:

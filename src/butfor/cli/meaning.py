@@ -158,7 +158,10 @@ class _Reader:
         """An expression or an event, which has to involve a variable."""
         if isinstance(node, Comparison):
             left = self.expression(node.left)
-            right = self.value(node.right, node.left) if isinstance(node.right, Value) else self.expression(node.right)
+            other = node.right
+            if isinstance(other, Variable) and not other.index and other.name not in self.names:
+                other = self._as_label(other, node.left)
+            right = self.value(other, node.left) if isinstance(other, Value) else self.expression(other)
             constant = is_number(left) and (is_number(right) or isinstance(right, str))
             result = None if constant else _OPERATORS[node.operator](left, right)
         else:
@@ -166,6 +169,11 @@ class _Reader:
         if result is None or is_number(result):
             raise self.refusal(node, "This involves no variable.", "Put quotes around a name that looks like a number.")
         return result
+
+    def _as_label(self, word: Variable, subject: Expression) -> Variable | Value:
+        """The grammar takes the `mid` of `grade >= mid` for a variable."""
+        states = self.model.states(self.locate(subject)[0]) if isinstance(subject, Variable) else None
+        return Value(word.column, word.name, quoted=True) if states and not any(map(is_number, states)) else word
 
     def interventions(self, node: Do) -> list[Any]:
         whole, elements, seen = {}, [], set()

@@ -98,15 +98,14 @@ def _distinct(frame: Frame, name: str) -> tuple[np.ndarray | list[Hashable], np.
     except TypeError:  # lists cannot be hashed
         found = np.zeros((0, 0))
     if isinstance(found, Coded):
-        return _distinct_items(name, found, getattr(getattr(series, "dtype", None), "ordered", None))
+        return _distinct_items(name, found)
     if found.ndim != 1:
         raise ButforError(f"The column {name!r} holds arrays.", "Give each element a column and a node of its own.")
     return *np.unique(found[np.isfinite(found)], return_counts=True), None
 
 
-def _distinct_items(
-    name: str, coded: Coded, is_ordered: bool | None
-) -> tuple[np.ndarray | list[Hashable], np.ndarray, bool | None]:
+def _distinct_items(name: str, coded: Coded) -> tuple[np.ndarray | list[Hashable], np.ndarray, bool | None]:
+    is_ordered = coded.ordered
     counts = np.bincount(coded.codes[coded.codes >= 0].astype(int), minlength=len(coded.items))
     kept = [
         at for at, item in enumerate(coded.items) if counts[at] and not (isinstance(item, str) and not item.strip())

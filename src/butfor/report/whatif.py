@@ -12,6 +12,8 @@ from butfor.answers.estimate import require_level
 from butfor.answers.indexed import Indexed
 from butfor.answers.labels import distinct, spell
 from butfor.answers.rowwise import RowTable
+from butfor.checking.data import Data
+from butfor.checking.supposing import extrapolation
 from butfor.errors import ButforError, listing
 from butfor.report.study import Study
 
@@ -28,8 +30,10 @@ def counterfactuals(
     if not outcomes:
         raise ButforError(f"No arrow leaves {listing(targets)}, so nothing else would change.", "Draw its effects.")
     graph.require_observed(outcomes)
-    supposed = study.fit(targets, seed).units(study.frame).do(settings)
-    columns, notes = list[tuple[str, Any]](), list[str]()
+    fitted = study.fit(targets, seed)
+    supposed, data = fitted.units(study.frame).do(settings), Data.of(fitted._structure, fitted._fitted("whatif"))
+    columns = list[tuple[str, Any]]()
+    notes = [caution for name, value in settings.items() if (caution := extrapolation(data, name, value))]
     for name in outcomes:
         answer = supposed.table(name, seed=seed) if study.labels(name) else supposed.mean(name, seed=seed)
         assert isinstance(answer, Indexed | RowTable)

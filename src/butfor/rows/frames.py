@@ -22,6 +22,7 @@ class Coded:
 
     codes: np.ndarray
     items: list[Any]
+    ordered: bool | None = None  # whether the items are listed from lowest to highest, if the column's type says
 
 
 Cells = np.ndarray | Coded  # numbers, with NaN where a cell is empty, or anything else
@@ -98,7 +99,7 @@ def cells(series: Any) -> Cells:
         if series.dtype.kind in "iuf":  # nullable
             return np.asarray(series.to_numpy(float, na_value=np.nan))
         if series.dtype == "category":
-            return Coded(series.array.codes, series.array.categories.tolist())
+            return Coded(series.array.codes, series.array.categories.tolist(), series.array.ordered)
         return _factorised(series.array)
     if isinstance(series, np.ma.MaskedArray):
         return cells(series.tolist())
@@ -113,13 +114,25 @@ def cells(series: Any) -> Cells:
     if not isinstance(series, narwhals.Series):
         return cells(np.asarray(series))
     if series.dtype in (narwhals.String, narwhals.Categorical, narwhals.Enum):
+        ordered = _order(series)
         series = series.cast(narwhals.String)
-        items = series.drop_nulls().unique(maintain_order=True).to_list()
+        items = ordered or series.drop_nulls().unique(maintain_order=True).to_list()
         if not items:
             return np.full(len(series), np.nan)
         codes = series.replace_strict(items, list(range(len(items))), return_dtype=narwhals.Int32)
-        return Coded(codes.fill_null(-1).to_numpy(), items)
+        return Coded(codes.fill_null(-1).to_numpy(), items, bool(ordered) or None)
     return cells(series.to_numpy())
+
+
+def _order(series: Any) -> list[str]:
+    """The labels of a Polars enum or an ordered Arrow dictionary, lowest first. Other columns have none."""
+    import narwhals
+
+    if series.dtype == narwhals.Enum:
+        return list(series.dtype.categories)
+    if series.implementation.is_pyarrow() and narwhals.is_ordered_categorical(series):
+        return list(series.to_native().combine_chunks().dictionary.cast("string").to_pylist())
+    return []
 
 
 def _factorised(array: Any) -> Coded:

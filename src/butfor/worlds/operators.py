@@ -42,7 +42,7 @@ def operate(name: str, operands: Sequence[Value], text: object, checks: list[Che
         term = reshape(Join()(*rows), (len(rows), *shape))
     else:
         low, high = operands if name in ("lt", "le") else operands[::-1]
-        low_term, high_term = _snapped(low, high, text, structure), _snapped(high, low, text, structure)
+        low_term, high_term = _placed(low, high, text, structure), _placed(high, low, text, structure)
         term = _below(low_term, high_term, strictly=name in ("lt", "gt"))
     return Value(term, ops.all_of(operand.exists for operand in operands))
 
@@ -129,6 +129,22 @@ def _compare(term: Term, other: Term, gaps: np.ndarray, negated: bool) -> Term:
     sources = np.full(shape, kept.size)
     sources.flat[kept] = np.arange(kept.size)
     return take(Join()(compared, TRUE), sources)
+
+
+def _placed(value: Value, other: Value, text: object, structure: Structure) -> Term:
+    """One side of an inequality. Labels that have an order are compared by their places in it."""
+    for variable in (side.variable for side in (value, other) if side.labels and side.variable):
+        labels = variable.domain.labels or ()
+        are_numbers = all(isinstance(label, int | float) for label in labels)  # members of an IntEnum
+        if variable.domain.ordered and not variable.has_gaps and not are_numbers:
+            if value.is_typed:
+                return as_state(value, repr(variable.name), labels, labelled=True)
+            if value.labels == labels and (other.is_typed or other.labels == labels):
+                return value.term
+        elif isinstance(value.typed, str) or isinstance(other.typed, str):
+            remedy = 'Use `==` or `.isin`, or give them one: `kinds=` for a column, or noise="ordered" in a model.'
+            raise ButforError(f"`{text}` compares the labels of {variable.name!r}, which have no order.", remedy)
+    return _snapped(value, other, text, structure)
 
 
 def _snapped(value: Value, other: Value, text: object, structure: Structure) -> Term:
