@@ -45,6 +45,19 @@ def test_an_effect_that_the_graph_rules_out_is_said_to_be_assumed():
     assert "assumes" not in str(model.effect("x", "y"))
 
 
+def test_rows_with_no_outcome_are_no_counterparts():
+    model, frame = fitted(coin(0.5), 1000)
+    lost = frame.assign(y=frame.y.mask((frame.x == 1) & (frame.z > 0)))
+    gappy = line().with_posterior({"slope": np.ones((1, 8))}, lost)
+    assert gappy.effect("x", "y").overlap.poor and gappy.check("x", "y").overlap.poor
+    assert not model.effect("x", "y").overlap.poor and not gappy.effect("x", "ill").overlap.poor
+
+
+def test_a_ratios_sensitivity_says_that_it_moves_a_difference():
+    model, _ = fitted(coin(1), 500)
+    assert "move the difference in means" in str(model.effect("x", bf.variable("y") + 9, scale="ratio"))
+
+
 def test_the_crude_comparison_is_welchs_or_the_lines():
     model, frame = fitted(coin(1))
     crude, arms = model.effect("x", "y").crude, [frame.y[frame.x == arm] for arm in (1, 0)]
@@ -108,7 +121,7 @@ def test_overlap_is_for_those_who_are_asked_about():
     assert not any(map(is_poor, (model.given(x=1), model.given(sex=1), model.units(frame[frame.sex == 1]))))
     assert model.check("x").overlap.poor and not model.given(x=1).check("x", "y").overlap.poor
     by_sex = model.effect("x", "y", by="sex")
-    assert "no row with x = 1 to compare the rows with sex == 0" in str(by_sex) and not by_sex[1].notes
+    assert "no complete row with x = 1 to compare the rows with sex == 0" in str(by_sex) and not by_sex[1].notes
     assert model.units(frame).effect("x", "y").average().crude.rows == 3000
 
 
@@ -123,7 +136,7 @@ def test_labels_and_doses_have_overlap_too():
     assert model.effect("x", "y", (-1, 1)).overlap.poor and model.check("x").overlap.poor
     assert not model.given(z=0.1, sex=1).effect("x", "y", (0, 0.2)).overlap.poor
     model, _ = fitted(lambda frame, random: random.normal(size=len(frame)))
-    assert "no row with x near 9" in model.effect("x", "y", doses=[0, 1, 9]).notes[0]
+    assert "no complete row with x near 9" in model.effect("x", "y", doses=[0, 1, 9]).notes[0]
 
 
 def test_what_the_rows_cannot_mirror_has_no_crude_comparison():

@@ -109,6 +109,7 @@ LINE = np.arange(60.0) - 9.5
         ({}, {"treatment": "q"}, "no variable 'q'"),
         ({}, {"formulas": {"x": "y"}}, "a formula and no parents"),
         ({"z": LINE}, {"formulas": {"y": "x + np.exp(z)"}}, "reads 'z', which is no parent"),
+        ({}, {"formulas": {"y": "1"}}, "leaves out 'x'"),
         ({}, {"formulas": {"y": "x ~ x"}}, "on its left"),
         ({}, {"formulas": {"y": "x + ("}}, "cannot be read"),
         ({}, {"formulas": {"y": "np.log(x)"}}, "no finite number"),

@@ -81,9 +81,11 @@ def test_names_stay_text_in_the_page_and_its_pictures(analysis):
 
 def test_options_shape_the_question(run):
     options = ["--from", "drug", "--to", "placebo", "--on-treated", "--level", "0.5", "--by", "age > 55"]
-    facts = json.loads(run(*ANALYSE, *options, "--formula", f"`{OUTCOME}` ~ age + `{TREATMENT}`", "--json").stdout)
+    formula = f"`{OUTCOME}` ~ age + `{TREATMENT}` + `{WARD}`"
+    facts = json.loads(run(*ANALYSE, *options, "--formula", formula, "--json").stdout)
     assert re.search(r"Among the rows with .* = placebo, .* lowers the mean of .* \(50% ", facts["answer"])
-    line = np.linalg.lstsq(np.c_[np.ones(400), ROWS.age, ROWS[TREATMENT] == "placebo"], ROWS[OUTCOME])[0]
+    design = np.c_[np.ones(400), ROWS.age, ROWS[TREATMENT] == "placebo", ROWS[WARD] == WARDS[0]]
+    line = np.linalg.lstsq(design, ROWS[OUTCOME])[0]
     assert facts["effect"]["value"] == pytest.approx(line[2], abs=0.05)
     assert [group["text"] for group in facts["subgroups"][0]["groups"]] == ["not (age > 55)", "age > 55"]
 

@@ -70,6 +70,8 @@ def _overlap(data: Data, story: Story, name: Any, outcome: Any) -> Overlap | Non
     treatment = Treatment(data, name)
     if len(treatment.taken) < 2:
         raise ButforError(f"The treatment {name!r} is the same in every row.", "Overlap needs rows that differ in it.")
-    given = None if outcome is None else treatment.adjustment([data.structure[str(outcome)].name])
+    outcomes = [] if outcome is None else [data.structure[str(outcome)].name]
+    given = treatment.adjustment(outcomes)
     codes = [code for value in treatment.usual_values() if (code := treatment.code(value)) is not None]
-    return overlap(treatment, codes, treatment.causes() if given is None else given, [population(treatment, story)])
+    given = treatment.causes() if given is None else given
+    return overlap(treatment, codes, given, [population(treatment, story)], outcomes)

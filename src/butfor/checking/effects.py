@@ -99,7 +99,7 @@ class Effect(Indexed):
         if len(codes) > _MOST_DOSES and not treatment.labels:
             codes = [codes[round(at)] for at in np.linspace(0, len(codes) - 1, _MOST_DOSES)]
         given = treatment.causes() if self._adjustment is None else self._adjustment
-        return overlap(treatment, codes, given, list(self._subgroups(treatment)) or [self._population])
+        return overlap(treatment, codes, given, list(self._subgroups(treatment)) or [self._population], self._outcomes)
 
     @cached_property
     def crude(self) -> Crude | None:
@@ -116,7 +116,12 @@ class Effect(Indexed):
         is_binary = np.isin(outcome[rows], (0, 1)).all()
         difference = self._question.on_scale("difference", self._answer)
         ratio = self._question.on_scale("ratio", self._answer) if is_binary else None
-        return sensitivity(*self._compared, self._adjustment, difference, ratio) if difference else None
+        found = sensitivity(*self._compared, self._adjustment, difference, ratio) if difference else None
+        return found and replace(found, of_ratio=self._question.comparison.is_ratio)
+
+    @cached_property
+    def _outcomes(self) -> set[str]:
+        return set(named([self._question.comparison.outcome]))
 
     @cached_property
     def _is_assumed(self) -> bool:
@@ -124,7 +129,7 @@ class Effect(Indexed):
         treatment, question = self._question.treatment, self._question
         if not treatment or treatment.data.first_unmet(question.subject.story):
             return False
-        graph, outcomes = treatment.data.drawn, set(named([question.comparison.outcome]))
+        graph, outcomes = treatment.data.drawn, self._outcomes
         reached = {treatment.name, *graph.descendants(treatment.name)}
         return graph.nodes.issuperset(outcomes) and reached.isdisjoint(outcomes)
 
@@ -142,7 +147,7 @@ class Effect(Indexed):
     @cached_property
     def _adjustment(self) -> list[str] | None:
         assert self._question.treatment
-        return self._question.treatment.adjustment(set(named([self._question.comparison.outcome])))
+        return self._question.treatment.adjustment(self._outcomes)
 
     @cached_property
     def _compared(self) -> tuple[Treatment, tuple[float, float], np.ndarray, np.ndarray] | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -48,7 +48,7 @@ class Arm:
 
     def __str__(self) -> str:
         if not self.rows:
-            return f"there is no row with {self.value} to compare {self.population} with"
+            return f"there is no complete row with {self.value} to compare {self.population} with"
         if self.rows < _FEWEST:
             return f"{self.population} can be compared with only {counted(self.rows, 'row')} with {self.value}"
         if self.unmatched > _MOST_UNMATCHED:
@@ -98,11 +98,16 @@ class Overlap(Printable):
 
 
 def overlap(
-    treatment: Treatment, codes: Sequence[float], given: Sequence[str], populations: Sequence[Population]
+    treatment: Treatment,
+    codes: Sequence[float],
+    given: Sequence[str],
+    populations: Sequence[Population],
+    outcomes: Iterable[str] = (),
 ) -> Overlap | None:
-    """None if no row of any population has all the columns."""
-    chances = _Chances(treatment, given)
-    arms = [arm for population in populations for arm in _arms(chances, codes, population)]
+    """None if no row of any population has all the columns. A row that lacks the `outcomes` is no one's counterpart."""
+    chances, data = _Chances(treatment, given), treatment.data
+    told = complete(data.rows, [name for name in outcomes if name in data.observed])
+    arms = [arm for population in populations for arm in _arms(chances, codes, population, told)]
     return Overlap(treatment.name, given, arms) if arms else None
 
 
@@ -125,7 +130,7 @@ class _Chances:
         return self._fitted[key](rows, positions)
 
 
-def _arms(chances: _Chances, codes: Sequence[float], population: Population) -> Iterator[Arm]:
+def _arms(chances: _Chances, codes: Sequence[float], population: Population, told: np.ndarray) -> Iterator[Arm]:
     treatment, usable, training = chances.treatment, chances.usable, chances.treatment.data.rows
     if population.units is None:
         rows, members = training, some(usable & population.eligible & population.treated, _MOST_SCORED)
@@ -134,7 +139,7 @@ def _arms(chances: _Chances, codes: Sequence[float], population: Population) -> 
     else:
         return
     for code in codes if len(members) and usable.any() else ():
-        arm = treatment.arm(code)
+        arm = treatment.arm(code) & told
         counterparts = arm & usable & population.eligible
         scored = some(counterparts, _MOST_SCORED)
         theirs, own = chances(arm, rows, members), chances(arm, training, scored)

@@ -53,6 +53,7 @@ class Sensitivity(Printable):
     yardstick: Yardstick | None
     e_value: float | None = None
     e_value_interval: float | None = None
+    of_ratio: bool = False  # whether a ratio was asked for; `effect` and the yardstick's bias are still differences
 
     @property
     def sentences(self) -> list[str]:
@@ -68,9 +69,10 @@ class Sensitivity(Printable):
             f"remaining variance of both treatment and outcome{interval}."
         ]
         if one:
+            moved = "difference in means" if self.of_ratio else "effect"
             found.append(
                 f"The strongest measured one, {one.name}, explains {percent(one.treatment)} and "
-                f"{percent(one.outcome)}: another like it could move the effect by {amount(one.bias)}, "
+                f"{percent(one.outcome)}: another like it could move the {moved} by {amount(one.bias)}, "
                 f"which is {'enough' if one.bias >= abs(self.effect) else 'not enough'}."
             )
         if self.e_value is not None:

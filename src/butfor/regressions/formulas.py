@@ -70,6 +70,9 @@ class Formula(Basis):
             raise self._error(f"cannot be read: {str(error).splitlines()[0].rstrip('.')}", _HINT) from None
         if strays := sorted(read - set(parents)):
             raise self._error(f"reads {listing(strays)}, which is no parent", f"Its parents are {listing(parents)}.")
+        if unread := [name for name in parents if name not in read]:
+            remedy = "Add a term for each parent, or erase the arrow if it has no effect."
+            raise self._error(f"leaves out {listing(unread)}, which the graph says is a cause", remedy)
         return formula
 
     def _matrix(self, formula: Any, arrays: Sequence[np.ndarray]) -> Any:
