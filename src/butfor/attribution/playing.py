@@ -13,14 +13,16 @@ import numpy as np
 from butfor.attribution.game import Game
 from butfor.backend import NUMPY
 from butfor.questions.means import not_a_number
+from butfor.rows.spreading import laid_out, with_predictors
 from butfor.sampling.running import Runner
 from butfor.terms import ops
+from butfor.terms.known import Variation
 from butfor.terms.program import evaluate
 from butfor.terms.term import Term, walk
 from butfor.workers.threads import in_parallel
 
 MOST_LISTED = 8  # players whose coalitions are all tried
-_BATCH, _MOST_CELLS = 1 << 15, 1 << 23
+_BATCH, _MOST_CELLS = 1 << 17, 1 << 23
 Batches = Mapping[Term, np.ndarray]
 
 
@@ -36,49 +38,67 @@ class Board:
         self.coalitions = 2**self.count if self.is_listed else self.count + 1
         roots = [game.payoff, ops.any_of(check.failed for check in game.checks)]
         self.moves = _moves([*roots, *game.roots], game)
-        self.runner = Runner(roots, list(self.moves))
-        self.cost = self.coalitions * (self.runner.cost + 2 * self.runner.dimensions)
+        runner = Runner(roots, list(self.moves))
+        self.cost = self.coalitions * (runner.cost + 2 * runner.dimensions)
+        terms = with_predictors(runner.terms, Variation(), self.moves)
+        self.program, self.constants = laid_out(terms, list(self.moves))
+        # What no player has a say in is held once for a pair, and not for each coalition.
+        mixed = [move.size for move, player in self.moves.items() if player is not None]
+        self.width = sum(mixed) + 4 * max((term.size for term in walk(terms, self.moves.__contains__)), default=1)
 
     def moves_of(self, pieces: Batches) -> list[np.ndarray]:
         return evaluate(list(self.moves), pieces)
 
     def play(self, own: Sequence[np.ndarray], strange: Sequence[np.ndarray], turns: np.ndarray) -> np.ndarray:
         """For each pair: the shares, the unit's payoff and the stranger's. Players join in the order of `turns`."""
-        size = max(min(_BATCH, _MOST_CELLS // self.runner.width) // self.coalitions, 1)
-        members, weights = _all_coalitions(self.count) if self.is_listed else (None, None)
+        size = max(min(_BATCH, _MOST_CELLS // self.width) // self.coalitions, 1)
+        weights = _shapley_weights(self.count) if self.is_listed else None
 
         def play_part(start: int) -> np.ndarray:
             part = slice(start, start + size)
-            steps = np.arange(self.coalitions)[:, None]
             inputs = []
             for player, mine, other in zip(self.moves.values(), own, strange, strict=True):
-                if player is None:
-                    keeps = steps >= 0
-                else:
-                    keeps = turns[part, player] < steps if members is None else members[player]
-                mixed = np.where(keeps.reshape(*keeps.shape, *[1] * (mine.ndim - 1)), mine[part], other[part])
-                inputs.append(mixed.reshape(-1, *mine.shape[1:]))
-            payoffs = self._payoffs(inputs).reshape(self.coalitions, -1)
+                kept = mine[part, None, None]
+                if player is not None:
+                    keeps = self._keeps(player, turns[part])
+                    kept = np.where(keeps.reshape(*keeps.shape, *[1] * (mine.ndim - 1)), kept, other[part, None, None])
+                inputs.append(kept)
+            payoffs = self._payoffs(inputs)
             if weights is None:
-                shares = np.take_along_axis(np.diff(payoffs, axis=0).T, turns[part], axis=1)
+                shares = np.take_along_axis(np.diff(payoffs, axis=1), turns[part], axis=1)
             else:
-                shares = (payoffs - payoffs[0]).T @ weights
-            return np.column_stack([shares, payoffs[-1], payoffs[0]])
+                shares = (payoffs - payoffs[:, :1]) @ weights
+            return np.column_stack([shares, payoffs[:, -1], payoffs[:, 0]])
 
         starts = range(0, len(turns), size)
         return np.concatenate(list(in_parallel(play_part, starts, if_slow=True)))
 
+    def _keeps(self, player: int, turns: np.ndarray) -> np.ndarray:
+        """Whether a player is in the coalition, along an axis of pairs and two of coalitions.
+
+        Listed ones have the earlier players on one axis and the later on the other, so most terms span only one.
+        """
+        if not self.is_listed:
+            return turns[:, player, None, None] < np.arange(self.coalitions)
+        early = self.count // 2
+        if player < early:
+            return _members(early)[player][None, None]
+        return _members(self.count - early)[player - early][None, :, None]
+
     def _payoffs(self, inputs: list[np.ndarray]) -> np.ndarray:
-        payoffs, failed = self.runner.program.run(NUMPY, inputs, self.runner.constants)
+        payoffs, failed = self.program.run(NUMPY, inputs, self.constants)
+        early = 2 ** (self.count // 2) if self.is_listed else self.coalitions
+        shape = (len(inputs[0]), self.coalitions // early, early)
         if failed.any():
-            unit = {move: batch[[failed.argmax()]] for move, batch in zip(self.moves, inputs, strict=True)}
+            place = np.unravel_index(np.broadcast_to(failed, shape).argmax(), shape)
+            batches = [np.broadcast_to(batch, (*shape, *batch.shape[3:]))[place][None] for batch in inputs]
             for check in self.game.checks:
-                fails, shown = evaluate(check.terms, unit)
+                fails, shown = evaluate(check.terms, dict(zip(self.moves, batches, strict=True)))
                 if fails[0]:
                     raise check.error(shown[0])
         if not np.isfinite(payoffs).all():
             raise not_a_number("The outcome")
-        return np.broadcast_to(payoffs, len(inputs[0])).astype(float, copy=False)
+        return np.broadcast_to(payoffs, shape).reshape(shape[0], -1).astype(float, copy=False)
 
 
 def _moves(roots: list[Term], game: Game) -> dict[Term, int | None]:
@@ -97,9 +117,13 @@ def _moves(roots: list[Term], game: Game) -> dict[Term, int | None]:
     return {term: says[term].bit_length() - 1 if says[term] else None for term in moves}
 
 
-def _all_coalitions(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Which coalitions each player is in, and the weight of each coalition's payoff in each player's share."""
-    members = (np.arange(2**count) >> np.arange(count)[:, None] & 1).astype(bool)
+def _members(count: int) -> np.ndarray:
+    """Which of all the coalitions each player is in."""
+    return (np.arange(2**count) >> np.arange(count)[:, None] & 1).astype(bool)
+
+
+def _shapley_weights(count: int) -> np.ndarray:
+    """The weight of each coalition's payoff in each player's share."""
+    members = _members(count)
     by_others = np.array([1 / (count * math.comb(count - 1, others)) for others in range(count)])
-    weights = by_others[members.sum(axis=0) - members] * np.where(members, 1, -1)
-    return members[..., None], weights.T
+    return (by_others[members.sum(axis=0) - members] * np.where(members, 1, -1)).T

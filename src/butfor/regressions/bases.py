@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -249,22 +249,21 @@ class Smooth(Basis, Expansion):
         for moving, chosen in self._groups(is_moving).items():
             shape = (1, 1) if (is_flat[self._left[chosen]] & is_flat[self._right[chosen]]).all() else still[1:]
             factors[moving] = (coefficients[:, chosen] @ features[chosen, : math.prod(shape)]).reshape(-1, *shape)
-        total = np.zeros(np.broadcast_shapes((len(coefficients), 1, 1), *[values.shape for values in inputs]))
+        parts: list[np.ndarray] = []
         columns: dict[int, np.ndarray] = {}
         for position, reader, own in (source for source in self._sources if is_moving[source.position]):
             values = inputs[position]
             if isinstance(reader, _Steps):
-                total += reader.mixed(values, _taken_if_flat(factors, own, len(coefficients)))
+                parts.append(reader.mixed(values, _taken_if_flat(factors, own, len(coefficients))))
             elif isinstance(reader, Curve) and len(reader.knots):
                 at = reader.located(values)
-                total += reader.mixed(at, _taken_if_flat(factors, own, len(coefficients)))
+                parts.append(reader.mixed(at, _taken_if_flat(factors, own, len(coefficients))))
                 needed = set(own[1:]).intersection(itertools.chain(*factors))
                 columns |= {own[0]: at.line} | {one: at.on(reader.cubics[:, one - own[1]]) for one in needed}
             else:
                 columns.update(zip(own, reader.columns(values), strict=True))
-        for moving, factor in factors.items():
-            total += math.prod((columns[single] for single in moving), start=factor)
-        return total
+        products = (math.prod([columns[one] for one in moving], start=factor) for moving, factor in factors.items())
+        return _total(itertools.chain(parts, products))
 
     @cached_property
     def _sources(self) -> list[_Source]:
@@ -282,6 +281,15 @@ class Smooth(Basis, Expansion):
         for number, pair in enumerate(zip(self._left.tolist(), self._right.tolist(), strict=True)):
             groups.setdefault(tuple([single for single in pair if single in moving]), []).append(number)
         return {key: np.array(numbers) for key, numbers in groups.items()}
+
+
+def _total(parts: Iterable[np.ndarray]) -> np.ndarray:
+    """Arrays of one shape are added first, in place, so that few additions are of the full size."""
+    sums: dict[Shape, np.ndarray] = {}
+    for part in parts:
+        if sums.setdefault(part.shape, part) is not part:
+            sums[part.shape] += part
+    return reduce(np.add, sorted(sums.values(), key=np.size))
 
 
 def _taken_if_flat(factors: dict[tuple[int, ...], np.ndarray], singles: Sequence[int], depth: int) -> np.ndarray:

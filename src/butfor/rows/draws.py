@@ -32,8 +32,9 @@ from butfor.terms.term import FALSE, FLOAT, TRUE, Term
 from butfor.worlds.expressions import Expr
 from butfor.worlds.values import Value
 
-_CANDIDATES = (256, 2048, 32768)  # among which each draw is picked by weight
-_LEAST_EFFECTIVE = 50
+_CANDIDATES = (256, 1024, 4096, 32768)  # among which each draw is picked by weight
+_LEAST_EFFECTIVE, _LEAST_IN_ANY_DRAW = 50, 5  # a pick's bias falls as one over it, so the first is a harmonic mean
+_WORTH_AIMING = 1 << 14  # candidates of a row, which cost more than the aim's trials
 _FEW_DRAWS = 32
 _PARAMETERS, _NOISE = 14, 15  # streams of the seed
 
@@ -175,21 +176,27 @@ class _Drawing:
         inputs = inputs.where(possible_rows(self.problem, inputs, self.options))
         if not inputs.count:
             return None
-        sampler = Sampler(self.problem, boost=False)
+        sampler = Sampler.of(self.problem, boost=False)
         if sampler.is_weighted and not has_parameters and len(self.chosen) >= _FEW_DRAWS:
             return self._singly(inputs, has_parameters)
         least = 1 << (max(samples // len(self.chosen), 1) - 1).bit_length()
-        for candidates in _CANDIDATES if sampler.is_weighted else (1,):
-            if inputs.count:
-                candidates = min(max(candidates, least), _CANDIDATES[-1]) if sampler.is_weighted else 1
-                inputs = self._together(sampler, inputs, candidates)
-                is_sampled = varies & CHANCE or self.options.method == "sample"
-                self.drawn.methods.add("sample" if is_sampled else "posterior" if has_parameters else "exact")
+        sizes = sorted({min(max(size, least), _CANDIDATES[-1]) for size in _CANDIDATES}) if sampler.is_weighted else [1]
+        cheap = [size for size in sizes if size == 1 or size * (len(self.chosen) // self.run) < _WORTH_AIMING]
+        inputs = self._in_turn(sampler, inputs, cheap)
+        aimed = sampler.aimed(inputs, self.options.precision.seed) if inputs.count else None
+        inputs = self._in_turn(*aimed, sizes) if aimed else self._in_turn(sampler, inputs, sizes[len(cheap) :])
+        is_sampled = varies & CHANCE or self.options.method == "sample"
+        self.drawn.methods.add("sample" if is_sampled else "posterior" if has_parameters else "exact")
         if inputs.count and has_parameters and len(set(self.chosen)) > _FEW_DRAWS:
             raise _CollapsedError
         if inputs.count:
             singly.require_few(self.problem, inputs, inputs.count * (len(set(self.chosen)) if has_parameters else 1))
             self._singly(inputs, has_parameters)
+
+    def _in_turn(self, sampler: Sampler, inputs: Inputs, sizes: Sequence[int]) -> Inputs:
+        for candidates in sizes:
+            inputs = self._together(sampler, inputs, candidates) if inputs.count else inputs
+        return inputs
 
     def _together(self, sampler: Sampler, inputs: Inputs, candidates: int) -> Inputs:
         """Returns the rows whose weights collapsed."""
@@ -202,8 +209,8 @@ class _Drawing:
                 spots = totals[..., -1:] * tile.random.random((*wrong.shape, run))
                 picks = (totals[:, :, None] <= spots[..., None]).sum(axis=3)
                 index = (*np.indices((*wrong.shape, 1), sparse=True)[:2], np.minimum(picks, candidates - 1))
-            poor = wrong if weights is None else effective(weights) < _LEAST_EFFECTIVE
-            return [wrong, poor, *(output[index] for output in outputs)]
+            worth = np.broadcast_to(np.inf, wrong.shape) if weights is None else effective(weights)
+            return [wrong, worth, *(output[index] for output in outputs)]
 
         def store(found: Sequence[np.ndarray], tile: Tile) -> Sequence[np.ndarray]:
             for target, output in zip(targets, found[2:], strict=True):
@@ -216,11 +223,13 @@ class _Drawing:
         self.drawn.tried += used.depth * inputs.count * candidates
         points = Points((self.options.precision.seed, _NOISE, inputs.first), candidates)
         targets = [self._target(slot, inputs) for slot in self.slots]
-        for rows, (wrong, poor) in sampler.grid.sweep(used, digest, points, store):
+        for rows, (wrong, worth) in sampler.grid.sweep(used, digest, points, store):
             places, is_wrong = inputs.places(rows), wrong.any(axis=0)
             if is_wrong.any():
                 singly.excuse(self.problem, used, rows, wrong, self.options)
-            collapsed[rows] = poor.any(axis=0) & ~is_wrong
+            if sampler.is_weighted:
+                is_biased = (1 / np.maximum(worth, 1)).mean(axis=0) > 1 / _LEAST_EFFECTIVE
+                collapsed[rows] = (is_biased | (worth.min(axis=0) < _LEAST_IN_ANY_DRAW)) & ~is_wrong
             self.drawn.answered[places] = ~(collapsed[rows] | is_wrong)
         return inputs.of_rows(np.flatnonzero(collapsed))
 

@@ -16,14 +16,14 @@ import numpy as np
 
 from butfor.basics.progress import Progress
 from butfor.rows.inputs import Inputs
-from butfor.rows.spreading import Predictor, Spread, with_predictors
+from butfor.rows.spreading import Predictor, laid_out, with_predictors
 from butfor.rows.tiles import Digest, Points, Tile, Tiler, Work
 from butfor.sampling.running import CALLS_ON_A_DEVICE, MOST_COMPILED_STEPS
 from butfor.terms.arrays import Contract
 from butfor.terms.bundles import Bundle, focused
 from butfor.terms.chance import noises
 from butfor.terms.known import CHANCE, DRAW, ROW, Cell, Variation
-from butfor.terms.program import Program, evaluate, lay_out
+from butfor.terms.program import evaluate
 from butfor.terms.term import Term, leaves, walk
 from butfor.workers import current_client, in_parallel, spread
 
@@ -51,9 +51,7 @@ class Grid:
         read = dict.fromkeys([*terms, *(arg for term in steps for arg in term.args)])
         self.parameters = [term for term in read if variation[term] == DRAW]
         self.cells, self.sources = leaves(terms, Cell), noises(terms)
-        program, constants = lay_out(terms, [*self.cells, *self.parameters, *self.sources])
-        self.program = Program(tuple((Spread(op), read) for op, read in program.instructions), program.outputs)
-        self.constants = [value[None, None] for value in constants]
+        self.program, self.constants = laid_out(terms, [*self.cells, *self.parameters, *self.sources])
         self.shapes = tuple(source.shape for source in self.sources)
         self.dimensions = sum(source.size for source in self.sources)
         full = [term.size for term in steps if variation[term] & CHANCE or variation[term] == ROW | DRAW]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class Inputs:
     positions: Selection  # in the frame; a slice is all of it
     draws: Mapping[Term, np.ndarray]
     depth: int
+    derived: Mapping[Term, np.ndarray] = field(default_factory=dict)  # cells of the frame that an engine has added
 
     @property
     def count(self) -> int:
@@ -40,7 +41,8 @@ class Inputs:
 
     def cells(self, leaf: Term, rows: Selection = slice(None)) -> np.ndarray:
         assert isinstance(leaf.op, Cell)
-        return self.frame.columns[leaf.op.name].values[self.places(rows)]
+        column = self.derived[leaf] if leaf in self.derived else self.frame.columns[leaf.op.name].values
+        return column[self.places(rows)]
 
     def where(self, mask: np.ndarray) -> Inputs:
         return self if mask.all() else self.of_rows(np.flatnonzero(mask))
@@ -50,7 +52,7 @@ class Inputs:
 
     def only(self, rows: np.ndarray) -> Inputs:
         """These rows as a frame of their own, which is all that a worker need be sent."""
-        return replace(self, frame=self.frame.take(np.asarray(self.places(rows))), positions=slice(None))
+        return Inputs(self.frame.take(np.asarray(self.places(rows))), slice(None), self.draws, self.depth)
 
     def of_draws(self, chosen: np.ndarray) -> Inputs:
         return replace(self, draws={leaf: array[chosen] for leaf, array in self.draws.items()}, depth=len(chosen))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +13,7 @@ from butfor.terms import ops
 from butfor.terms.arrays import Contract, Expansion, Lookup
 from butfor.terms.chance import Chance, LogDensity, NoiseAt, log_normal_mass
 from butfor.terms.known import DRAW, ROW, Variation
+from butfor.terms.program import Program, lay_out
 from butfor.terms.term import FLOAT, Op, Shape, Term, leaves, walk
 
 _AXES = 3
@@ -32,16 +33,24 @@ class Predictor(Op):
         return self.expansion.dot(arrays[0][:, 0, 0], arrays[1:])
 
 
-def with_predictors(roots: Sequence[Term], variation: Variation) -> Sequence[Term]:
+def laid_out(outputs: Sequence[Term], inputs: Sequence[Term]) -> tuple[Program, list[np.ndarray]]:
+    """As `lay_out`, for inputs that have three batch axes."""
+    program, constants = lay_out(outputs, inputs)
+    instructions = tuple((Spread(op), read) for op, read in program.instructions)
+    return Program(instructions, program.outputs), [value[None, None] for value in constants]
+
+
+def with_predictors(roots: Sequence[Term], variation: Variation, inputs: Collection[Term] = ()) -> Sequence[Term]:
     """Features that rest on noise, or on both a row and a draw as a mediator's do, are too many to make."""
     if not leaves(roots, Expansion):
         return roots
-    done: dict[Term, Term] = {}
-    for term in walk(roots):
+    done = {term: term for term in inputs}
+    for term in walk(roots, done.__contains__):
         done[term] = term.with_args(tuple([done[arg] for arg in term.args])) if term.args else term
         if term.op == Contract("a", "a", "") and isinstance(expansion := term.args[0].op, Expansion):
             features, coefficients = term.args
-            if variation[features] not in (0, ROW, DRAW) and not variation[coefficients] & ~DRAW:
+            is_many = variation[features] not in (0, ROW, DRAW) and features not in inputs
+            if is_many and not variation[coefficients] & ~DRAW:
                 done[term] = Predictor(expansion)(done[coefficients], *done[features].args)
     return [done[root] for root in roots]
 

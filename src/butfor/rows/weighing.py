@@ -11,12 +11,13 @@ import numpy as np
 
 from butfor.evidence.problem import Problem
 from butfor.rows import singly
+from butfor.rows.aiming import Aim
 from butfor.rows.grid import Grid, joined
 from butfor.rows.inputs import Inputs
 from butfor.rows.integrating import sampled_features
 from butfor.rows.parts import Effort, Part, Recorder, batch_means, standard_error
 from butfor.rows.tiles import Condensing, Points
-from butfor.sampling.proposal import propose
+from butfor.sampling.proposal import Proposal, propose
 from butfor.sampling.running import power_of_two
 from butfor.terms.known import Variation
 from butfor.terms.term import BOOL, Term
@@ -34,19 +35,26 @@ _VALUES, _SPREAD = 12, 13  # streams of the seed
 
 
 class Sampler:
-    """A problem's outputs and weights on a grid."""
+    """A proposal's outputs and weights on a grid."""
 
-    def __init__(self, problem: Problem, boost: bool) -> None:
-        relevant = problem.parted()[0]
-        # Costly samples are drawn no more often than the usual error needs, and weights would take many more of them.
-        self.is_costly = sampled_features(relevant.terms) > _COSTLY
-        proposal = propose(relevant, boost and not self.is_costly)
-        weight = proposal.weight
+    def __init__(self, proposal: Proposal, is_costly: bool) -> None:
+        self.proposal, self.is_costly, weight = proposal, is_costly, proposal.weight
         self.is_weighted = not all(map(Variation().is_known, (weight.log, weight.order)))
         self.grid = Grid(
             [*proposal.outputs, proposal.failed, *((weight.log, weight.order) if self.is_weighted else ())]
         )
         self.means = _Means(len(proposal.outputs), weight.order.value is None)
+
+    @staticmethod
+    def of(problem: Problem, boost: bool) -> Sampler:
+        relevant = problem.parted()[0]
+        # Costly samples are drawn no more often than the usual error needs, and weights would take many more of them.
+        is_costly = sampled_features(relevant.terms) > _COSTLY
+        return Sampler(propose(relevant, boost and not is_costly), is_costly)
+
+    def aimed(self, inputs: Inputs, seed: int) -> tuple[Sampler, Inputs] | None:
+        aim = Aim.of(self.proposal)
+        return (Sampler(aim.proposal, self.is_costly), aim.taken(inputs, seed)) if aim else None
 
 
 @dataclass(frozen=True)
@@ -95,31 +103,36 @@ def effective(weights: np.ndarray) -> np.ndarray:
 def means(problem: Problem, outputs: Sequence[Term], inputs: Inputs, effort: Effort) -> Iterator[Part]:
     """`outputs` have the same means as the problem's own.
 
-    Each row is sampled until its error is small. One whose weights collapse gets more points for each draw, and in the
-    end an engine of its own.
+    Each row is sampled until its error is small. One whose weights collapse has its noise aimed, then gets more points
+    for each draw, and in the end an engine of its own.
     """
     events = np.concatenate([np.full(term.size, term.dtype == BOOL) for term in problem.outputs])
     problem = replace(problem, outputs=tuple(outputs))
-    sampler, asked = Sampler(problem, boost=True), effort.options.precision.samples
+    sampler, asked = Sampler.of(problem, boost=True), effort.options.precision.samples
     most = asked or min(
         max(MOST_BY_DEFAULT // effort.rows, _FEWEST), _MOST_COSTLY if sampler.is_costly else _MOST_FOR_A_ROW
     )
     enough = USUAL_SAMPLES * (1 if sampler.is_costly else 4)
     first = asked or min(max(_FIRST_ROUND // effort.rows, 2048), enough, most)
-    waiting = [(inputs, 0, first)]
+    blind, waiting = sampler, [(sampler, inputs, 0, first)]
     while waiting:
-        inputs, stage, wanted = waiting.pop()
+        sampler, inputs, stage, wanted = waiting.pop()
         if stage == len(_WEIGHTED_POINTS):
             yield singly.sampled_means(problem, inputs, effort)
             continue
         run = _Round(sampler, inputs, effort, stage, wanted)
-        is_last = run.samples >= most or (run.has_every_draw and run.samples >= enough)
+        is_last = 1.5 * run.samples >= most or (run.has_every_draw and run.samples >= enough)
         part, collapsed, rough = run.part(problem, events, keep_rough=is_last)
         yield replace(part, is_short=is_last and not asked and run.samples < USUAL_SAMPLES and bool(rough.any()))
-        for following in np.unique(collapsed[collapsed > 0]):
-            waiting.append((inputs.where(collapsed == following), int(following), wanted))
+        can_aim = sampler is blind and collapsed.any()
+        if can_aim and (aimed := blind.aimed(inputs.where(collapsed > 0), effort.options.precision.seed)):
+            waiting.append((*aimed, 0, wanted))
+        else:
+            for following in np.unique(collapsed[collapsed > 0]):
+                waiting.append((sampler, inputs.where(collapsed == following), int(following), wanted))
         if rough.any() and not is_last:
-            waiting.append((inputs.where(rough), stage, min(4 * run.samples, most, max(enough, run.for_every_draw))))
+            more = min(4 * run.samples, most, max(enough, run.for_every_draw))
+            waiting.append((sampler, inputs.where(rough), stage, more))
 
 
 class _Round:
@@ -129,7 +142,7 @@ class _Round:
         self.sampler, self.inputs, self.effort, self.stage = sampler, inputs, effort, stage
         self.has_parameters = bool(sampler.grid.parameters) and inputs.depth > 1
         self.least, replicates = (_WEIGHTED_POINTS[stage], 2) if sampler.is_weighted else (8, 1)
-        depth = min(max(wanted // (self.least * replicates), effort.batches), inputs.depth)
+        depth = min(max(math.ceil(wanted / (self.least * replicates)), effort.batches), inputs.depth)
         self.used = inputs.thinned(depth) if self.has_parameters else inputs.of_draws(np.zeros(effort.batches, int))
         self.has_every_draw = self.has_parameters and depth == inputs.depth
         self.for_every_draw = inputs.depth * self.least * replicates if self.has_parameters else _MOST_FOR_A_ROW

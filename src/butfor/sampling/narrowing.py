@@ -92,19 +92,16 @@ def _cuts(op: Chance, value: Term, args: tuple[Term, ...]) -> tuple[Term, Term]:
 
 def _between(args: tuple[Term, ...], low: Term, high: Term, rewriter: Rewriter) -> Likelihood | None:
     """Confine the first argument of a draw, which is noise or noise that has been confined before."""
-    source = args[0]
-    layers = []
-    while source.op == truncated_normal:
-        layers.append(source.args[1:])
-        source = source.args[0]
-    others = [low, high, *args[1:], *(end for layer in layers for end in layer)]
-    if type(source.op) is not Noise or any(rewriter.depends(other, source) for other in others):
+    source, *ends = args[0].args if args[0].op == truncated_normal else args[:1]
+    if type(source.op) is not Noise or any(rewriter.depends(other, source) for other in (low, high, *args[1:], *ends)):
         return None
     low, high = broadcast(low, source.shape), broadcast(high, source.shape)
-    for ends in layers:
-        low, high = (NoiseAt(truncated_normal)(end, *ends) for end in (low, high))
-    rewriter.bind(source, truncated_normal(successor(source), low, high))
-    return Likelihood.of_density(log_normal_mass(low, high))
+    if ends:  # one interval, however many bounds there are
+        low = ops.maximum(low, ends[0])
+        high = ops.maximum(ops.minimum(high, ends[1]), low)
+    rewriter.bind(args[0], truncated_normal(successor(source), low, high))
+    log = log_normal_mass(low, high)
+    return Likelihood.of_density(ops.add_logs(log, ops.neg(log_normal_mass(*ends))) if ends else log)
 
 
 def _narrow_inequality(condition: Term, rewriter: Rewriter) -> Likelihood | None:
