@@ -7,10 +7,11 @@ import numpy as np
 
 from benchmarks.inputs import Braid, confounded, is_the_effect
 from benchmarks.rows import Row, Suite, sized
-from benchmarks.suites.explain import KNOWN_SIR_SCORES
+from benchmarks.suites.explain import HOLD, KNOWN_SIR_SCORES
 from benchmarks.suites.tables import header, write_study
 
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples/epidemic.py"
+WITNESSES = "lockdown_efficiency, mask_efficiency"
 
 
 def write_network(clock, size):
@@ -43,7 +44,7 @@ def why(clock, size):
 def why_a_function(clock):
     for _ in clock:
         question = ["too_high | lockdown=1, mask=1", "--suspects", "lockdown, mask", "--json"]
-        printed = clock.command("why", EXAMPLE, *question)
+        printed = clock.command("why", EXAMPLE, *question, "--witnesses", WITNESSES, "--hold", HOLD)
         scores = [score["value"] for score in json.loads(printed)["scores"]]
         assert np.allclose(sorted(scores), sorted(KNOWN_SIR_SCORES), atol=0.003)
 
@@ -56,7 +57,7 @@ def show(clock, size):
 def graph(clock, size):
     for _ in clock:
         printed = clock.command("graph", "network.bif", "--do", "v5", "--format", "dot")
-        assert printed.count("->") == 2 * size - 5
+        assert printed.count("->") == 2 * size - 3 and printed.count("cut=true") == 2
 
 
 def identify(clock, size):
@@ -75,7 +76,7 @@ def whatif(clock, rows, columns):
 
 
 def on_networks(job, work):
-    return sized(f"cli.{job.__name__}", work + " {:,} variables", job, 20, 2000, prepare=write_network, calls=2)
+    return sized(f"cli.{job.__name__}", work + " {:,} variables", job, 20, 2000, prepare=write_network, calls=1)
 
 
 SUITE = Suite(

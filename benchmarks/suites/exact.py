@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.rows import Average, Ratio, Row, Suite
 
 NETWORKS = ["alarm", "hepar2", "win95pts", "andes", "pigs", "munin1", "link"]
-OTHERS = ["asia", "hailfinder", "barley", "munin"]  # with no goal
+OTHERS = ["asia", "barley", "munin"]  # with no goal
 NETWORK, INPUTS = "network.bif", Path("inputs.json")
 QUESTIONS, FRAMES, ROWS, COLUMNS = 300, 4, 10_000, 20
 SAMPLED_ROWS, SAMPLING_SECONDS = 3000, 0.15  # pyAgrum's loop over a frame is timed on this much, and scaled up
