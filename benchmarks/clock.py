@@ -9,6 +9,7 @@ A job is a function of a clock:
         assert is_right(answer)  # or clock.record(answer=answer), to hold it against the other libraries'
 """
 
+import gc
 import importlib
 import json
 import resource
@@ -93,3 +94,4 @@ def main(order: str) -> None:
         getattr(importlib.import_module(module), name)(Clock(**settings), *arguments)
     except Skipped as reason:
         save({"skipped": str(reason)})
+    gc.freeze()  # so that Python ends without searching everything that was imported

@@ -90,7 +90,7 @@ class Runner:
         if turns and "skipped" in turns[-1]:
             return Result(library, trouble=f"not run: {turns[-1]['skipped']}")
         if status is None:
-            return Result(library, turns, f"stopped at {patience:.3g} s" + f", in call {len(turns) + 1}" * bool(turns))
+            return Result(library, turns, f"stopped at {patience:.3g} s" + f", after call {len(turns)}" * bool(turns))
         if status:
             print(printed[-3000:], file=sys.stderr)
             reason = signal.Signals(-status).name if status < 0 else printed.strip().rpartition("\n")[2][:80]

@@ -121,9 +121,9 @@ PEER = {"DoWhy": with_dowhy}
 SUITE = Suite(
     "Root causes",
     [
-        Row("attribute.linear", "a row of 5 linear variables", with_butfor, (5, 0.0, 1), PEER, peer_patience=10),
-        Row("attribute.rows", "100 rows of 5 curved variables", with_butfor, (5, 0.5, 100), PEER, peer_patience=12),
-        Row("attribute.wide", "a row of 20 curved variables", with_butfor, (20, 0.5, 1), PEER, peer_patience=12),
+        Row("attribute.linear", "a row of 5 linear variables", with_butfor, (5, 0.0, 1), PEER, peer_patience=15),
+        Row("attribute.rows", "100 rows of 5 curved variables", with_butfor, (5, 0.5, 100), PEER, peer_patience=15),
+        Row("attribute.wide", "a row of 20 curved variables", with_butfor, (20, 0.5, 1), PEER, peer_patience=15),
         Row("attribute.widest", "a row of 100 curved variables", with_butfor, (100, 0.5, 1), calls=2),
     ],
 )
