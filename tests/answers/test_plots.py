@@ -87,5 +87,5 @@ def test_saving_leaves_dollars_and_global_state_alone(tmp_path):
     assert isinstance(figure, Figure) and figure.canvas.manager is None
     assert (tmp_path / "table.png").read_bytes()[:4] == figure._repr_png_()[:4] == b"\x89PNG"
     assert dict.copy(matplotlib.rcParams) == before
-    with pytest.raises(ButforError, match="existing folder"):
+    with pytest.raises(ButforError, match="folder that exists"):
         figure.saved(tmp_path / "nowhere" / "table.png")

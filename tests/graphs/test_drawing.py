@@ -51,7 +51,7 @@ def test_a_notebook_gets_a_picture():
 
 
 def test_what_cannot_be_drawn_is_refused(tmp_path):
-    with pytest.raises(ButforError, match="cannot be saved"):
+    with pytest.raises(ButforError, match="Cannot write"):
         Graph("a").plot(tmp_path / "absent" / "graph.png")
     with pytest.raises(ButforError, match="at most 1,500 variables"):
         Graph(nodes=map(str, range(2000))).plot()

@@ -14,6 +14,7 @@ from matplotlib.axis import Axis
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 
+from butfor.basics.files import as_path, format_suffix, replacing
 from butfor.errors import ButforError
 
 COLOURS = ("#3274a1", "#e1812c", "#3a923a", "#c03d3e", "#9372b2", "#845b53", "#d684bd", "#7f7f7f")
@@ -32,13 +33,13 @@ class Picture(Figure):
     def saved(self, path: str | PathLike[str] | None, dpi: float = 150) -> Picture:
         """Write the picture to `path`, if there is one, in the format that its suffix names."""
         if path is not None:
-            try:
-                self.savefig(path, dpi=dpi)
-            except (OSError, ValueError) as error:
+            target = as_path(path)
+            if (kind := format_suffix(target)[1:]) not in self.canvas.get_supported_filetypes():
                 raise ButforError(
-                    f"The picture cannot be saved as {str(path)!r}: {error}",
-                    "Give a path in an existing folder, ending in .png, .svg or .pdf.",
-                ) from error
+                    f"The picture cannot be saved as {str(path)!r}.", "End its name in .png, .svg or .pdf."
+                )
+            with replacing(target) as file:
+                self.savefig(file, format=kind, dpi=dpi)
         return self
 
     def _repr_png_(self) -> bytes:
