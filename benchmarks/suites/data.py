@@ -82,6 +82,8 @@ def analyse(clock, shape):
 
 
 def estimand(clock, rows):
+    import pandas as pd
+
     import butfor as bf
 
     for _ in clock:
@@ -89,8 +91,9 @@ def estimand(clock, rows):
         x = clock.random.random(rows) < 0.2 + 0.6 * hidden
         m = clock.random.random(rows) < 0.1 + 0.7 * x
         y = clock.random.random(rows) < 0.1 + 0.3 * m + 0.4 * hidden
+        frame = pd.DataFrame({"x": x, "m": m, "y": y})
         with clock:
-            table = bf.Graph("x -> m -> y; x <-> y").identify("y", do="x").evaluate({"x": x, "m": m, "y": y})
+            table = bf.Graph("x -> m -> y; x <-> y").identify("y", do="x").evaluate(frame)
         assert abs(table[True, True] - 0.54) < 5 / rows**0.5
 
 

@@ -118,7 +118,7 @@ SUITE = Suite(
             peers={"pathmc": nhefs_with_pathmc, "pathmc, with its compiled code cached": nhefs_with_pathmc},
             goals=[Ratio("process", 1)],
             prepare=write_nhefs,
-            peer_patience=40,
+            peer_patience=45,
             **ONCE,
         ),
         Row(
