@@ -51,6 +51,7 @@ class Drawn:
     answered: np.ndarray
     chosen: np.ndarray  # the parameters' draw, for each of ours
     tried: int = 0  # candidates, in all
+    may_have_nan: bool = False
     methods: set[str] = field(default_factory=lambda: {"exact"})
     notes: dict[str, None] = field(default_factory=dict)
 
@@ -81,7 +82,8 @@ def draw(subject: Subject, count: int, columns: Mapping[str, Expr], options: Opt
             exists = exists & drawn.answered[:, None]
         elif not exists.flags.writeable and exists.flat[0]:  # the constant that it started as
             exists = np.ones((1, 1), bool)
-        _refuse_nan(name, numbers, exists, subject.inputs)
+        if drawn.may_have_nan:
+            _refuse_nan(name, numbers, exists, subject.inputs)
         made[name] = ordinary.column(value, numbers, exists)
     how = {
         "method": max(drawn.methods),
@@ -216,6 +218,8 @@ class _Drawing:
             for target, output in zip(targets, found[2:], strict=True):
                 runs = target.reshape(len(target), used.depth, run, *target.shape[2:])
                 runs[inputs.places(tile.rows), tile.draws] = output.swapaxes(0, 1)
+                if output.dtype == FLOAT and not are_finite(output):  # while it is still in the cache
+                    self.drawn.may_have_nan = True
             return found[:2]
 
         run = self.run if sampler.is_weighted else 1
@@ -241,6 +245,7 @@ class _Drawing:
 
     def _singly(self, inputs: Inputs, has_parameters: bool) -> None:
         """One question for each kind of row and each draw of the parameters."""
+        self.drawn.may_have_nan = True
         firsts, kinds = inputs.distinct(self.problem.terms)
         chosen = self.chosen if has_parameters else np.zeros_like(self.chosen)
         for kind, row in enumerate(firsts):

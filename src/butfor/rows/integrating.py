@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -43,6 +43,7 @@ from butfor.terms.term import FLOAT, Op, Shape, Term, constant, substitute, walk
 _MOST_STATES = 64  # of all the copies of one draw together
 _MOST_FEATURES = 100  # in what is left to sample: summing out copies them for each state
 _MOST_NOISES = 100
+_MOST_LISTED = 12  # states, whose chances are added up one by one
 _MOST_TERMS = 6000  # that summing out may build
 
 
@@ -211,14 +212,17 @@ def _states(group: list[_Copy]) -> list[tuple[Term, ...]] | None:
 def _joint_chance(group: list[_Copy], state: tuple[Term, ...]) -> Term:
     hidden = iter(state)
     pairs = [(copy, copy.value or next(hidden)) for copy in group]
-    if all(copy.chance == Draw(BERNOULLI) for copy in group):
-        return _coins_chance(pairs)
     first, value = pairs[0]
+    if len(pairs) == 1 and first.chance == Draw(BERNOULLI):
+        return ops.where(ops.eq(value, 1), *first.arguments[::-1])
     if len(pairs) == 1:
         is_pick = isinstance(first.chance, Pick)
         return (
             lookup(first.arguments[0], value) if is_pick else ops.exp(LogDensity(first.chance)(value, *first.arguments))
         )
+    listed = [(chances, value) for copy, value in pairs if (chances := _listed_chances(copy))]
+    if len(listed) == len(pairs):
+        return _overlap(listed)
     if not first.chance.ordered:
         joint = lookup(_GumbelPair()(first.arguments[0], group[1].arguments[0]), value, pairs[1][1])
         return ops.where(ops.lt(ops.minimum(value, pairs[1][1]), 0), 0.0, joint)
@@ -228,18 +232,37 @@ def _joint_chance(group: list[_Copy], state: tuple[Term, ...]) -> Term:
     return ops.where(ops.le(high, low), 0.0, ops.exp(log_normal_mass(low, high)))
 
 
-def _coins_chance(pairs: list[tuple[_Copy, Term]]) -> Term:
-    """Coins on one uniform number. It is measured from the nearer end, so that small chances keep their digits."""
-    if len(pairs) == 1:
-        return ops.where(ops.eq(pairs[0][1], 1), *pairs[0][0].arguments[::-1])
+def _listed_chances(copy: _Copy) -> Sequence[Term] | None:
+    """The chance of each state of an ordered draw, if those are few."""
+    if copy.chance == Draw(BERNOULLI):
+        return copy.arguments
+    if copy.chance == Pick(ordered=True) and copy.arguments[0].size <= _MOST_LISTED:
+        return [take(copy.arguments[0], state) for state in range(copy.arguments[0].size)]
+    return None
 
-    def ends(side: int) -> tuple[Term, Term]:
-        tests = [(ops.eq(value, side), copy.arguments[side]) for copy, value in pairs]
-        lows = [ops.where(test, 0.0, chance) for test, chance in tests if not test.always(True)]
-        highs = [ops.where(test, chance, 1.0) for test, chance in tests if not test.always(False)]
+
+def _overlap(draws: Sequence[tuple[Sequence[Term], Term]]) -> Term:
+    """The chance that draws on one uniform number have these values, given the chances of their states.
+
+    It is measured from the nearer end, so that small chances keep their digits.
+    """
+
+    def ends(step: int) -> tuple[Term, Term]:
+        lows, highs = [], []
+        for chances, value in draws:
+            states = range(len(chances))[::step]
+            low, high, passed = ZERO, ZERO, ZERO
+            for state in states:
+                reached = chances[state] if passed is ZERO else ops.add(passed, chances[state])
+                is_it = ops.eq(value, state)
+                low = ops.where(is_it, passed, low)
+                high = ops.where(is_it, ONE if state == states[-1] else reached, high)
+                passed = reached
+            lows += [low] * (low is not ZERO)
+            highs += [high] * (high is not ONE)
         return ops.fold(ops.maximum, lows, ZERO), ops.fold(ops.minimum, highs, ONE)
 
-    (low, high), (other_low, other_high) = ends(0), ends(1)
+    (low, high), (other_low, other_high) = ends(1), ends(-1)
     return ops.maximum(ops.where(ops.lt(high, other_high), ops.sub(high, low), ops.sub(other_high, other_low)), 0.0)
 
 
