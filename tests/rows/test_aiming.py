@@ -42,3 +42,10 @@ def test_both_of_two_far_modes_count(with_draws, seen):
     expected = np.mean(weights @ (grid > 0) / weights.sum(axis=1))
     found = with_draws(folded, slope=SLOPES).units({"y": [seen]}).prob(u > 0)
     assert found.value[0] == pytest.approx(expected, abs=0.015)
+
+
+def test_each_rows_interval_is_that_of_its_mean_under_the_draws(with_draws):
+    seen = np.array([-12.0, 0.5, 2.0, 7.0])
+    found = with_draws(measured, slope=SLOPES).units({"y": seen}).mean(u)
+    low, high = np.quantile(seen[:, None] * SLOPES / (SLOPES**2 + 1), [0.025, 0.975], axis=1)
+    assert np.subtract(*found.interval()) == pytest.approx(low - high, rel=0.08)

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from butfor.questions.choosing import Options
-from butfor.rows.inputs import Inputs
+from butfor.rows.inputs import Inputs, Selection
 from butfor.sampling.tallies import GROUPS
 
 MOST_NUMBERS = 400_000_000  # in an answer
 # Blocks of rows with their means, of shape (draws, rows, numbers). The flag says that only their sum is wanted.
-ByDraw = Callable[[Inputs, bool], Iterator[tuple[slice, np.ndarray]]]
+ByDraw = Callable[[Inputs, bool], Iterator[tuple[Selection, np.ndarray]]]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from butfor.evidence.problem import Problem
 from butfor.rows import singly
 from butfor.rows.aiming import Aim
 from butfor.rows.grid import Grid, joined
-from butfor.rows.inputs import Inputs
+from butfor.rows.inputs import Inputs, Selection
 from butfor.rows.integrating import sampled_features
 from butfor.rows.parts import Effort, Part, Recorder, batch_means, standard_error
 from butfor.rows.tiles import Condensing, Points
@@ -30,6 +30,7 @@ _WEIGHTED_POINTS = (256, 2048, 16384)  # in each of two replicates
 _MOST_POINTS = 1 << 15
 _POINTS_FOR_SPREAD, _DRAWS_FOR_SPREAD = 4096, 1000
 _FEWER_POINTS, _DRAWS_FOR_A_TRIAL, _SPREAD_ERROR = (256, 1024, 4096), 16, 0.06
+_FEWER_FOR_A_ROW = (128, 256, 1024)
 _COSTLY, _MOST_COSTLY = 40, 1 << 17  # features in one sample, and such samples of a row
 _VALUES, _SPREAD = 12, 13  # streams of the seed
 
@@ -176,37 +177,45 @@ class _Round:
         return recorder.part(by_draw if self.has_parameters else None, depth, "sample", samples), collapsed, rough
 
 
-def _by_draw(sampler: Sampler, least: Points, inputs: Inputs, summed: bool) -> Iterator[tuple[slice, np.ndarray]]:
+def _by_draw(sampler: Sampler, least: Points, inputs: Inputs, summed: bool) -> Iterator[tuple[Selection, np.ndarray]]:
     """All draws have the same noise here, so that its error does not pass for the spread of the parameters."""
     in_all = 4 * _POINTS_FOR_SPREAD // ((4 if sampler.is_weighted else 16) if sampler.is_costly else 1)
     count = power_of_two(max(in_all // inputs.count, 1)) if summed else _POINTS_FOR_SPREAD
     count = max(count // 2, least.count) if sampler.is_weighted else count
     points = Points((*least.seed, _SPREAD), count, 2 if sampler.is_weighted else 1, common=True)
-    points = _fewest_points(sampler, points, inputs) if summed else points
-    for rows, (values, _, worth, wrong) in sampler.grid.sweep(inputs, sampler.means, points):
-        if (unsound := (wrong | (worth < LEAST_EFFECTIVE / 4)).any(axis=0)).any():
-            raise singly.no_spread(inputs, rows.start + np.flatnonzero(unsound))
-        yield rows, values
+    counts = np.broadcast_to(_fewest_points(sampler, points, inputs, summed), inputs.count).copy()
+    for own in sorted({*counts.tolist(), count}):
+        if not len(chosen := np.flatnonzero(counts == own)):
+            continue
+        some = inputs.where(counts == own)
+        for rows, (values, _, worth, wrong) in sampler.grid.sweep(some, sampler.means, replace(points, count=own)):
+            unsound = (wrong | (worth < LEAST_EFFECTIVE / 4)).any(axis=0)
+            if unsound.any() and own == count:
+                raise singly.no_spread(inputs, chosen[rows][unsound])
+            counts[chosen[rows][unsound]] = count
+            yield chosen[rows][~unsound], values[:, ~unsound]
 
 
-def _fewest_points(sampler: Sampler, points: Points, inputs: Inputs) -> Points:
-    """Fewer points will do if, on a few draws, they move the sum over the rows just as all the points do."""
-    few = inputs.thinned(_DRAWS_FOR_A_TRIAL)
+def _fewest_points(sampler: Sampler, points: Points, inputs: Inputs, summed: bool) -> np.ndarray:
+    """For each row or for their sum. Fewer will do if, on a few draws, they move it just as all the points do."""
+    few, fewest = inputs.thinned(_DRAWS_FOR_A_TRIAL), np.full(1 if summed else inputs.count, points.count)
 
-    def moves(count: int) -> tuple[np.ndarray, bool]:
+    def moves(count: int) -> tuple[np.ndarray, np.ndarray]:
         blocks = [found for _, found in sampler.grid.sweep(few, sampler.means, replace(points, count=count))]
-        total = np.sum([values.sum(axis=1) for values, *_ in blocks], axis=0)
-        return total - total.mean(axis=0), all((worth >= LEAST_EFFECTIVE).all() for _, _, worth, _ in blocks)
+        values, _, worth, _ = (np.concatenate(parts, axis=1) for parts in zip(*blocks, strict=True))
+        values = values.sum(axis=1, keepdims=True) if summed else values
+        return values - values.mean(axis=0), worth.min(axis=None if summed else 0) >= LEAST_EFFECTIVE
 
-    counts = [count for count in _FEWER_POINTS if count < points.count]
+    counts = [count for count in (_FEWER_POINTS if summed else _FEWER_FOR_A_ROW) if count < points.count]
     if not counts or inputs.depth < 8 * _DRAWS_FOR_A_TRIAL:
-        return points
+        return fewest
     wanted, _ = moves(points.count)
     for count in counts:
         found, is_sound = moves(count)
         # Error that is independent of the moves adds to their spread only by its square.
         spread = wanted.std(axis=0)
         errors = np.maximum(np.abs(found.std(axis=0) - spread), (found - wanted).std(axis=0) / 4)
-        if is_sound and (errors <= _SPREAD_ERROR * spread + 1e-14).all():
-            return replace(points, count=count)
-    return points
+        fewest[is_sound & (errors <= _SPREAD_ERROR * spread + 1e-14).all(axis=1) & (fewest > count)] = count
+        if (fewest < points.count).all():
+            break
+    return fewest
