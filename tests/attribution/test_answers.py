@@ -100,3 +100,11 @@ def test_an_impossible_row_is_refused_or_left_out(method):
 def test_refusals(ask, message):
     with pytest.raises(bf.ButforError, match=message):
         ask()
+
+
+def test_intervals_that_would_be_slow_wait_to_be_asked_for(fitted, monkeypatch):
+    always = property(lambda _: True, lambda *_: None)
+    monkeypatch.setattr("butfor.attribution.pairs.Pairs.is_tight", always, raising=False)
+    why = fitted.attribute("y", {"age": 6, "site": "s", "dose": 9, "y": 16})
+    assert "95% interval" not in str(why) and "`.interval()` gives them" in str(why)
+    assert why["age"].interval() == pytest.approx(np.quantile(4 * SLOPES, [0.025, 0.975]), abs=0.5)

@@ -30,10 +30,16 @@ class Attribution(Printable):
     """
 
     def __init__(
-        self, outcome: str, names: tuple[str, ...], numbers: Indexed, one: Callable[[int], Attribution] | None = None
+        self,
+        outcome: str,
+        names: tuple[str, ...],
+        numbers: Indexed,
+        one: Callable[[int], Attribution] | None = None,
+        slow_intervals: bool = False,
     ) -> None:
         """The last axis of `numbers` has a share for each name, then the actual value, the usual one and the total."""
         self.outcome, self.names, self._numbers, self._one = outcome, names, numbers, one
+        self._slow_intervals = slow_intervals
         self.method, self.exact = numbers.method, numbers.exact
         self.samples, self.notes = numbers.samples, numbers.notes
 
@@ -153,7 +159,7 @@ class Attribution(Printable):
 
     @property
     def _shows_intervals(self) -> bool:
-        return self._numbers.has_posterior and not self._numbers.has_rows
+        return self._numbers.has_posterior and not self._numbers.has_rows and not self._slow_intervals
 
     def _shown(self) -> tuple[list[int], list[int]]:
         """The largest shares in their rank, and the rest."""

@@ -24,6 +24,7 @@ from butfor.worlds.expressions import Expr, Symbol
 
 _MOST_NUMBERS = 100_000_000
 _SHORT = "Sampling stopped at its default limit, short of its usual precision; `samples=` asks for more."
+_SLOW_INTERVALS = "Intervals are not shown, as they are slow for so unusual a row with gaps. `.interval()` gives them."
 _FEW_DRAWS = "The errors stay above their usual size. `samples=`, or a fit with more draws, makes them smaller."
 
 
@@ -49,6 +50,7 @@ def attribute(subject: Subject, outcome: Expr, row: Any, options: Options) -> At
     answered = ~np.isnan(found.value[:, 0])
     notes = [*subject.inputs.frame.notes, *subject.require_possible(answered, options), *game.notes()]
     notes += [*(pairs.notes if pairs else ()), *[_FEW_DRAWS if subject.posterior else _SHORT] * found.is_short]
+    notes += [_SLOW_INTERVALS] * bool(subject.posterior and pairs and pairs.is_tight)
     how = {"method": "sample" if pairs else "exact", "samples": found.samples, "notes": tuple(dict.fromkeys(notes))}
     numbers = _Numbers(subject, found, pairs if subject.posterior else None, np.flatnonzero(answered), how)
     if not has_rows:
@@ -95,6 +97,7 @@ class _Numbers:
         self, subject: Subject, found: sampled.Sampled, pairs: Pairs | None, answered: np.ndarray, how: dict[str, Any]
     ) -> None:
         self.subject, self.found, self.pairs, self.answered, self.how = subject, found, pairs, answered, how
+        self.is_tight = bool(pairs and pairs.is_tight)
         self._spreads: dict[int | None, np.ndarray] = {}
 
     def _offsets(self, row: int | None, levels: tuple[float, float]) -> np.ndarray:
@@ -116,7 +119,8 @@ class _Numbers:
         return Indexed(value, stderr, quantiles=quantiles if self.pairs else None, **self.how)
 
     def of_row(self, title: str, players: tuple[str, ...], row: int) -> Attribution:
-        return Attribution(title, players, self._indexed(self.found.value[row], self.found.stderr[row], row))
+        numbers = self._indexed(self.found.value[row], self.found.stderr[row], row)
+        return Attribution(title, players, numbers, slow_intervals=self.is_tight)
 
     def of_all(self, outcome: Expr, game: Game) -> Attribution:
         value, title = self.found.value, _title(self.subject, game, outcome, None)

@@ -52,7 +52,7 @@ class Fitter:
     ) -> None:
         self.sample, self.graph, self.treatments, self.formulas, self.seed = sample, graph, treatments, formulas, seed
         self._fitted: dict[tuple[str, tuple[str, ...]], _Fitted] = {}
-        self._searched: dict[tuple[str, tuple[str, ...]], Node] = {}
+        self._pilots: dict[tuple[str, tuple[str, ...]], Node] = {}
         self._models: dict[frozenset[Any], tuple[Regressed, Posterior]] = {}
         self.notes = tuple(notes)  # on what the graph's marks and the absent columns are taken to mean
 
@@ -91,38 +91,40 @@ class Fitter:
 
     def _alone(self, name: str, inputs: tuple[str, ...]) -> _Fitted:
         if (name, inputs) not in self._fitted:
-            node = self._learned(name, inputs)
+            seen, node = self.sample.seen(name), self._searched(name, inputs)
+            if node is None or len(some(seen)) < seen.sum():
+                node = self._node(name, inputs, self._extras(name, inputs))
+                node.learn({other: self._roughly_filled(other) for other in (name, *inputs)}, seen, CHAINS)
             node.sample(WARM_UP)
             self._fitted[name, inputs] = _Fitted(node, node.sample(DRAWS // DRAWS_PER_SWEEP))
         return self._fitted[name, inputs]
 
     def _extras(self, name: str, inputs: tuple[str, ...]) -> Sequence[Extra]:
-        if name in self.formulas or not self.graph.parents(name):
-            return ()
-        return self._learned(name, inputs).basis.extras
+        node = self._searched(name, inputs)
+        return node.basis.extras if node else ()
 
-    def _learned(self, name: str, inputs: tuple[str, ...]) -> Node:
-        """A mechanism fitted with the terms that its residuals call for, and those that its treatments' did."""
-        if (name, inputs) in self._searched:
-            return self._searched[name, inputs]
+    def _searched(self, name: str, inputs: tuple[str, ...]) -> Node | None:
+        """A fit to some of the rows, with the terms that its residuals call for and those that its treatments' did."""
+        if name in self.formulas or not self.graph.parents(name):
+            return None
+        if (name, inputs) in self._pilots:
+            return self._pilots[name, inputs]
         columns = {other: self._roughly_filled(other) for other in (name, *inputs)}
-        seen, extras = self.sample.seen(name), list[Extra]()
+        rows, extras = some(self.sample.seen(name)), list[Extra]()
         for treatment in self._protected(name, inputs):
             causes = tuple(self.graph.parents(treatment))
             extras += [one for one in self._extras(treatment, causes) if one.names <= {*inputs} and one not in extras]
         for left in reversed(range(_SEARCHES + 1)):
             node = self._node(name, inputs, extras)
-            node.learn(columns, seen, CHAINS)
-            if not left or not (found := self._called_for(node, columns)):
+            node.learn(columns, np.isin(np.arange(self.sample.rows.count), rows), CHAINS)
+            if not left or not (found := self._called_for(node, columns, rows)):
                 break
             extras = [*extras, *found]
-        self._searched[name, inputs] = node
+        self._pilots[name, inputs] = node
         return node
 
-    def _called_for(self, node: Node, columns: Columns) -> list[Extra]:
-        if not isinstance(node.basis, Smooth):
-            return []
-        rows = some(self.sample.seen(node.name))
+    def _called_for(self, node: Node, columns: Columns, rows: np.ndarray) -> list[Extra]:
+        assert isinstance(node.basis, Smooth)
         inputs = [Input(name, self.sample.kinds[name], columns[name][rows]) for name in node.inputs]
         design = Design(node.basis, [one.observed for one in inputs], len(rows))
         residuals = islice(node.mechanism.residuals(design, columns[node.name][rows]), _MOST_SEARCHED)
