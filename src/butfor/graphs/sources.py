@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -76,11 +76,12 @@ class _Frequencies:
         import narwhals as nw
 
         try:
-            frame = nw.from_native(source, eager_only=True)
-        except TypeError:
+            is_mapping = isinstance(source, Mapping)
+            frame = nw.from_dict(source, backend="pandas") if is_mapping else nw.from_native(source, eager_only=True)
+        except (TypeError, ValueError):
             raise ButforError(
                 f"A formula cannot be evaluated on this {type(source).__name__}.",
-                "Pass a model, or a pandas, Polars or Arrow frame of finite columns. Collect a lazy frame first.",
+                "Pass a model, or a frame or mapping of finite columns of one length. Collect a lazy frame first.",
             ) from None
         except nw.exceptions.DuplicateError:
             raise ButforError("The frame has two columns of the same name.", "Drop or rename one.") from None
