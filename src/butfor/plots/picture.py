@@ -38,8 +38,9 @@ class Picture(Figure):
                 raise ButforError(
                     f"The picture cannot be saved as {str(path)!r}.", "End its name in .png, .svg or .pdf."
                 )
+            self.savefig(image := io.BytesIO(), format=kind, dpi=dpi)
             with replacing(target) as file:
-                self.savefig(file, format=kind, dpi=dpi)
+                file.write(image.getvalue())
         return self
 
     def _repr_png_(self) -> bytes:
