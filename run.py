@@ -20,7 +20,7 @@ ENVIRONMENT = ROOT / ".venv"
 PYTHON = str(ENVIRONMENT / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
 COMMANDS = {
     "example": [["examples/epidemic.py"]],
-    "test": [["-m", "pytest", "-q", "-n", "auto"]],
+    "test": [["-m", "pytest", "-q", "-n", "auto", "--dist", "worksteal"]],
     "check": [["-m", "ruff", "check", "."], ["-m", "ruff", "format", "--check", "."], ["-m", "mypy"]],
     "bench": [["-m", "benchmarks"]],
     "python": [[]],

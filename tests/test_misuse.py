@@ -19,7 +19,7 @@ graph = bf.Graph("x -> y")
         (lambda: coin.mean("x", "x"), "too many"),
         (lambda: coin.units({"x": [1]}).mean("x").to_pandas(level=0.9), "options are 'interval'"),
         (lambda: coin.table("x").entropy(base=None), "Give a number"),
-        (lambda: coin.table("x").plot(path=3), "Give a string, or a path"),
+        (lambda: coin.table("x").plot(path=3), "int is not a path"),
         (lambda: coin.units({"x": [1]}).table("x").row([0]), "does not name one row"),
         (lambda: bf.Graph(edges=[("x", "y")]), "`Graph` has no option 'edges'"),
         (lambda: bf.Graph.read(3), "int is not a path"),

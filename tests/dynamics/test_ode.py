@@ -258,6 +258,7 @@ def gradient(model, name, at):
 
 
 @pytest.mark.parametrize("way", ["at", "when", "branch"])
+@pytest.mark.slow
 def test_the_gradient_in_an_events_time(way):
     @bf.model
     def delayed():

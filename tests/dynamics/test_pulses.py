@@ -65,6 +65,7 @@ def test_a_pulse_is_found(pulses, placed, end):
     assert areas(rates, end) == pytest.approx({name: area for name, (_, area) in pulses.items()}, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_the_stiff_solver_finds_a_bump_in_a_state():
     assert areas({"x": of_depth(bell, 27.3)}, 10, stiff=True)["x"] == pytest.approx(ROOT_PI, rel=1e-3)
 
@@ -78,6 +79,7 @@ def test_every_crest_of_a_sharpened_wave_is_found():
     assert areas(rates, 20 * math.pi) == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_each_unit_meets_a_pulse_at_its_own_time():
     @bf.model
     def dosed():

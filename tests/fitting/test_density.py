@@ -116,6 +116,7 @@ def test_empty_finite_cells_are_summed_out(count):
     agrees(model, {f"z{k}": cells[:, k] for k in range(count)} | {"y": y}, oracle)
 
 
+@pytest.mark.slow
 def test_a_hidden_chain_is_the_forward_algorithm():
     def model():
         stay, gap = free("stay", "gap")

@@ -25,6 +25,7 @@ def mixed(log_weights, means, variances):
     return mean, np.sqrt(np.average(variances + (means - mean) ** 2, axis=0, weights=weights))
 
 
+@pytest.mark.slow
 def test_conjugate_posteriors_on_constrained_supports():
     @bf.model
     def conjugate():
@@ -109,6 +110,7 @@ def schools(hidden):
 
 @pytest.mark.parametrize("hidden", [False, True])
 @pytest.mark.parametrize("sharpness", [1, 300])
+@pytest.mark.slow
 def test_the_eight_schools_have_no_funnel_whether_the_data_say_little_or_much(hidden, sharpness):
     y, error = np.array([28, 8, -3, 7, -1, 1, 18, 12]), np.array([15, 10, 16, 11, 9, 11, 10, 18]) / sharpness
     fitted = schools(hidden).fit({"y": y, "error": error, "school": range(8)})
@@ -134,6 +136,7 @@ def test_two_equal_explanations_raise_with_the_draws():
     assert "Not converged" in str(caught.value.summary())
 
 
+@pytest.mark.slow
 def test_an_epidemic_is_recovered_and_rerun_with_an_earlier_lockdown():
     days = np.arange(15.0)
 
@@ -164,6 +167,7 @@ def test_an_epidemic_is_recovered_and_rerun_with_an_earlier_lockdown():
     assert abs(earlier.mean() - infected(3)[8]) < 3 * earlier.std() < 0.1 * infected(6)[8]
 
 
+@pytest.mark.slow
 def test_ranks_of_the_truth_are_uniform():
     script = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "calibrate.py"))
     for own in script["ranks"]("regression", 80).values():

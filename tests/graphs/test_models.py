@@ -25,6 +25,7 @@ def model_of(graph, seed):
     return bf.from_tables(tables)
 
 
+@pytest.mark.slow
 def test_estimands_on_the_observed_joint_equal_the_engines_answers():
     answered = confounded = 0
     for seed in range(400):

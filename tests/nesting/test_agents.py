@@ -149,6 +149,7 @@ def test_a_continuous_argument_can_be_hidden():
     assert abs(answer.value - integrate.quad(says_green, 0, 4)[0] / 4) < 4 * answer.stderr
 
 
+@pytest.mark.slow
 def test_a_question_is_differentiable():
     @bf.model
     def asker():

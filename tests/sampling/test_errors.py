@@ -37,6 +37,7 @@ def test_the_default_error_is_a_hundredth_of_the_deviation():
     assert ladder.given(y=7).mean(z).stderr <= 0.01 * (1 / 3) ** 0.5
 
 
+@pytest.mark.slow
 def test_atol_and_samples():
     assert ladder.prob(y > 1, atol=2e-4).stderr <= 2e-4
     assert 100_000 <= ladder.mean(y, samples=100_000).samples < 105_000

@@ -30,6 +30,7 @@ def assert_near(estimate, expected):
     [(total == 42, [40]), (total >= 40, [38, 39, 40]), (total / 10 < 0.5, [0, 1, 2]), (abs(total - 22) == 15, [5, 35])],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_rare_total(event, counts):
     likelihoods = stats.binom.pmf(np.array(counts)[:, None], 40, CHANCE)
     assert_near(poll.given(event).mean(z), posterior_mean(GRID, likelihoods.sum(axis=0)))

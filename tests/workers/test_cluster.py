@@ -153,6 +153,7 @@ def test_a_dask_frame_gives_what_its_rows_give(client, fitted, rows):
     assert table[1] == pytest.approx(expected[1], abs=5 * np.hypot(table.stderr[1], expected.stderr[1]))
 
 
+@pytest.mark.slow
 def test_partitions_share_the_parameters_draws_and_not_the_noise(fitted):
     frame = dd.from_pandas(pd.DataFrame({"x": [1.0, 1.0]}), npartitions=2)
     found = fitted.units(frame).draw(50, "slope", "hidden").to_dask().compute(scheduler="synchronous")
@@ -174,6 +175,7 @@ def test_a_dask_frames_faults_name_their_rows_and_it_is_never_collected(client, 
         fitted.units(frame).explain(y == 1, suspects=["x"])
 
 
+@pytest.mark.slow
 def test_four_workers_agree_with_one_even_if_one_is_killed(client, tmp_path):
     mark = tmp_path / "killed"
 

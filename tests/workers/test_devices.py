@@ -7,10 +7,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import jax
+import pytest
 
 from butfor.backend import compiling, devices
 
 
+@pytest.mark.slow
 def test_several_devices_give_the_answers_of_one():
     settings = os.environ | {"XLA_FLAGS": "--xla_force_host_platform_device_count=3", "JAX_PLATFORMS": "cpu"}
     script = Path(__file__).parent / "on_three_devices.py"

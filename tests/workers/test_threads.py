@@ -103,6 +103,7 @@ def test_answers_do_not_depend_on_the_number_of_cores(monkeypatch):
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="it needs a CPU affinity")
+@pytest.mark.slow
 def test_compiled_sums_are_the_same_when_the_process_is_held_to_one_core():
     """XLA counts the cores for itself, so a mock would not show this."""
     code = (

@@ -78,13 +78,13 @@ class _Frequencies:
         try:
             is_mapping = isinstance(source, Mapping)
             frame = nw.from_dict(source, backend="pandas") if is_mapping else nw.from_native(source, eager_only=True)
+        except nw.exceptions.DuplicateError:
+            raise ButforError("The frame has two columns of the same name.", "Drop or rename one.") from None
         except (TypeError, ValueError):
             raise ButforError(
                 f"A formula cannot be evaluated on this {type(source).__name__}.",
                 "Pass a model, or a frame or mapping of finite columns of one length. Collect a lazy frame first.",
             ) from None
-        except nw.exceptions.DuplicateError:
-            raise ButforError("The frame has two columns of the same name.", "Drop or rename one.") from None
         if not len(frame):
             raise ButforError("The frame has no rows.", "Pass at least one.")
         self._rows = len(frame)
