@@ -153,7 +153,7 @@ def test_a_frame_keeps_its_labels():
 @pytest.mark.parametrize(
     ("source", "options", "message"),
     [
-        (pd.DataFrame({"x": [1], "y": [1], "Z": [1]}), {}, "no column 'z'.\n  Did you mean 'Z'"),
+        (pd.DataFrame({"x": [1], "y": [1], "z2": [1]}), {}, "no column 'z'.\n  Did you mean 'z2'"),
         (pd.DataFrame({"x": [1, None], "y": 1, "z": 1}), {}, "'x' is empty in rows 1"),
         (pd.DataFrame({"x": [1, "one"], "y": 1, "z": 1}), {}, "mixes kinds"),
         (pd.DataFrame({"x": 1, "y": np.linspace(0, 1, 2000), "z": 1}), {}, "2,000 distinct values"),

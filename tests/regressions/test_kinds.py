@@ -59,8 +59,8 @@ def test_every_kind_of_frame_gives_the_same_fit(tmp_path):
 
 
 def test_ordered_labels_keep_their_order_in_every_kind_of_frame():
-    sizes = ["small", "medium", "large"]
-    frame = pd.DataFrame({"size": pd.Categorical(["large", "small", "medium", None] * 3, sizes, ordered=True)})
+    sizes = ["never", "sometimes", "always"]
+    frame = pd.DataFrame({"size": pd.Categorical(["always", "never", "sometimes", None] * 3, sizes, ordered=True)})
     enums = pl.from_pandas(frame).cast(pl.String).cast(pl.Enum(sizes))
     for one in (frame, pa.table(frame), enums):
         kind = read_sample(one, ["size"]).kinds["size"]
@@ -99,6 +99,8 @@ LINE = np.arange(60.0) - 9.5
         ({"x": [*LINE[1:], np.inf]}, {}, "is infinite"),
         ({"x": [[1, 2]] * 60}, {}, "holds arrays"),
         ({"x": pd.date_range("2020", periods=60)}, {}, "dates or times"),
+        ({"x": list(np.arange(60).astype("m8[ns]"))}, {}, "dates or times"),
+        ({"x": pd.period_range("2020", periods=60, freq="M")}, {}, "dates or times"),
         ({"x": [1], "y": [2]}, {}, "fewer than two rows"),
         ({}, {"kinds": {"x": "count"}}, "cannot be count"),
         ({}, {"kinds": {"x": "binary"}}, "60 different values"),

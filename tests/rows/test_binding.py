@@ -102,8 +102,55 @@ def test_a_later_change_to_the_data_does_not_reach_the_rows():
     assert listed(rows.columns["age"]) == [1.0, 2.0]
 
 
+@pytest.mark.parametrize(
+    "share",
+    [
+        lambda a: pd.DataFrame({"age": a}, copy=False),
+        lambda a: pl.DataFrame({"age": a}),
+        lambda a: pa.table({"age": a}),
+    ],
+)
+def test_nor_does_a_change_to_an_array_whose_memory_the_frame_shares(share):
+    ages = np.array([1.0, 2.0])
+    rows = bound(share(ages))
+    ages[0] = 9
+    assert listed(rows.columns["age"]) == [1.0, 2.0]
+
+
+CONTAINERS = {
+    "array": lambda times: {"age": times},
+    "list": lambda times: {"age": list(times)},
+    "scalar": lambda times: {"age": times[0]},
+    "masked": lambda times: {"age": np.ma.array(times, mask=[False, True])},
+    "objects": lambda times: pd.DataFrame({"age": pd.Series(np.fromiter(times, object), dtype=object)}),
+    "matrix": lambda times: {"pair": times[None]},
+    "list of arrays": lambda times: {"pair": [times]},
+    "list of lists": lambda times: {"pair": [list(times)]},
+    "pandas": lambda times: pd.DataFrame({"age": times}),
+    "polars": lambda times: pl.DataFrame({"age": times}),
+    "arrow": lambda times: pa.table({"age": times}),
+}
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_dates_and_durations_are_never_numbers(container):
+    is_frame = container in ("pandas", "polars", "arrow")
+    for unit in ["ns", "us", "ms"] if is_frame else ["ps", "ns", "us", "s", "D", "M", "Y"]:
+        for kind in "mM":
+            data = CONTAINERS[container](np.array([1, 2], f"{kind}8[{unit}]"))
+            with pytest.raises(bf.ButforError, match="Turn dates and durations into numbers"):
+                bound(data)
+
+
+@pytest.mark.filterwarnings("error")
+def test_text_of_any_type_binds_without_a_warning():
+    for dtype in (object, "string", "category"):
+        frame = pd.DataFrame({"severity": pd.Series(["severe", None, " mild"], dtype=dtype)})
+        assert listed(bound(frame).columns["severity"]) == [1, None, 0]
+
+
 def test_a_near_miss_and_a_state_that_pandas_drops_are_noted():
-    assert "'Severity' was not used" in bound({"age": [1], "Severity": ["mild"]}).notes[0]
+    assert "'severety' was not used" in bound({"age": [1], "severety": ["mild"]}).notes[0]
     model = bf.model(lambda: bf.sample("rain", bf.Choice(["None", "Heavy"])))
     assert "keep_default_na" in bind(model._structure, pd.read_csv(io.StringIO("rain\nNone\nHeavy"))).notes[0]
 

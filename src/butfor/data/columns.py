@@ -45,11 +45,7 @@ class Rows:
     index: Any = None
     unbound: tuple[str, ...] = ()  # the frame's columns that are no variable's
     notes: tuple[str, ...] = ()
-    snapshot: Any = None  # while it lives, the frame copies the memory that it shares with the columns before a write
     origin: int = 0  # sets the noise of these rows apart from that of a frame's other partitions
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"snapshot": None}
 
     def take(self, positions: np.ndarray | slice) -> Rows:
         """Some of the rows, which keep their names."""

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from butfor.basics.files import FileName, as_path, contents, format_suffix
+from butfor.basics.spelling import respelled
 from butfor.datafiles import limits, parquet, records
 from butfor.datafiles.cells import Interpreter
 from butfor.datafiles.grid import find_table
@@ -41,6 +42,7 @@ def read_table(
     if columns is None:
         return read(path, layout)
     frame = read(path, layout, dict.fromkeys(names := _texts(columns)))
+    frame.columns = respelled(list(frame.columns), names)
     _require_columns(str(path), names, list(frame.columns))
     return frame[list(dict.fromkeys(names))]
 
@@ -63,13 +65,13 @@ def read(path: FileName, layout: Layout | None = None, needed: Needed | None = N
 def _typed(rows: records.Records, layout: Layout, needed: Needed | None) -> tuple[pd.DataFrame, list[str]]:
     grid = find_table(rows, layout.header)
     interpreter, columns, notes = Interpreter(grid, layout), {}, list(grid.notes)
-    for name in grid.names:
-        states = (needed or {}).get(name) or ()
+    for name, meant in zip(grid.names, respelled(grid.names, needed or ()), strict=True):
+        states = (needed or {}).get(meant) or ()
         if name in layout.labels:
             columns[name] = interpreter.as_written(name)
         elif states and all(isinstance(state, str) for state in states):
             columns[name] = interpreter.as_states(name, [str(state) for state in states])
-        elif needed is None or name in needed or name.partition("[")[0] in needed:
+        elif needed is None or meant in needed or meant.partition("[")[0] in needed:
             columns[name] = interpreter.inferred(name, notes)
         else:
             columns[name] = _bystander(interpreter, name)

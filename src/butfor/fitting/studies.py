@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from butfor.basics.spelling import respelled
 from butfor.data.columns import Rows
 from butfor.errors import ButforError, listing, suggest
 from butfor.fitting.leaves import Datum, by_row
@@ -103,14 +104,15 @@ def read_assigned(structure: Structure, rows: Rows, data: Any, intervened: Any) 
         names = intervened if isinstance(intervened, list | tuple | set) else [intervened]
         intervened = dict.fromkeys(names, True)
     found = {}
-    for variable, where in intervened.items():
-        name = structure[str(variable)].name
+    spelt = respelled([str(name) for name in intervened], rows.columns, structure.variables, "names in `intervened`")
+    for variable, where in zip(spelt, intervened.values(), strict=True):
+        name = structure[variable].name
         if name not in rows.columns:
             raise ButforError(
                 f"`intervened` names {name!r}, but no column says what it was set to.",
                 f"Add the column, or fit the model under the intervention: model.do({name}=...).fit(...).",
             )
-        found[name] = _flags(name, where, data, rows.count)
+        found[name] = _flags(name, where, data, rows)
         empty = rows.columns[name].empty
         if empty is not None and (unknown := by_row(empty) & found[name]).any():
             raise ButforError(
@@ -120,15 +122,17 @@ def read_assigned(structure: Structure, rows: Rows, data: Any, intervened: Any) 
     return found
 
 
-def _flags(name: str, where: Any, data: Any, count: int) -> np.ndarray:
+def _flags(name: str, where: Any, data: Any, rows: Rows) -> np.ndarray:
+    count = rows.count
     if isinstance(where, str):
-        frame = open_frame(data)
+        frame = open_frame(data, {where: ()}).spelt_as([where], rows.columns)
         if where not in frame.names:
             raise ButforError(f"`intervened` reads the column {where!r}.", suggest(where, frame.names, "columns"))
         found = cells(frame.series(frame.names.index(where)))
         where = found if isinstance(found, np.ndarray) else np.array([*found.items, None], object)[found.codes]
     flags = np.asarray(where)
-    if flags.shape not in ((), (count,)) or not all(flag in _FLAGS for flag in set(flags.ravel().tolist())):
+    are_flags = flags.dtype.kind not in "mM" and all(flag in _FLAGS for flag in set(flags.ravel().tolist()))
+    if flags.shape not in ((), (count,)) or not are_flags:
         raise ButforError(
             f"`intervened` gives {name!r} the values {listing(flags.ravel().tolist(), 3)}, which do not mark rows.",
             f"Give True, a column's name, or {count:,} values that are each true or false.",

@@ -53,7 +53,7 @@ class Estimand(Public):
         from butfor.graphs.evaluation import evaluate
         from butfor.graphs.sources import law_of
 
-        law = law_of(source, list(self.variables), weights)
+        law = law_of(source, list(self.variables), weights, self._graph.position)
         return evaluate(self._terms, law, self.outcomes, self.targets, self.given, list(self.arbitrary), at or {})
 
     def __repr__(self) -> str:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
+from butfor.basics.spelling import respelled
 from butfor.errors import ButforError, listing, suggest
 
 MOST_CELLS = 10_000_000
@@ -24,9 +25,10 @@ class ObservedLaw(Protocol):
     def notes(self) -> list[str]: ...
 
 
-def law_of(source: Any, names: list[str], weights: str | None) -> ObservedLaw:
+def law_of(source: Any, names: list[str], weights: str | None, others: Collection[str]) -> ObservedLaw:
+    """The law of the named variables. A column that is called as one of the graph's `others` is none of theirs."""
     if not callable(getattr(source, "table", None)):
-        return _Frequencies(source, names, weights)
+        return _Frequencies(source, names, weights, others)
     if weights is not None:
         raise ButforError("A model has no rows to weight.", "Leave out weights=, or pass a frame.")
     return _Tables(source)
@@ -72,7 +74,7 @@ class _Tables:
 
 
 class _Frequencies:
-    def __init__(self, source: Any, names: list[str], weights: str | None) -> None:
+    def __init__(self, source: Any, names: list[str], weights: str | None, others: Collection[str]) -> None:
         import narwhals as nw
 
         try:
@@ -87,6 +89,9 @@ class _Frequencies:
             ) from None
         if not len(frame):
             raise ButforError("The frame has no rows.", "Pass at least one.")
+        titles = [title for title in frame.columns if isinstance(title, str)]
+        spelt = respelled(titles, names if weights is None else [*names, weights], others)
+        frame = frame.rename(dict(zip(titles, spelt, strict=True)))
         self._rows = len(frame)
         self._weights = np.ones(self._rows) if weights is None else _weights(_column(frame, weights))
         self._labels: dict[str, tuple[Any, ...]] = {}

@@ -24,7 +24,8 @@ def fit_graph(
     if isinstance(data, str | os.PathLike):
         data = read_columns(data, list(graph.observed), kinds)
     treatments = graph.known([] if treatment is None else treatment) or list(graph.exposures)
-    graph, notes = with_hidden(graph, open_frame(data).names, treatments)
+    data = open_frame(data).spelt_as(graph.observed, graph.nodes)
+    graph, notes = with_hidden(graph, data.names, treatments)
     graph = graph.hide()
     names = list(graph.position)
     formulas = by_variable("formulas", formulas, names)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from butfor.basics.files import FileName
+from butfor.basics.spelling import respelled
 from butfor.data.columns import Rows
 from butfor.datafiles.layout import Layout
 from butfor.errors import ButforError, listing, suggest
@@ -19,7 +20,8 @@ from butfor.rows.frames import Coded, Frame, cells, open_frame
 from butfor.structure import Covariate, Domain, Structure, Variable, is_number
 from butfor.terms.term import FLOAT, INT
 
-KINDS = ("continuous", "positive", "count", "binary", "ordered", "labelled")
+_NUMERIC = ("continuous", "positive", "count")
+KINDS = (*_NUMERIC, "binary", "ordered", "labelled")
 MOST_LABELS = 300
 _MOST_LEVELS, _ROWS_PER_LEVEL = 10, 4  # of numbers that are taken as ordered
 _TINY = 1e-70
@@ -55,8 +57,7 @@ class Sample:
 def read_sample(data: Any, names: Sequence[str], kinds: Any = None) -> Sample:
     """The named columns. `kinds` overrides what some of them look like: a kind, or the ordered list of its labels."""
     asked = by_variable("kinds", kinds, names)
-    listed = {name: kind for name, kind in asked.items() if isinstance(kind, list | tuple)}
-    frame = open_frame(data, dict.fromkeys(names) | listed)
+    frame = open_frame(data, _needed(names, kinds)).spelt_as(names)
     if frame.count < 2:
         raise ButforError("The data have fewer than two rows.", "Check any filter that made the frame.")
     found = {name: _kind(name, *_distinct(frame, name), asked.get(name)) for name in names}
@@ -71,17 +72,24 @@ def read_columns(path: FileName, names: Sequence[str], kinds: Any, layout: Layou
     """The table in a file, in which only the named columns have to make sense."""
     from butfor.datafiles.reading import read
 
-    listed = {name: kind for name, kind in by_variable("kinds", kinds, names).items() if isinstance(kind, list | tuple)}
-    return read(path, layout, dict.fromkeys(names) | listed)
+    return read(path, layout, _needed(names, kinds))
+
+
+def _needed(names: Sequence[str], kinds: Any) -> dict[str, Any]:
+    """What a file's reader is told of each column: its labels, or that it has none, or nothing."""
+    asked = by_variable("kinds", kinds, names)
+    listed = {name: kind for name, kind in asked.items() if isinstance(kind, list | tuple)}
+    return {name: listed.get(name, () if asked.get(name) in _NUMERIC else None) for name in names}
 
 
 def by_variable(argument: str, given: Any, names: Sequence[str]) -> dict[str, Any]:
     if not isinstance(given, Mapping | None):
         raise ButforError(f"`{argument}` is not a mapping.", f'Write {argument}={{"name": ...}}.')
-    for name in given or ():
+    spelt = respelled([str(name) for name in given or ()], names, plural=f"keys of `{argument}`")
+    for name in spelt:
         if name not in names:
             raise ButforError(f"`{argument}` names {name!r}, which is no variable with a column.", suggest(name, names))
-    return dict(given or {})
+    return dict(zip(spelt, (given or {}).values(), strict=True))
 
 
 def _distinct(frame: Frame, name: str) -> tuple[np.ndarray | list[Hashable], np.ndarray, bool | None]:
@@ -91,13 +99,13 @@ def _distinct(frame: Frame, name: str) -> tuple[np.ndarray | list[Hashable], np.
     if frame.names.count(name) > 1:
         raise ButforError(f"There are several columns called {name!r}.", "Keep one of them.")
     series = frame.series(frame.names.index(name))
-    if any(word in str(getattr(series, "dtype", "")).lower() for word in ("date", "time", "duration", "period")):
-        raise ButforError(f"The column {name!r} holds dates or times.", "Turn them into numbers, such as days.")
     try:
         found = cells(series)
     except TypeError:  # lists cannot be hashed
         found = np.zeros((0, 0))
     if isinstance(found, Coded):
+        if found.has_times and found.ordered is None:
+            raise ButforError(f"The column {name!r} holds dates or times.", "Turn them into numbers, such as days.")
         return _distinct_items(name, found)
     if found.ndim != 1:
         raise ButforError(f"The column {name!r} holds arrays.", "Give each element a column and a node of its own.")
@@ -142,7 +150,7 @@ def _kind(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None, a
     kind = asked or _guess(values, counts, is_ordered)
     if len(values) == 1:
         kind = "constant"
-    if kind in ("continuous", "positive", "count"):
+    if kind in _NUMERIC:
         return Kind(kind, Domain((), INT if kind == "count" else FLOAT))
     if len(values) > MOST_LABELS or (not asked and len(values) > max(2 * _MOST_LEVELS, counts.sum() / 2)):
         raise ButforError(

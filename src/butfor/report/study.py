@@ -30,7 +30,8 @@ class Study:
         if isinstance(data, str | os.PathLike):
             self.file, data = as_path(data), read_columns(data, list(graph.observed), kinds, layout)
         self.frame, self.formulas, self._drawn = data, formulas, graph
-        self.graph, self.graph_notes = with_hidden(graph, open_frame(data).names, graph.known(asked))
+        self.columns = open_frame(data).spelt_as(graph.observed, graph.nodes)  # `frame` keeps its own names
+        self.graph, self.graph_notes = with_hidden(graph, self.columns.names, graph.known(asked))
         self.variables = list(self.graph.in_order(self.graph.observed))
         self.kinds = by_variable("kinds", kinds, self.variables)
         attributes = getattr(data, "attrs", None)
@@ -39,7 +40,7 @@ class Study:
 
     def fit(self, treatments: Iterable[str], seed: int) -> Model:
         chosen = {"kinds": self.kinds, "formulas": self.formulas, "seed": seed}
-        return from_graph(self._drawn, self.frame, treatment=list(treatments), quiet=True, **chosen)
+        return from_graph(self._drawn, self.columns, treatment=list(treatments), quiet=True, **chosen)
 
     def states(self, name: str) -> Labels | None:
         return self._sample(name).kinds[name].domain.states
@@ -61,5 +62,5 @@ class Study:
         if name not in self._samples:
             self.graph.require_observed(self.graph.known([name]))
             own = {name: self.kinds[name]} if name in self.kinds else None
-            self._samples[name] = read_sample(self.frame, [name], own)
+            self._samples[name] = read_sample(self.columns, [name], own)
         return self._samples[name]

@@ -31,7 +31,7 @@ def counterfactuals(
         raise ButforError(f"No arrow leaves {listing(targets)}, so nothing else would change.", "Draw its effects.")
     graph.require_observed(outcomes)
     fitted = study.fit(targets, seed)
-    supposed, data = fitted.units(study.frame).do(settings), Data.of(fitted._structure, fitted._fitted("whatif"))
+    supposed, data = fitted.units(study.columns).do(settings), Data.of(fitted._structure, fitted._fitted("whatif"))
     columns = list[tuple[str, Any]]()
     notes = [caution for name, value in settings.items() if (caution := extrapolation(data, name, value))]
     for name in outcomes:

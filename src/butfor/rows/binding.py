@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from butfor.answers.labels import element_name
+from butfor.basics.spelling import tidy
 from butfor.data.columns import Column, Rows, name_rows
 from butfor.errors import ButforError, listing
 from butfor.questions.story import Done, Story
@@ -33,7 +34,9 @@ def bind(structure: Structure, data: Any, story: Story = ()) -> Rows:
     made = [one for part in story if isinstance(part, Done) for one in part.step if not isinstance(one.value, Literal)]
     moved = {variable.name for intervention in made for variable in targets(structure, intervention)}
     is_file = isinstance(data, str | os.PathLike)
-    frame = open_frame(data, {n: v.domain.labels for n, v in structure.variables.items()} if is_file else None)
+    observable = {name: one for name, one in structure.variables.items() if one.role != "parameter"}
+    given = open_frame(data, {name: one.domain.labels or () for name, one in observable.items()} if is_file else None)
+    frame = given.spelt_as(observable, structure.variables)
     if not frame.count:
         raise ButforError("The data have no rows.", "Give at least one; check any filter that made the frame.")
     places = {name: place for place, name in enumerate(frame.names)}
@@ -52,9 +55,9 @@ def bind(structure: Structure, data: Any, story: Story = ()) -> Rows:
             f"None of the columns {listing(frame.names)} is a variable of the model {structure.name!r}.",
             f"Columns bind by name. The variables are {listing(structure.variables)}.",
         )
-    unbound = tuple(name for name in frame.names if name not in used)
+    unbound = tuple(title for title, name in zip(given.names, frame.names, strict=True) if name not in used)
     notes = (*_misspellings(structure, columns, unbound), *_lost_states(structure, columns))
-    return Rows(columns, frame.count, frame.index, unbound, notes, frame.snapshot)
+    return Rows(columns, frame.count, None if frame.index is None else frame.index.copy(deep=True), unbound, notes)
 
 
 def _refuse_unfit(variable: Variable, names: list[str], frame: Frame) -> None:
@@ -158,7 +161,9 @@ class _Reader:
         if wrong.any():
             item = coded.items[coded.codes[wrong.argmax()]]
             remedy = "Give numbers, with None or NaN in empty cells."
-            if self.variable.role == "covariate":
+            if coded.has_times:
+                remedy = "Turn dates and durations into numbers, in the unit that the model uses, such as days."
+            elif self.variable.role == "covariate":
                 remedy = f"Give numbers, or list its labels: bf.covariate({self.variable.name!r}, states=[...])."
             raise self._error(f"has {item!r}, which is not a number,", wrong, remedy)
         return np.array([*numbers, np.nan], float).take(coded.codes)
@@ -174,10 +179,8 @@ class _Reader:
             if (wrong := (numbers != np.rint(numbers)) | (np.abs(numbers) >= 2**63)).any():
                 problem = f"has {float(numbers[wrong.argmax()])!r}, which is not a whole number,"
                 raise self._error(problem, wrong, "Round the column, or give the variable a continuous law.")
-        # A model never changes, and the caller's arrays may.
-        return np.array(
-            numbers, INT if self.domain.dtype == INT else FLOAT, copy=None if self.frame.snapshot is not None else True
-        ), empty
+        # Always a copy: a model never changes, and any frame may share its memory with an array that does.
+        return np.array(numbers, INT if self.domain.dtype == INT else FLOAT), empty
 
     def _error(self, problem: str, cells: np.ndarray, remedy: str) -> ButforError:
         rows = name_rows(self.frame.index, np.flatnonzero(cells.reshape(self.frame.count, -1).any(axis=1)))
@@ -230,4 +233,6 @@ def _state_of(item: Any, states: Labels) -> int | None:
 def _spells(item: Any, number: float | None, state: Any) -> bool:
     if isinstance(state, enum.Enum):
         return item in (state.name, state.value, str(state))
+    if isinstance(item, str) and isinstance(state, str) and tidy(item) == tidy(state):
+        return True
     return number is not None and isinstance(state, str) and number_of(state) == number

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import datetime
 import os
 import sys
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from butfor.answers import Draws
+from butfor.basics.spelling import respelled
 from butfor.errors import ButforError
 
 _ACCEPTED = "Give a pandas, Polars or Arrow frame, a mapping of names to arrays, or the path of a file."
@@ -24,6 +26,12 @@ class Coded:
     items: list[Any]
     ordered: bool | None = None  # whether the items are listed from lowest to highest, if the column's type says
 
+    @property
+    def has_times(self) -> bool:
+        """Whether any cell is a date, a time of day, a duration or a pandas period."""
+        kinds = datetime.date, datetime.time, datetime.timedelta
+        return any(issubclass(kind, kinds) or kind.__name__ == "Period" for kind in set(map(type, self.items)))
+
 
 Cells = np.ndarray | Coded  # numbers, with NaN where a cell is empty, or anything else
 
@@ -34,11 +42,14 @@ class Frame:
     count: int
     index: Any
     series: Callable[[int], Any]  # a column by its place, so that unused ones cost nothing
-    snapshot: Any = None  # a frame whose memory will not change, and so need not be copied
+
+    def spelt_as(self, names: Iterable[str], reserved: Collection[str] = ()) -> Frame:
+        """The frame with the columns that stand for these names called exactly so."""
+        return replace(self, names=respelled(self.names, names, reserved))
 
 
 def open_frame(data: Any, needed: Mapping[str, Any] | None = None) -> Frame:
-    """A frame, or the table in a file. `needed` maps the columns that will be used to their labels, or to None."""
+    """A frame, or the table in a file. `needed` says what is known of the columns of a file that will be used."""
     if isinstance(data, Frame):
         return data
     if isinstance(data, str | os.PathLike):
@@ -50,9 +61,7 @@ def open_frame(data: Any, needed: Mapping[str, Any] | None = None) -> Frame:
         data = data.to_frame().T.infer_objects()
     if pandas and isinstance(data, pandas.DataFrame):
         names = [str(name) for name in data.columns]
-        copies_on_write = int(pandas.__version__.partition(".")[0]) >= 3
-        snapshot = data.copy(deep=False) if copies_on_write else None
-        return Frame(names, len(data), data.index, lambda place: data[data.columns[place]], snapshot)
+        return Frame(names, len(data), data.index, lambda place: data[data.columns[place]])
     if isinstance(data, Mapping | Draws):
         return _open_mapping(dict(data.items()))
     if isinstance(data, list | tuple) and data and all(isinstance(row, Mapping) for row in data):
@@ -65,7 +74,7 @@ def open_frame(data: Any, needed: Mapping[str, Any] | None = None) -> Frame:
     if not isinstance(frame, narwhals.DataFrame):
         raise ButforError(f"A {type(data).__name__} is not a frame of rows.", _ACCEPTED)
     names = frame.columns
-    return Frame(names, len(frame), None, lambda place: frame.get_column(names[place]), frame)
+    return Frame(names, len(frame), None, lambda place: frame.get_column(names[place]))
 
 
 def _open_mapping(data: Mapping[Any, Any]) -> Frame:
@@ -100,11 +109,11 @@ def cells(series: Any) -> Cells:
             return np.asarray(series.to_numpy(float, na_value=np.nan))
         if series.dtype == "category":
             return Coded(series.array.codes, series.array.categories.tolist(), series.array.ordered)
-        return _factorised(series.array)
+        return _factorised(series.to_numpy() if series.dtype == object else series.array)
     if isinstance(series, np.ma.MaskedArray):
-        return cells(series.tolist())
+        return cells(np.ma.array(_objects(series.data), mask=series.mask).tolist())
     if isinstance(series, np.ndarray):
-        return series if series.dtype.kind in "biuf" else _factorised(series.astype(object))
+        return series if series.dtype.kind in "biuf" else _factorised(_objects(series))
     if isinstance(series, list | tuple | range):
         is_plain = set(map(type, series)) <= {int, float, bool}
         return cells(np.array(series) if is_plain else np.fromiter(series, object, len(series)))
@@ -138,8 +147,21 @@ def _order(series: Any) -> list[str]:
 def _factorised(array: Any) -> Coded:
     import pandas
 
-    codes, items = pandas.factorize(array)
-    return Coded(codes, items.tolist())
+    if array.ndim > 1:
+        raise TypeError("each cell is an array")
+    codes, distinct = pandas.factorize(array)
+    items = distinct.tolist()
+    if {np.datetime64, np.timedelta64} & set(map(type, items)):
+        items = [_objects(item).item() if isinstance(item, np.generic) else item for item in items]
+    return Coded(codes, items)
+
+
+def _objects(array: Any) -> np.ndarray:
+    """NumPy would turn a date or a duration into a bare integer wherever Python's types lack its unit."""
+    kind = array.dtype.kind if isinstance(array, np.ndarray | np.generic) else "O"
+    if kind == "m" or (kind == "M" and np.datetime_data(array.dtype)[0] in ("ns", "ps", "fs", "as")):
+        array = array.astype(f"{kind}8[us]")
+    return np.asarray(np.asarray(array) if kind in "mM" else array, object)
 
 
 def element_cells(series: Any, shape: tuple[int, ...]) -> Cells | np.intp:
@@ -150,7 +172,7 @@ def element_cells(series: Any, shape: tuple[int, ...]) -> Cells | np.intp:
     stacked = np.full((len(lists), *shape), None, object)
     for position, cell in enumerate(lists):
         if _is_sequence(cell):
-            if (cell := np.asarray(cell, object)).shape != shape:
+            if (cell := _objects(cell)).shape != shape:
                 return np.intp(position)
             stacked[position] = cell
         elif (not isinstance(found := cells([cell]), Coded) and not np.isnan(found[0])) or (
