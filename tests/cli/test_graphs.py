@@ -62,3 +62,12 @@ def test_a_formula_and_its_value(tmp_path):
 def test_refusals(arguments, message):
     result = run(*arguments)
     assert result.exit_code == 1 and message in result.stderr and not result.stdout
+
+
+@pytest.mark.parametrize(
+    "command", [["whatif", "--do", "x=0", "--output"], ["analyse", "-t", "x", "-o", "y", "--report"]]
+)
+def test_a_graph_written_out_may_be_longer_than_a_files_name(command, tmp_path):
+    (output := tmp_path / ("old.csv" if command[0] == "whatif" else "old.html")).write_text("an earlier result")
+    result = run(*command, output, tmp_path / "absent.csv", "--graph", "x -> y; " * 1000)
+    assert "There is no file" in result.output and "absent.csv" in result.output

@@ -77,7 +77,8 @@ def require_writable(path: Path, inputs: Iterable[Path] = ()) -> None:
     """Refuse, before any long work, an output that could not be written or that would replace an input."""
     with _beside(path) as (target, temporary):
         for source in inputs:
-            if target.exists() and source.exists() and target.samefile(source):
+            # Unlike Path.exists, this has an answer for text that no file could be named, such as a long graph.
+            if target.exists() and os.path.exists(source) and target.samefile(source):
                 raise ButforError(f"Writing {str(path)!r} would overwrite an input.", "Choose another name.")
         temporary.touch(exist_ok=False)
 
