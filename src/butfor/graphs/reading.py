@@ -1,106 +1,32 @@
-"""Reads arrows, dagitty and DOT: three dialects of one small language."""
+"""Reads the statements of arrows, dagitty and DOT into the parts of a graph."""
 
 from __future__ import annotations
 
-import re
 import unicodedata
 from collections import defaultdict
-from functools import cache
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from itertools import product
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
-from butfor.basics.letters import LETTERS
 from butfor.errors import ButforError, Place, suggest
+from butfor.graphs import grammars
+from butfor.graphs.attributes import MARKS, MEANINGFUL, SYNONYMS, TRUE_NAME, drawn_arrow, is_invisible, is_on, marks
 from butfor.graphs.diagram import ROLES
+from butfor.graphs.grammars import displayed, unquoted
 
 if TYPE_CHECKING:
-    from lark import Lark, Token
+    from lark import Token
 
 MOST_CHARACTERS = 1_000_000
 MOST_EDGES = 200_000
 DEEPEST_NESTING = 50
 
-_BARE_NAME = rf"[\w.](?:[{LETTERS}.]|-(?![->]))*+"
-_QUOTED = r'"(?:[^"\\]|\\[\s\S])*+"'
-_COMMENT = r"(?:#|\/\/)[^\n]*+|\/\*[\s\S]*?\*\/"
-_HEADER = re.compile(
-    rf"(?:[\s\ufeff]|{_COMMENT})*+(?:strict\s+)?(dag|digraph|graph|pdag|mag|pag)"
-    rf"(?:[ \t]++(?:{_BARE_NAME}|{_QUOTED}))?\s*+\{{",
-    re.IGNORECASE,
-)
-_SHARED = rf"""
-    chain: _group (ARROW _group)* attributes
-    attributes: ("[" (attribute | "," | ";")* "]")*
-    attribute: _name ("=" _value)?
-    _name: NAME | QUOTED
-    QUOTED: /{_QUOTED}/
-    %ignore /{_COMMENT}/
-"""
-_WORDS = rf"""
-    ARROW: "<->" | "->" | "<-" | "--" | "→" | "←" | "↔"
-    NAME: /-?{_BARE_NAME}/
-"""
-# To Graphviz every character beyond ASCII is a letter, and it writes such names without quotes.
-_DOT_WORDS = r"""
-    ARROW: "<->" | "->" | "<-" | "--"
-    NAME: /-?(?:[\w.]|[^\0-~\s\ufeff])(?:[\w.]|[^\0-~\s\ufeff]|-(?![->]))*+/
-"""
-_GRAMMARS = {
-    # Statements need a separator here, so that a name with a space is not read as two variables.
-    "arrows": r"""
-        block: chain? ((";" | _NEWLINE) chain?)*
-        _group: names
-        names: _name | "{" (_name | ",")* "}"
-        _value: _name
-        _NEWLINE: /\n/
-        %ignore /[^\S\n]+|\ufeff/
-    """,
-    "dagitty": r"""
-        ?file: "dag"i _name? "{" block "}" -> file
-        block: (chain | setting | ";" | ",")*
-        setting: _name "=" _value
-        _group: names | "{" block "}"
-        names: _name
-        _value: _name
-        %ignore /[\s\ufeff]+/
-    """,
-    "dot": r"""
-        ?file: "strict"i? "digraph"i _name? "{" block "}" -> file
-        block: (chain | setting | defaults | ";")*
-        setting: _name "=" _value
-        defaults: (NODE | EDGE | GRAPH) attributes
-        _group: names | (_SUBGRAPH _label?)? "{" block "}"
-        _label: subgraph_name
-        subgraph_name: _name
-        names: _name port* ("," _name port*)*
-        port: ":" _name
-        _value: _name | HTML
-        NODE: "node"i
-        EDGE: "edge"i
-        GRAPH: "graph"i
-        _SUBGRAPH: "subgraph"i
-        HTML: /<(?:[^<>]|<[^<>]*+>)*+>/
-        %ignore /[\s\ufeff]+/
-    """,
-}
-_HINTS = {
-    "arrows": "Write edges as in 'z -> x -> y; x <-> y', with ; or a new line between statements, braces around "
-    'several variables ({a, b} -> c), and double quotes around a name such as "blood pressure".',
-    "dagitty": "A dagitty graph looks like 'dag { u [latent]  u -> x  x -> y  x <-> y }'.",
-    "dot": "A DOT graph looks like 'digraph { x -> y; x -> y [dir=both] }'.",
-}
 _ARROW_MARKS = ("hidden", "latent", "intervened", "cut", *ROLES.values(), "adjusted", "pos")
-_MEANINGFUL = ("hidden", "latent", "unobserved", "observed", "intervened", "cut", "dir", "style", *ROLES.values())
 _ASCII = {"→": "->", "←": "<-", "↔": "<->"}
 
-
-@cache
-def _parser(dialect: str) -> Lark:
-    from lark import Lark
-
-    start = "block" if dialect == "arrows" else "file"
-    words = _DOT_WORDS if dialect == "dot" else _WORDS
-    return Lark(_GRAMMARS[dialect] + _SHARED + words, start=start, parser="lalr", maybe_placeholders=False)
+Defaults = dict[str, dict[str, str]]  # the attributes that a new "node" or "edge" starts with
 
 
 def read(text: str, file: str = "the graph's text") -> dict[str, list[Any]]:
@@ -114,34 +40,33 @@ def read(text: str, file: str = "the graph's text") -> dict[str, list[Any]]:
         )
     if len(text) > MOST_CHARACTERS:
         raise ButforError(f"The text is over {MOST_CHARACTERS:,} characters long.", "Use Graph(directed=pairs).")
-    header = _HEADER.match(text)
-    kind = header[1].lower() if header else ""
-    if kind not in ("", "dag", "digraph"):
-        raise ButforError(f"A {kind!r} does not give every edge a direction.", "Use a 'dag' or a 'digraph'.")
-    reader = _Reader({"": "arrows", "dag": "dagitty", "digraph": "dot"}[kind], text, file)
+    reader = _Reader(text, file)
     try:
-        tree = _parser(reader.dialect).parse(text)
+        tree = grammars.parser(reader.dialect).parse(text)
     except UnexpectedInput as error:
         found = str(getattr(error, "token", None) or getattr(error, "char", ""))
         problem = f"The graph has an unexpected {found[:40]!r}." if found.strip() else "A statement ends too early."
-        raise ButforError(problem, _HINTS[reader.dialect], reader.place(error)) from None
-    reader.block(tree if reader.dialect == "arrows" else tree.children[-1], {"node": {}, "edge": {}, "graph": {}}, 0)
-    return dict(reader.parts)
+        raise ButforError(problem, grammars.HINTS[reader.dialect], reader.place(error)) from None
+    reader.block(tree if reader.dialect == "arrows" else tree.children[-1], _Scope(), {"node": {}, "edge": {}})
+    return reader.parts()
 
 
-def marks(attributes: dict[str, Any]) -> list[str]:
-    """Which of "hidden", "intervened" and "cut" some attributes switch on, in the spellings of other tools too."""
-    switches = {key: str(value).lower() not in ("false", "no", "0", "", "none") for key, value in attributes.items()}
-    is_marked = any(map(switches.get, ("hidden", "latent", "unobserved")))
-    switches["hidden"] = is_marked or not switches.get("observed", True)
-    return [mark for mark in ("hidden", "intervened", "cut") if switches.get(mark)]
+@dataclass
+class _Scope:
+    """A graph or subgraph. One with a name can be opened again, and then still has its members and defaults."""
+
+    depth: int = 0
+    members: dict[str, None] = field(default_factory=dict)
+    defaults: Defaults = field(default_factory=dict)
+    subgraphs: dict[str, _Scope] = field(default_factory=dict)
 
 
 class _Reader:
-    def __init__(self, dialect: str, text: str, file: str) -> None:
-        self.dialect, self.text, self.file = dialect, text, file
-        self.parts: defaultdict[str, list[Any]] = defaultdict(list)
-        self.attributes_of: dict[str, dict[str, str]] = {}
+    def __init__(self, text: str, file: str) -> None:
+        self.dialect, self.text, self.file = grammars.dialect_of(text), text, file
+        self.is_strict = self.dialect == "dot" and grammars.is_strict(text)
+        self.nodes: dict[str, dict[str, str]] = {}
+        self.edges: dict[object, tuple[str, Token, str, dict[str, str]]] = {}
         self.spellings: dict[str, str] = {}
         self.edge_count = 0
 
@@ -149,81 +74,128 @@ class _Reader:
         line = max(where.line or 1, 1)
         return Place(self.file, line, max(where.column or 1, 1), self.text.split("\n")[line - 1])
 
-    def block(self, tree: Any, inherited: dict[str, dict[str, str]], depth: int) -> list[str]:
-        """Takes in some statements, and returns the variables that they mention."""
-        if depth > DEEPEST_NESTING:
+    def block(self, tree: Any, scope: _Scope, inherited: Defaults) -> dict[str, None]:
+        """Takes in some statements, and returns the nodes that they mention."""
+        if scope.depth > DEEPEST_NESTING:
             raise ButforError(f"Braces are nested more than {DEEPEST_NESTING} deep.", "Write the edges out.")
-        defaults, mentioned = dict(inherited), []
+        defaults = {kind: outer | scope.defaults.get(kind, {}) for kind, outer in inherited.items()}
+        mentioned: list[str] = []
         for statement in tree.children:
-            if statement.data == "defaults":
-                kind = statement.children[0].lower()
-                defaults[kind] = defaults[kind] | self.attributes(statement.children[1])
+            if statement.data == "defaults" and (kind := statement.children[0].lower()) in defaults:
+                attributes = self.attributes(statement.children[1], of_node=kind == "node")
+                scope.defaults.setdefault(kind, {}).update(attributes)
+                defaults[kind] |= attributes
             elif statement.data == "chain":
-                mentioned += self.chain(statement, defaults, depth)
-        if depth == 0:
-            for name, attributes in self.attributes_of.items():
-                for part in ("nodes", *(mark for mark in marks(attributes) if mark != "cut")):
-                    self.parts[part].append(name)
-                for part, mark in ROLES.items():
-                    if attributes.get(mark, "").lower() == "true":
-                        self.parts[part].append(name)
-        return list(dict.fromkeys(mentioned))
+                mentioned += self.chain(statement, scope, defaults)
+        names = dict.fromkeys(mentioned)
+        scope.members |= names
+        return names
 
-    def chain(self, tree: Any, defaults: dict[str, dict[str, str]], depth: int) -> list[str]:
-        *links, last = (child for child in tree.children if getattr(child, "data", "") != "subgraph_name")
-        attributes = self.attributes(last)
-        groups = [self.group(group, defaults, depth) for group in links[::2]]
-        if len(groups) == 1:
-            for name in groups[0]:
-                self.attributes_of[name] |= attributes
-        elif self.dialect == "arrows" and set(marks(attributes)) - {"cut"}:
+    def chain(self, tree: Any, scope: _Scope, defaults: Defaults) -> list[str]:
+        *links, last = tree.children
+        attributes = self.attributes(last, of_node=len(links) == 1)
+        # dagitty keeps these words for the drawing's settings. With a mark or an edge, one can only be a variable.
+        if self.dialect == "dagitty" and len(links) == 1 and last.children and MARKS.isdisjoint(attributes):
+            if links[0].children in (["graph"], ["node"]):
+                return []
+        mentioned: list[str] = []
+        groups = [self.group(group, scope, defaults, mentioned) for group in links[::2]]
+        if len(links) == 1:
+            for name in mentioned:
+                self.nodes[name] |= attributes
+        elif attributes and marks(attributes):
             raise ButforError(
-                "Only a variable can be hidden or intervened on, not an edge.",
-                "Mark it in a statement of its own: 'u -> x; u [hidden]'.",
+                "Only a variable can be hidden, intervened on or given a role, not an edge.",
+                "Mark it in a statement of its own, as in 'u -> x; u [latent=true]'.",
                 self.place(links[1]),
             )
         for left, arrow, right in zip(groups, links[1::2], groups[1:], strict=False):
-            self.edges(left, arrow, right, defaults["edge"] | attributes)
-        return [name for group in groups for name in group]
+            if left and right:
+                self.join(left, arrow, right, defaults["edge"], attributes)
+        return mentioned
 
-    def group(self, tree: Any, defaults: dict[str, dict[str, str]], depth: int) -> list[str]:
-        if tree.data == "block":
-            return self.block(tree, defaults, depth + 1)
-        names = [_unquoted(token) for token in tree.children if isinstance(token, str)]
-        # An accent can be stored in two ways, which look the same.
-        names = [self.spellings.setdefault(unicodedata.normalize("NFC", name), name) for name in names]
+    def group(self, tree: Any, scope: _Scope, defaults: Defaults, mentioned: list[str]) -> Collection[str]:
+        """The nodes that an edge from here would join. Those that are written here are added to `mentioned`."""
+        if tree.data == "subgraph":
+            *name, block = tree.children
+            inner = _Scope(scope.depth + 1)
+            inner = scope.subgraphs.setdefault(unquoted(name[0]), inner) if name else inner
+            mentioned += self.block(block, inner, defaults)
+            return inner.members
+        names = [self.spelling(unquoted(token)) for token in tree.children if isinstance(token, str)]
         for name in names:
-            self.attributes_of.setdefault(name, dict(defaults["node"]))
+            if name not in self.nodes:
+                self.nodes[name] = dict(defaults["node"])
+        mentioned += names
         return names
 
-    def edges(self, left: list[str], token: Token, right: list[str], attributes: dict[str, str]) -> None:
-        arrow = _ASCII.get(token, str(token))
-        arrow = {"both": "<->", "back": "<-", "none": "--"}.get(attributes.get("dir", ""), arrow)
-        if attributes.get("style", "").startswith("invis"):  # only there to steer the layout
-            return
-        if arrow == "--":
-            raise ButforError("An edge has no direction.", "Use ->, or <-> for a hidden cause.", self.place(token))
+    def spelling(self, name: str) -> str:
+        """An accent can be stored in two ways, which look the same."""
+        return self.spellings.setdefault(unicodedata.normalize("NFC", name), name)
+
+    def join(
+        self, left: Collection[str], arrow: Token, right: Collection[str], defaults: dict[str, str], own: dict[str, str]
+    ) -> None:
         self.edge_count += len(left) * len(right)
         if self.edge_count > MOST_EDGES:
             raise ButforError(f"The text has over {MOST_EDGES:,} edges.", "Use Graph(directed=pairs).")
-        if "cut" in marks(attributes):
-            part = "cut_bidirected" if arrow == "<->" else "cut"
-        else:
-            part = "bidirected" if arrow == "<->" else "directed"
-        self.parts[part] += product(right, left) if arrow == "<-" else product(left, right)
+        attributes = defaults | own
+        # In a strict graph, or under the same key, a repeated edge changes the first one.
+        key = "" if self.is_strict else own.get("key") if self.dialect == "dot" else None
+        for first, second in product(left, right):
+            identity = len(self.edges) if key is None else (first, arrow.value, second, key)
+            earlier = self.edges.get(identity)
+            self.edges[identity] = first, arrow, second, (earlier[-1] | own if earlier else attributes)
 
-    def attributes(self, tree: Any) -> dict[str, str]:
+    def attributes(self, tree: Any, of_node: bool) -> dict[str, str]:
         found = {}
         for attribute in tree.children:
-            key, *value = attribute.children
+            token, *value = attribute.children
+            key = unquoted(token)
             if self.dialect == "arrows" and key not in _ARROW_MARKS:
-                raise ButforError(
-                    f"There is no mark {key[:40]!r}.", suggest(key, _ARROW_MARKS, "marks"), self.place(key)
-                )
-            found[_unquoted(key)] = _unquoted(value[0]) if value else "true"
-        return {key: value for key, value in found.items() if key in _MEANINGFUL}
+                problem = f"There is no mark {key[:40]!r}."
+                raise ButforError(problem, suggest(key, _ARROW_MARKS, "marks"), self.place(token))
+            # dagitty writes digraphs too, and only it leaves out a value. In DOT, target="_top" is for a link.
+            if not value or (of_node and self.dialect == "dagitty"):
+                key = SYNONYMS.get(key, key)
+            if key in MEANINGFUL:
+                found[key] = "true" if not value else str(value[0]) if key == "label" else unquoted(value[0])
+        return found
 
+    def names(self) -> dict[str, str]:
+        """Each node's variable. A number is only a handle, so a numbered node in DOT goes by its label."""
+        nodes: dict[str, str] = {}
+        room = MOST_CHARACTERS
+        for node, attributes in self.nodes.items():
+            name = node
+            if TRUE_NAME in attributes:
+                name = self.spelling(unquote(attributes[TRUE_NAME]))
+            elif self.dialect == "dot" and node.isdecimal() and "label" in attributes:
+                room -= len(attributes["label"]) + attributes["label"].count(r"\N") * (len(node) - 1)
+                if room < 0:
+                    raise ButforError(f"The labels come to over {MOST_CHARACTERS:,} characters.", "Shorten them.")
+                label = displayed(attributes["label"], node)
+                name = self.spelling(label) if label.strip() else node
+            if nodes.setdefault(name, node) != node:
+                problem = f"The nodes {nodes[name]!r} and {node!r} are both labelled {name!r}."
+                raise ButforError(problem, "Give each its own label: a numbered node takes its name from it.")
+        return {node: name for name, node in nodes.items()}
 
-def _unquoted(token: str) -> str:
-    """A backslash escapes a quotation mark or itself, and joins the lines of a long name."""
-    return re.sub(r'\\(?:(["\\])|\r?\n)', r"\1", token[1:-1]) if token.startswith('"') else str(token)
+    def parts(self) -> dict[str, list[Any]]:
+        parts: defaultdict[str, list[Any]] = defaultdict(list)
+        names = self.names()
+        for first, token, second, attributes in self.edges.values():
+            pair = names[first], names[second]
+            try:
+                arrow = drawn_arrow(pair[0], _ASCII.get(token.value, token.value), pair[1], attributes)
+            except ButforError as error:
+                raise ButforError(error.problem, error.remedy, self.place(token)) from None
+            if arrow:
+                kinds = ("cut", "cut_bidirected") if is_on(attributes, "cut") else ("directed", "bidirected")
+                parts[kinds[arrow == "<->"]].append(pair[::-1] if arrow == "<-" else pair)
+        joined = {name for pairs in parts.values() for pair in pairs for name in pair}
+        for node, attributes in self.nodes.items():
+            if names[node] in joined or not is_invisible(attributes):
+                for part in ("nodes", *marks(attributes)):
+                    parts[part].append(names[node])
+        return dict(parts)
