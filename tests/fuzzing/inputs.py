@@ -13,6 +13,7 @@ GRAPHS = [
     'z -> x -> y; x <-> y\n{a, "b c"} -> x  # why\nu [hidden]; u -> {x y}; y <- w [cut]',
     'dag G { bb="0,0,1,1" u [latent,pos="1,2"] x [exposure] u -> { x y }  x -> y  x <-> y /* so */ }',
     'strict digraph "g" { node [shape=box]; subgraph s { a:n -> b, c } -> d [dir=both, label=<<b>x</b>>]; é -> a }',
+    'digraph { 0 [label="a\\n" + "b"]; 1 [label=<c<br/>d>]; 0 -> 1 [arrowhead=none, dir=both, style="bold,dashed"] }',
 ]
 QUESTIONS = [
     "P(wet | do(hose=on), rain=light)",
@@ -24,6 +25,7 @@ ODD = [
     *"\"'\\/*%#;,|(){}[]<>=&-+.:\0\n\r\t \x0c\x85\u2028\ufeff\u202eé²٣→",
     *("-1", "0", "1e999", "1e-999", "nan", "inf", "0x1", "1_0", "9" * 30, "9" * 5000, "9**9**9", "/*", "//", '""'),
     *("default", "table", "property", "class ", "node", "&amp;", "&e;", "&#0;", "<![CDATA[", "<!--", "do(", "True"),
+    *("instance ", "@imposs", "#1", "functable", "levels", "numstates", "odot", "@->"),
 ]
 ENCODINGS = ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "latin-1", "cp037", "utf-7", "shift_jis"]
 RULES = {
@@ -45,7 +47,7 @@ RULES = {
     "chain": ["@group", "@group @arrow @chain", "@group -> @group"],
     "group": [*"abcdef", '"a b"', '""', '"\\""', "-1.5", "node", "{a b}", "{}", "{@statements}", "subgraph {@chain}"],
     "arrow": ["->", "->", "<-", "<->", "--"],
-    "marks": ["[hidden]", "[cut]", "[intervened]", "[exposure]", "[dir=back]", "[style=invis]", "[latent=no][]"],
+    "marks": ["[hidden]", "[cut]", "[intervened]", "[exposure]", "[dir=back]", "[style=invis]", "[latent=no][]", "[u]"],
 }
 _WORD = re.compile(r"[\w.]+|\s+|.", re.DOTALL)
 

@@ -12,6 +12,7 @@ ROOT = BIT + "probability ( {0} ) {{ table 0.5, 0.5; }}\n"
 XML = "<BIF><NETWORK><VARIABLE><NAME>x</NAME><OUTCOME>a</OUTCOME></VARIABLE>{}</NETWORK></BIF>"
 XML_TABLE = "<DEFINITION><FOR>x</FOR><TABLE>{}</TABLE></DEFINITION>"
 NET = 'node x {{ states = ("a"); }} potential (x) {{ data = {}; }}'
+DNE = "bnet a {{ node x {{ {} }}; }};"
 
 
 def names(count, form="v{}", between=" "):
@@ -45,6 +46,17 @@ SHAPES = {
     "groups": (".net", lambda n: NET.format("()" * n)),
     "strings": (".net", lambda n: NET.format('"a" ' * n + '"')),
     "labels": (".net", lambda n: f"node x {{ state_values = ({'10 ' * n}); }}"),
+    "bare states": (".net", lambda n: f"node x {{ states = ({'[0;1[ ' * n}); }}"),
+    "classes": (".net", lambda n: "class a {} " * n),
+    "nested blocks": (".dne", lambda n: DNE.format("a {" * n + "}" * n)),
+    "entries": (".dne", lambda n: DNE.format(f"states = ({',' * n});")),
+    "open titles": (".dne", lambda n: DNE.format("title = " + '"/* ' * (2 * n + 1))),
+    "counted states": (".dne", lambda n: DNE.format("numstates = 999999999;")),
+    "sure rows": (".dne", lambda n: DNE.format(f"numstates = {n}; probs = ({'#0,' * n});")),
+    "intervals": (
+        ".dne",
+        lambda n: DNE.format("discrete = FALSE; levels = ({0}); functable = ({0});".format(names(n, "{}", ","))),
+    ),
     "nested elements": (".xml", lambda n: XML.format("<a>" * n)),
     "elements": (".xml", lambda n: XML.format("<PROPERTY/>" * n)),
     "attributes": (".xml", lambda n: XML.format("<PROPERTY " + names(n, 'a{}=""') + "/>")),
@@ -75,6 +87,11 @@ SHAPES = {
     "braces": ("graph", lambda n: "dag " + "{" * n + "a" + "}" * n),
     "names in braces": ("graph", lambda n: "digraph " + "{" * 50 + names(n) + "}" * 50),
     "marks": ("graph", lambda n: f"digraph {{ {names(n // 2, between=',')} [{names(n // 2, 'a{}=1')}] }}"),
+    "joined strings": ("graph", lambda n: "digraph { " + '"a" + ' * n + "}"),
+    "open tags": ("graph", lambda n: "digraph { " + "<a<b>" * n),
+    "reopened": ("graph", lambda n: f"digraph {{ subgraph s {{{names(n // 2)}}} {'subgraph s{}->{} ' * (n // 4)}}}"),
+    "shared label": ("graph", lambda n: f'digraph {{ node [label="{"x" * n}\\N"] {names(n, "{}")} }}'),
+    "shared style": ("graph", lambda n: f'digraph {{ edge [style="{"," * n}"] {"x" * n} -> {{{names(n)}}} }}'),
     "quotes": ("graph", lambda n: 'a -> "' + '\\"' * n),
     "header": ("graph", lambda n: "/**/ " * n + "strict" + " " * n),
     "comments": ("graph", lambda n: "/* */" * n + "/*"),

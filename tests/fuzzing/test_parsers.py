@@ -11,7 +11,7 @@ from butfor.cli import syntax
 from butfor.networks import limits
 
 VALID = {"chain", "single states", "brackets", "references", "path", "hidden path", "names in braces", "marks"}
-VALID |= {"header", "shifts", "conditions", "worlds"}
+VALID |= {"header", "reopened", "shared style", "shifts", "conditions", "worlds"}
 
 
 @pytest.mark.parametrize("target", ["network", "graph", "question"])
@@ -33,8 +33,8 @@ def test_costly_shapes(shape, tmp_path):
 @pytest.mark.parametrize(
     ("limit", "shape"),
     [
-        *(("MAX_PARTS", shape) for shape in ("words", "rows", "groups", "elements", "attributes")),
-        *(("MAX_NAME_CHARACTERS", shape) for shape in ("states", "labels", "long names")),
+        *(("MAX_PARTS", shape) for shape in ("words", "rows", "groups", "elements", "attributes", "sure rows")),
+        *(("MAX_NAME_CHARACTERS", shape) for shape in ("states", "labels", "long names", "entries")),
         ("MAX_LINES", "blank lines"),
     ],
 )

@@ -61,6 +61,26 @@ FAULTS = {
         ("0.1 )\n         ( 0.4", "0.1 0.4 )\n (", 19, "needs 2 numbers, but has 3"),
         ('wet?";', 'wet?"', 10, "is out of place"),
     ],
+    "lawn_class.net": [
+        ("    node rain", "    instance bed : Bed (in=rain; out) {}\n node rain", 7, "holds an instance"),
+        ("} % class Lawn", "} class Bed {}", 1, "one part of an object-oriented"),
+        ("light", "very light", 10, "needs double quotes"),
+        ("none light heavy", "none, light, heavy", 7, "is out of place"),
+    ],
+    "lawn.dne": [
+        ("NATURE", "DECISION", 10, "'wet' is a decision node"),
+        ("NATURE", "UTILITY", 10, "'wet' is a utility node"),
+        ("(rain, hose)", "(rain, TITLE1)", 10, "constant node 'TITLE1' as a parent"),
+        ("evidence = yes", "delays = (0, 1)", 10, "dynamic network"),
+        ("evidence = yes", "parents = ()", 24, "`parents` twice"),
+        ("node hose", "node hose (Switch)", 29, "inherit"),
+        ("0.4,   0.6", "@undef, @undef", 20, "not filled in where it has @undef"),
+        ("0.4,   0.6", "*, *", 20, "not filled in where it has *"),
+        ("0.4,   0.6", "@imposs, @imposs", 20, "rain='light', hose='off' sums to 0"),
+        ("0.4,   0.6", "0.4, O.6", 20, "'O.6' is not a number"),
+        (" probs = (0.25, 0.75);", "", 29, "no probabilities"),
+        ("(yes, no);", "(yes, no)", 14, "is out of place"),
+    ],
     "lawn.xmlbif": [
         ('"nature"', '"decision"', 6, "'wet' is a decision node"),
         ("0.4 0.6", "0.4 0.7", 13, "rain='light', hose='off' sums to 1.1"),
@@ -102,7 +122,7 @@ def test_a_fault_is_named_with_its_line(read_edited, name, old, new, line, messa
         ("a.bif", b"// nothing", "no variables"),
         ("a.bif.gz", gzip.compress(b"network a {}", mtime=0)[:-6], "damaged gzip"),
         ("a.net", "\n\nnode é".encode("latin-1"), "(?s)not UTF-8.*line 3"),
-        ("a.dne", b"bnet a {}", "The formats are"),
+        ("a.neta", b"bnet a {}", "The formats are"),
     ],
 )
 def test_unreadable_contents(read, name, contents, message):

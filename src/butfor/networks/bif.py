@@ -7,15 +7,13 @@ from typing import Any
 
 from butfor.errors import ButforError
 from butfor.networks.draft import Draft, Numbers, Row, Table, Variable, read_numbers, unsupported
-from butfor.networks.parsing import Grammar
+from butfor.networks.parsing import C_COMMENT, SLASH, Grammar, without_comments
 from butfor.networks.source import Source
 
 # A whole row is one token, because the parser's cost is per token. Repeats are atomic, so time stays linear.
 _QUOTED = r'"[^"\n]*+"'
-_COMMENT = r"\/\/[^\n]*+|\/\*[\s\S]*?\*\/"
-_SLASH = r"\/(?![\/*])"
-_NUMBERS = rf'(?>(?:[^;{{}}()"\/]++|{_COMMENT}|{_SLASH})*)'
-_CONDITION = rf'\((?>(?:[^;{{}}()"\/]++|{_QUOTED}|{_COMMENT}|{_SLASH})*)\)'
+_NUMBERS = rf'(?>(?:[^;{{}}()"\/]++|{C_COMMENT}|{SLASH})*)'
+_CONDITION = rf'\((?>(?:[^;{{}}()"\/]++|{_QUOTED}|{C_COMMENT}|{SLASH})*)\)'
 # Some writers leave out the semicolon, so a property also ends where a line starts the next statement.
 _PROPERTY_TEXT = rf'(?>(?:{_QUOTED}|[^;\n"]++|"|\n\s*+(?!(?:property|type|table|default)\b|[}}(]))*)'
 
@@ -28,16 +26,16 @@ _GRAMMAR = Grammar(
     discrete: "type" "discrete" "[" COUNT "]" STATES ";"?
     probability: "probability" HEADER "{{" (ROW | TABLE | DEFAULT | PROPERTY)* "}}"
 
-    NAME: /{_QUOTED}|(?>(?:[^\s,;|{{}}()"\/]++|{_SLASH})+)/
+    NAME: /{_QUOTED}|(?>(?:[^\s,;|{{}}()"\/]++|{SLASH})+)/
     COUNT: /[0-9]{{1,9}}/
-    STATES: /\{{(?>(?:[^;{{}}"\/]++|{_QUOTED}|{_COMMENT}|{_SLASH})*)\}}/
+    STATES: /\{{(?>(?:[^;{{}}"\/]++|{_QUOTED}|{C_COMMENT}|{SLASH})*)\}}/
     CONTINUOUS: /type\s++continuous[^;]*+;/
     HEADER: /{_CONDITION}/
     ROW: /{_CONDITION}{_NUMBERS};?\s*+/
     TABLE: /table\b{_NUMBERS};?/
     DEFAULT: /default\b{_NUMBERS};?/
     PROPERTY: /property\b{_PROPERTY_TEXT};?/
-    %ignore /\s++|{_COMMENT}/
+    %ignore /\s++|{C_COMMENT}/
     """,
     {
         "NAME": "a name",
@@ -51,7 +49,6 @@ _GRAMMAR = Grammar(
     },
 )
 _ROW_START = re.compile(_CONDITION)
-_QUOTED_OR_COMMENT = re.compile(f"({_QUOTED})|{_COMMENT}")
 _WORD = re.compile(rf'{_QUOTED}|[^\s,"]+')
 _BETWEEN_SEPARATORS = re.compile(rf'(?:{_QUOTED}|[^|,"]++)+')
 _FUNCTION = re.compile(r'property[\s"]+function\b')
@@ -108,7 +105,7 @@ def _table(tokens: list[Any], declared: set[str], source: Source) -> Table:
 def _names(text: str, declared: set[str]) -> list[str]:
     """A bar, commas or spaces separate names, except that a declared name may hold spaces."""
     names = []
-    for piece in _BETWEEN_SEPARATORS.findall(_without_comments(text)):
+    for piece in _BETWEEN_SEPARATORS.findall(without_comments(text, _QUOTED)):
         phrase = " ".join(piece.split())
         names += [phrase] if phrase in declared else _words(piece)
     return names
@@ -116,7 +113,7 @@ def _names(text: str, declared: set[str]) -> list[str]:
 
 def _labels(text: str, expected: int) -> tuple[str, ...]:
     """Commas separate labels, which may then hold spaces; in other dialects, spaces do."""
-    text = _without_comments(text)
+    text = without_comments(text, _QUOTED)
     labels = tuple(map(str.strip, text.split(",")))
     return labels if len(labels) == expected and '"' not in text else tuple(_words(text))
 
@@ -126,11 +123,5 @@ def _words(text: str) -> list[str]:
 
 
 def _numbers(token: Any, start: int, source: Source) -> Numbers:
-    text = _without_comments(token[start:]).replace(",", " ").replace(";", " ")
+    text = without_comments(token[start:], _QUOTED).replace(",", " ").replace(";", " ")
     return read_numbers(text, source, token.line + token.count("\n", 0, start))
-
-
-def _without_comments(text: str) -> str:
-    if "/" not in text:
-        return text
-    return _QUOTED_OR_COMMENT.sub(lambda match: match[1] or " " + "\n" * match[0].count("\n"), text)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from butfor.errors import ButforError, Place
+from butfor.errors import ButforError, Place, suggest
 from butfor.networks import limits
 from butfor.networks.source import Source
 
@@ -99,6 +99,20 @@ def _is_number(word: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def certainties(
+    results: Sequence[str], positions: Mapping[str, int], variable: Variable, source: Source, line: int
+) -> Numbers:
+    """The table of a deterministic node, which lists one state for each row."""
+    for result in results:
+        if result not in positions:
+            problem = f"{result!r} is not a state of {variable.name!r}."
+            raise ButforError(problem, suggest(result, variable.states, "states"), source.place(line))
+    source.spend("numbers", len(results) * len(variable.states))
+    values = np.zeros((len(results), len(variable.states)))
+    values[range(len(results)), [positions[result] for result in results]] = 1
+    return Numbers(values.ravel(), source, line)
 
 
 def unsupported(what: str, place: Place | None, remedy: str = "") -> ButforError:

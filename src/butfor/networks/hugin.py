@@ -13,23 +13,27 @@ from butfor.networks.source import Source
 
 _STRING = r'"(?>(?:[^"\\\n]++|\\.)*)"'
 _COMMENT = r"%[^\n]*+"
+# aGrUM leaves the quotes off, even from intervals such as [0;1.5[ and (0;1.5[.
+_BARE_STATE = r'[\[(][\w.+-]++;[\w.+-]++[\[\])]|[^\s"();,%](?:[^\s"();,]|,(?![\s)]))*+'
 
 # An attribute's value is one token: most are only for display, and `data` can be very long.
 _GRAMMAR = Grammar(
     "Hugin NET",
     rf"""
-    start: (net | node | potential | CLASS)*
+    start: (net | node | potential | class)*
+    class: "class" NAME "{{" (attribute | node | potential)* ("}}" | INSTANCE)
     net: "net" attributes
     node: KIND+ NAME attributes
     potential: "potential" "(" NAME ("|" NAME*)? ")" attributes
     attributes: "{{" (states | attribute)* "}}"
-    states: "states" "=" "(" STRING* ")" ";"
+    states: "states" "=" "(" (STRING* | BARE_STATE+) ")" ";"
     attribute: NAME "=" VALUE ";"
 
-    KIND.2: /(?:node|discrete|continuous|decision|utility|function|temporal)(?=\s++[^\s{{])/
-    CLASS: /class\s[\s\S]*+/
+    KIND.2: /(?:node|discrete|continuous|decision|utility|function|temporal)(?=\s++[^\s{{=])/
+    INSTANCE.2: /instance\s++[^\s=][\s\S]*+/
     NAME: /[^\s{{}}()|=;%",]++/
     STRING: /{_STRING}/
+    BARE_STATE: /{_BARE_STATE}/
     VALUE: /(?>(?:[=<>!]=|[^;{{}}=%"<>!]++|[<>!]|{_STRING}|{_COMMENT})+)/
     %ignore /\s++|{_COMMENT}/
     """,
@@ -42,15 +46,25 @@ _ESCAPED = re.compile(r'\\(["\\])')
 
 
 def read_hugin(source: Source) -> Draft:
-    blocks = _GRAMMAR.parse(source)
-    for block in blocks:
-        if not hasattr(block, "children"):
-            remedy = "Save it from Hugin as a flat network (a domain)."
-            raise unsupported("This is a class of an object-oriented network", source.place(block.line), remedy)
+    blocks = _flat(_GRAMMAR.parse(source), source)
     variables = [_variable(block.children, source) for block in blocks if block.data == "node"]
     widths = {variable.name: len(variable.states) for variable in variables}
     tables = [_table(block.children, widths, source) for block in blocks if block.data == "potential"]
     return Draft(variables, tables, source.place(1))
+
+
+def _flat(blocks: list[Any], source: Source) -> list[Any]:
+    """The blocks of the network. A class that stands alone, and holds no instance of another, is a plain network."""
+    classes = [block.children for block in blocks if block.data == "class"]
+    remedy = "Save it from Hugin as a flat network (a domain)."
+    for name, *contents in classes:
+        if contents and not hasattr(contents[-1], "children"):
+            problem = f"The class {name.value!r} of an object-oriented network holds an instance of another"
+            raise unsupported(problem, source.place(contents[-1].line), remedy)
+    if classes and len(blocks) > 1:
+        problem = f"The class {classes[0][0].value!r} is one part of an object-oriented network"
+        raise unsupported(problem, source.place(classes[0][0].line), remedy)
+    return classes[0][1:] if classes else blocks
 
 
 def _variable(parts: list[Any], source: Source) -> Variable:
@@ -62,8 +76,12 @@ def _variable(parts: list[Any], source: Source) -> Variable:
     lists = [each.children for each in attributes.children if each.data == "states"]
     if len(lists) > 1:
         raise ButforError(f"{name!r} lists its states twice.", "Remove one of the lists.", place)
-    states = tuple(_ESCAPED.sub(r"\1", string[1:-1]) for strings in lists for string in strings)
+    states = tuple(_state(token) for tokens in lists for token in tokens)
     return Variable(name, states if any(states) else _numeric_states(attributes, source) or states, place)
+
+
+def _state(token: Any) -> str:
+    return _ESCAPED.sub(r"\1", token[1:-1]) if token.type == "STRING" else str(token)
 
 
 def _numeric_states(attributes: Any, source: Source) -> tuple[str, ...]:
@@ -93,7 +111,8 @@ def _data(value: Any, child: str, width: int, source: Source) -> Numbers:
         if (count := len(group[1].split())) % width:
             problem = f"A row of {child!r} needs {width} numbers, but has {count}."
             line = value.line + text.count("\n", 0, group.start())
-            raise ButforError(problem, "Give one for each state.", source.place(line))
+            remedy = "Give one for each state. A state with a space in its name needs double quotes."
+            raise ButforError(problem, remedy, source.place(line))
     return numbers
 
 

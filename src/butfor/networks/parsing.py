@@ -14,6 +14,16 @@ from butfor.networks.source import Source
 if TYPE_CHECKING:
     from lark import Lark
 
+C_COMMENT = r"\/\/[^\n]*+|\/\*[\s\S]*?\*\/"
+SLASH = r"\/(?![\/*])"  # one that starts no comment
+
+
+def without_comments(text: str, string: str) -> str:
+    """The text on the same lines, less C's comments. They do not start inside what the pattern `string` matches."""
+    if "/" not in text:
+        return text
+    return re.sub(f"({string})|{C_COMMENT}", lambda match: match[1] or " " + "\n" * match[0].count("\n"), text)
+
 
 @dataclass(frozen=True)
 class Grammar:

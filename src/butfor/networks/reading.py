@@ -13,19 +13,26 @@ from butfor.networks.checking import checked_nodes
 from butfor.networks.draft import Draft
 from butfor.networks.elements import parse_xml
 from butfor.networks.hugin import read_hugin
+from butfor.networks.netica import read_netica
 from butfor.networks.node import Node
 from butfor.networks.source import XMLBIF_SUFFIXES, Source
 from butfor.networks.xdsl import read_xdsl
 from butfor.networks.xmlbif import read_xmlbif
 
-_READERS_BY_SUFFIX = {".bif": read_bif, ".net": read_hugin, ".hugin": read_hugin}
+_READERS_BY_SUFFIX = {
+    ".bif": read_bif,
+    ".net": read_hugin,
+    ".hugin": read_hugin,
+    ".dne": read_netica,
+    ".dnet": read_netica,
+}
 _READERS_BY_ROOT = {"bif": read_xmlbif, "smile": read_xdsl}
 _XML_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+<")
-_FORMATS = "The formats are BIF (.bif), XMLBIF (.xmlbif, .bifxml, .xml), Hugin (.net) and GeNIe (.xdsl)."
+_FORMATS = "The formats are BIF (.bif), XMLBIF (.xmlbif, .bifxml, .xml), Hugin (.net), GeNIe (.xdsl) and Netica (.dne)."
 
 
 def read_network(path: str | os.PathLike[str]) -> tuple[Node, ...]:
-    """The nodes of a BIF, XMLBIF, Hugin or GeNIe file, gzipped or not, with parents before their children."""
+    """The nodes of a BIF, XMLBIF, Hugin, GeNIe or Netica file, gzipped or not, with parents before children."""
     return checked_nodes(_draft(as_path(path)))
 
 

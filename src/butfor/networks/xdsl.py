@@ -2,29 +2,42 @@
 
 from __future__ import annotations
 
-import numpy as np
+import re
 
-from butfor.errors import ButforError, suggest
-from butfor.networks import limits
-from butfor.networks.draft import Draft, Numbers, Table, Variable, too_large, unsupported
+from butfor.errors import ButforError
+from butfor.networks.draft import Draft, Table, Variable, certainties, unsupported
 from butfor.networks.elements import Element
 
 _NOISY_KINDS = ("noisymax", "noisyadder")
+_AGRUM = re.compile(rb"(?:py)?agrum\b\s*+(?:(\d{1,9})\.(\d{1,9}))?", re.IGNORECASE)
+_SIGNED_COMMENT = re.compile(rb"<!-- This network was created by (.*)")
+_HEADER_BYTES = 1000
+_LAST_KNOWN_AGRUM = (3, 3)
 
 
 def read_xdsl(root: Element) -> Draft:
     if dynamics := root.all("dynamic"):
         raise unsupported("This is a dynamic network", dynamics[0].place, "Unroll it in GeNIe, and save the result.")
     draft = Draft(place=root.place)
-    room = limits.MAX_PROBABILITIES
+    agrum = _agrum_version(root)
     for element in root.one("nodes").children:
         variable = _variable(element)
         if element.tag == "cpt":
             numbers = element.one("probabilities").numbers()
         else:
-            numbers = _certainties(element.one("resultingstates"), variable, room)
-        room -= len(numbers.values)
+            results = element.one("resultingstates")
+            positions = {str(state): position for position, state in enumerate(variable.states)}
+            numbers = certainties(results.text().split(), positions, variable, results.source, results.line)
         parents = tuple(name for listed in element.all("parents") for name in listed.text().split())
+        if agrum and len(parents) > 1:
+            if agrum > _LAST_KNOWN_AGRUM:
+                raise ButforError(
+                    f"The order of the rows of {variable.name!r} is not known: aGrUM {agrum[0]}.{agrum[1]} wrote "
+                    "this file, and its earlier versions do not keep GeNIe's order.",
+                    "Save the network from aGrUM as .bifxml or .net.",
+                    element.place,
+                )
+            parents = parents[::-1]  # aGrUM's first parent varies fastest, where GeNIe's last does
         draft.variables.append(variable)
         draft.tables.append(Table(variable.name, parents, element.place, whole=[numbers]))
     return draft
@@ -39,16 +52,10 @@ def _variable(element: Element) -> Variable:
     return Variable(name, tuple(state.attributes.get("id", "") for state in element.all("state")), element.place)
 
 
-def _certainties(element: Element, variable: Variable, room: int) -> Numbers:
-    """The table of a deterministic node, which lists one state for each row."""
-    results = element.text().split()
-    positions = {state: position for position, state in enumerate(variable.states)}
-    for result in results:
-        if result not in positions:
-            problem = f"{result!r} is not a state of {variable.name!r}."
-            raise ButforError(problem, suggest(result, positions, "states"), element.place)
-    if len(results) * len(variable.states) > room:
-        raise too_large(variable.name, len(results) * len(variable.states), element.place)
-    values = np.zeros((len(results), len(variable.states)))
-    values[range(len(results)), [positions[result] for result in results]] = 1
-    return Numbers(values.ravel(), element.source, element.line)
+def _agrum_version(root: Element) -> tuple[int, ...] | None:
+    """The major and minor version of aGrUM, if it wrote the file. It signs the extensions, and a comment on top."""
+    genies = [genie for extensions in root.all("extensions") for genie in extensions.all("genie")]
+    writer = genies[0].attributes.get("app", "").encode() if genies else b""
+    comment = _SIGNED_COMMENT.search(root.source.data, 0, _HEADER_BYTES)
+    signature = _AGRUM.match(writer or (comment[1] if comment else b""))
+    return tuple(int(number or 0) for number in signature.groups()) if signature else None

@@ -15,7 +15,7 @@ def read_xmlbif(root: Element) -> Draft:
 
 
 def _variable(element: Element) -> Variable:
-    element.allow_only({"name", "type", "outcome", "value", "property"})
+    element.allow_only({"name", "type", "outcome", "value", "property", "observed"})  # the last is saved evidence
     name = element.one("name").text()
     for kind in (element.attributes.get("type", "nature"), *(each.text() for each in element.all("type"))):
         if kind.lower() not in ("nature", "chance", "discrete"):
