@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from butfor.backend import NUMPY
-from butfor.regressions.bases import Basis
+from butfor.regressions.features import Basis
 
 _BLOCK, _MOST_KEPT = 1 << 20, 1 << 25  # numbers
 

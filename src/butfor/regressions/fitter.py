@@ -13,11 +13,13 @@ import numpy as np
 from butfor.checking.data import some
 from butfor.regressions import gaps
 from butfor.regressions.assembling import Natural, Regressed, assemble
-from butfor.regressions.bases import Basis, Extra, Input, Smooth
+from butfor.regressions.bases import Extra, Input, Smooth
 from butfor.regressions.designs import Design
+from butfor.regressions.equations import Columns, Values
+from butfor.regressions.features import Basis
 from butfor.regressions.kinds import Sample
 from butfor.regressions.mechanisms import mechanism_for
-from butfor.regressions.nodes import CHAINS, DRAWS, DRAWS_PER_SWEEP, WARM_UP, Columns, Node, Values
+from butfor.regressions.nodes import CHAINS, DRAWS, DRAWS_PER_SWEEP, WARM_UP, Node
 from butfor.regressions.searching import called_for
 
 if TYPE_CHECKING:
@@ -58,13 +60,17 @@ class Fitter:
 
     def fit_factors(self, factorisation: Factorisation) -> tuple[Regressed, Posterior]:
         """With no hidden causes, every factorisation regresses each variable on its parents."""
-        inputs: Inputs = {name: (*own, *map(Natural, rest)) for name, (own, rest) in factorisation.inputs().items()}
-        if (key := frozenset(inputs.items())) not in self._models:
+        if (key := frozenset((inputs := _inputs(factorisation)).items())) not in self._models:
             self._models[key] = self.fit(inputs)
         return self._models[key]
 
-    def has_made(self, posterior: Posterior | None) -> bool:
-        return any(posterior is own for _, own in self._models.values())
+    def restore(self, factorisation: Factorisation, model: tuple[Regressed, Posterior]) -> None:
+        """Take this as what `fit_factors` gave."""
+        self._models[frozenset(_inputs(factorisation).items())] = model
+
+    def is_of(self, posterior: Posterior | None) -> bool:
+        """Whether questions under a posterior draw covariates from this sample, as those under its own fits do."""
+        return posterior is not None and posterior.rows is self.sample.rows
 
     def fit(self, inputs: Inputs) -> tuple[Regressed, Posterior]:
         """`inputs` lists, causes first, every variable with what it is regressed on.
@@ -74,7 +80,7 @@ class Fitter:
         inputs = self._with_roots_joined(inputs)
         columns = {name: tuple(map(str, own)) for name, own in inputs.items()}
         used = gaps.rows_in_use(self.sample, columns)
-        filled = {name for name in inputs if (used[name] & ~self.sample.seen(name)).any()}
+        filled = gaps.imputed(self.sample, used)
         modelled = [name for name in inputs if columns[name] or not self.sample.seen(name).all()]
         tied = {
             name: self._node(name, columns[name], self._extras(name, columns[name]))
@@ -87,7 +93,7 @@ class Fitter:
             if name not in tied:
                 fitted = self._alone(name, columns[name])
                 nodes[name], draws[name] = fitted.node, fitted.draws
-        return assemble(self, inputs, nodes, draws, filled)
+        return assemble(self, inputs, {name: node.equation() for name, node in nodes.items()}, draws)
 
     def _alone(self, name: str, inputs: tuple[str, ...]) -> _Fitted:
         if (name, inputs) not in self._fitted:
@@ -101,7 +107,7 @@ class Fitter:
 
     def _extras(self, name: str, inputs: tuple[str, ...]) -> Sequence[Extra]:
         node = self._searched(name, inputs)
-        return node.basis.extras if node else ()
+        return node.basis.extras if node and isinstance(node.basis, Smooth) else ()
 
     def _searched(self, name: str, inputs: tuple[str, ...]) -> Node | None:
         """A fit to some of the rows, with the terms that its residuals call for and those that its treatments' did."""
@@ -192,3 +198,7 @@ class Fitter:
         ranks = {other: rank(other) for other in inputs if other not in named}
         guessed = sorted((other for other in ranks if any(ranks[other][:2])), key=ranks.__getitem__, reverse=True)
         return named or guessed, len(named)
+
+
+def _inputs(factorisation: Factorisation) -> Inputs:
+    return {name: (*own, *map(Natural, rest)) for name, (own, rest) in factorisation.inputs().items()}

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Collection, Iterable, Sequence
+import warnings
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import formulaic
@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
-from formulaic.transforms import TRANSFORMS
-from formulaic.utils.code import sanitize_variable_names
+from formulaic.utils.stateful_transforms import stateful_eval
 
+from butfor.answers.labels import spell
 from butfor.backend import NUMPY, Array, Backend
 from butfor.errors import ButforError, listing
-from butfor.regressions.bases import Basis, Feature, Input
+from butfor.regressions.bases import Input
+from butfor.regressions.features import Basis, Feature
+from butfor.regressions.formula_syntax import parse, variables
 from butfor.regressions.kinds import Sample
 from butfor.terms.layout import same_batch
 
@@ -34,10 +36,10 @@ class Formula(Basis):
                 terms.append(Term([Factor(one.name, eval_method="lookup")]))
         # An empty cell holds some other row's value, which will do to find centres, knots and levels.
         columns = [sample.rows.columns[one.name].values for one in inputs]
-        self._read = _variables(terms, [one.name for one in inputs])
-        matrix = self._matrix(formulaic.SimpleFormula(terms), columns)
-        self.specification = matrix.model_spec
-        values = np.asarray(matrix, float)
+        self._read = variables(terms, [one.name for one in inputs])
+        with warnings.catch_warnings(action="ignore"):  # of values outside some `levels=`, which the next step refuses
+            self.specification = self._matrix(formulaic.SimpleFormula(terms), columns).model_spec
+        values = self.evaluate(NUMPY, *columns)
         if not values.shape[1]:
             raise self._error("has no terms", _HINT)
         self._require_row_by_row(values, columns)
@@ -46,6 +48,7 @@ class Formula(Basis):
             Feature(label, frozenset([0] * (at >= has_intercept)))
             for at, label in enumerate(self.specification.column_names)
         ]
+        self.sizes = np.abs(values).mean(axis=0)  # by which a stored fit knows its columns again
         self.centre = values.mean(axis=0) * has_intercept * (np.arange(values.shape[1]) > 0)
         self.whitening = np.eye(values.shape[1])
         rest = slice(has_intercept, None)
@@ -58,16 +61,16 @@ class Formula(Basis):
         if not isinstance(self.text, str):
             raise self._error("is not text", _HINT)
         try:
-            formula: Any = formulaic.Formula(self.text, _context={"__formulaic_variables_available__": list(parents)})
+            formula: Any = parse(self.text, parents)
             if hasattr(formula, "lhs"):
                 if [[factor.expr for factor in term.factors] for term in formula.lhs] != [[self.variable]]:
                     raise self._error("has something else on its left", "Give only the right side.")
                 formula = formula.rhs
             if not isinstance(formula, formulaic.SimpleFormula):
                 raise self._error("has several parts", _HINT)
-            read = _variables(formula, parents)
+            read = variables(formula, parents)
         except (FormulaicError, SyntaxError) as error:
-            raise self._error(f"cannot be read: {str(error).splitlines()[0].rstrip('.')}", _HINT) from None
+            raise self._error(f"cannot be read: {_first_line(error)}", _HINT) from None
         if strays := sorted(read - set(parents)):
             raise self._error(f"reads {listing(strays)}, which is no parent", f"Its parents are {listing(parents)}.")
         if unread := [name for name in parents if name not in read]:
@@ -91,22 +94,28 @@ class Formula(Basis):
                 return formula.get_model_matrix(frame, context={})
             with np.errstate(all="ignore"):
                 return formula.get_model_matrix(frame, context={}, output="numpy", na_action="ignore")
-        except (FormulaicError, ValueError, TypeError) as error:
+        except ButforError:
+            raise
+        except Exception as error:  # the formula is the user's code
             remedy = "Check its functions, and that they take every value that the question can give its inputs."
-            raise self._error(f"fails: {str(error).splitlines()[0].rstrip('.')}", remedy) from None
+            raise self._error(f"fails: {_first_line(error)}", remedy) from None
 
     def _require_known_levels(self, specification: Any, frame: pd.DataFrame) -> None:
         """Formulaic would take a new level for the baseline."""
-        for factor, (_, state) in specification.encoder_state.items():
-            read = _variables([Term([own]) for own in specification.factors if own.expr == factor], frame.columns)
-            for name in (name for name in read if name in frame and "categories" in state):
-                is_itself = set(self._observed(name)) <= set(state["categories"])
-                if is_itself and not (known := frame[name].isin(state["categories"])).all():
-                    problem = f"has no level for {name} = {frame[name][~known].iloc[0]}"
-                    raise self._error(problem, f"Declare {name!r} as labelled in `kinds`, or read it as a number.")
-
-    def _observed(self, name: str) -> np.ndarray:
-        return np.unique(next(one.observed for one in self.inputs if one.name == name))
+        context = specification.get_materializer(frame, context={}).layered_context
+        for factor in specification.factors:
+            _, state = specification.encoder_state.get(factor.expr, (None, {}))
+            if "categories" in state and factor.eval_method is Factor.EvalMethod.PYTHON:
+                found = stateful_eval(factor.expr, context, {}, specification.transform_state, specification)
+                levels = pd.Series(getattr(found, "__wrapped__", found))
+                if not (is_known := levels.isin(state["categories"]).to_numpy()).all():
+                    row, names = is_known.argmin(), sorted(variables([Term([factor])], frame.columns))
+                    where = ", ".join(f"{name} = {spell(frame[name].iloc[row])}" for name in names)
+                    raise self._error(
+                        f"has no level for {where}: those of {factor.expr} are {listing(state['categories'])}",
+                        "Ask about values that the rows have, read the variable as a number, or merge the outer "
+                        "levels, as with np.clip.",
+                    )
 
     def _require_row_by_row(self, values: np.ndarray, columns: Sequence[np.ndarray]) -> None:
         if not np.isfinite(values).all():
@@ -123,6 +132,10 @@ class Formula(Basis):
             return np.asarray(self._matrix(self.specification, same_batch(backend, *arrays)), float)
 
 
+def _first_line(error: Exception) -> str:
+    return (str(error) or type(error).__name__).splitlines()[0].rstrip(".")
+
+
 def _whitening(values: np.ndarray) -> np.ndarray:
     """Makes columns uncorrelated and of unit size, so that the prior is the same for `year**2` wherever years start."""
     if not values.size:
@@ -132,18 +145,3 @@ def _whitening(values: np.ndarray) -> np.ndarray:
     _, lengths, axes = np.linalg.svd(np.linalg.qr(values / sizes, mode="r") / np.sqrt(len(values)))
     lengths = np.pad(lengths, (0, len(sizes) - len(lengths)))
     return axes.T / np.where(lengths > 1e-10, lengths, 1.0) / sizes[:, None]
-
-
-def _variables(terms: Iterable[Term], columns: Collection[str]) -> set[str]:
-    """The names that some terms read from the data. Formulaic's own list cuts a name short at a dot."""
-    found = set()
-    for factor in (factor for term in terms for factor in term.factors):
-        if factor.eval_method is Factor.EvalMethod.LOOKUP:
-            found.add(factor.expr)
-        elif factor.eval_method is Factor.EvalMethod.PYTHON:
-            aliases: dict[str, str] = {}
-            parts = list(ast.walk(ast.parse(sanitize_variable_names(factor.expr, {}, aliases), mode="eval")))
-            called = [part.func for part in parts if isinstance(part, ast.Call)]
-            names = {aliases.get(p.id, p.id) for p in parts if isinstance(p, ast.Name) and p not in called}
-            found |= {name for name in names if name in columns or name not in TRANSFORMS}
-    return found

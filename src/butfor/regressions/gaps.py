@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from butfor.basics.progress import Progress
+from butfor.regressions.equations import Values
 from butfor.regressions.kinds import Sample
-from butfor.regressions.nodes import CHAINS, DRAWS, DRAWS_PER_SWEEP, WARM_UP, Node, Values
+from butfor.regressions.nodes import CHAINS, DRAWS, DRAWS_PER_SWEEP, WARM_UP, Node
 
 _CANDIDATES = 6
 _GUESSES, _MOST_ROWS = 4, 20_000
@@ -25,6 +26,11 @@ def rows_in_use(sample: Sample, inputs: Mapping[str, Sequence[str]]) -> dict[str
         for parent in inputs[name]:
             used[parent] = used[parent] | used[name]
     return used
+
+
+def imputed(sample: Sample, used: Mapping[str, np.ndarray]) -> set[str]:
+    """The variables that are missing in rows which need them."""
+    return {name for name, rows in used.items() if (rows & ~sample.seen(name)).any()}
 
 
 def sample_together(sample: Sample, nodes: Sequence[Node], used: Mapping[str, np.ndarray]) -> dict[str, Values]:
@@ -109,12 +115,14 @@ class _Filling:
         names = {name for one in (node, *children) for name in (one.name, *one.inputs)}
         count = max(_CANDIDATES, min(2000 // len(rows), 40))
         columns = {name: np.tile(self.columns[name][rows], count) for name in names}
-        candidates = node.simulated(columns, latest[node.name]).astype(columns[node.name].dtype)
+        candidates = node.equation().simulated(columns, latest[node.name], node.random)
+        candidates = candidates.astype(columns[node.name].dtype)
         candidates[: len(rows)] = self.columns[node.name][rows]
         columns[node.name] = candidates
         scores = node.random.gumbel(size=len(candidates))
         for child in children:
-            density = np.nan_to_num(child.log_density(columns, latest[child.name]), nan=-1e100, neginf=-1e100)
+            density = child.equation().log_density(columns, latest[child.name])
+            density = np.nan_to_num(density, nan=-1e100, neginf=-1e100)
             scores += np.where(np.tile(self.used[child.name][rows], count), density, 0.0)
         chosen = scores.reshape(count, -1).argmax(axis=0)
         self.columns[node.name][rows] = candidates.reshape(count, -1)[chosen, np.arange(len(rows))]

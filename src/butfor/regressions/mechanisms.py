@@ -1,40 +1,32 @@
-"""The law of a variable given its inputs, for each kind: what it regresses, and the terms that it comes to."""
+"""Learning a variable's distribution given its inputs, for each kind: what it regresses, and which form it takes."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from butfor import families
 from butfor.answers.labels import spell
 from butfor.errors import ButforError
-from butfor.families import BERNOULLI
 from butfor.families.family import Family
-from butfor.laws import Equation
 from butfor.regressions import noises
+from butfor.regressions.conditionals import (
+    Additive,
+    Conditional,
+    Counts,
+    Hurdle,
+    Mean,
+    Multiplicative,
+    SequentialLogits,
+)
 from butfor.regressions.designs import Design
 from butfor.regressions.kinds import Kind
 from butfor.regressions.regression import Link, Regression, unstandardised
-from butfor.structure import Clause
-from butfor.terms import ops
-from butfor.terms.arrays import Contract, lookup
-from butfor.terms.chance import Draw, LogDensity, Pick, noise
-from butfor.terms.layout import stack
-from butfor.terms.term import Term, constant
 
-Parameters = Mapping[str, Term]
 MOST_PREDICTED_LABELS = 60
 _MOST_JUDGED = 20_000  # rows that choose a link and shape the noise
 _MOST_NEGATIVE = 0.004  # share of a positive variable's draws
-_dot = Contract("a", "a", "")
-
-
-class Law(NamedTuple):
-    value: Term
-    clause: Clause
-    log_density: Term  # of a given value
 
 
 class Mechanism:
@@ -66,7 +58,8 @@ class Mechanism:
         """From each regression's draws of its coefficients and dispersion."""
         return {key: self.regressions[key].coefficients(found[0]) for key, found in draws.items()}
 
-    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+    def conditional(self) -> Conditional:
+        """The form as it now stands."""
         raise NotImplementedError
 
 
@@ -117,26 +110,8 @@ class Finite(Mechanism):
     def refresh(self, design: Design, outcome: np.ndarray) -> None:
         self.learn(design, outcome, steps=1)
 
-    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
-        logits = [_dot(features, parameters[key]) for key in self.keys]
-        if not logits:
-            return Law(constant(self.held[0]), Clause("Constant", (repr(self.states[0]),)), constant(0.0))
-        left, chances = constant(1.0), {}
-        for number, (at, logit) in enumerate(zip(self.order, logits, strict=False)):
-            own, rest = ops.logistic(logit), ops.logistic(ops.neg(logit))
-            chances[at], left = (ops.mul(left, own), ops.mul(left, rest)) if number else (own, rest)
-        chances[self.order[-1]] = left
-        listed = [chances[at] for at in range(len(self.states))]
-        position = value if self.domain.labelled else ops.position_among(value, self.states)[0]
-        density = LogDensity(Pick(ordered=True))(position, stack(listed))
-        if len(logits) > 1:
-            clause = Clause("Choice", (repr(list(self.states)), "sequential logits", stack(logits)))
-            return Law(equation.finite(self.states, stack(listed)), clause, density)
-        coin = equation.draw(BERNOULLI, *listed)
-        if self.states == (0, 1):
-            return Law(coin, Clause("Bernoulli", ("logits", logits[0])), density)
-        clause = Clause("Choice", (repr(list(self.states)), "logits", logits[0]))
-        return Law(coin if self.domain.labelled else lookup(self.held, coin), clause, density)
+    def conditional(self) -> Conditional:
+        return SequentialLogits(self.domain, tuple(self.order.tolist()), tuple(self.keys))
 
 
 class _Mean(Mechanism):
@@ -195,12 +170,8 @@ class _Mean(Mechanism):
         self.mean.learn(design, outcome, steps=1)
         self.mean.measure_noise(design, outcome)
 
-    def _expected(self, features: Term, parameters: Parameters, is_positive: bool) -> Term:
-        predictor = _dot(features, parameters["mean"])
-        if self.mean.link == "log":
-            # Past the largest outcome the mean goes on straight, or one far row's uncertainty would swamp an average.
-            return ops.mul(ops.exp(ops.minimum(predictor, self.top)), ops.maximum(ops.sub(predictor, self.top - 1), 1))
-        return ops.maximum(predictor, self.floor) if is_positive else predictor
+    def _inverse_link(self, is_positive: bool) -> Mean:
+        return Mean(top=self.top) if self.mean.link == "log" else Mean(float(self.floor) if is_positive else None)
 
 
 class Amount(_Mean):
@@ -238,23 +209,14 @@ class Amount(_Mean):
         scale = self.typical * np.sqrt(draws["mean"][1])
         return super().parameters(draws) | ({} if self._is_relative else {"scale": scale})
 
-    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
-        mean, draw = self._expected(features, parameters, self._is_relative), equation.draw(self.family)
+    def conditional(self) -> Conditional:
+        mean = self._inverse_link(self._is_relative)
         if self._is_relative:
-            density = ops.sub(LogDensity(Draw(self.family))(ops.div(value, mean)), ops.log(mean))
-            return Law(ops.scale(mean, draw), Clause("Ratio", (mean,)), density)
-        size = parameters["scale"]
-        if self.variances.is_plain:
-            reach = noises.LOG_VARIANCE_REACH / 2
-            log = _dot(features, unstandardised(self.mean.basis, self.variances.coefficients / 2))
-            own = ops.exp(ops.minimum(ops.maximum(log, -reach), reach))
-            # The row's factor is kept apart from the parameter, so that a counterfactual is a sum of products.
-            draw, size = ops.scale(own, draw), ops.mul(size, own)
-        density = ops.sub(LogDensity(Draw(self.family))(ops.div(ops.sub(value, mean), size)), ops.log(size))
-        shown = ops.mul(parameters["scale"], ops.exp(log)) if self.variances.is_plain else size
-        return Law(
-            ops.add(mean, ops.scale(parameters["scale"], draw)), Clause(self.family.name, (mean, shown)), density
-        )
+            return Multiplicative(mean, self.family)
+        if not self.variances.is_plain:
+            return Additive(mean, self.family)
+        log_scale = unstandardised(self.mean.basis, self.variances.coefficients / 2)
+        return Additive(mean, self.family, log_scale, noises.LOG_VARIANCE_REACH / 2)
 
 
 def _log_size(residuals: np.ndarray, sizes: np.ndarray) -> float:
@@ -278,14 +240,8 @@ class Count(_Mean):
         self.description = "negative binomial" if self.concentration else "Poisson"
         self.description += ", log link" if self.mean.link == "log" else ", additive"
 
-    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
-        rate = self._expected(features, parameters, is_positive=True)
-        if self.concentration:
-            draw = equation.draw(families.NEGATIVE_BINOMIAL, self.concentration, ops.div(self.concentration, rate))
-            clause = Clause("NegativeBinomial2", (rate, constant(self.concentration)))
-        else:
-            draw, clause = equation.draw(families.POISSON, rate), Clause("Poisson", (rate,))
-        return Law(draw, clause, LogDensity(draw.op)(value, *draw.args[1:]))  # type: ignore[arg-type]
+    def conditional(self) -> Conditional:
+        return Counts(self._inverse_link(is_positive=True), self.concentration)
 
 
 class WithZeros(Mechanism):
@@ -315,11 +271,5 @@ class WithZeros(Mechanism):
     def parameters(self, draws: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, np.ndarray]:
         return super().parameters(draws) | self.amount.parameters({"mean": draws["mean"]})
 
-    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
-        logit, site = _dot(features, parameters["odds of any"]), equation.site
-        none, some = ops.logistic(ops.neg(logit)), ops.logistic(logit)
-        coin = Draw(BERNOULLI)(noise(site.name, (), site.rank, -2), none, some)
-        amount = self.amount.law(equation, features, parameters, value)
-        density = ops.where(ops.eq(value, 0), ops.log(none), ops.add(ops.log(some), amount.log_density))
-        clause = Clause(f"ZeroOr{amount.clause.law}", (some, *amount.clause.arguments))
-        return Law(ops.where(ops.eq(coin, 1), amount.value, 0.0), clause, density)
+    def conditional(self) -> Conditional:
+        return Hurdle(self.amount.conditional())

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from butfor.families.shaped import PositiveShaped, Shaped
-from butfor.regressions.bases import Feature
 from butfor.regressions.designs import Design
+from butfor.regressions.features import Feature
 from butfor.regressions.shrinking import Mode, Prior, Quadratic
 
 _STEPS = 7

@@ -13,8 +13,8 @@ from typing import Literal
 import numpy as np
 from scipy.special import expit
 
-from butfor.regressions.bases import Basis, Feature
 from butfor.regressions.designs import Design
+from butfor.regressions.features import Basis, Feature
 from butfor.regressions.shrinking import Mode, Prior, Quadratic, cholesky
 
 Link = Literal["identity", "log", "logit"]

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from butfor.regressions.bases import Feature
+from butfor.regressions.features import Feature
 
 _TYPICAL = 0.1  # the size of a shrunk term, where the outcome's is 1
 _INTERCEPT_WIDTH = 10.0
