@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from butfor.answers.estimate import Estimate, require_level
 from butfor.answers.labels import as_array, distinct, element_name, plain, position, spell
 from butfor.answers.printing import GAP, MOST_ROWS, Sheet, abridged, measured, provenance
-from butfor.errors import ButforError, counted
+from butfor.errors import ButforError, counted, listing
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -20,8 +21,11 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-Quantiles = Callable[[tuple[float, float]], np.ndarray]  # of shape (2, *shape)
+Quantiles = Callable[[Sequence[float]], np.ndarray]  # of shape (levels, *shape)
 USUAL_LEVEL = 0.95
+# The intervals that a pickle holds: for each of its numbers, so a large answer's has fewer.
+_FINE_LEVELS = (*(np.arange(1, 200) / 200), 0.998, 0.999, 0.9999)
+_USUAL_LEVELS, _MOST_FINELY_KEPT = (0.5, 0.8, 0.9, 0.95, 0.99), 5000
 
 
 class Axis(NamedTuple):
@@ -129,7 +133,7 @@ class Indexed(Estimate):
             self.value[index],
             self.stderr[index],
             kept,
-            quantiles=whole and (lambda levels: whole(levels).reshape(2, *self.shape)[:, *index]),
+            quantiles=whole and (lambda levels: whole(levels).reshape(-1, *self.shape)[:, *index]),
             average=average and (lambda: average()[keys[1:]] if keys[1:] else average()),
             actual=None if self.actual is None else self.actual[index],
             name=f"{self.name}[{', '.join(picked)}]" if picked else self.name,
@@ -142,8 +146,14 @@ class Indexed(Estimate):
         return {"method": self.method, "samples": self.samples, "notes": self.notes}
 
     def __reduce__(self) -> Any:
-        """A copy has the numbers, without the model that `interval` and `average` would need."""
-        return _restored, (self.value, self.stderr, self.axes, self.actual, {"name": self.name, **self._how()})
+        """A copy has its intervals and its average worked out, and none of the model or its training rows."""
+        kept: dict[str, Any] = {"actual": self.actual, "name": self.name, **self._how()}
+        if self._quantiles:
+            levels = _FINE_LEVELS if np.size(self.value) <= _MOST_FINELY_KEPT else _USUAL_LEVELS
+            kept["quantiles"] = _KeptQuantiles.of(self._quantiles, levels)
+        if self._average:
+            kept["average"] = Computed(self._average)
+        return functools.partial(Indexed, **kept), (self.value, self.stderr, self.axes)
 
     def every_axis(self) -> list[Axis]:
         own = self.shape[len(self.axes) :]
@@ -214,5 +224,37 @@ def span(low: float, high: float) -> str:
     )
 
 
-def _restored(value: Any, stderr: Any, axes: Any, actual: Any, described: dict[str, Any]) -> Indexed:
-    return Indexed(value, stderr, axes, actual=actual, **described)
+class Computed:
+    """A function of no arguments, called now: it pickles as its result, or as its refusal."""
+
+    def __init__(self, compute: Callable[[], Any]) -> None:
+        try:
+            self._outcome = compute()
+        except ButforError as refusal:
+            self._outcome = refusal
+
+    def __call__(self) -> Any:
+        if isinstance(self._outcome, ButforError):
+            raise self._outcome
+        return self._outcome
+
+
+class _KeptQuantiles(NamedTuple):
+    chances: np.ndarray
+    values: Computed
+
+    @staticmethod
+    def of(quantiles: Quantiles, levels: Sequence[float]) -> _KeptQuantiles:
+        if isinstance(quantiles, _KeptQuantiles):
+            return quantiles
+        chances = np.sort([(1 + sign * level) / 2 for level in levels for sign in (-1, 1)])
+        return _KeptQuantiles(chances, Computed(lambda: quantiles(chances.tolist())))
+
+    def __call__(self, chances: Sequence[float]) -> np.ndarray:
+        values = self.values()
+        places = np.interp(chances, self.chances, np.arange(len(values)), left=np.nan, right=np.nan).round(6)
+        if np.isnan(places).any() or (len(values) == 2 * len(_USUAL_LEVELS) and (places % 1).any()):
+            remedy = f"Ask for one of {listing(_USUAL_LEVELS)}, or ask the model again."
+            raise ButforError("A pickled answer does not hold its interval at this level.", remedy)
+        below, above = np.floor(places).astype(int), np.ceil(places).astype(int)
+        return values[below] + (places % 1).reshape(-1, *[1] * (values.ndim - 1)) * (values[above] - values[below])

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from butfor.answers.draws import Draws
-from butfor.answers.indexed import Axis, Indexed, product_index
+from butfor.answers.indexed import Axis, Computed, Indexed, product_index
 from butfor.answers.labels import distinct, spell
 from butfor.answers.printing import GAP, MOST_COLUMNS, MOST_ROWS, Printable, Sheet, abridged, measured, provenance
 from butfor.answers.scalar import Scalar
 from butfor.answers.table import Table
-from butfor.errors import counted
+from butfor.errors import ButforError, counted
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -36,6 +36,9 @@ class RowTable(Printable):
         self, cells: Indexed, by: int, average: Callable[[], Table], marginal: Callable[[tuple[int, ...]], RowTable]
     ) -> None:
         self._cells, self.by, self._average, self._marginal = cells, by, average, marginal
+
+    def __reduce__(self) -> Any:
+        return RowTable, (self._cells, self.by, Computed(self._average), _no_marginal)
 
     values = property(lambda self: self._cells.value)
     stderr = property(lambda self: self._cells.stderr)
@@ -104,6 +107,10 @@ class RowTable(Printable):
             grid.append([GAP if row is None else spell(rows.labels[row]), *texts])
         title = f"{self.name}, {counted(count, 'row')}"
         return Sheet(title, provenance(self.method, self.samples), grid, notes=self.notes)
+
+
+def _no_marginal(kept: tuple[int, ...]) -> RowTable:
+    raise ButforError("A pickled table of rows cannot give a marginal's errors.", "Take it before pickling.")
 
 
 class RowDraws(Draws):

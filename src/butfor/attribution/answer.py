@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,8 +49,9 @@ class Attribution(Printable):
     def _part(self, at: int | slice, name: str, numbers: Indexed | None = None) -> Indexed:
         whole = self._numbers if numbers is None else numbers
 
-        def quantiles(levels: tuple[float, float]) -> np.ndarray:
-            return np.array(whole.interval(levels[1] - levels[0]))[..., at]
+        def quantiles(levels: Sequence[float]) -> np.ndarray:
+            assert whole._quantiles
+            return whole._quantiles(levels).reshape(-1, *whole.shape)[..., at]
 
         return Indexed(
             whole.value[..., at],

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -100,20 +100,23 @@ class _Numbers:
         self.is_tight = bool(pairs and pairs.is_tight)
         self._spreads: dict[int | None, np.ndarray] = {}
 
-    def _offsets(self, row: int | None, levels: tuple[float, float]) -> np.ndarray:
+    def _offsets(self, row: int | None, levels: Sequence[float]) -> np.ndarray:
         """Of an interval's ends from the value, for one row or for the average."""
         assert self.pairs
         if row is not None and np.isnan(self.found.value[row, 0]):
-            return np.zeros((2, self.found.value.shape[1]))
+            return np.zeros((len(levels), self.found.value.shape[1]))
         if row not in self._spreads:
             self._spreads[row] = sampled.spread(self.pairs, self.answered if row is None else np.array([row]))
         offsets = np.quantile(self._spreads[row], levels, axis=0)
         # An interval is no surer than the sampled value that it is laid around.
         stderr = self.found.error_of_average if row is None else self.found.stderr[row]
-        return np.hypot(offsets, np.outer(NUMPY.special.ndtri(levels), stderr)) * [[-1], [1]]
+        return (
+            np.hypot(offsets, np.outer(NUMPY.special.ndtri(levels), stderr))
+            * np.sign(np.subtract(levels, 0.5))[:, None]
+        )
 
     def _indexed(self, value: np.ndarray, stderr: np.ndarray, row: int | None) -> Indexed:
-        def quantiles(levels: tuple[float, float]) -> np.ndarray:
+        def quantiles(levels: Sequence[float]) -> np.ndarray:
             return value + self._offsets(row, levels)
 
         return Indexed(value, stderr, quantiles=quantiles if self.pairs else None, **self.how)
@@ -125,7 +128,7 @@ class _Numbers:
     def of_all(self, outcome: Expr, game: Game) -> Attribution:
         value, title = self.found.value, _title(self.subject, game, outcome, None)
 
-        def quantiles(levels: tuple[float, float]) -> np.ndarray:
+        def quantiles(levels: Sequence[float]) -> np.ndarray:
             return value + np.stack([self._offsets(row, levels) for row in range(len(value))], axis=1)
 
         def average() -> Indexed:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -35,7 +35,7 @@ class Average:
     def stderr(self) -> np.ndarray:
         return np.hypot(standard_error(self.deviations), self.least_error)
 
-    def quantiles(self, levels: tuple[float, float]) -> np.ndarray:
+    def quantiles(self, levels: Sequence[float]) -> np.ndarray:
         by_draw = self.by_draw()
         if self.resampled is None:
             return np.quantile(by_draw, levels, axis=0)
@@ -93,9 +93,9 @@ class Solution:
     def _within_range(self, values: np.ndarray) -> np.ndarray:
         return np.where(self.events, np.clip(values, 0, 1), values) if self.events.any() else values
 
-    def quantiles(self, levels: tuple[float, float]) -> np.ndarray:
-        """Of each row's means, over the draws of the parameters: of shape (2, rows, numbers)."""
-        result = np.stack([self.value, self.value])
+    def quantiles(self, levels: Sequence[float]) -> np.ndarray:
+        """Of each row's means, over the draws of the parameters: of shape (levels, rows, numbers)."""
+        result = np.stack([self.value] * len(levels))
         for part in self.parts:
             for rows, values in part.by_draw(part.inputs.thinned(part.depth), False) if part.by_draw else ():
                 places = part.inputs.places(rows)

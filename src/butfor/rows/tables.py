@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -147,11 +147,7 @@ class _Cells:
         batches = max((len(one.deviations) for one in found if one), default=2)
         deviations = self._arranged(found, lambda one: one.deviations, batches)
         floor = max((float(np.max(one.least_error)) for one in found if one), default=0.0)
-
-        def marginal_stderr(kept: tuple[int, ...]) -> np.ndarray:
-            others = tuple(1 + axis for axis in range(len(self.shape)) if axis not in kept)
-            return np.hypot(standard_error(deviations.sum(axis=others)), floor)
-
+        marginal_stderr = partial(_marginal_stderr, deviations, floor)
         labels = [axis.shown for axis in self.axes]
         return Table(self.names, labels, values, errors, by=len(self.by), marginal_stderr=marginal_stderr, **self.how)
 
@@ -162,8 +158,8 @@ class _Cells:
         name = f"P({asked} | {given})" if self.by else f"P({asked})"
 
         def indexed(found: Sequence[Solution | Average | None], axes: list[labelled.Axis], *rows: int) -> Indexed:
-            def quantiles(levels: tuple[float, float]) -> np.ndarray:
-                return self._arranged(found, lambda one: one.quantiles(levels), 2, *rows)
+            def quantiles(levels: Sequence[float]) -> np.ndarray:
+                return self._arranged(found, lambda one: one.quantiles(levels), len(levels), *rows)
 
             return Indexed(
                 self._arranged(found, lambda one: one.value, *rows),
@@ -176,6 +172,11 @@ class _Cells:
             )
 
         return indexed(found, axes, self.subject.inputs.count)
+
+
+def _marginal_stderr(deviations: np.ndarray, floor: float, kept: tuple[int, ...]) -> np.ndarray:
+    others = tuple(axis for axis in range(1, deviations.ndim) if axis - 1 not in kept)
+    return np.hypot(standard_error(deviations.sum(axis=others)), floor)
 
 
 def _missing(solved: Solved) -> list[str]:
