@@ -41,7 +41,7 @@ def test_notebook_cells_are_read_and_can_be_redefined(tmp_path):
         f"for cell in {cells!r}: InteractiveShell.instance().run_cell(cell).raise_error()"
     )
     means = [float(word) for line in printed if not line.startswith("Out") for word in line.split()]
-    assert means == pytest.approx([2, 1, 1, 3], rel=1e-12)
+    assert means == pytest.approx([2, 1, 3, 3], rel=1e-12)
 
 
 def test_python_dash_c_reads_a_model_and_changes_no_global_state():

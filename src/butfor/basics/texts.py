@@ -10,6 +10,7 @@ import zlib
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from butfor.basics.bindings import names_in
 from butfor.basics.places import is_library
 
 Texts = list[tuple[FunctionType, str, list[str]]]  # functions, each with the name and the lines of its file or cell
@@ -33,7 +34,7 @@ def texts_of(function: object) -> Texts:
         elif isinstance(item, FunctionType) and not _is_importable(item):
             file = item.__code__.co_filename
             found.append((item, file, linecache.getlines(file, item.__globals__)))
-            waiting += [item.__globals__.get(name) for name in _names(item.__code__)]
+            waiting += [item.__globals__.get(name) for name in names_in(item.__code__).globals]
             waiting += inspect.getclosurevars(item).nonlocals.values()
     return found
 
@@ -43,11 +44,6 @@ def _is_importable(item: Any) -> bool:
     for name in item.__qualname__.split("."):
         found = getattr(found, name, None)
     return is_library(item.__module__) or (found is item and item.__module__ != "__main__")
-
-
-def _names(code: CodeType) -> list[str]:
-    inner = [name for part in code.co_consts if isinstance(part, CodeType) for name in _names(part)]
-    return [*code.co_names, *inner]
 
 
 def restore(texts: Texts) -> None:

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import functools
 import warnings
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
+from butfor.basics.bindings import home_of
+from butfor.basics.snapshots import Pinned
 from butfor.capture.declarations import described
-from butfor.capture.trace import ACTIVE, refusal, setting
+from butfor.capture.trace import ACTIVE, Trace, refusal, setting
 from butfor.capture.values import OneOf, is_random
 from butfor.laws.choice import labels_of
 from butfor.structure import Domain
 from butfor.terms import ops
 from butfor.terms.opaque import External
 from butfor.terms.term import BOOL, FLOAT, INT, Shape, Term, widest
+
+_COPIES: weakref.WeakKeyDictionary[Trace, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
 def external(
@@ -46,14 +51,16 @@ def external(
     fixed = [None if position in random else value for position, value in enumerate(arguments)]
     domains = {position: domain for position, (domain, _) in random.items()}
     labels = None if states is None else labels_of(states)
+    name = getattr(function, "__name__", "external")
     call = functools.partial(_call, function, fixed, domains, labels)
+    pinned = Pinned(call, name, home_of(function), _COPIES.setdefault(trace, {}))
     trial = _trial(call, list(domains.values()), vectorized)
+    pinned.ignore_changes_so_far()
     if trial is not None and trial.dtype.kind not in "biuf":
         raise refusal("This external function returns labels.", "List them: `bf.external(..., states=[...])`.")
     size = tuple(map(int, np.atleast_1d(shape))) if shape is not None else () if trial is None else trial.shape
     kind = INT if labels else widest(dtype) if dtype else FLOAT if trial is None else widest(trial.dtype)
-    name = getattr(function, "__name__", "external")
-    op, conditions = External(call, name, size, vectorized), trace.guard.conditions
+    op, conditions = External(pinned, name, size, vectorized), trace.guard.conditions
 
     def build(*terms: Term) -> Term:
         tests = [term if holds else ops.not_(term) for term, (_, holds) in zip(terms, conditions, strict=False)]

@@ -58,7 +58,7 @@ class Explaining(Asking):
             subject = self._suited(inquiry.supposed(event))
 
         def of_one_unit(unit: Subject) -> Explanation:
-            told = type(self)(self._source, unit.story, self._posterior)
+            told = self._derived(self._structure, unit.story, self._posterior)
             return Explanation(replace(inquiry, subject=unit), options, told.draw)
 
         return each_row(subject, of_one_unit, f"Why {event}?", options) if subject.units else of_one_unit(subject)

@@ -23,10 +23,28 @@ if TYPE_CHECKING:
 class Telling(Public):
     def __init__(self, source: Source | Structure, story: Story = (), posterior: Posterior | None = None) -> None:
         self._source, self._story, self._posterior = source, story, posterior
+        self._kept = source if isinstance(source, Structure) else None
 
     @property
     def _structure(self) -> Structure:
-        return self._source if isinstance(self._source, Structure) else self._source.read()
+        """A bare function's is what calling it would now give. A derived model keeps the one that it was made with."""
+        if self._kept is not None:
+            return self._kept
+        assert isinstance(self._source, Source)
+        structure = self._source.read()
+        if self._story or self._posterior:
+            self._kept = structure
+        return structure
+
+    def _derived(self, structure: Structure, story: Story, posterior: Posterior | None) -> Self:
+        model = type(self)(self._source if isinstance(self._source, Source) else structure, story, posterior)
+        model._kept = structure
+        return model
+
+    def _followed(self) -> tuple[Any, ...]:
+        """What a function that asks this model depends on through it."""
+        is_bare = isinstance(self._source, Source) and not self._story and not self._posterior
+        return self._source.called if is_bare else ()  # type: ignore[union-attr]
 
     def _scene(self) -> Scene:
         """The scene of one unit whose laws are known."""
@@ -100,13 +118,14 @@ class Telling(Public):
             raise ButforError(f"impossible={impossible!r} is not known.", 'Use "raise" or "nan".')
         if any(isinstance(part, Units) for part in self._story):
             raise ButforError("This model already has its `units`.", "Join the frames, and give them once.")
+        structure = self._structure
         if (dask := sys.modules.get("dask.dataframe")) and isinstance(frame, dask.DataFrame):
             from butfor.rows.partitions import Partitioned
 
-            told: Units = Partitioned(self._structure, frame, impossible == "nan")
+            told: Units = Partitioned(structure, frame, impossible == "nan")
         else:
-            told = Units(bind(self._structure, frame, self._story), impossible == "nan")
-        return type(self)(self._source, (*self._story, told), self._posterior)
+            told = Units(bind(structure, frame, self._story), impossible == "nan")
+        return self._derived(structure, (*self._story, told), self._posterior)
 
     def _told(self, part: Given | Done) -> Self:
         # A misspelt name is reported on the line that has it.
@@ -117,7 +136,7 @@ class Telling(Public):
         else:
             for name in part.names:
                 structure[name]
-        return type(self)(self._source, (*self._story, part), self._posterior)
+        return self._derived(structure, (*self._story, part), self._posterior)
 
     def __str__(self) -> str:
         return "\n".join([str(self._structure), *map(str, self._story)])

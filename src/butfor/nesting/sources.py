@@ -15,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from butfor.basics.bindings import Bindings, home_of
+from butfor.basics.snapshots import copied_data
 from butfor.basics.texts import restore, texts_of
 from butfor.errors import ButforError
 from butfor.structure import Structure
@@ -40,6 +42,7 @@ class _Reading:
     waiting: list[Source] = field(default_factory=list)  # outermost first
     nested: int = 0
     configured: dict[Hashable, Source] = field(default_factory=dict)
+    current: set[Source] = field(default_factory=set)  # those that it has read, or found to be up to date
 
 
 class _ReadFirst(BaseException):
@@ -56,7 +59,7 @@ def is_tracing() -> bool:
 
 
 class Source:
-    """A function with its arguments. It is read once, and then frozen."""
+    """A function with its arguments. It is read once, and again whenever a name that it reads has been rebound."""
 
     def __init__(
         self, function: Callable[..., Any], args: tuple[Any, ...] = (), kwargs: Mapping[str, Any] | None = None
@@ -64,27 +67,38 @@ class Source:
         self.function, self.args, self.kwargs = function, args, dict(kwargs or {})
         self.name: str = getattr(function, "__name__", "model")
         self._structure: Structure | None = None
+        self._bindings: Bindings | None = None  # as they were when it was read
         self._configured: dict[Hashable, Source] = {}
+
+    @property
+    def called(self) -> tuple[Any, ...]:
+        return self.function, self.args, self.kwargs
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         restore(state.pop("texts"))
         vars(self).update(state)
 
     def __getstate__(self) -> dict[str, Any]:
-        """It is read first if it can be, which freezes it. Its text goes along, for other arguments."""
+        """It is read first if it can be, and the copy keeps that reading. Its text goes along, for other arguments."""
         with contextlib.suppress(ButforError):
             self.read()
-        read = {key: source for key, source in self._configured.items() if source._structure}
-        return vars(self) | {"_configured": read, "texts": texts_of(self.function)}
+        read = {key: source for key, source in self._configured.items() if source._is_current()}
+        return vars(self) | {"_configured": read, "_bindings": None, "texts": texts_of(self.function)}
+
+    def _is_current(self) -> bool:
+        bindings = self._bindings
+        return self._structure is not None and not (bindings and bindings.changed())
 
     def read(self) -> Structure:
-        if self._structure is None:
+        reading = _READING.get()
+        if not (reading and self in reading.current) and not self._is_current():
             with _LOCK:
-                reading = _READING.get()
                 if reading:
                     self._read_within(reading)
                 else:
                     self._read_outermost()
+        if reading:
+            reading.current.add(self)
         assert self._structure is not None
         return self._structure
 
@@ -96,7 +110,7 @@ class Source:
                 try:
                     reading.nested = 0
                     reading.waiting[-1]._read_now()
-                    reading.waiting.pop()
+                    reading.current.add(reading.waiting.pop())
                 except _ReadFirst:
                     continue
         finally:
@@ -123,11 +137,14 @@ class Source:
     def _read_now(self) -> None:
         from butfor.capture.reading import read
 
-        if self._structure is None:
+        if not self._is_current():
             self._bind(self.args, self.kwargs)
+            bindings = Bindings(self.called, home_of(self.function))
             has_holes = any(isinstance(value, Hole) for value in (*self.args, *self.kwargs.values()))
             function = functools.partial(_with_covariates, self.function) if has_holes else self.function
             self._structure = read(self.name, function, self.args, self.kwargs)
+            bindings.ignore_changes_so_far()
+            self._bindings = bindings
 
     def configured(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Source:
         if not args and not kwargs:
@@ -137,7 +154,8 @@ class Source:
         if _is_plain(values) and (known := self._configured.get(_key(values))):
             return known
         self._bind(args, kwargs, partly=True)
-        source, reading = Source(self.function, args, kwargs), _READING.get()
+        reading = _READING.get()
+        source = Source(self.function, args, kwargs) if reading else Source(self.function, *copied_data((args, kwargs)))
         if _is_plain(values):
             if len(self._configured) >= _MOST_CONFIGURATIONS and not reading:
                 self._configured.clear()

@@ -70,7 +70,7 @@ def _compiled(keyed: _Keyed) -> Callable[..., Array]:
 class External(Op):
     """`(reached, *arguments)`: the user's own function. It gives NaN where it fails or is not reached."""
 
-    function: Callable[..., Any]
+    function: Callable[[], Callable[..., Any]]  # gives it as it was when the model was read
     name: str
     shape: Shape
     vectorized: bool
@@ -85,19 +85,19 @@ class External(Op):
         return self._run(*batch)
 
     def _run(self, reached: np.ndarray, *arguments: np.ndarray) -> np.ndarray:
-        result = np.full((len(reached), *self.shape), np.nan)
+        function, result = self.function(), np.full((len(reached), *self.shape), np.nan)
         (rows,) = np.nonzero(reached)
         arguments = tuple(argument[rows] for argument in arguments)  # copies, which the function may overwrite
         if self.vectorized:
-            result[rows] = self._attempt(arguments, (len(rows), *self.shape))
+            result[rows] = self._attempt(function, arguments, (len(rows), *self.shape))
         else:
             for row, *values in zip(rows, *arguments, strict=True):
                 checkpoint()
-                result[row] = self._attempt(values, self.shape)
+                result[row] = self._attempt(function, values, self.shape)
         return result
 
-    def _attempt(self, values: Any, shape: Shape) -> Any:
+    def _attempt(self, function: Callable[..., Any], values: Any, shape: Shape) -> Any:
         try:
-            return np.asarray(self.function(*values), float).reshape(shape)
+            return np.asarray(function(*values), float).reshape(shape)
         except Exception:  # reported, with the arguments, only if they have positive probability
             return np.nan
