@@ -14,6 +14,7 @@ from butfor.nesting.sources import Source, is_tracing
 from butfor.questions import draws, means, overall, plain, tables
 from butfor.questions.choosing import Options, whole_number
 from butfor.questions.plain import Answer, Plain
+from butfor.questions.story import Units
 from butfor.worlds.expressions import Expr, Symbol, as_quantity
 
 if TYPE_CHECKING:
@@ -133,6 +134,21 @@ class Asking(Telling):
 
             return self._of_many(draw, self._suited(columns.values()), count, columns, options)
         return draws.draw(self._scene(), count, columns, options)
+
+    def simulate(
+        self, frame: Any, count: int, /, *quantities: str | Expr | Mapping[str, str | Expr], seed: int = 0
+    ) -> Draws:
+        """Whole data sets like a frame, each under one draw of the parameters from their prior or posterior.
+
+        The rows keep their covariates, and all else is drawn afresh. Each quantity has the shape (rows, count, ...).
+        """
+        from butfor.rows.simulation import design_rows
+
+        if any(isinstance(part, Units) for part in self._story):
+            raise ButforError("`simulate` takes its own rows.", "Leave out `units`, or `draw` from those units.")
+        structure = self._structure
+        story = (Units(design_rows(structure, frame)), *self._story)
+        return self._derived(structure, story, self._posterior).draw(count, *quantities, seed=seed)
 
     def effect(
         self,

@@ -18,6 +18,7 @@ from butfor.questions.story import Scene
 from butfor.rows import pooling, singly
 from butfor.rows.binding import are_finite
 from butfor.rows.inputs import Inputs
+from butfor.rows.parameters import with_shared_draws
 from butfor.rows.posing import Asking
 from butfor.rows.separating import collected
 from butfor.rows.solving import not_exact
@@ -118,28 +119,36 @@ def _refuse_nan(name: str, numbers: np.ndarray, exists: np.ndarray, inputs: Inpu
 
 def draw_terms(subject: Subject, asking: Asking, count: int, options: Options) -> Drawn:
     random, depth = np.random.default_rng([options.precision.seed, _PARAMETERS]), subject.inputs.depth
-    order = random.permutation(depth)
     ordinary.require_room(count)
+    # With no posterior, each draw has parameters of its own, from their priors.
+    order = random.permutation(depth) if subject.posterior else np.arange(depth := count)
     fewer = np.resize(order[:_FEW_DRAWS], count)
-    drawn = draws_under(subject, asking, np.resize(order, count), fewer, options)
+    drawn = draws_under(subject, asking, np.resize(order, count), fewer, options, shared=depth)
     note = f"The evidence pins the hidden variables tightly, so only {_FEW_DRAWS} draws of the parameters were used."
     return replace(drawn, notes={**drawn.notes, note: None}) if drawn.chosen is fewer else drawn
 
 
 def draws_under(
-    subject: Subject, asking: Asking, chosen: np.ndarray, fewer: np.ndarray, options: Options, run: int = 1
+    subject: Subject,
+    asking: Asking,
+    chosen: np.ndarray,
+    fewer: np.ndarray,
+    options: Options,
+    run: int = 1,
+    shared: int = 0,
 ) -> Drawn:
     """A draw under each `chosen` draw of the parameters. `fewer` has as many, of which at most 32 differ.
 
     Where those come in equal runs of a given length, the draws of a `run` are picked from one set of candidates.
+    With `shared`, the number that are chosen among, a parameter that is still random is the same in all rows.
     """
     try:
-        return _with_draws(subject, asking, chosen, options, run)
+        return _with_draws(subject, asking, chosen, options, run, shared)
     except _CollapsedError:
-        return _with_draws(subject, asking, fewer, options, run)
+        return _with_draws(subject, asking, fewer, options, run, shared)
 
 
-def _with_draws(subject: Subject, asking: Asking, chosen: np.ndarray, options: Options, run: int) -> Drawn:
+def _with_draws(subject: Subject, asking: Asking, chosen: np.ndarray, options: Options, run: int, shared: int) -> Drawn:
     (outputs, problems), rows = subject.posed(asking), subject.inputs.count
     starts = [np.ones((), term.dtype) if term is TRUE else np.zeros((), term.dtype) for term in outputs]
     arrays = [
@@ -153,6 +162,8 @@ def _with_draws(subject: Subject, asking: Asking, chosen: np.ndarray, options: O
             problem, inputs, notes = posed.matching()
             problem, inputs = pooling.as_one_unit(problem, inputs)
             drawn.notes.update(dict.fromkeys(notes))
+        if shared:
+            problem, inputs = with_shared_draws(posed.scene, problem, inputs, shared, options.precision.seed)
         varying = [n for n, term in enumerate(problem.outputs) if not term.always(starts[n]) or term.dtype == FLOAT]
         problem = replace(problem, outputs=tuple(collected([problem.outputs[number] for number in varying])))
         _Drawing(problem, chosen, options, drawn, varying, run).fill(inputs, options.precision.samples or 0)

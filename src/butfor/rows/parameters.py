@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+import zlib
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
@@ -10,13 +11,16 @@ import numpy as np
 
 from butfor.errors import ButforError, listing
 from butfor.evidence.abduction import Event
+from butfor.evidence.problem import Problem
 from butfor.questions.story import Scene
+from butfor.rows.inputs import Inputs
 from butfor.structure import Structure, Variable
 from butfor.terms import ops, signs
 from butfor.terms.arrays import reduce_all
-from butfor.terms.chance import noise_of, noises
+from butfor.terms.chance import Chance, noise_of, noises
 from butfor.terms.known import DRAW, Parameter, Variation
-from butfor.terms.term import FLOAT, Op, Shape, Term, leaf_names, rebuild
+from butfor.terms.program import evaluate
+from butfor.terms.term import FLOAT, Leaf, Op, Shape, Term, leaf_names, rebuild, resting_on, substitute, walk
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,24 @@ def learned(prior: Structure, names: Collection[str]) -> Learned:
     if (key := tuple(names)) not in found:
         found[key] = Learned(prior, key)
     return found[key]
+
+
+def with_shared_draws(scene: Scene, problem: Problem, inputs: Inputs, depth: int, seed: int) -> tuple[Problem, Inputs]:
+    """A parameter that is still random, by its prior or by an intervention, is drawn `depth` times for all the rows."""
+    roles = {name: variable.role for name, variable in scene.structure.variables.items()}
+    values = [term for name, found in scene.worlds.mechanisms.items() if roles[name] == "parameter" for term in found]
+    given, abducted = dict(inputs.draws), set(noises(problem.evidence))
+    for source in noises(values):
+        if source not in abducted and roles.get(noise_of(source).name, "parameter") == "parameter":
+            random = np.random.default_rng([seed, zlib.crc32(repr(noise_of(source).order).encode())])
+            given[source] = random.standard_normal((depth, *source.shape))
+    if len(given) == len(inputs.draws):
+        return problem, inputs
+    own = resting_on(problem.terms, lambda term: isinstance(term.op, Leaf) and term not in given)
+    drawn = [term for term in walk(problem.terms) if isinstance(term.op, Chance) and term not in own]
+    known = {term: Parameter(f"shared draw {at}", term.shape, term.dtype)() for at, term in enumerate(drawn)}
+    draws = {**inputs.draws, **dict(zip(known.values(), evaluate(drawn, given), strict=True))}
+    return problem.transformed(lambda terms: substitute(terms, known)), replace(inputs, draws=draws, depth=depth)
 
 
 def _leaf(variable: Variable) -> Term:
