@@ -38,10 +38,10 @@ def _in(subject: Subject, chosen: Factorisation | None) -> Subject:
         return subject
     assert isinstance(subject.prior, Regressed)
     fitter = subject.prior.fitter
-    if not fitter.has_made(subject.posterior):
+    if not fitter.is_of(subject.posterior):
         raise ButforError(
-            "With hidden causes in the graph, an intervention needs regressions of its own, which these draws lack.",
-            "Ask the model that `from_graph` returned.",
+            "With hidden causes in the graph, an intervention needs regressions of its own, on the training rows.",
+            "Leave `data=` out of `with_posterior`, and give the other rows to `units`.",
         )
     prior, posterior = fitter.fit_factors(chosen)
     return replace(subject, prior=prior, posterior=posterior)

@@ -25,6 +25,7 @@ class Posterior:
     rows: Rows | None = None
     record: Any = None
     of_population: bool = False
+    told: int = 0  # how many parts of a model's story came before the fit
 
     @property
     def chains(self) -> int:

@@ -1,4 +1,4 @@
-"""The arguments of `fit` and `with_posterior`, checked and put to use."""
+"""The arguments of `fit`, checked and put to use."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def fit(
 
 
 def read_studies(structure: Structure, story: Story, data: Any, intervened: Any, experiments: Any) -> list[Study]:
-    scene, rows = _scene(structure, story, "fit"), bind(structure, data, story)
+    scene, rows = gathering_scene(structure, story, "fit"), bind(structure, data, story)
     studies = [Study(rows, scene, {} if intervened is None else read_assigned(structure, rows, data, intervened))]
     for number, (frame, interventions) in enumerate(_pairs(experiments), 1):
         step = read_step(tuple(interventions) if isinstance(interventions, list | tuple) else (interventions,), {})
@@ -32,17 +32,13 @@ def read_studies(structure: Structure, story: Story, data: Any, intervened: Any,
             rows = bind(structure, frame, (*story, Done(step)))
         except ButforError as error:
             raise ButforError(f"In experiment {number}: {error.problem}", error.remedy, error.place) from None
-        studies.append(Study(rows, _scene(structure, (*story, Done(step)), "fit"), title=f" of experiment {number}"))
+        studies.append(
+            Study(rows, gathering_scene(structure, (*story, Done(step)), "fit"), title=f" of experiment {number}")
+        )
     return studies
 
 
-def adopt(structure: Structure, story: Story, source: Any, data: Any) -> Posterior:
-    from butfor.fitting.trees import from_tree
-
-    return from_tree(structure, source, data, _scene(structure, story, "with_posterior").current.overrides)
-
-
-def _scene(structure: Structure, story: Story, verb: str) -> Scene:
+def gathering_scene(structure: Structure, story: Story, verb: str) -> Scene:
     if not all(isinstance(part, Done) for part in story):
         raise ButforError(
             f"`{verb}` comes after evidence about one unit, which cannot move the parameters.",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,7 +16,7 @@ from butfor.fitting.studies import Cohort, Study
 from butfor.fitting.unknowns import Unknown, unknowns_for
 from butfor.questions.story import Scene
 from butfor.sampling.weights import ZERO, Likelihood
-from butfor.structure import Check, Covariate, Reference, referenced
+from butfor.structure import Check, Covariate, Reference, Structure, referenced
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.chance import Noise, noise_of, noises
@@ -35,29 +35,13 @@ class Scored:
     priors: list[Term] = field(default_factory=list)  # of the latents
 
 
-class Joint:
-    def __init__(self, studies: Sequence[Study]) -> None:
-        scene = studies[0].scene
-        self.structure = scene.structure
-        self._coordinates: dict[Term, Term] = {}
-        drawn = _parameters(scene)
-        self.shared = list(unknowns_for(list(drawn.values()), False, 0, self._coordinates).values())
-        self.parameters = dict(zip(drawn, rebuild(drawn.values(), self._coordinates), strict=True))
-        self._refuse_discrete()
-        self._count = len(self.shared)
-        self.scored = [self._scored(cohort) for study in studies for cohort in study.cohorts()]
-        self._refuse_unlearned(studies)
+class RowLikelihood:
+    """Scores rows. `shared(name, mechanism)` stands for each parameter, and latents are numbered from `first`."""
 
-    def _refuse_discrete(self) -> None:
-        for source in noises(self.parameters.values()):
-            variable = self.structure.variables.get(noise_of(source).name)
-            raise ButforError(
-                f"The parameter {noise_of(source).name!r} is discrete, and `fit` moves only continuous ones.",
-                "Give it a continuous law, or fix it with `do` and fit once for each of its values.",
-                variable.place if variable else None,
-            )
+    def __init__(self, structure: Structure, shared: Callable[[str, Term], Term], first: int = 0) -> None:
+        self.structure, self._shared, self._count = structure, shared, first
 
-    def _scored(self, cohort: Cohort) -> Scored:
+    def scored(self, cohort: Cohort) -> Scored:
         result, scorer = Scored(cohort), Scorer()
         factors = self._factors(cohort, scorer, result.checks)
         factors = {name: Likelihood(*map(scorer.rewriter.resolve, factor)) for name, factor in factors.items()}
@@ -106,17 +90,6 @@ class Joint:
         checks[:] = [check for check in placed_checks if not leaves(check.terms, Covariate | Reference)]  # type: ignore[arg-type]
         return factors
 
-    def _shared(self, name: str, mechanism: Term) -> Term:
-        """A parameter in a study's world, in which interventions may have changed it."""
-        (term,) = rebuild([mechanism], dict(self._coordinates))
-        if any(noise_of(source).name in self.parameters for source in noises([term])):
-            raise ButforError(
-                f"An experiment changes the prior of the parameter {name!r}, which all rows must share.",
-                "Intervene on that parameter itself, or on the variables that read it.",
-                self.structure[name].place,
-            )
-        return term
-
     def _refuse_unknown_inputs(self, scored: Scored, scorer: Scorer) -> None:
         study = scored.cohort.study
         for name, log in scored.columns.items():
@@ -134,6 +107,40 @@ class Joint:
                         f"Draw {variable.name!r} from a law of its own, such as a Bernoulli with steep logits.",
                         variable.place,
                     )
+
+
+class Joint:
+    def __init__(self, studies: Sequence[Study]) -> None:
+        scene = studies[0].scene
+        self.structure = scene.structure
+        self._coordinates: dict[Term, Term] = {}
+        drawn = _parameters(scene)
+        self.shared = list(unknowns_for(list(drawn.values()), False, 0, self._coordinates).values())
+        self.parameters = dict(zip(drawn, rebuild(drawn.values(), self._coordinates), strict=True))
+        self._refuse_discrete()
+        likelihood = RowLikelihood(self.structure, self._shared, len(self.shared))
+        self.scored = [likelihood.scored(cohort) for study in studies for cohort in study.cohorts()]
+        self._refuse_unlearned(studies)
+
+    def _refuse_discrete(self) -> None:
+        for source in noises(self.parameters.values()):
+            variable = self.structure.variables.get(noise_of(source).name)
+            raise ButforError(
+                f"The parameter {noise_of(source).name!r} is discrete, and `fit` moves only continuous ones.",
+                "Give it a continuous law, or fix it with `do` and fit once for each of its values.",
+                variable.place if variable else None,
+            )
+
+    def _shared(self, name: str, mechanism: Term) -> Term:
+        """A parameter in a study's world, in which interventions may have changed it."""
+        (term,) = rebuild([mechanism], dict(self._coordinates))
+        if any(noise_of(source).name in self.parameters for source in noises([term])):
+            raise ButforError(
+                f"An experiment changes the prior of the parameter {name!r}, which all rows must share.",
+                "Intervene on that parameter itself, or on the variables that read it.",
+                self.structure[name].place,
+            )
+        return term
 
     def _refuse_unlearned(self, studies: Sequence[Study]) -> None:
         terms = [term for scored in self.scored for term in (*scored.likelihood, *scored.priors)]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from butfor.answers.labels import distinct, spell
+from butfor.basics.files import as_path
 from butfor.data.columns import Rows
 from butfor.data.posterior import Posterior
 from butfor.errors import ButforError, listing
@@ -23,15 +25,15 @@ _MOST_UNASKED = 50_000_000  # cells of the log likelihood
 _DRAWS = ("chain", "draw")
 
 
-def _safe_names(structure: Structure) -> dict[str, str]:
-    """Names that a tree can hold. Those that need no change keep priority."""
+def stored_names(structure: Structure) -> dict[str, str]:
+    """Names that a tree can hold, and so part of the file format. Those that need no change keep priority."""
     names = sorted(structure.variables, key=lambda name: "/" in name)
     safe = distinct((name.replace("/", "_") for name in names), reserved=[*_DRAWS, "row"])
     return dict(zip(names, safe, strict=True))
 
 
 def to_tree(structure: Structure, posterior: Posterior, log_likelihood: bool | None) -> xr.DataTree:
-    safe, axes, record = _safe_names(structure), labelled_axes(structure), posterior.record or Record()
+    safe, axes, record = stored_names(structure), labelled_axes(structure), posterior.record or Record()
     chains, draws = posterior.chains, posterior.count // posterior.chains
     leading = {"chain": np.arange(chains), "draw": np.arange(draws)}
 
@@ -73,9 +75,9 @@ def to_tree(structure: Structure, posterior: Posterior, log_likelihood: bool | N
     return xr.DataTree.from_dict(groups)
 
 
-def from_tree(structure: Structure, source: Any, data: Any, fixed: Collection[str]) -> Posterior:
-    """`fixed` names the parameters that need no draws, as an intervention has set them."""
-    groups, safe = _groups(source), _safe_names(structure)
+def from_groups(structure: Structure, groups: Mapping[str, Any], fixed: Collection[str]) -> Posterior:
+    """The draws, without any rows. `fixed` names the parameters that need none, as an intervention has set them."""
+    safe = stored_names(structure)
     given, axes = groups["posterior"], labelled_axes(structure)
     names = [name for name, variable in structure.variables.items() if variable.role == "parameter"]
     held = list(given)  # a Dataset also answers to the names of its coordinates
@@ -92,24 +94,29 @@ def from_tree(structure: Structure, source: Any, data: Any, fixed: Collection[st
         raise ButforError(
             f"The parameters have different numbers of chains and draws: {listing(counts)}.", "Give joint draws."
         )
-    rows = bind(structure, data) if data is not None else _stored_rows(structure, groups, safe)
     stats = groups.get("sample_stats", {})
     statistics = {
         str(name): np.array(stats[name].transpose(*_DRAWS)) for name in stats if set(stats[name].dims) == set(_DRAWS)
     }
     scores = groups.get("log_likelihood", {})
     own = np.array(scores["rows"].transpose(*_DRAWS, "row")) if "rows" in scores else None
-    record = Record(statistics, (rows,) if rows else (), None if own is None else own.copy, method="given")
-    return Posterior(draws, rows, record)
+    return Posterior(draws, None, Record(statistics, (), None if own is None else own.copy, method="given"))
 
 
-def _groups(source: Any) -> dict[str, Any]:
+def with_rows(posterior: Posterior, rows: Rows | None) -> Posterior:
+    return replace(
+        posterior, rows=rows, record=replace(posterior.record, studies=(rows,) if rows else (), gathered=None)
+    )
+
+
+def read_groups(source: Any) -> dict[str, Any]:
+    """The datasets of a tree or a file, by name. Bare draws are the group "posterior"."""
     if isinstance(source, str | os.PathLike):
         try:
-            with xr.open_datatree(source) as tree:
+            with xr.open_datatree(as_path(source).absolute()) as tree:
                 source = tree.load()
         except (OSError, ValueError, ImportError) as error:
-            remedy = "Name a netCDF file, such as to_arviz().to_netcdf(path) writes."
+            remedy = "Name a netCDF file, such as a fitted model's `save` writes."
             raise ButforError(f"{os.fspath(source)!r} could not be read: {error}", remedy) from None
     if isinstance(source, xr.DataTree):
         groups = {name: child.to_dataset() for name, child in source.children.items()}
@@ -148,11 +155,11 @@ def _draws_of(structure: Structure, name: str, given: Any, axes: Mapping[tuple[s
     return values.astype(variable.domain.dtype)
 
 
-def _stored_rows(structure: Structure, groups: dict[str, Any], safe: dict[str, str]) -> Rows | None:
+def stored_rows(structure: Structure, groups: Mapping[str, Any]) -> Rows | None:
     """The training rows, if `to_tree` wrote them."""
     if getattr(groups["posterior"], "attrs", {}).get("inference_library") != "butfor":
         return None
-    columns = {}
+    columns, safe = {}, stored_names(structure)
     for name, variable in structure.variables.items():
         for group in ("constant_data", "observed_data"):
             if variable.role != "parameter" and safe[name] in groups.get(group, ()):

@@ -6,9 +6,11 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
+from butfor.basics.files import as_path
 from butfor.errors import ButforError, counted
 from butfor.models.explaining import Explaining
 from butfor.models.learning import Learning
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 
 
 class Model(Explaining, Learning):
-    """A causal model of one unit, with the evidence and interventions told of it so far. It never changes."""
+    """A causal model of one unit, with the evidence and interventions told of it so far. No method changes it."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Model:
         """The model that its function gives for these arguments."""
@@ -86,7 +88,17 @@ class Model(Explaining, Learning):
         return draw_plate(with_hidden(scene, observed or self.variables), parameter_readers(scene), caption, path)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the current world of a finite model as BIF or XMLBIF, as the suffix says."""
+        """Write a fit, with its training rows, as netCDF (.nc); or a finite model's current world as BIF or XMLBIF.
+
+        `bf.load` opens a network, or a fit of `from_graph`. The function's `with_posterior` opens any other fit.
+        """
+        if _is_fit(path := as_path(path)):
+            from butfor.storage.fits import save
+
+            return save(self._structure, self._story, self._fitted("save"), path)
+        if self._posterior:
+            remedy = f"Save it as {path.name.partition('.')[0] + '.nc'!r}."
+            raise ButforError(f"A fitted model is saved as netCDF, which {path.name!r} does not name.", remedy)
         from butfor.networks import write_network
         from butfor.questions.saving import nodes
 
@@ -109,7 +121,10 @@ class _Method:
 
 
 def model(function: Callable[..., Any] | Model) -> Model:
-    """Make a model of a function that describes one unit. It is read when first used, and then frozen."""
+    """Make a model of a function that describes one unit.
+
+    It is read when first used, and again if a name that it reads is rebound.
+    """
     if isinstance(function, Model):
         if function._posterior:
             raise ButforError("A fitted model cannot be read again.", "Read the unfitted one again, and `fit` that.")
@@ -124,13 +139,24 @@ def model(function: Callable[..., Any] | Model) -> Model:
     return result
 
 
-def load(path: str | os.PathLike[str]) -> Model:
-    """Read a Bayesian network file as a model."""
-    from butfor.basics.files import as_path
+def load(path: str | os.PathLike[str], *, trust: bool = False) -> Model:
+    """Read a Bayesian network file, or a saved fit of `from_graph` (.nc), as a model.
+
+    No code in the file is run, unless `trust` allows a fit's formulas to be any Python.
+    """
+    if _is_fit(as_path(path)):
+        from butfor.storage.fits import load
+
+        structure, posterior = load(as_path(path), trust is True)
+        return Model(structure, (), posterior)
     from butfor.networks import read_network
     from butfor.networks.structures import from_nodes
 
     return Model(from_nodes(as_path(path).name.partition(".")[0], read_network(path)))
+
+
+def _is_fit(path: Path) -> bool:
+    return path.suffix.lower() in (".nc", ".nc4", ".netcdf")
 
 
 def from_tables(tables: Mapping[str, Any]) -> Model:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from butfor.answers import Summary
@@ -41,17 +42,20 @@ class Learning(Telling):
 
         if self._posterior:
             raise ButforError("This model is already fitted.", "Fit the original model to all the rows together.")
-        posterior = fit(self._structure, self._story, data, intervened, experiments, chains, draws, seed)
-        return type(self)(self._source, self._story, posterior)
+        structure = self._structure
+        posterior = fit(structure, self._story, data, intervened, experiments, chains, draws, seed)
+        return self._derived(structure, self._story, replace(posterior, told=len(self._story)))
 
     def with_posterior(self, posterior: Any, /, data: Any = None) -> Self:
         """The model with these draws of its parameters: a DataTree, a netCDF file or a mapping of arrays.
 
-        `data` are the rows from which questions draw covariates. A tree made by `to_arviz` has its own.
+        `data` are the rows from which questions draw covariates. What `save` and `to_arviz` make has its own.
+        Draws that do not belong to the model are refused.
         """
-        from butfor.fitting.entry import adopt
+        from butfor.storage.fits import adopt
 
-        return type(self)(self._source, self._story, adopt(self._structure, self._story, posterior, data))
+        structure, adopted = adopt(self._structure, self._story, posterior, data)
+        return self._derived(structure, self._story, replace(adopted, told=len(self._story)))
 
     def summary(self, level: float = 0.95) -> Summary:
         """Each fitted parameter's mean, central interval and diagnostics, with what the fit made of the data."""
@@ -61,9 +65,9 @@ class Learning(Telling):
 
     def to_arviz(self, *, log_likelihood: bool | None = None) -> xr.DataTree:
         """The fit as a tree for ArviZ. It has each row's log likelihood, by default unless that would be huge."""
-        from butfor.fitting.trees import to_tree
+        from butfor.storage.fits import to_arviz
 
-        return to_tree(self._structure, self._fitted("to_arviz"), log_likelihood)
+        return to_arviz(self._structure, self._fitted("to_arviz"), log_likelihood)
 
     def check(self, treatment: str | Expr | None = None, outcome: str | Expr | None = None, *, seed: int = 0) -> Checks:
         """Test the graph's independences and each mechanism's predictions on the rows that were fitted.

@@ -1,0 +1,28 @@
+"""The models and rows behind the files in `files/`. Those files are never written again: a new format adds its own."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import butfor as bf
+
+FILES = Path(__file__).parent / "files"
+GRAPH = "{age, site} -> treated -> days; {age, site} -> days"
+
+
+@bf.model
+def ward():
+    stays = bf.parameter("stays", bf.Normal(10, 5), shape=2)
+    potency = bf.parameter("potency", bf.Normal(0, 3))
+    site = bf.covariate("site", states=["north", "south"])
+    treated = bf.sample("treated", bf.Bernoulli(bf.parameter("share", bf.Beta(1, 1))))
+    bf.sample("days", bf.Normal(stays[site] - potency * treated, bf.parameter("noise", bf.HalfNormal(5))))
+
+
+def rows():
+    """Treatment's effect grows with age, so its average depends on having drawn these rows."""
+    random = np.random.RandomState(0)  # whose stream never changes
+    age, site, treated = random.normal(size=60), random.choice(["north", "south"], 60), random.randint(2, size=60)
+    days = 10 + (site == "south") - treated * (2 + 3 * age) + 0.3 * random.normal(size=60)
+    return pd.DataFrame({"age": age, "site": site, "treated": treated, "days": np.where(np.arange(60), days, np.nan)})
