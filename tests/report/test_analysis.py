@@ -70,6 +70,18 @@ def test_the_terminal_the_json_and_the_page_agree(run, analysis, tmp_path):
     assert "left out as a title" in result.stderr
 
 
+def test_the_bound_is_worded_and_drawn_in_the_outcomes_units():
+    random = np.random.default_rng(3)
+    age, hidden = random.normal(size=(2, 1500))
+    t, y = random.logistic(size=(2, 1500)) < age + hidden
+    analysis = bf.analyse({"age": age, "t": t, "y": y}, "age -> {t y}; t -> y", "t", "y", by=[])
+    found = json.loads(json.dumps(analysis.to_dict(), allow_nan=False))["sensitivity"]
+    moved, (low, high) = 100 * found["bound"]["adjusted"], 100 * np.array(found["bound"]["interval"])
+    assert f" to {moved:z.1f} points (95% interval {low:z.1f} to {high:z.1f})" in found["text"]
+    assert found["text"] in " ".join(str(analysis).split()) and escape(found["text"]) in analysis.to_html()
+    assert f"<b>{moved:+z.1f}</b>" in analysis.to_html().partition("With a confounder as strong as age")[2]
+
+
 def test_names_stay_text_in_the_page_and_its_pictures(analysis):
     page = analysis.to_html()
     assert not any(text in page for text in (TREATMENT, WARD, "<script", "http:", "https:"))

@@ -13,11 +13,12 @@ from butfor.answers.estimate import Estimate
 from butfor.answers.indexed import Indexed
 from butfor.answers.printing import Sheet
 from butfor.checking.arms import Treatment
+from butfor.checking.benchmarks import Span
 from butfor.checking.crude import Crude, crude
 from butfor.checking.data import Data
 from butfor.checking.overlap import Overlap, overlap
 from butfor.checking.population import Population, population, read, term_of
-from butfor.checking.sensitivity import Sensitivity, Span, sensitivity
+from butfor.checking.sensitivity import Sensitivity, sensitivity
 from butfor.errors import ButforError
 from butfor.questions.choosing import Options
 from butfor.questions.story import Given

@@ -10,7 +10,7 @@ import numpy as np
 from butfor.checking.data import Data
 from butfor.data.columns import Rows
 
-_MOST_LEVELS = 30  # the rarer labels share one
+MOST_LEVELS = 30  # the rarer labels share one
 _FEW_VALUES = 6  # a number with no more is taken level by level
 _FAR = 8.0  # standard deviations
 
@@ -18,11 +18,11 @@ _FAR = 8.0  # standard deviations
 class Basis:
     """Functions of one column, the simplest first: indicators of its levels, or a line and a natural cubic spline."""
 
-    def __init__(self, values: np.ndarray, is_labelled: bool, size: int) -> None:
+    def __init__(self, values: np.ndarray, is_labelled: bool, size: int, most_levels: int = MOST_LEVELS) -> None:
         values = values.astype(float)
         levels, counts = np.unique(values, return_counts=True)
         self.has_levels = is_labelled or len(levels) <= min(_FEW_VALUES, size + 1)
-        self.levels = levels[np.argsort(-counts, kind="stable")][1:_MOST_LEVELS]
+        self.levels = levels[np.argsort(-counts, kind="stable")][1:most_levels]
         self.centre, self.scale = values.mean(), values.std() or 1.0
         # A value that many rows share, as zero earnings are, is often a state of its own.
         self.heaps = levels[(counts > 0.1 * len(values)) & (len(levels) > 4 * _FEW_VALUES and size > 1)][:1]
@@ -59,9 +59,11 @@ def scalars(rows: Rows, name: str, positions: np.ndarray) -> list[np.ndarray]:
 class Design:
     """Additive functions of some columns, which are laid out on training rows and can be read on any."""
 
-    def __init__(self, data: Data, names: Sequence[str], positions: np.ndarray, size: int) -> None:
+    def __init__(
+        self, data: Data, names: Sequence[str], positions: np.ndarray, size: int, most_levels: int = MOST_LEVELS
+    ) -> None:
         self.bases = {
-            name: [Basis(values, data.is_labelled(name), size) for values in scalars(data.rows, name, positions)]
+            name: [Basis(one, data.is_labelled(name), size, most_levels) for one in scalars(data.rows, name, positions)]
             for name in names
         }
 
@@ -76,19 +78,27 @@ class Design:
     def matrix(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
         return np.hstack([np.empty((len(positions), 0)), *self.blocks(rows, positions).values()])
 
+    def pairs(self, rows: Rows, positions: np.ndarray) -> Iterator[tuple[tuple[str, str], np.ndarray]]:
+        """The simplest interactions of two columns, each with their names."""
+        for (first, left), (second, right) in combinations(self._factors(rows, positions, 1), 2):
+            yield from (((first, second), one * other) for (_, one), (_, other) in product(left, right))
+
     def products(self, rows: Rows, positions: np.ndarray, highest: int) -> Iterator[np.ndarray]:
         """Interactions of two columns and of more, by rising degree."""
-        factors = [
-            basis.powers(values, highest - 1)
-            for name, bases in self.bases.items()
-            for basis, values in zip(bases, scalars(rows, name, positions), strict=True)
-        ]
+        factors = [powers for _, powers in self._factors(rows, positions, highest - 1)]
         for degree in range(2, highest + 1):
             for count in range(2, degree + 1):
                 for chosen in combinations(factors, count):
                     for parts in product(*chosen):
                         if sum(own for own, _ in parts) == degree:
                             yield np.prod([values for _, values in parts], axis=0)
+
+    def _factors(self, rows: Rows, positions: np.ndarray, most: int) -> list[tuple[str, list[tuple[int, np.ndarray]]]]:
+        return [
+            (name, basis.powers(values, most))
+            for name, bases in self.bases.items()
+            for basis, values in zip(bases, scalars(rows, name, positions), strict=True)
+        ]
 
 
 def spline_size(rows: int, columns: int, most: int) -> int:

@@ -128,8 +128,9 @@ class Analysis:
             "version": metadata.version("butfor"),
         }
         facts = plain(facts)
-        if effect.sensitivity and question.is_chance:
-            sentences = effect.sensitivity.worded(lambda size: f"{100 * size:.1f} points")
+        if effect.sensitivity:
+            unit = " points" * question.is_chance
+            sentences = effect.sensitivity.worded(lambda size: wording.amount(size, facts), unit)
             facts["sensitivity"]["text"] = " ".join(sentences)
         words = {"answer": wording.answer, "cautions": wording.cautions, "assumptions": wording.assumptions}
         return {**facts, **{name: write(facts) for name, write in words.items()}}

@@ -43,6 +43,7 @@ def render(facts: Facts, graph: Graph, overlap: Overlap | None, checks: Checks) 
         "independences": None if checks.independences.passed else pictures.image(checks.independences.plot),
         "mechanisms": pictures.image(checks.mechanisms.plot) if len(checks.mechanisms) else None,
     }
+    adjusted = _adjusted(facts)
     return _template().render(
         **facts,
         facts=facts,
@@ -51,7 +52,17 @@ def render(facts: Facts, graph: Graph, overlap: Overlap | None, checks: Checks) 
         arrows=graph.to_arrows(),
         effect_ruler=Ruler(filter(None, [facts["effect"], facts["crude"]]), scale),
         subgroup_ruler=Ruler([facts["effect"], *groups], scale),
+        adjusted=adjusted,
+        adjusted_ruler=Ruler(filter(None, [facts["effect"], adjusted]), scale),
     )
+
+
+def _adjusted(facts: Facts) -> Facts | None:
+    """The effect under a hidden twin of the yardstick, where that has a bound."""
+    bound = facts["sensitivity"] and facts["sensitivity"]["bound"]
+    if not bound or not bound["interval"]:
+        return None
+    return {"value": bound["adjusted"], "low": bound["interval"][0], "high": bound["interval"][1]}
 
 
 @functools.cache
