@@ -75,10 +75,15 @@ __all__ = sorted(_HOME_OF)
 def __getattr__(name: str) -> Any:
     if name not in _HOME_OF:
         raise AttributeError(f"module 'butfor' has no attribute {name!r}")
-    value = getattr(importlib.import_module(_HOME_OF[name]), name)
-    if _HOME_OF[name].startswith("numpyro."):
-        value = importlib.import_module("butfor.laws.building").Constructor(value)
-    elif not isinstance(value, type):
+    try:
+        value = getattr(importlib.import_module(_HOME_OF[name]), name)
+        if _HOME_OF[name].startswith("numpyro."):
+            value = importlib.import_module("butfor.laws.building").Constructor(value)
+    except Exception as error:
+        if broken := importlib.import_module("butfor.basics.installation").broken_installation(error):
+            raise broken from error
+        raise
+    if _HOME_OF[name].startswith("butfor.") and not isinstance(value, type):
         value = importlib.import_module("butfor.basics.misuse").explained(value)
         value.__module__ = __name__  # where pickle will look for it
     globals()[name] = value

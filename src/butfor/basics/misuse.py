@@ -1,7 +1,8 @@
 """Turns a wrong call of the public interface into a refusal that says how to call it.
 
 A call is examined only once it has failed, so a good one pays nothing. The error is replaced only if the arguments
-break the signature or its annotations: any other comes from the user's own code or from ours, and is left as it is.
+break the signature or its annotations: any other comes from the user's own code or from ours, and is left as it is,
+unless a dependency could not be imported.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ import typing
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from butfor.basics.installation import broken_installation
 from butfor.basics.places import raised_at
 from butfor.errors import ButforError, suggest
 
@@ -60,8 +62,11 @@ def explained(function: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             return function(*args, **kwargs)
-        except (TypeError, AttributeError, ValueError, LookupError) as error:
-            if isinstance(error, ButforError) or raised_at(error.__traceback__):
+        except Exception as error:
+            if broken := broken_installation(error):
+                raise broken from error
+            is_plain = isinstance(error, TypeError | AttributeError | ValueError | LookupError)
+            if not is_plain or isinstance(error, ButforError) or raised_at(error.__traceback__):
                 raise
             if refusal := _diagnosis(function, args, kwargs):
                 raise refusal from None

@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
+from butfor.basics.installation import InstallationError, broken_installation
 from butfor.basics.places import is_library, raised_at
 from butfor.capture.trace import ACTIVE, active, refusal
 from butfor.errors import ButforError
@@ -117,7 +118,7 @@ def _contents(value: Any) -> tuple[object, object]:
 
 def depends_on_branch(error: BaseException) -> bool:
     """Whether an exception is one that units meet by their values, as opposed to a mistake in the code."""
-    if isinstance(error, REFUSALS) or not isinstance(error, Exception):
+    if isinstance(error, REFUSALS) or not isinstance(error, Exception) or broken_installation(error):
         return False
     last = error.__traceback__
     while last and last.tb_next:
@@ -139,6 +140,8 @@ def defer(error: BaseException, anchor: Any = None) -> None:
 
 def explained(error: Exception) -> ButforError:
     """What to tell the user of an exception met while reading their function."""
+    if broken := (error if isinstance(error, InstallationError) else broken_installation(error)):
+        return broken
     place = raised_at(error.__traceback__)
     if isinstance(error, ButforError):
         error.place = error.place or place

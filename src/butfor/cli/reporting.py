@@ -10,6 +10,7 @@ from typing import Any
 
 import typer
 
+from butfor.basics.installation import broken_installation
 from butfor.cli.syntax import QUESTION
 from butfor.errors import ButforError
 
@@ -22,8 +23,12 @@ def reporting() -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr):
             yield
-    except ButforError as error:
-        typer.echo(f"error: {describe(error)}", err=True)
+    except Exception as error:
+        # A model's file may itself import a broken dependency, and is not to blame for that.
+        refusal = broken_installation(error) or broken_installation(error.__cause__ or error) or error
+        if not isinstance(refusal, ButforError):
+            raise
+        typer.echo(f"error: {describe(refusal)}", err=True)
         raise typer.Exit(1) from None
 
 
