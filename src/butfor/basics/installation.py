@@ -21,7 +21,7 @@ def broken_installation(error: BaseException) -> InstallationError | None:
     packages = [] if isinstance(error, ButforError) else [name.partition(".")[0] for name in _needed(error)]
     if not packages:
         return None
-    package = next((name for name in packages if name != "butfor"), "butfor")
+    package = next((name for name in reversed(packages) if name != "butfor"), "butfor")  # the innermost
     return InstallationError(
         f"The installation is broken: the package {package} cannot be imported ({type(error).__name__}: {error}).",
         f"Run `pip install --upgrade {package}`, or install butfor in a new environment. `pip check` lists clashes.",
