@@ -41,6 +41,11 @@ def test_rows_keep_theirs_and_their_average():
     assert table.average()[1] == rows.table("hit").average()[1]
 
 
+def test_draws_of_rows_travel_without_their_model():
+    draws = FITTED.units({"x": [1.0, 3.0]}).draw(4)
+    assert copied(draws).to_pandas().equals(draws.to_pandas()) and copied(draws).actual("x").tolist() == [1, 3]
+
+
 def test_shares_keep_theirs():
     why = FITTED.units({"x": [1.0], "y": [9.0]}).attribute("y")
     assert np.ravel(copied(why)["y"].interval()) == pytest.approx(np.ravel(why["y"].interval()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -128,9 +129,16 @@ class RowDraws(Draws):
         self.rows, self.actual = rows, actual
         self._shared: pd.DataFrame | None = None
 
+    def _how(self) -> dict[str, Any]:
+        return {"method": self.method, "unaligned": self.unaligned, "notes": self.notes, "labels": self.labels}
+
+    def __reduce__(self) -> Any:
+        """A copy has the columns that were drawn, and none of the model."""
+        actual = {name: self.actual(name) for name in self._columns}
+        return functools.partial(RowDraws, **self._how()), (self._columns, self.rows, actual.get)
+
     def _plain(self, change: Callable[[np.ndarray], np.ndarray]) -> Draws:
-        columns = {name: change(column) for name, column in self.items()}
-        return Draws(columns, method=self.method, unaligned=self.unaligned, notes=self.notes, labels=self.labels)
+        return Draws({name: change(column) for name, column in self.items()}, **self._how())
 
     @property
     def count(self) -> int:
