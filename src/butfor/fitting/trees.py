@@ -115,7 +115,7 @@ def read_groups(source: Any) -> dict[str, Any]:
         try:
             with xr.open_datatree(as_path(source).absolute()) as tree:
                 source = tree.load()
-        except (OSError, ValueError, ImportError) as error:
+        except (OSError, ValueError) as error:
             remedy = "Name a netCDF file, such as a fitted model's `save` writes."
             raise ButforError(f"{os.fspath(source)!r} could not be read: {error}", remedy) from None
     if isinstance(source, xr.DataTree):
