@@ -54,6 +54,14 @@ SAVED = {
     "spaces": CLEAN.replace(",", " , ").replace("yes", "yes\xa0"),
     "spellings": CLEAN.replace("45,", "45,n/a").replace("25,", "25,NA"),
     "empty columns": "".join(f",{line},\n" for line in CLEAN.splitlines()),
+    "tagged gaps": CLEAN.replace("45,", "45,.a").replace("25,", "25,.R"),
+    "units": CLEAN.replace("smoker\n", "smoker\nyears,kg,\n"),
+    "one unit": CLEAN.replace("smoker\n", "smoker\n,[kg],-\n"),
+    "joined files": CLEAN.replace("no\n", 'no\n\ufeff"Age",weight,Smoker\n'),
+    "joined files with units": CLEAN.replace("no\n", "no\nage,weight,smoker\n").replace("smoker\n", "smoker\ny,kg,\n"),
+    "Qualtrics": CLEAN.replace(
+        "smoker\n", 'smoker\nAge?,"Weight,\nin kg?",Smoke?\n' + '"{""ImportId"":""Q""}",' * 3 + "\n"
+    ),
     "gzip": gzip.compress(CLEAN.encode()),
 }
 
@@ -111,6 +119,8 @@ def test_a_merged_label_belongs_to_all_its_rows(read):
         (["1 234", "\N{MINUS SIGN}2", "1e3"], [1234, -2, 1000]),
         (["0.30000000000000004", "1.234"], [0.1 + 0.2, 1.234]),
         (["#1", "'a'"], ["#1", "'a'"]),
+        ([".c", ".py", "."], [".c", ".py", None]),
+        (["a b", "a\xa0b", "a  b\u200b", "c  d", "e\u0301"], ["a b", "a b", "a b", "c  d", "é"]),
     ],
 )
 def test_cells_keep_their_meaning(read, cells, expected):
@@ -135,6 +145,13 @@ REFUSED = {
     "a total": ("a,b\nx,1\ny,2\nTotal,3\n", "marked 'Total'"),
     "an open quote": ('a,b\n1,"x\n2,y\n3,z\n', "quotation mark.*line 2"),
     "another encoding": ("a,b\n1,x\n2,é\n".encode("cp1252"), "not UTF-8.*line 3"),
+    "accounts": ("a,b\n1,(2.5)\n2,(2.5)\n3,4\n", r"'\(2.5\)', which may be a negative number"),
+    "questions": ("arm,joins\nWhich arm?,Will you join?\n" + "old,no\nnew,yes\n" * 9, "Line 2 looks like a second row"),
+    "one question": ("id,arm\n,Response\n" + "1,old\n2,new\n" * 9, "second row of the header.*'Response'"),
+    "units or a row": (
+        "id,mass\nname,kg\np1,70\np2,81\n",
+        "second row of the header.*'kg', among numbers.*first_row=3",
+    ),
     "only a header": ("a,b\n", "no rows"),
 }
 
@@ -153,7 +170,56 @@ def test_options_settle_the_doubts(read):
     assert list(read(REFUSED["North America"][0], missing="NA").b.isna()) == [False, True, False]
     assert list(read(REFUSED["another encoding"][0], encoding="cp1252").b) == ["x", "é"]
     assert list(read(REFUSED["units"][0], columns="a")) == ["a"]
+    assert list(read(REFUSED["questions"][0], first_row=3).arm) == ["old", "new"] * 9
+    assert len(read(REFUSED["questions"][0], first_row=2)) == 19
+    assert list(read(REFUSED["units or a row"][0], first_row=3).mass) == [70, 81]
+    assert listed(read(REFUSED["units or a row"][0], missing={"Mass": "kg"}))["mass"] == [None, 70, 81]
     assert list(read("2019,2020\n1,2\n", header=1)) == ["2019", "2020"]
+
+
+def test_each_column_has_its_own_decimal_mark(read):
+    text = "a;b;c\n1,5;2.25;1,250\n3;4.5;2\n"
+    assert listed(read(text, columns=["a", "b"])) == {"a": [1.5, 3], "b": [2.25, 4.5]}
+    with pytest.raises(bf.ButforError, match="'1,250', whose mark"):
+        read(text)
+    assert listed(read(text, decimal=",")) == {"a": [1.5, 3], "b": [2.25, 4.5], "c": [1.25, 2]}
+
+
+def test_a_survey_with_its_options_under_its_questions(read):
+    text = "Respondent ID,Age?,Pets?,\n,Open-Ended Response,Cat,Dog\n11,30,Cat,\n12,41,,Dog\n"
+    assert listed(read(text)) == {
+        "Respondent ID": [11, 12],
+        "Age?": [30, 41],
+        "Pets?: Cat": ["Cat", None],
+        "Pets?: Dog": [None, "Dog"],
+    }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "treated,died\ntreated,died\ntreated,lived\ncontrol,died\n",
+        "control\ncontrol\ncase\n",
+        "name,town\nAnn,Ely\nBo,Rye\nCy,Hove\n",
+        "id,mass\np1,missing\np2,70\np3,81\n",
+        "id,arm\np0,rare\n" + "".join(f"p{at},usual\n" for at in range(1, 30)),
+    ],
+)
+def test_rows_that_only_resemble_a_header_are_kept(read, text):
+    assert len(read(text)) == text.count("\n") - 1
+
+
+def test_a_code_is_a_gap_only_where_it_is_said_to_be(read):
+    frame = read("age,mood\n99,99.0\n40,2.0\n", missing={"mood": 99})
+    assert listed(frame) == {"age": [99, 40], "mood": [None, 2]}
+    with pytest.raises(bf.ButforError, match="no column 'mod'"):
+        read("age,mood\n1,2\n", missing={"mod": 99})
+
+
+def test_only_a_named_index_of_a_parquet_file_is_a_column(read):
+    frame = pd.DataFrame({"x": [1, 2, 3]}, index=[4, 9, 2])
+    assert listed(read(frame.to_parquet(), "a.parquet")) == {"x": [1, 2, 3]}
+    assert list(read(frame.rename_axis("id").to_parquet(), "a.parquet").id) == [4, 9, 2]
 
 
 def test_what_was_left_out_is_noted(read):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,17 +13,25 @@ import typer
 from butfor.cli.reporting import reporting
 from butfor.datafiles.layout import Layout
 
-DataArgument = Annotated[Path, typer.Argument(help="A CSV, Excel or Parquet file.")]
+DataArgument = Annotated[Path, typer.Argument(help="A CSV, Excel, Parquet, Stata, SPSS or SAS file.")]
 
 _OPTIONS = {
     "sheet": (str | None, "The workbook's sheet, by name or by number from 1."),
     "header": (int | None, "The line of the table that holds the columns' names."),
+    "first_row": (int | None, "The line of the table's first row of data, below any units or questions."),
     "delimiter": (str | None, "What separates the table's cells; worked out by default."),
     "decimal": (str | None, 'The decimal mark, "." or ",", where the table leaves it in doubt.'),
     "encoding": (str | None, "The table's encoding, if it is not UTF-8."),
     "labels": (list[str] | None, "A column to keep as the text that it holds. Can be repeated."),
-    "missing": (list[str] | None, "Another text that marks a gap, such as -999. Can be repeated."),
+    "codes": (list[str] | None, "A column to keep as numbers, in spite of its value labels. Can be repeated."),
+    "missing": (list[str] | None, 'Another mark of a gap: -999, or "mood=99" for one column. Can be repeated.'),
 }
+
+
+def _mark(text: str) -> str | tuple[str, str]:
+    """`mood=99` names a column, and `<=0.5` does not."""
+    name, _, mark = text.rpartition("=")
+    return (name, mark.strip()) if re.search(r"\w", name) else text
 
 
 def with_layout(command: Callable[..., None]) -> Callable[..., None]:
@@ -33,6 +42,8 @@ def with_layout(command: Callable[..., None]) -> Callable[..., None]:
         given = {name: value for name in _OPTIONS if (value := arguments.pop(name)) is not None}
         if given.get("delimiter") in ("tab", r"\t"):
             given["delimiter"] = "\t"
+        if "missing" in given:
+            given["missing"] = [_mark(text) for text in given["missing"]]
         with reporting():
             layout = Layout(**given)
         command(**arguments, layout=layout)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import unicodedata
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
@@ -11,12 +13,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from butfor.basics.spelling import tidy
 from butfor.datafiles.grid import Grid
-from butfor.datafiles.layout import Layout, option
+from butfor.datafiles.layout import GAPS, GAPS_AMONG_NUMBERS, TAGGED_GAPS, Layout, option
 from butfor.errors import ButforError, listing
 
-_GAPS = ("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "\\n", ".", "?")
-_GAPS_AMONG_NUMBERS = (*_GAPS, "none", "nil", "missing", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "..")
 _GROUPING = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
 _SIGN = "[-+\N{MINUS SIGN}]?"
 _OTHER_MARK = {".": ",", ",": "."}
@@ -26,6 +27,8 @@ _PATTERNS = {
     for mark, other in _OTHER_MARK.items()
 }
 _WITH_UNIT = rf"^\(?{_SIGN}\p{{Sc}}?\pZ?{_SIGN}\d[\d.,\pZ]*(%|\p{{Sc}})?\)?$"
+_IN_ACCOUNTS = r"^(\(\d[\d.,]*\)|\d[\d.,]*-)$"
+_UNTIDY = r"[\pM\p{Cc}\p{Cf}\x{1100}-\x{11FF}]|[^\PZ ]|  "
 _MOST_NUMBERS_AS_LABELS = 10
 
 
@@ -37,6 +40,11 @@ def _among(texts: pa.Array, options: Collection[str]) -> np.ndarray:
     return np.asarray(pc.is_in(texts, pa.array(list(options), texts.type)))
 
 
+def _without_zeros(texts: pa.Array) -> pa.Array:
+    """Three zeros after a mark may be thousands, and stay."""
+    return pc.replace_substring_regex(texts, r"^(-?\d+)[.,](00?|0{4,})$", r"\1")
+
+
 class _Column:
     """A column by its distinct texts, in order of first appearance."""
 
@@ -45,7 +53,12 @@ class _Column:
         self.name, self.texts, self.codes = name, coded.dictionary, np.asarray(coded.indices)
         self.lowered = pc.utf8_lower(self.texts)
         self.blank = _among(self.texts, ["", *missing])
-        self.full = ~self.blank & ~_among(self.lowered, _GAPS_AMONG_NUMBERS)
+        if missing:  # 99 is also written 99.0
+            self.blank |= _among(_without_zeros(self.texts), _without_zeros(pa.array(list(missing))).to_pylist())
+        self.full = ~self.blank & ~_among(self.lowered, GAPS_AMONG_NUMBERS)
+        if not (self.full | self.blank).all() and _matching(self.texts, r"^\.[A-Za-z]")[self.full].any():
+            # Beside .py, .c is a label.
+            self.full |= ~self.blank & _among(self.lowered, TAGGED_GAPS)
         by_point = _matching(self.texts, _PATTERNS["."]) & self.full
         self.reads = {".": by_point, ",": _matching(self.texts, _PATTERNS[","]) & self.full}
         self.numeric = self.reads["."] | self.reads[","]
@@ -59,18 +72,29 @@ class _Column:
     def rows(self, chosen: np.ndarray) -> int:
         return int(chosen[self.codes].sum())
 
-    def labels(self, gaps: np.ndarray) -> pd.Series:
-        texts = pc.if_else(gaps, pa.scalar(None, self.texts.type), self.texts)
+    def labels(self, gaps: np.ndarray, texts: pa.Array | None = None) -> pd.Series:
+        texts = pc.if_else(gaps, pa.scalar(None, self.texts.type), self.texts if texts is None else texts)
         return texts.take(self.codes).to_pandas()
+
+    def unified(self) -> pa.Array:
+        """The texts with their accents composed, and with one spelling for those that look the same."""
+        is_plain = not _matching(self.texts, "[^ -~]|  ").any()  # far quicker to compile
+        if is_plain or not (untidy := _matching(self.texts, _UNTIDY)).any():
+            return self.texts
+        tidied = {text: tidy(text) for text in self.texts.filter(untidy).to_pylist()}
+        spellings = Counter(tidied.values())
+        spellings.update(self.texts.filter(~untidy & _among(self.texts, spellings)).to_pylist())
+        chosen = [new if spellings[new] > 1 else unicodedata.normalize("NFC", old) for old, new in tidied.items()]
+        return pc.replace_with_mask(self.texts, pa.array(untidy), pa.array(chosen, self.texts.type))
 
 
 class Interpreter:
-    """Reads the columns of one grid. They share a decimal mark, so one column can settle another's."""
+    """Reads the columns of one grid. Where a column leaves its decimal mark in doubt, the others can settle it."""
 
     def __init__(self, grid: Grid, layout: Layout) -> None:
         self.grid, self.layout = grid, layout
         pairs = zip(grid.names, grid.columns, strict=True)
-        self.columns = {name: _Column(name, cells, layout.missing) for name, cells in pairs}
+        self.columns = {name: _Column(name, cells, layout.gaps(name)) for name, cells in pairs}
         numeric = [column for column in self.columns.values() if column.is_numeric and column.name not in layout.labels]
         self.marks = {mark for column in numeric for mark in column.marks}
 
@@ -106,14 +130,19 @@ class Interpreter:
 
     def _mark(self, column: _Column, notes: list[str]) -> str:
         stated = self.layout.decimal
-        if stated or len(column.marks) > 1 or (column.marks == {","} and "." in self.marks):
-            mark = stated or (max(",.", key=lambda m: column.rows(column.reads[m])) if len(column.marks) > 1 else ".")
-            if (wrong := column.full & ~column.reads[mark]).any():
-                problem = f"though the decimal mark {'is' if stated else 'elsewhere is'} {mark!r}"
-                raise self._refusal(column, wrong, problem, "Use one decimal mark throughout the file.")
-            return mark
+        if len(column.marks) > 1:
+            mark = stated or max(",.", key=lambda m: column.rows(column.reads[m]))
+            wrong, problem = column.full & ~column.reads[mark], f"though its decimal mark elsewhere is {mark!r}"
+            raise self._refusal(column, wrong, problem, "Use one decimal mark throughout the column.")
         if column.marks:
-            return next(iter(column.marks))
+            (mark,) = column.marks
+            if mark != (usual := stated or ("." if "." in self.marks else ",")):
+                notes.append(
+                    f"In {column.name!r}, {mark!r} was read as the decimal mark, though elsewhere {usual!r} is."
+                )
+            return mark
+        if stated:
+            return stated
         if (commas := _matching(column.texts, ",") & column.full).any():
             doubtful, is_settled = commas, len(self.marks) == 1
         elif (doubtful := _matching(column.texts, r"\.") & column.full).any():
@@ -136,6 +165,8 @@ class Interpreter:
         words = column.full & ~column.numeric
         if not words.any():
             return
+        if column.numeric.any() and _matching(column.texts, _IN_ACCOUNTS)[words].all():
+            raise self._refusal(column, words, "which may be a negative number", "Write it with a minus sign in front.")
         if column.numeric.any() and not _has_codes(column):
             are_many = column.numeric.sum() > max(_MOST_NUMBERS_AS_LABELS, words.sum())
             if are_many or column.rows(column.numeric) >= column.rows(words):
@@ -146,7 +177,7 @@ class Interpreter:
             raise self._refusal(column, with_unit, "a number with a unit", "Save the column as plain numbers.")
 
     def _labels(self, column: _Column, notes: list[str]) -> pd.Series:
-        gaps = _among(column.lowered, _GAPS) & ~column.blank
+        gaps = _among(column.lowered, GAPS) & ~column.blank & ~column.full
         # Among NO and ZA, or K and Ca, these two letters may be Namibia or sodium.
         if (doubtful := gaps & _among(column.lowered, ["na"])).any() and column.full.any():
             text = column.texts[doubtful.argmax()].as_py()
@@ -158,7 +189,11 @@ class Interpreter:
             if chosen.any():
                 texts = listing(column.texts.filter(chosen).to_pylist())
                 notes.append(f"In {column.name!r}, {texts} was read as {reading} (count: {column.rows(chosen):,}).")
-        return column.labels(column.blank | gaps)
+        unified = column.unified()
+        if (changed := np.asarray(pc.not_equal(unified, column.texts))).any():
+            text = column.texts[changed.argmax()].as_py()[:60]
+            notes.append(f"In {column.name!r}, spaces or accents were put in one form, as in {text!a}.")
+        return column.labels(column.blank | gaps, unified)
 
     def _refusal(self, column: _Column, wrong: np.ndarray, why: str, remedy: str) -> ButforError:
         rows = np.flatnonzero(wrong[column.codes])

@@ -5,18 +5,19 @@ from __future__ import annotations
 import itertools
 import re
 import statistics
+import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from butfor.datafiles import limits
-from butfor.datafiles.layout import option
+from butfor.datafiles import headings, limits
+from butfor.datafiles.layout import Layout, option
 from butfor.datafiles.records import Record, Records
-from butfor.errors import ButforError, Place
+from butfor.errors import ButforError, Place, listing
 
 _HEAD_ROWS = 200
 _MOST_FOOTNOTES = 20
@@ -39,22 +40,33 @@ class Grid:
         return Place(self.file, int(self.lines[row]), text="")
 
 
-def find_table(records: Records, header_line: int | None) -> Grid:
-    """Blank rows are dropped, and titles and footnotes are noted. Any other row is in the table, or is refused."""
-    rows = (row for row in records.rows if row.line >= (header_line or 1) and any(map(str.strip, row.cells)))
+def find_table(records: Records, layout: Layout, states: Collection[Hashable]) -> Grid:
+    """Blank rows are dropped, and titles, headings and footnotes are noted. Any other row is data, or is refused."""
+    rows = (row for row in records.rows if row.line >= (layout.header or 1) and any(map(str.strip, row.cells)))
     head = list(itertools.islice(rows, _HEAD_ROWS))
     if len(head) < 2:
         raise ButforError(f"{records.name!r} has no rows under a header.", "Give a line of names, then the rows.")
-    at = 0 if header_line else _header_position(records, head)
-    header, notes = head[at], [_left_out(row, "a title") for row in head[:at]]
-    if _is_rule(head[at + 1]) and any(_is_number(head[-1], place) for place in _filled(head[-1])):
-        notes.append(_left_out(head.pop(at + 1), "a rule under the header"))
-    body = _without_footnotes(records, itertools.chain(head[at + 1 :], rows), header, notes)
-    columns, lines = _transposed(records, header, body)
-    names = [cell.strip().strip(_INVISIBLE).strip() for cell in header.cells]
+    if joined := headings.joined(head):
+        header, top, body = joined, head[:2], head[2:]
+        notes = [f"The names of the columns were joined from lines {head[0].line} and {head[1].line}."]
+    else:
+        at = 0 if layout.header else _header_position(records, head)
+        header, body, notes = head[at], head[at + 1 :], [_left_out(row, "a title") for row in head[:at]]
+        if _is_rule(body[0]) and any(_is_number(head[-1], place) for place in _filled(head[-1])):
+            notes.append(_left_out(body.pop(0), "a rule under the header"))
+        top = [header, *headings.subheadings(records, header, body, layout, states)]
+        notes += [_left_out(row, "more of the header") for row in top[1:]]
+        body = body[len(top) - 1 :]
+    rest = itertools.dropwhile(lambda row: row.line < (layout.first_row or 0), itertools.chain(body, rows))
+    repeats: list[Record] = []
+    kept_rows = headings.without_repeats(_without_footnotes(records, rest, header, notes), top, body, repeats)
+    columns, lines = _transposed(records, header, kept_rows)
+    if repeats:
+        notes.append(f"The header comes again, and was left out, at line {listing(row.line for row in repeats)}.")
+    names = [unicodedata.normalize("NFC", cell.strip().strip(_INVISIBLE).strip()) for cell in header.cells]
     kept = [place for place, name in enumerate(names) if name or pc.any(pc.not_equal(columns[place], "")).as_py()]
     names = [names[place] or f"column {place + 1}" for place in kept]
-    require_distinct(names, _place(records, header))
+    require_distinct(names, records.place(header))
     return Grid(records.name, records.delimiter, names, [columns[place] for place in kept], lines, notes)
 
 
@@ -91,7 +103,7 @@ def _header_position(records: Records, head: list[Record]) -> int:
         raise ButforError(
             "The first full line looks like a row of data, not the names of the columns.",
             f"Add a line of names above it. If it is the header, give {option('header', header.line)}.",
-            _place(records, header),
+            records.place(header),
         )
     return at
 
@@ -110,7 +122,7 @@ def _without_footnotes(records: Records, rows: Iterable[Record], header: Record,
     if _TOTAL.fullmatch(word := last.cells[_filled(last)[0]].strip()) and last is not header:
         if any(_is_number(last, place) for place in _filled(last)):
             problem = f"The last row is marked {word!r}, so it seems to sum up the others."
-            raise ButforError(problem, "Delete it, or move it up if it is an ordinary row.", _place(records, last))
+            raise ButforError(problem, "Delete it, or move it up if it is an ordinary row.", records.place(last))
     notes += [_left_out(row, "a footnote") for row in held]
 
 
@@ -149,12 +161,7 @@ def _ragged(records: Records, header: Record, row: Record) -> ButforError:
     if records.delimiter:
         remedy = f"Give each row a cell for each name, and quote cells that hold {records.delimiter!r}. {remedy}"
     problem = f"Line {row.line} has {counts[0]} cells, and the header on line {header.line} has {counts[1]}."
-    return ButforError(problem, remedy, _place(records, row))
-
-
-def _place(records: Records, row: Record) -> Place:
-    text = (records.delimiter or ", ").join(row.cells[:80])[:200]
-    return Place(records.name, row.line, text="".join(c if c.isprintable() else " " for c in text))
+    return ButforError(problem, remedy, records.place(row))
 
 
 def _left_out(row: Record, role: str) -> str:

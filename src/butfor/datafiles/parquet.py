@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import pandas as pd
@@ -14,19 +15,21 @@ from butfor.datafiles.layout import Layout
 from butfor.errors import ButforError
 
 MAGIC = b"PAR1"
+_UNNAMED_INDEX = re.compile(r"__(index_level_\d+|null_dask_index)__")  # as pandas and Dask save one
 
 
 def read_parquet(name: str, data: bytes, layout: Layout) -> pd.DataFrame:
-    layout.refuse("a Parquet file", "sheet", "header", "delimiter", "decimal", "encoding")
+    layout.refuse("a Parquet file", "sheet", "header", "first_row", "delimiter", "decimal", "encoding", "codes")
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
         limits.require_fit(name, file.metadata.num_rows, file.metadata.num_columns)
         require_distinct(file.schema_arrow.names, None)
-        table = file.read()
-        columns = {title: _series(table[title], title in layout.labels) for title in table.column_names}
+        titles = [title for title in file.schema_arrow.names if not _UNNAMED_INDEX.fullmatch(title)]
+        table, layout = file.read(), layout.for_columns(name, titles)
+        columns = {title: _series(table[title], title in layout.labels) for title in titles}
     except (pa.ArrowException, OSError, ValueError) as error:
         raise ButforError(f"{name!r} is not a Parquet file that can be read: {error}", "Get a new copy.") from None
-    return pd.DataFrame({title: _without(series, layout) for title, series in columns.items()})
+    return pd.DataFrame({title: without_gaps(series, layout.gaps(title)) for title, series in columns.items()})
 
 
 def _series(column: pa.ChunkedArray, as_labels: bool) -> pd.Series:
@@ -42,8 +45,11 @@ def _series(column: pa.ChunkedArray, as_labels: bool) -> pd.Series:
     return column.to_pandas()
 
 
-def _without(series: pd.Series, layout: Layout) -> pd.Series:
-    gaps: Any = list(layout.missing)
+def without_gaps(series: pd.Series, marks: list[str]) -> pd.Series:
+    """A typed column, emptied where it has one of the marks."""
+    if not marks or series.dtype.kind in "mM":
+        return series
+    gaps: Any = marks
     if series.dtype.kind in "iuf":
-        gaps = pd.to_numeric(pd.Series(gaps, dtype=object), errors="coerce").dropna()
-    return series.mask(series.isin(gaps)) if len(gaps) else series
+        gaps = pd.to_numeric(pd.Series(marks, dtype=object), errors="coerce").dropna()
+    return series.mask(series.isin(gaps))

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from butfor.basics.files import FileName, as_path, contents, format_suffix
 from butfor.basics.spelling import respelled
-from butfor.datafiles import limits, parquet, records
+from butfor.datafiles import limits, parquet, records, sentinels, statistical
 from butfor.datafiles.cells import Interpreter
 from butfor.datafiles.grid import find_table
-from butfor.datafiles.layout import Layout
-from butfor.errors import ButforError, suggest
+from butfor.datafiles.layout import Layout, Needed, expectations, require_columns
+from butfor.errors import ButforError
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-
-Needed = Mapping[str, Collection[Hashable] | None]  # the columns that matter, each with its labels if they are known
 
 
 def read_table(
@@ -26,24 +25,30 @@ def read_table(
     columns: str | Iterable[str] | None = None,
     sheet: str | int | None = None,
     header: int | None = None,
+    first_row: int | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
     labels: str | Iterable[str] = (),
+    codes: str | Iterable[str] = (),
     missing: Any = (),
 ) -> pd.DataFrame:
-    """A CSV, Excel or Parquet file as a pandas frame. What could be read in two ways is refused, with its line.
+    """A CSV, Excel, Parquet, Stata, SPSS or SAS file as a pandas frame. What could be read in two ways is refused.
 
-    `columns` keeps only those columns, and `labels` names columns to keep as the text that they hold. `missing` lists
-    more texts that mark a gap. `sheet` is a name, or a number from 1, and `header` is the line of the names.
-    `frame.attrs["notes"]` says what was left out or had to be judged.
+    `columns` keeps only those columns. `labels` names columns to keep as the text that they hold, and `codes` those to
+    keep as numbers in spite of their value labels. `missing` lists more texts that mark a gap, or maps columns to such
+    lists. `sheet` is a name, or a number from 1. `header` is the line of the names, and `first_row` that of the first
+    row of data. `frame.attrs["notes"]` says what was left out or had to be judged.
     """
-    layout = Layout(sheet, header, delimiter, decimal, encoding, _texts(labels), _texts(missing))
+    marks: Any = _texts(missing)
+    if isinstance(missing, Mapping):
+        marks = [(str(name), text) for name, own in missing.items() for text in _texts(own)]
+    layout = Layout(sheet, header, first_row, delimiter, decimal, encoding, _texts(labels), _texts(codes), marks)
     if columns is None:
         return read(path, layout)
     frame = read(path, layout, dict.fromkeys(names := _texts(columns)))
     frame.columns = respelled(list(frame.columns), names)
-    _require_columns(str(path), names, list(frame.columns))
+    require_columns(str(path), names, list(frame.columns))
     return frame[list(dict.fromkeys(names))]
 
 
@@ -53,25 +58,29 @@ def read(path: FileName, layout: Layout | None = None, needed: Needed | None = N
     name, suffix, data = str(file), format_suffix(file), contents(file, limits.MAX_FILE_BYTES, "table")
     if suffix == ".parquet" or (data.startswith(parquet.MAGIC) and data.endswith(parquet.MAGIC)):
         frame, notes = parquet.read_parquet(name, data, layout), list[str]()
+    elif suffix in statistical.FORMATS:
+        frame, notes = statistical.read_statistical(file, data, layout, needed)
     elif suffix in _WORKBOOKS:
         frame, notes = _typed(records.from_workbook(name, data, layout, needed or ()), layout, needed)
     else:
         frame, notes = _typed(records.from_text(name, data, layout), layout, needed)
-    _require_columns(name, layout.labels, list(frame.columns))
-    frame.attrs["notes"] = notes
+    frame.attrs["notes"] = [*notes, *_sentinels(frame, expectations(list(frame.columns), needed))]
     return frame
 
 
 def _typed(rows: records.Records, layout: Layout, needed: Needed | None) -> tuple[pd.DataFrame, list[str]]:
-    grid = find_table(rows, layout.header)
+    grid = find_table(
+        rows, layout, {state for own in (needed or {}).values() for state in own or () if isinstance(state, str)}
+    )
+    layout, expected = layout.for_columns(rows.name, grid.names), expectations(grid.names, needed)
     interpreter, columns, notes = Interpreter(grid, layout), {}, list(grid.notes)
-    for name, meant in zip(grid.names, respelled(grid.names, needed or ()), strict=True):
-        states = (needed or {}).get(meant) or ()
+    for name in grid.names:
+        states = expected.get(name) or ()
         if name in layout.labels:
             columns[name] = interpreter.as_written(name)
         elif states and all(isinstance(state, str) for state in states):
             columns[name] = interpreter.as_states(name, [str(state) for state in states])
-        elif needed is None or meant in needed or meant.partition("[")[0] in needed:
+        elif name in expected:
             columns[name] = interpreter.inferred(name, notes)
         else:
             columns[name] = _bystander(interpreter, name)
@@ -88,11 +97,12 @@ def _bystander(interpreter: Interpreter, name: str) -> Any:
     return interpreter.as_written(name) if judgements else column
 
 
+def _sentinels(frame: pd.DataFrame, names: Iterable[str]) -> Iterator[str]:
+    for name in names:
+        if (series := frame[name]).dtype.kind in "iuf":
+            if doubt := sentinels.doubt_among(name, series.to_numpy(float, na_value=np.nan)):
+                yield f"{doubt.problem} It was kept as a number."
+
+
 def _texts(items: Any) -> tuple[str, ...]:
     return tuple(map(str, items if isinstance(items, Iterable) and not isinstance(items, str) else [items]))
-
-
-def _require_columns(file: str, wanted: Iterable[str], present: list[str]) -> None:
-    for name in wanted:
-        if name not in present:
-            raise ButforError(f"{file!r} has no column {name!r}.", suggest(name, present, "columns"))

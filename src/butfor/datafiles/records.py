@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from butfor.basics.files import format_suffix
+from butfor.basics.spelling import folded
 from butfor.datafiles import limits
 from butfor.datafiles.layout import Layout, option
 from butfor.errors import ButforError, Place, listing, suggest
@@ -31,9 +32,13 @@ class Records(NamedTuple):
     rows: Iterator[Record]
     delimiter: str | None = None
 
+    def place(self, row: Record) -> Place:
+        text = (self.delimiter or ", ").join(row.cells[:80])[:200]
+        return Place(self.name, row.line, text="".join(c if c.isprintable() else " " for c in text))
+
 
 def from_text(name: str, data: bytes, layout: Layout) -> Records:
-    layout.refuse("a text file", "sheet")
+    layout.refuse("a text file", "sheet", "codes")
     sample = _sample(_lines(name, data, layout), layout.header or 1)
     if "\0" in sample:
         raise _not_decoded(name, layout, sample.count("\n", 0, sample.index("\0")) + 1)
@@ -58,7 +63,7 @@ def _not_decoded(name: str, layout: Layout, line: int) -> ButforError:
     return ButforError(
         f"The file is not {layout.encoding or 'UTF-8'} text.",
         f"Save it as CSV in UTF-8, or name its encoding: {option('encoding', 'cp1252')} for Western Windows, or "
-        "'utf-16' for Excel's Unicode text. Excel and Parquet files need their usual suffixes.",
+        "'utf-16' for Excel's Unicode text. Excel, Parquet, Stata, SPSS and SAS files need their usual suffixes.",
         Place(name, line, text=""),
     )
 
@@ -108,7 +113,7 @@ def from_workbook(name: str, data: bytes, layout: Layout, needed: Collection[str
     """The sheet that is named, or else the only one that has cells, or the only one that has the needed columns."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
-    layout.refuse("a workbook", "delimiter", "encoding")
+    layout.refuse("a workbook", "delimiter", "encoding", "codes")
     try:
         _require_small(name, data)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
@@ -138,7 +143,8 @@ def from_workbook(name: str, data: bytes, layout: Layout, needed: Collection[str
 
 
 def _holds(sheet: Any, names: Collection[str]) -> bool:
-    return any({str(cell).strip() for cell in row} >= set(names) for row in sheet.to_python(nrows=_HEADER_ROWS))
+    wanted = set(map(folded, names))
+    return any({folded(str(cell)) for cell in row} >= wanted for row in sheet.to_python(nrows=_HEADER_ROWS))
 
 
 def _unmerged(sheet: Any) -> list[list[Any]]:

@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from butfor.basics.files import FileName
-from butfor.basics.spelling import respelled
+from butfor.basics.spelling import respelled, tidy
 from butfor.data.columns import Rows
-from butfor.datafiles.layout import Layout
-from butfor.errors import ButforError, listing, suggest
+from butfor.datafiles import sentinels
+from butfor.datafiles.layout import TAGGED_GAPS, Layout, option
+from butfor.datafiles.strays import stray
+from butfor.errors import ButforError, counted, listing, suggest
 from butfor.laws.choice import finite_domain
 from butfor.rows.binding import bind, number_of
 from butfor.rows.frames import Coded, Frame, cells, open_frame
@@ -132,8 +134,13 @@ def _distinct_items(name: str, coded: Coded) -> tuple[np.ndarray | list[Hashable
             f"The column {name!r} holds numbers, and also {listing(words, 3)}.",
             "Leave those cells empty if they are missing, or give the column a categorical type if all are labels.",
         )
-    order = range(len(items)) if is_ordered else sorted(range(len(items)), key=lambda at: str(items[at]))
-    return [items[at] for at in order], counts[list(order)], is_ordered
+    # Texts that look the same are one label, under its commonest spelling.
+    usual: dict[Hashable, int] = {}
+    for at in np.argsort(-counts, kind="stable").tolist():
+        if (first := usual.setdefault(tidy(item) if isinstance(item := items[at], str) else item, at)) != at:
+            counts[first] += counts[at]
+    order = sorted(usual.values(), key=None if is_ordered else lambda at: str(items[at]))
+    return [items[at] for at in order], counts[order], is_ordered
 
 
 def _kind(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None, asked: Any) -> Kind:
@@ -150,6 +157,9 @@ def _kind(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None, a
     kind = asked or _guess(values, counts, is_ordered)
     if len(values) == 1:
         kind = "constant"
+    if not asked and (doubt := _doubt(name, values, counts, is_ordered)):
+        meant = f"If it is meant, give kinds={{{name!r}: {kind!r}}} (--kind {f'{name}={kind}'!r} on the command line)."
+        raise ButforError(doubt.problem, f"{doubt.remedy} {meant}")
     if kind in _NUMERIC:
         return Kind(kind, Domain((), INT if kind == "count" else FLOAT))
     if len(values) > MOST_LABELS or (not asked and len(values) > max(2 * _MOST_LEVELS, counts.sum() / 2)):
@@ -161,6 +171,24 @@ def _kind(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None, a
         is_whole = np.abs(values.astype(float)).max() < 2**53 and (values == np.rint(values.astype(float))).all()
         values = values.astype(int).tolist() if is_whole else values.tolist()
     return Kind(kind, replace(finite_domain(values, ()), ordered=kind != "labelled"))
+
+
+def _doubt(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None) -> ButforError | None:
+    """Whether some value seems not to be one of its own, but a missing value or another one mistyped."""
+    if isinstance(values, np.ndarray):
+        return sentinels.doubt(name, values, counts) if is_ordered is None else None
+    texts = {label: int(count) for label, count in zip(values, counts, strict=True) if isinstance(label, str)}
+    if not 1 < len(values) <= MOST_LABELS:
+        return None
+    tagged = [text for text in texts if text.startswith(".") and number_of(text) is None]
+    if tagged and all(text.lower() in (".", *TAGGED_GAPS) for text in tagged):
+        problem = f"The column {name!r} has {listing(tagged, 3)}, as Stata and SAS write a missing value."
+        return ButforError(problem, f"Empty those cells, or read the file with {option('missing', tagged[0])}.")
+    if pair := stray(texts):
+        rare, usual = (f"{text!r} in {counted(texts[text], 'row')}" for text in pair)
+        problem = f"The column {name!r} has {rare} and {usual}, which look like one label typed in two ways."
+        return ButforError(problem, "Spell them alike.")
+    return None
 
 
 _ANOTHER = "Choose another kind, or leave it out of `kinds`."

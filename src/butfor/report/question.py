@@ -125,6 +125,8 @@ def _outcome(study: Study, expr: Expr) -> tuple[Expr, str, bool]:
         raise ButforError(f"{name!r} is {spell(states[0])} in every row.", "An effect needs rows that differ in it.")
     if labels and len(labels) > 2:
         remedy = f'Ask for the chance of one, as in "{name} == {labels[-1]!r}". They are {listing(labels)}.'
+        if study.has_value_labels:
+            remedy += f" For the mean of its codes, give kinds={{{name!r}: 'continuous'}}, or --codes {name!r}."
         raise ButforError(f"The outcome {name!r} has more than two labels, which have no mean.", remedy)
     if labels:
         state = _off_and_on(labels)[1]

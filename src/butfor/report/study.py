@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from butfor.basics.files import as_path
+from butfor.basics.files import as_path, format_suffix
 from butfor.confounding.columns import with_hidden
 from butfor.datafiles.layout import Layout
 from butfor.graphs import Graph
@@ -37,6 +37,13 @@ class Study:
         attributes = getattr(data, "attrs", None)
         self.table_notes: list[str] = list(attributes.get("notes", ())) if isinstance(attributes, Mapping) else []
         self._samples: dict[str, Sample] = {}
+
+    @property
+    def has_value_labels(self) -> bool:
+        """Whether the table is a file whose labels stand for numbers."""
+        from butfor.datafiles.statistical import FORMATS
+
+        return self.file is not None and format_suffix(self.file) in FORMATS
 
     def fit(self, treatments: Iterable[str], seed: int) -> Model:
         chosen = {"kinds": self.kinds, "formulas": self.formulas, "seed": seed}

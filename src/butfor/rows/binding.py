@@ -14,6 +14,7 @@ import numpy as np
 from butfor.answers.labels import element_name
 from butfor.basics.spelling import tidy
 from butfor.data.columns import Column, Rows, name_rows
+from butfor.datafiles import sentinels
 from butfor.errors import ButforError, listing
 from butfor.questions.story import Done, Story
 from butfor.rows.frames import Cells, Coded, Frame, cells, element_cells, open_frame
@@ -24,6 +25,7 @@ from butfor.worlds.targets import targets
 
 _LOST_TO_PANDAS = ("None", "NA", "N/A", "n/a", "null", "NULL", "nan", "NaN")  # `read_csv` takes these for empty cells
 _TRUTHS = {"true": True, "false": False}
+_ANSWERS = {"yes": True, "no": False}
 
 
 def bind(structure: Structure, data: Any, story: Story = ()) -> Rows:
@@ -50,6 +52,8 @@ def bind(structure: Structure, data: Any, story: Story = ()) -> Rows:
             _refuse_unfit(variable, found, frame)
             columns[name] = _Reader(variable, frame, name in moved).column(parts, places)
             used.update(found)
+            if is_file and not variable.domain.states:
+                _refuse_sentinels(name, columns[name])
     if not columns:
         raise ButforError(
             f"None of the columns {listing(frame.names)} is a variable of the model {structure.name!r}.",
@@ -69,6 +73,13 @@ def _refuse_unfit(variable: Variable, names: list[str], frame: Frame) -> None:
         )
     if repeated := [name for name in names if frame.names.count(name) > 1]:
         raise ButforError(f"There are several columns called {repeated[0]!r}.", "Keep one of them.")
+
+
+def _refuse_sentinels(name: str, column: Column) -> None:
+    """A file's rows reach the model unseen by the user, and any number is a value of this variable."""
+    values = column.values if column.empty is None else column.values[~column.empty]
+    if doubt := sentinels.doubt_among(name, values):
+        raise ButforError(doubt.problem, f"{doubt.remedy} If it is meant, give the frame: bf.read_table(path).")
 
 
 def _misspellings(structure: Structure, columns: dict[str, Column], unbound: tuple[str, ...]) -> list[str]:
@@ -224,6 +235,8 @@ def _state_of(item: Any, states: Labels) -> int | None:
     if isinstance(item, str) and not item.strip():
         return -1
     number = number_of(item)
+    if isinstance(item, str) and states == (0, 1):
+        number = _ANSWERS.get(item.strip().casefold(), number)
     if number is not None and (position := find_state(states, number)) is not None:
         return position
     matches = [position for position, state in enumerate(states) if _spells(item, number, state)]
