@@ -1,1 +1,1 @@
-"""Tables in files: CSV, Excel and Parquet."""
+"""Tables in files: CSV, Excel, Parquet, Stata, SPSS and SAS."""
