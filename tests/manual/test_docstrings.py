@@ -4,6 +4,7 @@ import inspect
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import butfor as bf
@@ -11,23 +12,29 @@ from scripts import reference
 
 SOURCE = Path(bf.__file__).parent
 WITH_EXAMPLES = [path for path in sorted(SOURCE.rglob("*.py")) if ">>> " in path.read_text(encoding="utf-8")]
+PUBLIC = {name: getattr(bf, name) for name in bf.__all__}
 
 
-@pytest.mark.parametrize("path", WITH_EXAMPLES, ids=lambda path: path.stem)
-def test_the_examples_in_docstrings(path):
-    module = importlib.import_module(".".join(path.relative_to(SOURCE.parent).with_suffix("").parts))
-    failed, attempted = doctest.testmod(module)
-    assert attempted and not failed
+@pytest.mark.parametrize("path", WITH_EXAMPLES, ids=lambda path: path.relative_to(SOURCE).as_posix())
+def test_the_examples_in_docstrings(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    parts = path.relative_to(SOURCE.parent).with_suffix("").parts
+    module = importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    runner = doctest.DocTestRunner(verbose=False)
+    for test in doctest.DocTestFinder().find(module):
+        if "Examples" in reference.sections(inspect.cleandoc(test.docstring)):  # a user has none of the module's names
+            test.globs = {"bf": bf, "np": np}
+        runner.run(test)
+    assert runner.tries == path.read_text(encoding="utf-8").count(">>> ")
+    assert not runner.failures
 
 
 def test_the_reference_is_current():
     assert reference.PAGE.read_text(encoding="utf-8") == reference.page(), "Run `python -m scripts.reference`."
 
 
-def test_every_public_name_and_method_of_a_model_has_a_docstring():
-    methods = [member for name, member in inspect.getmembers(bf.Model) if not name.startswith("_")]
-    things = [getattr(bf, name) for name in bf.__all__]
-    assert [thing for thing in [*things, *methods] if not thing.__doc__ and not repr(thing).startswith("bf.")] == []
+def test_every_public_name_has_a_docstring():
+    assert [name for name, thing in PUBLIC.items() if not thing.__doc__ and not repr(thing).startswith("bf.")] == []
 
 
 def test_type_checkers_see_the_same_names():

@@ -11,7 +11,21 @@ from butfor.answers.printing import GAP, MOST_ROWS, Printable, Sheet, abridged, 
 
 
 class Assignment(Printable, Mapping[str, Any]):
-    """A mapping from names to states, which `given`, `do` and `prob` accept. Its probability is given the evidence."""
+    """A mapping from names to states, as `most_probable` returns it. `given`, `do` and `prob` accept it.
+
+    Attributes
+    ----------
+    probability, log_probability : float
+        That of all these states together, given the evidence, and its natural logarithm.
+    notes
+        As for `Estimate`.
+
+    Examples
+    --------
+    >>> best = bf.from_tables({"rain": {"yes": 0.2, "no": 0.8}}).most_probable()
+    >>> best["rain"], round(best.probability, 3)
+    ('no', 0.8)
+    """
 
     def __init__(self, states: Mapping[str, Any], log_probability: float, notes: Iterable[str] = ()) -> None:
         self._states, self.log_probability, self.notes = dict(states), log_probability, tuple(notes)

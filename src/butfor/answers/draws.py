@@ -29,13 +29,26 @@ class Timeline(NamedTuple):
 
 
 class Draws(Printable):
-    """One array per variable, with a leading draw axis and NaN where the variable is absent.
+    """Equally weighted draws. `draws["y"]` is an array with a leading draw axis, and NaN where `y` is absent.
 
-    `unaligned` names the variables that were reached only in a counterfactual branch, and so were drawn afresh.
+    `len(draws)` is the number of draws, and iteration gives the names.
 
-    >>> draws = Draws({"y": np.array([1.0, 2.0, 6.0])}, method="sample")
-    >>> len(draws), float(draws["y"].mean())
-    (3, 3.0)
+    Attributes
+    ----------
+    unaligned : tuple of str
+        The variables that were reached only in a counterfactual branch, and so were drawn afresh.
+    method, notes
+        As for `Estimate`.
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def line():
+    ...     x = bf.sample("x", bf.Normal(0, 1))
+    ...     bf.sample("y", bf.Normal(2 * x, 1))
+    >>> draws = line.draw(100)
+    >>> len(draws), list(draws), draws["y"].shape
+    (100, ['x', 'y'], (100,))
     """
 
     __slots__ = ("_columns", "labels", "method", "notes", "timelines", "unaligned")

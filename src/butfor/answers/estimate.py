@@ -30,13 +30,29 @@ def _on_value(operation: Callable[[Any, Any], Any], reflected: bool = False) -> 
 
 
 class Estimate(Printable):
-    """A mean or a probability: `value`, its standard error `stderr`, and the `method` that gave it.
+    """A mean or a probability, with its Monte Carlo error.
 
     It stands in for its value in comparisons and arithmetic. The results are plain numbers: two answers may share
     their random numbers, so their errors cannot be combined afterwards.
 
-    >>> Estimate(3.01234, 0.0123, method="sample", name="mean(y)", samples=4096)
-    mean(y) = 3.012 ± 0.012  (sampled, 4,096 samples)
+    Attributes
+    ----------
+    value : float or array
+        An array for an array quantity, or for the rows of `units`.
+    stderr : float or array
+        The Monte Carlo standard error. It is not the spread of a posterior, which `interval` gives.
+    method, exact, samples
+        How it was found ("exact", "sample" or "smc"), whether that is "exact", and from how many samples.
+    name : str
+        What was asked.
+    notes : tuple of str
+        The sentences that are printed under it.
+
+    Examples
+    --------
+    >>> chance = bf.from_tables({"rain": {"yes": 0.25, "no": 0.75}}).prob({"rain": "yes"})
+    >>> chance.value, chance.stderr, chance.exact, 1 - chance
+    (0.25, 0.0, True, 0.75)
     """
 
     __slots__ = ("method", "name", "notes", "samples", "stderr", "value")

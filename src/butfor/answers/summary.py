@@ -22,10 +22,32 @@ _MOST_ROWS = 60
 
 
 class Summary(Printable):
-    """For each scalar parameter: `mean`, `sd`, the `low` and `high` ends of a central interval, and diagnostics.
+    """A posterior in one table, with a row for each scalar parameter.
 
-    `summary["slope"]` maps those headings to numbers, or to arrays for an array parameter. `summary["effect[north]"]`
-    picks one element.
+    `summary["slope"]` maps the headings of `columns` to numbers, or to arrays for an array parameter.
+    `summary["effect[north]"]` picks one element.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The rows.
+    columns : dict of array
+        `mean`, `sd`, the `low` and `high` ends of the central credible interval, `r_hat`, `ess_bulk` and `ess_tail`.
+    level : float
+        The probability of that interval.
+    divergences : int or None
+        How many transitions diverged, if the sampler recorded that.
+    notes : tuple of str
+        What the fit made of the data.
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def coin():
+    ...     bf.sample("heads", bf.Bernoulli(bf.parameter("bias", bf.Beta(1, 1))))
+    >>> summary = coin.with_posterior({"bias": np.random.default_rng(0).beta(80, 20, size=(4, 250))}).summary()
+    >>> summary.names, round(summary["bias"]["sd"], 2)
+    (('bias',), 0.04)
     """
 
     def __init__(

@@ -28,14 +28,28 @@ _BOUNDED = "The standard errors are upper bounds: they are the sums of the cells
 
 
 class Table(Printable):
-    """Probabilities with one axis per expression. The last `by` axes are conditions.
+    """A joint or conditional distribution, with one axis for each quantity. It is indexed by label, never by position.
 
-    The cells of a sampled table are correlated, so the error of a sum comes from `marginal_stderr`, which takes the
-    numbers of the axes to keep, in increasing order and including the conditions.
+    Attributes
+    ----------
+    values, stderr : array
+        The probabilities, and their Monte Carlo standard errors.
+    names, labels : tuple
+        Each axis's name, and its labels in order.
+    by : int
+        How many of the last axes are conditions.
+    method, exact, samples, notes
+        As for `Estimate`.
 
-    >>> table = Table(["lung"], [("yes", "no")], np.array([0.055, 0.945]), 0.0, method="exact")
-    >>> table["yes"]
-    0.055
+    Examples
+    --------
+    >>> @bf.model
+    ... def pill():
+    ...     taken = bf.sample("taken", bf.Bernoulli(0.5))
+    ...     bf.sample("cured", bf.Bernoulli(0.7 if taken else 0.4))
+    >>> table = pill.table("taken", "cured")
+    >>> table.names, round(table[1, 0], 3), round(table.marginal("cured")[1], 3)
+    (('taken', 'cured'), 0.15, 0.55)
     """
 
     __slots__ = (
@@ -66,6 +80,10 @@ class Table(Printable):
         notes: Iterable[str] = (),
         marginal_stderr: MarginalStderr | None = None,
     ) -> None:
+        """The cells of a sampled table are correlated, so the error of a sum comes from `marginal_stderr`.
+
+        That takes the numbers of the axes to keep, in increasing order and including the conditions.
+        """
         self.names = tuple(names)
         self.labels = tuple(map(tuple, labels))
         self.values = np.asarray(values, dtype=float)

@@ -24,9 +24,28 @@ _ACTUAL, _USUAL, _TOTAL = -3, -2, -1
 
 
 class Attribution(Printable):
-    """`answer["x"]` is the share of the noise of x, and the shares add up to `total`, which is `actual - usual`.
+    """The root causes of an outcome. `answer["x"]` is the Shapley value of the exogenous noise of x.
 
-    All of those are estimates. Under `units` they have an axis for the rows, and `row(label)` is one row's own answer.
+    Under `units` each estimate has an axis for the rows, and `row(label)` is one row's own answer.
+
+    Attributes
+    ----------
+    names : tuple of str
+        The variables that have a share, causes first.
+    total : Estimate
+        `actual - usual`, which the shares add up to.
+    method, exact, samples, notes
+        As for `Estimate`.
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def line():
+    ...     x = bf.sample("x", bf.Normal(0, 1))
+    ...     bf.sample("y", bf.Normal(2 * x, 1))
+    >>> why = line.attribute("y", {"x": 3, "y": 7})
+    >>> why.ranking, round(why.total)
+    (('x', 'y'), 7)
     """
 
     def __init__(

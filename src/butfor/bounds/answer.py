@@ -12,10 +12,28 @@ from butfor.answers.printing import Printable, Sheet, measured, provenance
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Bounds(Printable):
-    """The range of a mean over all couplings. It unpacks as `low, high`.
+    """The range of a mean over all couplings of the noise. It unpacks as `low, high`, and `in` tests a value.
 
-    `estimate` is the mean under the model's own coupling, and `coupled` names the variables whose coupling was varied.
-    `sharp` says that both ends are known to be attained; otherwise the true range may be narrower.
+    Attributes
+    ----------
+    low, high : Estimate
+        The two ends.
+    estimate : Estimate
+        The mean under the model's own coupling.
+    coupled : tuple of str
+        The variables whose coupling was varied.
+    sharp : bool
+        Whether both ends are known to be attained. Otherwise the true range may be narrower.
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def pill():
+    ...     taken = bf.sample("taken", bf.Bernoulli(0.5))
+    ...     bf.sample("cured", bf.Bernoulli(0.7 if taken else 0.4))
+    >>> bounds = pill.given(taken=0, cured=0).do(taken=1).bounds("cured")
+    >>> round(bounds.low, 3), round(bounds.high, 3), bounds.sharp, 0.4 in bounds
+    (0.5, 1.0, True, False)
     """
 
     low: Estimate
@@ -54,7 +72,26 @@ class Bounds(Printable):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Causation(Printable):
-    """The probabilities of necessity, of sufficiency and of both. One that is about no unit is None."""
+    """The probabilities of causation, each as `Bounds`. One that is about no unit is None.
+
+    Attributes
+    ----------
+    necessity : Bounds or None
+        PN: that a unit with the cause and the outcome would not have had the outcome without the cause.
+    sufficiency : Bounds or None
+        PS: that a unit with neither would have had the outcome with the cause.
+    both : Bounds
+        PNS: that a unit has the outcome with the cause, and not without it.
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def pill():
+    ...     taken = bf.sample("taken", bf.Bernoulli(0.5))
+    ...     bf.sample("cured", bf.Bernoulli(0.7 if taken else 0.4))
+    >>> [round(end, 3) for end in pill.causation("taken", "cured").both]
+    [0.3, 0.6]
+    """
 
     title: str
     necessity: Bounds | None

@@ -44,30 +44,119 @@ class Declaration:
 def sample(
     name: str, law: Any, *, shape: int | Shape | None = None, noise: Literal["ordered", "unordered"] | None = None
 ) -> Any:
-    """Declare a variable that is drawn from a law, and return its value.
+    """Declare a variable that is drawn from a distribution: a structural equation with exogenous noise of its own.
 
-    `shape` is the whole shape of an array variable. `noise` overrides how a finite variable's counterfactuals are
-    coupled: "ordered" keeps its quantile, and "unordered" is Gumbel-max.
+    Parameters
+    ----------
+    name : str
+        What questions call it.
+    law : distribution
+        A NumPyro distribution or a `bf.Choice`, whose arguments may be random.
+    shape : int or tuple, optional
+        The whole shape of an array variable.
+    noise : {"ordered", "unordered"}, optional
+        How a finite variable's counterfactuals are coupled: "ordered" keeps its quantile, and "unordered" is
+        Gumbel-max. By default, labels and `Categorical` are unordered, and other numbers ordered.
+
+    Returns
+    -------
+    value
+        The variable, for use in the model.
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def tosses():
+    ...     bf.define("count", bf.sample("heads", bf.Bernoulli(0.5), shape=3).sum())
+    >>> round(tosses.mean("count"), 3)
+    1.5
     """
     return _draw("sample", name, law, shape, noise)
 
 
 def parameter(name: str, prior: Any, *, shape: int | Shape | None = None) -> Any:
-    """Declare an unknown that all units share, and return its value. Evidence about a unit never moves it."""
+    """Declare an unknown that all units share. `fit` learns it, and evidence about one unit never moves it.
+
+    Parameters
+    ----------
+    name : str
+        What questions call it.
+    prior : distribution
+        Its arguments may be other parameters.
+    shape : int or tuple, optional
+        The whole shape of an array parameter.
+
+    Returns
+    -------
+    value
+        The parameter, for use in the model.
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def coin():
+    ...     bf.sample("heads", bf.Bernoulli(bf.parameter("bias", bf.Beta(1, 1))))
+    >>> round(coin.do(bias=0.25).prob("heads"), 3)
+    0.25
+    """
     return _draw("parameter", name, prior, shape, None)
 
 
 def covariate(name: str, *, shape: int | Shape = (), states: Iterable[Any] | None = None) -> Any:
-    """Declare a variable that has no law, and return its value. Questions supply it; `states` lists its labels."""
+    """Declare a variable that has no distribution. Questions supply it, or a fitted model's training rows do.
+
+    Parameters
+    ----------
+    name : str
+        What questions and columns call it.
+    shape : int or tuple
+        The shape of an array covariate.
+    states : iterable, optional
+        Its labels or values, if it is finite.
+
+    Returns
+    -------
+    value
+        The covariate, for use in the model.
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def ward():
+    ...     bf.define("days", 0.1 * bf.covariate("age"))
+    >>> round(ward.given(age=70).mean("days"), 3)
+    7.0
+    """
     trace, size = tracing("covariate"), _shape(shape) or ()
     domain = Domain(size, FLOAT) if states is None else finite_domain(labels_of(states), size)
     return _declare(trace, "covariate", name, domain, None, [])
 
 
 def define(name: str, value: Any, *, states: Iterable[Any] | None = None) -> Any:
-    """Name a computed value, so that questions can read it and intervene on it. Use the value that this returns.
+    """Name a computed value, so that questions can read it and intervene on it.
 
-    `states` lists values that it may be set to, beyond those that its parents can give it.
+    Parameters
+    ----------
+    name : str
+        What questions call it.
+    value : number, array or label
+        Any function of the variables declared so far.
+    states : iterable, optional
+        Values that it may be set to, beyond those that its parents can give it.
+
+    Returns
+    -------
+    value
+        Use this from here on, and not the argument, which an intervention would not reach.
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def shop():
+    ...     price = bf.define("price", 10 + bf.sample("tax", bf.Choice([0, 2])))
+    ...     bf.define("bill", 3 * price)
+    >>> shop.mean("bill").value, shop.do(price=5).mean("bill").value
+    (33.0, 15.0)
     """
     trace = tracing("define")
     if isinstance(name, OneOf):
@@ -82,7 +171,27 @@ def define(name: str, value: Any, *, states: Iterable[Any] | None = None) -> Any
 
 @contextmanager
 def scope(name: str) -> Iterator[None]:
-    """Prefix the names declared inside with `name` and a dot."""
+    """Within a `with` block, prefix the names that are declared.
+
+    Parameters
+    ----------
+    name : str
+        The prefix, which a dot follows.
+
+    Returns
+    -------
+    context manager
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def trial():
+    ...     for arm in ("control", "treated"):
+    ...         with bf.scope(arm):
+    ...             bf.sample("days", bf.Normal(10, 1))
+    >>> trial.variables
+    ('control.days', 'treated.days')
+    """
     trace = tracing("scope")
     outer, trace.prefix = trace.prefix, f"{full_name(trace, name)}."
     try:

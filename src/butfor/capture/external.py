@@ -34,11 +34,35 @@ def external(
     states: Iterable[Any] | None = None,
     vectorized: bool = False,
 ) -> Any:
-    """Call NumPy, SciPy or scikit-learn code on random values. With no arguments, wrap it for calling later.
+    """Call NumPy, SciPy or scikit-learn code on random values, as a deterministic mechanism.
 
-    The function must be deterministic. It is called once for each unit; with `vectorized=True` it is called once
-    for many, with a leading axis on its random arguments and its result. `shape` and `dtype` describe one unit's
-    result, and default to what a trial call gives. `states` lists the labels of a result that is not a number.
+    Parameters
+    ----------
+    function : callable
+        It must be deterministic, and may be called from several threads at once. It has no gradient.
+    *arguments
+        What to call it with. With none, the function is wrapped for calling later.
+    shape, dtype : optional
+        Those of one unit's result. By default, what a trial call gives.
+    states : iterable, optional
+        The labels of a result that is not a number.
+    vectorized : bool
+        Call it once for many units, with a leading axis on its random arguments and its result, and not once for each.
+
+    Returns
+    -------
+    value
+        The function's result, for use in the model.
+
+    Examples
+    --------
+    >>> from scipy.stats import norm
+    >>> @bf.model
+    ... def exam():
+    ...     skill = bf.sample("skill", bf.Choice([-1, 0, 1, 2]))
+    ...     bf.define("passed", bf.external(norm.cdf, skill, vectorized=True) > 0.8)
+    >>> round(exam.prob("passed"), 3)
+    0.5
     """
     if not arguments:
         return functools.partial(external, function, shape=shape, dtype=dtype, states=states, vectorized=vectorized)

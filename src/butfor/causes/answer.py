@@ -27,8 +27,26 @@ _MOST_RESPONSIBLE, _MOST_IN_BRIEF = 12, 4  # named in print
 class Cause:
     """Had `cause` been `alternative`, with `witness` held as it was, the outcome would not have happened.
 
-    The witness is one of the smallest. In an undetermined case, it and the alternative are those of the likeliest
-    case in which this is a cause, and a continuous value that varies from case to case is NaN.
+    Where the evidence leaves the case open, the witness and the alternative are those of the likeliest case in which
+    this is a cause, and a continuous value that varies from case to case is NaN.
+
+    Attributes
+    ----------
+    cause, alternative, witness : dict
+        Values by name. The witness is one of the smallest.
+    probability : Estimate
+        The probability that this is a cause, given the evidence.
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def barn():
+    ...     lightning = bf.sample("lightning", bf.Bernoulli(0.1))
+    ...     lantern = bf.sample("lantern", bf.Bernoulli(0.3))
+    ...     bf.define("fire", lightning == 1 or lantern == 1)
+    >>> (found,) = barn.given(lightning=1, lantern=0).actual_causes("fire")
+    >>> found.cause, found.alternative, found.witness
+    ({'lightning': 1}, {'lightning': 0}, {})
     """
 
     cause: dict[str, Any]
@@ -70,10 +88,31 @@ class UnknownSuspectError(ButforError, KeyError):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ActualCauses(Sequence[Cause], Printable):
-    """The minimal causes of an outcome: the likeliest first, and then the smallest.
+    """The actual causes of an outcome, as a sequence of `Cause`: the likeliest first, and then the smallest.
 
-    `probability` is that of the outcome itself. `complete` is false if the budget ended the search, which tried
-    `worlds` worlds.
+    Attributes
+    ----------
+    responsibility : mapping of Estimate
+        Each suspect's degree of responsibility: 1 / (size of cause + size of witness), for the smallest such pair.
+    probability : Estimate
+        That of the outcome itself.
+    complete : bool
+        False if the budget ended the search.
+    worlds : int
+        How many worlds the search tried.
+    method, exact, notes
+        As for `Estimate`.
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def barn():
+    ...     lightning = bf.sample("lightning", bf.Bernoulli(0.1))
+    ...     lantern = bf.sample("lantern", bf.Bernoulli(0.3))
+    ...     bf.define("fire", lightning == 1 or lantern == 1)
+    >>> found = barn.given(lightning=1, lantern=1).actual_causes("fire")
+    >>> len(found), found.responsibility["lantern"].value, found.complete
+    (1, 0.5, True)
     """
 
     outcome: str

@@ -20,7 +20,27 @@ from butfor.structure import Structure
 
 @dataclass(frozen=True, repr=False)
 class Checks(Printable):
-    """What a model's own rows say of its graph, of its mechanisms, and of overlap if a treatment was named."""
+    """What a model's own rows say of it. Each part prints in words, and has `.plot()` and `.to_dict()`.
+
+    Attributes
+    ----------
+    independences
+        Tests of the conditional independences that the graph implies.
+    mechanisms
+        A posterior predictive check of each variable, given its causes.
+    overlap
+        Whether the treatment's arms overlap, judged by their propensity scores. None if no treatment was named.
+    passed : bool
+        Whether none of them found a problem.
+
+    Examples
+    --------
+    >>> random = np.random.default_rng(0)
+    >>> treated = random.random(200) < 0.5
+    >>> frame = {"treated": treated, "days": random.normal(10 - 2 * treated, 0.5)}
+    >>> bf.from_graph("treated -> days", frame, quiet=True).check().mechanisms["days"].problems
+    []
+    """
 
     independences: Independences
     mechanisms: Mechanisms

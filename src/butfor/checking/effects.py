@@ -62,9 +62,23 @@ class Question:
 
 
 class Effect(Indexed):
-    """An estimate with three companions, each None where it does not apply.
+    """A fitted model's treatment effect: an `Estimate` with three companions, each None where it does not apply.
 
     `crude` and `sensitivity` belong to one total effect: pick a subgroup or a dose, or `average` the rows, to get them.
+
+    Attributes
+    ----------
+    value, stderr, method, exact, samples, notes
+        As for `Estimate`.
+
+    Examples
+    --------
+    >>> random = np.random.default_rng(0)
+    >>> treated = random.random(200) < 0.5
+    >>> frame = {"treated": treated, "days": random.normal(10 - 2 * treated, 0.5)}
+    >>> effect = bf.from_graph("treated -> days", frame, quiet=True).effect("treated", "days")
+    >>> round(effect.value), round(effect.crude.value), effect.overlap.poor
+    (-2, -2, False)
     """
 
     def __init__(self, answer: Indexed, question: Question, is_total: bool = True) -> None:

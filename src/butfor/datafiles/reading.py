@@ -33,12 +33,42 @@ def read_table(
     codes: str | Iterable[str] = (),
     missing: Any = (),
 ) -> pd.DataFrame:
-    """A CSV, Excel, Parquet, Stata, SPSS or SAS file as a pandas frame. What could be read in two ways is refused.
+    """Read a CSV, Excel, Parquet, Stata, SPSS or SAS file. What could be read in two ways is refused.
 
-    `columns` keeps only those columns. `labels` names columns to keep as the text that they hold, and `codes` those to
-    keep as numbers in spite of their value labels. `missing` lists more texts that mark a gap, or maps columns to such
-    lists. `sheet` is a name, or a number from 1. `header` is the line of the names, and `first_row` that of the first
-    row of data. `frame.attrs["notes"]` says what was left out or had to be judged.
+    Parameters
+    ----------
+    path : str or path
+        One local file, which may be gzipped.
+    columns : str or list of str, optional
+        Keep only these.
+    sheet : str or int, optional
+        A workbook's sheet: a name, or a number from 1.
+    header, first_row : int, optional
+        The line of the names, and that of the first row of data, from 1.
+    delimiter : str, optional
+        The character between cells. By default it is worked out from the file.
+    decimal : {".", ","}, optional
+        The decimal mark of the columns that could be read with either.
+    encoding : str, optional
+        Such as "cp1252". It is never guessed: text is UTF-8 by default.
+    labels : str or list of str
+        Columns to keep as the text that they hold.
+    codes : str or list of str
+        Columns to keep as numbers in spite of their value labels.
+    missing : list or mapping
+        More texts that mark a missing value, or a mapping of columns to such lists.
+
+    Returns
+    -------
+    pandas.DataFrame
+        Its `attrs["notes"]` says what was left out or had to be judged.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("ward.csv").write_text("age;weight\\n41;70,5\\n58;-999\\n")
+    >>> bf.read_table("ward.csv", missing=[-999])["weight"].tolist()
+    [70.5, nan]
     """
     marks: Any = _texts(missing)
     if isinstance(missing, Mapping):

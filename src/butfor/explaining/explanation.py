@@ -41,9 +41,31 @@ class BySuspect(dict[str, Estimate]):
 class Explanation(Printable):
     """How far each set of suspects was necessary and sufficient for an outcome. `Model.explain` makes one.
 
-    `scores` ranks the causes: all of them, or each suspect alone where there are too many. `total` averages the
-    score over all causes, `involvement[v]` over those that contain v, and `contribution[v]` subtracts from that the
-    average over those that do not. `probability` is the outcome's own, given the evidence.
+    Attributes
+    ----------
+    scores : dict of Estimate
+        By cause, a tuple of names, highest first. It has every cause, or each suspect alone where there are too many.
+    total : Estimate
+        The average score of all causes.
+    involvement, contribution : dict of Estimate
+        By suspect: the average score of the causes that contain it, and that less the average of those that do not.
+    probability : Estimate
+        The outcome's own, given the evidence.
+    suspects, witnesses : tuple of str
+        Their names.
+    method, exact, samples, notes
+        As for `Estimate`.
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def barn():
+    ...     lightning = bf.sample("lightning", bf.Bernoulli(0.1))
+    ...     lantern = bf.sample("lantern", bf.Bernoulli(0.3))
+    ...     bf.define("fire", lightning == 1 or lantern == 1)
+    >>> why = barn.given(lightning=1, lantern=1).explain("fire", suspects=["lightning", "lantern"])
+    >>> {cause: round(score, 3) for cause, score in why.scores.items()}
+    {('lightning', 'lantern'): 1.0, ('lightning',): 0.0, ('lantern',): 0.0}
     """
 
     def __init__(self, inquiry: Inquiry, options: Options, draw: Callable[..., Draws]) -> None:

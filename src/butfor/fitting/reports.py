@@ -19,7 +19,13 @@ if TYPE_CHECKING:
 
 
 class NotConverged(ButforError):
-    """A fit whose draws cannot be trusted. They are here to be looked at: `draws`, `summary()` and `to_arviz()`."""
+    """A fit whose MCMC draws cannot be trusted. `summary()` and `to_arviz()` show them as a fitted model's would.
+
+    Attributes
+    ----------
+    draws : mapping
+        Each parameter's draws, of shape (chains, draws, ...).
+    """
 
     def __init__(self, structure: Structure, posterior: Posterior) -> None:
         super().__init__(

@@ -16,7 +16,20 @@ if TYPE_CHECKING:
 
 
 class Estimand(Public):
-    """The formula for P(outcomes | do(targets), given). It prints as an equation."""
+    """A formula for P(outcomes | do(targets), given) in the observational distribution. It prints as an equation.
+
+    Attributes
+    ----------
+    outcomes, targets, given : tuple of str
+        The variables of the question.
+    latex : str
+        The equation in LaTeX.
+
+    Examples
+    --------
+    >>> bf.Graph("z -> {x, y}; x -> y").identify("y", do="x").formula
+    'sum_{z} P(z) P(y | z, x)'
+    """
 
     def __init__(
         self, graph: Diagram, outcomes: Sequence[str], targets: Sequence[str], given: Sequence[str], terms: Product
@@ -44,11 +57,28 @@ class Estimand(Public):
         return self._equation(LATEX)
 
     def evaluate(self, source: Any, *, at: Mapping[str, Any] | None = None, weights: str | None = None) -> Table:
-        """The formula's value on a model, or on the frequencies in a frame of finite columns.
+        """The formula's value. An empty stratum that it depends on is an error.
 
-        The table's axes are the outcomes, then the targets and the given variables as conditions. `at` keeps only
-        some values of those conditions, and `weights` names a column that counts each row. An empty stratum that
-        the answer depends on is an error.
+        Parameters
+        ----------
+        source : Model or frame
+            A model with exact tables, or a frame of finite columns, whose frequencies are taken as the distribution.
+        at : mapping, optional
+            Keeps only these values of the targets and the given variables.
+        weights : str, optional
+            A column that counts each row.
+
+        Returns
+        -------
+        Table
+            Its axes are the outcomes, then the targets and the given variables as conditions.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> counts = pd.DataFrame({"x": [0, 0, 1, 1], "y": [0, 1, 0, 1], "n": [6, 4, 3, 7]})
+        >>> round(bf.Graph("x -> y").identify("y", do="x").evaluate(counts, weights="n")[1, 1], 3)
+        0.7
         """
         from butfor.graphs.evaluation import evaluate
         from butfor.graphs.sources import law_of

@@ -26,7 +26,20 @@ _MOST_VARIABLES_PRUNED = 50
 class NotIdentifiable(ButforError):
     """Two models with this graph can agree on all that is observed and still disagree on the answer.
 
-    `graph` is the part at fault (a hedge). Within it, the law of `affected` under the intervention is unknown.
+    Attributes
+    ----------
+    graph : Graph
+        The part at fault: a hedge.
+    affected : set
+        The variables in it whose distribution under the intervention is unknown.
+
+    Examples
+    --------
+    >>> try:
+    ...     bf.Graph("z -> x -> y; x <-> y").identify("y", do="x")
+    ... except bf.NotIdentifiable as error:
+    ...     print(error.graph)
+    x -> y; x <-> y
     """
 
     graph: Diagram

@@ -26,10 +26,43 @@ if TYPE_CHECKING:
 
 
 class Model(Explaining, Learning):
-    """A causal model of one unit, with the evidence and interventions told of it so far. No method changes it."""
+    """A structural causal model of one unit, with the evidence and interventions told of it so far.
+
+    `bf.model`, `bf.load`, `bf.from_tables` and `bf.from_graph` make one. No method changes it: `given`, `do`, `units`
+    and `fit` return new models. Printing it shows its structural equations.
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def pill():
+    ...     taken = bf.sample("taken", bf.Bernoulli(0.5))
+    ...     bf.sample("cured", bf.Bernoulli(0.7 if taken else 0.4))
+    >>> print(pill)
+    model pill:
+      taken ~ Bernoulli(0.5)
+      cured ~ Bernoulli(0.7 if taken else 0.4)
+    """
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Model:
-        """The model that its function gives for these arguments."""
+        """The model that its function gives for these arguments.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            The function's own arguments. They are configuration, not variables.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def coin(bias=0.5):
+        ...     bf.sample("heads", bf.Bernoulli(bias))
+        >>> coin(bias=0.25).prob("heads").value
+        0.25
+        """
         if isinstance(self._source, Structure):
             raise ButforError(f"The model {self._source.name!r} has no function to call.", "Ask it a question instead.")
         if self._posterior and (args or kwargs):
@@ -52,25 +85,67 @@ class Model(Explaining, Learning):
 
     @property
     def function(self) -> Callable[..., Any]:
-        """The plain function. Call it inside another model, under `bf.scope`, to include its variables."""
+        """The plain function. Call it inside another model, under `bf.scope`, to include its variables.
+
+        Examples
+        --------
+        >>> coin = bf.model(lambda: bf.sample("heads", bf.Bernoulli(0.5)))
+        >>> @bf.model
+        ... def game():
+        ...     with bf.scope("first"):
+        ...         coin.function()
+        >>> game.variables
+        ('first.heads',)
+        """
         if isinstance(self._source, Structure) or self._story or self._posterior:
             raise ButforError("Only a model of a function, with no `fit`, `given` or `do`, can be included in another.")
         return functools.partial(self._source.function, *self._source.args, **self._source.kwargs)
 
     @property
     def variables(self) -> tuple[str, ...]:
-        """The names of all variables, causes first."""
+        """The names of all variables, causes first.
+
+        Examples
+        --------
+        >>> bf.from_tables({"rain": {"yes": 0.2, "no": 0.8}}).variables
+        ('rain',)
+        """
         return tuple(self._structure.variables)
 
     def states(self, name: str | Expr) -> Labels | None:
-        """The states of a finite variable; None for any other."""
+        """The states of a finite variable.
+
+        Parameters
+        ----------
+        name : str or Expr
+            The variable.
+
+        Returns
+        -------
+        tuple or None
+            None if the variable is not finite.
+
+        Examples
+        --------
+        >>> bf.from_tables({"rain": {"yes": 0.2, "no": 0.8}}).states("rain")
+        ('yes', 'no')
+        """
         return self._structure.states(str(name))
 
     @property
     def graph(self) -> Graph:
-        """Each variable's true parents in the current world. Parameters are not nodes.
+        """The causal graph of the current world, with each variable's true parents. Parameters are not nodes.
 
-        A fitted model's graph hides the variables that had no column.
+        A fitted model's graph is the latent projection onto the variables that had a column.
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def line():
+        ...     x = bf.sample("x", bf.Normal(0, 1))
+        ...     bf.sample("y", bf.Normal(2 * x, 1))
+        >>> line.graph
+        Graph('x -> y')
         """
         from butfor.questions.graph import graph, observed_graph
 
@@ -78,7 +153,24 @@ class Model(Explaining, Learning):
         return graph(self._plain_scene()) if observed is None else observed_graph(self._plain_scene(), observed)
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
-        """Draw the graph of one unit in a box, with the parameters that all units share outside it."""
+        """Draw the plate diagram: one unit's graph in a box, with the parameters that all units share outside it.
+
+        Parameters
+        ----------
+        path : str or path, optional
+            A .png, .svg or .pdf file to save it in.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def coin():
+        ...     bf.sample("heads", bf.Bernoulli(bf.parameter("bias", bf.Beta(1, 1))))
+        >>> figure = coin.plot("coin.svg")
+        """
         from butfor.graphs.plates import draw_plate
         from butfor.questions.graph import parameter_readers, with_hidden
 
@@ -88,9 +180,21 @@ class Model(Explaining, Learning):
         return draw_plate(with_hidden(scene, observed or self.variables), parameter_readers(scene), caption, path)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a fit, with its training rows, as netCDF (.nc); or a finite model's current world as BIF or XMLBIF.
+        """Write a fit, with its training rows, or a finite model's current world as a Bayesian network.
 
         `bf.load` opens a network, or a fit of `from_graph`. The function's `with_posterior` opens any other fit.
+
+        Parameters
+        ----------
+        path : str or path
+            For a fit, a netCDF file (.nc). For a network, BIF (.bif) or XMLBIF (.xmlbif, .bifxml or .xml), with .gz
+            added to compress it.
+
+        Examples
+        --------
+        >>> bf.from_tables({"rain": {"yes": 0.2, "no": 0.8}}).save("rain.bif")
+        >>> bf.load("rain.bif").table("rain")["yes"]
+        0.2
         """
         if _is_fit(path := as_path(path)):
             from butfor.storage.fits import save
@@ -121,9 +225,28 @@ class _Method:
 
 
 def model(function: Callable[..., Any] | Model) -> Model:
-    """Make a model of a function that describes one unit.
+    """Make a structural causal model of a function that describes one unit.
 
-    It is read when first used, and again if a name that it reads is rebound.
+    The function is read when it is first used, and again if a name that it reads is rebound.
+
+    Parameters
+    ----------
+    function : callable or Model
+        It declares variables with `bf.sample`, `bf.define`, `bf.parameter` and `bf.covariate`. Given an unfitted
+        model, its function is read again.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def pill():
+    ...     taken = bf.sample("taken", bf.Bernoulli(0.5))
+    ...     bf.sample("cured", bf.Bernoulli(0.7 if taken else 0.4))
+    >>> round(pill.prob("cured"), 3)
+    0.55
     """
     if isinstance(function, Model):
         if function._posterior:
@@ -140,9 +263,25 @@ def model(function: Callable[..., Any] | Model) -> Model:
 
 
 def load(path: str | os.PathLike[str], *, trust: bool = False) -> Model:
-    """Read a Bayesian network file, or a saved fit of `from_graph` (.nc), as a model.
+    """Read a Bayesian network file, or a saved fit of `from_graph`, as a model.
 
-    No code in the file is run, unless `trust` allows a fit's formulas to be any Python.
+    Parameters
+    ----------
+    path : str or path
+        A network in BIF, XMLBIF, Hugin, GeNIe or Netica format, which may be gzipped; or a fit in netCDF (.nc).
+    trust : bool
+        Allow a fit's formulas to be any Python. Otherwise no code in the file is run.
+
+    Returns
+    -------
+    Model
+        A network's states are strings.
+
+    Examples
+    --------
+    >>> bf.from_tables({"rain": {"yes": 0.2, "no": 0.8}}).save("rain.xmlbif")
+    >>> bf.load("rain.xmlbif").states("rain")
+    ('yes', 'no')
     """
     if _is_fit(as_path(path)):
         from butfor.storage.fits import load
@@ -160,7 +299,25 @@ def _is_fit(path: Path) -> bool:
 
 
 def from_tables(tables: Mapping[str, Any]) -> Model:
-    """Make a model of conditional probability tables."""
+    """Make a Bayesian network of conditional probability tables.
+
+    Parameters
+    ----------
+    tables : mapping
+        By variable. One without parents maps its states to probabilities. Any other is a pair: its parents, and a
+        mapping from their states (a tuple, for several) to such a row.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> rows = {"yes": {True: 0.9, False: 0.1}, "no": {True: 0.1, False: 0.9}}
+    >>> lawn = bf.from_tables({"rain": {"yes": 0.2, "no": 0.8}, "wet": (["rain"], rows)})
+    >>> round(lawn.given(wet=True).table("rain")["yes"], 3)
+    0.692
+    """
     from butfor.networks import nodes_from_tables
     from butfor.networks.structures import from_nodes
 
@@ -177,11 +334,41 @@ def from_graph(
     seed: int = 0,
     quiet: bool = False,
 ) -> Model:
-    """Fit a model in which each variable of a graph is a regression on its parents, to a frame with their columns.
+    """Fit a structural causal model in which each variable of a graph is a regression on its parents.
 
-    Unless `quiet`, it prints what it takes each column to be. `kinds` overrides that with "continuous", "positive",
-    "count", "binary", "ordered", "labelled" or a list of labels in order. `formulas` replaces a variable's smooth terms
-    with its own. `treatment` names the variables whose effects may differ between units, which are otherwise guessed.
+    Parameters
+    ----------
+    graph : str, path, Graph or NetworkX graph
+        Text or a file holds arrows, dagitty or DOT. A variable with no column is latent.
+    frame : frame, mapping or path
+        A pandas, Polars or Arrow frame, a mapping of names to arrays, or a table file. Missing values are taken as
+        missing at random, and no row is dropped.
+    treatment : str or list of str, optional
+        The variables whose effects may differ between units. By default, those that the graph marks as exposures,
+        or else a guess.
+    kinds : mapping, optional
+        Overrides the guess of a column's kind: "continuous", "positive", "count", "binary", "ordered", "labelled" or a
+        list of labels in order.
+    formulas : mapping, optional
+        A formulaic formula for a variable, in place of its smooth terms. It is run as Python.
+    seed : int
+        The fit's seed.
+    quiet : bool
+        Do not print what each column is taken to be.
+
+    Returns
+    -------
+    Model
+        A fitted model.
+
+    Examples
+    --------
+    >>> random = np.random.default_rng(0)
+    >>> treated = random.random(200) < 0.5
+    >>> frame = {"treated": treated, "days": random.normal(10 - 2 * treated, 0.5)}
+    >>> fitted = bf.from_graph("treated -> days", frame, quiet=True)
+    >>> round(fitted.effect("treated", "days"))
+    -2
     """
     from butfor.regressions.entry import fit_graph
 

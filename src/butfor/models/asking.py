@@ -34,10 +34,37 @@ class Asking(Telling):
         samples: int | None = None,
         atol: float | None = None,
     ) -> Estimate:
-        """The expected value of a variable or an expression.
+        """The expected value of a variable or an expression, in the current world and given the evidence.
 
-        It is exact where that is feasible. Otherwise it is sampled, with `samples` draws or until its standard error
-        is below `atol`, and by default to 1% of the quantity's standard deviation.
+        Parameters
+        ----------
+        quantity : str or Expr
+            A string names a variable.
+        seed : int
+            The same seed gives the same answer.
+        method : {"auto", "exact", "sample"}
+            "auto" is exact where that is feasible, and otherwise uses Monte Carlo. "exact" refuses where it is not,
+            and "sample" never tries.
+        samples : int, optional
+            How many samples to take, if it is sampled.
+        atol : float, optional
+            In place of `samples`: sample until the standard error is below this. With neither, the target is 1% of
+            the quantity's standard deviation.
+
+        Returns
+        -------
+        Estimate
+            A fitted model's is averaged over the posterior. After `units` it has a leading axis for the rows.
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def dice():
+        ...     bf.define("total", bf.sample("a", bf.DiscreteUniform(1, 6)) + bf.sample("b", bf.DiscreteUniform(1, 6)))
+        >>> dice.given(a=6).mean("total")
+        mean(total) = 9.5  (exact)
+        >>> round(dice.mean("total", method="sample", atol=0.05))
+        7
         """
         options = Options.read(seed, method, samples, atol)
         if is_tracing():
@@ -61,7 +88,27 @@ class Asking(Telling):
         samples: int | None = None,
         atol: float | None = None,
     ) -> Estimate:
-        """The probability of an event, or of a mapping of variables to values. The options are those of `mean`."""
+        """The probability of an event, in the current world and given the evidence.
+
+        Parameters
+        ----------
+        event : Expr, str or mapping
+            An event such as `x > 0`, the name of a 0/1 variable, or a mapping of variables to values.
+        seed, method, samples, atol : optional
+            As for `mean`.
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def dice():
+        ...     bf.define("total", bf.sample("a", bf.DiscreteUniform(1, 6)) + bf.sample("b", bf.DiscreteUniform(1, 6)))
+        >>> round(dice.prob(bf.variable("total") > 9), 3), round(dice.prob({"a": 6, "b": 6}), 3)
+        (0.167, 0.028)
+        """
         event = as_event(event, "prob")
         options = Options.read(seed, method, samples, atol)
         if is_tracing():
@@ -84,7 +131,31 @@ class Asking(Telling):
         samples: int | None = None,
         atol: float | None = None,
     ) -> Table | RowTable:
-        """The joint law of finite quantities, conditional on those in `by`. The options are those of `mean`."""
+        """The joint distribution of finite quantities, or their conditional distribution.
+
+        Parameters
+        ----------
+        *quantities : str or Expr
+            One for each axis.
+        by : str, Expr or a list of them
+            The conditions, which are the last axes. One of probability zero has NaN cells.
+        seed, method, samples, atol : optional
+            As for `mean`.
+
+        Returns
+        -------
+        Table
+            After `units`, a table for each row.
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def pill():
+        ...     taken = bf.sample("taken", bf.Bernoulli(0.5))
+        ...     bf.sample("cured", bf.Bernoulli(0.7 if taken else 0.4))
+        >>> round(pill.table("taken", by="cured")[1, 1], 3)
+        0.636
+        """
         if not quantities:
             raise ButforError("`table` is given nothing to tabulate.", 'Name a variable: table("x").')
         options = Options.read(seed, method, samples, atol)
@@ -113,7 +184,33 @@ class Asking(Telling):
         samples: int | None = None,
         atol: float | None = None,
     ) -> Draws:
-        """Equally weighted draws of the quantities, or of every variable. A mapping gives expressions their names."""
+        """Equally weighted draws from the joint distribution of some quantities, given the evidence.
+
+        Parameters
+        ----------
+        count : int
+            How many draws.
+        *quantities : str, Expr or mapping
+            By default, every variable. A mapping gives expressions their names.
+        seed, method, samples, atol : optional
+            As for `mean`.
+
+        Returns
+        -------
+        Draws
+            After `units`, each quantity has the shape (rows, count, ...).
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def line():
+        ...     x = bf.sample("x", bf.Normal(0, 1))
+        ...     bf.sample("y", bf.Normal(2 * x, 1))
+        >>> y = bf.variable("y")
+        >>> draws = line.draw(100, y, {"gain": y.do(x=1) - y.do(x=0)})
+        >>> draws["y"].shape, draws["gain"][:3].round(6).tolist()
+        ((100,), [2.0, 2.0, 2.0])
+        """
         if is_tracing():
             raise ButforError("A model cannot `draw` from another in its body.", "Sample a bf.Choice of its `table`.")
         columns: dict[str, Expr] = {}
@@ -138,9 +235,31 @@ class Asking(Telling):
     def simulate(
         self, frame: Any, count: int, /, *quantities: str | Expr | Mapping[str, str | Expr], seed: int = 0
     ) -> Draws:
-        """Whole data sets like a frame, each under one draw of the parameters from their prior or posterior.
+        """Prior or posterior predictive data sets, each under one draw of the parameters.
 
-        The rows keep their covariates, and all else is drawn afresh. Each quantity has the shape (rows, count, ...).
+        Parameters
+        ----------
+        frame : frame or mapping
+            The rows. They keep their covariates, and all else is drawn afresh.
+        count : int
+            How many data sets.
+        *quantities : str, Expr or mapping
+            As for `draw`.
+        seed : int
+            As for `mean`.
+
+        Returns
+        -------
+        Draws
+            Each quantity has the shape (rows, count, ...).
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def line():
+        ...     bf.sample("y", bf.Normal(bf.parameter("slope", bf.Normal(0, 1)) * bf.covariate("x"), 1))
+        >>> line.simulate({"x": [1.0, 2.0, 3.0]}, 50)["y"].shape
+        (3, 50)
         """
         from butfor.rows.simulation import design_rows
 
@@ -166,13 +285,43 @@ class Asking(Telling):
         samples: int | None = None,
         atol: float | None = None,
     ) -> Indexed:
-        """How the outcome's mean changes when the treatment is moved along `contrast=(from, to)`, by default 0 to 1.
+        """The average treatment effect (ATE): how the outcome's mean changes when the treatment is moved.
 
-        `to` may be a range of doses, and `doses=` gives the mean itself at each. `by` splits the units into subgroups,
-        and `through` splits the effect into its total, natural direct and natural indirect parts. For the effect on
-        the treated, ask `given(treated=1)`. The other options are those of `mean`.
+        For the effect on the treated (ATT), ask `given(treated=1).effect(...)`. After `units`, each row has its own.
 
-        A fitted model's answer also has `.crude`, `.sensitivity` and `.overlap`.
+        Parameters
+        ----------
+        treatment : str or Expr
+            The variable to intervene on.
+        outcome : str or Expr
+            A variable, an expression or an event.
+        contrast : (from, to), optional
+            By default 0 and 1. Each is a value or an expression, as in `(x, x + 1)`; `to` may be a list of doses.
+        doses : iterable, optional
+            In place of a contrast: the dose-response curve, which is the mean itself at each dose.
+        by : str, Expr or a list of them
+            Finite quantities, for the conditional average treatment effect (CATE) in each subgroup.
+        through : str, Expr or a list of them
+            Mediators. The mediation analysis has the parts "total", "direct" and "indirect", which are natural effects.
+        scale : {"difference", "ratio"}
+            How the two means are compared.
+        seed, method, samples, atol : optional
+            As for `mean`.
+
+        Returns
+        -------
+        Estimate
+            Indexed by subgroup, dose or part, where there are any. A fitted model gives an `Effect`, which also has
+            `.crude`, `.sensitivity` and `.overlap`.
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def pill():
+        ...     taken = bf.sample("taken", bf.Bernoulli(0.5))
+        ...     bf.sample("cured", bf.Bernoulli(0.7 if taken else 0.4))
+        >>> round(pill.effect("taken", "cured"), 3), round(pill.effect("taken", "cured", scale="ratio"), 3)
+        (0.3, 1.75)
         """
         from butfor.rows import comparisons, effects
 
@@ -215,7 +364,29 @@ class Asking(Telling):
         samples: int | None = None,
         atol: float | None = None,
     ) -> dict[str, Table | RowTable]:
-        """A table for each quantity, or for each finite variable that all units have. Options are those of `mean`."""
+        """The marginal distribution of each of several finite quantities.
+
+        Parameters
+        ----------
+        *quantities : str or Expr
+            By default, each finite scalar variable that all units have.
+        seed, method, samples, atol : optional
+            As for `mean`.
+
+        Returns
+        -------
+        dict of Table
+            By name.
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def pill():
+        ...     taken = bf.sample("taken", bf.Bernoulli(0.5))
+        ...     bf.sample("cured", bf.Bernoulli(0.7 if taken else 0.4))
+        >>> {name: round(table[1], 3) for name, table in pill.marginals().items()}
+        {'taken': 0.5, 'cured': 0.55}
+        """
         self._refuse_in_body("marginals")
         options = Options.read(seed, method, samples, atol)
         trained_on = self._posterior.observed if self._posterior else None
@@ -227,7 +398,28 @@ class Asking(Telling):
         return dict(zip(map(str, exprs), found, strict=True))
 
     def most_probable(self, /, *quantities: str | Expr) -> Assignment:
-        """The likeliest states of all variables together, or of these quantities with the rest summed out."""
+        """The most probable explanation (MPE): the likeliest joint states of finite variables, given the evidence.
+
+        It is always exact, and is not available after `fit` or `units`.
+
+        Parameters
+        ----------
+        *quantities : str or Expr
+            By default, all variables. The rest are summed out, which gives the marginal MAP.
+
+        Returns
+        -------
+        Assignment
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def pill():
+        ...     taken = bf.sample("taken", bf.Bernoulli(0.5))
+        ...     bf.sample("cured", bf.Bernoulli(0.7 if taken else 0.4))
+        >>> dict(pill.given(cured=0).most_probable())
+        {'taken': 0, 'cured': 0}
+        """
         story = self._of_one_unit("most_probable")
         return overall.most_probable(self._structure, story, as_quantities(quantities or self._structure.variables))
 
@@ -240,7 +432,30 @@ class Asking(Telling):
         samples: int | None = None,
         atol: float | None = None,
     ) -> Estimate:
-        """The probability of all that has been `given`, or its natural log. The other options are those of `mean`."""
+        """The probability of all that has been `given`: its marginal likelihood.
+
+        Evidence that pins a continuous variable to one value is refused. It is not available after `fit` or `units`.
+
+        Parameters
+        ----------
+        log : bool
+            Give its natural logarithm, which does not underflow.
+        seed, method, samples, atol : optional
+            As for `mean`.
+
+        Returns
+        -------
+        Estimate
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def pill():
+        ...     taken = bf.sample("taken", bf.Bernoulli(0.5))
+        ...     bf.sample("cured", bf.Bernoulli(0.7 if taken else 0.4))
+        >>> round(pill.given(taken=1, cured=1).evidence_probability(), 3)
+        0.35
+        """
         story = self._of_one_unit("evidence_probability")
         return overall.evidence(self._structure, story, Options.read(seed, method, samples, atol), log)
 

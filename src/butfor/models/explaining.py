@@ -38,12 +38,42 @@ class Explaining(Asking):
         samples: int | None = None,
         atol: float | None = None,
     ) -> Explanation | EachRow[Explanation]:
-        """Score each set of suspects by the chance that it was both necessary and sufficient for the outcome.
+        """Score each set of suspects by the probability that it was both necessary and sufficient for an outcome.
 
-        `suspects` are variables, or a mapping of them to proposed values. Each is in the cause with probability
-        `include`, and each witness is held at its actual value with probability `hold`. Witnesses default to the
-        variables between the suspects and the outcome. `alternatives` maps suspects to the values or laws that they
-        would have had instead. The other options are those of `mean`.
+        Parameters
+        ----------
+        outcome : Expr, str or mapping
+            An event, as for `prob`. It is not added to the evidence: put it in `given` if it was seen.
+        suspects : list, selector or mapping
+            The variables that may be part of a cause, or a mapping of them to proposed values.
+        witnesses : list or selector, optional
+            The variables that may be held at their actual values. By default, those between the suspects and the
+            outcome.
+        alternatives : mapping, optional
+            The values, distributions or expressions that suspects would have had instead. By default a finite suspect
+            takes another state, and a continuous one an independent draw.
+        include : float
+            The probability that each suspect is in the cause.
+        hold : float
+            The probability that each witness is held.
+        seed, method, samples, atol : optional
+            As for `mean`.
+
+        Returns
+        -------
+        Explanation
+            After `units`, one for each row.
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def barn():
+        ...     lightning = bf.sample("lightning", bf.Bernoulli(0.1))
+        ...     lantern = bf.sample("lantern", bf.Bernoulli(0.3))
+        ...     bf.define("fire", lightning == 1 or lantern == 1)
+        >>> why = barn.given(lightning=1, lantern=0).explain("fire", suspects=["lightning", "lantern"])
+        >>> round(why.score("lightning"), 3), round(why.score("lantern"), 3)
+        (1.0, 0.0)
         """
         from butfor.explaining.explanation import Explanation
         from butfor.explaining.inquiry import Inquiry
@@ -74,10 +104,32 @@ class Explaining(Asking):
         samples: int | None = None,
         atol: float | None = None,
     ) -> Attribution:
-        """Split how far one unit's outcome is from its usual value among the noises of its ancestors and its own.
+        """Root cause analysis: split how far one unit's outcome is from its usual value into Shapley values.
 
-        The shares are Shapley values. The unit is the `row` (a mapping, a pandas row or a frame of one row), what has
-        been `given`, or each row of `units`. The options are those of `mean`.
+        The shares go to the exogenous noise of the outcome's ancestors, and to its own.
+
+        Parameters
+        ----------
+        outcome : str, Expr or mapping
+            A variable, an expression or an event.
+        row : mapping, pandas row or frame of one row, optional
+            The unit, which may have missing values. By default it is what has been `given`, or each row of `units`.
+        seed, method, samples, atol : optional
+            As for `mean`.
+
+        Returns
+        -------
+        Attribution
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def line():
+        ...     x = bf.sample("x", bf.Normal(0, 1))
+        ...     bf.sample("y", bf.Normal(2 * x, 1))
+        >>> why = line.attribute("y", {"x": 3, "y": 7})
+        >>> round(why["x"]), round(why["y"])
+        (6, 1)
         """
         from butfor.attribution import attribute
 
@@ -105,10 +157,36 @@ class Explaining(Asking):
         samples: int | None = None,
         atol: float | None = None,
     ) -> ActualCauses | EachRow[ActualCauses]:
-        """All minimal causes of an event in the current world, by Halpern's modified definition.
+        """All actual causes of an event in the current world, by the modified Halpern-Pearl definition (Halpern, 2015).
 
-        Every variable that the outcome does not name is a suspect and a witness, unless they are listed. A suspect
-        takes each of its other states, or the values in `alternatives`. At most `budget` worlds are tried.
+        Parameters
+        ----------
+        outcome : Expr, str or mapping
+            An event, as for `prob`. It is not added to the evidence.
+        suspects, witnesses : str, Expr or a list of them, optional
+            The variables that may be part of a cause, and those that may be held at their actual values. By default,
+            all but parameters, paths through time and those that the outcome names.
+        alternatives : mapping, optional
+            The values to try for a suspect, in place of its other states. One that is not finite needs them.
+        budget : int
+            The most worlds to try. If it runs out, the answer's `complete` is false.
+        seed, method, samples, atol : optional
+            As for `mean`.
+
+        Returns
+        -------
+        ActualCauses
+            After `units`, one for each row.
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def barn():
+        ...     lightning = bf.sample("lightning", bf.Bernoulli(0.1))
+        ...     lantern = bf.sample("lantern", bf.Bernoulli(0.3))
+        ...     bf.define("fire", lightning == 1 or lantern == 1)
+        >>> [one.cause for one in barn.given(lightning=1, lantern=1).actual_causes("fire")]
+        [{'lightning': 1, 'lantern': 1}]
         """
         from butfor.causes import actual_causes
 
@@ -127,7 +205,32 @@ class Explaining(Asking):
         samples: int | None = None,
         atol: float | None = None,
     ) -> Bounds | EachRow[Bounds]:
-        """The range of a mean or a probability over all couplings of the noise, which no data can tell apart."""
+        """Bounds on a counterfactual mean or probability, over all couplings of the noise.
+
+        No data can tell those couplings apart. The graph and each variable's conditional distribution stay as they are.
+
+        Parameters
+        ----------
+        quantity : str, Expr or mapping
+            A quantity, as for `mean`, or an event, as for `prob`.
+        seed, method, samples, atol : optional
+            As for `mean`.
+
+        Returns
+        -------
+        Bounds
+            After `units`, one for each row.
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def pill():
+        ...     taken = bf.sample("taken", bf.Bernoulli(0.5))
+        ...     bf.sample("cured", bf.Bernoulli(0.7 if taken else 0.4))
+        >>> low, high = pill.given(taken=1, cured=1).do(taken=0).bounds({"cured": 0})
+        >>> round(low, 3), round(high, 3)
+        (0.429, 0.857)
+        """
         from butfor.bounds import bounds
 
         subject = self._with_mechanisms("bounds")
@@ -146,9 +249,32 @@ class Explaining(Asking):
         samples: int | None = None,
         atol: float | None = None,
     ) -> Causation | EachRow[Causation]:
-        """The probabilities that a cause is necessary for an event, sufficient for it, and both, each with bounds.
+        """The probabilities of causation, each with bounds: of necessity (PN), of sufficiency (PS) and of both (PNS).
 
-        `contrast` is the variable's value without the cause and with it, unless those are 0 and 1.
+        Parameters
+        ----------
+        cause : str or Expr
+            A variable.
+        outcome : Expr, str or mapping
+            An event, as for `prob`.
+        contrast : (without, with), optional
+            The variable's value without the cause and with it. By default 0 and 1.
+        seed, method, samples, atol : optional
+            As for `mean`.
+
+        Returns
+        -------
+        Causation
+            After `units`, one for each row.
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def pill():
+        ...     taken = bf.sample("taken", bf.Bernoulli(0.5))
+        ...     bf.sample("cured", bf.Bernoulli(0.7 if taken else 0.4))
+        >>> round(pill.causation("taken", "cured").necessity.estimate, 3)
+        0.429
         """
         from butfor.bounds import causation
 

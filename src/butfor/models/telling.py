@@ -99,18 +99,84 @@ class Telling(Public):
             raise ButforError(f"A model cannot ask for `{question}` in its body.", "Ask for a `prob` instead.")
 
     def given(self, /, *events: Any, **observed: Any) -> Self:
-        """The model having seen these things in its current world."""
+        """Condition on evidence, which is seen in the current world.
+
+        Parameters
+        ----------
+        *events : Expr, mapping or a list of them
+            Events such as `x > 0`, mappings of variables to values, or `bf.likelihood(...)`.
+        **observed
+            Variables with their values.
+
+        Returns
+        -------
+        Model
+            If the evidence is impossible, its `evidence_probability` is 0 and other questions are refused.
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def pill():
+        ...     taken = bf.sample("taken", bf.Bernoulli(0.5))
+        ...     bf.sample("cured", bf.Bernoulli(0.7 if taken else 0.4))
+        >>> round(pill.given(cured=1).prob("taken"), 3)
+        0.636
+        """
         return self._told(read_evidence(events, observed))
 
     def do(self, /, *interventions: Any, **settings: Any) -> Self:
-        """The model in the world that these interventions make. Earlier evidence stays where it was seen."""
+        """Intervene: the do-operator.
+
+        Earlier evidence stays in the world where it was seen, so `given(...).do(...)` asks about a counterfactual.
+
+        Parameters
+        ----------
+        *interventions
+            Mappings of variables to values, `x.to(value)`, `bf.select(...).to(value)`, or events in time such as
+            `bf.at(...)`.
+        **settings
+            Variables with their values. A value is a constant, a distribution to draw from, a `bf.mechanism`, or an
+            expression, in which the target's own name means its previous mechanism.
+
+        Returns
+        -------
+        Model
+            Its current world is the one that the interventions make.
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def line():
+        ...     x = bf.sample("x", bf.Normal(0, 1))
+        ...     bf.sample("y", bf.Normal(2 * x, 1))
+        >>> round(line.given(x=1, y=2.5).do(x=3).mean("y"), 3)
+        6.5
+        """
         return self._told(Done(read_step(interventions, settings)))
 
     def units(self, frame: Any, /, *, impossible: Literal["raise", "nan"] = "raise") -> Self:
-        """The model having seen each row of a frame as a unit of its own. Answers gain a leading axis for the rows.
+        """Condition on each row of a frame as a unit of its own. Answers gain a leading axis for the rows.
 
-        Columns bind to variables by name, and an empty cell is not seen. A row that the model cannot produce is an
-        error, unless `impossible="nan"` asks for NaN there. A Dask frame is never collected: its answers are lazy.
+        Parameters
+        ----------
+        frame : frame, mapping or path
+            A pandas, Polars, Arrow or Dask frame, a mapping of arrays, or a table file. Columns bind to variables by
+            name, and a missing value is not evidence. A Dask frame is never collected: its answers are lazy.
+        impossible : {"raise", "nan"}
+            Whether a row that the model cannot produce is an error, or has NaN for an answer.
+
+        Returns
+        -------
+        Model
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def line():
+        ...     x = bf.sample("x", bf.Normal(0, 1))
+        ...     bf.sample("y", bf.Normal(2 * x, 1))
+        >>> line.units({"x": [1.0, 2.0], "y": [2.5, 3.0]}).do(x=0).mean("y").value.round(3).tolist()
+        [0.5, -1.0]
         """
         from butfor.rows.binding import bind
 

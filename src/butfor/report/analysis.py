@@ -49,17 +49,68 @@ def analyse(
     level: float = 0.95,
     seed: int = 0,
 ) -> Analysis:
-    """Fit a graph to a frame or a file, and work out one effect with its subgroups and its checks.
+    """Fit a graph to a table, and work out one average treatment effect with its subgroups and its checks.
 
-    Each item of `by` splits the rows by itself; by default they are the first direct causes of the outcome.
-    `on_treated` asks about the rows that had the contrast's second value. `kinds` and `formulas` go to `from_graph`.
+    Parameters
+    ----------
+    data : frame, mapping or path
+        The table, as for `from_graph`.
+    graph, kinds, formulas, seed
+        As for `from_graph`.
+    treatment : str
+        The column to change.
+    outcome : str or Expr
+        A column, or an event.
+    contrast : (from, to), optional
+        The values to compare. By default, a binary treatment's two values, or a numeric one's quartiles.
+    by : str, Expr or a list of them, optional
+        Each splits the rows by itself, for conditional effects (CATE). By default, the first four direct causes of the
+        outcome that the treatment does not affect.
+    on_treated : bool
+        Ask about the rows that had the contrast's second value: the effect on the treated (ATT).
+    level : float
+        The probability of each credible interval.
+
+    Returns
+    -------
+    Analysis
+
+    Examples
+    --------
+    >>> random = np.random.default_rng(0)
+    >>> treated = random.random(200) < 0.5
+    >>> frame = {"treated": treated, "days": random.normal(10 - 2 * treated, 0.5)}
+    >>> round(bf.analyse(frame, "treated -> days", "treated", "days").effect)
+    -2
     """
     study = Study(data, read_graph(graph), [treatment, *named([as_quantity(outcome)])], kinds, formulas)
     return Analysis(study, pose(study, treatment, outcome, contrast, by, on_treated, level), seed)
 
 
 class Analysis:
-    """The fitted `model`, its `effect` and its `checks`. Printing, `to_dict` and `report` give the same numbers."""
+    """One effect, with what is needed to judge it. Printing, `to_dict` and `report` give the same numbers.
+
+    Attributes
+    ----------
+    model : Model
+        The fitted model.
+    effect : Effect
+        The average treatment effect.
+    means : Estimate
+        The outcome's mean at each of the treatment's two values.
+    subgroups : dict of Effect
+        By split, the effect in each of its groups.
+    checks : Checks
+        Those of the graph and of the mechanisms.
+
+    Examples
+    --------
+    >>> random = np.random.default_rng(0)
+    >>> treated = random.random(200) < 0.5
+    >>> frame = {"treated": treated, "days": random.normal(10 - 2 * treated, 0.5)}
+    >>> bf.analyse(frame, "treated -> days", "treated", "days").means.value.round().tolist()
+    [10.0, 8.0]
+    """
 
     def __init__(self, study: Study, question: Question, seed: int) -> None:
         self._study, self._question, self._seed = study, question, seed

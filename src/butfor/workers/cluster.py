@@ -40,9 +40,26 @@ _UNPACKING = threading.Lock()
 
 @contextlib.contextmanager
 def using(client: Any) -> Iterator[None]:
-    """Within this block, spread chunks of draws, rows and chains over the cluster of a `dask.distributed.Client`.
+    """Within a `with` block, spread chunks of draws, rows and MCMC chains over a Dask cluster.
 
-    The answers are those that this machine would give for the same seed. `using(None)` keeps the work here.
+    The answers are those that this machine would give for the same seed.
+
+    Parameters
+    ----------
+    client : dask.distributed.Client or None
+        A synchronous client. None keeps the work on this machine.
+
+    Returns
+    -------
+    context manager
+
+    Examples
+    --------
+    >>> from dask.distributed import Client
+    >>> noise = bf.model(lambda: bf.sample("x", bf.Normal(3, 1)))
+    >>> with Client(processes=False, dashboard_address="localhost:0") as client, bf.using(client):
+    ...     round(noise.mean("x", samples=200_000), 1)
+    3.0
     """
     distributed = sys.modules.get("distributed")
     if client is not None and not (distributed and isinstance(client, distributed.Client) and not client.asynchronous):

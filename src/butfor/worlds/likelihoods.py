@@ -22,7 +22,26 @@ _EXAMPLE = 'Write bf.likelihood("xray", {"yes": 0.8, "no": 0.1}).'
 
 
 def likelihood(quantity: str | Expr, weights: Mapping[Any, float]) -> Expr:
-    """Evidence that multiplies the chance of each state of a finite variable, or of an event, by a weight."""
+    """Virtual evidence, which multiplies the probability of each state by a weight.
+
+    Parameters
+    ----------
+    quantity : str or Expr
+        A finite variable, or an event, whose states are True and False.
+    weights : mapping
+        For every state, the likelihood of what was seen. Only their ratios matter to a posterior.
+
+    Returns
+    -------
+    Expr
+        For `given`.
+
+    Examples
+    --------
+    >>> weather = bf.from_tables({"rain": {"yes": 0.2, "no": 0.8}})
+    >>> round(weather.given(bf.likelihood("rain", {"yes": 0.8, "no": 0.1})).table("rain")["yes"], 3)
+    0.667
+    """
     inner = as_quantity(quantity)
     if not isinstance(weights, Mapping):
         raise ButforError(f"The likelihood of `{inner}` is not a mapping from states to weights.", _EXAMPLE)
