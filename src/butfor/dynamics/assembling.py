@@ -9,7 +9,7 @@ import numpy as np
 
 from butfor.dynamics.bodies import Arguments, Body
 from butfor.dynamics.failures import Cause, cause_of, failure
-from butfor.dynamics.scheme import Jump, Scheme
+from butfor.dynamics.scheme import ENDING, Jump, Scheme
 from butfor.dynamics.solving import Solve
 from butfor.dynamics.switches import extra_steps, watched
 from butfor.dynamics.system import Event, System
@@ -24,6 +24,10 @@ from butfor.terms.term import FALSE, FLOAT, Shape, Term, constant, leaves
 
 _CAUSES = (
     Cause("A state is NaN or infinite.", "Look at its initial value and at the events that set it."),
+    Cause(
+        "A state falls below the smallest floating-point number, and its value there matters later.",
+        "Make its logarithm the state, or give it a small inflow.",
+    ),
     Cause(
         "Its solution blows up there, or its flow is NaN or infinite.",
         "Change the flow or the laws of those variables, so that it cannot happen.",
@@ -43,7 +47,7 @@ def solve(system: System) -> tuple[dict[str, Term], list[Check]]:
     equation, arguments = system.equation, Arguments()
     scheme, count = _scheme(system, arguments), len(equation.times)
     shapes = tuple(variable.domain.shape for variable in equation.variables.values())
-    op = Solve(scheme, shapes, count + 2, tuple(arguments.personal))
+    op = Solve(scheme, shapes, count + len(ENDING), tuple(arguments.personal))
     solved = op(*arguments.terms)
     paths = {
         name: Part(path, op.first_row(path), (count, *shapes[path]), FLOAT)(solved)

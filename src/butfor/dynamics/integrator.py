@@ -13,17 +13,21 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.lax import stop_gradient
 
 from butfor.backend import Array
 from butfor.dynamics import scheme as slots
 from butfor.dynamics import steppers
 from butfor.dynamics.bodies import Body
+from butfor.dynamics.floors import FLOOR, LOWEST, NUDGE
 from butfor.dynamics.scheme import Jump, Scheme, as_rows
 from butfor.dynamics.watching import Outlook, short_of
 
 _INSTANT = 1e-11  # of the whole span: times that are closer count as one
-_FLOOR = 1e-12  # the default absolute tolerance, as a share of the largest state if that is below 1
+_TIGHTER = 0.02  # of `rtol`, under a lowered floor: errors add up on the long way down a trough and back
+_CHECKPOINTS, _OFFSET = 64, 0.382  # evenly spaced, and clear of round times
+_JITTER = 1e-15  # a few roundings
 _RUNNING = -1
 
 
@@ -41,13 +45,20 @@ class Progress(NamedTuple):
     sides: Array  # the triggers' latest values
     peak: Array
     largest: Array  # of the peaks. Being carried, it is not computed again for each state
+    used_floor: Array  # whether it has been most of some state's tolerance
+    digest: Array  # of the states since then, which may rise and fall between two saved times
     slopes: Array  # room for the stages of a step; in a stiff solve, the chord of the last
     saved: Array
 
 
-def integrate(scheme: Scheme, arguments: Sequence[Array], units: int, shared: bool) -> Array:
-    """The saved paths as (row, time, unit). Two more times hold, in the first row, the status and the last time."""
-    return _Integrator(scheme, list(arguments), units, shared).run()
+def integrate(
+    scheme: Scheme, arguments: Sequence[Array], units: int, depth: Array | None, probing: Array, shared: bool
+) -> Array:
+    """The saved paths as (row, time, unit), followed by the `ENDING`.
+
+    `depth` scales each unit's default floor. If `probing`, the states that are beneath it are nudged at each step.
+    """
+    return _Integrator(scheme, list(arguments), units, depth, probing, shared).run()
 
 
 def _largest(rows: Array) -> Array:
@@ -59,9 +70,17 @@ def _is_finite(rows: Array) -> Array:
     return _largest(jnp.where(jnp.isfinite(rows), 0.0, 1.0)) <= 0
 
 
+def _first_floor(now: Progress) -> Array:
+    return FLOOR * jnp.clip(now.largest, 1e-100, 1.0)
+
+
 class _Integrator:
-    def __init__(self, scheme: Scheme, arguments: list[Array], units: int, shared: bool) -> None:
+    def __init__(
+        self, scheme: Scheme, arguments: list[Array], units: int, depth: Array | None, probing: Array, shared: bool
+    ) -> None:
         self.scheme, self.arguments, self.units, self.shared = scheme, arguments, units, shared
+        self.depth, self.probing = depth, probing
+        self.rtol = arguments[slots.RTOL] * (1.0 if depth is None else jnp.where(depth < 1, _TIGHTER, 1.0))
         self.clocks = 1 if shared else units
         self.times = arguments[slots.TIMES][:, 0]
         self.end, self.span = self.times[-1], self.times[-1] - self.times[0]
@@ -69,7 +88,9 @@ class _Integrator:
 
     def run(self) -> Array:
         last = jax.lax.while_loop(lambda now: jnp.any(now.status == _RUNNING), self._advance, self._start())
-        ending = jnp.stack([jnp.broadcast_to(row, self.units) for row in (self._diagnose(last), last.time)])
+        used_floor = last.used_floor & self.arguments[slots.REACHED] & (self.arguments[slots.ATOL] == 0)
+        rows = self._diagnose(last), last.time, used_floor, last.digest
+        ending = jnp.stack([jnp.broadcast_to(row, self.units) for row in rows])
         return last.saved.at[0, len(self.times) :].set(stop_gradient(ending))
 
     def _start(self) -> Progress:
@@ -90,8 +111,10 @@ class _Integrator:
             self._watch(time, moving, still)[: len(scheme.triggers)],
             jnp.zeros_like(moving),
             stop_gradient(_largest(jnp.abs(moving))),
+            jnp.zeros(self.units, bool),
+            jnp.zeros(self.units),
             jnp.zeros((1 if scheme.stiff else steppers.STAGES, *moving.shape)),
-            jnp.zeros((rows, len(self.times) + 2, self.units)),
+            jnp.zeros((rows, len(self.times) + len(slots.ENDING), self.units)),
         )
 
     def _on_clocks(self, array: Array) -> Array:
@@ -136,8 +159,13 @@ class _Integrator:
         wanted, outlooks = self._look_ahead(now, slope)
         later = jnp.where(time + 1.0001 * wanted >= stop, stop, time + wanted)
         width = later - time
+        is_negligible = width <= 3 * self.instant
+        floor, rounding = (
+            self._floor(now, is_negligible),
+            stop_gradient(width * self._rounding(time, moving, inputs, slope)),
+        )
         if self.scheme.stiff:
-            scale = stop_gradient(self._tolerance(jnp.abs(moving) + jnp.abs(width * slope), now))
+            scale = stop_gradient(floor + rounding + self._tolerance(jnp.abs(moving) + jnp.abs(width * slope), now))
             stride = steppers.implicit(self._field, inputs, time, width, moving, scale)
             slopes = jnp.where(jnp.isfinite(stride.error), stop_gradient(stride.slope), now.slopes)
         else:
@@ -145,12 +173,11 @@ class _Integrator:
             stride, slopes = steppers.explicit(lambda t, y: self._field(t, y, inputs), time, width, moving, slopes)
 
         size = jnp.maximum(jnp.abs(moving), jnp.abs(stride.end))
-        ratios = jnp.abs(stride.error) / self._tolerance(size, now)
+        ratios = jnp.abs(stride.error) / (floor + rounding + self._tolerance(size, now))
         worst = jnp.maximum(_largest(jnp.where(jnp.isfinite(ratios + size), ratios, jnp.inf)), 0.0)
         error = stop_gradient(self._worst(jnp.where(_is_finite(still), worst, jnp.inf)[None]))
         factor = jnp.clip(0.9 * error**-0.2, 0.1, 10.0)
         # A jump in the flow has an error in proportion to the width, which for a state at 0 is never small enough.
-        is_negligible = width <= 3 * self.instant
         passes = (error <= 1) | (is_negligible & (error < jnp.inf) & (wanted < now.width))
         for outlook in outlooks:
             allowed = self._least(outlook.allowed_share(width, later, stride.end, stride.slope))
@@ -166,7 +193,7 @@ class _Integrator:
                 ~running,
                 is_over,
                 proposed <= 10 * jnp.spacing(jnp.abs(stop_gradient(time))) + 1e-200 * self.span,
-                steps >= self.arguments[slots.MOST_STEPS] + len(self.times),
+                steps >= self.arguments[slots.MOST_STEPS] + len(self.times) + _CHECKPOINTS * self.scheme.stiff,
             ],
             [now.status, slots.SOLVED, slots.STALLED, slots.TOO_LONG],
             _RUNNING,
@@ -175,24 +202,66 @@ class _Integrator:
         horizon = jnp.where(accepted, jnp.where(is_over, jnp.inf, later - 4 * self.instant), -jnp.inf)
         cursor, saved = self._save(now, horizon, jnp.where(is_over, 0.0, 1 / jnp.where(is_over, 1.0, width)), stride)
         peak = stop_gradient(jnp.maximum(now.peak, jnp.abs(moving)))
+        is_beneath = (size > 0) & (10 * self.rtol * size < floor) & ~is_negligible
+        end = stride.end + jnp.where(is_beneath & self.probing, NUDGE * floor, 0.0)
         return now._replace(
             time=jnp.where(accepted, later, time),
             width=proposed,
             status=status,
             steps=steps,
             cursor=cursor,
-            moving=jnp.where(accepted, stride.end, moving),
+            moving=jnp.where(accepted, end, moving),
             peak=peak,
             largest=_largest(peak),
+            used_floor=now.used_floor | (accepted & (_largest(jnp.where(is_beneath, 1.0, 0.0)) > 0)),
+            digest=self._digest(now, jnp.where(accepted, later, time), stride),
             slopes=slopes,
             saved=saved,
         )
 
     def _tolerance(self, size: Array, now: Progress) -> Array:
         """A state that has faded far below its peak keeps a relative tolerance, but up to ten times wider."""
-        given = self.arguments[slots.ATOL]
-        floor = jnp.where(given > 0, given, _FLOOR * jnp.clip(now.largest, 1e-100, 1.0))
-        return floor + self.arguments[slots.RTOL] * jnp.maximum(size, jnp.minimum(now.peak / 10, 10 * size))
+        return self.rtol * jnp.maximum(size, jnp.minimum(now.peak / 10, 10 * size))
+
+    def _floor(self, now: Progress, is_negligible: Array) -> Array:
+        """A step that crosses a switch keeps the first floor, or it could never leave a trough."""
+        given, default = self.arguments[slots.ATOL], _first_floor(now)
+        if self.depth is not None:
+            default = jnp.where(is_negligible, default, jnp.maximum(default * self.depth, LOWEST))
+        return jnp.where(given > 0, given, default)
+
+    def _rounding(self, time: Array, moving: Array, inputs: list[Array], slope: Array) -> Array:
+        """The noise in a slope whose terms cancel. No step can beat it, and a lowered floor no longer covers it."""
+
+        def measured() -> Array:
+            jitter = np.random.default_rng(0).uniform(-1, 1, (len(moving), 1))
+            jitter = _JITTER * (jitter + np.sign(jitter))
+            jittered = self._field(*stop_gradient((time, moving * (1 + jitter), inputs)))
+            return jnp.nan_to_num(jnp.abs(jittered - stop_gradient(slope)), posinf=0.0)
+
+        return (
+            0.0 if self.depth is None else jax.lax.cond(self.depth.min() < 1, measured, lambda: jnp.zeros_like(moving))
+        )
+
+    def _checkpoint(self, number: Array) -> Array:
+        return self.times[0] + (number + _OFFSET) * self.span / _CHECKPOINTS
+
+    def _checkpoints_before(self, time: Array) -> Array:
+        return jnp.ceil((stop_gradient(time) - self.times[0]) / self.span * _CHECKPOINTS - _OFFSET)
+
+    def _digest(self, now: Progress, later: Array, stride: steppers.Stride) -> Array:
+        """Add the logs of the states that are well above the first floor, at each checkpoint. Later ones weigh more."""
+        is_wanted = now.used_floor.any(keepdims=True) if self.shared else now.used_floor
+        last = jnp.where(is_wanted, self._checkpoints_before(later), 0.0)
+
+        def add_one(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            number, digest = state
+            states = stride.within((self._checkpoint(number) - now.time) / (later - now.time))
+            logs = jnp.log(jnp.maximum(jnp.abs(states) / (1e5 * NUDGE * _first_floor(now)), 1.0)).sum(axis=0)
+            return number + 1, digest + stop_gradient(jnp.where(number < last, logs * number / _CHECKPOINTS, 0.0))
+
+        first = self._checkpoints_before(now.time), now.digest
+        return jax.lax.while_loop(lambda state: jnp.any(state[0] < last), add_one, first)[1]
 
     def _next_stop(self, now: Progress) -> Array:
         stop = jnp.full(self.clocks, self.end)
@@ -203,6 +272,8 @@ class _Integrator:
         if self.scheme.stiff:
             following = jnp.searchsorted(self.times, stop_gradient(now.time) + self.instant, side="right")
             stop = jnp.minimum(stop, self.times[jnp.minimum(following, len(self.times) - 1)])
+            checkpoint = self._checkpoint(self._checkpoints_before(now.time + 8 * self.instant))
+            stop = jnp.where(now.used_floor, jnp.minimum(stop, checkpoint), stop)
         return stop
 
     def _look_ahead(self, now: Progress, slope: Array) -> tuple[Array, list[Outlook]]:

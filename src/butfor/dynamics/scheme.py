@@ -17,7 +17,9 @@ from butfor.terms.term import FLOAT, Shape
 # The first arguments of every solve. The initial value of each state follows them.
 REACHED, TIMES, RTOL, ATOL, MOST_STEPS, INITIAL = range(6)
 # How a solve ends. A flow's own failed checks are numbered from RAISED on.
-SOLVED, NOT_FINITE, STALLED, TOO_LONG, RAISED = range(5)
+SOLVED, NOT_FINITE, UNDERFLOWED, STALLED, TOO_LONG, RAISED = range(6)
+# The columns that follow the saved times. Their first row is filled.
+STATUS, LAST_TIME, USED_FLOOR, DIGEST = ENDING = range(-4, 0)
 
 
 @dataclass(frozen=True)

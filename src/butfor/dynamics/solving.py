@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from butfor.backend import Array, Backend
+from butfor.dynamics import floors
 from butfor.dynamics import scheme as slots
 from butfor.dynamics.bodies import compiled
 from butfor.dynamics.integrator import integrate
@@ -42,7 +43,9 @@ class Solve(Bundle):
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
         units = max(array.shape[0] for array in arrays)
         if backend.compiled:
-            solve = _differentiable(self.scheme, units) if backend.differentiable else self._on_fewest_clocks
+            solve = (
+                _differentiable(self.scheme, self.shapes, units) if backend.differentiable else self._on_fewest_clocks
+            )
             return jnp.moveaxis(solve(*[jnp.moveaxis(array, 0, -1) for array in arrays]), -1, 0)
         size = self._block_size if units > 1 else 2
 
@@ -70,26 +73,34 @@ class Solve(Bundle):
         own = [personal or len(array) > 1 for personal, array in zip(self.personal, batch, strict=True)]
         layout = tuple((is_own, array.shape[1:], array.dtype) for is_own, array in zip(own, arrays, strict=True))
         packed = _packed(arrays, own, size)
-        for shared in (True, False) if size > 2 and self._may_share_clock and self._agree(arrays) else (False,):
-            checkpoint()
-            saved = _compiled(self.scheme, layout, shared)(*packed)
-            if (saved[0, -2] == slots.SOLVED).all():
-                break
-        return saved
+        clocks = (True, False) if size > 2 and self._may_share_clock and self._agree(arrays) else (False,)
+
+        def solve(depth: Array, probing: Array) -> np.ndarray:
+            for shared in clocks:
+                checkpoint()
+                saved = _compiled(self.scheme, layout, shared)(*packed, depth if depth.min() < 1 else None, probing)
+                if (saved[0, slots.STATUS] == slots.SOLVED).all():
+                    break
+            return saved
+
+        return floors.verified_eagerly(solve, self.shapes, size, arrays[slots.RTOL])
 
     def _on_fewest_clocks(self, *arguments: Array) -> Array:
         """What `_block` does, inside a compiled program."""
         units = max(argument.shape[-1] for argument in arguments)
 
-        def separately() -> Array:
-            return integrate(self.scheme, arguments, units, shared=False)
-
+        separately = functools.partial(integrate, self.scheme, arguments, units, shared=False)
         if not self._may_share_clock:
-            return separately()
+            return floors.verified(separately, self.shapes, units, arguments[slots.RTOL])
         agree, limited = self._agree([jnp.moveaxis(argument, -1, 0) for argument in arguments]), list(arguments)
         limited[slots.MOST_STEPS] = jnp.minimum(limited[slots.MOST_STEPS], agree * _MOST_SHARED_STEPS)
-        saved = integrate(self.scheme, limited, units, shared=True)
-        return jax.lax.cond(agree & (saved[0, -2] == slots.SOLVED).all(), lambda: saved, separately)
+
+        def solve(depth: Array, probing: Array) -> Array:
+            saved = integrate(self.scheme, limited, units, depth, probing, shared=True)
+            is_solved = agree & (saved[0, slots.STATUS] == slots.SOLVED).all()
+            return jax.lax.cond(is_solved, lambda: saved, lambda: separately(depth, probing))
+
+        return floors.verified(solve, self.shapes, units, arguments[slots.RTOL])
 
     @property
     def _may_share_clock(self) -> bool:
@@ -117,8 +128,8 @@ def _packed(arrays: Sequence[np.ndarray], own: Sequence[bool], size: int) -> tup
 
 
 @remembered
-def _compiled(scheme: Scheme, layout: Layout, shared: bool) -> Callable[[Array, Array], Array]:
-    def solve(own: Array, common: Array) -> Array:
+def _compiled(scheme: Scheme, layout: Layout, shared: bool) -> Callable[..., Array]:
+    def solve(own: Array, common: Array, depth: Array | None, probing: Array) -> Array:
         sources, used, arguments = {True: own, False: common[:, None]}, {True: 0, False: 0}, []
         for is_own, shape, dtype in layout:
             rows = sources[is_own][used[is_own] : used[is_own] + math.prod(shape)]
@@ -126,12 +137,12 @@ def _compiled(scheme: Scheme, layout: Layout, shared: bool) -> Callable[[Array, 
             used[is_own] += math.prod(shape)
         if shared:
             arguments[slots.MOST_STEPS] = jnp.minimum(arguments[slots.MOST_STEPS], _MOST_SHARED_STEPS)
-        return integrate(scheme, arguments, own.shape[-1], shared)
+        return integrate(scheme, arguments, own.shape[-1], depth, probing, shared)
 
     return compiled(solve)
 
 
-def _differentiable(scheme: Scheme, units: int) -> Callable[..., Array]:
+def _differentiable(scheme: Scheme, shapes: tuple[Shape, ...], units: int) -> Callable[..., Array]:
     """The solve, with derivatives from forward sensitivities, which need no bound on the number of steps.
 
     Each number that is differentiated gets one sensitivity, for all units at once. The result is linear in the
@@ -139,7 +150,8 @@ def _differentiable(scheme: Scheme, units: int) -> Callable[..., Array]:
     """
 
     def solve(*arguments: Array) -> Array:
-        return integrate(scheme, arguments, units, shared=False)
+        separately = functools.partial(integrate, scheme, arguments, units, shared=False)
+        return floors.verified(separately, shapes, units, arguments[slots.RTOL])
 
     def with_tangent(arguments: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
         varied = [

@@ -1,7 +1,7 @@
 """An equation with its changes made, reduced to what a solver knows: derivatives, and events that set states.
 
-A clamp becomes a switch, a hidden state that is 1 while it holds. A path of another world becomes a hidden copy of
-that world's equation.
+A clamp becomes a switch, a hidden state that is 1 while it holds. A state with no flow is carried on unclamped
+beneath it. A path of another world becomes a hidden copy of that world's equation.
 """
 
 from __future__ import annotations
@@ -61,14 +61,17 @@ class System:
             self._add(change)
         self.faults = [self.seen(check.failed) for check in equation.checks]
         for state, derivative in equation.derivatives.items():
-            is_clamped = ops.any_of(holds for holds, _ in self._clamps[state])
+            is_clamped = ops.any_of(
+                ops.and_(holds, _elements_set(value, state)) for holds, value in self._clamps[state]
+            )
             checked = ops.where(ops.any_of(self.faults), np.nan, self.seen(derivative))
             self.derivatives[state] = ops.where(is_clamped, 0.0, checked)
+        flowing = {state for state, derivative in equation.derivatives.items() if not derivative.always(0)}
         for time, switch, states in self._releases:  # first, so that other events at that time act on what is left
-            left = {state: ops.where(ops.ne(switch, 0.0), self.seen(state), state) for state in states}
+            left = {one: ops.where(ops.ne(switch, 0.0), self.seen(one), one) for one in states if one in flowing}
             self.events.append(Event(left | {switch: constant(0.0)}, time))
         for event in self._written:
-            values = {state: self.seen(value) for state, value in event.values.items()}
+            values = {one: self.seen(value, None if one in flowing else one) for one, value in event.values.items()}
             self.events.append(Event(values, self.seen(event.moment), event.trigger))
 
     def _add(self, change: Change) -> None:
@@ -136,9 +139,9 @@ class System:
             self.events.append(replace(event, values=values, moment=copied(event.moment)))
         return copied(other.seen(self.equation.now(origin.name)))
 
-    def seen(self, term: Term) -> Term:
-        """The term with each state read through its clamps."""
-        return substitute([term], self._views_in(term))[0]
+    def seen(self, term: Term, but: Term | None = None) -> Term:
+        """The term with each state, but for one, read through its clamps."""
+        return substitute([term], self._views_in(term, but))[0]
 
     def _views_in(self, term: Term, but: Term | None = None) -> dict[Term, Term]:
         states = [state for state in leaves([term], Present) if self._clamps.get(state) and state is not but]
@@ -167,6 +170,16 @@ class System:
         while more := {state for state, read in reads.items() if read & found} - found:
             found |= more
         return found
+
+
+def _elements_set(value: Term, state: Term) -> Term:
+    """Which elements of an array a clamp holds. One that picks elements passes the others on, and they keep moving."""
+    if value.op is not ops.where:
+        return TRUE
+    test, _, rest = value.args
+    if test.value is None:
+        return _elements_set(rest, state)
+    return test if rest is state else ops.or_(test, _elements_set(rest, state))
 
 
 def _level(condition: Term) -> Term:
