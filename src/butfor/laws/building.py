@@ -109,15 +109,18 @@ def build_unchecked(constructor: Callable[..., Any], args: tuple[Any, ...], kwar
 
 
 def _may_need_converting(value: Any) -> bool:
-    return isinstance(value, list | tuple | range | Fraction) or hasattr(type(value), "to_numpy")
+    return isinstance(value, list | tuple | range | Fraction | np.ndarray) or hasattr(type(value), "to_numpy")
 
 
 def _as_numbers(name: str, value: Any) -> Any:
-    """A sequence, a column or a fraction as the array that NumPyro needs."""
+    """A sequence, a column or a fraction as the array that NumPyro needs. It is a copy, as the original may change."""
     if "shape" in name or not _may_need_converting(value):
         return value
     try:
         array = np.array(value)
-        return array.astype(float) if array.dtype == object else array
+        array = array.astype(float) if array.dtype == object else array
     except (TypeError, ValueError):  # such as the laws of a mixture
         return value
+    if array.dtype.kind in "Mm":
+        raise ButforError(f"`{name}` is given dates or durations.", "Turn them into numbers, such as days.")
+    return array

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from butfor.basics.dates import dated
 from butfor.basics.misuse import Public
 from butfor.errors import ButforError, listing
 from butfor.laws.building import refuse_expressions
@@ -67,6 +68,7 @@ class Choice(Public):
             self.weights = list(weights) if isinstance(weights, Iterable) else []
             count, self._whole = len(self.weights), False
         refuse_expressions(self.weights)
+        self.weights = [copy.copy(one) if _can_change(one) else one for one in self.weights]
         if count != len(self.values):
             raise ButforError(f"This Choice has {len(self.values)} values and {count} weights.", "Give one for each.")
 
@@ -112,6 +114,10 @@ class Choice(Public):
         return equation.finite(self.values, normalise(weights))
 
 
+def _can_change(weight: Any) -> bool:
+    return isinstance(weight, np.ndarray | list) or _is_column(weight)
+
+
 def _is_table(value: Any) -> bool:
     return hasattr(type(value), "items") and hasattr(value, "labels") and not _is_column(value)
 
@@ -139,11 +145,13 @@ def labels_of(values: Iterable[Any]) -> Labels:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise ButforError(f"{values!r} is not a collection of labels.", "Give a list, a range, an array or an Enum.")
     if hasattr(values, "shape"):
-        array = np.asarray(values)
+        array = dated(np.asarray(values))
         values = widen(array).tolist() if array.ndim == 1 else map(tuple, widen(array).tolist())
     elif isinstance(values, Set) and not hasattr(values, "mapping"):
         values = sorted(values, key=repr)  # the order of a set changes from one run of Python to the next
-    labels = tuple(np.asarray(value).item() if getattr(value, "shape", None) == () else value for value in values)
+    labels = tuple(
+        dated(np.asarray(value)).item() if getattr(value, "shape", None) == () else value for value in values
+    )
     if not labels:
         raise ButforError("There are no values to choose from.", "Give at least one.")
     for label in labels:

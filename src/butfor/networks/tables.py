@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from butfor.basics.dates import dated
 from butfor.errors import ButforError, listing, suggest
 from butfor.networks.checking import checked_nodes
 from butfor.networks.draft import Draft, Numbers, Row, Table, Variable
@@ -61,7 +62,7 @@ def _parents_and_laws(name: str, entry: object) -> tuple[tuple[str, ...], Mappin
 
 
 def _state(name: str, label: object) -> Hashable:
-    label = label.item() if isinstance(label, np.generic) else label
+    label = dated(np.asarray(label)).item() if isinstance(label, np.generic) else label
     if not isinstance(label, str | int | float | enum.Enum) or label != label:
         remedy = f"States are strings, numbers, Booleans or enum members. {_FORMS}"
         raise ButforError(f"{label!r} cannot be a state of {name!r}.", remedy)

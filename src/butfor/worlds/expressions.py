@@ -16,9 +16,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from butfor import laws
+from butfor.basics.dates import dated
 from butfor.basics.misuse import Public
 from butfor.errors import ButforError
-from butfor.worlds.interventions import Intervention, Selection, Step, Timed, unpacked
+from butfor.worlds.interventions import Intervention, Selection, Step, Timed, detached, unpacked
 from butfor.worlds.spelling import ATOM, SYMBOLS, function_name, key_text, law_text, shortened
 
 _UFUNCS = {
@@ -114,7 +115,7 @@ class Expr(Public):
         shown = ", ".join(map(key_text, key if isinstance(key, tuple) else (key,)))
         if isinstance(key, Expr):
             return Apply(f"{self.bracketed(ATOM)}[{shown}]", operator.getitem, (self, key))
-        return Index(f"{self.bracketed(ATOM)}[{shown}]", self, key)
+        return Index(f"{self.bracketed(ATOM)}[{shown}]", self, detached(key))
 
     def __repr__(self) -> str:
         return self.text
@@ -242,7 +243,7 @@ def fresh(law: Any) -> Expr:
     """A new draw, independent of the unit. It is the same draw wherever the result is used."""
     if not laws.is_law(law):
         raise ButforError(f"{law!r} is not a law.", "Give one such as bf.Bernoulli(0.2).")
-    return Fresh(f"fresh({law_text(law)})", law)
+    return Fresh(f"fresh({law_text(law)})", detached(law))
 
 
 def operation(name: str, *operands: Any) -> Expr:
@@ -283,8 +284,10 @@ def as_value(item: Any) -> Expr:
     if (traced := sys.modules.get("butfor.capture.values")) and traced.is_random(item):
         return Borrowed("<random>", item)
     if getattr(item, "shape", None) is not None or isinstance(item, list):
-        item = np.array(item, object if isinstance(item, list) else None)  # a copy: the original may change
+        item = dated(np.array(item, object if isinstance(item, list) else None))  # a copy: the original may change
         item = item if item.ndim else item[()]
+    elif isinstance(item, tuple):
+        item = detached(item)
     plain = item.tolist() if isinstance(item, np.generic) or (isinstance(item, np.ndarray) and item.size <= 8) else item
     if callable(item) and hasattr(item, "__name__"):
         return Literal(function_name(item), item)
@@ -297,6 +300,8 @@ def _plain(item: Any) -> Any:
         return float(item)
     if isinstance(item, range):
         return list(item)
+    if isinstance(item, list) and any(isinstance(part, np.ndarray) for part in item):
+        return [dated(part) if isinstance(part, np.ndarray) else part for part in item]
     if isinstance(item, np.ndarray) and item.dtype == object and any(isinstance(part, Expr) for part in item.flat):
         return item.tolist()
     return np.nan if type(item).__name__ == "NAType" else item
@@ -340,7 +345,7 @@ def _read_event(event: Timed) -> list[Intervention]:
 
 
 def read_intervention(target: Any, value: Any) -> Intervention:
-    value = value if type(value) not in _SIMPLE and laws.is_law(value) else as_value(value)
+    value = detached(value) if type(value) not in _SIMPLE and laws.is_law(value) else as_value(value)
     text = f"{target}={value if isinstance(value, Expr) else law_text(value)}"
     keys: tuple[Any, ...] = ()
     while isinstance(target, Index):
@@ -356,7 +361,7 @@ def _apply(function: Callable[..., Any], *operands: Expr) -> Expr:
 
 def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Expr:
     """A library's function of arguments, some of which are expressions."""
-    given = [*args, *kwargs.values()]
+    given = detached([*args, *kwargs.values()])
     keywords = list(kwargs)
 
     def called(*values: Any) -> Any:

@@ -6,6 +6,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
+from butfor import laws
+
 
 @dataclass(frozen=True, eq=False)
 class Selection:
@@ -46,6 +50,15 @@ class Intervention:
 
 
 Step = tuple[Intervention, ...]  # interventions that are made together
+
+
+def detached(value: Any) -> Any:
+    """The value, with a copy of each list and array in it, so that the caller may go on changing their own."""
+    if type(value) in (list, tuple):
+        return type(value)(map(detached, value))
+    if laws.is_law(value):
+        return laws.map_arguments(detached, value)
+    return value.copy() if isinstance(value, np.ndarray) or hasattr(type(value), "iloc") else value
 
 
 def unpacked(items: Iterable[Any]) -> Iterator[Any]:

@@ -8,19 +8,22 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from butfor.errors import ButforError
-from butfor.worlds.interventions import Timed
+from butfor.worlds.interventions import Timed, detached
 
 _DIRECTIONS = {"up": 1, "down": -1, "both": 0, None: None}
 
 
 def at(time: Any, values: Mapping[Any, Any]) -> Timed:
     """Set states at one time. A value may be a function of `(t, state)`, or an expression of the states."""
-    return Timed("at", (time,), _settings(values))
+    return Timed("at", detached((time,)), _settings(values))
 
 
 def between(start: Any, stop: Any, values: Mapping[Any, Any]) -> Timed:
-    """Clamp states from `start` until just before `stop`. They then move on from where the clamp left them."""
-    return Timed("between", (start, stop), _settings(values))
+    """Clamp states from `start` until just before `stop`.
+
+    A state that moves then moves on from the clamped value. Any other goes back to what it would have been.
+    """
+    return Timed("between", detached((start, stop)), _settings(values))
 
 
 def when(
@@ -46,4 +49,4 @@ def when(
 def _settings(values: Any) -> tuple[tuple[Any, Any], ...]:
     if not isinstance(values, Mapping) or not values:
         raise ButforError("An event needs the states that it sets.", 'Give a dict, such as {"sir.I": 0}.')
-    return tuple(values.items())
+    return detached(tuple(values.items()))
