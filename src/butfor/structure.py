@@ -14,13 +14,15 @@ import numpy as np
 from butfor.errors import ButforError, Place, listing, suggest
 from butfor.terms import elements, ops
 from butfor.terms.chance import noise, noise_of, noises
+from butfor.terms.overflow import Range, Ranges, spanning, wrapping
+from butfor.terms.rounding import find_number
 from butfor.terms.tabulation import merge_close, possible_values
-from butfor.terms.term import BOOL, TRUE, Leaf, Shape, Term, leaf_names, substitute
+from butfor.terms.term import BOOL, FALSE, INT, TRUE, Leaf, Shape, Term, leaf_names, substitute
 from butfor.terms.text import number_text, text
 
 Labels: TypeAlias = tuple[Hashable, ...]
 Role: TypeAlias = Literal["sample", "define", "parameter", "covariate"]
-SNAP = 1e-6  # of a grid's span
+PlaceOf: TypeAlias = Callable[[list[Term]], Place | None]  # the user's line that makes the first of some terms
 _MOST_ELEMENTS = 100  # of an array whose states give those of a defined variable
 
 
@@ -60,6 +62,11 @@ class Domain:
         """The variable's states as its terms hold them."""
         return np.arange(len(states)) if self.labelled else np.array(states)
 
+    def range_with(self, values: Iterable[Range]) -> Range:
+        """The range of whole numbers that holds the states, and these."""
+        held = self.held(self.states).tolist() if self.states else []
+        return spanning([*values, *([(min(held), max(held))] if held else [])])
+
 
 @dataclass(frozen=True)
 class Check:
@@ -88,6 +95,16 @@ class Check:
         is_quoted = shown.dtype == BOOL and not shown.shape and any(quote in before for quote in "'\"`")
         problem = before + number_text(shown) + after if braces and not is_quoted else self.problem
         return ButforError(problem, self.remedy, self.place)
+
+
+def overflow_checks(what: str, terms: Sequence[Term], ranges: Ranges, place_of: PlaceOf | None = None) -> list[Check]:
+    """The check, if one is needed, that no whole number under the terms wraps round."""
+    failed, suspects = wrapping(terms, ranges)
+    if failed is FALSE:
+        return []
+    problem = f"{what} needs a whole number that does not fit in 64 bits, for some units."
+    remedy = "Compute with floats, as in `float(n)`, and keep counts below 2**53."
+    return [Check(failed, problem, remedy, place_of(suspects) if place_of else None)]
 
 
 @dataclass(frozen=True)
@@ -148,6 +165,12 @@ class Variable:
     @cached_property
     def reference(self) -> Term:
         return reference(self.name, self.domain)
+
+    def overflow_checks(self, ranges: Ranges, place_of: PlaceOf | None = None) -> list[Check]:
+        guard = overflow_checks(repr(self.name), [self.reached], ranges, place_of)
+        own = overflow_checks(repr(self.name), [self.mechanism], ranges, place_of)
+        checks = [*guard, *(check.under(self.reached) for check in own)]
+        return [replace(check, place=check.place or self.place) for check in checks]
 
     def equations(self) -> list[str]:
         if self.role == "covariate":
@@ -234,6 +257,17 @@ def referenced(terms: Iterable[Term]) -> tuple[str, ...]:
     return tuple(leaf_names(terms, Reference))
 
 
+def ranges_of(variables: Iterable[Variable]) -> dict[Term, Range]:
+    """The range of each variable that holds whole numbers, by its reference. The variables come in causal order."""
+    ranges, found = Ranges(), {}
+    for one in variables:
+        if one.domain.dtype == INT:
+            is_listed = one.domain.labelled or (one.domain.states and one.role != "define")
+            own = one.domain.range_with([] if is_listed else [ranges[one.mechanism]])
+            ranges[one.reference] = found[one.reference] = own
+    return found
+
+
 class Structure:
     """Variables in causal order."""
 
@@ -252,6 +286,10 @@ class Structure:
         if name not in self.variables:
             raise ButforError(f"The model {self.name!r} has no variable {name!r}.", suggest(name, self.variables))
         return self.variables[name]
+
+    @cached_property
+    def ranges(self) -> dict[Term, Range]:
+        return ranges_of(self.variables.values())
 
     def states(self, name: str) -> Labels | None:
         """A finite variable's states. Those of a defined one are what its parents can give it, and any listed."""
@@ -296,20 +334,21 @@ class Structure:
 
 
 def is_number(value: Any) -> bool:
-    """Whether a value is a plain number. Members of an `IntEnum` are labels."""
-    return isinstance(value, numbers.Real | np.bool_) and not hasattr(value, "_value_")
+    """Whether a value is a plain number. Members of an `IntEnum` are labels, and so are NumPy's durations."""
+    is_real = isinstance(value, numbers.Real | np.bool_)
+    return is_real and not hasattr(value, "_value_") and not isinstance(value, np.timedelta64)
 
 
-def find_state(states: Sequence[Hashable], value: Any) -> int | None:
-    """The position of a value among states. A float snaps to the one number that lies within `SNAP` of the span."""
+def find_state(states: Sequence[Hashable], value: Any, by_name: bool = True) -> int | None:
+    """The position of a value among states. A number need only equal one up to rounding, as `find_number` says."""
     if not isinstance(value, Hashable):
         return None
     if value in states:
         return states.index(value)
     if is_number(value) and all(map(is_number, states)):
-        grid = np.array(states, float)
-        (near,) = np.nonzero(np.abs(grid - float(value)) <= SNAP * np.ptp(grid))  # type: ignore[arg-type]
-        return int(near[0]) if len(near) == 1 else None
+        if isinstance(value, numbers.Integral) and all(isinstance(state, int) for state in states):
+            return None
+        return find_number(np.array(states, float), float(value), by_name)  # type: ignore[arg-type]
     return None
 
 

@@ -91,4 +91,4 @@ def test_a_clamp_on_one_element_lets_the_others_move():
         bf.ode("p", lambda t, state: {"rate": -state["rate"]}, initial={"rate": np.ones(2)}, times=np.arange(4.0))
 
     found = pair.do(bf.between(1, 2, {rate[0]: 5})).mean(rate).value
-    assert found.T == pytest.approx(np.array([[1, 5, 5, 5 / np.e], np.exp(-np.arange(4))]), rel=1e-5)
+    assert found == pytest.approx(np.transpose([[1, 5, 5, 5 / np.e], np.exp(-np.arange(4))]), rel=1e-5)

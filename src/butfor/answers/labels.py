@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from butfor.errors import ButforError, listing, suggest
+from butfor.terms.rounding import find_number
 
-SNAP = 1e-6
 _ELEMENT = re.compile(r"(.+)\[(-?\d+(?:, *-?\d+)*)\]")
 
 
@@ -25,7 +25,7 @@ def is_absent(label: object) -> bool:
 
 
 def find(key: Any, labels: Sequence[Any]) -> int | None:
-    """The position of the label that equals `key`, or of the only number that it snaps to."""
+    """The position of the label that equals `key`, up to rounding if it is a number."""
     if hasattr(key, "__array__"):
         if np.ndim(key):
             return None
@@ -39,9 +39,8 @@ def find(key: Any, labels: Sequence[Any]) -> int | None:
     numbers = {at: float(label) for at, label in enumerate(labels) if is_number(label) and math.isfinite(label)}
     if not is_number(key) or not numbers:
         return None
-    low, high = min(numbers.values()), max(numbers.values())
-    near = [at for at, number in numbers.items() if abs(number - key) <= SNAP * (high - low or abs(high))]
-    return near[0] if len(near) == 1 else None
+    found = find_number(np.array(list(numbers.values())), float(key))
+    return None if found is None else list(numbers)[found]
 
 
 def position(key: Any, labels: Sequence[Any], axis: str) -> int:

@@ -10,8 +10,9 @@ from typing import Any
 from butfor.capture.guards import exclusive
 from butfor.capture.trace import Trace
 from butfor.errors import ButforError
-from butfor.structure import Check, Variable, referenced
+from butfor.structure import Check, Variable, ranges_of, referenced
 from butfor.terms import jaxprs
+from butfor.terms.overflow import Ranges
 from butfor.terms.term import FALSE
 
 
@@ -75,9 +76,11 @@ def with_failures(trace: Trace, variables: list[Variable]) -> list[Variable]:
             if number >= first:
                 found[name].append(check)
     order = {id(check): rank for rank, check in enumerate([*checks, *trace.unchecked])}
-    result = []
+    result, ranges = [], Ranges(ranges_of(variables))
     for variable in variables:
         own = [check for check in found[variable.name] if check.failed is not FALSE]
         own.sort(key=lambda check: order[id(check)])
+        too_large = variable.overflow_checks(ranges, trace.place_of)
+        own += [check for check in too_large if check.failed not in {other.failed for other in own}]
         result.append(replace(variable, checks=(*own, *variable.checks)) if own else variable)
     return result

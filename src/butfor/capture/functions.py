@@ -30,10 +30,13 @@ from butfor.terms.term import FLOAT, INT
 def _rounding(function: Callable[[Any], Any]) -> Callable[..., Any]:
     def rounded(value: Any) -> Any:
         exact = value.astype(FLOAT)  # even a whole number, since an intervention may make it a fraction
-        result = function(exact).astype(INT)
+        whole = function(exact)
+        result = whole.astype(INT)
         problem = "The value {} cannot be made a whole number."
         if value.dtype == FLOAT:
-            active().fail_if(~jnp.all(jnp.abs(exact) < 2.0**63), problem, "Bound it first.", shown=exact, anchor=result)
+            active().fail_if(
+                jnp.any(~(jnp.abs(whole) < 2.0**63)), problem, "Bound it first.", shown=exact, anchor=result
+            )
         known = possible(value)
         return with_possible(result.reshape(()) if result.size == 1 else result, known and frozenset(map(int, known)))
 

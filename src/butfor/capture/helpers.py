@@ -11,8 +11,9 @@ from butfor.capture.declarations import described, keep_law, standin_for
 from butfor.capture.reading import follow, nan_checks
 from butfor.capture.trace import Trace, refusal, run
 from butfor.capture.values import OneOf, index_of, options_of
-from butfor.structure import Check, Domain, reference
+from butfor.structure import Check, Domain, overflow_checks, reference
 from butfor.terms import ops
+from butfor.terms.overflow import Ranges
 from butfor.terms.term import Term, rebuild
 
 
@@ -52,15 +53,23 @@ class Helper:
         self._value = trace.term(self._result)
         self._laws = [laws.map_arguments(trace.term, law) for law in self._laws]
         self._checks = [trace.check(failure) for failure in trace.failures] + trace.unchecked
-        self._checks += nan_checks(f"The result of {getattr(function, '__name__', 'a function')!r}", self._value, None)
+        self._what = f"The result of {getattr(function, '__name__', 'a function')!r}"
+        self._checks += nan_checks(self._what, self._value, None)
 
-    def __call__(self, inputs: Sequence[Term]) -> Applied:
+    def __call__(self, inputs: Sequence[Term], ranges: Ranges) -> Applied:
         done = dict(zip(self._references, inputs, strict=True))
 
         def place(term: Term) -> Term:
             return rebuild([term], done)[0]
 
         value = place(self._value)
-        checks = [check.over(*map(place, check.terms)) for check in self._checks]
+        results, own = (
+            [self._value],
+            Ranges({one: ranges[term] for one, term in zip(self._references, inputs, strict=True)}),
+        )
+        for law in self._laws:
+            laws.map_arguments(results.append, law)
+        checks = [*self._checks, *overflow_checks(self._what, results, own)]
+        checks = [check.over(*map(place, check.terms)) for check in checks]
         found = [(ops.eq(value, number), laws.map_arguments(place, law)) for number, law in enumerate(self._laws)]
         return Applied(None if found else value, self._domain, found, checks)

@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from butfor.capture import effects
-from butfor.capture.ranges import as_mixed, is_mixed, possible, size_bound, with_possible, with_size_bound
+from butfor.capture.ranges import as_mixed, is_mixed, possible, with_possible
 from butfor.capture.source import rewritten_method
 from butfor.capture.trace import Tracer, active, refusal
-from butfor.capture.values import OneOf, as_array, distribute, enumerated, is_numeric, is_random, options_of
+from butfor.capture.values import OneOf, as_array, distribute, enumerated, is_huge, is_numeric, is_random, options_of
+from butfor.terms.overflow import LARGEST_COUNT
 from butfor.terms.term import BOOL, FLOAT, INT
 
 _BITWISE = ("and_", "or_", "xor")
@@ -27,7 +28,6 @@ _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "
 _ON_FLOATS = {"add": jax.lax.add, "sub": jax.lax.sub, "mul": jax.lax.mul, "truediv": jax.lax.div}
 _MOST_PAIRS = 5000
 _BITS = 63
-_GROWING = ("add", "sub", "mul", "pow", "lshift")
 
 
 def counted(value: Any) -> Any:
@@ -68,7 +68,10 @@ def binary(name: str, left: Any, right: Any) -> Any:
 def _arithmetic(name: str, left: Any, right: Any) -> Any:
     convert = as_array if name in _BITWISE else counted
     a, b = convert(left), convert(right)
+    if name in (*_BITWISE, *_SHIFTS, "mod"):
+        _require_all_digits(left)
     if name in _BITWISE + _SHIFTS:
+        _require_all_digits(right)
         a, b = _as_whole(a), _as_whole(b)
     if name == "pow":
         result = _power(a, b)
@@ -86,13 +89,16 @@ def _arithmetic(name: str, left: Any, right: Any) -> Any:
     known = None
     if name not in ("pow", "lshift") or max(possible(right) or [0]) <= _BITS:
         known = outcomes(getattr(operator, name), left, right)
-    if result.dtype == INT:
-        bound = _result_bound(name, a, b, known)
-        if bound >= 2**_BITS and name in _GROWING:
-            _fail_on_overflow(name, a, b, result)
-        with_size_bound(result, min(bound, 2**_BITS - 1))
     is_float_power = name == "pow" and result.dtype == FLOAT and FLOAT not in (a.dtype, b.dtype)
-    return with_possible(as_mixed(result, is_float_power or is_mixed(left) or is_mixed(right)), known)
+    is_float_whole = is_float_power or (INT in (a.dtype, b.dtype) and (is_huge(left) or is_huge(right)))
+    return with_possible(as_mixed(result, is_float_whole or is_mixed(left) or is_mixed(right)), known)
+
+
+def _require_all_digits(value: Any) -> None:
+    """A power of whole numbers is traced as a float, which is near enough for all but its last digits."""
+    if is_mixed(value) and value.dtype == FLOAT:
+        problem, remedy = "The last digits of {} are needed, and are lost beyond 2**53.", "Reduce it as it grows."
+        active().fail_if(jnp.any(jnp.abs(value) > LARGEST_COUNT), problem, remedy, shown=value, anchor=value)
 
 
 def _as_whole(array: Any) -> Any:
@@ -103,28 +109,6 @@ def _as_whole(array: Any) -> Any:
     problem = "A bitwise operator gets the fraction {}."
     active().fail_if(jnp.any(whole != array), problem, "Give it whole numbers.", shown=array, anchor=whole)
     return whole
-
-
-def _result_bound(name: str, a: Any, b: Any, known: frozenset[int] | None) -> int:
-    """How large a whole result can be."""
-    if known:
-        return max(map(abs, known))
-    left, right = size_bound(a), size_bound(b)
-    if name in ("add", "sub"):
-        return left + right
-    if name == "mul":
-        return left * right
-    if name in ("pow", "lshift"):
-        return left ** min(right, _BITS) if name == "pow" else left << min(right, _BITS)
-    return right if name == "mod" else max(left, right)
-
-
-def _fail_on_overflow(name: str, a: Any, b: Any, result: Any) -> None:
-    a, b = a.astype(FLOAT), b.astype(FLOAT)
-    size = jnp.multiply(a, jnp.exp2(b)) if name == "lshift" else getattr(operator, name)(a, b)
-    problem = "A whole number reaches {}, which does not fit in 64 bits."
-    too_large = jnp.any(jnp.abs(size) >= 2.0**_BITS)
-    active().fail_if(too_large, problem, "Compute with floats: `float(n)`.", shown=size, anchor=result)
 
 
 def call_operator(name: str, left: Any, right: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What is known of a traced number: the values that it can take, its size, and whether its type varies."""
+"""What is known of a traced number: the values that it can take, and whether its type varies."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from butfor.capture.trace import Tracer, active
-from butfor.terms.term import BOOL, INT
+from butfor.terms.term import BOOL
 
 MOST_POSSIBLE = 1000  # values of a traced integer that are followed
 
@@ -24,22 +24,6 @@ def with_possible(value: Any, values: frozenset[Any] | None) -> Any:
     if isinstance(value, Tracer) and values and len(values) <= MOST_POSSIBLE:
         trace = active()
         trace.possible[id(value)] = values
-        trace.alive.append(value)
-    return value
-
-
-def size_bound(value: Any) -> int:
-    """How large a whole number can be, taking a count that no arithmetic has grown to fit in 32 bits."""
-    if not isinstance(value, Tracer):
-        return int(np.abs(value).max(initial=0))
-    known = possible(value)
-    return int(max(map(abs, known))) if known else active().sizes.get(id(value), 2**32)
-
-
-def with_size_bound(value: Any, bound: int) -> Any:
-    if isinstance(value, Tracer) and value.dtype == INT:
-        trace = active()
-        trace.sizes[id(value)] = bound
         trace.alive.append(value)
     return value
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -83,7 +82,7 @@ class Trace:
         self.rejected_laws: dict[int, ButforError] = {}  # by id, laws with an invalid constant that nothing has drawn
         self.joins: list[Any] = []  # places where paths that wait will meet
         self.possible: dict[int, frozenset[Any]] = {}  # by id, the values of small traced integers
-        self.sizes: dict[int, int] = {}  # by id, bounds on traced integers that arithmetic may have made large
+        self.callers: dict[Term, unrewritten.Callers] = {}  # of each operation that gives whole numbers
         self.mixed: dict[int, Array] = {}  # by id, traced numbers whose Python type differs between units
         self.seeded: dict[int, object] = {}  # by id, random generators that the function has seeded itself
         self.label_tests: dict[int, tuple[int, frozenset[int], frozenset[int]]] = {}
@@ -190,6 +189,11 @@ class Trace:
     def conjunction(self, conditions: Sequence[Condition]) -> Term:
         return ops.all_of(self.term(value) if holds else ops.not_(self.term(value)) for value, holds in conditions)
 
+    def place_of(self, terms: Sequence[Term]) -> Place | None:
+        """The line of the user's code that makes the first of these whole numbers."""
+        places = (unrewritten.user_line(self.callers[term]) for term in terms if term in self.callers)
+        return next(filter(None, places), None)
+
     def check(self, failure: Failure) -> Check:
         failed = ops.and_(self.conjunction(failure.guard.conditions), self.term(failure.failed))
         return failure.check.over(failed, self.term(failure.shown))
@@ -213,7 +217,12 @@ def run(body: Callable[[Trace], None]) -> Trace:
         (trace,) = traces
         trace.closed = closed
         arguments = [constant(token) for token in tokens]
-        watch = functools.partial(unrewritten.watch, trace.unchecked)
+
+        def watch(primitive: str, result: Term, callers: unrewritten.Callers) -> None:
+            unrewritten.watch(trace.unchecked, primitive, result, callers)
+            if result.dtype == INT:
+                trace.callers.setdefault(result, callers)
+
         trace._terms = jaxprs.to_terms(closed, arguments, trace.standins, watch)
     return trace
 

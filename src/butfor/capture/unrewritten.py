@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dis
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from types import CodeType
 
 from butfor.basics.places import is_library_file
@@ -14,10 +14,11 @@ from butfor.terms.arrays import Lookup, reduce_all
 from butfor.terms.layout import Movement
 from butfor.terms.term import BOOL, Term
 
+Callers = Callable[[], Iterable[tuple[CodeType, int]]]  # code and instruction offsets, innermost first
 OUT_OF_RANGE = "Keep it in range with `min` or `if`, or exclude such cases with `given`."
 
 
-def watch(checks: list[Check], primitive: str, result: Term, callers: Iterable[tuple[CodeType, int]]) -> None:
+def watch(checks: list[Check], primitive: str, result: Term, callers: Callers) -> None:
     """Look at one traced operation. Rewritten code has no operators left, so any that made it is raw."""
     adds_booleans = primitive == "or" and result.dtype == BOOL
     while isinstance(result.op, Movement):
@@ -25,13 +26,12 @@ def watch(checks: list[Check], primitive: str, result: Term, callers: Iterable[t
     looks_up = primitive in ("dynamic_slice", "gather") and isinstance(result.op, Lookup)
     if not adds_booleans and not looks_up:
         return
-    for code, offset in callers:
+    for code, offset in callers():
         if is_library_file(code.co_filename, "jax"):
             continue
         if is_library_file(code.co_filename) or offset < 0:
             return
-        instruction = [one for one in dis.get_instructions(code) if one.offset <= offset][-1]
-        place = Place(code.co_filename, getattr(instruction.positions, "lineno", None) or code.co_firstlineno)
+        instruction, place = _instruction(code, offset)
         if adds_booleans and instruction.argrepr in ("+", "+="):
             raise ButforError(
                 'Random Booleans are added where butfor cannot rewrite the code, and JAX would take their "or".',
@@ -41,6 +41,16 @@ def watch(checks: list[Check], primitive: str, result: Term, callers: Iterable[t
         if looks_up and (instruction.opname == "BINARY_SUBSCR" or instruction.argrepr == "[]"):
             checks += _range_checks(result, place)
         return
+
+
+def user_line(callers: Callers) -> Place | None:
+    own = (_instruction(code, offset)[1] for code, offset in callers() if not is_library_file(code.co_filename))
+    return next(own, None)
+
+
+def _instruction(code: CodeType, offset: int) -> tuple[dis.Instruction, Place]:
+    found = [one for one in dis.get_instructions(code) if one.offset <= max(offset, 0)][-1]
+    return found, Place(code.co_filename, getattr(found.positions, "lineno", None) or code.co_firstlineno)
 
 
 def _range_checks(lookup: Term, place: Place) -> list[Check]:

@@ -12,14 +12,7 @@ import numpy as np
 
 from butfor.backend import Array
 from butfor.capture import effects
-from butfor.capture.ranges import (
-    as_mixed,
-    is_mixed,
-    possible,
-    size_bound,
-    with_possible,
-    with_size_bound,
-)
+from butfor.capture.ranges import as_mixed, is_mixed, possible, with_possible
 from butfor.capture.trace import Tracer, active, refusal
 from butfor.errors import ButforError, suggest
 from butfor.structure import is_number
@@ -137,7 +130,14 @@ def is_numeric(value: Any) -> bool:
 
 def as_array(value: Any) -> Array:
     """A traced value as it is, and any other as a 64-bit copy that later changes to the original cannot reach."""
-    return value if isinstance(value, Tracer) else widen(np.array(value))
+    if isinstance(value, Tracer):
+        return value
+    return np.array(float(value)) if is_huge(value) else widen(np.array(value))
+
+
+def is_huge(value: Any) -> bool:
+    """Whether a value is one of Python's whole numbers that only a float can stand for."""
+    return isinstance(value, int) and abs(value) >= 2**63
 
 
 def enumerated(value: Any) -> Any:
@@ -188,8 +188,6 @@ def _choose_number(index: Array, values: Sequence[Any]) -> Array:
     result = _select(index, values)
     kinds = {as_array(value).dtype.kind for value in values}
     as_mixed(result, len(kinds) > 1 or any(map(is_mixed, values)))
-    if result.dtype == INT and not any(result is value for value in (index, *values)):
-        with_size_bound(result, max(size_bound(as_array(value)) for value in values))
     known = [found for value in values if (found := possible(value))]
     return with_possible(result, frozenset().union(*known) if len(known) == len(values) else None)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from butfor.dynamics import growth
 from butfor.dynamics.failures import cause_of, failure
 from butfor.dynamics.scanning import Scan
 from butfor.dynamics.step import Step, as_source
@@ -17,10 +18,12 @@ from butfor.terms import ops
 from butfor.terms.arrays import lookup
 from butfor.terms.chance import Chance, noise_of, noises, race
 from butfor.terms.layout import Broadcast, broadcast
-from butfor.terms.term import BOOL, FALSE, FLOAT, TRUE, Term, constant, leaves, rebuild, substitute
+from butfor.terms.overflow import Range
+from butfor.terms.term import BOOL, FALSE, FLOAT, INT, TRUE, Term, constant, leaves, rebuild, substitute
 from butfor.worlds.values import absent, is_absent
 
 _SHORT, _SHORT_IF_FINITE = 24, 128  # steps
+_CLAMPS = ("between", "always")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,7 @@ class Chain(Process):
     reached: Term
     rank: int
     place: Place | None
+    ranges: dict[Term, Range]  # of the whole numbers around it
     is_stepped = True
 
     @property
@@ -50,10 +54,15 @@ class Chain(Process):
             moments = list(step.moments(start, (), self.length))
             paths = [step.path(record, start, moments) for record in range(len(step.records))]
             checks += [check.over(*rebuild(check.terms, moment)) for moment in moments for check in momentary]
+            checks += growth.unrolled_checks(step, moments, self.ranges)
         else:
+            ranges = growth.loop_ranges(step, start, self.length, self.ranges)
+            momentary += growth.loop_checks(step, ranges)
+            largest = max([0, *(ranges.size(term) for term in (*start, *step.records) if term.dtype == INT)])
             step, shared = _with_status(step, momentary).closed()
-            op, noise = Scan(step, self.length), [step.noise_along(source, self.length) for source in step.sources]
-            loop = op(*start, *[constant(0.0)] * len(step.totals), *shared, *noise)
+            arguments = [*start, *[constant(0.0)] * len(step.totals), *shared]
+            op = Scan(step, self.length, largest, tuple(map(ranges.size, arguments)))
+            loop = op(*arguments, *[step.noise_along(source, self.length) for source in step.sources])
             paths = [op.path(record, loop) for record in range(len(step.records))]
             if momentary:
                 ending, causes = op.totals(0, 2, loop), list(map(cause_of, momentary))
@@ -87,6 +96,14 @@ class _Builder:
             for at, change in enumerate(changes)
             if change.kind == "when"
         }
+        # A state that the step leaves alone is also carried as it would be with no `between`, to go back to that.
+        self.unclamped = {
+            name: Present(f"unclamped {name}", now.shape, now.dtype)()
+            for change in changes
+            for name, _ in change.values
+            if change.kind == "between" and name in chain.initial
+            if chain.following.get(name, now := chain.now(name)) is now
+        }
 
     def build(self, checks: list[Check]) -> tuple[list[Term], Step, list[Check]]:
         """The first carried values, the step, and its checks. Those of the start are added to `checks`."""
@@ -95,6 +112,7 @@ class _Builder:
         values = {chain.now(name): term for name, term in chain.initial.items()} | {chain.time: constant(0)}
         for at, (level, firings) in self.memory.items():
             values |= {level: constant(np.nan), firings: constant(float(self.changes[at].repeat))}
+        values |= {unclamped: chain.initial[name] for name, unclamped in self.unclamped.items()}
         start = self._arrive(values, first_checks)
         carried = {term: term for term in values if term is not chain.time}
         while True:  # an intervention may give a fraction to a whole number
@@ -160,8 +178,12 @@ class _Builder:
     def _arrive(self, values: dict[Term, Term], checks: list[Check]) -> list[Term]:
         """The carried values after the events at one time."""
         chain, values = self.chain, dict(values)
+        released = dict(self.unclamped)
         for at in self.order:
             change = self.changes[at]
+            while released and change.kind in _CLAMPS:
+                name, unclamped = released.popitem()
+                values[chain.now(name)] = values[unclamped]
             settings = [(name, new) for name, new in change.values if name in chain.initial]
             if change.kind == "when":
                 active = self._fires(change, *self.memory[at], values)
@@ -169,9 +191,13 @@ class _Builder:
                 active = self._active(change, values[chain.time])
             for _, new in settings:
                 self._refuse_reading(change, new, self.samples)
-            values |= {
-                chain.now(name): self._changed(change, name, new, active, values, checks) for name, new in settings
-            }
+            changed = {}
+            for name, new in settings:
+                changed[chain.now(name)] = self._changed(change, name, new, active, values, checks)
+                if name in self.unclamped and change.kind != "between":
+                    beneath = values | {chain.now(name): values[self.unclamped[name]]}
+                    changed[self.unclamped[name]] = self._changed(change, name, new, active, beneath, checks)
+            values |= changed
             if change.kind == "when":
                 values[self.memory[at][0]] = _level(change, values)
         return [term for leaf, term in values.items() if leaf is not chain.time]
@@ -218,7 +244,7 @@ class _Builder:
 
 def _in_turn(chain: Chain, changes: Sequence[Change]) -> list[int]:
     """The order of the events at one time. Clamps come last, so that they hold, and each after those that it reads."""
-    order = [at for at, change in enumerate(changes) if change.kind not in ("between", "always")]
+    order = [at for at, change in enumerate(changes) if change.kind not in _CLAMPS]
     waiting = [at for at in range(len(changes)) if at not in order]
     sets = [{chain.now(name) for name, _ in change.values if name in chain.initial} for change in changes]
     reads = [set(leaves([new for _, new in change.values], Present)) for change in changes]

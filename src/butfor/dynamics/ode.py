@@ -15,12 +15,13 @@ from butfor.capture.declarations import tracing
 from butfor.capture.trace import refusal
 from butfor.capture.values import is_random
 from butfor.dynamics.equations import Equation
-from butfor.dynamics.tracing import Moment, initial_state, listed, set_aside, value_of
+from butfor.dynamics.tracing import Moment, declared_ranges, initial_state, listed, set_aside, value_of
 from butfor.errors import ButforError
-from butfor.structure import Clause, Domain
+from butfor.structure import Clause, Domain, Present, overflow_checks
 from butfor.terms import ops
 from butfor.terms.layout import broadcast, fits
-from butfor.terms.term import FLOAT, widen
+from butfor.terms.overflow import Ranges
+from butfor.terms.term import FLOAT, leaves, widen
 from butfor.terms.text import text
 
 
@@ -39,8 +40,8 @@ def ode(
     """Declare a differential equation, and return the path of each state: an array over `times`.
 
     `flow(t, state)` returns the derivatives; a state that it omits is constant. Integration starts at `times[0]`.
-    Each step's error is kept below `atol + rtol * abs(state)`. By default `atol` is 1e-12, or less if all states are
-    small. `stiff=True` uses an implicit solver.
+    Each step's error is kept below `atol + rtol * abs(state)`. By default `atol` is 1e-12, and is lowered
+    wherever smaller values matter. `stiff=True` uses an implicit solver.
     """
     trace, place = tracing("ode"), user_place(sys._getframe(1))
     saved, start = _saved_times(times), initial_state(trace, initial)
@@ -74,6 +75,9 @@ def ode(
             rate = text(derivatives[state]) if state in derivatives else "0"
             clause = Clause("ode", (f"from {text(initial[state])}", f"at the rate {rate}"))
             variables[moment.full(key)] = moment.variable(key, clause)
+        rates = list(derivatives.values())
+        too_large = overflow_checks("Its flow", rates, Ranges(declared_ranges(trace)), trace.place_of)
+        too_large = [check for check in too_large if leaves(check.terms, Present)]  # the paths check the rest
         return Equation(
             moment.name,
             moment.time,
@@ -82,7 +86,7 @@ def ode(
             initial,
             derivatives,
             tuple(change() for change in changes),
-            aside.checks(trace) + moment.unchecked(),
+            (*aside.checks(trace), *moment.unchecked(), *too_large),
             trace.conjunction(guard.conditions),
             settings,
             bool(stiff),

@@ -20,6 +20,7 @@ from butfor.structure import Present
 from butfor.terms.arrays import lookup
 from butfor.terms.bundles import Part
 from butfor.terms.layout import Join, flatten, take
+from butfor.terms.overflow import LARGEST
 from butfor.terms.program import Program, lay_out
 from butfor.terms.term import FLOAT, Shape, Term, rebuild, substitute
 from butfor.workers import aside, remembered
@@ -31,6 +32,8 @@ class Scan(Loop):
 
     step: Step
     length: int
+    largest: int = LARGEST  # of the whole numbers in its paths
+    assumed: tuple[int, ...] = ()
     name = "steps"
 
     @property

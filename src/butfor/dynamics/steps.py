@@ -15,7 +15,7 @@ from butfor.capture import reading
 from butfor.capture.declarations import Declaration, scope, tracing
 from butfor.capture.trace import Guard, Trace, refusal
 from butfor.dynamics.chains import Chain
-from butfor.dynamics.tracing import Aside, Kept, Moment, initial_state, listed, set_aside, value_of
+from butfor.dynamics.tracing import Aside, Kept, Moment, declared_ranges, initial_state, listed, set_aside, value_of
 from butfor.errors import ButforError
 from butfor.structure import Clause, Domain, Present, Variable
 from butfor.terms import ops
@@ -82,6 +82,7 @@ def steps(
             trace.conjunction(guard.conditions),
             rank,
             place,
+            declared_ranges(trace),
         )
 
     lengths = {key: (int(length) + 1, domain) for key, domain in moment.domains.items()}

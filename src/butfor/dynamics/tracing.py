@@ -12,12 +12,12 @@ from typing import Any
 from butfor.capture import effects, operators
 from butfor.capture.calls import callee
 from butfor.capture.declarations import Declaration, declare_path, described, full_name
-from butfor.capture.ranges import with_size_bound
 from butfor.capture.trace import Failure, Trace, refusal
 from butfor.capture.values import OneOf, distribute, options_of
 from butfor.errors import ButforError, suggest
-from butfor.structure import Change, Check, Clause, Domain, Present, Process, Variable
-from butfor.terms.term import FALSE, Term, walk
+from butfor.structure import Change, Check, Clause, Domain, Present, Process, Variable, reference
+from butfor.terms.overflow import Range, Ranges
+from butfor.terms.term import FALSE, INT, Term, walk
 from butfor.worlds import expressions, moments
 from butfor.worlds.expressions import Expr, Index, Literal, Operation, Symbol
 from butfor.worlds.interventions import Timed
@@ -72,6 +72,18 @@ def value_of(trace: Trace, one: Kept) -> Value:
     return Value(trace.term(one[1]), labels=one[0].labels)
 
 
+def declared_ranges(trace: Trace) -> dict[Term, Range]:
+    """The ranges of the model's whole numbers, by their references, as far as their declarations tell."""
+    ranges, found = Ranges(), dict[Term, Range]()
+    for one in trace.declarations:
+        domain = trace.domains.get(one.name, one.domain)
+        if domain.dtype == INT and not one.process:
+            leaf = reference(one.name, domain)
+            own = [ranges[trace.term(one.content)]] if one.role == "define" else [] if domain.states else [ranges[leaf]]
+            ranges[leaf] = found[leaf] = domain.range_with([*own, *([found[leaf]] if leaf in found else [])])
+    return found
+
+
 class Moment:
     """The time and the states of a process, as its functions see them."""
 
@@ -85,9 +97,7 @@ class Moment:
 
     def _standin(self, term: Term, labels: Any) -> Any:
         value = self.trace.standin(term.shape, term.dtype, lambda: term)
-        if labels:
-            return OneOf(value, labels)
-        return value if term is self.time else with_size_bound(value, 2**62)  # a state may double at every step
+        return OneOf(value, labels) if labels else value
 
     def full(self, key: str) -> str:
         return f"{self.name}.{key}"

@@ -11,6 +11,7 @@ import numpy as np
 
 from butfor.answers import Table
 from butfor.backend import Array
+from butfor.backend.compiling import JAX
 from butfor.capture.declarations import described
 from butfor.capture.trace import ACTIVE, Tracer, active, refusal, setting
 from butfor.capture.values import OneOf, choose, distribute, enumerated, index_of, is_numeric, is_random, options_of
@@ -20,7 +21,9 @@ from butfor.nesting.summing import FAILS, IMPOSSIBLE
 from butfor.nesting.tabulating import Tabled, tabled
 from butfor.questions.story import Story
 from butfor.questions.tables import Axis
-from butfor.structure import SNAP, Structure, find_state, state_position
+from butfor.structure import Structure, find_state, state_position
+from butfor.terms import ops
+from butfor.terms.rounding import grid_error
 from butfor.terms.term import FLOAT, Term, substitute
 from butfor.worlds.expressions import Expr
 
@@ -75,7 +78,8 @@ def _place(axis: Axis, value: Any) -> tuple[Any, Any]:
     if value.dtype.kind == "i" and np.array_equal(numbers, np.arange(len(numbers))):
         return jnp.clip(value, 0, len(numbers) - 1), (value >= 0) & (value < len(numbers))
     gaps = jnp.abs(value.astype(FLOAT) - numbers)
-    return jnp.argmin(gaps), jnp.min(gaps) <= SNAP * np.ptp(numbers)
+    is_close = ops.close.evaluate(JAX, value.astype(FLOAT).reshape(1), numbers).any()
+    return jnp.argmin(gaps), is_close | (jnp.min(gaps) <= grid_error(numbers))
 
 
 def _at(array: Array, positions: Sequence[Any]) -> Array:

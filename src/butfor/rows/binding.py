@@ -19,6 +19,7 @@ from butfor.errors import ButforError, listing
 from butfor.questions.story import Done, Story
 from butfor.rows.frames import Cells, Coded, Frame, cells, element_cells, open_frame
 from butfor.structure import Labels, Structure, Variable, find_state, is_number, suggest_state
+from butfor.terms.overflow import LARGEST_COUNT
 from butfor.terms.term import BOOL, FLOAT, INT
 from butfor.worlds.expressions import Literal
 from butfor.worlds.targets import targets
@@ -190,6 +191,8 @@ class _Reader:
             if (wrong := (numbers != np.rint(numbers)) | (np.abs(numbers) >= 2**63)).any():
                 problem = f"has {float(numbers[wrong.argmax()])!r}, which is not a whole number,"
                 raise self._error(problem, wrong, "Round the column, or give the variable a continuous law.")
+        if self.domain.dtype == INT and (wrong := np.abs(numbers) > LARGEST_COUNT).any():
+            raise self._error("has a count beyond 2**53", wrong, "Give the variable a continuous law.")
         # Always a copy: a model never changes, and any frame may share its memory with an array that does.
         return np.array(numbers, INT if self.domain.dtype == INT else FLOAT), empty
 

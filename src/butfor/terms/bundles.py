@@ -19,6 +19,7 @@ class Bundle(Op):
     may_be_nan = True
     shapes: tuple[Shape, ...]  # of each path at one time
     columns: int
+    assumed: tuple[int, ...] = ()  # the sizes of its arguments for which no whole number inside it wraps round unseen
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return (max(sum(map(math.prod, self.shapes)), 1), self.columns), FLOAT

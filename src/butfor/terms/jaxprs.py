@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import string
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
@@ -12,19 +13,20 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from butfor.backend import Array
+from butfor.backend import Array, Backend
 from butfor.backend.devices import placed
 from butfor.errors import ButforError
 from butfor.terms import ops
 from butfor.terms.arrays import Contract, Reduce, RunningSum, lookup
+from butfor.terms.convolution import convolve
 from butfor.terms.layout import Join, broadcast, positions, reshape, take
-from butfor.terms.opaque import JaxOp, floor_divide, remainder
+from butfor.terms.opaque import JaxOp, floor_divide, map_units, remainder
 from butfor.terms.pickling import once
 from butfor.terms.recipes import CALLS, called, portable
 from butfor.terms.term import BOOL, FLOAT, INT, Shape, Term, constant, widest
 
 Standin = tuple[Callable[..., Term], Sequence[int]]  # a builder, and the outputs whose terms it takes
-Watch = Callable[[str, Term, Iterator[tuple[CodeType, int]]], None]  # of a primitive, its result and its callers
+Watch = Callable[[str, Term, Callable[[], Iterator[tuple[CodeType, int]]]], None]  # a primitive, its result and callers
 
 
 def to_terms(
@@ -48,7 +50,7 @@ def to_terms(
         else:
             results = _convert(equation, [read(atom) for atom in equation.invars])
             if watch:
-                watch(equation.primitive.name, results[0], _callers(equation))
+                watch(equation.primitive.name, results[0], functools.partial(_callers, equation))
         terms.update(zip(equation.outvars, results, strict=True))
     return [read(atom) for atom in jaxpr.outvars]
 
@@ -301,12 +303,26 @@ class Primitive(JaxOp):
 
     def for_one_unit(self, *values: Array) -> Array:
         operands = [value.astype(dtype) for value, dtype in zip(values, self.operands, strict=True)]
-        result = self.primitive.bind(*operands, **self.params)
+        is_convolution = self.name == "conv_general_dilated" and self.params["batch_group_count"] == 1
+        result = (convolve if is_convolution else self.primitive.bind)(*operands, **self.params)
         return (result[self.position] if self.primitive.multiple_results else result).astype(self.dtype)
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        return map_units(backend, self.for_one_unit, self, *arrays, in_turn=_holds_convolution(self.params.values()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         form = self.operands, self.position, self.shape, self.dtype
         return once(self, _unpickled, portable(self.primitive), portable(dict(self.params)), *form)
+
+
+def _holds_convolution(parameters: Iterable[Any]) -> bool:
+    """Whether the body of a loop has one, where `convolve` cannot take its place."""
+    return any(
+        equation.primitive.name == "conv_general_dilated" or _holds_convolution(equation.params.values())
+        for parameter in parameters
+        for body in (parameter if isinstance(parameter, tuple) else [parameter])
+        for equation in getattr(body, "eqns", ())
+    )
 
 
 def _unpickled(primitive: Any, params: Mapping[str, Any], *form: Any) -> Primitive:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +24,10 @@ class JaxOp(Op):
 
     may_be_nan = True
 
+    @property
+    def name(self) -> str:
+        return type(self).__name__
+
     def for_one_unit(self, *values: Array) -> Array:
         raise NotImplementedError
 
@@ -30,10 +35,13 @@ class JaxOp(Op):
         return map_units(backend, self.for_one_unit, self, *arrays)
 
 
-def map_units(backend: Backend, function: Callable[..., Array], key: Hashable, *arrays: Array) -> Array:
-    """Apply a JAX function to every unit of a batch. `key` identifies the function."""
+def map_units(
+    backend: Backend, function: Callable[..., Array], key: Hashable, *arrays: Array, in_turn: bool = False
+) -> Array:
+    """Apply a JAX function to every unit of a batch, all at once unless `in_turn`. `key` identifies the function."""
+    function = functools.partial(_loop if in_turn else _vectorise, function)
     if backend.compiled:
-        return _vectorise(function, *arrays)
+        return function(*arrays)
     length = max(len(array) for array in arrays)
     padding = (1 << max(length - 1, 255).bit_length()) - length  # few lengths, so few compilations
     padded = [array if len(array) == 1 else np.concatenate([array, array[-1:].repeat(padding, 0)]) for array in arrays]
@@ -46,6 +54,14 @@ def _vectorise(function: Callable[..., Array], *arrays: Array) -> Array:
     axes = [None if array.shape[0] == 1 else 0 for array in arrays]
     values = [jax.numpy.asarray(array[0] if axis is None else array) for array, axis in zip(arrays, axes, strict=True)]
     return jax.vmap(function, axes)(*values) if 0 in axes else jax.numpy.asarray(function(*values))[None]
+
+
+def _loop(function: Callable[..., Array], *arrays: Array) -> Array:
+    import jax
+
+    units = max(array.shape[0] for array in arrays)
+    batch = [jax.numpy.broadcast_to(array, (units, *array.shape[1:])) for array in arrays]
+    return jax.lax.map(lambda values: function(*values), batch)
 
 
 class _Keyed:
@@ -63,7 +79,7 @@ class _Keyed:
 def _compiled(keyed: _Keyed) -> Callable[..., Array]:
     from butfor.backend.compiling import Compiled
 
-    return Compiled(lambda *arrays: _vectorise(keyed.function, *arrays))
+    return Compiled(keyed.function)
 
 
 @dataclass(frozen=True, eq=False)

@@ -148,8 +148,16 @@ def _simplify_rounding(a: Term) -> Term | None:
 
 def _close(backend: Backend, a: Array, b: Array) -> Array:
     xp = backend.xp
-    size = xp.minimum(xp.abs(a), xp.abs(b))
-    return (a == b) | (xp.abs(a - b) <= xp.where(size == 0, ROUNDING_AT_ZERO, RELATIVE_ROUNDING * size))
+    size, gap = xp.minimum(xp.abs(a), xp.abs(b)), xp.abs(a - b)
+    # Whole numbers, such as times in microseconds, differ for as long as floats have room between them.
+    is_close = (a == b) | ((gap <= RELATIVE_ROUNDING * size) & ((gap < 0.5) | (size > 2.0**51)))
+    is_residue = (size == 0) & (gap > 0) & (gap <= ROUNDING_AT_ZERO)
+    if not backend.compiled and not is_residue.any():
+        return is_close
+    # What cancellation leaves has digits without end. A short decimal, such as 1.6e-19, is meant.
+    tiny = xp.where(is_residue, xp.maximum(gap, 1e-290), 1.0)
+    digits = tiny * 10.0 ** (9 - xp.floor(xp.log10(tiny)))
+    return is_close | (is_residue & (xp.abs(digits - xp.round(digits)) > 2e-15 * digits))
 
 
 def _truncating_divide(backend: Backend, a: Array, b: Array) -> Array:

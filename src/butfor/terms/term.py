@@ -173,6 +173,8 @@ def widen(array: np.ndarray) -> np.ndarray:
     """The array in 64 bits. JAX rounds a typed 0.1 to 32 bits by default; its shortest decimal is what was meant."""
     if array.dtype == np.float32 and array.size <= 100_000:
         return array.astype(str).astype(FLOAT)
+    if array.dtype.kind == "u" and array.max(initial=0) < 2**63:  # or a difference would wrap round
+        return array.astype(INT)
     return array.astype(widest(array.dtype), copy=False)
 
 

@@ -17,6 +17,7 @@ from butfor.structure import Check, Domain, is_number
 from butfor.terms import ops
 from butfor.terms.arrays import lookup
 from butfor.terms.layout import broadcast, fits
+from butfor.terms.overflow import Ranges
 from butfor.terms.term import Term, constant
 from butfor.worlds.expressions import Apply, Mechanism
 from butfor.worlds.values import Value
@@ -24,7 +25,7 @@ from butfor.worlds.values import Value
 _MOST_CALLS = 10_000
 
 
-def apply(expr: Apply, operands: Sequence[Value], site: laws.Site | None, checks: list[Check]) -> Value:
+def apply(expr: Apply, operands: Sequence[Value], site: laws.Site | None, checks: list[Check], ranges: Ranges) -> Value:
     exists = ops.all_of(operand.exists for operand in operands)
     domains = tuple(Domain(o.term.shape, o.term.dtype, o.labels, labelled=bool(o.labels)) for o in operands)
     if domains not in expr.readings:
@@ -39,7 +40,7 @@ def apply(expr: Apply, operands: Sequence[Value], site: laws.Site | None, checks
             return Value(lookup(reading.results, index), exists)
         labels = tuple(dict.fromkeys(labels_of(reading.results)))
         return Value(lookup([labels.index(result) for result in reading.results], index), exists, labels)
-    applied = reading(terms)
+    applied = reading(terms, ranges)
     checks += applied.checks
     if applied.laws:
         return _draw(expr, applied.laws, site, exists, checks)

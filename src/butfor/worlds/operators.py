@@ -12,13 +12,16 @@ from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.chance import Chance, Noise
 from butfor.terms.layout import Join, broadcast, broadcast_shape, reshape, take
+from butfor.terms.overflow import LARGEST_COUNT, Ranges, overflows
 from butfor.terms.term import BOOL, FLOAT, INT, TRUE, Term, constant
 from butfor.worlds.values import Value, as_state, event, number, recode, whole
 
 _WITH_ITSELF = {"eq": True, "le": True, "ge": True, "ne": False, "lt": False, "gt": False, "sub": 0}
 
 
-def operate(name: str, operands: Sequence[Value], text: object, checks: list[Check], structure: Structure) -> Value:
+def operate(
+    name: str, operands: Sequence[Value], text: object, checks: list[Check], structure: Structure, ranges: Ranges
+) -> Value:
     """The result of an operator. What must hold for it to have one is added to `checks`."""
     try:
         shape = np.broadcast_shapes(*{operand.term.shape for operand in operands})
@@ -32,7 +35,7 @@ def operate(name: str, operands: Sequence[Value], text: object, checks: list[Che
     if name in _WITH_ITSELF and _are_one_variable(*operands):
         term = broadcast(constant(_WITH_ITSELF[name]), shape)
     elif name in _ARITHMETIC:
-        term = _arithmetic(name, [number(operand, text) for operand in operands], text, checks)
+        term = _arithmetic(name, [number(operand, text) for operand in operands], text, checks, ranges)
     elif name in ("eq", "ne"):
         term = _compare(*_comparable(operands[0], operands[1], text, structure), negated=name == "ne")
     elif name == "all":
@@ -52,14 +55,17 @@ def _are_one_variable(left: Value, right: Value) -> bool:
     return left.term is right.term and left.variable is not None and not (left.labels or right.labels)
 
 
-def _arithmetic(name: str, numbers: list[Term], text: object, checks: list[Check]) -> Term:
+def _arithmetic(name: str, numbers: list[Term], text: object, checks: list[Check], ranges: Ranges) -> Term:
     result = _ARITHMETIC[name](*numbers)
     if name in ("truediv", "floordiv", "mod"):
         by_zero = reduce_all("any", ops.eq(numbers[1], 0))
         checks.append(Check(by_zero, f"`{text}` divides by zero for some units.", "Exclude them with `given`."))
-    elif name == "pow" and result.dtype == INT:
-        overflows = reduce_all("any", ops.le(2.0**63, ops.abs_(ops.power(*numbers))))
-        checks.append(Check(overflows, f"`{text}` is too large for a whole number.", "Write the exponent as a float."))
+    elif result.dtype == INT:
+        op, args = (
+            (ops.IntegerPower(int(numbers[1].fixed)), numbers[:1]) if name == "pow" else (_ARITHMETIC[name], numbers)
+        )
+        failed = reduce_all("any", overflows(op, args, ranges))  # type: ignore[arg-type]
+        checks.append(Check(failed, f"`{text}` is too large for a whole number.", "Write one side as a float."))
     elif name == "pow":
         base, exponent = numbers
         if whole(exponent).dtype == FLOAT:
@@ -109,6 +115,8 @@ def _comparable(left: Value, right: Value, text: object, structure: Structure) -
         term, known = left.term, as_state(right, name, variable.domain.states, labelled=False)
     else:
         term, known = number(left, text), _snapped(right, left, text, structure)
+        if variable and variable.role != "define" and term.dtype == INT and (abs(known.fixed) > LARGEST_COUNT).any():
+            raise ButforError(f"`{text}` gives the count {name} a value beyond 2**53.", "Give it a continuous law.")
     if not known.shape and np.isnan(known.fixed):
         raise ButforError(f"`{text}` compares with NaN.", "Leave unknown values out; for absence use `~x.exists`.")
     return term, known, np.isnan(known.fixed)
@@ -144,14 +152,14 @@ def _placed(value: Value, other: Value, text: object, structure: Structure) -> T
         elif isinstance(value.typed, str) or isinstance(other.typed, str):
             remedy = 'Use `==` or `.isin`, or give them one: `kinds=` for a column, or noise="ordered" in a model.'
             raise ButforError(f"`{text}` compares the labels of {variable.name!r}, which have no order.", remedy)
-    return _snapped(value, other, text, structure)
+    return _snapped(value, other, text, structure, by_name=False)
 
 
-def _snapped(value: Value, other: Value, text: object, structure: Structure) -> Term:
+def _snapped(value: Value, other: Value, text: object, structure: Structure, by_name: bool = True) -> Term:
     """A constant that is meant as a point of the other side's grid is that point."""
     if value.is_typed and not value.labels and other.variable and not other.labels and other.term.dtype == FLOAT:
         if states := structure.states(other.variable.name):
-            return as_state(value, other.variable.name, states, labelled=False, strict=False)
+            return as_state(value, other.variable.name, states, labelled=False, strict=False, by_name=by_name)
     return number(value, text)
 
 

@@ -109,7 +109,9 @@ def fitted(value: Value, target: Variable, shape: tuple[int, ...], text: object,
     if term.value is not None and term.dtype == FLOAT and domain.dtype == INT:
         term = whole(term)
         if term.dtype == FLOAT and target.role != "define":
-            raise ButforError(f"`{text}` gives a fraction to {name}, which is a count.", "Give a whole number.")
+            raise ButforError(
+                f"`{text}` gives a fraction to {name}, which is a count.", "Give a whole number of 64 bits."
+            )
     if domain.dtype == BOOL and not is_indicator(term):
         failed = reduce_all("any", ops.and_(ops.ne(term, 0), ops.ne(term, 1)))
         problem = f"`{text}` gives {name}, which is true or false, {{}}."

@@ -44,7 +44,9 @@ def literal(value: Any) -> Value:
         found = np.reshape([labels.index(item) for item in items], value.shape)
         return Value(constant(found), TRUE, labels, typed=value)
     if is_number(value) or isinstance(value, np.ndarray):
-        return Value(constant(float(value) if np.asarray(value).dtype == object else value), typed=value)
+        is_huge = np.asarray(value).dtype.kind in "Ou" and np.any(np.abs(value) >= 2**63)
+        plain = np.asarray(value, float) if is_huge or np.asarray(value).dtype == object else value
+        return Value(constant(plain), typed=value)
     if not _hashable(value) or callable(value):
         raise ButforError(f"{value!r} is not a number, an array or a label.", "For a function, use bf.mechanism.")
     return Value(constant(0), TRUE, (value,), typed=value)
@@ -120,16 +122,20 @@ def recode(value: Value, labels: Labels) -> Term:
     return lookup([-1 if (at := find_state(labels, label)) is None else at for label in value.labels], value.term)
 
 
-def as_state(typed: Value, name: str, states: Labels, labelled: bool, strict: bool = True) -> Term:
+def as_state(
+    typed: Value, name: str, states: Labels, labelled: bool, strict: bool = True, by_name: bool = True
+) -> Term:
     """A constant as states of a variable. NaN and None, which mark gaps in an array, come out as NaN or -1."""
     raw = typed.typed
+    if getattr(raw, "dtype", None) == np.float32:
+        raw = typed.term.fixed[()]
     is_array = isinstance(raw, np.ndarray) or (isinstance(raw, tuple) and not any(isinstance(s, tuple) for s in states))
     items = np.asarray(raw, object).ravel().tolist() if is_array else [raw]
 
     def convert(item: Any) -> Any:
         if is_array and (item is None or item != item) and None not in states:
             return -1 if labelled else np.nan
-        position = state_position(name, states, item) if strict else find_state(states, item)
+        position = state_position(name, states, item) if strict else find_state(states, item, by_name)
         if position is None:
             return item
         return position if labelled else states[position]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Generator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +16,8 @@ from butfor.structure import Change, Check, Evolved, Origin, Present, Process, S
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.layout import Join, fits, positions, take
-from butfor.terms.term import FALSE, TRUE, Term, constant, leaves, rebuild
+from butfor.terms.overflow import Range, Ranges, spanning
+from butfor.terms.term import FALSE, INT, TRUE, Term, constant, leaves, rebuild
 from butfor.worlds import functions, likelihoods, moments, operators, values
 from butfor.worlds.expressions import (
     Actual,
@@ -101,6 +103,12 @@ class Worlds:
         self.likelihoods: dict[tuple[Likelihood, Term], int] = {}
         self._expressions: dict[Any, Value] = {}
         self._origins: dict[tuple[Process, Term], Origin] = {}
+        self._placed: list[tuple[World, Variable]] = []  # the variables that keep their own mechanisms
+        self._has_grown = False  # whether an intervention has taken a whole number out of its range
+
+    @cached_property
+    def _ranges(self) -> Ranges:
+        return Ranges(self.structure.ranges)
 
     def after(self, world: World, step: Step, actual: World) -> World:
         if not step:
@@ -129,7 +137,21 @@ class Worlds:
             for name in variable.reads:
                 run(self._variable(world, name))
             found += [check.over(*rebuild(check.terms, world.placed)) for check in variable.checks]
+        for world, variable in self._placed if self._has_grown else ():
+            found += self._overflow_checks(world, variable)
         return list({check.failed: check for check in found + self._checks if check.failed is not FALSE}.values())
+
+    def _overflow_checks(self, world: World, variable: Variable) -> list[Check]:
+        """A variable's own checks allow for its parents' usual ranges. These allow for their ranges in a world."""
+        parents = [self.structure[name].reference for name in variable.parents]
+        ranges = Ranges({one: self._ranges[world.placed[one]] for one in parents if one.dtype == INT})
+        if all(self._is_usual(*item) for item in ranges.items()):
+            return []
+        checks = variable.overflow_checks(ranges)
+        return [check.over(*rebuild(check.terms, world.placed)) for check in checks]
+
+    def _is_usual(self, reference: Term, found: Range) -> bool:
+        return spanning([found, self._ranges[reference]]) == self._ranges[reference]
 
     def references(self) -> dict[str, Value]:
         """Values for a world in which every variable stands for itself, and keeps to its states."""
@@ -185,6 +207,7 @@ class Worlds:
             return (yield self._path(world, variable, variable.process))
         if override is None:
             term = yield self._place(world, variable.mechanism, variable.parents)
+            self._placed.append((world, variable))
             if variable.checks:
                 self._unchecked.append((world, variable))
             return term
@@ -199,6 +222,8 @@ class Worlds:
         checks: list[Check] = []
         term = fitted(value, variable, chosen.shape, intervention, checks)
         self._checks += [check.under(ops.and_(reached, value.exists)) for check in checks]
+        if term.dtype == INT and not variable.domain.labelled:
+            self._has_grown |= not self._is_usual(variable.reference, self._ranges[term])
         absent = ops.and_(reached, ops.not_(value.exists))
         if absent is not FALSE and not any(isinstance(part, Actual | Do) for part in parts([intervention.value])):
             problem = f"`{intervention}` reads a variable that some units do not have."
@@ -227,6 +252,7 @@ class Worlds:
         others = [check for check in variable.checks if check not in process.unchanged.checks]
         self._unchecked.append((world, replace(variable, checks=(*others, *evolved.checks))))
         path = evolved.paths[variable.name]
+        self._placed.append((world, replace(variable, mechanism=path, reached=TRUE)))
         return (yield self._place(world, path, referenced([path])))
 
     def _change(self, world: World, process: Process, event: list[tuple[str, Override]]) -> Task:
@@ -331,10 +357,10 @@ class Worlds:
             serial = self.likelihoods.setdefault((expr, operands[0].term), len(self.likelihoods))
             value = likelihoods.sighting(expr, operands[0], self.structure, serial, checks)
         elif isinstance(expr, Operation):
-            value = operators.operate(expr.name, operands, expr, checks, self.structure)
+            value = operators.operate(expr.name, operands, expr, checks, self.structure, self._ranges)
         else:
             site = laws.Site(target.name, self.structure.ranks[target.name], target.domain) if target else None
-            value = functions.apply(expr, operands, site, checks)
+            value = functions.apply(expr, operands, site, checks, self._ranges)
         self._checks += [check.under(ops.and_(setting.guard, value.exists)) for check in checks]
         return value
 
