@@ -12,7 +12,7 @@ import numpy as np
 
 from butfor.errors import ButforError
 from butfor.evidence import paths
-from butfor.evidence.discrete import observed_draw, parted_at_gaps
+from butfor.evidence.discrete import as_count, observed_draw, parted_at_gaps
 from butfor.evidence.equalities import Solver, UnsolvableError
 from butfor.evidence.forms import as_interval, as_known_interval, as_one_branch
 from butfor.evidence.problem import ImpossibleEvidenceError, InfiniteDensityError, Problem, UndecidedError, Weight
@@ -160,8 +160,8 @@ def _absorbed(
             rewriter.bind(draw, value)
         elif interval := as_interval(term) or as_known_interval(term, solver.is_continuous):
             push(interval, text)
-        elif branch := as_one_branch(term):
-            push(branch, text)
+        elif simpler := as_one_branch(term) or as_count(term, rewriter):
+            push(simpler, text)
         else:
             _ask_of_value(solver, term)
             conditions.append(term)

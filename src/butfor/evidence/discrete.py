@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from butfor.evidence.inverting import undo
 from butfor.terms import ops
 from butfor.terms.arrays import Lookup, Reduce
 from butfor.terms.chance import Chance, Draw, Noise, Pick
 from butfor.terms.known import Known, is_known
-from butfor.terms.layout import Join, Take, broadcast, positions, take
+from butfor.terms.layout import Join, Take, broadcast, fits, positions, reshape, take
 from butfor.terms.program import evaluate
-from butfor.terms.term import Leaf, Term, constant, walk
+from butfor.terms.rewriting import Rewriter
+from butfor.terms.term import FALSE, Leaf, Term, constant, substitute, walk
 
+MOST_STATES = 32  # of a draw that the sampler sums out
 _MOST_TRIED = 2_000_000  # cells, when a condition is tried on every state of a draw
 _LONG = 200  # elements; the engines take a shorter array apart, which keeps its counterfactuals exact
 _SEEN, _UNSEEN = -3, -4  # the parts of a long array's noise
@@ -78,6 +82,47 @@ def _equated(condition: Term, draw: Term) -> Term | None:
         else:
             term, value = right, ops.sub(value, left) if term.op is ops.add else ops.sub(left, value)
     return value if term is draw and is_known(value) and value.dtype == draw.dtype else None
+
+
+class Count(NamedTuple):
+    draw: Term
+    chance: Chance
+    whole: Term  # the only value of the draw with which a term might have the value asked of it
+    gives: Term  # whether it does
+
+
+def count_behind(root: Term, wanted: Term, rewriter: Rewriter) -> Count | None:
+    """Solve `root == wanted` for its latest draw, if that is discrete and enters once."""
+    term, value = root, wanted
+    for source in rewriter.latest_noises(root)[:1]:
+        while not isinstance(term.op, Chance):
+            carrying = [at for at, arg in enumerate(term.args) if rewriter.depends(arg, source)]
+            if len(carrying) != 1:
+                return None
+            if isinstance(term.op, Lookup):
+                states = term.args[0].value
+                if states is None or states.ndim != 1 or len(np.unique(states)) < len(states):
+                    return None
+                value = Reduce("argmax", (value.ndim,))(ops.equal(reshape(value, (*value.shape, 1)), term.args[0]))
+            elif term.op is not ops.to_float:
+                if not (step := undo(term, carrying[0], value)) or step.flat is not FALSE:
+                    return None
+                value = step.argument
+            term = term.args[carrying[0]]
+        if term.op.discrete and term.args[0] is source and fits(value.shape, term.shape):
+            whole = broadcast(ops.to_int(ops.round_(ops.to_float(value))), term.shape)
+            return Count(term, term.op, whole, ops.equal(substitute([root], {term: whole})[0], wanted))
+    return None
+
+
+def as_count(condition: Term, rewriter: Rewriter) -> Term | None:
+    """`count / 2 == 1.5` as `count == 3`, which is false where no whole number will do."""
+    if condition.op is not ops.close or not is_known(condition.args[1]):
+        return None
+    found = count_behind(condition.args[0], condition.args[1], rewriter)
+    if not found or not is_known(found.whole) or found.chance.state_count(*found.draw.args[1:]):
+        return None
+    return ops.and_(found.gives, ops.eq(found.draw, found.whole))
 
 
 def parted_at_gaps(condition: Term) -> dict[Term, Term]:

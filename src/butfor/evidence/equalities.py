@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from butfor.evidence.forms import as_choice, between, slopes_on
+from butfor.evidence.discrete import MOST_STATES, count_behind
+from butfor.evidence.forms import as_choice, as_choice_of_counts, between, slopes_on
 from butfor.evidence.inverting import ZERO, Undone, path_to
 from butfor.evidence.problem import UndecidedError, Weight
 from butfor.terms import ops
 from butfor.terms.arrays import Correlate, reduce_all
-from butfor.terms.chance import Chance, Draw, LogDensity, Noise, NoiseAt, owner, successor
+from butfor.terms.chance import Chance, Draw, LogDensity, Noise, NoiseAt, owner, successor, truncated_normal
 from butfor.terms.known import ROW, Variation
 from butfor.terms.layout import Join, Movement, Take, broadcast, positions, take
 from butfor.terms.rewriting import Rewriter
@@ -33,6 +34,15 @@ class Case:
 
     guard: Term
     path: list[tuple[Term, Undone]] | None = None
+    event: tuple[Term, Term, Term] | None = None  # of a point mass: its branch, and the two that are equal there
+
+    @property
+    def is_mass(self) -> bool:
+        return self.event is not None
+
+    @property
+    def branch(self) -> Term:
+        return self.event[0] if self.event else self.guard
 
     @property
     def draw(self) -> Term:
@@ -85,7 +95,7 @@ class Solver:
             cases, _ = self._ways(*equality.args)
         except UnsolvableError:
             return False
-        return any(case.path is None for case in cases)
+        return any(case.is_mass for case in self._with_counts(cases))
 
     def _ways(self, left: Term, right: Term) -> tuple[list[Case], Term]:
         """The cases in which the two can be equal, and a mask of the elements that are compared."""
@@ -100,20 +110,23 @@ class Solver:
     def solve(self, left: Term, right: Term) -> Solution:
         """Bind noise so that the two are equal."""
         cases, observed = self._ways(left, right)
-        covered = ops.or_(ops.any_of(case.guard for case in cases), ops.not_(observed))
         pins = [case for case in cases if case.path]
         if len(cases) == 1:
             pins = [Case(observed, case.path) for case in pins]
-        elif any(self.rewriter.depends(case.guard, pin.draw.args[0]) for case in cases for pin in pins):
+        elif self._is_circular(cases, pins):
             self.ask(test for case in cases for test in self._signs_of_life(case))
             raise UnsolvableError
-        elif pins:  # whether a point mass is at hand must be the same for all rows
-            self.ask(case.guard for case in cases if not case.path and not self.variation.is_known(case.guard))
+        elif pins:
+            cases = self._with_counts(cases)
+            pins = [case for case in cases if case.path]
+            # Whether a point mass is at hand must be the same for all rows.
+            self.ask(case.guard for case in cases if case.is_mass and not self.variation.is_known(case.guard))
+        covered = ops.or_(ops.any_of(case.guard for case in cases), ops.not_(observed))
         if not pins:
             return Solution(covered, None, [])
         in_range = [ops.or_(_in_range(pin), ops.not_(reduce_all("any", pin.guard))) for pin in pins]
         requirement = ops.all_of([reduce_all("all", covered), *in_range])
-        point_mass = ops.or_(ops.any_of(case.guard for case in cases if not case.path), ops.not_(observed))
+        point_mass = ops.or_(ops.any_of(case.guard for case in cases if case.is_mass), ops.not_(observed))
         parts = [_weight(pin) for pin in pins]
         total = [ops.fold(ops.add, terms, ZERO) for terms in zip(*parts, strict=True)]
         self._bind(pins)
@@ -121,6 +134,44 @@ class Solver:
             self.rewriter.bind(left, ops.to_float(right))  # whichever case holds, so later evidence meets that value
         solved = [(owner(pin.draw), pin.chance) for pin in pins]
         return Solution(requirement, Weight(*total), solved, reduce_all("all", point_mass))
+
+    def _is_circular(self, cases: list[Case], pins: list[Case]) -> bool:
+        """Whether which case holds rests on noise that one of them fixes."""
+        return any(self.rewriter.depends(case.branch, pin.draw.args[0]) for case in cases for pin in pins)
+
+    def _with_counts(self, cases: list[Case]) -> list[Case]:
+        """The same cases, with a point mass for each branch that draws a count."""
+        waiting, parted = cases[::-1], list[Case]()
+        while waiting:
+            case = waiting.pop()
+            choice = case.event and len(waiting) + len(parted) < _MOST_CASES and as_choice_of_counts(case.event[1])
+            if case.event and choice:
+                test, *sides = choice
+                for side, holds in zip(sides, (test, ops.not_(test)), strict=True):
+                    waiting += self._cases(side, case.event[2], ops.and_(case.branch, holds))
+            else:
+                parted.append(case)
+        counted = [self._counted(case, parted) or case for case in parted]
+        return [case for case in counted if not case.guard.always(False)]
+
+    def _counted(self, case: Case, cases: list[Case]) -> Case | None:
+        """A point mass as the value of a discrete draw, weighed by its probability, if engines cannot list that draw.
+
+        They cannot where it has many values, or shares its noise with a continuous draw in another branch.
+        """
+        if not case.event or not (found := count_behind(*case.event[1:], self.rewriter)):
+            return None
+        draw, chance, whole, gives = found
+        count = chance.state_count(*draw.args[1:])
+        is_shared = any(other.path and other.draw.args[0] is draw.args[0] for other in cases)
+        if count and count <= MOST_STATES and not is_shared:
+            return None
+        # The rows' cells alone decide this much, so rows that differ in it are posed apart.
+        is_state = ops.and_(ops.le(0, whole), ops.lt(whole, count or np.inf)) if isinstance(chance, Draw) else TRUE
+        is_possible = ops.ne(LogDensity(chance)(whole, *draw.args[1:]), -np.inf)
+        pin = Case(ops.all_of([case.branch, gives, is_state, is_possible]), [(draw, Undone(whole))], case.event)
+        fits = is_possible.shape == draw.shape and pin.guard.shape == draw.shape
+        return pin if fits and not self._is_circular(cases, [pin]) else None
 
     def ask(self, conditions: Iterable[Term]) -> None:
         """Have the rows split by the first test in these conditions that their cells alone decide."""
@@ -133,13 +184,13 @@ class Solver:
         return [self.rewriter.resolve(term) if self.facts else term for term in terms]
 
     def _cases(self, term: Term, value: Term, guard: Term) -> list[Case]:
-        self._budget -= 1
-        if self._budget < 0:
-            raise UnsolvableError
         if guard.always(False):
             return []
         if not self.is_continuous(term):
-            return [Case(ops.and_(guard, ops.equal(term, value)))]
+            return [Case(ops.and_(guard, ops.equal(term, value)), event=(guard, term, value))]
+        self._budget -= 1
+        if self._budget < 0:
+            raise UnsolvableError
         if term.op is ops.where:
             test, *sides = term.args
             first, second = (broadcast(side, term.shape) for side in sides)
@@ -225,11 +276,16 @@ class Solver:
         for pin in pins:
             assert pin.path and isinstance(pin.draw.op, Chance)
             fixed = [(term, step.argument) for term, step in pin.path]
+            source, *arguments = pin.draw.args
             if pin.draw.op.structural:
-                fixed.append((pin.draw.args[0], NoiseAt(pin.draw.op)(fixed[-1][1], *pin.draw.args[1:])))
+                noise = NoiseAt(pin.draw.op)(fixed[-1][1], *arguments)
+                if pin.is_mass:  # a count leaves its noise a stretch to lie in
+                    lowest = NoiseAt(pin.draw.op)(ops.sub(fixed[-1][1], 1), *arguments)
+                    noise = truncated_normal(sources[source], lowest, noise)
+                fixed.append((source, noise))
             for term, value in fixed:
-                own = rebuild([value], untouched)[0] if len(pins) > 1 else value
-                choices.setdefault(term, []).append((pin.guard, own))
+                guard, own = rebuild([pin.guard, value], untouched) if len(pins) > 1 else (pin.guard, value)
+                choices.setdefault(term, []).append((guard, own))
         new: dict[Term, Term] = {}
         for term in walk(choices, lambda term: not any(self.rewriter.depends(term, source) for source in sources)):
             new[term] = sources.get(term) or term.with_args(tuple(new.get(arg, arg) for arg in term.args))
@@ -282,5 +338,4 @@ def _weight(pin: Case) -> tuple[Term, Term]:
     parts = [LogDensity(pin.draw.op)(value, *draw.args[1:])]
     parts += [broadcast(step.log_slope, term.shape) for term, step in pin.path if step.log_slope is not ZERO]
     log = ops.fold(ops.add_logs, (reduce_all("sum", ops.where(pin.guard, part, 0.0)) for part in parts), ZERO)
-    order = reduce_all("sum", ops.where(pin.guard, np.ones(draw.shape), 0.0))
-    return log, order
+    return log, ZERO if pin.is_mass else reduce_all("sum", ops.where(pin.guard, np.ones(draw.shape), 0.0))

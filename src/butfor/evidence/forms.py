@@ -9,9 +9,10 @@ import numpy as np
 from butfor.evidence.inverting import ZERO
 from butfor.terms import ops
 from butfor.terms.arrays import Lookup, lookup
+from butfor.terms.chance import Chance
 from butfor.terms.known import is_known
-from butfor.terms.layout import positions, take
-from butfor.terms.term import BOOL, FALSE, TRUE, Op, Term, constant, walk
+from butfor.terms.layout import broadcast, positions, take
+from butfor.terms.term import BOOL, FALSE, TRUE, Op, Term, constant, leaves, substitute, walk
 
 _BELOW: dict[Op, float] = {
     ops.floor: 0.0,
@@ -81,6 +82,20 @@ def as_choice(term: Term) -> tuple[Term, ...] | None:
         if _uncast(switch).dtype == BOOL:
             return _uncast(switch), other, ZERO
     return None
+
+
+def as_choice_of_counts(root: Term) -> tuple[Term, ...] | None:
+    """`as_choice`, for a function of one branch that has a draw on either side."""
+    term = root
+    while term.op is not ops.where:
+        random = [arg for arg in term.args if not is_known(arg)]
+        if len(random) != 1 or not isinstance(term.op, ops.Elementwise):
+            return None
+        term = random[0]
+    if not leaves(term.args[1:], Chance):
+        return None
+    sides = [broadcast(ops.cast(side, term.dtype), term.shape) for side in term.args[1:]]
+    return term.args[0], *[substitute([root], {term: side})[0] for side in sides]
 
 
 def between(root: Term, inner: Term) -> list[Term]:

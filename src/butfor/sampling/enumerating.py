@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from butfor.evidence.discrete import MOST_STATES
 from butfor.sampling.narrowing import explain
 from butfor.sampling.weights import NEVER, ONE, ZERO, Likelihood, product
 from butfor.terms import ops
@@ -16,7 +17,6 @@ from butfor.terms.layout import stack
 from butfor.terms.rewriting import Rewriter
 from butfor.terms.term import Term, constant, rebuild, walk
 
-MOST_STATES = 32
 _TERMS_PER_STATE = 40
 _MOST_BOOSTED = 6
 _RARE = 0.02  # of an even share

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from butfor import families
-from butfor.sampling.enumerating import MOST_STATES, log_chances, redraw
+from butfor.evidence.discrete import MOST_STATES
+from butfor.sampling.enumerating import log_chances, redraw
 from butfor.sampling.narrowing import explain, narrow
 from butfor.sampling.weights import Likelihood
 from butfor.terms import ops

@@ -12,9 +12,9 @@ from dataclasses import replace
 import numpy as np
 
 from butfor.errors import ButforError
+from butfor.evidence.discrete import MOST_STATES
 from butfor.evidence.problem import Problem
 from butfor.families import NORMAL
-from butfor.sampling.enumerating import MOST_STATES
 from butfor.terms import ops
 from butfor.terms.arrays import lookup
 from butfor.terms.bundles import Bundle
