@@ -54,6 +54,7 @@ def presence(value: Value, expr: Expr) -> Check:
 
 
 def _estimate(scene: Scene, term: Term, present: Check, name: str, options: Options) -> Estimate:
+    scene.is_averaged = True
     problem = pose(scene, [term], [present])
     return solve(problem, name, options, coupling_notes(scene, problem, is_mean=True), has_several_worlds(scene))
 

@@ -8,11 +8,12 @@ from dataclasses import replace
 from butfor.errors import ButforError, listing
 from butfor.evidence.abduction import Abduction, abduct
 from butfor.evidence.problem import Problem
+from butfor.questions.marginals import needs_coupling
 from butfor.questions.point_masses import at_point_masses
 from butfor.questions.story import Scene
 from butfor.structure import Check, Covariate, Structure
 from butfor.terms import linear
-from butfor.terms.chance import RACE, Chance, Noise, Pick, chance_of, copies, origin, owner
+from butfor.terms.chance import RACE, Chance, Noise, Pick, chance_of, copies, origin, owner, truncated_normal
 from butfor.terms.ops import where
 from butfor.terms.term import Term, leaf_names, resting_on, walk
 
@@ -32,7 +33,7 @@ def pose(scene: Scene, outputs: Sequence[Term], checks: Sequence[Check] = (), le
         _refuse_learning(scene)
     abduction = abduct(outputs, scene.events, [*scene.worlds.checks(), *checks], scene.facts)
     if has_several_worlds(scene):
-        _refuse_redrawing(scene, abduction)
+        _refuse_redrawing(scene, outputs, abduction)
     # A graph's regression may read a covariate's natural value, without visiting that variable.
     has_covariates = scene.structure.sketch is not None or "covariate" in _roles(scene)
     problem = _with_covariates(abduction.problem, lenient) if has_covariates else abduction.problem
@@ -84,8 +85,8 @@ def _with_covariates(problem: Problem, lenient: bool) -> Problem:
     return replace(problem, checks=tuple(check for check in problem.checks if needy.isdisjoint(check.terms)))
 
 
-def _refuse_redrawing(scene: Scene, abduction: Abduction) -> None:
-    """Refuse a variable whose law differs between worlds, unless its copies can share their noise."""
+def _refuse_redrawing(scene: Scene, outputs: Sequence[Term], abduction: Abduction) -> None:
+    """Refuse a variable whose law differs between worlds, unless its copies can share their noise or need not."""
     changed = _changed(scene)
     draws: dict[tuple[str, tuple[int, ...]], list[Chance]] = {}
     kinds: dict[str, set[bool]] = {}
@@ -95,11 +96,17 @@ def _refuse_redrawing(scene: Scene, abduction: Abduction) -> None:
         if noise and noise.name in changed and op:
             draws.setdefault((noise.name, noise.part), []).append(op)
             kinds.setdefault(noise.name, set()).add(RACE in noise.part)
+    harmless: set[str] = set()
     for (name, _), ops in draws.items():
         lacking = next((op for op in ops if not op.structural), None)
-        if lacking and len(ops) > 1:
+        is_lacking = lacking is not None and len(ops) > 1
+        if not (is_lacking or len(kinds[name]) > 1) or name in harmless:
+            continue
+        if not needs_coupling(scene, outputs, name):
+            harmless.add(name)
+        elif lacking and is_lacking:
             raise no_structural_form(scene.structure, name, lacking, f"{name!r} has another law in each world")
-        if len(kinds[name]) > 1:
+        else:
             raise ButforError(
                 f"{name!r} has an unordered law in one world and an ordered one in another, so they share no noise.",
                 'Declare it with noise="ordered", or keep its new law within its states.',
@@ -114,6 +121,8 @@ def _coupled_draws(terms: list[Term]) -> Iterator[tuple[str, Chance]]:
         op = chance_of(term)
         if op and op.discrete and (noise := origin(term)):
             groups.setdefault(noise, []).append(op)
+        elif op == truncated_normal and isinstance(rest := term.args[0].op, Noise) and rest.generation:
+            groups[rest] = [truncated_normal] * 2  # what an observed count has left of its noise, for another copy
     return ((noise.name, group[0]) for noise, group in groups.items() if len(group) > 1)
 
 

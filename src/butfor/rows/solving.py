@@ -13,6 +13,7 @@ from butfor.evidence.problem import ImpossibleEvidenceError, Problem
 from butfor.questions.choosing import Options
 from butfor.questions.means import not_a_number
 from butfor.questions.posing import coupling_notes
+from butfor.questions.story import Scene
 from butfor.rows import batching, finite, formulas, pooling, resampling, streaming, weighing
 from butfor.rows.counting import MeanOverCounts, TooManyCountsError
 from butfor.rows.expecting import Expectations
@@ -24,6 +25,7 @@ from butfor.rows.posing import Asking
 from butfor.rows.solution import Average, Solution, Solved, no_average
 from butfor.rows.subject import Posed, Subject
 from butfor.rows.verifying import possible_rows
+from butfor.structure import Check
 from butfor.terms.known import CHANCE, DRAW, ROW, Cell, Variation
 from butfor.terms.term import BOOL, Term, leaves
 
@@ -62,7 +64,7 @@ def _solve(subject: Subject, asking: Asking, options: Options, allow_impossible:
         each = functools.partial(_solve, asking=asking, options=options, allow_impossible=allow_impossible)
         return streaming.averaged(subject, each, ImpossibleEvidenceError() if allow_impossible else no_average())
     batched = batching.all_rows(subject, asking, options)
-    outputs, problems = (batched.outputs, ()) if batched else subject.posed(asking)
+    outputs, problems = (batched.outputs, ()) if batched else subject.posed(functools.partial(_for_means, asking))
     events = np.concatenate([np.full(term.size, term.dtype == BOOL) for term in outputs])
     effort = Effort(options, subject.inputs.count, subject.inputs.depth)
     if effort.rows * len(events) > MOST_NUMBERS:
@@ -86,6 +88,11 @@ def _solve(subject: Subject, asking: Asking, options: Options, allow_impossible:
     return Solved(
         means, solution.method, solution.samples, (*notes, *_shortfall(solution)), outputs[0].shape, effort.rows
     )
+
+
+def _for_means(asking: Asking, scene: Scene) -> tuple[Sequence[Term], Sequence[Check]]:
+    scene.is_averaged = True
+    return asking(scene)
 
 
 def _parts(problem: Problem, inputs: Inputs, effort: Effort, counts: bool = True) -> Iterator[Part]:
