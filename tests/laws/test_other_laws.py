@@ -102,6 +102,83 @@ def test_an_unknown_transform_has_its_density():
     assert_agrees(model.given(y=0.5).prob(x), weights[1] / weights.sum())
 
 
+def test_a_hurdle_keeps_its_part_and_its_quantile_in_that_part():
+    model = with_parent(lambda a: dist.HurdleGamma(0.2 * a, 2.0, a))
+    assert_agrees(model.given(x=1, y=3).do(x=0).mean(y), 6)
+    assert_agrees(model.given(x=1, y=0).do(x=0).prob(y == 0), 0.5)
+
+
+def test_the_elements_of_an_array_are_mixed_one_by_one():
+    model = with_parent(lambda a: dist.HurdleGamma(0.2 * a, 2.0, a).expand([2]))
+    weights = [0.2 * a * (1 - 0.2 * a) * stats.gamma.pdf(1, 2, scale=1 / a) for a in (1, 2)]
+    assert_agrees(model.given(y=[0, 1]).prob(x), weights[1] / sum(weights))
+
+
+class Shifted(dist.Normal):
+    def __init__(self, shift):
+        self.shift = shift  # which NumPyro's own tree would drop
+        super().__init__()
+
+    def sample(self, key, sample_shape=()):
+        return super().sample(key, sample_shape) + self.shift
+
+    def log_prob(self, value):
+        return super().log_prob(value - self.shift)
+
+
+def test_a_subclass_keeps_its_attributes_and_not_its_parents_cdf():
+    assert_agrees(with_parent(Shifted).mean(y), 1.5)
+
+
+class Unbounded(Doubled):
+    support = None
+
+
+def squared(base):
+    return dist.TransformedDistribution(base, dist.transforms.PowerTransform(2.0))
+
+
+REFUSED = {
+    "LeftTruncatedDistribution.*a CDF": lambda a: dist.TruncatedDistribution(dist.SoftLaplace(0.0, a), low=35.0),
+    "TwoSided.*high - low": lambda a: dist.TruncatedDistribution(dist.SoftLaplace(0.0, 1.0), low=30 * a, high=50.0),
+    "Levy.*scale": lambda a: dist.Levy(0.0, a - 1.5),
+    "HurdlePoisson.*chance of 0": lambda a: dist.HurdlePoisson(0.3, a - 1),
+    "Delta.*log_density": lambda a: dist.Delta(36.0, log_density=a),
+    "Unbounded.*support": Unbounded,
+    "cannot be solved": lambda a: squared(dist.Normal(a, 1.0)),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_what_would_be_wrong_is_refused(message):
+    with pytest.raises(bf.ButforError, match=message):
+        with_parent(REFUSED[message]).given(y=36).mean(x)
+
+
+def test_the_square_of_a_positive_law_has_one_root():
+    weights = stats.truncnorm.pdf(1.5, [-1, -2], np.inf, [1, 2])
+    model = with_parent(lambda a: squared(dist.TruncatedNormal(a, 1.0, low=0.0)))
+    assert_agrees(model.given(y=2.25).prob(x), weights[1] / weights.sum())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("prior", "mean"),
+    [
+        (lambda: dist.TruncatedDistribution(dist.Laplace(), high=-1.0), -2),
+        (
+            lambda: dist.MixtureGeneral(
+                dist.Categorical(logits=jnp.zeros(2)), [dist.Uniform(0, 2), dist.Uniform(1, 5)]
+            ),
+            2,
+        ),
+    ],
+)
+def test_a_prior_covers_its_whole_range(prior, mean):
+    model = bf.model(lambda: bf.sample("y", bf.Normal(bf.parameter("x", prior()), 1000)))
+    assert_agrees(model.fit({"y": [0.0]}).mean(x), mean)
+
+
 @bf.model
 def plain():
     bf.sample("y", bf.Normal(bf.sample("x", bf.Normal(0, 1)), 1))

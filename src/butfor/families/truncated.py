@@ -75,3 +75,26 @@ class TruncatedNormal(Family):
         low, high = arguments
         log_density = log_normal_density(x) - log_normal_mass(backend, low, high)
         return restricted(backend, log_density, (x < low) | (x > high), low < high)
+
+
+@dataclass(frozen=True)
+class Truncated(TruncatedNormal):
+    """Another family with no arguments, cut to an interval by cutting its noise."""
+
+    base: Family
+    name = "Truncated"
+
+    def quantile(self, backend: Backend, z: Array, *arguments: Array) -> Array:
+        noise = super().quantile(backend, z, *self._noises(backend, *arguments))
+        return backend.xp.clip(self.base.quantile(backend, noise), *arguments)
+
+    def noise_at(self, backend: Backend, x: Array, *arguments: Array) -> Array:
+        return super().noise_at(backend, *self._noises(backend, x, *arguments))
+
+    def log_density(self, backend: Backend, x: Array, *arguments: Array) -> Array:
+        low, high = arguments
+        log_density = self.base.log_density(backend, x) - log_normal_mass(backend, *self._noises(backend, low, high))
+        return restricted(backend, log_density, (x < low) | (x > high), low < high)
+
+    def _noises(self, backend: Backend, *values: Array) -> list[Array]:
+        return [self.base.noise_at(backend, value) for value in values]

@@ -12,6 +12,7 @@ import numpy as np
 from butfor import families
 from butfor.backend import Array, Backend
 from butfor.families import BERNOULLI
+from butfor.families.truncated import TruncatedNormal
 from butfor.fitting.leaves import Dependence
 from butfor.fitting.unknowns import is_infinite
 from butfor.terms import ops
@@ -78,7 +79,7 @@ def streamlined(roots: Sequence[Term]) -> list[Term]:
 
 def _simpler(term: Term, draw: Draw) -> Term | None:
     value, *arguments = term.args
-    if draw.family == families.TRUNCATED_NORMAL:
+    if isinstance(draw.family, TruncatedNormal):
         # An infinite end that is divided by a parameter would give that parameter a gradient of NaN.
         ends = zip(arguments, (-np.inf, np.inf), strict=True)
         return term.op(value, *[constant(limit) if is_infinite(end) else end for end, limit in ends])

@@ -9,11 +9,13 @@ import numpy as np
 
 from butfor.errors import ButforError
 from butfor.evidence.abduction import conjuncts
+from butfor.evidence.discrete import count_behind
 from butfor.evidence.equalities import Solver, UnsolvableError
 from butfor.evidence.forms import as_choice
 from butfor.evidence.inverting import undo
 from butfor.evidence.paths import Loop, forms
 from butfor.evidence.problem import Problem
+from butfor.laws.equation import MIXING
 from butfor.sampling.narrowing import narrow
 from butfor.sampling.weights import NEVER, ZERO, Likelihood, product
 from butfor.structure import Variable
@@ -83,7 +85,7 @@ class Scorer:
 
     def _drawn(self, variable: Variable, mechanism: Term, cells: Term, seen: Term, own: set[Term]) -> Likelihood:
         if mechanism.dtype != FLOAT or not self._solver.is_continuous(mechanism):
-            log = _log_mass(mechanism, cells, own, {})
+            log = _log_mass(mechanism, cells, {one for one in own if MIXING not in noise_of(one).part}, {})
             if seen.shape and log.shape != seen.shape:
                 raise UnsolvableError
             return Likelihood(reduce_all("sum", ops.where(seen, log, ZERO)))
@@ -171,4 +173,6 @@ def _log_mass(term: Term, value: Term, own: set[Term], fixed: dict[Term, Term]) 
             matches = ops.equal(reshape(value, (*value.shape, 1)), states)
             found = _log_mass(position, Reduce("argmax", (value.ndim,))(matches), own, fixed)
             return ops.where(Reduce("any", (value.ndim,))(matches), found, NEVER)
+    if (count := count_behind(term, value, Rewriter())) and count.draw.args[0] in own:
+        return ops.where(count.gives, _log_mass(count.draw, count.whole, own, fixed), NEVER)
     return ops.where(ops.equal(term, value), ZERO, NEVER)

@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from butfor import families
 from butfor.evidence.inverting import ZERO
+from butfor.families.truncated import TruncatedNormal
 from butfor.fitting.leaves import Aspect, Coordinate
 from butfor.laws.supports import Constrain
 from butfor.terms import ops
@@ -82,7 +82,7 @@ def _frame(draw: Term, users: dict[Term, list[Term]]) -> list[Term]:
     if draw.op.family.support == (0, np.inf):
         return [ops.log(scale), ONE] if scale.value is None else []
     shifted = [user for user in users[scaled[0]] if user.op is ops.add and user.args[1] is scaled[0]]
-    if draw.op.family.support[0] > -np.inf or draw.op.family == families.TRUNCATED_NORMAL or len(shifted) != 1:
+    if draw.op.family.support[0] > -np.inf or isinstance(draw.op.family, TruncatedNormal) or len(shifted) != 1:
         return []
     loc = shifted[0].args[0]
     return [loc, scale] if shifted[0].shape == draw.shape and (loc.value is None or scale.value is None) else []
@@ -119,7 +119,7 @@ def _standard(leaf: Term, frame: list[Term], is_tuned: bool) -> tuple[Term, Term
 
 def _ends(op: Draw, arguments: list[Term]) -> list[Term | None]:
     """The ends of a draw's range, with None for an infinite one."""
-    ends: Sequence[Any] = arguments if op.family == families.TRUNCATED_NORMAL else map(constant, op.family.support)  # type: ignore[assignment]
+    ends: Sequence[Any] = arguments if isinstance(op.family, TruncatedNormal) else map(constant, op.family.support)  # type: ignore[assignment]
     return [None if is_infinite(end) else end for end in ends]
 
 

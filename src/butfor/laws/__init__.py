@@ -25,7 +25,9 @@ def map_arguments(function: Callable[[Any], Any], law: Any) -> Any:
         return law.with_weights([function(weight) for weight in law.weights])
     import jax
 
-    return jax.tree.map(function, law)
+    from butfor.laws.trees import Whole
+
+    return jax.tree.map(function, Whole(law))
 
 
 def domain_of(law: Any, shape: Shape | None = None) -> Domain:

@@ -8,9 +8,10 @@ import numpy as np
 import numpyro.distributions as dist
 
 from butfor.errors import ButforError
-from butfor.laws import foreign
+from butfor.laws.compounds import COUNT, DENSITY, kinds_of, value_of
 from butfor.laws.equation import Equation
-from butfor.laws.forms import CATEGORICAL, TRUNCATED, chances_of, form_of, has_form, states_of, unwrap
+from butfor.laws.forms import CATEGORICAL, chances_of, states_of
+from butfor.laws.wrappers import TRUNCATED, unwrap
 from butfor.structure import Clause, Domain
 from butfor.terms.layout import fits
 from butfor.terms.term import FLOAT, INT, Shape, Term, constant
@@ -22,10 +23,14 @@ def domain_of(law: Any, shape: Shape | None) -> Domain:
     if not fits(own, shape) or shape[len(shape) - len(law.event_shape) :] != law.event_shape:
         raise ButforError(f"A law of shape {own} cannot fill shape={shape}.", "`shape` is the variable's whole shape.")
     core = unwrap(law)
+    if type(core) is dist.Unit:
+        raise ButforError("Unit is a factor of the density, and has no value to draw.", "State evidence with `given`.")
     if isinstance(core, dist.Delta):
         return Domain(shape, constant(np.zeros((), np.result_type(getattr(core.v, "dtype", core.v)))).dtype)
     categorical = type(core) in (dist.CategoricalProbs, dist.CategoricalLogits)
-    return Domain(shape, INT if law.support.is_discrete else FLOAT, states_of(core), ordered=not categorical)
+    kinds = kinds_of(core)
+    is_whole = kinds == {COUNT} or (COUNT in kinds and DENSITY not in kinds and law.support.is_discrete)
+    return Domain(shape, INT if is_whole else FLOAT, states_of(core), ordered=not categorical)
 
 
 def draw(law: Any, equation: Equation) -> Term:
@@ -34,8 +39,6 @@ def draw(law: Any, equation: Equation) -> Term:
     if type(core) in TRUNCATED and type(core.base_dist) is dist.Normal:
         name = "TruncatedNormal"
     equation.clause = Clause(name, _shown_arguments(core), classes=(type(core),))
-    if not has_form(core):
-        return foreign.draw(core, equation)
     domain = equation.site.domain
     if not domain.ordered and type(core) not in CATEGORICAL and (states := states_of(core)):
         if len(states) > 2 or len(domain.states or ()) > 2 or domain.labelled:
@@ -46,7 +49,7 @@ def draw(law: Any, equation: Equation) -> Term:
             "Use bf.Choice.",
             equation.site.place,
         )
-    return form_of(core)(core, equation)
+    return value_of(core, equation)
 
 
 def _shown_arguments(law: Any) -> tuple[Term | str, ...]:

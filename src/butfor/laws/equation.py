@@ -16,6 +16,8 @@ from butfor.terms.arrays import Contract, lookup, reduce_all
 from butfor.terms.layout import positions, take
 from butfor.terms.term import FLOAT, Shape, Term, constant, walk
 
+MIXING = -7  # the part of a variable's noise that picks a part of its mixture
+
 
 @dataclass(frozen=True)
 class Site:
@@ -36,12 +38,19 @@ class Equation:
         self.site = site
         self.shape = site.domain.shape
         self.checks: list[Check] = []
+        self._mixtures = 0
 
     def noise(self, shape: Shape | None = None) -> Term:
         return chance.noise(self.site.name, self.shape if shape is None else shape, self.site.rank, *self.site.part)
 
     def draw(self, family: Family, *arguments: Any, total_at: int | None = None) -> Term:
         return chance.Draw(family, total_at)(self.noise(), *arguments)
+
+    def part(self, chances: Term, shape: Shape) -> Term:
+        """Which part of a mixture is drawn. That has noise of its own, and the parts share the variable's."""
+        site, self._mixtures = self.site, self._mixtures + 1
+        own = (*site.part, MIXING, self._mixtures)
+        return chance.pick(site.name, shape, site.rank, self.if_valid(chances), True, own)
 
     def require(self, valid: Term, argument: str, value: Term, requirement: str) -> None:
         failed = reduce_all("any", ops.not_(valid))

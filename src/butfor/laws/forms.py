@@ -9,12 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 import numpyro.distributions as dist
-from numpyro.distributions import transforms
 
 from butfor import families
 from butfor.families.beta_binomial import LARGEST_TOTAL
 from butfor.families.family import Family
+from butfor.families.truncated import Truncated
 from butfor.laws.equation import Equation
+from butfor.laws.wrappers import TRUNCATED
 from butfor.terms import chance, ops
 from butfor.terms.arrays import Correlate, diagonal, normalise, reduce_last
 from butfor.terms.layout import broadcast, positions, reshape, stack, take
@@ -22,12 +23,6 @@ from butfor.terms.term import Term, constant
 
 MOST_STATES = 10_000  # a count with more is treated as unbounded
 Form = Callable[[Any, Equation], Term]
-
-
-def unwrap(law: Any) -> Any:
-    while type(law) in (dist.ExpandedDistribution, dist.Independent):
-        law = law.base_dist
-    return law
 
 
 def _known(value: Any) -> np.ndarray | None:
@@ -90,11 +85,11 @@ def _uniform(law: Any, equation: Equation) -> Term:
     return ops.add(law.low, ops.scale(width, equation.draw(families.UNIFORM)))
 
 
-def _truncated_normal(law: Any, equation: Equation) -> Term:
+def _truncated(law: Any, equation: Equation) -> Term:
     base, low, high = law.base_dist, getattr(law, "low", constant(-np.inf)), getattr(law, "high", constant(np.inf))
     equation.require(ops.lt(low, high), "high - low", ops.sub(high, low), "positive")
     ends = [ops.div(ops.sub(end, base.loc), base.scale) for end in (low, high)]
-    return _place(base, equation, equation.draw(families.TRUNCATED_NORMAL, *ends))
+    return _place(base, equation, equation.draw(_TRUNCATED_FAMILIES[type(base)], *ends))
 
 
 def _multivariate_normal(law: Any, equation: Equation) -> Term:
@@ -162,6 +157,11 @@ def _negative_binomial(law: Any, equation: Equation) -> Term:
 
 
 def _categorical(law: Any, equation: Equation) -> Term:
+    chances = category_chances(law, equation)
+    return equation.finite(range(chances.shape[-1]), chances)
+
+
+def category_chances(law: Any, equation: Equation) -> Term:
     if type(law) is dist.CategoricalLogits:
         top = reduce_last("max", ops.to_float(law.logits))
         equation.require(ops.is_finite(top), "logits", law.logits, "numbers, at least one of them finite")
@@ -172,7 +172,7 @@ def _categorical(law: Any, equation: Equation) -> Term:
         valid = ops.and_(sums_to_one, ops.le(-ops.RELATIVE_ROUNDING, reduce_last("min", weights)))
         equation.require(valid, "probs", weights, "probabilities that sum to 1 (bf.Choice takes any weights)")
         weights = ops.maximum(weights, 0.0)
-    return equation.finite(range(weights.shape[-1]), normalise(weights))
+    return normalise(weights)
 
 
 def _ordered_logistic(law: Any, equation: Equation) -> Term:
@@ -201,29 +201,18 @@ def _discrete_uniform(law: Any, equation: Equation) -> Term:
     return ops.add(law.low, equation.draw(families.WHOLE_UNIFORM, span, total_at=0))
 
 
-def _transformed(law: Any, equation: Equation) -> Term:
-    base = unwrap(law.base_dist)
-    value = form_of(base)(base, equation)
-    for step in _steps(law.transforms):
-        value = _TRANSFORMS[type(step)](step, value)
-    return value
+def _delta(law: Any, equation: Equation) -> Term:
+    equation.require(ops.eq(law.log_density, 0), "log_density", law.log_density, "0: only evidence weighs a unit")
+    return broadcast(equation.real("v", law.v), equation.shape)
 
 
-def _steps(parts: list[Any]) -> list[Any]:
-    steps = []
-    for part in parts:
-        steps += _steps(part.parts) if type(part) is transforms.ComposeTransform else [part]
-    return steps
-
-
-_TRANSFORMS: dict[type, Callable[[Any, Term], Term]] = {
-    transforms.ExpTransform: lambda step, value: ops.exp(value),
-    transforms.SigmoidTransform: lambda step, value: ops.logistic(value),
-    transforms.PowerTransform: lambda step, value: ops.positive_power(value, step.exponent),
-    transforms.AffineTransform: lambda step, value: ops.add(step.loc, ops.mul(step.scale, value)),
+_TRUNCATED_FAMILIES: dict[type, Family] = {
+    dist.Normal: families.TRUNCATED_NORMAL,
+    dist.Cauchy: Truncated(families.CAUCHY),
+    dist.Laplace: Truncated(families.LAPLACE),
+    dist.Logistic: Truncated(families.LOGISTIC),
 }
 CATEGORICAL = (dist.CategoricalProbs, dist.CategoricalLogits, dist.OrderedLogistic)
-TRUNCATED = (dist.LeftTruncatedDistribution, dist.RightTruncatedDistribution, dist.TwoSidedTruncatedDistribution)
 _NEGATIVE_BINOMIAL = (
     dist.GammaPoisson,
     dist.NegativeBinomial2,
@@ -245,11 +234,10 @@ _FORMS: dict[type, Form] = {
     **dict.fromkeys((dist.Gamma, dist.Chi2), _scaled(families.GAMMA, "concentration", by_rate=True)),
     dist.Beta: lambda law, equation: equation.draw(families.BETA, *_beta_shapes(law, equation)),
     dist.Uniform: _uniform,
-    **dict.fromkeys(TRUNCATED, _truncated_normal),
+    **dict.fromkeys(TRUNCATED, _truncated),
     dist.MultivariateNormal: _multivariate_normal,
     dist.Pareto: _pareto,
     dist.InverseGamma: _inverse_gamma,
-    **dict.fromkeys((dist.TransformedDistribution, dist.LogNormal, dist.LogUniform), _transformed),
     **dict.fromkeys((dist.BernoulliProbs, dist.BernoulliLogits), _bernoulli),
     **dict.fromkeys((dist.BinomialProbs, dist.BinomialLogits), _binomial),
     dist.BetaBinomial: _beta_binomial,
@@ -259,7 +247,7 @@ _FORMS: dict[type, Form] = {
     **dict.fromkeys((dist.CategoricalProbs, dist.CategoricalLogits), _categorical),
     dist.OrderedLogistic: _ordered_logistic,
     dist.DiscreteUniform: _discrete_uniform,
-    dist.Delta: lambda law, equation: broadcast(equation.real("v", law.v), equation.shape),
+    dist.Delta: _delta,
 }
 
 
@@ -268,11 +256,4 @@ def form_of(law: Any) -> Form:
 
 
 def has_form(law: Any) -> bool:
-    form = _FORMS.get(type(law))
-    if form is _truncated_normal:
-        return type(law.base_dist) is dist.Normal
-    if form is _transformed:
-        base = unwrap(law.base_dist)
-        known_steps = all(type(step) in _TRANSFORMS for step in _steps(law.transforms))
-        return known_steps and has_form(base) and type(base) not in CATEGORICAL
-    return form is not None
+    return type(law.base_dist) in _TRUNCATED_FAMILIES if type(law) in TRUNCATED else type(law) in _FORMS

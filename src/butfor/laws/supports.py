@@ -13,6 +13,7 @@ import numpyro.distributions as dist
 from butfor.backend import Array
 from butfor.backend.devices import placed
 from butfor.errors import ButforError
+from butfor.laws import wrappers
 from butfor.laws.foreign import Dirichlet, Foreign
 from butfor.terms.chance import Chance
 from butfor.terms.opaque import JaxOp
@@ -32,6 +33,11 @@ class Constrain(JaxOp):
 
     def for_one_unit(self, *values: Array) -> Array:
         free, *arguments = values
+        if self._is_scalar:
+            assert isinstance(self.chance, Foreign)
+            ends = wrappers.ends(jax.tree.unflatten(self.chance.layout, arguments))
+            value, log_slope = wrappers.between(*ends, free)
+            return jnp.sum(log_slope) if self.slope else value
         onto = self._transform(*arguments)
         return jnp.sum(onto.log_abs_det_jacobian(free, onto(free))) if self.slope else onto(free)
 
@@ -39,8 +45,14 @@ class Constrain(JaxOp):
         def free(*values: Array) -> Array:
             return jnp.zeros(self._transform(*values).inverse_shape(self.shape))
 
+        if self._is_scalar:
+            return self.shape
         with placed():
             return jax.eval_shape(free, *[jax.ShapeDtypeStruct(term.shape, term.dtype) for term in arguments]).shape
+
+    @property
+    def _is_scalar(self) -> bool:
+        return isinstance(self.chance, Foreign) and not self.chance.event_rank
 
     def _transform(self, *arguments: Array) -> Any:
         if isinstance(self.chance, Dirichlet):
