@@ -185,3 +185,22 @@ def test_an_invalid_law_in_a_step_is_reported(length):
 def test_refusals(ask, message):
     with pytest.raises(bf.ButforError, match=message):
         ask()
+
+
+@pytest.mark.parametrize("length", [4, 200])
+def test_a_mixture_picks_its_part_afresh_at_each_step(length):
+    import numpyro.distributions as dist
+
+    @bf.model
+    def showers():
+        def step(t, state):
+            parts = [dist.Delta(0.0), dist.Exponential(1.0)]
+            rain = bf.sample(
+                "rain", dist.MixtureGeneral(dist.Categorical(np.ones(2) / 2), parts, support=parts[0].support)
+            )
+            return {"wet": state["wet"] + (rain > 0)}
+
+        bf.steps("sky", step, initial={"wet": 0}, length=length)
+
+    days = showers.draw(4000, "sky.wet")["sky.wet"][:, -1]
+    assert [days.mean(), days.var()] == pytest.approx([length / 2, length / 4], rel=0.1)  # a binomial's

@@ -16,7 +16,7 @@ from butfor.terms.arrays import Contract, lookup, reduce_all
 from butfor.terms.layout import positions, take
 from butfor.terms.term import FLOAT, Shape, Term, constant, walk
 
-MIXING = -7  # the part of a variable's noise that picks a part of its mixture
+MIXING = -8  # the part of a variable's noise that picks a part of its mixture
 
 
 @dataclass(frozen=True)
