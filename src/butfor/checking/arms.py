@@ -11,6 +11,7 @@ from butfor.answers.labels import spell
 from butfor.checking.data import Data, complete
 from butfor.checking.findings import number
 from butfor.structure import find_state, is_number
+from butfor.terms.rounding import find_number
 
 _FEW_VALUES = 10
 _WINDOW = 0.1  # the share of the rows on either side of a dose that count as having had it
@@ -40,12 +41,12 @@ class Treatment:
         return float(value) if is_number(value) else None
 
     def is_level(self, code: float) -> bool:
-        return self.has_levels and (bool(self.labels) or bool(np.isclose(self.taken, code).any()))
+        return self.has_levels and (bool(self.labels) or find_number(self.taken, code) is not None)
 
     def arm(self, code: float) -> np.ndarray:
         """The rows at a level, or near a dose. None is near a dose that lies outside the column's range."""
         if self.is_level(code):
-            return self.seen & np.isclose(self.values, code)
+            return self.seen & (self.values == (code if self.labels else self.taken[find_number(self.taken, code)]))
         slack = 0.1 * self.values[self.seen].std()
         if not self.taken[0] - slack <= code <= self.taken[-1] + slack:
             return np.zeros(len(self.values), bool)

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from butfor.answers import Draws
+from butfor.basics.dates import dated
 from butfor.basics.spelling import respelled
 from butfor.errors import ButforError
 
@@ -152,16 +153,12 @@ def _factorised(array: Any) -> Coded:
     codes, distinct = pandas.factorize(array)
     items = distinct.tolist()
     if {np.datetime64, np.timedelta64} & set(map(type, items)):
-        items = [_objects(item).item() if isinstance(item, np.generic) else item for item in items]
+        items = dated(np.fromiter(items, object, len(items))).tolist()
     return Coded(codes, items)
 
 
 def _objects(array: Any) -> np.ndarray:
-    """NumPy would turn a date or a duration into a bare integer wherever Python's types lack its unit."""
-    kind = array.dtype.kind if isinstance(array, np.ndarray | np.generic) else "O"
-    if kind == "m" or (kind == "M" and np.datetime_data(array.dtype)[0] in ("ns", "ps", "fs", "as")):
-        array = array.astype(f"{kind}8[us]")
-    return np.asarray(np.asarray(array) if kind in "mM" else array, object)
+    return np.asarray(dated(np.asarray(array)) if isinstance(array, np.ndarray | np.generic) else array, object)
 
 
 def element_cells(series: Any, shape: tuple[int, ...]) -> Cells | np.intp:
