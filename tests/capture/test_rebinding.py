@@ -95,12 +95,29 @@ def test_so_does_an_external_function(way, monkeypatch):
     draws = gauge.draw(3)
     assert draws["y"] == pytest.approx(5 * draws["x"])
     if way in ("class", "property"):  # a class cannot be copied
-        with pytest.raises(bf.ButforError, match="has changed since this model was made"):
+        with pytest.raises(bf.ButforError, match="has changed since it was given"):
             derived.draw(3)
     else:
         for model in (derived, cloudpickle.loads(cloudpickle.dumps(derived))):
             draws = model.draw(3)
             assert draws["y"] == pytest.approx(2 * draws["x"])
+
+
+def test_a_function_in_an_intervention_means_what_it_meant_then():
+    @bf.model
+    def tank():
+        x = bf.sample("x", bf.Choice([1, 3]))
+        bf.define("y", 0 * x)
+        bf.steps("s", lambda t, state: {}, initial={"level": 1.0}, length=2)
+
+    x, models = bf.variable("x"), []
+    for k in (1, 10):
+        by_mechanism = tank.do(y=bf.mechanism(lambda x: k * x if x > 1 else 0, x))  # noqa: B023
+        by_event = tank.do(bf.at(1, {"s.level": lambda t, state: k * state["level"]}))  # noqa: B023
+        models.append((by_mechanism, tank.do(y=x.apply(lambda x: k * x)), by_event))  # noqa: B023
+    for k, (by_mechanism, by_apply, by_event) in zip((1, 10), list(models), strict=True):
+        expected, k = (1.5 * k, 2 * k, k), None
+        assert (by_mechanism.mean("y"), by_apply.mean("y"), by_event.mean("s.level").value[2]) == expected
 
 
 def test_a_redefined_helper_is_followed(monkeypatch):

@@ -165,7 +165,7 @@ def is_value(value: Any) -> bool:
 
 def is_container(value: Any) -> bool:
     """Whether it holds data by position, which can be overwritten."""
-    return type(value) in (list, set, np.ndarray) or hasattr(type(value), "iloc")
+    return type(value) in (list, set) or isinstance(value, np.ndarray) or hasattr(type(value), "iloc")
 
 
 def attributes_of(value: Any) -> dict[str, Any]:

@@ -35,10 +35,12 @@ class Pinned:
     start. Pins that share `copies` share their copies of arrays and of libraries' objects.
     """
 
-    def __init__(self, function: Callable[..., Any], name: str, home: str, copies: dict[Any, Any]) -> None:
-        self._original, self._name = function, name
+    def __init__(self, function: Callable[..., Any], own: Any = None, copies: dict[Any, Any] | None = None) -> None:
+        """`own` is the user's function, if `function` only calls that."""
+        own = function if own is None else own
+        self._original, self.__name__, home = function, getattr(own, "__name__", "function"), bindings.home_of(own)
         self._read = Bindings([function], home, contents=True)
-        copier = _Copier(self._read, copies)
+        copier = _Copier(self._read, {} if copies is None else copies)
         self._copy = copier(function)
         self._shared, made = Bindings([self._copy], home, contents=True), set(map(id, copier.made))
         self._shared.found = [binding for binding in self._shared.found if id(binding.owner) not in made]
@@ -47,22 +49,24 @@ class Pinned:
         self._read.ignore_changes_so_far()
         self._shared.ignore_changes_so_far()
 
-    def __call__(self) -> Callable[..., Any]:
+    def current(self) -> Callable[..., Any]:
         if not self._read.changed():
             return self._original
         if binding := self._shared.changed():
             raise ButforError(
-                f"The function {self._name!r} reads `{binding.name}`, which has changed since this model was made.",
-                "Make the model again, or pass the value to the function as an argument.",
+                f"The function {self.__name__!r} reads `{binding.name}`, which has changed since it was given.",
+                "Make the model or the question again, or pass the value to the function as an argument.",
             )
         return self._copy
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial, (_same, self())
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.current()(*args, **kwargs)
 
+    def __repr__(self) -> str:
+        return repr(self._original)
 
-def _same(value: Any) -> Any:
-    return value
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_original": self.current(), "__name__": self.__name__, "_read": Bindings([], "")}
 
 
 class _Copier:

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from butfor.basics.places import is_library
+from butfor.basics.snapshots import Pinned
 from butfor.capture import effects, generators, ragged
 from butfor.capture.adapting import CASTS, ROUNDINGS, build_law, copied_array, in_jax, stacked_list, through_floats
 from butfor.capture.comparisons import equals
@@ -37,6 +38,8 @@ def callee(function: Any) -> Any:
     """What to call in place of `function`."""
     if ACTIVE.get() is None or any(function is reader for reader in _READ_THEIR_CALLER):
         return function
+    if isinstance(function, Pinned):
+        function = function.current()
     if isinstance(function, building.Constructor):
         function = function.__wrapped__
     if isinstance(function, OneOf):

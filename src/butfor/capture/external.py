@@ -11,7 +11,6 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from butfor.basics.bindings import home_of
 from butfor.basics.snapshots import Pinned
 from butfor.capture.declarations import described
 from butfor.capture.trace import ACTIVE, Trace, refusal, setting
@@ -77,14 +76,14 @@ def external(
     labels = None if states is None else labels_of(states)
     name = getattr(function, "__name__", "external")
     call = functools.partial(_call, function, fixed, domains, labels)
-    pinned = Pinned(call, name, home_of(function), _COPIES.setdefault(trace, {}))
+    pinned = Pinned(call, function, _COPIES.setdefault(trace, {}))
     trial = _trial(call, list(domains.values()), vectorized)
     pinned.ignore_changes_so_far()
     if trial is not None and trial.dtype.kind not in "biuf":
         raise refusal("This external function returns labels.", "List them: `bf.external(..., states=[...])`.")
     size = tuple(map(int, np.atleast_1d(shape))) if shape is not None else () if trial is None else trial.shape
     kind = INT if labels else widest(dtype) if dtype else FLOAT if trial is None else widest(trial.dtype)
-    op, conditions = External(pinned, name, size, vectorized), trace.guard.conditions
+    op, conditions = External(pinned.current, name, size, vectorized), trace.guard.conditions
 
     def build(*terms: Term) -> Term:
         tests = [term if holds else ops.not_(term) for term, (_, holds) in zip(terms, conditions, strict=False)]

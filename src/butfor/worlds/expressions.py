@@ -18,6 +18,7 @@ import numpy as np
 from butfor import laws
 from butfor.basics.dates import dated
 from butfor.basics.misuse import Public
+from butfor.basics.snapshots import Pinned
 from butfor.errors import ButforError
 from butfor.worlds.interventions import Intervention, Selection, Step, Timed, detached, unpacked
 from butfor.worlds.spelling import ATOM, SYMBOLS, function_name, key_text, law_text, shortened
@@ -142,7 +143,7 @@ class Expr(Public):
 
     def apply(self, function: Callable[..., Any], *others: Any) -> Expr:
         """A Python function of this value, and of any other expressions."""
-        return _apply(function, self, *map(as_quantity, others))
+        return _apply(Pinned(function), self, *map(as_quantity, others))
 
     def to(self, value: Any) -> Intervention:
         """The intervention that sets this variable, or this part of an array variable."""
@@ -290,7 +291,7 @@ def as_value(item: Any) -> Expr:
         item = detached(item)
     plain = item.tolist() if isinstance(item, np.generic) or (isinstance(item, np.ndarray) and item.size <= 8) else item
     if callable(item) and hasattr(item, "__name__"):
-        return Literal(function_name(item), item)
+        return Literal(function_name(item), Pinned(item))
     return Literal("[...]" if isinstance(plain, np.ndarray) else repr(plain), item)
 
 

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import numpy as np
-
 from butfor import laws
+from butfor.basics.snapshots import copied_data
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +57,7 @@ def detached(value: Any) -> Any:
         return type(value)(map(detached, value))
     if laws.is_law(value):
         return laws.map_arguments(detached, value)
-    return value.copy() if isinstance(value, np.ndarray) or hasattr(type(value), "iloc") else value
+    return copied_data(value)
 
 
 def unpacked(items: Iterable[Any]) -> Iterator[Any]:

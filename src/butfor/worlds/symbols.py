@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from butfor.basics.snapshots import Pinned
 from butfor.errors import ButforError
 from butfor.worlds.expressions import Expr, Mechanism, Symbol, as_quantity, read_intervention
 from butfor.worlds.interventions import Intervention, Selection
@@ -89,7 +90,9 @@ def mechanism(function: Callable[..., Any], *inputs: Any) -> Expr:
     3.5
     """
     operands = tuple(map(as_quantity, inputs))
-    return Mechanism(f"mechanism({', '.join([function_name(function), *map(str, operands)])})", function, operands)
+    return Mechanism(
+        f"mechanism({', '.join([function_name(function), *map(str, operands)])})", Pinned(function), operands
+    )
 
 
 def select(pattern: str = "*", *, law: Any = None) -> Selector:
