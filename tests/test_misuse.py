@@ -25,7 +25,7 @@ graph = bf.Graph("x -> y")
         (lambda: bf.Graph.read(3), "int is not a path"),
         (lambda: graph.separated("x", "y", give="z"), "Did you mean 'given'"),
         (lambda: bf.variables(None), "Give a string"),
-        (lambda: bf.load(), r"load\(path\)"),
+        (lambda: bf.load(), r"load\(path, trust=...\)"),
         (lambda: bf.Choice([1, 2], weight=[1, 1]), "Did you mean 'weights'"),
         (lambda: bf.model(lambda: bf.sample("x", bf.Normal(0, 1), size=3)).variables, "no option 'size'"),
     ],
