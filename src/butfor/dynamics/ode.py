@@ -37,11 +37,40 @@ def ode(
     atol: float | None = None,
     max_steps: int = 20_000,
 ) -> dict[str, Any]:
-    """Declare a differential equation, and return the path of each state: an array over `times`.
+    """Declare an ordinary differential equation. Each state becomes a variable, `name.state`: an array over `times`.
 
-    `flow(t, state)` returns the derivatives; a state that it omits is constant. Integration starts at `times[0]`.
-    Each step's error is kept below `atol + rtol * abs(state)`. By default `atol` is 1e-12, and is lowered
-    wherever smaller values matter. `stiff=True` uses an implicit solver.
+    Parameters
+    ----------
+    name : str
+        The prefix of the states' names.
+    flow : callable
+        `flow(t, state)` returns the derivatives by state. A state that it omits is constant.
+    initial : mapping
+        Each state's value at `times[0]`: a number or an array, which may be random.
+    times : array
+        The start, then each time at which to save the states: fixed, increasing numbers.
+    events : list
+        Of `bf.at`, `bf.between` and `bf.when`.
+    stiff : bool
+        Use an implicit solver (Kvaerno5) in place of Dormand-Prince.
+    rtol, atol : float
+        Each step's error is kept below `atol + rtol * abs(state)`. By default `atol` is 1e-12, and is lowered wherever
+        smaller values matter.
+    max_steps : int
+        The steps that a solve may take, beyond an allowance for saved times and tables. Running out is an error.
+
+    Returns
+    -------
+    dict
+        The path of each state.
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def decay():
+    ...     bf.ode("drug", lambda t, state: {"level": -state["level"]}, initial={"level": 1.0}, times=[0, 1, 2])
+    >>> decay.mean("drug.level").value.round(3).tolist()
+    [1.0, 0.368, 0.135]
     """
     trace, place = tracing("ode"), user_place(sys._getframe(1))
     saved, start = _saved_times(times), initial_state(trace, initial)

@@ -35,10 +35,36 @@ def steps(
     length: int,
     events: Iterable[Any] = (),
 ) -> dict[str, Any]:
-    """Declare a process in discrete time, and return the path of each state: `initial`, then `length` more values.
+    """Declare a process in discrete time. Each state becomes a variable, `name.state`: an array over the times.
 
-    `step(t, state)` returns the state at `t + 1`; a state that it omits stays as it is. It may call `bf.sample` and
-    `bf.define`, whose variables are arrays over the steps, named under the process.
+    Parameters
+    ----------
+    name : str
+        The prefix of the names of the states, and of what the step declares.
+    step : callable
+        `step(t, state)` returns the state at `t + 1`, and a state that it omits stays as it is. It may call `bf.sample`
+        and `bf.define`, whose variables are arrays over the steps.
+    initial : mapping
+        Each state's value at time 0: a number, an array or a label, which may be random.
+    length : int
+        The number of steps.
+    events : list
+        Of `bf.at`, `bf.between` and `bf.when`.
+
+    Returns
+    -------
+    dict
+        The path of each state: its initial value, then `length` more.
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def walk():
+    ...     def step(t, state):
+    ...         return {"x": state["x"] + bf.sample("move", bf.Bernoulli(0.5))}
+    ...     bf.steps("walk", step, initial={"x": 0}, length=3)
+    >>> walk.mean("walk.x").value.round(3).tolist()
+    [0.0, 0.5, 1.0, 1.5]
     """
     trace, place = tracing("steps"), user_place(sys._getframe(1))
     if not isinstance(length, numbers.Integral) or length < 1:

@@ -25,13 +25,20 @@ weigh: ContextVar[Callable[[Callable[[Any], Any], Labels], Any] | None] = Contex
 
 
 class Choice(Public):
-    """A law over finitely many labels: strings, enum members, integers or a grid of floats.
+    """A categorical distribution over labels: strings, enum members, integers or a grid of floats.
 
-    Give a mapping from labels to weights, or the labels and `weights`: an array, or a function of the label.
-    Weights need not sum to 1, may be random, and are equal by default.
+    Parameters
+    ----------
+    values : mapping or iterable
+        A mapping from labels to weights, or the labels alone.
+    weights : array, mapping or callable, optional
+        One for each label, or a function of the label. They need not sum to 1, may be random, and are equal by default.
 
-    >>> Choice({"mild": 3, "severe": 1})
-    Choice(['mild', 'severe'])
+    Examples
+    --------
+    >>> ward = bf.model(lambda: bf.sample("severity", bf.Choice({"mild": 3, "severe": 1})))
+    >>> round(ward.table("severity")["severe"], 3)
+    0.25
     """
 
     def __init__(self, values: Mapping[Any, Any] | Iterable[Any], weights: Any = None) -> None:
@@ -74,14 +81,46 @@ class Choice(Public):
 
     @classmethod
     def softmax(cls, values: Mapping[Any, Any] | Iterable[Any], utility: Any = None) -> Choice:
-        """Weights of `exp(utility)`, which never overflow. Give utilities as you would weights; -inf means never."""
+        """The choice with weights of `exp(utility)`, which never overflow.
+
+        Parameters
+        ----------
+        values, utility
+            As `Choice` takes values and weights. A utility of -inf means never.
+
+        Returns
+        -------
+        Choice
+
+        Examples
+        --------
+        >>> diner = bf.model(lambda: bf.sample("meal", bf.Choice.softmax({"soup": 1, "salad": 0})))
+        >>> round(diner.table("meal")["soup"], 3)
+        0.731
+        """
         choice = cls(values, utility)
         choice._rule = lambda utilities, top: ops.exp(ops.sub(utilities, top))
         return choice
 
     @classmethod
     def best(cls, values: Mapping[Any, Any] | Iterable[Any], utility: Any = None) -> Choice:
-        """The value of highest utility. Ties, up to rounding, are split evenly."""
+        """The choice of the value of highest utility. Ties, up to rounding, are split evenly.
+
+        Parameters
+        ----------
+        values, utility
+            As `Choice` takes values and weights.
+
+        Returns
+        -------
+        Choice
+
+        Examples
+        --------
+        >>> guess = bf.model(lambda: bf.sample("n", bf.Choice.best(range(5), lambda n: -abs(n - 2.5))))
+        >>> guess.table("n").values.round(3).tolist()
+        [0.0, 0.0, 0.5, 0.5, 0.0]
+        """
         choice = cls(values, utility)
         choice._rule = lambda utilities, top: ops.to_float(ops.close(utilities, top))
         return choice

@@ -43,7 +43,16 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Expr]:
 
 
 class Expr(Public):
-    """A quantity to ask about, to observe or to set: variables combined with Python's operators."""
+    """A quantity to ask about, to observe or to set: variables combined with Python's operators and NumPy's functions.
+
+    A comparison is an event. Join events with `&`, `|` and `~`, and not with `and`, `or` and `not`.
+
+    Examples
+    --------
+    >>> x, y = bf.variables("x y")
+    >>> (x > 0) & (y < 2 * x)
+    (x > 0) & (y < 2 * x)
+    """
 
     text: str
 
@@ -126,14 +135,46 @@ class Expr(Public):
         return self.text if strength >= at_least else f"({self.text})"
 
     def do(self, /, *interventions: Any, **settings: Any) -> Expr:
-        """The value in the world that these interventions make of the current one."""
+        """The potential outcome: this value in the world that some interventions make of the current one.
+
+        Parameters
+        ----------
+        *interventions, **settings
+            As for `Model.do`.
+
+        Returns
+        -------
+        Expr
+            The unit has the same noise in every world, so one expression may compare several.
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def pill():
+        ...     taken = bf.sample("taken", bf.Bernoulli(0.5))
+        ...     bf.sample("cured", bf.Bernoulli(0.7 if taken else 0.4))
+        >>> cured = bf.variable("cured")
+        >>> round(pill.mean(cured.do(taken=1) - cured.do(taken=0)), 3)
+        0.3
+        """
         step = read_step(interventions, settings)
         text = f"{self.bracketed(ATOM)}.do({', '.join(map(str, step))})"
         return Do(text, self.inner, (*self.steps, step)) if isinstance(self, Do) else Do(text, self, (step,))
 
     @property
     def actual(self) -> Expr:
-        """The value in the world of the latest evidence, or with no intervention if there is none."""
+        """The value in the world of the latest evidence, or with no intervention if there is none.
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def line():
+        ...     x = bf.sample("x", bf.Normal(0, 1))
+        ...     bf.sample("y", bf.Normal(2 * x, 1))
+        >>> y = bf.variable("y")
+        >>> round(line.given(x=1, y=2.5).do(x=3).mean(y - y.actual), 3)
+        4.0
+        """
         return Actual(f"{self.bracketed(ATOM)}.actual", self)
 
     @property
@@ -142,7 +183,27 @@ class Expr(Public):
         return Exists(f"{self.bracketed(ATOM)}.exists", self)
 
     def apply(self, function: Callable[..., Any], *others: Any) -> Expr:
-        """A Python function of this value, and of any other expressions."""
+        """A Python function of this value, and of any others.
+
+        Parameters
+        ----------
+        function : callable
+            It takes one unit's values, and may branch on them.
+        *others : str or Expr
+            Its further arguments.
+
+        Returns
+        -------
+        Expr
+
+        Examples
+        --------
+        >>> @bf.model
+        ... def dice():
+        ...     bf.define("total", bf.sample("a", bf.DiscreteUniform(1, 6)) + bf.sample("b", bf.DiscreteUniform(1, 6)))
+        >>> round(dice.mean(bf.variable("a").apply(max, "b")), 3)
+        4.472
+        """
         return _apply(Pinned(function), self, *map(as_quantity, others))
 
     def to(self, value: Any) -> Intervention:
@@ -236,12 +297,53 @@ class Mechanism(Apply):
 
 
 def where(event: Any, if_true: Any, if_false: Any) -> Expr:
-    """One value for the units in the event, and another for the rest."""
+    """One value for the units in an event, and another for the rest.
+
+    Parameters
+    ----------
+    event : str or Expr
+        An event, or the name of a 0/1 variable.
+    if_true, if_false
+        Values or expressions. A string here is a label.
+
+    Returns
+    -------
+    Expr
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def pill():
+    ...     taken = bf.sample("taken", bf.Bernoulli(0.5))
+    ...     bf.sample("cured", bf.Bernoulli(0.7 if taken else 0.4))
+    >>> round(pill.mean(bf.where("cured", 100, -20)), 3)
+    46.0
+    """
     return operation("where", as_quantity(event), if_true, if_false)
 
 
 def fresh(law: Any) -> Expr:
-    """A new draw, independent of the unit. It is the same draw wherever the result is used."""
+    """A new draw, independent of the unit. It is the same draw wherever the result is used.
+
+    Parameters
+    ----------
+    law : distribution
+        A NumPyro distribution or a `bf.Choice`.
+
+    Returns
+    -------
+    Expr
+
+    Examples
+    --------
+    >>> @bf.model
+    ... def pill():
+    ...     taken = bf.sample("taken", bf.Bernoulli(0.5))
+    ...     bf.sample("cured", bf.Bernoulli(0.7 if taken else 0.4))
+    >>> forgets = bf.fresh(bf.Bernoulli(0.2))
+    >>> round(pill.do(taken=bf.where(forgets, 0, 1)).prob("cured"), 3)
+    0.64
+    """
     if not laws.is_law(law):
         raise ButforError(f"{law!r} is not a law.", "Give one such as bf.Bernoulli(0.2).")
     return Fresh(f"fresh({law_text(law)})", detached(law))

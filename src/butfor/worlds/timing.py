@@ -14,14 +14,51 @@ _DIRECTIONS = {"up": 1, "down": -1, "both": 0, None: None}
 
 
 def at(time: Any, values: Mapping[Any, Any]) -> Timed:
-    """Set states at one time. A value may be a function of `(t, state)`, or an expression of the states."""
+    """The event that sets states of `bf.ode` or `bf.steps` at one time.
+
+    Parameters
+    ----------
+    time : number
+        It may be random.
+    values : mapping
+        By state: a value, a function of `(t, state)`, or an expression in which a path means its present value.
+
+    Returns
+    -------
+    event
+        For `events=`, with the states' brief names, or for `do`, with their full ones.
+
+    Examples
+    --------
+    >>> clock = bf.model(lambda: bf.steps("clock", lambda t, state: {"n": state["n"] + 1}, initial={"n": 0}, length=4))
+    >>> clock.do(bf.at(2, {"clock.n": 10})).mean("clock.n").value.tolist()
+    [0.0, 1.0, 10.0, 11.0, 12.0]
+    """
     return Timed("at", detached((time,)), _settings(values))
 
 
 def between(start: Any, stop: Any, values: Mapping[Any, Any]) -> Timed:
-    """Clamp states from `start` until just before `stop`.
+    """The event that clamps states for a while.
 
-    A state that moves then moves on from the clamped value. Any other goes back to what it would have been.
+    Afterwards, a state that moves continues from the clamped value. Any other goes back to what it would have been.
+
+    Parameters
+    ----------
+    start, stop : number
+        The clamp holds from `start` until just before `stop`. They may be random.
+    values : mapping
+        As for `bf.at`.
+
+    Returns
+    -------
+    event
+        As for `bf.at`.
+
+    Examples
+    --------
+    >>> clock = bf.model(lambda: bf.steps("clock", lambda t, state: {"n": state["n"] + 1}, initial={"n": 0}, length=4))
+    >>> clock.do(bf.between(1, 3, {"clock.n": 10})).mean("clock.n").value.tolist()
+    [0.0, 10.0, 10.0, 11.0, 12.0]
     """
     return Timed("between", detached((start, stop)), _settings(values))
 
@@ -33,10 +70,29 @@ def when(
     direction: Literal["up", "down", "both"] | None = None,
     repeat: int | float | bool = 1,
 ) -> Timed:
-    """Set states when a function of `(t, state)`, or an expression of the states, crosses zero or becomes true.
+    """The event that sets states when a condition crosses zero or becomes true.
 
-    A number counts in both directions unless `direction` names one. It fires at most `repeat` times; `True` or
-    `math.inf` sets no limit.
+    Parameters
+    ----------
+    condition : callable or Expr
+        A function of `(t, state)`, or an expression of the states. One that holds from the start has not fired.
+    values : mapping
+        As for `bf.at`.
+    direction : {"up", "down", "both"}, optional
+        Which crossings count. For a number, both do by default.
+    repeat : int or bool
+        The most times that it fires. `True` or `math.inf` sets no limit.
+
+    Returns
+    -------
+    event
+        As for `bf.at`.
+
+    Examples
+    --------
+    >>> clock = bf.model(lambda: bf.steps("clock", lambda t, state: {"n": state["n"] + 1}, initial={"n": 0}, length=4))
+    >>> clock.do(bf.when(bf.variable("clock.n") > 2, {"clock.n": 0})).mean("clock.n").value.tolist()
+    [0.0, 1.0, 2.0, 0.0, 1.0]
     """
     if not isinstance(direction, str | None) or direction not in _DIRECTIONS:
         raise ButforError(f"direction={direction!r} is not known.", 'Use "up", "down" or "both".')
