@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from butfor.checking.data import Data, complete, some
+from butfor.checking.data import Data, complete
 from butfor.checking.features import Basis, Design, extended, orthonormal, residuals, spline_size, with_constant
+from butfor.data.columns import subsample
 
 _LEAST_SPARE_ROWS = 20  # beyond the regressors
 _MOST_PRODUCTS = 80
@@ -35,7 +36,7 @@ class Tester:
     def against(self, name: str, others: Sequence[str], given: Sequence[str]) -> Iterator[Dependence | None]:
         """The test of one column against each of the others, or None where too few rows have them all."""
         rows = self.data.rows
-        positions = some(complete(rows, [name, *given]))
+        positions = subsample(complete(rows, [name, *given]))
         if len(positions) <= _LEAST_SPARE_ROWS:
             yield from [None] * len(others)
             return

@@ -19,8 +19,6 @@ from butfor.structure import Structure
 from butfor.worlds.interventions import Intervention
 from butfor.worlds.targets import targets
 
-MOST_ROWS = 20_000  # that a regression is run on
-
 
 @dataclass(frozen=True, eq=False)
 class Data:
@@ -94,14 +92,6 @@ def complete(rows: Rows, names: Iterable[str]) -> np.ndarray:
         if (empty := rows.columns[name].empty) is not None:
             full &= ~empty.reshape(rows.count, -1).any(axis=1)
     return full
-
-
-def some(mask: np.ndarray, most: int = MOST_ROWS) -> np.ndarray:
-    """The positions where the mask holds, or a random choice of them that is the same every time."""
-    positions = np.flatnonzero(mask)
-    if len(positions) <= most:
-        return positions
-    return np.sort(np.random.default_rng(0).choice(positions, most, replace=False))
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:

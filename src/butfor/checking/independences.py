@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from butfor.answers.printing import Sheet
 from butfor.checking.covariances import Tester
-from butfor.checking.data import MOST_ROWS, Data, holm
+from butfor.checking.data import Data, holm
 from butfor.checking.findings import LEVEL, MOST_SHOWN, Findings, p_text
+from butfor.data.columns import MOST_REGRESSED
 from butfor.errors import counted, listing
 from butfor.graphs.separation import Separators
 from butfor.graphs.writing import spelled
@@ -90,8 +91,8 @@ def independences(data: Data) -> Independences:
     corrected = holm([test.p_value for test in tests]).tolist()
     tests = [replace(test, p_value=p_value) for test, p_value in zip(tests, corrected, strict=True)]
     notes = [f"Not tested, for arrays or too few complete rows: {counted(untested, 'independence')}."] * bool(untested)
-    if tests and data.rows.count > MOST_ROWS:
-        notes.append(f"Each test reads at most {MOST_ROWS:,} rows, chosen at random.")
+    if tests and data.rows.count > MOST_REGRESSED:
+        notes.append(f"Each test reads at most {MOST_REGRESSED:,} rows, chosen at random.")
     return Independences(sorted(tests, key=lambda test: (not test.fails, -test.strength)), notes)
 
 

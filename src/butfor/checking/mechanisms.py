@@ -10,11 +10,12 @@ import numpy as np
 
 from butfor.answers.printing import Sheet
 from butfor.checking import discrepancies
-from butfor.checking.data import Data, complete, holm, some
+from butfor.checking.data import Data, complete, holm
 from butfor.checking.discrepancies import Discrepancy
 from butfor.checking.features import Basis
 from butfor.checking.findings import MOST_SHOWN, Findings, p_text
 from butfor.checking.replicating import Mechanism
+from butfor.data.columns import subsample
 from butfor.errors import ButforError, counted, listing, suggest
 
 if TYPE_CHECKING:
@@ -115,7 +116,7 @@ def _check(data: Data, name: str, random: np.random.Generator) -> MechanismCheck
         return "being arrays"
     if (mechanism := Mechanism.of(data, name)) is None:
         return "as they share a hidden cause with another column"
-    positions = some(complete(data.rows, [name, *mechanism.inputs]), _MOST_ROWS)
+    positions = subsample(complete(data.rows, [name, *mechanism.inputs]), _MOST_ROWS)
     if len(positions) < _LEAST_ROWS:
         return f"with fewer than {_LEAST_ROWS} complete rows"
     replicates = mechanism.replicates(data.rows, positions, _REPLICATES, random)

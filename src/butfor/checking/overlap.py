@@ -11,11 +11,11 @@ from scipy import special
 
 from butfor.answers.printing import Printable, Sheet
 from butfor.checking.arms import Treatment
-from butfor.checking.data import complete, some
+from butfor.checking.data import complete
 from butfor.checking.findings import MOST_SHOWN, percent
 from butfor.checking.population import Population
 from butfor.checking.propensity import Propensity
-from butfor.data.columns import Rows
+from butfor.data.columns import Rows, subsample
 from butfor.errors import counted, listing
 
 if TYPE_CHECKING:
@@ -133,15 +133,15 @@ class _Chances:
 def _arms(chances: _Chances, codes: Sequence[float], population: Population, told: np.ndarray) -> Iterator[Arm]:
     treatment, usable, training = chances.treatment, chances.usable, chances.treatment.data.rows
     if population.units is None:
-        rows, members = training, some(usable & population.eligible & population.treated, _MOST_SCORED)
+        rows, members = training, subsample(usable & population.eligible & population.treated, _MOST_SCORED)
     elif population.units.columns.keys() >= set(chances.given):
-        rows, members = population.units, some(complete(population.units, chances.given), _MOST_SCORED)
+        rows, members = population.units, subsample(complete(population.units, chances.given), _MOST_SCORED)
     else:
         return
     for code in codes if len(members) and usable.any() else ():
         arm = treatment.arm(code) & told
         counterparts = arm & usable & population.eligible
-        scored = some(counterparts, _MOST_SCORED)
+        scored = subsample(counterparts, _MOST_SCORED)
         theirs, own = chances(arm, rows, members), chances(arm, training, scored)
         unmatched = float((theirs < _RARE * arm[usable].mean()).mean()) if len(scored) else 1.0
         weights = _reweighted(own, theirs) if population.units else chances(population.treated, training, scored) / own

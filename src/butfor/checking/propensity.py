@@ -9,9 +9,8 @@ import numpy as np
 from scipy import special
 
 from butfor.checking.arms import Treatment
-from butfor.checking.data import some
 from butfor.checking.features import Basis, Design, spline_size, with_constant
-from butfor.data.columns import Rows
+from butfor.data.columns import Rows, subsample
 
 _MOST_ROWS = 5000  # on each side
 _MOST_PRODUCTS = 28
@@ -21,7 +20,7 @@ _MOST_STEPS = 40
 class Propensity:
     def __init__(self, treatment: Treatment, causes: Sequence[str], usable: np.ndarray, arm: np.ndarray) -> None:
         data, sides = treatment.data, (usable & arm, usable & ~arm)
-        chosen = [some(side, _MOST_ROWS) for side in sides]
+        chosen = [subsample(side, _MOST_ROWS) for side in sides]
         positions, rarer = np.concatenate(chosen), min(map(len, chosen))
         self.design = Design(data, causes, positions, spline_size(4 * rarer, len(causes), 4))
         self.products = min(rarer // 20, _MOST_PRODUCTS)

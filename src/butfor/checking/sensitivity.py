@@ -17,9 +17,10 @@ from butfor.answers.labels import plain
 from butfor.answers.printing import Printable, Sheet
 from butfor.checking.arms import Treatment
 from butfor.checking.benchmarks import Benchmark, Bound, Span
-from butfor.checking.data import Data, complete, some
+from butfor.checking.data import Data, complete
 from butfor.checking.features import MOST_LEVELS, Design, spline_size
 from butfor.checking.findings import number, percent
+from butfor.data.columns import subsample
 
 _MOST_INDICATORS, _MOST_PRODUCTS = 500, 100
 
@@ -138,7 +139,7 @@ def sensitivity(
         rows = rows & (treatment.arm(codes[0]) | doses)
     else:
         doses, step = treatment.values, abs(codes[1] - codes[0])
-    positions = some(rows)
+    positions = subsample(rows)
     if len(positions) < 10 or not step:
         return None
     regressions = _Regressions(_regressors(data, given, positions), doses[positions], outcome[positions])

@@ -11,6 +11,7 @@ import numpy as np
 from butfor.errors import ButforError
 
 _MOST_NAMED = 5
+MOST_REGRESSED = 20_000  # rows, which are enough to check a regression or to choose its terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,3 +100,11 @@ def kinds_of_row(count: int, arrays: Iterable[np.ndarray]) -> tuple[np.ndarray, 
     table = np.column_stack([np.zeros(count), *(array.reshape(count, -1) for array in arrays)])
     _, firsts, kinds = np.unique(table, axis=0, return_index=True, return_inverse=True)
     return firsts, kinds.ravel()
+
+
+def subsample(mask: np.ndarray, most: int = MOST_REGRESSED) -> np.ndarray:
+    """The positions where the mask holds, or a random choice of them that is the same every time."""
+    positions = np.flatnonzero(mask)
+    if len(positions) <= most:
+        return positions
+    return np.sort(np.random.default_rng(0).choice(positions, most, replace=False))

@@ -12,10 +12,10 @@ from butfor.dynamics.failures import cause_of, failure
 from butfor.dynamics.scanning import Scan
 from butfor.dynamics.step import Step, as_source
 from butfor.errors import ButforError, Place
-from butfor.evidence.paths import ALONG, MOST_UNROLLED
 from butfor.structure import Change, Check, Evolved, Present, Process, Variable
 from butfor.terms import ops
 from butfor.terms.arrays import lookup
+from butfor.terms.bundles import ALONG, MOST_UNROLLED
 from butfor.terms.chance import Chance, noise_of, noises, race
 from butfor.terms.layout import Broadcast, broadcast
 from butfor.terms.overflow import Range

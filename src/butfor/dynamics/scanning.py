@@ -11,15 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from butfor.backend import NUMPY, Array, Backend
-from butfor.dynamics import guiding
 from butfor.dynamics.bodies import Body, compiled
 from butfor.dynamics.scheme import as_rows
 from butfor.dynamics.step import Step
-from butfor.evidence.paths import Guided, Loop, Sighting
 from butfor.structure import Present
 from butfor.terms.arrays import lookup
-from butfor.terms.bundles import Part
-from butfor.terms.layout import Join, flatten, take
+from butfor.terms.bundles import Loop, Part
+from butfor.terms.layout import Join, flatten
 from butfor.terms.overflow import LARGEST
 from butfor.terms.program import Program, lay_out
 from butfor.terms.term import FLOAT, Shape, Term, rebuild, substitute
@@ -59,18 +57,6 @@ class Scan(Loop):
 
     def totals(self, first: int, count: int, loop: Term) -> Term:
         return Part(None, 0, (count,), FLOAT, self.length + 1 + first)(loop)
-
-    def guided(self, loop: Term, sightings: Sequence[Sighting], parts: Sequence[Term]) -> Guided | None:
-        found = guiding.guide(self.step, self.length, loop.args, sightings)
-        if found is None:
-            return None
-        op = Scan(found.step, self.length)
-        guided = op(*found.arguments)
-        replacements = {part: part.op(guided) for part in parts}
-        for record, noise in enumerate(self.step.arguments(loop.args)[2], len(self.step.records)):
-            replacements[noise] = op.path(record, guided)
-        totals = op.totals(len(self.step.totals), 2, guided)
-        return Guided(replacements, found.weight(take(totals, 0), take(totals, 1)), found.conditions)
 
     def unrolled(self, args: Sequence[Term]) -> Callable[[Part], Term]:
         step = self.step

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from butfor import families
-from butfor.evidence.paths import ALONG
 from butfor.structure import Present
+from butfor.terms.bundles import ALONG
 from butfor.terms.chance import RACE, Draw, noise_of, race
 from butfor.terms.layout import Join, reshape
 from butfor.terms.separating import still_parts

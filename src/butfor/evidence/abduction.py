@@ -59,9 +59,18 @@ def abduct(
     )
 
 
+def path_forms(prior: Problem) -> Iterator[Problem]:
+    """Forms of a problem in which evidence on a path is taken step by step, best first."""
+
+    def of_one_step(outputs: list[Term], conditions: list[Term]) -> Problem:
+        return abduct(outputs, [Event(condition, "") for condition in conditions], []).problem
+
+    return paths.forms(prior, conjuncts, of_one_step)
+
+
 def _forms(prior: Problem) -> Iterator[Problem]:
     """The same problem, taken further and further apart."""
-    for form in paths.forms(prior, conjuncts):
+    for form in path_forms(prior):
         yield form
     if elements.is_small(form.terms):
         yield form.transformed(functools.partial(elements.split, spread_too=True))

@@ -3,68 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from butfor.evidence.problem import Problem, Weight
+from butfor.evidence.guided_steps import Abduct, Sighting, guided_loop
+from butfor.evidence.problem import Problem
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
-from butfor.terms.bundles import Bundle, Part
+from butfor.terms.bundles import ALONG, MOST_UNROLLED, Loop, Part
 from butfor.terms.chance import Noise, noise_of
-from butfor.terms.layout import Join, Movement, broadcast, positions, take
-from butfor.terms.term import Term, leaves, rebuild, substitute, walk
-
-ALONG = -7  # starts the part of every noise that belongs to a path's steps
-MOST_UNROLLED = 2000  # steps
-
-
-@dataclass(frozen=True)
-class Sighting:
-    """A condition on elements of an array, each judged by itself."""
-
-    condition: Term
-    seen: Term  # those elements
-    whole: Term
-    index: np.ndarray  # their flat positions in the whole
-    others: tuple[Term, ...]  # the arrays that they are compared with
-
-    def restated(self, seen: Term, pick: Callable[[Term], Term]) -> Term:
-        """The condition on other elements. `pick` takes their counterparts from each of the other arrays."""
-        picked = {other: pick(broadcast(other, self.condition.shape)) for other in self.others}
-        return substitute([self.condition], picked | {self.seen: seen})[0]
-
-    def on(self, chosen: np.ndarray, piece: Term, start: int) -> Term:
-        """The condition on some of the elements, which lie in a piece that begins at a flat position."""
-        chosen = chosen[np.argsort(self.index[chosen])]
-        chosen = chosen.reshape(piece.shape) if chosen.size == piece.size else chosen
-        return self.restated(take(piece, self.index[chosen] - start), lambda other: take(other, chosen))
-
-
-@dataclass(frozen=True)
-class Guided:
-    """A loop that meets evidence at each step, in place of one that does not."""
-
-    replacements: dict[Term, Term]
-    weight: Weight
-    conditions: list[Term]  # what is left to hold
-
-
-class Loop(Bundle):
-    length: int
-
-    def guided(self, loop: Term, sightings: Sequence[Sighting], parts: Sequence[Term]) -> Guided | None:
-        """None if the evidence cannot, or had better not, be met within single steps."""
-        raise NotImplementedError
-
-    def unrolled(self, args: Sequence[Term]) -> Callable[[Part], Term]:
-        raise NotImplementedError
-
+from butfor.terms.layout import Join, Movement, positions
+from butfor.terms.term import Term, leaves, rebuild, walk
 
 Splitter = Callable[[Term], Iterable[Term]]
 
 
-def forms(prior: Problem, conjuncts: Splitter) -> Iterator[Problem]:
+def forms(prior: Problem, conjuncts: Splitter, abduct: Abduct) -> Iterator[Problem]:
     """Forms of a problem to try abduction on, best first. Each has one condition for each of the prior's."""
     terms = walk(prior.conditions)
     loops = [term for term in terms if isinstance(term.op, Loop)]
@@ -72,7 +27,7 @@ def forms(prior: Problem, conjuncts: Splitter) -> Iterator[Problem]:
         yield _by_step(prior, conjuncts) if _has_steps(terms) else prior
         return
     is_short = all(loop.op.length <= MOST_UNROLLED for loop in leaves(prior.terms, Loop))  # type: ignore[attr-defined]
-    guided = _guided(prior, loops, conjuncts)
+    guided = _guided(prior, loops, conjuncts, abduct)
     if guided or not is_short:
         yield _by_step(guided or prior, conjuncts)
     if is_short:
@@ -124,7 +79,7 @@ def _jointly(conditions: Iterable[Term]) -> Term:
     return ops.all_of(reduce_all("all", condition) for condition in conditions)
 
 
-def _guided(problem: Problem, loops: list[Term], conjuncts: Splitter) -> Problem | None:
+def _guided(problem: Problem, loops: list[Term], conjuncts: Splitter, abduct: Abduct) -> Problem | None:
     for position in range(len(loops)):
         loop = loops[position]
         parts = [term for term in leaves(problem.terms, Part) if term.args[0] is loop]
@@ -136,8 +91,7 @@ def _guided(problem: Problem, loops: list[Term], conjuncts: Splitter) -> Problem
                 sightings[condition] = sighting
         if not sightings:
             continue
-        assert isinstance(loop.op, Loop)
-        guided = loop.op.guided(loop, list(sightings.values()), parts)
+        guided = guided_loop(loop, list(sightings.values()), parts, abduct)
         if guided is None:
             return None
         left = [[term for term in event if term not in sightings] for event in events]

@@ -13,10 +13,10 @@ import numpy as np
 
 from butfor.backend import Array, Backend
 from butfor.errors import ButforError
+from butfor.evidence.weights import ZERO, Likelihood
 from butfor.fitting.kernels import Summation, streamlined, with_safe_gradients
 from butfor.fitting.leaves import Coordinate, Datum, linked, on_rows
 from butfor.fitting.studies import FEW_STATES, Cohort
-from butfor.sampling.weights import ZERO, Likelihood
 from butfor.terms import ops
 from butfor.terms.chance import Chance, LogDensity, copies, owner
 from butfor.terms.program import Program, lay_out

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from butfor.errors import ButforError, listing
+from butfor.evidence.weights import ZERO, Likelihood
 from butfor.fitting.fillings import Fillings
 from butfor.fitting.leaves import Dependence, Rests
 from butfor.fitting.studies import Cohort
 from butfor.fitting.unknowns import Unknown, unknowns_for
 from butfor.sampling.enumerating import sum_out
-from butfor.sampling.weights import ZERO, Likelihood
 from butfor.structure import Structure
 from butfor.terms import elements, ops
 from butfor.terms.arrays import reduce_all

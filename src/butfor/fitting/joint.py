@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from butfor.errors import ButforError, listing
+from butfor.evidence.weights import ZERO, Likelihood
 from butfor.fitting import hidden
 from butfor.fitting.leaves import Coordinate, on_rows
 from butfor.fitting.scoring import Scorer, SeenPath
 from butfor.fitting.studies import Cohort, Study
 from butfor.fitting.unknowns import Unknown, unknowns_for
 from butfor.questions.story import Scene
-from butfor.sampling.weights import ZERO, Likelihood
 from butfor.structure import Check, Covariate, Reference, Structure, referenced
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all

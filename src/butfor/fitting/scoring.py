@@ -8,19 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from butfor.errors import ButforError
-from butfor.evidence.abduction import conjuncts
+from butfor.evidence.abduction import conjuncts, path_forms
 from butfor.evidence.discrete import count_behind
 from butfor.evidence.equalities import Solver, UnsolvableError
 from butfor.evidence.forms import as_choice
 from butfor.evidence.inverting import undo
-from butfor.evidence.paths import Loop, forms
 from butfor.evidence.problem import Problem
+from butfor.evidence.truncation import narrow
+from butfor.evidence.weights import NEVER, ZERO, Likelihood, product
 from butfor.laws.equation import MIXING
-from butfor.sampling.narrowing import narrow
-from butfor.sampling.weights import NEVER, ZERO, Likelihood, product
 from butfor.structure import Variable
 from butfor.terms import ops
 from butfor.terms.arrays import Lookup, Reduce, reduce_all
+from butfor.terms.bundles import Loop
 from butfor.terms.chance import Chance, LogDensity, noise_of, noises
 from butfor.terms.layout import broadcast, reshape, take
 from butfor.terms.rewriting import Rewriter
@@ -58,7 +58,7 @@ class Scorer:
         for _, mechanism, cells, seen in paths:
             index = np.flatnonzero(np.broadcast_to(seen, cells.shape))
             conditions.append(ops.equal(take(mechanism, index), take(cells, index)))
-        for form in forms(Problem(tuple(others), tuple(conditions)), conjuncts):
+        for form in path_forms(Problem(tuple(others), tuple(conditions))):
             if not any(isinstance(term.op, Loop) and term.op.calls_python for term in walk(form.evidence)):
                 break
         factors = [Likelihood(weight.log, weight.order) for weight in form.weights]

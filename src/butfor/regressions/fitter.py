@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from butfor.checking.data import some
+from butfor.data.columns import subsample
 from butfor.regressions import gaps
 from butfor.regressions.assembling import Natural, Regressed, assemble
 from butfor.regressions.bases import Extra, Input, Smooth
@@ -98,7 +98,7 @@ class Fitter:
     def _alone(self, name: str, inputs: tuple[str, ...]) -> _Fitted:
         if (name, inputs) not in self._fitted:
             seen, node = self.sample.seen(name), self._searched(name, inputs)
-            if node is None or len(some(seen)) < seen.sum():
+            if node is None or len(subsample(seen)) < seen.sum():
                 node = self._node(name, inputs, self._extras(name, inputs))
                 node.learn({other: self._roughly_filled(other) for other in (name, *inputs)}, seen, CHAINS)
             node.sample(WARM_UP)
@@ -116,7 +116,7 @@ class Fitter:
         if (name, inputs) in self._pilots:
             return self._pilots[name, inputs]
         columns = {other: self._roughly_filled(other) for other in (name, *inputs)}
-        rows, extras = some(self.sample.seen(name)), list[Extra]()
+        rows, extras = subsample(self.sample.seen(name)), list[Extra]()
         for treatment in self._protected(name, inputs):
             causes = tuple(self.graph.parents(treatment))
             extras += [one for one in self._extras(treatment, causes) if one.names <= {*inputs} and one not in extras]

@@ -12,11 +12,11 @@ from dataclasses import replace
 import numpy as np
 
 from butfor.backend import NUMPY
+from butfor.evidence.weights import ZERO, Likelihood
 from butfor.rows.grid import Grid, joined
 from butfor.rows.inputs import Inputs
 from butfor.rows.tiles import Points, Tile
 from butfor.sampling.proposal import Proposal
-from butfor.sampling.weights import ZERO, Likelihood
 from butfor.terms import ops
 from butfor.terms.chance import noise, noises
 from butfor.terms.known import Cell

@@ -14,6 +14,7 @@ import numpy as np
 
 from butfor.backend import Array, Backend
 from butfor.evidence.problem import Problem
+from butfor.evidence.weights import ONE, ZERO, Likelihood, product
 from butfor.exact.coupling import gumbel_pair
 from butfor.families import BERNOULLI
 from butfor.laws.equation import may_be_nan
@@ -21,7 +22,6 @@ from butfor.rows.counting import MeanOverCounts
 from butfor.rows.expecting import Expectations
 from butfor.rows.separating import collected
 from butfor.sampling.enumerating import mixture
-from butfor.sampling.weights import ONE, ZERO, Likelihood, product
 from butfor.terms import ops
 from butfor.terms.arrays import Contract, lookup
 from butfor.terms.chance import (

@@ -8,6 +8,7 @@ import numpy as np
 
 from butfor import families
 from butfor.evidence.problem import Problem
+from butfor.evidence.weights import ZERO
 from butfor.families import BERNOULLI
 from butfor.questions.choosing import Options
 from butfor.rows import singly
@@ -18,7 +19,6 @@ from butfor.rows.integrating import conditional_mean
 from butfor.rows.tiles import Points, Tile
 from butfor.sampling.proposal import propose
 from butfor.sampling.running import power_of_two
-from butfor.sampling.weights import ZERO
 from butfor.terms import ops
 from butfor.terms.arrays import Reduce
 from butfor.terms.chance import Draw, LogDensity, Pick

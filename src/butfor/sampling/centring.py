@@ -13,8 +13,8 @@ import numpy as np
 
 from butfor import families
 from butfor.backend import NUMPY
+from butfor.evidence.weights import ZERO, Likelihood
 from butfor.sampling.running import Runner
-from butfor.sampling.weights import ZERO, Likelihood
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.chance import Chance, LogDensity, NoiseAt

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from butfor.evidence.discrete import MOST_STATES
-from butfor.sampling.narrowing import explain
-from butfor.sampling.weights import NEVER, ONE, ZERO, Likelihood, product
+from butfor.evidence.truncation import explain
+from butfor.evidence.weights import NEVER, ONE, ZERO, Likelihood, product
 from butfor.terms import ops
 from butfor.terms.arrays import lookup, normalise
 from butfor.terms.chance import Chance, LogDensity, Noise, Pick, copies, owner, race

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from butfor.evidence.weights import Likelihood
 from butfor.sampling.centring import Centring
 from butfor.sampling.moves import Mover, energy
 from butfor.sampling.running import Runner
-from butfor.sampling.weights import Likelihood
 from butfor.terms.chance import noises
 
 Tilt = Callable[[np.ndarray], np.ndarray]  # from scores to the log of what multiplies the prior

@@ -11,10 +11,10 @@ import numpy as np
 from butfor.errors import ButforError
 from butfor.evidence.abduction import conjuncts
 from butfor.evidence.problem import Problem, Weight
+from butfor.evidence.truncation import narrow
+from butfor.evidence.weights import Likelihood, product
 from butfor.sampling import enumerating
-from butfor.sampling.narrowing import narrow
 from butfor.sampling.sums import condition_sum, joined
-from butfor.sampling.weights import Likelihood, product
 from butfor.structure import Check
 from butfor.terms import elements, ops
 from butfor.terms.chance import Chance, Pick, copies, noise_of, noises, observation

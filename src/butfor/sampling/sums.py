@@ -8,9 +8,9 @@ import numpy as np
 
 from butfor import families
 from butfor.evidence.discrete import MOST_STATES
+from butfor.evidence.truncation import explain, narrow
+from butfor.evidence.weights import Likelihood
 from butfor.sampling.enumerating import log_chances, redraw
-from butfor.sampling.narrowing import explain, narrow
-from butfor.sampling.weights import Likelihood
 from butfor.terms import ops
 from butfor.terms.arrays import lookup, normalise
 from butfor.terms.chance import Chance, Draw, Noise, noises, owner, race

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from butfor.backend import Array, Backend
 from butfor.terms.term import FLOAT, Op, Shape, Term, rebuild, walk
+
+ALONG = -7  # starts the part of every noise that belongs to a path's steps
+MOST_UNROLLED = 2000  # steps
 
 
 class Bundle(Op):
@@ -29,6 +32,15 @@ class Bundle(Op):
 
     def only(self, paths: Sequence[int]) -> Bundle:
         """The same computation, keeping just these paths."""
+        raise NotImplementedError
+
+
+class Loop(Bundle):
+    """A bundle that takes so many steps."""
+
+    length: int
+
+    def unrolled(self, args: Sequence[Term]) -> Callable[[Part], Term]:
         raise NotImplementedError
 
 

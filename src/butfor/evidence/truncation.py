@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from butfor.evidence.inverting import path_to, undo
-from butfor.sampling.weights import Likelihood
+from butfor.evidence.weights import Likelihood
 from butfor.terms import ops
 from butfor.terms.arrays import reduce_all
 from butfor.terms.chance import (

@@ -6,22 +6,20 @@ needed, for other worlds to keep, and adds up the likelihood.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from butfor.dynamics.step import Step, as_source
 from butfor.errors import ButforError
-from butfor.evidence.abduction import Event, abduct
-from butfor.evidence.paths import MOST_UNROLLED, Sighting
-from butfor.evidence.problem import ImpossibleEvidenceError, Weight
-from butfor.sampling.narrowing import narrow
-from butfor.sampling.weights import Likelihood, product
+from butfor.evidence.problem import ImpossibleEvidenceError, Problem, Weight
+from butfor.evidence.truncation import narrow
+from butfor.evidence.weights import Likelihood, product
 from butfor.structure import Present
 from butfor.terms import ops
 from butfor.terms.arrays import lookup
-from butfor.terms.bundles import Part
+from butfor.terms.bundles import MOST_UNROLLED, Part
 from butfor.terms.chance import Chance, Noise, noise_of, noises, race
 from butfor.terms.known import Known
 from butfor.terms.layout import broadcast, positions, take
@@ -30,6 +28,40 @@ from butfor.terms.separating import moving
 from butfor.terms.term import BOOL, FLOAT, Term, constant, leaves, substitute
 
 _MOST_PATTERNS = 64
+
+
+Abduct = Callable[[list[Term], list[Term]], Problem]  # from outputs and conditions
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A condition on elements of an array, each judged by itself."""
+
+    condition: Term
+    seen: Term  # those elements
+    whole: Term
+    index: np.ndarray  # their flat positions in the whole
+    others: tuple[Term, ...]  # the arrays that they are compared with
+
+    def restated(self, seen: Term, pick: Callable[[Term], Term]) -> Term:
+        """The condition on other elements. `pick` takes their counterparts from each of the other arrays."""
+        picked = {other: pick(broadcast(other, self.condition.shape)) for other in self.others}
+        return substitute([self.condition], picked | {self.seen: seen})[0]
+
+    def on(self, chosen: np.ndarray, piece: Term, start: int) -> Term:
+        """The condition on some of the elements, which lie in a piece that begins at a flat position."""
+        chosen = chosen[np.argsort(self.index[chosen])]
+        chosen = chosen.reshape(piece.shape) if chosen.size == piece.size else chosen
+        return self.restated(take(piece, self.index[chosen] - start), lambda other: take(other, chosen))
+
+
+@dataclass(frozen=True)
+class Guided:
+    """A loop that meets evidence at each step, in place of one that does not."""
+
+    replacements: dict[Term, Term]
+    weight: Weight
+    conditions: list[Term]  # what is left to hold
 
 
 @dataclass(frozen=True)
@@ -82,7 +114,27 @@ class _Seen:
         return [self.sighting.on(chosen, start[self.start], 0)] if self.start is not None and chosen.size else []
 
 
-def guide(step: Step, length: int, args: Sequence[Term], sightings: Sequence[Sighting]) -> Guidance | None:
+def guided_loop(loop: Term, sightings: Sequence[Sighting], parts: Sequence[Term], abduct: Abduct) -> Guided | None:
+    """None if the evidence cannot, or had better not, be met within single steps."""
+    from butfor.dynamics.scanning import Scan
+
+    plain = loop.op
+    assert isinstance(plain, Scan)
+    found = _guide(plain.step, plain.length, loop.args, sightings, abduct)
+    if found is None:
+        return None
+    op = Scan(found.step, plain.length)
+    guided = op(*found.arguments)
+    replacements = {part: part.op(guided) for part in parts}
+    for record, noise in enumerate(plain.step.arguments(loop.args)[2], len(plain.step.records)):
+        replacements[noise] = op.path(record, guided)
+    totals = op.totals(len(plain.step.totals), 2, guided)
+    return Guided(replacements, found.weight(take(totals, 0), take(totals, 1)), found.conditions)
+
+
+def _guide(
+    step: Step, length: int, args: Sequence[Term], sightings: Sequence[Sighting], abduct: Abduct
+) -> Guidance | None:
     start, inputs, noise = step.arguments(args)
     if list(noise) != [step.noise_along(source, length) for source in step.sources]:
         return None  # evidence in another world has taken it
@@ -95,7 +147,7 @@ def guide(step: Step, length: int, args: Sequence[Term], sightings: Sequence[Sig
         return None
     solved = []
     for time in examples:
-        found = _solve(step, [one.condition(time) for one in seen if one.mask[time].any()])
+        found = _solve(step, [one.condition(time) for one in seen if one.mask[time].any()], abduct)
         if found is None:
             return None
         solved.append(found)
@@ -139,11 +191,11 @@ def _is_hidden_and_finite(step: Step, seen: list[_Seen]) -> bool:
     return is_finite and not set(draws) <= set(known)
 
 
-def _solve(step: Step, conditions: list[Term]) -> list[Term] | None:
+def _solve(step: Step, conditions: list[Term], abduct: Abduct) -> list[Term] | None:
     """The step's results and noise given the conditions, then their log likelihood and its order."""
     outputs, rewriter = [*step.following, *step.records, *step.sources], Rewriter()
     try:
-        problem = abduct(outputs, [Event(condition, "") for condition in conditions], []).problem
+        problem = abduct(outputs, conditions)
     except ImpossibleEvidenceError:
         raise
     except ButforError:
