@@ -1,4 +1,4 @@
-"""Imports point one way, in the order that the architecture page lists the layers."""
+"""Imports point one way, in the order that the architecture page lists the packages."""
 
 import ast
 import graphlib
@@ -9,24 +9,22 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-ROWS = re.findall(r"^\| (`.+?`) \|", PAGE, re.MULTILINE)
-LEVELS = {layer: level for level, row in enumerate(ROWS) for layer in re.findall(r"`(\w+)`", row)}
+ORDER = re.findall(r"^\| `(\w+)` \|", PAGE, re.MULTILINE)
 PACKAGE = ROOT / "src" / "butfor"
 MODULES = {
     ".".join(path.relative_to(PACKAGE).with_suffix("").parts).removesuffix(".__init__"): path
     for path in sorted(PACKAGE.rglob("*.py"))
     if path.parent != PACKAGE or not path.stem.startswith("__")
 }
-PAIRS = [{"answers", "plots"}, {"regressions", "confounding"}]  # the only layers of one row that use each other
 
 
-def layer_of(module):
+def package_of(module):
     return module.partition(".")[0]
 
 
 def imports_in(node, for_types=False):
     """Each module of ours that is imported, at any depth, and whether only type checkers import it."""
-    if isinstance(node, ast.ImportFrom) and layer_of(node.module or "") == "butfor":
+    if isinstance(node, ast.ImportFrom) and package_of(node.module or "") == "butfor":
         for alias in node.names:
             inner = f"{node.module}.{alias.name}".removeprefix("butfor.")
             yield (inner if inner in MODULES else node.module.removeprefix("butfor.")), for_types
@@ -41,20 +39,23 @@ def imports():
     return {name: set(imports_in(ast.parse(path.read_text(encoding="utf-8")))) for name, path in MODULES.items()}
 
 
-def test_the_page_lists_every_layer_and_names_only_files_that_exist():
-    assert set(LEVELS) == set(map(layer_of, MODULES))
-    named = re.findall(r"`(\w+/\w+\.py)`", PAGE)
+def test_the_page_lists_every_package_and_names_only_files_that_exist():
+    assert sorted(ORDER) == sorted(set(map(package_of, MODULES)))
+    named = re.findall(r"`((?:\w+/)+\w+\.py)`", PAGE + (ROOT / "docs" / "methods.md").read_text(encoding="utf-8"))
     assert [name for name in named if not (PACKAGE / name).exists() and not (ROOT / name).exists()] == []
 
 
-def test_a_layer_imports_only_those_that_are_listed_before_it(imports):
-    wrong = set()
-    for module, found in imports.items():
-        for other, _ in found:
-            own, theirs = layer_of(module), layer_of(other)
-            if own != theirs and LEVELS[theirs] >= LEVELS[own] and {own, theirs} not in PAIRS:
-                wrong.add((module, other))
-    assert wrong == set()
+def test_a_package_imports_only_those_that_are_listed_before_it(imports):
+    pairs = {(module, other) for module, found in imports.items() for other, _ in found}
+    assert {pair for pair in pairs if ORDER.index(package_of(pair[1])) > ORDER.index(package_of(pair[0]))} == set()
+
+
+def test_no_folders_inside_a_package_import_one_another(imports):
+    folders = {name: path.parent for name, path in MODULES.items() if path.parent.parent != PACKAGE}
+    needs = {folder: set() for folder in folders.values()}
+    for module, folder in folders.items():
+        needs[folder] |= {folders[other] for other, _ in imports[module] if other in folders} - {folder}
+    assert set(graphlib.TopologicalSorter(needs).static_order()) == set(needs)
 
 
 def test_no_modules_import_one_another_in_a_cycle(imports):

@@ -21,7 +21,7 @@ SAMPLED_ROWS, SAMPLING_SECONDS = 3000, 0.15  # pyAgrum's loop over a frame is ti
 
 
 def prepare(clock, kind):
-    from butfor.networks import read_network
+    from butfor.io.networks import read_network
 
     text = clock.data.read_bytes()
     Path(NETWORK).write_bytes(gzip.decompress(text) if clock.data.suffix == ".gz" else text)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import butfor as bf
-from butfor.networks import read_network
+from butfor.io.networks import read_network
 
 NETWORKS = ("alarm", "hepar2", "win95pts")
 QUESTIONS = 8

@@ -7,29 +7,29 @@ import importlib
 from typing import Any
 
 _HOMES = {
-    "butfor.answers": ("Assignment", "Draws", "Estimate", "Summary", "Table"),
-    "butfor.attribution": ("Attribution",),
-    "butfor.bounds": ("Bounds", "Causation"),
-    "butfor.capture.declarations": ("covariate", "define", "parameter", "sample", "scope"),
-    "butfor.capture.external": ("external",),
-    "butfor.causes": ("ActualCauses", "Cause"),
-    "butfor.checking.checks": ("Checks",),
-    "butfor.checking.effects": ("Effect",),
-    "butfor.datafiles.reading": ("read_table",),
-    "butfor.dynamics.ode": ("ode",),
-    "butfor.dynamics.steps": ("steps",),
-    "butfor.errors": ("ButforError",),
-    "butfor.explaining.explanation": ("Explanation",),
-    "butfor.fitting.reports": ("NotConverged",),
+    "butfor.results": ("Assignment", "Draws", "Estimate", "Summary", "Table"),
+    "butfor.analysis.root_causes": ("Attribution",),
+    "butfor.analysis.bounds": ("Bounds", "Causation"),
+    "butfor.modeling.capture.declarations": ("covariate", "define", "parameter", "sample", "scope"),
+    "butfor.modeling.capture.external": ("external",),
+    "butfor.analysis.actual_causes": ("ActualCauses", "Cause"),
+    "butfor.analysis.checks.checks": ("Checks",),
+    "butfor.analysis.checks.effect_result": ("Effect",),
+    "butfor.io.tables.table_reader": ("read_table",),
+    "butfor.modeling.dynamics.ode": ("ode",),
+    "butfor.modeling.dynamics.steps": ("steps",),
+    "butfor.utils.errors": ("ButforError",),
+    "butfor.analysis.explanations.explanation": ("Explanation",),
+    "butfor.learning.mcmc.fit_summary": ("NotConverged",),
     "butfor.graphs": ("Estimand", "Graph", "NotIdentifiable"),
-    "butfor.laws": ("Choice",),
-    "butfor.models": ("Model", "from_graph", "from_tables", "load", "model"),
-    "butfor.workers": ("using",),
-    "butfor.report.analysis": ("Analysis", "analyse"),
-    "butfor.worlds.expressions": ("Expr", "fresh", "where"),
-    "butfor.worlds.symbols": ("mechanism", "select", "variable", "variables"),
-    "butfor.worlds.timing": ("at", "between", "when"),
-    "butfor.worlds.likelihoods": ("likelihood",),
+    "butfor.core.distributions": ("Choice",),
+    "butfor.api.model": ("Model", "from_graph", "from_tables", "load", "model"),
+    "butfor.utils.workers": ("using",),
+    "butfor.api.report.analysis": ("Analysis", "analyse"),
+    "butfor.modeling.worlds.expressions": ("Expr", "fresh", "where"),
+    "butfor.modeling.worlds.symbols": ("mechanism", "select", "variable", "variables"),
+    "butfor.modeling.worlds.events": ("at", "between", "when"),
+    "butfor.modeling.worlds.likelihood_evidence": ("likelihood",),
     "numpyro.distributions": (
         "Bernoulli",
         "Beta",
@@ -78,13 +78,13 @@ def __getattr__(name: str) -> Any:
     try:
         value = getattr(importlib.import_module(_HOME_OF[name]), name)
         if _HOME_OF[name].startswith("numpyro."):
-            value = importlib.import_module("butfor.laws.building").Constructor(value)
+            value = importlib.import_module("butfor.core.distributions.constructors").Constructor(value)
     except Exception as error:
-        if broken := importlib.import_module("butfor.basics.installation").broken_installation(error):
+        if broken := importlib.import_module("butfor.utils.installation").broken_installation(error):
             raise broken from error
         raise
     if _HOME_OF[name].startswith("butfor.") and not isinstance(value, type):
-        value = importlib.import_module("butfor.basics.misuse").explained(value)
+        value = importlib.import_module("butfor.utils.misuse").explained(value)
         value.__module__ = __name__  # where pickle will look for it
     globals()[name] = value
     return value

@@ -1,6 +1,6 @@
 """`python -m butfor` is the `butfor` command."""
 
-from butfor.cli import main
+from butfor.api.cli import main
 
 if __name__ == "__main__":
     main()

@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 
 import butfor as bf
-from butfor.cli import meaning, syntax
+from butfor.api.cli import meaning, syntax
 
-NETWORKS = sorted((Path(__file__).parents[1] / "networks" / "files").iterdir())
+NETWORKS = sorted((Path(__file__).parents[1] / "io" / "networks" / "files").iterdir())
 GRAPHS = [
     'z -> x -> y; x <-> y\n{a, "b c"} -> x  # why\nu [hidden]; u -> {x y}; y <- w [cut]',
     'dag G { bb="0,0,1,1" u [latent,pos="1,2"] x [exposure] u -> { x y }  x -> y  x <-> y /* so */ }',

@@ -5,7 +5,7 @@ import gzip
 from fuzzing.inputs import garden
 
 import butfor as bf
-from butfor.cli import meaning, syntax
+from butfor.api.cli import meaning, syntax
 
 BIT = "variable {0} {{ type discrete [ 2 ] {{ a, b }}; }}\n"
 ROOT = BIT + "probability ( {0} ) {{ table 0.5, 0.5; }}\n"

@@ -7,8 +7,8 @@ from fuzzing.inputs import is_accepted
 from fuzzing.shapes import ROOT, SHAPES, read
 
 import butfor as bf
-from butfor.cli import syntax
-from butfor.networks import limits
+from butfor.api.cli import syntax
+from butfor.io.networks import network_limits
 
 VALID = {"chain", "single states", "brackets", "references", "path", "hidden path", "names in braces", "marks"}
 VALID |= {"header", "reopened", "shared style", "shifts", "conditions", "worlds"}
@@ -39,13 +39,13 @@ def test_costly_shapes(shape, tmp_path):
     ],
 )
 def test_what_a_file_unfolds_into_is_counted(limit, shape, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, limit, 99)
+    monkeypatch.setattr(network_limits, limit, 99)
     with pytest.raises(bf.ButforError, match="limit of 99 "):
         read(shape, 1500, tmp_path)
 
 
 def test_numbers_are_counted_before_their_table_is_checked(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_PROBABILITIES", 99)
+    monkeypatch.setattr(network_limits, "MAX_PROBABILITIES", 99)
     (path := tmp_path / "a.bif.gz").write_bytes(gzip.compress(ROOT.format("x").replace("0.5;", "0 " * 99).encode()))
     with pytest.raises(bf.ButforError, match="limit of 99 numbers"):
         bf.load(path)

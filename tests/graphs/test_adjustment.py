@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from graphs.oracles import Network, all_paths, below, is_open, minimal, random_graph, subsets
 
-from butfor.errors import ButforError
 from butfor.graphs import Graph
+from butfor.utils.errors import ButforError
 
 
 def cause_and_effect(graph, seed, causes=1):

@@ -5,8 +5,8 @@ import pytest
 from graphs.oracles import random_graph
 from matplotlib.patches import FancyBboxPatch, Polygon
 
-from butfor.errors import ButforError
 from butfor.graphs import Graph
+from butfor.utils.errors import ButforError
 
 
 def boxes(figure):

@@ -5,8 +5,8 @@ from math import factorial
 import pytest
 from graphs.oracles import random_graph, subsets
 
-from butfor.errors import ButforError
 from butfor.graphs import Graph
+from butfor.utils.errors import ButforError
 
 
 def signature(edges, experiments):

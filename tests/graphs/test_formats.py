@@ -5,8 +5,8 @@ import re
 import networkx as nx
 import pytest
 
-from butfor.errors import ButforError
 from butfor.graphs import Graph
+from butfor.utils.errors import ButforError
 
 EDGES = [
     ({"dir": "both", "arrowtail": "none"}, "a -> b"),

@@ -7,8 +7,8 @@ import networkx as nx
 import pytest
 from graphs.oracles import random_graph
 
-from butfor.errors import ButforError
 from butfor.graphs import Graph
+from butfor.utils.errors import ButforError
 
 AWKWARD = [
     "blood pressure",
@@ -177,7 +177,7 @@ def test_results_ignore_the_hash_seed_and_nothing_heavy_is_imported():
     script = """
 import sys
 from graphs.oracles import Graph, random_graph
-from butfor.errors import ButforError
+from butfor.utils.errors import ButforError
 for seed in range(40):
     graph = random_graph(seed, size=9, density=0.35, confounding=0.12, hiding=0.1)
     w, x, *_, y = graph.in_order(graph.observed)

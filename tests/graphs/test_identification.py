@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from graphs.oracles import Joint, Network, random_graph, random_roles, tangled_graph
 
-from butfor.errors import ButforError
 from butfor.graphs import Graph, NotIdentifiable
+from butfor.utils.errors import ButforError
 
 BACK_DOOR = Graph("z -> x -> y; z -> y")
 FRONT_DOOR = Graph("x -> m -> y; x <-> y")

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from graphs.oracles import Network, all_paths, is_open, minimal, random_graph, random_roles, subsets
 
-from butfor.errors import ButforError
 from butfor.graphs import Graph
 from butfor.graphs.enumeration import Enumeration
+from butfor.utils.errors import ButforError
 
 
 @pytest.mark.parametrize(

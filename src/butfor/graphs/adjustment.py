@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from butfor.errors import ButforError
 from butfor.graphs.diagram import Diagram
 from butfor.graphs.enumeration import depth_first
 from butfor.graphs.links import Links, reach
 from butfor.graphs.names import OrderedSet
 from butfor.graphs.separation import Separators, connected, separated
+from butfor.utils.errors import ButforError
 
 
 class Instrument(NamedTuple):

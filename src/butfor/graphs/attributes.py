@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from butfor.errors import ButforError, suggest
 from butfor.graphs.diagram import ROLES
+from butfor.utils.errors import ButforError, suggest
 
 Attributes = Mapping[str, Any]
 

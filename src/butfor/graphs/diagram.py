@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import networkx as nx
 
-from butfor.basics.misuse import Public
-from butfor.errors import ButforError, listing, suggest
 from butfor.graphs.links import Links
 from butfor.graphs.names import Edge, Names, OrderedSet, edge_list, name_list, unordered
+from butfor.utils.errors import ButforError, listing, suggest
+from butfor.utils.misuse import Public
 
 Pairs = Iterable[Iterable[str]]
 ROLES = {"exposures": "exposure", "outcomes": "outcome", "selected": "selected"}  # with the marks that give them

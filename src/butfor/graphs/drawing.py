@@ -21,7 +21,7 @@ from scipy.interpolate import PchipInterpolator
 from butfor.graphs.diagram import Diagram
 from butfor.graphs.layout import Layout, layout, require_drawable
 from butfor.graphs.names import Edge
-from butfor.plots.picture import Picture
+from butfor.results.plots.picture import Picture
 
 MOST_VARIABLES, MOST_EDGES = 1500, 3000
 

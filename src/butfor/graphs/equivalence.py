@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 
 import networkx as nx
 
-from butfor.errors import ButforError
 from butfor.graphs.diagram import Diagram
 from butfor.graphs.enumeration import Enumeration, depth_first
+from butfor.graphs.graph_writer import spelled
 from butfor.graphs.names import Edge, OrderedSet, unordered
-from butfor.graphs.writing import spelled
+from butfor.utils.errors import ButforError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

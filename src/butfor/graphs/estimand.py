@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from butfor.basics.misuse import Public
 from butfor.graphs.diagram import Diagram
 from butfor.graphs.formulas import Product, free_in, mentioned_in
 from butfor.graphs.names import OrderedSet
 from butfor.graphs.notation import LATEX, TEXT, Notation
+from butfor.utils.misuse import Public
 
 if TYPE_CHECKING:
-    from butfor.answers import Table
+    from butfor.results import Table
 
 
 class Estimand(Public):
@@ -81,7 +81,7 @@ class Estimand(Public):
         0.7
         """
         from butfor.graphs.evaluation import evaluate
-        from butfor.graphs.sources import law_of
+        from butfor.graphs.observed_distribution import law_of
 
         law = law_of(source, list(self.variables), weights, self._graph.position)
         return evaluate(self._terms, law, self.outcomes, self.targets, self.given, list(self.arbitrary), at or {})

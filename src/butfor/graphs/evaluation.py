@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from butfor.answers import Table
-from butfor.answers.labels import position
-from butfor.errors import ButforError, suggest
 from butfor.graphs.formulas import Probability, Product, Sum, Term
 from butfor.graphs.names import name_list
-from butfor.graphs.sources import ObservedLaw, require_room
+from butfor.graphs.observed_distribution import ObservedLaw, require_room
+from butfor.results import Table
+from butfor.results.labels import position
+from butfor.utils.errors import ButforError, suggest
 
 
 class _Factor(NamedTuple):

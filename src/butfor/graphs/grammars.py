@@ -7,8 +7,8 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
-from butfor.basics.letters import LETTERS
-from butfor.errors import ButforError
+from butfor.utils.errors import ButforError
+from butfor.utils.identifiers import LETTERS
 
 if TYPE_CHECKING:
     from lark import Lark

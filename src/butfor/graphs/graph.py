@@ -9,9 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import networkx as nx
 
-from butfor.basics.files import as_path
-from butfor.errors import ButforError
-from butfor.graphs import adjustment, exchange, identification, reading, separation, surgery, writing
+from butfor.graphs import adjustment, graph_reader, graph_writer, identification, networkx_io, separation, surgery
 from butfor.graphs.diagram import PARTS, Diagram, Pairs
 from butfor.graphs.enumeration import Enumeration
 from butfor.graphs.equivalence import EquivalenceClass, equivalence_class
@@ -19,6 +17,8 @@ from butfor.graphs.estimand import Estimand
 from butfor.graphs.links import reach
 from butfor.graphs.names import Names, OrderedSet, edge_list, name_list
 from butfor.graphs.paths import Path, paths
+from butfor.utils.errors import ButforError
+from butfor.utils.files import as_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -83,7 +83,7 @@ class Graph(Diagram):
         )
 
     def __str__(self) -> str:
-        return "; ".join(writing.statements(self))
+        return "; ".join(graph_writer.statements(self))
 
     def __repr__(self) -> str:
         return f"Graph({str(self)!r})"
@@ -120,33 +120,33 @@ class Graph(Diagram):
         """
         try:
             with as_path(path).open(encoding="utf-8-sig") as file:
-                text = file.read(reading.MOST_CHARACTERS + 1)
+                text = file.read(graph_reader.MOST_CHARACTERS + 1)
         except (OSError, ValueError) as error:
             raise ButforError(f"{path} could not be read: {error}", "Name a text file in UTF-8.") from None
-        if not (parts := reading.read(text, str(path))):
+        if not (parts := graph_reader.read(text, str(path))):
             raise ButforError(f"{path} holds no variables.", "Check that the graph was saved to it.")
         return cls(None, **parts)
 
     @classmethod
     def from_networkx(cls, graph: nx.DiGraph) -> Graph:
         """Reads the node attributes `hidden` (or `latent`) and `intervened`, and `dir="both"` on an edge."""
-        return cls(None, **exchange.from_networkx(graph))
+        return cls(None, **networkx_io.from_networkx(graph))
 
     def to_networkx(self) -> nx.DiGraph:
         """A plain DAG with the same separations. Each bidirected edge becomes a hidden parent, named by the pair."""
-        return exchange.to_networkx(self)
+        return networkx_io.to_networkx(self)
 
     def to_arrows(self) -> str:
         """The arrow language, with one statement on each line."""
-        return "".join(f"{statement}\n" for statement in writing.statements(self))
+        return "".join(f"{statement}\n" for statement in graph_writer.statements(self))
 
     def to_dagitty(self) -> str:
         """The graph as text that DAGitty reads."""
-        return writing.dagitty(self)
+        return graph_writer.dagitty(self)
 
     def to_dot(self) -> str:
         """The graph in Graphviz's DOT language."""
-        return writing.dot(self)
+        return graph_writer.dot(self)
 
     def plot(self, path: str | os.PathLike[str] | None = None) -> Figure:
         """Draws the graph, and saves it if `path` names a .png, .svg or .pdf file."""
@@ -608,10 +608,10 @@ def _parts_of(source: Any) -> dict[str, list[Any]]:
     if source is None:
         return {}
     if isinstance(source, nx.Graph):
-        return exchange.from_networkx(source)
+        return networkx_io.from_networkx(source)
     if isinstance(diagram := getattr(source, "graph", source), Diagram):
         return {part: list(getattr(diagram, part)) for part in PARTS}
-    return reading.read(source)
+    return graph_reader.read(source)
 
 
 def _joined(groups: Iterable[Names]) -> list[str]:

@@ -9,15 +9,15 @@ from collections.abc import Collection
 from contextlib import suppress
 from itertools import groupby
 
-from butfor.errors import ButforError, listing
 from butfor.graphs.adjustment import adjustments, rule_applies
 from butfor.graphs.diagram import ROLES, Diagram
 from butfor.graphs.formulas import Probability, Product, Sum, Term, conditional, divide, free_in, sum_out
+from butfor.graphs.graph_writer import statements
 from butfor.graphs.links import reach
 from butfor.graphs.names import OrderedSet
 from butfor.graphs.notation import TEXT
 from butfor.graphs.surgery import induced, project
-from butfor.graphs.writing import statements
+from butfor.utils.errors import ButforError, listing
 
 _MOST_EDGES_SHOWN = 30
 _MOST_VARIABLES_PRUNED = 50

@@ -17,8 +17,8 @@ import numpy as np
 from scipy.optimize import linprog
 from scipy.sparse import coo_array, eye_array, hstack, vstack
 
-from butfor.errors import ButforError
 from butfor.graphs.names import Edge
+from butfor.utils.errors import ButforError
 
 _NODE_GAP, _EDGE_GAP = 20.0, 13.0  # points
 _MOST_BENDS = 20_000

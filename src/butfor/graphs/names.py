@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-from butfor.errors import ButforError
+from butfor.utils.errors import ButforError
 
 Item = TypeVar("Item")
 Edge = tuple[str, str]
@@ -37,7 +37,7 @@ def _in_order(items: Iterable[Item]) -> list[Item]:
 
 def _as_text(item: Any) -> Any:
     """A symbol's name. There can be no symbols unless their module has been imported."""
-    expressions = sys.modules.get("butfor.worlds.expressions")
+    expressions = sys.modules.get("butfor.modeling.worlds.expressions")
     if expressions is None or not isinstance(item, expressions.Expr):
         return item
     if not isinstance(item, expressions.Symbol):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from butfor.graphs.formulas import Probability, Product, Ratio, Sum, Term
-from butfor.graphs.writing import spelled
+from butfor.graphs.graph_writer import spelled
 
 # These stand outside \text, inside which a notebook's MathJax would show the backslash of an escape.
 _LATEX_SIGNS = {sign: "\\" + sign for sign in "#$%&_{}"} | {sign: f"{{{sign}}}" for sign in "<>|"}

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from butfor.graphs.diagram import Diagram
 from butfor.graphs.enumeration import depth_first
+from butfor.graphs.graph_writer import spelled
 from butfor.graphs.links import reach
 from butfor.graphs.separation import arrivals
-from butfor.graphs.writing import spelled
 
 Route = tuple[tuple[str, ...], tuple[str, ...]]  # variables, and the arrows between them
 

@@ -12,7 +12,7 @@ from matplotlib.patches import FancyBboxPatch
 from butfor.graphs import drawing
 from butfor.graphs.diagram import Diagram
 from butfor.graphs.drawing import HEIGHT, LABEL_STYLE
-from butfor.plots.picture import Picture
+from butfor.results.plots.picture import Picture
 
 _PADDING, _GAP, _LONGEST_LABEL = 16.0, 46.0, 30
 _COLOUR = "#5b8a54"

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from butfor.graphs.diagram import Diagram
 from butfor.graphs.enumeration import depth_first
+from butfor.graphs.graph_writer import spelled
 from butfor.graphs.links import Links, reach
 from butfor.graphs.names import OrderedSet, unordered
-from butfor.graphs.writing import spelled
 
 
 class Independence(NamedTuple):

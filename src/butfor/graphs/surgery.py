@@ -6,8 +6,8 @@ from collections.abc import Collection, Mapping
 from itertools import combinations
 from typing import TypeVar
 
-from butfor.errors import ButforError
 from butfor.graphs.diagram import ROLES, Diagram
+from butfor.utils.errors import ButforError
 
 AnyGraph = TypeVar("AnyGraph", bound=Diagram)
 

@@ -1,0 +1,1 @@
+"""What is built on inference: effects, checks, explanations, root causes, actual causes and bounds."""

@@ -1,0 +1,134 @@
+"""Columns as regressors, flexible enough to follow curves and free of the columns' units."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations, product
+
+import numpy as np
+
+from butfor.analysis.checks.training_data import Data
+from butfor.core.data.columns import Rows
+
+MOST_LEVELS = 30  # the rarer labels share one
+_FEW_VALUES = 6  # a number with no more is taken level by level
+_FAR = 8.0  # standard deviations
+
+
+class Basis:
+    """Functions of one column, the simplest first: indicators of its levels, or a line and a natural cubic spline."""
+
+    def __init__(self, values: np.ndarray, is_labelled: bool, size: int, most_levels: int = MOST_LEVELS) -> None:
+        values = values.astype(float)
+        levels, counts = np.unique(values, return_counts=True)
+        self.has_levels = is_labelled or len(levels) <= min(_FEW_VALUES, size + 1)
+        self.levels = levels[np.argsort(-counts, kind="stable")][1:most_levels]
+        self.centre, self.scale = values.mean(), values.std() or 1.0
+        # A value that many rows share, as zero earnings are, is often a state of its own.
+        self.heaps = levels[(counts > 0.1 * len(values)) & (len(levels) > 4 * _FEW_VALUES and size > 1)][:1]
+        places = np.linspace(0, 1, size + 1)
+        places = 0.5 * places + 0.25 * (1 - np.cos(np.pi * places))  # closer in the tails, where the rows are sparse
+        edge = 0.2 / size**1.5
+        self.knots = np.unique(np.quantile(self._standard(values), edge + (1 - 2 * edge) * places))
+
+    def _standard(self, values: np.ndarray) -> np.ndarray:
+        return (values - self.centre) / self.scale
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        if self.has_levels:
+            return (values[:, None] == self.levels).astype(float)
+        line, knots = self._standard(values), self.knots
+        beyond = np.maximum(line[:, None] - knots, 0.0)
+        cubes = beyond * beyond * beyond
+        slopes = (cubes[:, :-1] - cubes[:, -1:]) / (knots[-1] - knots[:-1])
+        return np.column_stack([line, slopes[:, :-1] - slopes[:, -1:], *(values == heap for heap in self.heaps)])
+
+    def powers(self, values: np.ndarray, most: int) -> list[tuple[int, np.ndarray]]:
+        """The few functions that enter products with other columns, each with its degree."""
+        if self.has_levels:
+            return [(1, column) for column in self(values).T[:_FEW_VALUES]]
+        line = np.clip(self._standard(values), -_FAR, _FAR)
+        return [(degree, line**degree) for degree in range(1, most + 1)]
+
+
+def scalars(rows: Rows, name: str, positions: np.ndarray) -> list[np.ndarray]:
+    """A column's values in some rows, for each of its elements."""
+    return list(rows.columns[name].values[positions].reshape(len(positions), -1).T)
+
+
+class Design:
+    """Additive functions of some columns, which are laid out on training rows and can be read on any."""
+
+    def __init__(
+        self, data: Data, names: Sequence[str], positions: np.ndarray, size: int, most_levels: int = MOST_LEVELS
+    ) -> None:
+        self.bases = {
+            name: [Basis(one, data.is_labelled(name), size, most_levels) for one in scalars(data.rows, name, positions)]
+            for name in names
+        }
+
+    def blocks(self, rows: Rows, positions: np.ndarray) -> dict[str, np.ndarray]:
+        return {
+            name: np.hstack(
+                [basis(values) for basis, values in zip(bases, scalars(rows, name, positions), strict=True)]
+            )
+            for name, bases in self.bases.items()
+        }
+
+    def matrix(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
+        return np.hstack([np.empty((len(positions), 0)), *self.blocks(rows, positions).values()])
+
+    def pairs(self, rows: Rows, positions: np.ndarray) -> Iterator[tuple[tuple[str, str], np.ndarray]]:
+        """The simplest interactions of two columns, each with their names."""
+        for (first, left), (second, right) in combinations(self._factors(rows, positions, 1), 2):
+            yield from (((first, second), one * other) for (_, one), (_, other) in product(left, right))
+
+    def products(self, rows: Rows, positions: np.ndarray, highest: int) -> Iterator[np.ndarray]:
+        """Interactions of two columns and of more, by rising degree."""
+        factors = [powers for _, powers in self._factors(rows, positions, highest - 1)]
+        for degree in range(2, highest + 1):
+            for count in range(2, degree + 1):
+                for chosen in combinations(factors, count):
+                    for parts in product(*chosen):
+                        if sum(own for own, _ in parts) == degree:
+                            yield np.prod([values for _, values in parts], axis=0)
+
+    def _factors(self, rows: Rows, positions: np.ndarray, most: int) -> list[tuple[str, list[tuple[int, np.ndarray]]]]:
+        return [
+            (name, basis.powers(values, most))
+            for name, bases in self.bases.items()
+            for basis, values in zip(bases, scalars(rows, name, positions), strict=True)
+        ]
+
+
+def spline_size(rows: int, columns: int, most: int) -> int:
+    """How many functions each of so many columns can be given."""
+    columns = max(columns, 1)
+    return int(np.clip(min(rows**0.45 / columns**0.5, rows / (10 * columns), 160 / columns + 1), 1, most))
+
+
+def orthonormal(matrix: np.ndarray, lengths: np.ndarray | None = None) -> np.ndarray:
+    """Orthonormal columns that span the same space, less the directions that only rounding tells apart."""
+    gram = matrix.T @ matrix
+    lengths = np.sqrt(np.diag(gram)) if lengths is None else lengths
+    lengths[lengths == 0] = 1.0
+    spectrum, directions = np.linalg.eigh(gram / np.outer(lengths, lengths))
+    kept = spectrum > 1e-11 * spectrum.max(initial=1.0)
+    return matrix @ (directions[:, kept] / np.sqrt(spectrum[kept]) / lengths[:, None])
+
+
+def extended(space: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Orthonormal columns, with those that span these too."""
+    if not columns:
+        return space
+    more = np.column_stack(columns)
+    return np.hstack([space, orthonormal(residuals(space, more), np.linalg.norm(more, axis=0))])
+
+
+def with_constant(*parts: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.ones(len(parts[0])), *parts])
+
+
+def residuals(space: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """What orthonormal columns leave unexplained."""
+    return values - space @ (space.T @ values)

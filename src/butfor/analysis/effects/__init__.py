@@ -1,0 +1,1 @@
+"""Treatment effects: contrasts of an outcome's mean between worlds."""

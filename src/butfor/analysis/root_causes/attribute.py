@@ -1,0 +1,150 @@
+"""Reading the question, choosing how to answer it, and wrapping the numbers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from butfor.analysis.root_causes import exact_shares, sampled_shares
+from butfor.analysis.root_causes.attribution import Attribution
+from butfor.analysis.root_causes.game import Game
+from butfor.analysis.root_causes.pairs import Pairs
+from butfor.inference.queries.planner import Options
+from butfor.inference.queries.story import Given, Units
+from butfor.inference.rows.column_binding import bind
+from butfor.inference.rows.query import Query
+from butfor.modeling.worlds.expressions import Expr, Symbol
+from butfor.results.indexed import Axis, Indexed
+from butfor.utils.backend import NUMPY
+from butfor.utils.errors import ButforError
+
+_MOST_NUMBERS = 100_000_000
+_SHORT = "Sampling stopped at its default limit, short of its usual precision; `samples=` asks for more."
+_SLOW_INTERVALS = "Intervals are not shown, as they are slow for so unusual a row with gaps. `.interval()` gives them."
+_FEW_DRAWS = "The errors stay above their usual size. `samples=`, or a fit with more draws, makes them smaller."
+
+
+def attribute(query: Query, outcome: Expr, row: Any, options: Options) -> Attribution:
+    has_rows = query.units is not None
+    query = _with_row(query, row)
+    training = query.posterior and query.posterior.rows
+    game_of = functools.partial(Game, outcome=outcome, with_law=training.columns if training else ())
+    game, count = game_of(query.sketch()), query.inputs.count
+    if count * len(game.players) > _MOST_NUMBERS:
+        raise ButforError(f"{count:,} rows with {len(game.players):,} shares each are too many.", "Give fewer rows.")
+    exact, pairs = None, None
+    if game.is_finite and not query.posterior and options.method != "sample":
+        exact = exact_shares.shares(query, game_of, len(game.players) + 2, options)
+    elif options.method == "exact":
+        raise exact_shares.no_exact_shares(query)
+    if exact is None:
+        pairs = Pairs(query, game_of, game, options)
+        found = sampled_shares.sample(pairs, options.precision)
+    else:
+        value = sampled_shares.with_total(exact)
+        found = sampled_shares.Sampled(value, 0 * value, np.zeros(value.shape[1]), 0)
+    answered = ~np.isnan(found.value[:, 0])
+    notes = [*query.inputs.frame.notes, *query.require_possible(answered, options), *game.notes()]
+    notes += [*(pairs.notes if pairs else ()), *[_FEW_DRAWS if query.posterior else _SHORT] * found.is_short]
+    notes += [_SLOW_INTERVALS] * bool(query.posterior and pairs and pairs.is_tight)
+    how = {"method": "sample" if pairs else "exact", "samples": found.samples, "notes": tuple(dict.fromkeys(notes))}
+    numbers = _Numbers(query, found, pairs if query.posterior else None, np.flatnonzero(answered), how)
+    if not has_rows:
+        return numbers.of_row(_title(query, game, outcome, 0), game.players, 0)
+    return numbers.of_all(outcome, game)
+
+
+def _with_row(query: Query, row: Any) -> Query:
+    if row is None:
+        if not query.units and not any(isinstance(part, Given) and part.events for part in query.story):
+            raise ButforError(
+                "`attribute` is told nothing of the unit whose outcome it is to explain.",
+                'Give a row, as in attribute("y", {"x": 1, "y": 9}), or ask it after `given` or `units`.',
+            )
+        return query
+    if query.units:
+        raise ButforError("`attribute` is given a row, and the model has its `units` already.", "Leave one out.")
+    rows = bind(query.prior, [row] if isinstance(row, Mapping) else row)
+    if rows.count > 1:
+        raise ButforError(
+            f"`attribute` takes one row, and this frame has {rows.count:,}.",
+            "Use model.units(frame).attribute(outcome).",
+        )
+    return replace(query, story=(*query.story, Units(rows)))
+
+
+def _title(query: Query, game: Game, outcome: Expr, row: int | None) -> str:
+    """A labelled outcome is the event that it has the unit's own label."""
+    if not game.labels:
+        return str(outcome)
+    name = str(outcome) if isinstance(outcome, Symbol) else ""
+    givens = [part.observed[name] for part in query.story if isinstance(part, Given) and name in part.observed]
+    column = query.inputs.frame.columns.get(name)
+    if row is not None and column is not None and (column.empty is None or not column.empty[row]):
+        givens.append(game.labels[column.values[row]])
+    is_actual = isinstance(query.story[-1], Given | Units)
+    return f"{outcome} == {givens[-1]!r}" if givens and is_actual else f"{outcome} == its own label"
+
+
+class _Numbers:
+    """Cuts the numbers of all rows into answers. Intervals are computed when they are asked for, and then kept."""
+
+    def __init__(
+        self,
+        query: Query,
+        found: sampled_shares.Sampled,
+        pairs: Pairs | None,
+        answered: np.ndarray,
+        how: dict[str, Any],
+    ) -> None:
+        self.query, self.found, self.pairs, self.answered, self.how = query, found, pairs, answered, how
+        self.is_tight = bool(pairs and pairs.is_tight)
+        self._spreads: dict[int | None, np.ndarray] = {}
+
+    def _offsets(self, row: int | None, levels: Sequence[float]) -> np.ndarray:
+        """Of an interval's ends from the value, for one row or for the average."""
+        assert self.pairs
+        if row is not None and np.isnan(self.found.value[row, 0]):
+            return np.zeros((len(levels), self.found.value.shape[1]))
+        if row not in self._spreads:
+            self._spreads[row] = sampled_shares.spread(self.pairs, self.answered if row is None else np.array([row]))
+        offsets = np.quantile(self._spreads[row], levels, axis=0)
+        # An interval is no surer than the sampled value that it is laid around.
+        stderr = self.found.error_of_average if row is None else self.found.stderr[row]
+        return (
+            np.hypot(offsets, np.outer(NUMPY.special.ndtri(levels), stderr))
+            * np.sign(np.subtract(levels, 0.5))[:, None]
+        )
+
+    def _indexed(self, value: np.ndarray, stderr: np.ndarray, row: int | None) -> Indexed:
+        def quantiles(levels: Sequence[float]) -> np.ndarray:
+            return value + self._offsets(row, levels)
+
+        return Indexed(value, stderr, quantiles=quantiles if self.pairs else None, **self.how)
+
+    def of_row(self, title: str, players: tuple[str, ...], row: int) -> Attribution:
+        numbers = self._indexed(self.found.value[row], self.found.stderr[row], row)
+        return Attribution(title, players, numbers, slow_intervals=self.is_tight)
+
+    def of_all(self, outcome: Expr, game: Game) -> Attribution:
+        value, title = self.found.value, _title(self.query, game, outcome, None)
+
+        def quantiles(levels: Sequence[float]) -> np.ndarray:
+            return value + np.stack([self._offsets(row, levels) for row in range(len(value))], axis=1)
+
+        def average() -> Indexed:
+            if not len(self.answered):
+                raise ButforError("No row has an answer, so there is no average.", "Check the rows against the model.")
+            return self._indexed(value[self.answered].mean(axis=0), self.found.error_of_average, None)
+
+        def one(row: int) -> Attribution:
+            return self.of_row(_title(self.query, game, outcome, row), game.players, row)
+
+        axes: list[Axis] = [self.query.row_axis]
+        spread = quantiles if self.pairs else None
+        numbers = Indexed(value, self.found.stderr, axes, quantiles=spread, average=average, **self.how)
+        return Attribution(title, game.players, numbers, one)

@@ -1,0 +1,141 @@
+"""Drawing the pairs: units from their law given the rows, and strangers from the model's own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from butfor.analysis.root_causes.game import Game
+from butfor.analysis.root_causes.shapley_values import Board
+from butfor.core.scm import Covariate
+from butfor.core.terms.input_leaves import Parameter
+from butfor.core.terms.noise_terms import noises
+from butfor.core.terms.term import Term, leaves
+from butfor.inference.queries.planner import Options
+from butfor.inference.queries.story import Scene, Units
+from butfor.inference.rows import single_row
+from butfor.inference.rows.query import Query
+from butfor.inference.rows.row_draws import draws_under
+from butfor.inference.sampling import sobol
+from butfor.inference.sampling.accumulators import GROUPS
+from butfor.inference.sampling.proposal import cut
+from butfor.utils.backend import NUMPY
+
+MOST_NUMBERS = 1 << 22  # held at once, for the moves of all pairs
+_LONGEST_RUN, _COST_OF_A_CANDIDATE = 32, 16
+_STRANGERS = 21  # a stream of the seed
+
+
+@dataclass(frozen=True)
+class BaselineSamples:
+    """Standard normal noise with a column for each, whose last row picks a training row; and when each player joins."""
+
+    noise: np.ndarray
+    turns: np.ndarray
+
+    def repeated(self, times: int, blocks: int = 1) -> BaselineSamples:
+        """Each of so many equal blocks, so many times over."""
+        order = np.tile(np.arange(len(self.turns)).reshape(blocks, -1), times).ravel()
+        return BaselineSamples(self.noise[:, order], self.turns[order])
+
+
+class Results(NamedTuple):
+    """For each row: what `Board.play` gives each pair, and the variance of the strangers' payoffs; or NaN."""
+
+    numbers: np.ndarray
+    variance: np.ndarray
+
+
+class Pairs:
+    """Each stranger comes with its mirror image, who has the opposite noise and has the players join in reverse."""
+
+    def __init__(self, query: Query, game_of: Callable[[Scene], Game], game: Game, options: Options) -> None:
+        self.query, self.game_of, self.game = query, game_of, game
+        self.options = Options("auto", replace(options.precision, samples=None, atol=None))
+        self.board = Board(game)
+        redrawn = [piece for piece, player in game.pieces.items() if player]
+        self.noises, self.covariates = noises(redrawn), leaves(redrawn, Covariate)
+        self.parameters = leaves(game.roots, Parameter)
+        self.width = sum(term.size for term in (*game.pieces, *self.board.moves, *self.parameters))
+        self.notes: dict[str, None] = {}
+        self.work = 0  # roughly how many numbers have been computed
+        self.is_tight = False  # whether some row's noise can be found under only a few draws of the parameters at once
+
+    def strangers(self, stream: tuple[int, ...], replicates: int, points: int) -> BaselineSamples:
+        random = np.random.default_rng([self.options.precision.seed, _STRANGERS, *stream])
+        dimensions = sum(source.size for source in self.noises) + 1
+        noise = sobol.normal(NUMPY, sobol.net(dimensions, points), sobol.scrambles(random, dimensions, replicates))
+        order = np.tile(np.arange(self.board.count, dtype=np.int32), (replicates * points, 1))
+        return BaselineSamples(noise, order if self.board.is_listed else random.permuted(order, axis=1))
+
+    def results(
+        self, rows: np.ndarray, draws: np.ndarray, run: int, meet: Callable[[np.ndarray], BaselineSamples], number: int
+    ) -> Iterator[tuple[slice, Results]]:
+        """The results of some rows at a time, with a `run` of pairs under each of these draws of the parameters.
+
+        `meet` gives the strangers for all the pairs of some rows. Rounds with another `number` are independent.
+        """
+        chosen = np.repeat(draws, run)
+        step = max(MOST_NUMBERS // (self.width * len(chosen)), 1)
+        for start in range(0, len(rows), step):
+            part = slice(start, start + step)
+            options = single_row.reseeded(self.options, number * self.query.inputs.count + int(rows[start]))
+            yield part, self._results(rows[part], chosen, min(run, _LONGEST_RUN), meet, options)
+
+    def _results(
+        self,
+        rows: np.ndarray,
+        chosen: np.ndarray,
+        run: int,
+        meet: Callable[[np.ndarray], BaselineSamples],
+        options: Options,
+    ) -> Results:
+        distinct, places = np.unique(chosen, return_inverse=True)
+        kept = min(len(distinct), GROUPS)
+        fewer = distinct[(2 * (places * kept // len(distinct)) + 1) * len(distinct) // (2 * kept)]
+        tried = fewer if self.is_tight and len(rows) == 1 else chosen
+        drawn = draws_under(self._of_rows(rows), self._asking, tried, fewer, options, run)
+        self.notes.update(drawn.notes)
+        self.is_tight |= drawn.chosen is fewer
+        self.work += _COST_OF_A_CANDIDATE * drawn.tried * self.width + 2 * len(rows) * len(chosen) * self.board.cost
+        result = Results(np.full((len(rows), len(chosen), self.board.count + 2), np.nan), np.full(len(rows), np.nan))
+        if not (count := int(drawn.answered.sum())):
+            return result
+        pieces = {
+            piece: array[drawn.answered].reshape(-1, *piece.shape)
+            for piece, array in zip(self.game.pieces, drawn.arrays, strict=True)
+        }
+        used = np.tile(drawn.chosen, count)
+        parameters = {leaf: self.query.inputs.draws[leaf][used] for leaf in self.parameters}
+        own = self.board.moves_of(pieces | parameters)
+        fixed = {piece: pieces[piece] for piece, player in self.game.pieces.items() if not player} | parameters
+        tiled, played = meet(rows[drawn.answered]), []
+        for noise, turns in ((tiled.noise, tiled.turns), (-tiled.noise, self.board.count - 1 - tiled.turns)):
+            strange = self.board.moves_of(self._drawn_from(noise) | fixed)
+            played.append(self.board.play(own, strange, turns).reshape(count, len(chosen), -1))
+        result.numbers[drawn.answered] = (played[0] + played[1]) / 2
+        result.variance[drawn.answered] = np.var([numbers[..., -1] for numbers in played], axis=(0, 2))
+        return result
+
+    def _asking(self, scene: Scene) -> tuple[list[Term], list]:
+        game = self.game_of(scene)
+        return [game.revealed(piece) for piece in game.pieces], []
+
+    def _of_rows(self, rows: np.ndarray) -> Query:
+        units = self.query.units
+        if units is None or len(rows) == units.rows.count:
+            return self.query
+        fewer: Units = replace(units, rows=units.rows.take(rows))
+        return replace(self.query, story=tuple(fewer if part is units else part for part in self.query.story))
+
+    def _drawn_from(self, noise: np.ndarray) -> dict[Term, np.ndarray]:
+        found = dict(zip(self.noises, cut(noise, [source.shape for source in self.noises]), strict=True))
+        if self.covariates:
+            training = self.query.posterior and self.query.posterior.rows
+            assert training
+            picked = np.minimum(NUMPY.special.ndtr(noise[-1]) * training.count, training.count - 1).astype(int)
+            found |= {leaf: training.columns[leaf.op.name].values[picked] for leaf in self.covariates}  # type: ignore[attr-defined]
+        return found

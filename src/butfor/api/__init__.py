@@ -1,0 +1,1 @@
+"""What users call: the `Model`, the report and the command line."""

@@ -1,0 +1,144 @@
+"""`butfor analyse` and `butfor whatif`: from a table and a graph to an answer."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from butfor.api.cli.graphs import Hide, open_graph
+from butfor.api.cli.meaning import read_claim, read_step, read_value
+from butfor.api.cli.options import Json
+from butfor.api.cli.output import reporting, show_answer, tell
+from butfor.api.cli.tables import DataArgument, with_layout
+from butfor.io.tables.file_layout import Layout
+from butfor.utils.errors import ButforError, listing
+from butfor.utils.files import as_path, require_writable
+
+if TYPE_CHECKING:
+    from butfor.api.report.study import Study
+
+Repeated = list[str] | None
+GraphOption = Annotated[str, typer.Option("--graph", "-g", help='A file of arrows, dagitty or DOT, or "x -> y".')]
+Kinds = Annotated[Repeated, typer.Option("--kind", help='Such as "visits=count", or labels in order: "size=s,m,l".')]
+Formulas = Annotated[Repeated, typer.Option("--formula", help='Such as "y ~ x * age + I(age**2)". Can be repeated.')]
+Level = Annotated[float, typer.Option(help="The probability of each interval.")]
+Seed = Annotated[int, typer.Option(min=0, help="Seed for sampling.")]
+
+
+@with_layout
+def analyse(
+    data: DataArgument,
+    graph: GraphOption,
+    treatment: Annotated[str, typer.Option("--treatment", "-t", help="The column to change.")],
+    outcome: Annotated[str, typer.Option("--outcome", "-o", help='A column, or an event such as "grade=A".')],
+    report: Annotated[Path | None, typer.Option(help="Also save a report in this HTML file.")] = None,
+    as_json: Json = False,
+    start: Annotated[str | None, typer.Option("--from", help="The treatment's value to compare against.")] = None,
+    end: Annotated[str | None, typer.Option("--to", help="The treatment's value whose effect is wanted.")] = None,
+    on_treated: Annotated[bool, typer.Option("--on-treated", help="Ask only about the rows that had it.")] = False,
+    by: Annotated[Repeated, typer.Option(help='Subgroups, such as sex or "age > 50"; "" for none.')] = None,
+    kinds: Kinds = None,
+    formulas: Formulas = None,
+    hide: Hide = None,
+    level: Level = 0.95,
+    seed: Seed = 0,
+    *,
+    layout: Layout,
+) -> None:
+    """Estimate the effect of a treatment from a table and a graph, and check what it rests on."""
+    with reporting():
+        if report is not None:
+            if report.suffix.lower() not in (".html", ".htm"):
+                raise ButforError(
+                    f"The report is a web page, and {str(report)!r} is not named as one.", "End it with .html."
+                )
+            require_writable(as_path(report), [as_path(data), as_path(graph)])
+        if (start is None) != (end is None):
+            raise ButforError("A contrast has two ends.", "Give both --from and --to.")
+        study = _open_study(data, graph, [treatment], hide, kinds, formulas, layout)
+        from butfor.api.report.analysis import Analysis
+        from butfor.api.report.analysis_question import pose
+
+        contrast = None if start is None else tuple(read_value(study, treatment, text or "") for text in (start, end))
+        groups = None if by is None else [read_claim(study, text) for text in by if text.strip()]
+        question = pose(study, treatment, read_claim(study, outcome), contrast, groups, on_treated, level)
+        analysis = Analysis(study, question, seed)
+        if report is not None:
+            analysis.report(report)
+    show_answer(analysis, as_json)
+    if report is not None:
+        typer.echo(f"The report is in {report}", err=True)
+
+
+@with_layout
+def whatif(
+    data: DataArgument,
+    graph: GraphOption,
+    do: Annotated[list[str], typer.Option(help='What to suppose, such as "qsmk=0" or "dose=2*dose, diet=none".')],
+    output: Annotated[Path, typer.Option(help="The .csv or .parquet file to write.")],
+    outcomes: Annotated[Repeated, typer.Option("--outcome", "-o", help="By default, all that would change.")] = None,
+    kinds: Kinds = None,
+    formulas: Formulas = None,
+    hide: Hide = None,
+    level: Level = 0.95,
+    seed: Seed = 0,
+    *,
+    layout: Layout,
+) -> None:
+    """Write the table again, with what each row would have had if something had been otherwise."""
+    with reporting():
+        from butfor.io.tables.table_writer import require_format, write_table
+
+        require_format(output := as_path(output))
+        require_writable(output, [as_path(data), as_path(graph)])
+        study = _open_study(data, graph, outcomes or [], hide, kinds, formulas, layout)
+        from butfor.api.report.whatif import counterfactuals
+
+        added, notes = counterfactuals(study, read_step(study, ", ".join(do)), outcomes, level, seed)
+        with _tidy_if_terminated():
+            write_table(study.frame.join(added), output)
+    tell(notes)
+    typer.echo(f"Wrote {len(added):,} rows to {output}, with the new columns {listing(added.columns)}.")
+
+
+@contextmanager
+def _tidy_if_terminated() -> Iterator[None]:
+    """Let `kill` unwind as Ctrl-C does, so that the unfinished file is removed."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _open_study(
+    data: Path, graph: str, asked: list[str], hide: Repeated, kinds: Repeated, formulas: Repeated, layout: Layout
+) -> "Study":
+    drawn = open_graph(graph, hide)
+    chosen: dict[str, Any] = {
+        name: [label.strip() for label in kind.split(",")] if "," in kind else kind
+        for name, kind in _by_name("--kind", kinds, "=", list(drawn.nodes)).items()
+    }
+    written = _by_name("--formula", formulas, "~", list(drawn.nodes))
+    from butfor.api.report.study import Study
+
+    study = Study(data, drawn, asked, chosen, written, layout)
+    tell([*study.table_notes, *study.graph_notes])
+    return study
+
+
+def _by_name(option: str, texts: Repeated, mark: str, names: list[str]) -> dict[str, str]:
+    """What follows the mark in each text, by the name before it. A name may itself hold the mark."""
+    found: dict[str, str] = {}
+    for text in texts or ():
+        cuts = [(text[:at].strip().strip("`"), text[at + 1 :].strip()) for at in range(len(text)) if text[at] == mark]
+        if not cuts:
+            raise ButforError(f"{option} {text!r} names no column.", f"Begin it with the column's name and {mark}.")
+        name, rest = next((cut for cut in cuts if cut[0] in names), cuts[0])
+        if name in found:
+            raise ButforError(f"{option} is given twice for {name!r}.", "Keep one.")
+        found[name] = rest
+    return found

@@ -1,0 +1,74 @@
+"""What the report says of the table and of the graph, before any fit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from butfor.api.report.analysis_question import Question
+from butfor.api.report.study import Study
+from butfor.core.scm import find_state
+from butfor.graphs import Graph
+from butfor.learning.regression.column_summary import Choices
+
+
+def arrows(study: Study) -> dict[str, Any]:
+    parts = study.graph.to_dict()
+    return {**{name: parts[name] for name in ("nodes", "directed", "bidirected", "hidden")}, "notes": study.graph_notes}
+
+
+def identification(graph: Graph, question: Question) -> dict[str, Any]:
+    """Why the data can answer at all: by "adjustment", by the "front door", or by a "formula" of the do-calculus."""
+    treatment, outcomes = [question.treatment], question.outcomes
+    if (variables := graph.optimal_adjustment_set(treatment, outcomes)) is not None:
+        return {"by": "adjustment", "variables": list(variables), "formula": None}
+    formula = graph.identify(outcomes, do=treatment).formula
+    mediators = list(next(iter(graph.front_door_sets(treatment, outcomes)), ()))
+    return {"by": "front door" if mediators else "formula", "variables": mediators, "formula": formula}
+
+
+def table(study: Study, question: Question, choices: Choices) -> dict[str, Any]:
+    """Each column in all rows, and in the rows at each of the two values, if the treatment has states."""
+    arms = [
+        _having(study, question.treatment, value) for value in question.contrast if study.states(question.treatment)
+    ]
+    groups = [np.ones(choices.rows, bool), *arms]
+    columns = [
+        {
+            "name": name,
+            "kind": one.kind,
+            "missing": one.missing,
+            "law": one.law,
+            "is_modelled": bool(one.inputs),
+            **_summary(study, name, groups),
+        }
+        for name, one in choices.items()
+        if name in study.variables
+    ]
+    return {
+        "file": study.file and study.file.name,
+        "rows": choices.rows,
+        "arms": [int(arm.sum()) for arm in arms],
+        "columns": columns,
+        "notes": study.table_notes,
+    }
+
+
+def _having(study: Study, name: str, state: Any) -> np.ndarray:
+    labels = study.labels(name)
+    return np.asarray(study.column(name) == (find_state(labels, state) if labels else state))
+
+
+def _summary(study: Study, name: str, groups: list[np.ndarray]) -> dict[str, Any]:
+    """Means, or the shares of the commonest label. `values` has one for all rows, then one for each arm."""
+    values, states, state = study.column(name), study.states(name), None
+    seen = ~np.isnan(values)
+    if labels := study.labels(name):
+        state = labels[int(np.bincount(values[seen].astype(int)).argmax())]
+    elif states and len(states) == 2:
+        state = states[1]
+    shown = values if state is None else _having(study, name, state)
+    means = [shown[group & seen].mean() if (group & seen).any() else None for group in groups]
+    limits = None if states and state is not None else [values[seen].min(), values[seen].max()]
+    return {"states": states, "range": limits, "share_of": state, "values": means}

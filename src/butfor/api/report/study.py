@@ -1,0 +1,73 @@
+"""A table with its graph, as they are before anything is fitted."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from butfor.api.model import Model, from_graph
+from butfor.core.scm import Labels
+from butfor.graphs import Graph
+from butfor.inference.rows.frames import open_frame
+from butfor.io.tables.file_layout import Layout
+from butfor.learning.regression.kinds import Sample, by_variable, read_columns, read_sample
+from butfor.learning.regression.latent_nodes import with_hidden
+from butfor.utils.files import as_path, format_suffix
+
+
+class Study:
+    """It knows its variables and their states, so that a question can be checked before the long work."""
+
+    def __init__(
+        self, data: Any, graph: Graph, asked: Sequence[str], kinds: Any, formulas: Any, layout: Layout | None = None
+    ) -> None:
+        """`asked` names variables that must have columns. Others that have none are hidden, and noted."""
+        self.file: Path | None = None
+        if isinstance(data, str | os.PathLike):
+            self.file, data = as_path(data), read_columns(data, list(graph.observed), kinds, layout)
+        self.frame, self.formulas, self._drawn = data, formulas, graph
+        self.columns = open_frame(data).spelt_as(graph.observed, graph.nodes)  # `frame` keeps its own names
+        self.graph, self.graph_notes = with_hidden(graph, self.columns.names, graph.known(asked))
+        self.variables = list(self.graph.in_order(self.graph.observed))
+        self.kinds = by_variable("kinds", kinds, self.variables)
+        attributes = getattr(data, "attrs", None)
+        self.table_notes: list[str] = list(attributes.get("notes", ())) if isinstance(attributes, Mapping) else []
+        self._samples: dict[str, Sample] = {}
+
+    @property
+    def has_value_labels(self) -> bool:
+        """Whether the table is a file whose labels stand for numbers."""
+        from butfor.io.tables.statistical import FORMATS
+
+        return self.file is not None and format_suffix(self.file) in FORMATS
+
+    def fit(self, treatments: Iterable[str], seed: int) -> Model:
+        chosen = {"kinds": self.kinds, "formulas": self.formulas, "seed": seed}
+        return from_graph(self._drawn, self.columns, treatment=list(treatments), quiet=True, **chosen)
+
+    def states(self, name: str) -> Labels | None:
+        return self._sample(name).kinds[name].domain.states
+
+    def labels(self, name: str) -> Labels | None:
+        """Its states, unless they are numbers."""
+        return self._sample(name).kinds[name].domain.labels
+
+    def observed(self, name: str) -> np.ndarray:
+        """The full cells of a column, with labels as their positions."""
+        return self._sample(name).observed(name)
+
+    def column(self, name: str) -> np.ndarray:
+        """The same as floats, with NaN in the empty cells."""
+        sample = self._sample(name)
+        return np.where(sample.seen(name), sample.rows.columns[name].values, np.nan)
+
+    def _sample(self, name: str) -> Sample:
+        if name not in self._samples:
+            self.graph.require_observed(self.graph.known([name]))
+            own = {name: self.kinds[name]} if name in self.kinds else None
+            self._samples[name] = read_sample(self.columns, [name], own)
+        return self._samples[name]

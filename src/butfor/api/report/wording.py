@@ -1,0 +1,150 @@
+"""An analysis in plain words. Every sentence is made from its `to_dict()`, so words and numbers cannot part."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from butfor.results.labels import spell
+
+Facts = Mapping[str, Any]
+_MOST_NAMED = 12
+
+
+def amount(value: float | None, facts: Facts, sign: str = "") -> str:
+    """On the outcome's scale, to a small part of the width of the effect's interval. Chances are percentages."""
+    if value is None:
+        return "none"
+    scale = 100 if facts["question"]["is_chance"] else 1
+    width = (facts["effect"]["high"] - facts["effect"]["low"]) * scale or abs(value) or 1
+    decimals = 1 - math.floor(math.log10(width / 4))
+    if not -9 < decimals < 9:
+        return f"{value * scale:{sign}z.3g}"
+    return f"{round(value * scale, decimals):{sign}z,.{max(decimals, 0)}f}"
+
+
+def ends(span: Facts, facts: Facts) -> str:
+    return f"{amount(span['low'], facts)} to {amount(span['high'], facts)}"
+
+
+def level(facts: Facts) -> str:
+    return f"{100 * facts['question']['level']:.6g}%"
+
+
+def arm(facts: Facts, end: str) -> str:
+    return f"{facts['question']['treatment']} = {spell(facts['question'][end])}"
+
+
+def joined(names: Sequence[str]) -> str:
+    if len(names) > _MOST_NAMED:
+        return f"{', '.join(names[: _MOST_NAMED - 2])} and {len(names) - _MOST_NAMED + 2:,} more"
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def answer(facts: Facts) -> str:
+    question, effect = facts["question"], facts["effect"]
+    subject = f"the chance of {question['outcome']}" if question["is_chance"] else f"the mean of {question['outcome']}"
+    unit = " percentage points" if question["is_chance"] else ""
+    change = f"{question['treatment']} from {spell(question['from'])} to {spell(question['to'])}"
+    start = f"Among the rows with {arm(facts, 'to')}, changing" if question["on_treated"] else "Changing"
+    interval = f"{level(facts)} interval {ends(effect, facts)}"
+    if effect["low"] <= 0 <= effect["high"]:
+        estimate = f"{amount(effect['value'], facts, '+')}{unit}"
+        return f"{start} {change} has no clear effect on {subject}: the estimate is {estimate} ({interval})."
+    verb = "raises" if effect["value"] > 0 else "lowers"
+    if effect["value"] < 0:
+        interval = f"{level(facts)} interval {ends({'low': -effect['high'], 'high': -effect['low']}, facts)}"
+    return f"{start} {change} {verb} {subject} by {amount(abs(effect['value']), facts)}{unit} ({interval})."
+
+
+def means(facts: Facts) -> str:
+    question, mark = facts["question"], "%" * facts["question"]["is_chance"]
+    before, after = (amount(mean["value"], facts) + mark for mean in facts["means"])
+    whom = "those rows" if question["on_treated"] else "every row"
+    noun = "chance" if question["is_chance"] else "mean"
+    return f"The {noun} would be {before} if {whom} had {arm(facts, 'from')}, and {after} with {arm(facts, 'to')}."
+
+
+def crude(facts: Facts) -> str:
+    if not (found := facts["crude"]):
+        return "Too few rows have each value to give a crude difference."
+    unit = " points" if facts["question"]["is_chance"] else ""
+    how = "read off a straight line and adjusted for nothing" if found["by_line"] else "adjusted for nothing"
+    value = amount(found["value"], facts, "+")
+    return f"The crude difference, {how}, is {value}{unit} (95% interval {ends(found, facts)})."
+
+
+def route(facts: Facts) -> str:
+    found, treatment = facts["identification"], facts["question"]["treatment"]
+    if found["by"] == "formula":
+        return "No adjustment removes the graph's hidden causes, but the do-calculus gives a formula for the effect."
+    if found["by"] == "front door":
+        names = joined(found["variables"])
+        return f"A hidden cause confounds {treatment}, so the effect is traced through {names} (the front door)."
+    if not found["variables"]:
+        return f"The graph has no common cause of {treatment} and the outcome, so nothing needs adjusting for."
+    return f"The effect is adjusted for {joined(found['variables'])}."
+
+
+def cautions(facts: Facts) -> list[str]:
+    """What a reader must know before quoting the answer."""
+    found, (independences, mechanisms) = list(facts["graph"]["notes"]), facts["checks"].values()
+    if facts["overlap"] and facts["overlap"]["poor"]:
+        found.append(facts["overlap"]["text"])
+    if not independences["passed"]:
+        arrow = next(test["arrow"] for test in independences["tests"] if test["fails"])
+        found.append(f"{independences['text']} An arrow such as {arrow} may be missing.")
+    if not mechanisms["passed"]:
+        names = [test["name"] for test in mechanisms["tests"] if test["fails"]]
+        found.append(f"The model does not fit {joined(names)} in every respect.")
+    return found
+
+
+def assumptions(facts: Facts) -> list[dict[str, str]]:
+    treatment, graph = facts["question"]["treatment"], facts["graph"]
+    drawn = "beyond the hidden ones that are drawn" if graph["hidden"] or graph["bidirected"] else "outside it"
+    found = {
+        "The graph is right": f"Every direct cause among these variables has its arrow, and no two of them share a "
+        f"cause {drawn}, unless neither has an arrow into it. The data can contradict a graph, but never confirm it.",
+        "Both values were possible": f"Every kind of row asked about could have had either {arm(facts, 'from')} or "
+        f"{arm(facts, 'to')}. Where one of them never occurs, the answer is the model's extrapolation.",
+        "Rows are separate units": f"One row's {treatment} does not change another row's outcome, and each value of "
+        f"{treatment} means the same thing in every row. Rows that come in clusters make the interval too narrow.",
+        "The regressions are close enough": "Each variable is a regression on its direct causes, with the law that is "
+        "listed with the data. The interval allows for doubt about those curves, and for none of these assumptions.",
+    }
+    if gaps := [f"{one['name']} ({one['missing']:,})" for one in facts["data"]["columns"] if one["missing"]]:
+        found["Gaps are at random"] = (
+            f"There are empty cells in {joined(gaps)}. No row is dropped. Whether a cell is empty may depend on the "
+            "row's other columns, but not on the value that is missing."
+        )
+    return [{"claim": claim, "text": text} for claim, text in found.items()]
+
+
+def brief(facts: Facts) -> Iterator[str]:
+    """The lines for a terminal."""
+    yield facts["answer"]
+    yield from (f"Caution: {caution}" for caution in facts["cautions"])
+    yield ""
+    gaps = sum(column["missing"] for column in facts["data"]["columns"])
+    lines = [means(facts), crude(facts), route(facts)]
+    lines += [facts["sensitivity"]["text"]] if facts["sensitivity"] else []
+    lines += [facts["overlap"]["text"]] if facts["overlap"] and not facts["overlap"]["poor"] else []
+    lines += [check["text"] for check in facts["checks"].values() if check["passed"]]
+    lines.append(
+        f"Rows: {facts['data']['rows']:,}." + f" Empty cells, taken as missing at random: {gaps:,}." * bool(gaps)
+    )
+    kinds: dict[str, list[str]] = {}
+    for column in facts["data"]["columns"]:
+        kinds.setdefault(column["kind"], []).append(column["name"])
+    lines.append(f"Columns: {'; '.join(f'{joined(names)} ({kind})' for kind, names in kinds.items())}.")
+    yield from (f"  {line}" for line in lines)
+    groups = [group for grouping in facts["subgroups"] for group in grouping["groups"] if group["value"] is not None]
+    if groups:
+        yield from ("", f"The effect in subgroups{', in percentage points' * facts['question']['is_chance']}:")
+        width = max(len(group["text"]) for group in groups)
+    for group in groups:
+        estimate = f"{amount(group['value'], facts, '+')} ({ends(group, facts)})"
+        yield f"  {group['text']:<{width}}  {estimate}{', with poor overlap' * bool(group['poor_overlap'])}"
+    yield from (f"Note: {note}" for note in facts["notes"])

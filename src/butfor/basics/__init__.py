@@ -1,1 +1,0 @@
-"""What any layer may need, and what knows nothing of models: files, names, wrong calls and the progress bar."""

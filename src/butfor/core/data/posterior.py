@@ -1,0 +1,47 @@
+"""What a model has learned from data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from butfor.core.data.columns import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """Joint draws of the parameters, each of shape (chains, draws, *shape), with labels as their positions.
+
+    `rows` are the training columns, from which questions draw covariates. `record` is whatever else the fit kept,
+    such as its diagnostics: questions never read it. If the rows are a sample `of_population`, intervals about
+    one unit allow for having drawn those rows and not others.
+    """
+
+    draws: Mapping[str, np.ndarray]
+    rows: Rows | None = None
+    record: Any = None
+    of_population: bool = False
+    told: int = 0  # how many parts of a model's story came before the fit
+
+    @property
+    def chains(self) -> int:
+        return next((len(array) for array in self.draws.values()), 1)
+
+    @property
+    def count(self) -> int:
+        """The number of draws in all chains together."""
+        return self.chains * next((array.shape[1] for array in self.draws.values()), 1)
+
+    @property
+    def observed(self) -> set[str] | None:
+        """The variables of which some cell was seen, if the training rows are known."""
+        return None if self.rows is None else set(self.rows.observed)
+
+    @cached_property
+    def flat(self) -> dict[str, np.ndarray]:
+        """The draws with one chain after another, each of shape (count, *shape)."""
+        return {name: np.reshape(array, (self.count, *array.shape[2:])) for name, array in self.draws.items()}

@@ -1,0 +1,52 @@
+"""Laws as structural equations. NumPyro, and with it JAX, is imported only when one of its laws turns up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from butfor.core.distributions.choice import Choice
+from butfor.core.distributions.equation import Equation, Site, branch
+from butfor.core.scm import Domain
+from butfor.core.terms.term import Shape, Term
+
+__all__ = ["Choice", "Equation", "Site", "branch", "domain_of", "equation", "is_law", "map_arguments"]
+
+
+def is_law(value: object) -> bool:
+    return isinstance(value, Choice) or any(
+        base.__name__ == "Distribution" and base.__module__.startswith("numpyro.") for base in type(value).__mro__
+    )
+
+
+def map_arguments(function: Callable[[Any], Any], law: Any) -> Any:
+    """The same law, with the function applied to each of its numerical arguments."""
+    if isinstance(law, Choice):
+        return law.with_weights([function(weight) for weight in law.weights])
+    import jax
+
+    from butfor.core.distributions.pytrees import Whole
+
+    return jax.tree.map(function, Whole(law))
+
+
+def domain_of(law: Any, shape: Shape | None = None) -> Domain:
+    if isinstance(law, Choice):
+        return law.domain(shape or ())
+    from butfor.core.distributions import numpyro_adapter
+
+    return numpyro_adapter.domain_of(law, shape)
+
+
+def equation(law: Any, site: Site) -> Equation:
+    """The structural equation of a law whose arguments are terms."""
+    result = Equation(site)
+    value: Term
+    if isinstance(law, Choice):
+        value = law.draw(result)
+    else:
+        from butfor.core.distributions import numpyro_adapter
+
+        value = numpyro_adapter.draw(law, result)
+    result.value = value
+    return result

@@ -1,0 +1,129 @@
+"""Distributions that are made of others, as equations made of theirs: transforms, hurdles and mixtures.
+
+One with both point masses and a density is a branch on which part is drawn, so that evidence can tell the two apart.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+from numpyro.distributions import transforms
+
+from butfor.core.distributions import foreign, wrappers
+from butfor.core.distributions.equation import Equation, branch
+from butfor.core.distributions.pytrees import Whole
+from butfor.core.distributions.structural_forms import category_chances, form_of, has_form
+from butfor.core.distributions.wrappers import MIXTURES, follows, unwrap
+from butfor.core.families.hurdle import Hurdle
+from butfor.core.terms import ops
+from butfor.core.terms.jaxprs import traced
+from butfor.core.terms.layout import broadcast_shape, positions, reshape, stack, take
+from butfor.core.terms.noise_terms import Draw, LogDensity
+from butfor.core.terms.signs import is_positive
+from butfor.core.terms.term import FLOAT, INT, Term
+from butfor.utils.errors import ButforError
+
+COUNT, POINT, DENSITY = "count", "point", "density"  # whole numbers, other point masses, and the rest
+_STEPS: dict[type, Callable[[Any, Term], Term]] = {
+    transforms.ExpTransform: lambda step, value: ops.exp(value),
+    transforms.SigmoidTransform: lambda step, value: ops.logistic(value),
+    transforms.PowerTransform: lambda step, value: ops.positive_power(value, step.exponent),
+    transforms.AffineTransform: lambda step, value: ops.add(step.loc, ops.mul(step.scale, value)),
+}
+
+
+def kinds_of(law: Any) -> set[str]:
+    """What a distribution's probability is made of. The support that a compound declares does not tell."""
+    law = unwrap(law)
+    if type(law) in MIXTURES:
+        parts = law.component_distributions if type(law) is dist.MixtureGeneral else [law.component_distribution]
+        return set().union(*map(kinds_of, parts))
+    if _is_transformed(law):
+        return {POINT if kind == COUNT else kind for kind in kinds_of(law.base_dist)}
+    if follows(law, dist.HurdleProbs) and (kinds := kinds_of(law.base_dist)) != {COUNT}:
+        return kinds | {POINT}
+    if law.support is None:
+        raise ButforError(f"{type(law).__name__} declares no support.", "Give its class one, such as constraints.real.")
+    return {POINT if isinstance(law, dist.Delta) else COUNT if law.support.is_discrete else DENSITY}
+
+
+def value_of(law: Any, equation: Equation) -> Term:
+    law = unwrap(law)
+    if has_form(law):
+        return form_of(law)(law, equation)
+    kinds = kinds_of(law)
+    is_uniform = kinds in ({COUNT}, {DENSITY})
+    if _is_transformed(law) and (not is_uniform or all(type(one) in _STEPS for one in wrappers.steps(law.transforms))):
+        return _transformed(law, equation)
+    if type(law) in MIXTURES and not is_uniform:
+        return _mixed(law, equation)
+    if follows(law, dist.HurdleProbs) and (hurdle := _hurdle(law, equation, is_uniform)):
+        return hurdle
+    return foreign.draw(law, equation, INT if kinds == {COUNT} else FLOAT)
+
+
+def _is_transformed(law: Any) -> bool:
+    return follows(law, dist.TransformedDistribution) or type(law) is dist.FoldedDistribution
+
+
+def _transformed(law: Any, equation: Equation) -> Term:
+    value, steps = value_of(law.base_dist, equation), wrappers.steps(law.transforms)
+    for at, step in enumerate(steps):
+        if type(step) is transforms.PowerTransform and not (is_positive(value) or _is_never_negative(law, steps[:at])):
+            value = ops.power(value, step.exponent)  # an even one has two roots, which evidence must not overlook
+        elif type(step) in _STEPS:
+            value = _STEPS[type(step)](step, value)
+        else:
+            value = _applied(lambda step, value: step(value), step, ops.to_float(value))
+    return value
+
+
+def _is_never_negative(law: Any, steps: list[Any]) -> bool:
+    lowest = _applied(lambda base, steps: wrappers.image(*wrappers.ends(base), steps)[0], Whole(law.base_dist), steps)
+    return ops.le(0, lowest).always(True)
+
+
+def _applied(function: Callable[..., Any], *trees: Any) -> Term:
+    """The term for a JAX function of trees of terms."""
+    leaves, layout = jax.tree.flatten(trees)
+    return traced(lambda *values: function(*jax.tree.unflatten(layout, values)), *leaves)
+
+
+def _hurdle(law: Any, equation: Equation, is_count: bool) -> Term | None:
+    gate, drawn = equation.probability("gate", law.gate), value_of(law.base_dist, equation)
+    if not is_count:
+        chances = stack([gate, ops.sub(1.0, gate)])
+        return ops.where(ops.eq(equation.part(chances, equation.shape), 0), 0.0, drawn)
+    if not isinstance(op := drawn.op, Draw):
+        return None
+    arguments = drawn.args[1:]
+    at_zero = LogDensity(op)(np.zeros(broadcast_shape(arguments)), *arguments)
+    equation.require(ops.not_(ops.le(0, at_zero)), "a base whose chance of 0", ops.exp(at_zero), "below 1")
+    return equation.draw(Hurdle(op.family), gate, *arguments, total_at=None if op.total_at is None else op.total_at + 1)
+
+
+def _mixed(law: Any, equation: Equation) -> Term:
+    batch = equation.shape[: len(equation.shape) - law.event_dim]
+    chosen = equation.part(category_chances(law.mixing_distribution, equation), batch)
+    chosen = reshape(chosen, batch + (1,) * law.event_dim) if batch else chosen
+    *values, result = (ops.cast(value_of(part, equation), equation.site.domain.dtype) for part in _parts(law))
+    for at, value in enumerate(values):
+        result = branch(ops.eq(chosen, at), value, result)
+    return result
+
+
+def _parts(law: Any) -> list[Any]:
+    if type(law) is dist.MixtureGeneral:
+        return list(law.component_distributions)
+    parts, axis = unwrap(law.component_distribution), law.mixture_dim
+
+    def of_part(at: int, argument: Term) -> Term:
+        if argument.ndim < -axis:
+            return argument
+        return take(argument, positions(argument.shape).take(at, axis, mode="clip"))
+
+    return [jax.tree.map(lambda leaf, at=at: of_part(at, leaf), Whole(parts)) for at in range(law.mixture_size)]

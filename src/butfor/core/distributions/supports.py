@@ -1,0 +1,68 @@
+"""Unconstrained numbers mapped onto the support of a law that has no family here: a simplex, say."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+
+from butfor.core.distributions import wrappers
+from butfor.core.distributions.foreign import Dirichlet, Foreign
+from butfor.core.terms.noise_terms import Chance
+from butfor.core.terms.opaque import JaxOp
+from butfor.core.terms.term import FLOAT, Shape, Term
+from butfor.utils.backend import Array
+from butfor.utils.backend.devices import placed
+from butfor.utils.errors import ButforError
+
+
+@dataclass(frozen=True)
+class Constrain(JaxOp):
+    """`(free, *arguments)`: the value, or with `slope` the log of the map's Jacobian determinant."""
+
+    chance: Chance
+    shape: Shape
+    slope: bool = False
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return () if self.slope else self.shape, FLOAT
+
+    def for_one_unit(self, *values: Array) -> Array:
+        free, *arguments = values
+        if self._is_scalar:
+            assert isinstance(self.chance, Foreign)
+            ends = wrappers.ends(jax.tree.unflatten(self.chance.layout, arguments))
+            value, log_slope = wrappers.between(*ends, free)
+            return jnp.sum(log_slope) if self.slope else value
+        onto = self._transform(*arguments)
+        return jnp.sum(onto.log_abs_det_jacobian(free, onto(free))) if self.slope else onto(free)
+
+    def free_shape(self, *arguments: Term) -> Shape:
+        def free(*values: Array) -> Array:
+            return jnp.zeros(self._transform(*values).inverse_shape(self.shape))
+
+        if self._is_scalar:
+            return self.shape
+        with placed():
+            return jax.eval_shape(free, *[jax.ShapeDtypeStruct(term.shape, term.dtype) for term in arguments]).shape
+
+    @property
+    def _is_scalar(self) -> bool:
+        return isinstance(self.chance, Foreign) and not self.chance.event_rank
+
+    def _transform(self, *arguments: Array) -> Any:
+        if isinstance(self.chance, Dirichlet):
+            return dist.biject_to(dist.constraints.simplex)
+        assert isinstance(self.chance, Foreign)
+        support = jax.tree.unflatten(self.chance.layout, arguments).support
+        try:
+            return dist.biject_to(support)
+        except NotImplementedError:
+            raise ButforError(
+                f"A variable with the law {self.chance.name} cannot be inferred: no smooth map covers its range.",
+                "Build it with bf.define from other laws, such as a normal vector divided by its length.",
+            ) from None

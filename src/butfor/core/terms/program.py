@@ -1,0 +1,79 @@
+"""Terms laid out as a list of instructions, with their constants taken out as arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from butfor.core.terms.bundles import one_at_a_time
+from butfor.core.terms.term import Op, Term, walk
+from butfor.utils.backend import NUMPY, Array, Backend
+from butfor.utils.workers import checkpoint
+
+
+@dataclass(frozen=True)
+class Program:
+    """What to compute, whatever the constants are: equal programs share their compiled code.
+
+    Registers hold the inputs, then the constants, then the result of each instruction.
+    """
+
+    instructions: tuple[tuple[Op, tuple[int, ...]], ...]
+    outputs: tuple[int, ...]
+
+    @cached_property
+    def _last_use(self) -> dict[int, int]:
+        last = {source: step for step, (_, sources) in enumerate(self.instructions) for source in sources}
+        return last | dict.fromkeys(self.outputs, -1)
+
+    def run(self, backend: Backend, inputs: Sequence[Array], constants: Sequence[Array]) -> list[Array]:
+        registers = [*inputs, *[value[None] for value in constants]]
+        last_use = self._last_use
+        with np.errstate(all="ignore"):
+            for step, (op, sources) in enumerate(self.instructions):
+                if not step % 64:
+                    checkpoint()
+                registers.append(op.evaluate(backend, *[registers[source] for source in sources]))
+                for source in sources:
+                    if last_use[source] == step:
+                        registers[source] = None
+        return [registers[output] for output in self.outputs]
+
+
+def lay_out(outputs: Sequence[Term], inputs: Sequence[Term]) -> tuple[Program, list[np.ndarray]]:
+    """The program that computes the outputs from the inputs, and its constants."""
+    register = {term: position for position, term in enumerate(inputs)}
+    steps = one_at_a_time([term for term in walk(outputs, register.__contains__) if term.value is None])
+    constants: list[np.ndarray] = []
+    arrays: dict[Term, int] = {}
+
+    def slot(term: Term) -> int:
+        # Each use of a number has a slot of its own, or two values that happen to agree would change the program.
+        if term.shape and term in arrays:
+            return arrays[term]
+        constants.append(term.fixed)
+        arrays[term] = len(inputs) + len(constants) - 1
+        return arrays[term]
+
+    def slots(terms: Iterable[Term]) -> list[int | Term]:
+        return [term if term.value is None else slot(term) for term in terms]
+
+    *sources, results = [*(slots(term.args) for term in steps), slots(outputs)]
+    register.update({term: len(inputs) + len(constants) + position for position, term in enumerate(steps)})
+
+    def numbered(items: list[int | Term]) -> tuple[int, ...]:
+        return tuple([register[item] if isinstance(item, Term) else item for item in items])
+
+    instructions = tuple((term.op, numbered(items)) for term, items in zip(steps, sources, strict=True))
+    return Program(instructions, numbered(results)), constants
+
+
+def evaluate(outputs: Sequence[Term], inputs: Mapping[Term, np.ndarray]) -> list[np.ndarray]:
+    """Compute a batch with NumPy. Every result has the batch's full length."""
+    program, constants = lay_out(outputs, list(inputs))
+    length = max((len(batch) for batch in inputs.values()), default=1)
+    results = program.run(NUMPY, list(inputs.values()), constants)
+    return [np.broadcast_to(result, (length, *term.shape)) for term, result in zip(outputs, results, strict=True)]

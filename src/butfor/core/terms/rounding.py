@@ -1,0 +1,55 @@
+"""Which of some listed numbers a typed number means, given that rounding may have moved either."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from butfor.core.terms import ops
+from butfor.core.terms.term import widen
+from butfor.utils.backend import NUMPY
+
+_SIX_DIGITS = 5e-6
+
+
+def find_number(numbers: np.ndarray, value: float, by_name: bool = True) -> int | None:
+    """The position of the number that equals the value up to rounding.
+
+    `by_name`, six digits are enough where one of the two is too long to type, as 1/3 is, and on an even grid.
+    An inequality allows that only for a grid's point that is too long to type.
+    """
+    with np.errstate(all="ignore"):
+        gaps = np.nan_to_num(np.abs(numbers - value), nan=np.inf)
+        at = int(gaps.argmin())
+        if ops.close.evaluate(NUMPY, numbers[[at]], np.array([value]))[0]:
+            return at
+    nearest = float(numbers[at])
+    is_end = nearest in (numbers.min(), numbers.max())  # which is often typed, as 0.9999999 is
+    if not _has_digits(nearest, 7 if is_end else 6) and gaps[at] <= grid_error(numbers, by_name):
+        return at
+    if np.count_nonzero(gaps <= _SIX_DIGITS * abs(nearest)) != 1:
+        return None
+    is_endless = not _has_digits(float(f"{nearest:.14g}"), 11)
+    if by_name and (is_endless or not _has_digits(value, 12)):
+        return at
+    return at if (by_name or is_endless) and not _has_digits(value, 5) and grid_error(numbers, by_name) else None
+
+
+def grid_error(numbers: np.ndarray, scaled: bool = True) -> float:
+    """How far rounding can have moved the points of an evenly spaced grid. It is 0 for any other list.
+
+    A point near zero has the error of the largest, and `arange` adds up that of its step. The grid's own unevenness
+    shows how large that is, whether it was made in 64 bits or in 32. If `scaled`, it may be a multiple of one in 32.
+    """
+    grid = np.sort(numbers)
+    if len(grid) < 4 or not np.isfinite(grid).all() or (grid % 1 == 0).all():
+        return 0.0
+    unevenness, top = np.abs(grid - np.linspace(grid[0], grid[-1], len(grid))).max(), np.abs(grid).max()
+    is_even = unevenness <= 1e-14 * top
+    if not is_even and unevenness <= 4e-7 * top:
+        is_even = (scaled and unevenness > 1e-8 * top) or (widen(grid.astype(np.float32)) == grid).all()
+    return min(len(grid) * (unevenness + np.spacing(top)), 1e-3 * (grid[1] - grid[0])) if is_even else 0.0
+
+
+def _has_digits(number: float, digits: int) -> bool:
+    """Whether a number has two decimals at most, or can be written with so many significant digits."""
+    return (round(number, 2) == number and abs(number) <= 2**53) or float(f"{number:.{digits}g}") == number

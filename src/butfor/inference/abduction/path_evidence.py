@@ -1,0 +1,121 @@
+"""Evidence on paths that are made step by step: it is taken one step at a time, inside the loop or unrolled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from butfor.core.terms import ops
+from butfor.core.terms.arrays import reduce_all
+from butfor.core.terms.bundles import ALONG, MOST_UNROLLED, Loop, Part
+from butfor.core.terms.layout import Join, Movement, positions
+from butfor.core.terms.noise_terms import Noise, noise_of
+from butfor.core.terms.term import Term, leaves, rebuild, walk
+from butfor.inference.abduction.guided_steps import Abduct, Sighting, guided_loop
+from butfor.inference.problem import Problem
+
+Splitter = Callable[[Term], Iterable[Term]]
+
+
+def forms(prior: Problem, conjuncts: Splitter, abduct: Abduct) -> Iterator[Problem]:
+    """Forms of a problem to try abduction on, best first. Each has one condition for each of the prior's."""
+    terms = walk(prior.conditions)
+    loops = [term for term in terms if isinstance(term.op, Loop)]
+    if not loops:
+        yield _by_step(prior, conjuncts) if _has_steps(terms) else prior
+        return
+    is_short = all(loop.op.length <= MOST_UNROLLED for loop in leaves(prior.terms, Loop))  # type: ignore[attr-defined]
+    guided = _guided(prior, loops, conjuncts, abduct)
+    if guided or not is_short:
+        yield _by_step(guided or prior, conjuncts)
+    if is_short:
+        yield _by_step(prior.transformed(_unrolled), conjuncts)
+
+
+def _has_steps(terms: Iterable[Term]) -> bool:
+    return any(type(term.op) is Noise and noise_of(term).part[:1] == (ALONG,) for term in terms)
+
+
+def _sighting(condition: Term, is_whole: Callable[[Term], bool]) -> Sighting | None:
+    def source(term: Term) -> Term:
+        return term.args[0] if isinstance(term.op, Movement) else term
+
+    def is_operand(term: Term) -> bool:
+        return not isinstance(term.op, ops.Elementwise) or term.shape != condition.shape
+
+    inner = walk([condition], is_operand)
+    operands = [term for term in dict.fromkeys([condition, *(a for t in inner for a in t.args)]) if is_operand(term)]
+    found = [term for term in operands if is_whole(source(term))]
+    if len(found) != 1 or found[0].shape != condition.shape:
+        return None
+    seen, whole = found[0], source(found[0])
+    index = (seen.op.sources(whole.shape) if isinstance(seen.op, Movement) else positions(seen.shape)).ravel()
+    others = tuple(term for term in operands if term is not seen and (term.shape or term.value is None))
+    return Sighting(condition, seen, whole, index, others) if len(np.unique(index)) == len(index) else None
+
+
+def _by_step(problem: Problem, conjuncts: Splitter) -> Problem:
+    """The problem with each condition on an unrolled path as one condition for each step."""
+
+    def pieces(condition: Term) -> Iterator[Term]:
+        sighting = _sighting(condition, lambda term: isinstance(term.op, Join))
+        if not sighting or not _has_steps(walk([sighting.whole])):
+            yield condition
+            return
+        start = 0
+        for piece in sighting.whole.args:
+            (chosen,) = np.nonzero((start <= sighting.index) & (sighting.index < start + piece.size))
+            if chosen.size:
+                yield sighting.on(chosen, piece, start)
+            start += piece.size
+
+    events = [[piece for term in conjuncts(event) for piece in pieces(term)] for event in problem.conditions]
+    return replace(problem, conditions=tuple(map(_jointly, events)))
+
+
+def _jointly(conditions: Iterable[Term]) -> Term:
+    return ops.all_of(reduce_all("all", condition) for condition in conditions)
+
+
+def _guided(problem: Problem, loops: list[Term], conjuncts: Splitter, abduct: Abduct) -> Problem | None:
+    for position in range(len(loops)):
+        loop = loops[position]
+        parts = [term for term in leaves(problem.terms, Part) if term.args[0] is loop]
+        events = [list(conjuncts(event)) for event in problem.conditions]
+        sightings = {}
+        for condition in (term for event in events for term in event):
+            sighting = _sighting(condition, parts.__contains__)
+            if sighting and not _shares_steps(loop, sighting.others):
+                sightings[condition] = sighting
+        if not sightings:
+            continue
+        guided = guided_loop(loop, list(sightings.values()), parts, abduct)
+        if guided is None:
+            return None
+        left = [[term for term in event if term not in sightings] for event in events]
+        left[next(at for at, event in enumerate(events) if sightings.keys() & event)] += guided.conditions
+        problem = replace(problem, conditions=tuple(map(_jointly, left)))
+        done = dict(guided.replacements)
+        problem = problem.transformed(lambda terms: rebuild(terms, done))  # noqa: B023
+        problem = replace(problem, weights=(*problem.weights, guided.weight))
+        loops = rebuild(loops, done)
+    return problem
+
+
+def _shares_steps(loop: Term, others: Sequence[Term]) -> bool:
+    return _has_steps(set(leaves([loop], Noise)).intersection(leaves(others, Noise)))
+
+
+def _unrolled(roots: list[Term]) -> list[Term]:
+    done: dict[Term, Term] = {}
+    readers: dict[Term, Callable[[Part], Term]] = {}
+    for term in walk(roots):
+        if isinstance(term.op, Loop):
+            readers[term] = term.op.unrolled([done[arg] for arg in term.args])
+        elif isinstance(term.op, Part) and term.args[0] in readers:
+            done[term] = readers[term.args[0]](term.op)
+        else:
+            done[term] = term.with_args(tuple([done[arg] for arg in term.args]))
+    return [done[root] for root in roots]

@@ -1,0 +1,150 @@
+"""Drawing noise only from where the evidence holds, and weighting by how much of it that is."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from butfor.core.terms import ops
+from butfor.core.terms.arrays import reduce_all
+from butfor.core.terms.layout import broadcast
+from butfor.core.terms.noise_terms import (
+    Chance,
+    Draw,
+    LogDensity,
+    Noise,
+    NoiseAt,
+    RaceWonBy,
+    log_normal_mass,
+    observation,
+    race,
+    successor,
+    truncated_normal,
+)
+from butfor.core.terms.substitution import Rewriter
+from butfor.core.terms.term import FALSE, INT, Term, constant
+from butfor.inference.abduction.inversion import path_to, undo
+from butfor.inference.abduction.weights import Likelihood
+
+_MOST_CAUSES = 20
+_LOWEST, _HIGHEST = constant(-np.inf), constant(np.inf)
+
+
+def narrow(condition: Term, rewriter: Rewriter) -> Likelihood:
+    """Bind noise so that the condition holds, if it has a form that allows it."""
+    if not rewriter.noise_mask(condition):  # it rests on a row's cells
+        return Likelihood.of_condition(condition)
+    if observed := observation(condition):
+        op, args, value = observed
+        if explain(op, args, value, rewriter):
+            return _count_likelihood(op, value, args)
+        if op.ordered and (found := _between(args, *_cuts(op, value, args), rewriter)):
+            return found
+    return (
+        _narrow_inequality(condition, rewriter) or _solve_sum(condition, rewriter) or Likelihood.of_condition(condition)
+    )
+
+
+def _count_likelihood(op: Chance, value: Term, args: tuple[Term, ...]) -> Likelihood:
+    found = Likelihood.of_density(LogDensity(op)(value, *args[1:]))
+    beyond = ops.maximum(ops.neg(value), 0)
+    if isinstance(op, Draw) and op.total_at is not None:
+        beyond = ops.maximum(beyond, ops.sub(value, args[1 + op.total_at]))
+    elif count := op.state_count(*args[1:]):
+        beyond = ops.maximum(beyond, ops.sub(value, count - 1))
+    return found._replace(distance=ops.add(found.distance, reduce_all("sum", beyond)))
+
+
+def _solve_sum(condition: Term, rewriter: Rewriter) -> Likelihood | None:
+    """A sum of whole numbers has a given value if its last count makes up the difference."""
+    if condition.op is not ops.eq or any(side.dtype != INT or side.shape for side in condition.args):
+        return None
+    source = rewriter.latest_noises(condition)[0]
+    term, value = ops.sub(*condition.args), constant(0)
+    while term.op is ops.add or term.op is ops.sub:
+        carrying = [rewriter.depends(arg, source) for arg in term.args]
+        step = undo(term, carrying.index(True), value)
+        if all(carrying) or step is None:
+            return None
+        term, value = term.args[carrying.index(True)], step.argument
+    op = term.op
+    if not isinstance(op, Chance) or not op.structural or not explain(op, term.args, value, rewriter):
+        return None
+    rewriter.bind(term, value)
+    return _count_likelihood(op, value, term.args)
+
+
+def explain(op: Chance, args: tuple[Term, ...], value: Term, rewriter: Rewriter) -> bool:
+    """Bind the untouched noise of a discrete draw to its law given the draw's value."""
+    source, *arguments = args
+    noise = source.args[0] if source.op == race else source
+    if type(noise.op) is not Noise or any(rewriter.depends(argument, noise) for argument in arguments):
+        return False
+    if op.ordered:
+        rewriter.bind(noise, truncated_normal(successor(noise), *_cuts(op, value, args)))
+    elif op.structural:
+        rewriter.bind(source, RaceWonBy()(race(successor(noise)), value, *arguments))
+    return True
+
+
+def _cuts(op: Chance, value: Term, args: tuple[Term, ...]) -> tuple[Term, Term]:
+    return NoiseAt(op)(ops.sub(value, 1), *args[1:]), NoiseAt(op)(value, *args[1:])
+
+
+def _between(args: tuple[Term, ...], low: Term, high: Term, rewriter: Rewriter) -> Likelihood | None:
+    """Confine the first argument of a draw, which is noise or noise that has been confined before."""
+    source, *ends = args[0].args if args[0].op == truncated_normal else args[:1]
+    if type(source.op) is not Noise or any(rewriter.depends(other, source) for other in (low, high, *args[1:], *ends)):
+        return None
+    low, high = broadcast(low, source.shape), broadcast(high, source.shape)
+    if ends:  # one interval, however many bounds there are
+        low = ops.maximum(low, ends[0])
+        high = ops.maximum(ops.minimum(high, ends[1]), low)
+    rewriter.bind(args[0], truncated_normal(successor(source), low, high))
+    log = log_normal_mass(low, high)
+    return Likelihood.of_density(ops.add_logs(log, ops.neg(log_normal_mass(*ends))) if ends else log)
+
+
+def _narrow_inequality(condition: Term, rewriter: Rewriter) -> Likelihood | None:
+    negated = condition.op is ops.not_
+    inequality = condition.args[0] if negated else condition
+    if inequality.op is not ops.lt and inequality.op is not ops.le:
+        return None
+    small, large = inequality.args[::-1] if negated else inequality.args
+    strict = (inequality.op is ops.lt) != negated
+    for source in rewriter.latest_noises(condition)[:_MOST_CAUSES]:
+        is_upper = rewriter.depends(small, source)
+        term, bound = (small, large) if is_upper else (large, small)
+        if rewriter.depends(bound, source) or term.shape != condition.shape:
+            continue
+        found = _count_bound(term, bound, is_upper, strict) or _continuous_bound(
+            source, term, bound, is_upper, rewriter
+        )
+        if found is None:
+            continue
+        draw, bound, is_upper = found
+        assert isinstance(draw.op, Chance)
+        if draw.op.ordered:
+            cut = NoiseAt(draw.op)(broadcast(bound, draw.shape), *draw.args[1:])
+            if weight := _between(draw.args, *((_LOWEST, cut) if is_upper else (cut, _HIGHEST)), rewriter):
+                return weight
+    return None
+
+
+def _count_bound(term: Term, bound: Term, is_upper: bool, strict: bool) -> tuple[Term, Term, bool] | None:
+    """For a discrete draw, the whole number that it is at most, or above."""
+    draw = term.args[0] if term.op is ops.to_float else term
+    if draw.op is ops.add and draw.args[0].value is not None and draw.args[0].dtype == draw.args[1].dtype:
+        draw, bound = draw.args[1], ops.sub(bound, draw.args[0])  # a count that starts elsewhere than at 0
+    if not isinstance(draw.op, Chance) or not draw.op.discrete:
+        return None
+    return draw, ops.sub(ops.ceil(bound), 1) if strict == is_upper else ops.floor(bound), is_upper
+
+
+def _continuous_bound(
+    source: Term, term: Term, bound: Term, is_upper: bool, rewriter: Rewriter
+) -> tuple[Term, Term, bool] | None:
+    path = path_to(source, term, bound, rewriter)
+    if not path or any(step.increasing is None or step.flat is not FALSE for _, step in path):
+        return None
+    flips = sum(not step.increasing for _, step in path)
+    return path[-1][0], path[-1][1].argument, is_upper == (flips % 2 == 0)

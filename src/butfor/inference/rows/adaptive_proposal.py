@@ -1,0 +1,95 @@
+"""Aiming each row's noise at where its evidence puts it, for rows whose weights collapse when it is drawn blindly.
+
+A share of the samples stays blind, so whatever the aim misses still shows in the weights.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from butfor.core.terms import ops
+from butfor.core.terms.input_leaves import Cell
+from butfor.core.terms.noise_terms import noise, noises
+from butfor.core.terms.term import FLOAT, Term, constant, substitute
+from butfor.inference.abduction.weights import ZERO, Likelihood
+from butfor.inference.rows.grid import Grid, joined
+from butfor.inference.rows.inputs import Inputs
+from butfor.inference.rows.tiles import Points, Tile
+from butfor.inference.sampling.proposal import Proposal
+from butfor.utils.backend import NUMPY
+
+_MOST_NOISES = 24
+_BLIND_SHARE = 0.2
+_MOST_TRIALS, _DRAWS, _POINTS = 12, 16, 256
+_WIDER, _NARROWEST = 1.4, 0.15  # than the noise's law given the evidence; and at all, in standard deviations
+_UNMOVED = 0.25  # a law whose centre and spread are both so near the standard normal's is taken for it
+_STREAM = 16
+
+
+class Aim:
+    """The proposal with its noise drawn around a centre for each row, which trials find."""
+
+    def __init__(self, proposal: Proposal, sources: Sequence[Term]) -> None:
+        self.centres = [Cell(f"centre of noise {number}", (), FLOAT)() for number in range(len(sources))]
+        self.spreads = [Cell(f"spread of noise {number}", (), FLOAT)() for number in range(len(sources))]
+        is_blind = ops.lt(noise("whether to aim", (), -3), NUMPY.special.ndtri(_BLIND_SHARE))
+        moved, logs = {}, []
+        for source, centre, spread in zip(sources, self.centres, self.spreads, strict=True):
+            moved[source] = value = ops.where(is_blind, source, ops.add(centre, ops.mul(spread, source)))
+            standard = ops.div(ops.sub(value, centre), spread)
+            squares = ops.sub(ops.mul(value, value), ops.mul(standard, standard))
+            logs.append(ops.sub(ops.mul(0.5, squares), ops.log(spread)))
+        excess = ops.logaddexp(
+            math.log(_BLIND_SHARE), ops.fold(ops.add, [constant(math.log1p(-_BLIND_SHARE)), *logs], ZERO)
+        )
+        weight = Likelihood(*substitute(proposal.weight, moved))
+        self.proposal = Proposal(
+            tuple(substitute(proposal.outputs, moved)),
+            weight._replace(log=ops.sub(weight.log, excess)),
+            tuple(check.over(*substitute(check.terms, moved)) for check in proposal.checks),
+        )
+        self._trial = Grid([self.proposal.weight.log, *moved.values()])
+
+    @staticmethod
+    def of(proposal: Proposal) -> Aim | None:
+        """None if the weights rest on no single noise or on too many, or if point masses compete with densities."""
+        sources = [source for source in noises([proposal.weight.log]) if not source.shape]
+        is_possible = 0 < len(sources) <= _MOST_NOISES and proposal.weight.order.value is not None
+        return Aim(proposal, sources) if is_possible else None
+
+    def taken(self, inputs: Inputs, seed: int) -> Inputs:
+        """The inputs with each row's centres and spreads. Every trial aims by the one before."""
+        centres, spreads = np.zeros((inputs.count, len(self.centres))), np.ones((inputs.count, len(self.centres)))
+        unsettled = np.arange(inputs.count)
+        for trial in range(_MOST_TRIALS):
+            some = self._with(inputs, centres, spreads).of_draws(np.arange(_DRAWS) * inputs.depth // _DRAWS)
+            before, points = centres[unsettled], Points((seed, _STREAM, trial), _POINTS)
+            for rows, (moments,) in self._trial.sweep(some.of_rows(unsettled), _moments, points):
+                mean, square = np.split(moments.mean(axis=0), 2, axis=1)
+                spread = np.sqrt(np.maximum(square - mean**2, 0))
+                is_moved = (np.abs(mean) > _UNMOVED) | (np.abs(spread - 1) > _UNMOVED)  # and not NaN
+                own = unsettled[rows]
+                # A few heavy samples understate a spread, and while the centre still moves it has further to go.
+                least = np.maximum(spreads[own] / 2, np.clip(np.abs(mean - centres[own]), _NARROWEST, 1))
+                centres[own] = np.where(is_moved, mean, 0.0)
+                spreads[own] = np.where(is_moved, np.maximum(_WIDER * spread, least), 1.0)
+            is_moving = (np.abs(centres[unsettled] - before) > spreads[unsettled] / 2).any(axis=1)
+            if trial and not len(unsettled := unsettled[is_moving]):
+                break
+        return self._with(inputs, centres, spreads)
+
+    def _with(self, inputs: Inputs, centres: np.ndarray, spreads: np.ndarray) -> Inputs:
+        columns = np.zeros((2 * len(self.centres), inputs.frame.count))
+        columns[:, inputs.positions] = np.hstack([centres, spreads]).T
+        return replace(inputs, derived=dict(zip([*self.centres, *self.spreads], columns, strict=True)))
+
+
+def _moments(results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
+    """For each draw and row, the weighted means of the noises and then of their squares."""
+    weights, values = np.exp(results[0] - results[0].max(axis=2, keepdims=True)), joined(results[1:], axes=3)
+    weights /= weights.sum(axis=2, keepdims=True)
+    return [(weights[:, :, None] @ np.concatenate([values, values**2], axis=3))[:, :, 0]]

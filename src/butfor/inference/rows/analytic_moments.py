@@ -1,0 +1,142 @@
+"""Taking noise out of a mean by linearity, and by the known means of laws."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from butfor.core import families
+from butfor.core.families import BERNOULLI
+from butfor.core.families.family import Family
+from butfor.core.terms import ops
+from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum
+from butfor.core.terms.layout import Join, Movement, broadcast, take
+from butfor.core.terms.noise_terms import Draw, Noise, Pick, race
+from butfor.core.terms.substitution import Rewriter
+from butfor.core.terms.term import BOOL, FLOAT, Term, constant, substitute, walk
+from butfor.modeling.worlds.world import Task, run
+
+_MOST_STATES = 64
+_SIGNS = {ops.add: (1, 1), ops.sub: (1, -1), ops.neg: (-1,)}
+_MEANS: dict[Family, Callable[..., Any]] = {
+    **dict.fromkeys((families.NORMAL, families.LAPLACE, families.LOGISTIC), lambda: 0.0),
+    families.STUDENT_T: lambda freedom: ops.where(ops.lt(1, freedom), 0.0, np.nan),
+    families.HALF_NORMAL: lambda: np.sqrt(2 / np.pi),
+    families.GUMBEL: lambda: np.euler_gamma,
+    families.UNIFORM: lambda: 0.5,
+    families.EXPONENTIAL: lambda: 1.0,
+    families.GAMMA: lambda concentration: concentration,
+    families.BETA: lambda first, second: ops.div(first, ops.add(first, second)),
+    BERNOULLI: lambda failure, success: success,
+    families.POISSON: lambda rate: rate,
+    families.BINOMIAL: ops.mul,
+    families.NEGATIVE_BINOMIAL: ops.div,
+}
+
+
+class Expectations:
+    def __init__(self) -> None:
+        self.mask = Rewriter().noise_mask
+        self._found: dict[tuple[Term, int], Term] = {}
+
+    def simpler(self, term: Term, tied: int) -> Term:
+        """A term with the same mean given the noise in the mask `tied`, and as little other noise as can be."""
+        return run(self._simpler(term, tied))
+
+    def _simpler(self, term: Term, tied: int) -> Task:
+        if not self.mask(term) & ~tied:
+            return ops.to_float(term)
+        key = term, tied & self.mask(term)
+        if key not in self._found:
+            self._found[key] = broadcast(ops.to_float((yield self._by_rule(term, tied))), term.shape)
+        return self._found[key]
+
+    def _by_rule(self, term: Term, tied: int) -> Task:
+        op, args = term.op, term.args
+        if (listed := self._of_a_pick(term, tied)) is not None:
+            return (yield self._simpler(listed, tied))
+        if term.dtype == BOOL:
+            return term
+        if op in _SIGNS:
+            return (yield self._sum(term, tied))
+        if op is ops.mul or op is ops.scale or isinstance(op, Contract):
+            left = yield self._simpler(args[0], tied | self.mask(args[1]))
+            right = yield self._simpler(args[1], tied | self.mask(left))
+            return constant(0.0) if left.always(0) or right.always(0) else op(left, right)
+        if op is ops.div or isinstance(op, Lookup):
+            return op((yield self._simpler(args[0], tied | self.mask(*args[1:]))), *args[1:])
+        if op is ops.where:
+            tied |= self.mask(args[0])
+            return op(args[0], (yield self._simpler(args[1], tied)), (yield self._simpler(args[2], tied)))
+        if op is ops.to_float or (op is ops.to_int and args[0].dtype != FLOAT):
+            return (yield self._simpler(args[0], tied))
+        if isinstance(op, Movement | Join | RunningSum) or (isinstance(op, Reduce) and op.name == "sum"):
+            means = []
+            for arg in args:
+                means.append((yield self._simpler(arg, tied)))
+            return op(*means)
+        if self._is_free_draw(term, tied) and op.family in _MEANS:  # type: ignore[attr-defined]
+            return (yield self._simpler(ops.to_float(_MEANS[op.family](*args[1:])), tied))  # type: ignore[attr-defined]
+        if isinstance(op, Draw) and op.family.known_mean is not None and self._is_free_draw(term, tied):
+            return constant(op.family.known_mean)
+        if op is ops.exp and (exponent := self._without_a_normal(args[0], tied)):
+            return (yield self._simpler(ops.exp(exponent), tied))
+        return term
+
+    def _sum(self, root: Term, tied: int) -> Task:
+        """Parts that cancel go first: the noise that two worlds share may have no mean."""
+        weights = {root: 1}
+        for term in reversed(walk([root], lambda term: term.op not in _SIGNS or not self.mask(term) & ~tied)):
+            weight = weights.pop(term)
+            for sign, arg in zip(_SIGNS[term.op], term.args, strict=True):  # type: ignore[index]
+                weights[arg] = weights.get(arg, 0) + sign * weight
+        parts = []
+        for term, weight in weights.items():
+            if weight and not (mean := (yield self._simpler(term, tied))).always(0):
+                parts.append(mean if weight == 1 else ops.mul(float(weight), mean))
+        return ops.fold(ops.add, parts, constant(0.0))
+
+    def _of_a_pick(self, term: Term, tied: int) -> Term | None:
+        """The mean of a finite draw, of a number that it looks up, or of its being one state, from its chances."""
+        picks = [part for part in (term, *term.args[:2]) if isinstance(part.op, Pick) and not part.shape]
+        if not picks or term.shape or (picks[0] is not term and self.mask(*set(term.args) - {picks[0]})):
+            return None
+        source, chances = picks[0].args
+        source = source.args[0] if source.op == race else source
+        if type(source.op) is not Noise or self.mask(source) & (tied | self.mask(chances)) or chances.ndim > 1:
+            return None
+        if chances.size > _MOST_STATES:
+            return None
+        values = [ops.to_float(substitute([term], {picks[0]: constant(at)})[0]) for at in range(chances.size)]
+        if not all(value.value is not None and np.isfinite(value.value) for value in values):
+            return None
+        parts = [ops.mul(value, take(chances, at)) for at, value in enumerate(values) if not value.always(0)]
+        return ops.fold(ops.add, parts, constant(0.0))
+
+    def _is_free_draw(self, term: Term, tied: int) -> bool:
+        if not isinstance(term.op, Draw) or type(term.args[0].op) is not Noise:
+            return False
+        return not self.mask(term.args[0]) & (tied | self.mask(*term.args[1:]))
+
+    def _without_a_normal(self, exponent: Term, tied: int) -> Term | None:
+        """An exponent `a + b z`, for a normal z, counts as `a + b**2 / 2`."""
+        for draw in reversed(walk([exponent], lambda term: not self.mask(term) & ~tied)):
+            is_normal = draw.op == Draw(families.NORMAL) and self._is_free_draw(draw, tied)
+            if is_normal and self._is_affine(exponent, draw):
+                zero, one = (broadcast(constant(value), draw.shape) for value in (0.0, 1.0))
+                start, end = (substitute([exponent], {draw: value})[0] for value in (zero, one))
+                return ops.add(start, ops.mul(0.5, ops.IntegerPower(2)(ops.sub(end, start))))
+        return None
+
+    def _is_affine(self, root: Term, draw: Term) -> bool:
+        own = self.mask(draw)
+        for term in walk([root], lambda term: term is draw or not self.mask(term) & own):
+            carrying = [position for position, arg in enumerate(term.args) if self.mask(arg) & own]
+            is_scaled = (
+                len(carrying) == 1 if term.op in (ops.mul, ops.scale) else term.op is ops.div and carrying == [0]
+            )
+            if term.op not in _SIGNS and not is_scaled:
+                return False
+        return True

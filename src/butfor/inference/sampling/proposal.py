@@ -1,0 +1,126 @@
+"""A problem as one weighted program of independent standard normal noise."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from butfor.core.scm import Check
+from butfor.core.terms import elements, ops
+from butfor.core.terms.layout import Take
+from butfor.core.terms.noise_terms import Chance, Pick, copies, noise_of, noises, observation
+from butfor.core.terms.program import evaluate
+from butfor.core.terms.substitution import Rewriter
+from butfor.core.terms.term import Term, walk
+from butfor.inference.abduction.conditioning import conjuncts
+from butfor.inference.abduction.truncation import narrow
+from butfor.inference.abduction.weights import Likelihood, product
+from butfor.inference.problem import Problem, Weight
+from butfor.inference.sampling import marginalization
+from butfor.inference.sampling.sum_conditioning import condition_sum, joined
+from butfor.utils.errors import ButforError
+
+_MOST_ELEMENTS = 5000
+
+
+@dataclass(frozen=True)
+class Proposal:
+    outputs: tuple[Term, ...]
+    weight: Likelihood
+    checks: tuple[Check, ...]
+
+    @property
+    def failed(self) -> Term:
+        return ops.any_of(check.failed for check in self.checks)
+
+    @property
+    def sources(self) -> list[Term]:
+        return noises([*self.outputs, *self.weight, *(term for check in self.checks for term in check.terms)])
+
+    def error_at(self, noise: np.ndarray) -> ButforError:
+        """What is wrong with one unit."""
+        terms = [term for check in self.checks for term in check.terms]
+        results = evaluate(
+            terms, dict(zip(self.sources, cut(noise[:, None], [s.shape for s in self.sources]), strict=True))
+        )
+        for check, failed, shown in zip(self.checks, results[::2], results[1::2], strict=True):
+            if failed[0]:
+                return check.error(shown[0])
+        return ButforError(
+            "The evidence has an infinite or undefined density for some units.",
+            "A value at the very edge of a law's range can do that: observe a small interval instead.",
+        )
+
+
+def cut(noise: np.ndarray, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:
+    """A batch for each source, from a matrix with a row for each number and a column for each unit."""
+    batches, start = [], 0
+    for shape in shapes:
+        size = int(np.prod(shape, dtype=int)) if shape else 1
+        batches.append(noise[start : start + size].T.reshape(noise.shape[1], *shape) if shape else noise[start])
+        start += size
+    return batches
+
+
+def propose(problem: Problem, boost: bool) -> Proposal:
+    if _gains_from_splitting(problem):
+        problem = problem.transformed(elements.split)
+    problem = problem.transformed(_without_needless_races)
+    rewriter = Rewriter()
+    factors = [factor for weight in problem.weights for factor in _factors(weight)]
+    conditions = joined([term for whole in problem.conditions for term in conjuncts(whole)])
+    for condition in sorted(conditions, key=lambda term: (rewriter.lateness(term), not observation(term))):
+        resolved = rewriter.resolve(condition)
+        factors.append(condition_sum(resolved, rewriter) or narrow(resolved, rewriter))
+    factors = [Likelihood(*map(rewriter.resolve, factor)) for factor in factors]
+    factors = marginalization.sum_out(factors, rewriter)
+    if boost:
+        factors += marginalization.boost([rewriter.resolve(term) for term in problem.outputs], factors, rewriter)
+    checks = tuple(check.over(*map(rewriter.resolve, check.terms)) for check in problem.checks)
+    weight = Likelihood(*map(rewriter.resolve, product(factors)))
+    return Proposal(tuple(map(rewriter.resolve, problem.outputs)), weight, checks)
+
+
+def _factors(weight: Weight) -> list[Likelihood]:
+    """The weight as separate factors, so that each hidden draw is summed out of only its own."""
+    if weight.order.value is None:
+        return [Likelihood.of_density(weight.log, weight.order)]
+    parts, waiting = [], [weight.log]
+    while waiting:
+        term = waiting.pop()
+        if term.op is ops.add or term.op is ops.add_logs:
+            waiting += term.args
+        else:
+            parts.append(Likelihood.of_density(term))
+    return parts
+
+
+def _gains_from_splitting(problem: Problem) -> bool:
+    """Whether evidence rests on an array of hidden finite draws, or narrows only part of an array."""
+    hidden = any(term.shape and isinstance(term.op, Chance) and term.op.discrete for term in walk(problem.evidence))
+    partial = any(isinstance(arg.op, Take) for condition in problem.conditions for arg in condition.args)
+    return (hidden or partial) and elements.can_split(problem.terms, _MOST_ELEMENTS)
+
+
+def _without_needless_races(roots: list[Term]) -> list[Term]:
+    """A draw with no other copy has the same law under either coupling, and the ordered one needs less noise."""
+    lone = {
+        draw: source
+        for source, (draw, *others) in copies(walk(roots)).items()
+        if not others and draw.op == Pick(ordered=False)
+    }
+    if not lone:
+        return roots
+    readers = Counter(arg for term in walk(roots) for arg in term.args)
+    lone = {draw: source for draw, source in lone.items() if readers[source] == 1}
+    done: dict[Term, Term] = {}
+    for term in walk(roots):
+        args = tuple(done[arg] for arg in term.args)
+        if term in lone:
+            done[term] = Pick(ordered=True)(replace(noise_of(lone[term].args[0]), shape=term.shape)(), args[1])
+        else:
+            done[term] = term.with_args(args)
+    return [done[root] for root in roots]

@@ -1,0 +1,1 @@
+"""From data to a posterior: MCMC for a written model, regressions for a graph, and stored fits."""

@@ -1,0 +1,163 @@
+"""Chains that warm up together, sharing a metric and a step size, and then sample side by side."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from butfor.learning.mcmc import nuts, reparameterization
+from butfor.learning.mcmc.mode_search import NEGLIGIBLE, Mode
+from butfor.learning.mcmc.nuts import STATISTICS, Kernel, NUTSConfig, Run, State
+from butfor.learning.mcmc.target import Target
+from butfor.utils.progress import Progress
+from butfor.utils.workers import Shared, aside, spread
+
+_NEARLY_NORMAL = 0.1  # mean squared difference between white draws and their gradients
+_WINDOWS = (30, 50, 100, 200)
+_MOST_HELD = 1 << 24  # numbers of hidden variables, over all draws
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Both have the shape (chains, draws, ...). The positions leave out the hidden variables if those are many."""
+
+    positions: np.ndarray
+    statistics: np.ndarray
+
+    def statistic(self, name: str) -> np.ndarray:
+        return self.statistics[..., STATISTICS.index(name)]
+
+    def then(self, later: Sample) -> Sample:
+        width = min(self.positions.shape[2], later.positions.shape[2])
+        positions = np.concatenate([self.positions[..., :width], later.positions[..., :width]], axis=1)
+        return Sample(positions, np.concatenate([self.statistics, later.statistics], axis=1))
+
+    def thinned(self, count: int) -> Sample:
+        """Evenly spaced draws. One that stands for a divergent transition is marked as divergent."""
+        starts = np.arange(count) * self.positions.shape[1] // count
+        statistics = self.statistics[:, starts]
+        statistics[..., STATISTICS.index("diverging")] = np.maximum.reduceat(self.statistic("diverging"), starts, 1)
+        return Sample(self.positions[:, starts], statistics)
+
+
+class _Leg(NamedTuple):
+    """One chain's part of a window or of the sampling. It keeps the transitions in `kept`, or else positions."""
+
+    chain: int
+    course: NUTSConfig
+    state: State
+    step_size: float
+    random: np.random.Generator
+    kept: np.ndarray | None
+    width: int
+
+
+def _walk(kernel: Kernel, bar: Progress, leg: _Leg) -> tuple[Run, np.ndarray, np.random.Generator]:
+    """Also where the chain ends, and its generator there. The leg is left as it was, as a cluster may run it again."""
+    course, state, step, random, runs = leg.course, leg.state, leg.step_size, copy.deepcopy(leg.random), []
+    length = nuts.longest_run(len(state.white))
+    for start in range(0, len(course.gains), length):
+        own = course._replace(gains=course.gains[start : start + length])
+        run = kernel.transitions(own, state, step, random, leg.chain)
+        state, step = run.end, run.statistic("step_size")[-1]
+        if leg.kept is None:
+            run = Run(course.metric.position(run.draws)[:, : leg.width].copy(), np.empty(0), run.statistics.copy())
+        else:
+            run = Run(*(part[np.isin(start + np.arange(len(own.gains)), leg.kept)] for part in run))
+        runs.append(run)
+        bar.advance(len(own.gains))
+    return Run(*map(np.concatenate, zip(*runs, strict=True))), course.metric.position(state.white), random
+
+
+class Chains:
+    def __init__(
+        self, target: Target, kernel: Kernel, modes: list[Mode], randoms: list[np.random.Generator], bar: Progress
+    ) -> None:
+        self.target, self.randoms, self.bar = target, randoms, bar
+        self._walk = Shared(functools.partial(_walk, kernel, bar))
+        self.metric = modes[0].metric
+        self.step_size = min(1.0, 1.5 * target.size**-0.25)
+        self.positions = [self._start(modes[chain % len(modes)], random) for chain, random in enumerate(randoms)]
+
+    def _start(self, mode: Mode, random: np.random.Generator) -> np.ndarray:
+        for reach in (1.5, 1.0, 0.3, 0.1):
+            position = mode.metric.position(reach * random.standard_normal(self.target.size))
+            if self.target.slope(position)[0] > mode.height - 20 - 10 * self.target.size:
+                return position
+        return mode.metric.centre
+
+    def expect(self, count: int) -> None:
+        """Tell the progress bar of more transitions in each chain."""
+        self.bar.total = (self.bar.total or 0) + count * len(self.randoms)
+
+    def warm_up(self, acceptance: float, patience: int) -> None:
+        """Windows of growing length, each ending with a new metric. A nearly normal posterior needs only the first."""
+        has_hidden = self.target.size > self.target.shared
+        for number, length in enumerate(_WINDOWS):
+            draws, gradients = self._adapt(length * patience, acceptance, depth=7 + number)
+            mismatch = np.mean((draws - gradients) ** 2, axis=0)
+            if patience == 1 and mismatch.mean() < _NEARLY_NORMAL and mismatch.max() < 5 * _NEARLY_NORMAL:
+                break
+            self.metric = self.metric.refined(draws, gradients)
+            if has_hidden and number < 2:
+                self._recentre()
+        else:
+            self._adapt(50 * patience, acceptance)
+
+    def _recentre(self) -> None:
+        self.positions = reparameterization.recentre(self.target, self.positions, self.randoms[0], hidden=True)
+        centre, scales = np.mean(self.positions, axis=0), self.metric.scales.copy()
+        for slot, span in self.target.spans.items():
+            if slot.study and slot.unknown.placing:
+                scales[span.start - self.target.dense : span.stop - self.target.dense] = 1
+        self.metric = self.metric._replace(centre=centre, scales=scales)
+
+    def _adapt(self, count: int, acceptance: float, depth: int = nuts.MOST_DEPTH) -> tuple[np.ndarray, np.ndarray]:
+        """Tune the step size, and return white draws and gradients from the last two thirds of the way."""
+        self.expect(count)
+        gains = np.maximum(3 / (2 + np.arange(count)) ** 0.75, 0.15)
+        stride = -(-count * len(self.randoms) * self.target.size // _MOST_HELD)
+        kept = np.arange(count)[count // 3 :: stride]
+        runs = self._run(gains, acceptance, depth, kept=kept)
+        runs = self._without_strays(runs)
+        self.step_size = float(np.exp(np.median([np.log(run.statistic("step_size")).mean() for run in runs])))
+        return np.concatenate([run.draws for run in runs]), np.concatenate([run.gradients for run in runs])
+
+    def _without_strays(self, runs: list[Run]) -> list[Run]:
+        """A chain that is caught where the posterior has next to no mass moves to where the best one is."""
+        masses = np.array([_log_mass(run) for run in runs])
+        doubts = np.array([run.statistic("lp").std() for run in runs])
+        best = int(masses.argmax())
+        is_stray = masses < masses[best] - NEGLIGIBLE - 2 * doubts[best]
+        self.positions = [self.positions[best if stray else chain] for chain, stray in enumerate(is_stray)]
+        return [run for run, stray in zip(runs, is_stray, strict=True) if not stray]
+
+    def sample(self, count: int) -> Sample:
+        target = self.target
+        width = target.size if count * len(self.randoms) * target.size <= _MOST_HELD else target.shared
+        runs = self._run(np.zeros(count), 0.0, nuts.MOST_DEPTH, width=width)
+        return Sample(np.stack([run.draws for run in runs]), np.stack([run.statistics for run in runs]))
+
+    def _run(
+        self, gains: np.ndarray, acceptance: float, depth: int, kept: np.ndarray | None = None, width: int = 0
+    ) -> list[Run]:
+        course = NUTSConfig(self.target.settings, self.metric, gains, acceptance, depth)
+        legs = [
+            _Leg(chain, course, State.at(position, self.target, self.metric), self.step_size, random, kept, width)
+            for chain, (position, random) in enumerate(zip(self.positions, self.randoms, strict=True))
+        ]
+        done = self.bar.done + len(legs) * len(gains)
+        walked = spread(self._walk, legs) if len(legs) > 1 else [aside(self._walk, *legs)]
+        runs, self.positions, self.randoms = map(list, zip(*walked, strict=True))
+        self.bar.advance(done - self.bar.done)  # which a cluster's workers could not
+        return runs
+
+
+def _log_mass(run: Run) -> float:
+    """Of the region that a run is in, up to a constant: its height, and its width as the gradients tell it."""
+    widths = -0.5 * np.log(np.maximum(np.mean(run.gradients**2, axis=0), 1e-20))
+    return float(run.statistic("lp").mean() + widths.sum())

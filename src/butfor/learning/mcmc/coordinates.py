@@ -1,0 +1,140 @@
+"""Continuous draws as unconstrained coordinates, with their prior densities.
+
+A draw `loc + scale * standard` is a funnel in its value when the data say little, and in `standard` when they say
+much. So its coordinate is its distance, in standard deviations, from where a normal likelihood with some `precision`
+and `shift` (precision times mean) would put it. With no precision that is the non-centred form, and with much it is
+the centred one. Any settings give the same posterior; `centring` finds good ones.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from butfor.core.distributions.supports import Constrain
+from butfor.core.families.truncated import TruncatedNormal
+from butfor.core.terms import ops
+from butfor.core.terms.arrays import reduce_all
+from butfor.core.terms.layout import broadcast
+from butfor.core.terms.noise_terms import Chance, Draw, LogDensity, Noise, owner
+from butfor.core.terms.term import FLOAT, Term, constant, leaves, rebuild, walk
+from butfor.inference.abduction.inversion import ZERO
+from butfor.learning.mcmc.density_leaves import Aspect, Coordinate
+
+ONE = constant(1.0)
+
+
+@dataclass(frozen=True)
+class Placing:
+    """The unconstrained value of a draw with random arguments is `loc + scale * standard`."""
+
+    loc: Term
+    scale: Term
+    standard: Term
+    log_prior: Term  # of each element
+
+
+@dataclass(frozen=True, eq=False)
+class Unknown:
+    name: str  # of its variable
+    leaf: Term
+    value: Term  # of the draw
+    log_prior: Term
+    placing: Placing | None = None
+
+    def aspect(self, aspect: Aspect) -> Term:
+        return _aspect(self.leaf, aspect)
+
+
+def _aspect(leaf: Term, aspect: Aspect) -> Term:
+    assert isinstance(leaf.op, Coordinate)
+    return replace(leaf.op, aspect=aspect)()
+
+
+def unknowns_for(roots: Sequence[Term], per_row: bool, first: int, done: dict[Term, Term]) -> dict[Term, Unknown]:
+    """An unknown for each continuous draw under the roots. `done` learns what to put in their place."""
+    terms = walk(roots)
+    users: defaultdict[Term, list[Term]] = defaultdict(list)
+    for term in terms:
+        for arg in term.args:
+            users[arg].append(term)
+    found: dict[Term, Unknown] = {}
+    for draw in terms:
+        is_race = any(isinstance(user.op, Chance) and user.args[0] is draw for user in users[draw])
+        if isinstance(draw.op, Chance) and not draw.op.discrete and not is_race:
+            arguments = rebuild(draw.args[1:], done)
+            frame = rebuild(_frame(draw, users), done)
+            found[draw] = _unknown(draw, arguments, frame, first + len(found), per_row)
+            done[draw] = found[draw].value
+    return found
+
+
+def _frame(draw: Term, users: dict[Term, list[Term]]) -> list[Term]:
+    """The location and scale of a standard draw, in logs if it is positive. There are none unless they are random."""
+    scaled = [user for user in users[draw] if user.op is ops.scale and user.args[1] is draw]
+    if not isinstance(draw.op, Draw) or len(scaled) != 1 or scaled[0].shape != draw.shape:
+        return []
+    scale = scaled[0].args[0]
+    if draw.op.family.support == (0, np.inf):
+        return [ops.log(scale), ONE] if scale.value is None else []
+    shifted = [user for user in users[scaled[0]] if user.op is ops.add and user.args[1] is scaled[0]]
+    if draw.op.family.support[0] > -np.inf or isinstance(draw.op.family, TruncatedNormal) or len(shifted) != 1:
+        return []
+    loc = shifted[0].args[0]
+    return [loc, scale] if shifted[0].shape == draw.shape and (loc.value is None or scale.value is None) else []
+
+
+def _unknown(draw: Term, arguments: list[Term], frame: list[Term], number: int, per_row: bool) -> Unknown:
+    op, name = draw.op, owner(draw).name
+    assert isinstance(op, Chance)
+    if not isinstance(op, Draw):
+        onto = Constrain(op, draw.shape)
+        leaf = Coordinate(name, onto.free_shape(*arguments), FLOAT, number, per_row)()
+        value, log_slope = onto(leaf, *arguments), replace(onto, slope=True)(leaf, *arguments)
+        return Unknown(name, leaf, value, ops.add(reduce_all("sum", LogDensity(op)(value, *arguments)), log_slope))
+    leaf = Coordinate(name, draw.shape, FLOAT, number, per_row)()
+    is_tuned = bool(frame) and not leaves(frame, Noise)
+    standard, log_stretch = _standard(leaf, frame, is_tuned)
+    value, log_slope = _onto_support(standard, *_ends(op, arguments))
+    log_prior = ops.fold(ops.add, [LogDensity(op)(value, *arguments), log_slope, log_stretch], ZERO)
+    placing = Placing(frame[0], frame[1], standard, log_prior) if is_tuned and not leaves(arguments, Noise) else None
+    return Unknown(name, leaf, value, reduce_all("sum", log_prior), placing)
+
+
+def _standard(leaf: Term, frame: list[Term], is_tuned: bool) -> tuple[Term, Term]:
+    if not frame:
+        return leaf, ZERO
+    loc, scale = frame
+    if not is_tuned:  # it rests on a finite draw that will be summed out, and must mean the same under each state
+        return ops.div(ops.sub(leaf, loc), scale), ops.neg(ops.log(scale))
+    precision, shift = _aspect(leaf, "precision"), _aspect(leaf, "shift")
+    sharpness = ops.add(1.0, ops.mul(precision, ops.mul(scale, scale)))
+    centre = ops.div(ops.mul(scale, ops.sub(shift, ops.mul(precision, loc))), sharpness)
+    return ops.add(centre, ops.div(leaf, ops.sqrt(sharpness))), ops.mul(-0.5, ops.log(sharpness))
+
+
+def _ends(op: Draw, arguments: list[Term]) -> list[Term | None]:
+    """The ends of a draw's range, with None for an infinite one."""
+    ends: Sequence[Any] = arguments if isinstance(op.family, TruncatedNormal) else map(constant, op.family.support)  # type: ignore[assignment]
+    return [None if is_infinite(end) else end for end in ends]
+
+
+def is_infinite(end: Term) -> bool:
+    """Whether the end of a truncated law is infinite, wherever its location and scale put it."""
+    while end.op is ops.div or end.op is ops.sub:
+        end = end.args[0]
+    return end.value is not None and bool(np.isinf(end.value).all())
+
+
+def _onto_support(free: Term, low: Term | None, high: Term | None) -> tuple[Term, Term]:
+    if low is None:
+        return (free, ZERO) if high is None else (ops.sub(high, ops.exp(free)), free)
+    if high is None:
+        return ops.exp(free) if low is ZERO else ops.add(low, ops.exp(free)), free
+    width = broadcast(ops.sub(high, low), free.shape)
+    log_slope = ops.sub(ops.log(width), ops.add(ops.softplus(free), ops.softplus(ops.neg(free))))
+    return ops.add(low, ops.mul(width, ops.logistic(free))), log_slope

@@ -1,0 +1,97 @@
+"""The summary of a posterior, and the refusal that carries one."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from butfor.core.data.posterior import Posterior
+from butfor.core.scm import SCM
+from butfor.learning.mcmc.axes import labelled_axes
+from butfor.results.estimate import require_level
+from butfor.results.labels import spell
+from butfor.results.summary import Summary
+from butfor.utils.errors import ButforError, counted, listing
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+
+class NotConverged(ButforError):
+    """A fit whose MCMC draws cannot be trusted. `summary()` and `to_arviz()` show them as a fitted model's would.
+
+    Attributes
+    ----------
+    draws : mapping
+        Each parameter's draws, of shape (chains, draws, ...).
+    """
+
+    def __init__(self, structure: SCM, posterior: Posterior) -> None:
+        super().__init__(
+            f"The fit of {structure.name!r} has not converged: {'; '.join(posterior.record.problems)}.",
+            "Look at this error's summary().plot(). Chains that disagree mean that several explanations fit, such as "
+            "swapped labels or signs: rule all but one out in the priors. Divergences mean a hard edge or a parameter "
+            "that the data barely hold: tighten its prior.",
+        )
+        self.draws = posterior.draws
+        self._structure, self._posterior = structure, posterior
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ButforError, (self.problem, self.remedy)
+
+    def summary(self, level: float = 0.95) -> Summary:
+        return summary(self._structure, self._posterior, level)
+
+    def to_arviz(self) -> xr.DataTree:
+        from butfor.learning.mcmc.arviz_io import to_tree
+
+        return to_tree(self._structure, self._posterior, None)
+
+
+def summary(structure: SCM, posterior: Posterior, level: float) -> Summary:
+    from butfor.learning.mcmc.convergence import mixing
+
+    require_level(level)
+    axes, scalars = labelled_axes(structure), {}
+    for name, draws in posterior.draws.items():
+        for index in np.ndindex(draws.shape[2:]):
+            parts = [spell(axes[name, k][1][at]) if (name, k) in axes else str(at) for k, at in enumerate(index)]
+            scalars[name, f"{name}[{', '.join(parts)}]" if index else name] = draws[:, :, *index]
+    record, stacked = posterior.record, np.stack(list(scalars.values()), axis=2)
+    diverging = record.statistics.get("diverging") if record else None
+    return Summary(
+        structure.name,
+        list(scalars),
+        stacked,
+        mixing(stacked)._asdict(),
+        level=float(level),
+        divergences=None if diverging is None else int(diverging.sum()),
+        method=record.method if record else "given",
+        notes=_notes(structure, posterior) if record else (),
+    )
+
+
+def _notes(structure: SCM, posterior: Posterior) -> list[str]:
+    record = posterior.record
+    notes = [f"Not converged: {problem}." for problem in record.problems]
+    for number, rows in enumerate(record.studies):
+        source = f" of experiment {number}" if number else ""
+        count = counted(rows.count, "row")
+        unused = f" Columns not used: {listing(rows.unbound)}." if rows.unbound else ""
+        notes += [
+            f"Fitted to {count}{source}, with the columns {listing(rows.columns)}.{unused}",
+            *rows.notes,
+        ]
+        empty = {name: column.empty.sum() for name, column in rows.columns.items() if column.empty is not None}
+        gaps = [f"{name!r} ({count:,}{_absences(structure, name)})" for name, count in empty.items()]
+        if gaps:
+            notes.append(f"Empty cells{source}, taken as missing at random: {', '.join(gaps)}.")
+    sampled = [name for name, variable in structure.variables.items() if variable.role == "sample"]
+    if (observed := posterior.observed) and (hidden := [name for name in sampled if name not in observed]):
+        notes.append(f"Hidden, as they have no column: {listing(hidden)}.")
+    return notes
+
+
+def _absences(structure: SCM, name: str) -> str:
+    return ", counting rows in which it does not exist" if structure[name].guards else ""

@@ -1,0 +1,210 @@
+"""The joint density of the parameters, the hidden variables and the data, as terms."""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from butfor.core.scm import SCM, Check, Covariate, Reference, referenced
+from butfor.core.terms import ops
+from butfor.core.terms.arrays import reduce_all
+from butfor.core.terms.noise_terms import Noise, noise_of, noises
+from butfor.core.terms.term import FALSE, TRUE, Term, leaf_names, leaves, rebuild
+from butfor.inference.abduction.weights import ZERO, Likelihood
+from butfor.inference.queries.story import Scene
+from butfor.learning.mcmc import latent_variables
+from butfor.learning.mcmc.column_likelihood import Scorer, SeenPath
+from butfor.learning.mcmc.coordinates import Unknown, unknowns_for
+from butfor.learning.mcmc.density_leaves import Coordinate, on_rows
+from butfor.learning.mcmc.studies import Cohort, Study
+from butfor.utils.errors import ButforError, listing
+
+
+@dataclass(eq=False)
+class Scored:
+    """What a cohort adds to the joint density."""
+
+    cohort: Cohort
+    columns: dict[str, Term] = field(default_factory=dict)  # log likelihoods, over hidden noise
+    checks: list[Check] = field(default_factory=list)
+    likelihood: list[Term] = field(default_factory=list)  # with that noise summed out or given coordinates
+    latents: dict[Unknown, np.ndarray] = field(default_factory=dict)  # and the rows that need each
+    priors: list[Term] = field(default_factory=list)  # of the latents
+
+
+class RowLikelihood:
+    """Scores rows. `shared(name, mechanism)` stands for each parameter, and latents are numbered from `first`."""
+
+    def __init__(self, structure: SCM, shared: Callable[[str, Term], Term], first: int = 0) -> None:
+        self.structure, self._shared, self._count = structure, shared, first
+
+    def scored(self, cohort: Cohort) -> Scored:
+        result, scorer = Scored(cohort), Scorer()
+        factors = self._factors(cohort, scorer, result.checks)
+        factors = {name: Likelihood(*map(scorer.rewriter.resolve, factor)) for name, factor in factors.items()}
+        result.columns = {name: factor.log for name, factor in factors.items()}
+        self._refuse_unknown_inputs(result, scorer)
+        summed = latent_variables.eliminate(list(factors.values()), self._count, cohort)
+        self._count += len(summed.latents)
+        result.likelihood, result.priors = summed.likelihood, summed.priors
+        for unknown, needed in summed.latents.items():
+            (rows,) = on_rows([needed], cohort.study.data, cohort.positions)
+            result.latents[unknown] = cohort.positions[rows]
+        return result
+
+    def _factors(self, cohort: Cohort, scorer: Scorer, checks: list[Check]) -> dict[str, Likelihood]:
+        study, placed, factors = cohort.study, dict[Term, Term](), {}
+        paths: list[SeenPath] = []
+        seen = {name: mask for name in study.rows.columns if (mask := cohort.mask(name, "seen")) is not FALSE}
+        for name, equation in _equations(study.scene, seen).items():
+            variable = self.structure[name]
+            if variable.role == "covariate" and name in seen:
+                placed[Covariate(name, variable.domain.shape, variable.domain.dtype)()] = study.cells(name)
+            mechanism, reached = rebuild(equation, placed)
+            if variable.role == "parameter":
+                mechanism = self._shared(name, mechanism)
+            scored = cohort.mask(name, "scored") if name in seen else TRUE
+            if name not in study.scene.current.overrides:
+                checks += [check.under(scored) for check in variable.checks]
+            if name in seen and study.draws_each_step(name):
+                paths += [SeenPath(variable, mechanism, study.cells(name), cohort.pattern(name))] * (scored is TRUE)
+                mechanism = ops.where(seen[name], study.cells(name), mechanism)
+            elif name in seen and variable.role != "covariate":
+                cells, counted = study.cells(name), ops.and_(seen[name], scored)
+                found = Likelihood(ZERO) if counted is FALSE else scorer.score(variable, mechanism, cells, counted)
+                exists = ops.or_(reached, ops.not_(reduce_all("any", seen[name])))
+                factors[name] = found._replace(log=ops.add_logs(found.log, ops.where(exists, ZERO, -np.inf)))
+                checks.append(_absence(name, exists))
+                mechanism = ops.where(seen[name], cells, mechanism)
+            placed[variable.reference] = mechanism
+        if paths:
+            found, logs = scorer.score_paths(paths, [factor.log for factor in factors.values()])
+            factors = {
+                name: factor._replace(log=log) for (name, factor), log in zip(factors.items(), logs, strict=True)
+            }
+            factors[paths[0].variable.name] = found
+        placed_checks = [check.over(*rebuild(check.terms, placed)) for check in checks]
+        checks[:] = [check for check in placed_checks if not leaves(check.terms, Covariate | Reference)]  # type: ignore[arg-type]
+        return factors
+
+    def _refuse_unknown_inputs(self, scored: Scored, scorer: Scorer) -> None:
+        study = scored.cohort.study
+        for name, log in scored.columns.items():
+            if missing := leaf_names([log], Covariate):
+                raise ButforError(
+                    f"The covariate {listing(missing)} has no column{study.title}, and {name!r} needs it.",
+                    " ".join([*study.rows.notes, "Add the column, or give it a law with bf.sample."]),
+                    self.structure[missing[0]].place,
+                )
+            for source in leaves([log], Noise):
+                if variable := scorer.integrated.get(source):
+                    raise ButforError(
+                        f"The column {variable.name!r} sets a limit on the hidden {noise_of(source).name!r}, which "
+                        f"also bears on {name!r}.",
+                        f"Draw {variable.name!r} from a law of its own, such as a Bernoulli with steep logits.",
+                        variable.place,
+                    )
+
+
+class Joint:
+    def __init__(self, studies: Sequence[Study]) -> None:
+        scene = studies[0].scene
+        self.structure = scene.structure
+        self._coordinates: dict[Term, Term] = {}
+        drawn = _parameters(scene)
+        self.shared = list(unknowns_for(list(drawn.values()), False, 0, self._coordinates).values())
+        self.parameters = dict(zip(drawn, rebuild(drawn.values(), self._coordinates), strict=True))
+        self._refuse_discrete()
+        likelihood = RowLikelihood(self.structure, self._shared, len(self.shared))
+        self.scored = [likelihood.scored(cohort) for study in studies for cohort in study.cohorts()]
+        self._refuse_unlearned(studies)
+
+    def _refuse_discrete(self) -> None:
+        for source in noises(self.parameters.values()):
+            variable = self.structure.variables.get(noise_of(source).name)
+            raise ButforError(
+                f"The parameter {noise_of(source).name!r} is discrete, and `fit` moves only continuous ones.",
+                "Give it a continuous law, or fix it with `do` and fit once for each of its values.",
+                variable.place if variable else None,
+            )
+
+    def _shared(self, name: str, mechanism: Term) -> Term:
+        """A parameter in a study's world, in which interventions may have changed it."""
+        (term,) = rebuild([mechanism], dict(self._coordinates))
+        if any(noise_of(source).name in self.parameters for source in noises([term])):
+            raise ButforError(
+                f"An experiment changes the prior of the parameter {name!r}, which all rows must share.",
+                "Intervene on that parameter itself, or on the variables that read it.",
+                self.structure[name].place,
+            )
+        return term
+
+    def _refuse_unlearned(self, studies: Sequence[Study]) -> None:
+        terms = [term for scored in self.scored for term in (*scored.likelihood, *scored.priors)]
+        informed = set(leaves(terms, Coordinate))
+        for unknown in reversed(self.shared):
+            if unknown.leaf in informed:
+                informed.update(leaves([unknown.log_prior], Coordinate))
+        names = list(dict.fromkeys(unknown.name for unknown in self.shared if unknown.leaf not in informed))
+        if names:
+            rows = studies[0].rows
+            unused = f" Not used: {listing(rows.unbound)}." if rows.unbound else ""
+            raise ButforError(
+                f"No observed variable depends on the parameter {listing(names)}, so the data say nothing about it.",
+                " ".join([f"The columns bound are {listing(rows.columns)}.{unused}", *rows.notes])
+                + " Add or rename a column, or fix the parameter with `do` before `fit`.",
+                getattr(self.structure.variables.get(names[0]), "place", None),
+            )
+
+
+def _absence(name: str, exists: Term) -> Check:
+    problem = f"The column {name!r} has a value where the model never reaches that variable."
+    return Check(ops.not_(exists), problem, "Leave those cells empty, or declare the variable in every branch.")
+
+
+def _equations(scene: Scene, names: Iterable[str]) -> dict[str, list[Term]]:
+    """The mechanism and guard of these variables and of their causes, causes first."""
+    found: dict[str, list[Term]] = {}
+    parents: dict[str, tuple[str, ...]] = {}
+    waiting = list(names)
+    while waiting:
+        if (name := waiting.pop()) not in found:
+            found[name] = scene.worlds.equation(scene.current, name)
+            parents[name] = referenced(found[name])
+            waiting += parents[name]
+    order = sorted(found, key=scene.structure.ranks.__getitem__)
+    if scene.current.backward:
+        order = list(graphlib.TopologicalSorter({name: parents[name] for name in order}).static_order())
+    return {name: found[name] for name in order}
+
+
+def _parameters(scene: Scene) -> dict[str, Term]:
+    """Each parameter that has noise of its own, as a term over the parameters' noise."""
+    variables, placed, found = scene.structure.variables, dict[Term, Term](), {}
+    names = [name for name, variable in variables.items() if variable.role == "parameter"]
+    for name, (mechanism, _) in _equations(scene, names).items():
+        (placed[variables[name].reference],) = rebuild([mechanism], placed)
+        if name in names and leaves([mechanism], Noise):
+            if name in scene.current.overrides:
+                raise ButforError(
+                    f"The parameter {name!r} is shifted or randomised before it is fitted.",
+                    "Fix it to a number, change its prior in the model, or pass these rows in `experiments`.",
+                )
+            found[name] = placed[variables[name].reference]
+    for name, term in found.items():
+        inputs = [leaf.op.name for leaf in leaves([term], Noise | Covariate)]  # type: ignore[arg-type,attr-defined]
+        if own := [other for other in inputs if other not in names]:
+            raise ButforError(
+                f"The prior of the parameter {name!r} depends on {listing(dict.fromkeys(own))}, which differs by unit.",
+                "Declare it with bf.sample, or make it an array parameter and index that.",
+                variables[name].place,
+            )
+    if not found:
+        raise ButforError(
+            f"The model {scene.structure.name!r} has no parameters to fit.",
+            'Declare what all units share with bf.parameter("name", prior).',
+        )
+    return found

@@ -1,0 +1,79 @@
+"""What a row does not show: finite variables are summed out, and continuous ones get coordinates of their own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from butfor.core.scm import SCM
+from butfor.core.terms import elements, ops
+from butfor.core.terms.arrays import reduce_all
+from butfor.core.terms.noise_terms import Chance, noise_of, noises, owner
+from butfor.core.terms.substitution import Rewriter
+from butfor.core.terms.term import FALSE, FLOAT, TRUE, Term, leaves, rebuild, walk
+from butfor.inference.abduction.weights import ZERO, Likelihood
+from butfor.inference.sampling.marginalization import sum_out
+from butfor.learning.mcmc.coordinates import Unknown, unknowns_for
+from butfor.learning.mcmc.density_leaves import Dependence, Rests
+from butfor.learning.mcmc.missing_value_sums import Fillings
+from butfor.learning.mcmc.studies import Cohort
+from butfor.utils.errors import ButforError, listing
+
+_MOST_TERMS = 30_000
+
+
+@dataclass(frozen=True)
+class Eliminated:
+    likelihood: list[Term]
+    priors: list[Term]
+    latents: dict[Unknown, Term]  # and whether a row needs each
+
+
+def eliminate(factors: list[Likelihood], first: int, cohort: Cohort) -> Eliminated:
+    """The factors with no noise left in them. New coordinates are numbered from `first`."""
+    logs, done = [factor.log for factor in factors], dict[Term, Term]()
+    needed = _needed(logs)
+    unknowns = unknowns_for(logs, True, first, done)
+    factors = [Likelihood(*rebuild(factor[:2], done)) for factor in factors]
+    priors = [ops.where(needed[draw], unknown.log_prior, ZERO) for draw, unknown in unknowns.items()]
+    factors += [Likelihood(prior) for prior in priors if noises([prior])]
+    fillings = Fillings(factors, {done.get(term, term): rows for term, rows in needed.items()}, cohort)
+    return Eliminated(
+        fillings.closed(_summed(fillings.opened(factors), cohort.study.scene.structure)),
+        [prior for prior in priors if not noises([prior])],
+        {unknown: needed[draw] for draw, unknown in unknowns.items()},
+    )
+
+
+def _needed(roots: list[Term]) -> dict[Term, Term]:
+    """For each term with noise in it, the rows in which some root reads it, as far as the data tell."""
+    rests, needed = Dependence(), dict.fromkeys(roots, TRUE)
+    for term in reversed(walk(roots, lambda term: not rests(term) & Rests.HIDDEN)):
+        guards = [TRUE] * len(term.args)
+        if term.op is ops.where and rests.is_known(test := term.args[0]):
+            guards[1:] = reduce_all("any", test), reduce_all("any", ops.not_(test))
+        for arg, guard in zip(term.args, guards, strict=True):
+            if rests(arg) & Rests.HIDDEN:
+                needed[arg] = ops.or_(needed.get(arg, FALSE), ops.and_(needed[term], guard))
+    return needed
+
+
+def _summed(factors: list[Likelihood], structure: SCM) -> list[Term]:
+    terms = [term for factor in factors for term in factor[:2]]
+    if not noises(terms):
+        return terms[::2]
+    has_arrays = any(draw.shape and draw.dtype != FLOAT for draw in leaves(terms, Chance))
+    if has_arrays and elements.is_small(terms, _MOST_TERMS):
+        terms = elements.split(terms)
+    factors = [Likelihood(log, order) for log, order in zip(terms[::2], terms[1::2], strict=True)]
+    logs = [factor.log for factor in sum_out(factors, Rewriter(), _MOST_TERMS)]
+    if left := noises(logs):
+        names = list(dict.fromkeys(noise_of(source).name for source in left))
+        draws = [draw for draw in leaves(logs, Chance) if draw.op.discrete]  # type: ignore[attr-defined]
+        endless = [owner(draw).name for draw in draws if not draw.op.state_count(*draw.args[1:])]  # type: ignore[attr-defined]
+        reason = f"{endless[0]!r} has no largest value" if endless else "there are too many combinations of states"
+        raise ButforError(
+            f"The unobserved {listing(names)} cannot be summed out: {reason}.",
+            "Give it a finite law with few states, such as Binomial or Choice, or a continuous one; or fill its cells.",
+            getattr(structure.variables.get(names[0]), "place", None),
+        )
+    return logs

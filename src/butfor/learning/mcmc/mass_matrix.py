@@ -1,0 +1,68 @@
+"""The linear change of coordinates under which a posterior is close to a standard normal."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from butfor.utils.backend import Array
+
+_PRIOR_DRAWS = 5.0  # the weight of "no correlation", in draws
+
+
+class Metric(NamedTuple):
+    """position = centre + factor @ white for the leading coordinates, and centre + scales * white for the rest."""
+
+    centre: Array
+    factor: Array
+    scales: Array
+
+    @staticmethod
+    def diagonal(centre: np.ndarray, scales: np.ndarray, dense: int) -> Metric:
+        return Metric(centre, np.diag(scales[:dense]), scales[dense:])
+
+    def stretch(self, white: Array, xp: Any = np) -> Array:
+        if not len(self.scales):
+            return white @ self.factor.T
+        dense = len(self.factor)
+        return xp.concatenate([white[..., :dense] @ self.factor.T, white[..., dense:] * self.scales], axis=-1)
+
+    def position(self, white: Array, xp: Any = np) -> Array:
+        return self.centre + self.stretch(white, xp)
+
+    def white(self, position: np.ndarray) -> np.ndarray:
+        offset, dense = position - self.centre, len(self.factor)
+        return np.concatenate([np.linalg.solve(self.factor, offset[:dense]), offset[dense:] / self.scales])
+
+    def white_gradient(self, gradient: np.ndarray) -> np.ndarray:
+        dense = len(self.factor)
+        return np.concatenate([gradient[:dense] @ self.factor, gradient[dense:] * self.scales])
+
+    @property
+    def log_volume(self) -> float:
+        return float(np.linalg.slogdet(self.factor)[1] + np.log(self.scales).sum())
+
+    def refined(self, draws: np.ndarray, gradients: np.ndarray) -> Metric:
+        """The metric that makes white draws and their gradients most alike, as they are for a standard normal.
+
+        It is the geometric mean of the draws' covariance and the inverse of the gradients'. For a normal posterior
+        that is exact, however few the draws.
+        """
+        dense, centre = len(self.factor), self.position(draws.mean(axis=0))
+        spreads = [np.maximum(batch.std(axis=0), 1e-10) for batch in (draws, gradients)]
+        scales = np.clip(np.sqrt(spreads[0] / spreads[1]), 1e-4, 1e4)
+        prior = np.diag(_PRIOR_DRAWS * (spreads[0] * spreads[1])[:dense])
+        moved, pulled = (batch - batch.mean(axis=0) for batch in (draws[:, :dense], gradients[:, :dense]))
+        moved, pulled = moved / scales[:dense], pulled * scales[:dense]
+        root = matrix_power(pulled.T @ pulled + prior, 0.5)
+        middle = matrix_power(root @ (moved.T @ moved + prior) @ root, 0.25)
+        factor = scales[:dense, None] * np.linalg.solve(root, middle)
+        return Metric(centre, self.factor @ factor, self.scales * scales[dense:])
+
+
+def matrix_power(matrix: np.ndarray, exponent: float, floor: float = 0.0) -> np.ndarray:
+    """Of a symmetric matrix, whose eigenvalues count by their size."""
+    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2)
+    sizes = np.maximum(np.abs(values), max(floor, 1e-14 * np.abs(values).max(initial=1e-200)))
+    return (vectors * sizes**exponent) @ vectors.T

@@ -1,0 +1,159 @@
+"""Where chains start: at the posterior's modes, with the metric that its curvature there suggests."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from butfor.learning.mcmc import reparameterization
+from butfor.learning.mcmc.mass_matrix import Metric, matrix_power
+from butfor.learning.mcmc.target import Target
+
+_MOST_ROUNDS = 12
+_MOST_STEPS = 60
+_CLOSE = 0.05  # in standard deviations
+NEGLIGIBLE = 12.0  # a mode with this much less log mass than the best is left out
+_SPREADS = np.concatenate([np.full(10, 0.5), np.tile([0.2, 1.0, 2.0, 4.0, 8.0], 40)])
+
+
+@dataclass(frozen=True)
+class Mode:
+    height: float
+    metric: Metric
+
+    @property
+    def log_mass(self) -> float:
+        return self.height + self.metric.log_volume
+
+
+def find_modes(target: Target, count: int, random: np.random.Generator) -> list[Mode]:
+    """The modes that matter among those reached from `count` starts, best first. None if no start is possible.
+
+    Hidden variables stay at zero: together with their scales they often have no mode.
+    """
+    starts = _starts(target, random)
+    if (first := next(starts, None)) is None:
+        return []
+    best = _climb(target, first, Metric.diagonal(first, np.ones(target.size), target.dense), random)
+    for _ in range(2 * any(slot.unknown.placing and not slot.study for slot in target.slots)):
+        (position,) = reparameterization.recentre(target, [best.metric.centre], random, hidden=False)
+        best = _climb(target, position, Metric.diagonal(position, np.ones(target.size), target.dense), random)
+    modes = [best]
+    for _, start in zip(range(count - 1), starts, strict=False):
+        position = _ascend(target, start, best.metric, modes)
+        if not _is_near(position, modes):
+            mode = _climb(target, position, best.metric, random, modes)
+            modes += [] if _is_near(mode.metric.centre, modes) else [mode]
+    modes.sort(key=lambda mode: -mode.log_mass)
+    return [mode for mode in modes if mode.log_mass > modes[0].log_mass - NEGLIGIBLE]
+
+
+def _starts(target: Target, random: np.random.Generator) -> Iterator[np.ndarray]:
+    for attempt, spread in enumerate(_SPREADS):
+        position = spread * random.standard_normal(target.size)
+        position[target.shared :] *= attempt % 4 == 3
+        if target.slope(position)[0] > -np.inf:
+            yield position
+
+
+def _is_near(position: np.ndarray, modes: list[Mode]) -> bool:
+    return any(np.mean(mode.metric.white(position) ** 2) < 1 for mode in modes)
+
+
+def _climb(
+    target: Target, position: np.ndarray, metric: Metric, random: np.random.Generator, known: list[Mode] | None = None
+) -> Mode:
+    """Ascents alternate with new metrics, which is what takes unscaled and correlated columns in its stride."""
+    height = -np.inf
+    for _ in range(_MOST_ROUNDS):
+        metric = _curved(target, metric._replace(centre=position), random)
+        previous, (height, gradient) = height, target.slope(position)
+        if np.abs(metric.white_gradient(gradient)[: target.shared]).max() < _CLOSE or height - previous < 1e-3:
+            break
+        position = _ascend(target, position, metric, known or [])
+        if _is_near(position, known or []):
+            return Mode(height, metric._replace(centre=position))
+    return Mode(height, _curved(target, metric._replace(centre=position), random))
+
+
+def _curved(target: Target, metric: Metric, random: np.random.Generator) -> Metric:
+    """The metric under which the curvature at its centre is 1, by differences of the gradient."""
+    dense, step = target.dense, 1e-4
+    base = target.slope(metric.centre)[1]
+    curvature = np.eye(dense)
+    for index in range(dense):
+        nudge = np.zeros(target.size)
+        nudge[:dense] = step * metric.factor[:, index]
+        height, gradient = target.slope(metric.centre + nudge)
+        if height > -np.inf:
+            curvature[index] = (base - gradient)[:dense] @ metric.factor / step
+    scales = metric.scales.copy()
+    for slot in target.slots:
+        span = target.spans[slot]
+        if span.start >= dense and slot.study is None:
+            own = reparameterization.curvature(target, metric.centre, slot, random)
+            scales[span.start - dense : span.stop - dense] = np.maximum(np.abs(own), 0.1) ** -0.5
+    if not np.isfinite(curvature).all():
+        return metric
+    # Rows are balanced first, or the eigenvalues of badly scaled columns would be lost to rounding.
+    balance = np.maximum(np.abs(curvature.diagonal()), 1e-4) ** -0.5
+    factor = metric.factor @ (balance[:, None] * matrix_power(balance * curvature * balance[:, None], -0.5, 1e-6))
+    # Coordinates are in units of the prior, so a much wider spread only means that the density is flat just here.
+    left, sizes, right = np.linalg.svd(factor)
+    if sizes.max(initial=0) > 10:
+        factor = (left * np.minimum(sizes, 10)) @ right
+    return Metric(metric.centre, factor, scales)
+
+
+def _ascend(target: Target, start: np.ndarray, metric: Metric, known: list[Mode]) -> np.ndarray:
+    """L-BFGS in white coordinates. Unlike SciPy's it backs away from points where the density is not finite."""
+    metric = metric._replace(centre=start)
+
+    def slope(white: np.ndarray) -> tuple[float, np.ndarray]:
+        height, gradient = target.slope(metric.position(white))
+        with np.errstate(all="ignore"):
+            gradient = metric.white_gradient(gradient)
+        gradient[target.shared :] = 0
+        return height, gradient
+
+    white = np.zeros(target.size)
+    height, gradient = slope(white)
+    history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=6)
+    for _ in range(_MOST_STEPS if not known else _MOST_STEPS // 3):
+        if np.abs(gradient).max() < _CLOSE / 2 or (
+            np.mean(gradient**2) < 4 and _is_near(metric.position(white), known)
+        ):
+            break
+        with np.errstate(all="ignore"):
+            move = _direction(gradient, history)
+            move *= min(1.0, (10 + np.abs(metric.position(white)).max()) / np.abs(metric.stretch(move)).max())
+        for _ in range(25):
+            new_height, new_gradient = slope(white + move)
+            if new_height >= height + 1e-4 * (move @ gradient):
+                break
+            move /= 4
+        else:
+            break
+        # The log of a scale that is far too small is a wall that Newton's steps climb half a unit at a time.
+        while move @ new_gradient > 0.3 * (move @ gradient) and (further := slope(white + 2 * move))[0] > new_height:
+            move, (new_height, new_gradient) = 2 * move, further
+        if move @ (gradient - new_gradient) > 0:
+            history.append((move, gradient - new_gradient))
+        white, height, gradient = white + move, new_height, new_gradient
+    return metric.position(white)
+
+
+def _direction(gradient: np.ndarray, history: deque[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    direction, weights = gradient.copy(), []
+    for move, change in reversed(history):
+        weights.append(move @ direction / (move @ change))
+        direction -= weights[-1] * change
+    if history:
+        move, change = history[-1]
+        direction *= move @ change / (change @ change)
+    for (move, change), weight in zip(history, reversed(weights), strict=True):
+        direction += (weight - change @ direction / (move @ change)) * move
+    return direction

@@ -1,0 +1,140 @@
+"""Rows together with the world in which they were gathered."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from butfor.core.data.columns import Rows
+from butfor.core.scm import SCM
+from butfor.core.terms.noise_terms import noises
+from butfor.core.terms.term import BOOL, Term, constant
+from butfor.inference.queries.story import Scene
+from butfor.inference.rows.frames import cells, open_frame
+from butfor.learning.mcmc.density_leaves import Datum, by_row
+from butfor.utils.errors import ButforError, listing, suggest
+from butfor.utils.name_matching import respelled
+
+FEW_STATES = 8  # up to this many combinations of empty cells are summed one variable at a time
+_FLAGS = {True: True, False: False}  # 1 and 0 are found too
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """`assigned` holds, for some columns, the rows in which their value was set from outside."""
+
+    rows: Rows
+    scene: Scene
+    assigned: Mapping[str, np.ndarray] = field(default_factory=dict)
+    title: str = ""  # how messages tell it from the main frame
+
+    def cells(self, name: str) -> Term:
+        values = self.rows.columns[name].values
+        return Datum(name, values.shape[1:], values.dtype)()
+
+    @cached_property
+    def data(self) -> dict[Term, np.ndarray]:
+        found = {self.cells(name): column.values for name, column in self.rows.columns.items()}
+        for name, column in self.rows.columns.items():
+            if column.empty is not None:
+                full = ~column.empty
+                is_whole = (by_row(full) != by_row(column.empty)).all()
+                found[Datum(name, () if is_whole else full.shape[1:], BOOL, "seen")()] = (
+                    by_row(full) if is_whole else full
+                )
+        return found | {Datum(name, (), BOOL, "scored")(): ~rows for name, rows in self.assigned.items()}
+
+    def cohorts(self) -> Iterator[Cohort]:
+        """The complete rows, which need no masks, and then the rest by how many ways there are to fill them."""
+        has_gaps = np.zeros(self.rows.count, bool)
+        log_fillings = np.zeros(self.rows.count)
+        structure = self.scene.structure
+        causes = {name for variable in structure.variables.values() for name in variable.parents}
+        for name, column in self.rows.columns.items():
+            if column.empty is not None and not column.empty.all():
+                has_gaps |= by_row(column.empty)
+                if name in causes and column.empty.ndim == 1:
+                    log_fillings += column.empty * math.log(len(structure[name].domain.states or [0]), FEW_STATES)
+        levels = has_gaps * np.maximum(np.ceil(log_fillings - 1e-9), 1).astype(int)
+        for name, column in self.rows.columns.items():
+            if self.draws_each_step(name):  # its loop is built for one pattern of gaps
+                marks = [levels, *([] if column.empty is None else column.empty.reshape(self.rows.count, -1).T)]
+                marks.append(self.assigned.get(name, levels))
+                levels = np.unique(marks, axis=1, return_inverse=True)[1].ravel()
+        for level in np.flatnonzero(np.bincount(levels)):
+            yield Cohort(self, np.flatnonzero(levels == level))
+
+    def draws_each_step(self, name: str) -> bool:
+        variable = self.scene.structure[name]
+        return bool(variable.process and noises([variable.mechanism]))
+
+    def named(self, positions: np.ndarray) -> str:
+        return self.rows.named(positions) + self.title
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Rows that are scored by the same terms."""
+
+    study: Study
+    positions: np.ndarray
+
+    def pattern(self, name: str) -> np.ndarray:
+        """Which cells of a column are full in the first row."""
+        empty = self.study.rows.columns[name].empty
+        return np.array(True) if empty is None else ~empty[self.positions[0]]
+
+    def mask(self, name: str, kind: str) -> Term:
+        """Which of a column's cells are "seen", or which rows are "scored": a constant if all these rows agree."""
+        for leaf, found in self.study.data.items():
+            if isinstance(leaf.op, Datum) and (leaf.op.name, leaf.op.kind) == (name, kind):
+                own = found[self.positions]
+                return constant(own.flat[0]) if own.all() or not own.any() else leaf
+        return constant(name in self.study.rows.columns)
+
+
+def read_assigned(structure: SCM, rows: Rows, data: Any, intervened: Any) -> dict[str, np.ndarray]:
+    """For each variable in `intervened`, the rows in which it was set."""
+    if isinstance(intervened, str) or not isinstance(intervened, Mapping):
+        names = intervened if isinstance(intervened, list | tuple | set) else [intervened]
+        intervened = dict.fromkeys(names, True)
+    found = {}
+    spelt = respelled([str(name) for name in intervened], rows.columns, structure.variables, "names in `intervened`")
+    for variable, where in zip(spelt, intervened.values(), strict=True):
+        name = structure[variable].name
+        if name not in rows.columns:
+            raise ButforError(
+                f"`intervened` names {name!r}, but no column says what it was set to.",
+                f"Add the column, or fit the model under the intervention: model.do({name}=...).fit(...).",
+            )
+        found[name] = _flags(name, where, data, rows)
+        empty = rows.columns[name].empty
+        if empty is not None and (unknown := by_row(empty) & found[name]).any():
+            raise ButforError(
+                f"The column {name!r} is empty in {rows.named(np.flatnonzero(unknown))}, where it was set.",
+                "Fill in the value that it was set to.",
+            )
+    return found
+
+
+def _flags(name: str, where: Any, data: Any, rows: Rows) -> np.ndarray:
+    count = rows.count
+    if isinstance(where, str):
+        frame = open_frame(data, {where: ()}).spelt_as([where], rows.columns)
+        if where not in frame.names:
+            raise ButforError(f"`intervened` reads the column {where!r}.", suggest(where, frame.names, "columns"))
+        found = cells(frame.series(frame.names.index(where)))
+        where = found if isinstance(found, np.ndarray) else np.array([*found.items, None], object)[found.codes]
+    flags = np.asarray(where)
+    are_flags = flags.dtype.kind not in "mM" and all(flag in _FLAGS for flag in set(flags.ravel().tolist()))
+    if flags.shape not in ((), (count,)) or not are_flags:
+        raise ButforError(
+            f"`intervened` gives {name!r} the values {listing(flags.ravel().tolist(), 3)}, which do not mark rows.",
+            f"Give True, a column's name, or {count:,} values that are each true or false.",
+        )
+    return np.broadcast_to(flags.astype(bool), (count,))

@@ -1,0 +1,205 @@
+"""A block's log density as a function of one flat vector, ready to compile. Data and constants are its arguments."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from butfor.core.terms import ops
+from butfor.core.terms.program import Program, lay_out
+from butfor.core.terms.term import FLOAT, Shape, Term, leaves, rebuild, walk
+from butfor.learning.mcmc.addends import Addend
+from butfor.learning.mcmc.blocks import Block, Slot
+from butfor.learning.mcmc.density_leaves import ASPECTS, Coordinate, Datum, Dependence, Rests, on_rows
+from butfor.learning.mcmc.log_densities import PREDICTOR, with_safe_gradients
+from butfor.utils.backend import Array
+from butfor.utils.backend.devices import Devices, Resident, for_large_jobs, is_wide
+from butfor.utils.backend.jit import JAX, Compiled
+from butfor.utils.errors import ButforError, listing
+from butfor.utils.workers import checkpoint, remembered
+
+MOST_DENSE = 400  # coordinates that a dense metric covers
+_DEVICE_FROM = 1 << 20  # numbers of data: with fewer, a gradient is done before a GPU has been told of it
+_COMPILER_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_backend_optimization_level": 1,  # as fast to run, and sooner compiled
+}
+
+
+class Window(NamedTuple):
+    """A stretch of one of the flat vectors, as a batch. A hidden variable's is then spread over an addend's rows."""
+
+    aspect: int
+    start: int
+    shape: Shape
+    is_spread: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that compilation depends on, but for the shapes of the arguments."""
+
+    program: Program
+    inputs: tuple[Window | None, ...]  # None: an array of data
+    is_packed: tuple[bool, ...]  # for each constant, whether it is in the vector of numbers
+
+    @cached_property
+    def by_column(self) -> set[int]:
+        """The inputs that are stored transposed: tall, narrow features multiply several times quicker so."""
+        readings = [(getattr(op, "op", op) == PREDICTOR, sources) for op, sources in self.program.instructions]
+        return {source for is_product, sources in readings if is_product for source in sources}.difference(
+            *(sources for is_product, sources in readings if not is_product)
+        )
+
+    def log_density(self, position: Array, arguments: Any) -> Array:
+        settings, (arrays, numbers, tables) = arguments
+        vectors, arrays, tables, taken = [position, *settings], iter(arrays), iter(tables), iter(range(len(numbers)))
+        inputs: list[Array] = []
+        for window in self.inputs:
+            if window is None:
+                inputs.append(next(arrays).T if len(inputs) in self.by_column else next(arrays))
+            else:
+                stretch = vectors[window.aspect][window.start : window.start + math.prod(window.shape)]
+                batch = stretch.reshape(window.shape)
+                inputs.append(batch[next(arrays)] if window.is_spread else batch)
+        constants = [numbers[next(taken)] if is_packed else next(tables) for is_packed in self.is_packed]
+        return sum(jnp.sum(output) for output in self.program.run(JAX, inputs, constants))
+
+
+class Target:
+    """The vector holds the parameters' coordinates, small arrays first, and then those of the hidden variables."""
+
+    def __init__(self, block: Block) -> None:
+        self.slots = sorted(block.slots, key=lambda slot: (slot.study is not None, slot.size))
+        ends = np.cumsum([slot.size for slot in self.slots]).tolist()
+        self.spans = {slot: slice(end - slot.size, end) for slot, end in zip(self.slots, ends, strict=True)}
+        self.size = ends[-1]
+        self.shared = sum(slot.size for slot in self.slots if slot.study is None)
+        self.dense = max((end for end in ends if end <= min(self.shared, MOST_DENSE)), default=0)
+        self.settings = np.zeros((2, self.size))  # each coordinate's precision and shift
+        self._slot_of = {slot.unknown.aspect(aspect): slot for slot in self.slots for aspect in ASPECTS}
+        self._inputs: dict[Term, tuple[Window | None, np.ndarray | None]] = {}
+        self._lay_out(block.addends)
+
+    def _lay_out(self, addends: list[Addend]) -> None:
+        groups: dict[Any, list[Addend]] = {}
+        for addend in addends:
+            groups.setdefault((addend.study, addend.positions.tobytes()), []).append(addend)
+        outputs = [term for group in groups.values() for term in self._outputs(group)]
+        for leaf in leaves(outputs, Coordinate):
+            if leaf not in self._inputs:
+                self._inputs[leaf] = self._window(leaf), None
+        doubtful = [
+            leaf for leaf, (_, cells) in self._inputs.items() if cells is not None and not np.isfinite(cells).all()
+        ]
+        program, constants = lay_out(with_safe_gradients(outputs, doubtful), list(self._inputs))
+        _refuse_python(outputs)
+        is_packed = tuple(not value.shape and value.dtype == FLOAT for value in constants)
+        self.plan = Plan(program, tuple(window for window, _ in self._inputs.values()), is_packed)
+        arrays = [
+            np.ascontiguousarray(array.T if place in self.plan.by_column else array)
+            for place, (_, array) in enumerate(self._inputs.values())
+            if array is not None
+        ]
+        numbers = np.array([value for value, packed in zip(constants, is_packed, strict=True) if packed], float)
+        tables = [value for value, packed in zip(constants, is_packed, strict=True) if not packed]
+        self.data = Resident((arrays, numbers, tables))
+        found = for_large_jobs() if sum(array.size for array in arrays) >= _DEVICE_FROM else ()
+        self.devices: Devices = found if found and is_wide(found) else ()
+
+    def _outputs(self, group: list[Addend]) -> list[Term]:
+        """Addends with the same rows, over inputs of their own. What the data alone decide is computed here, once."""
+        study, positions, rests = group[0].study, group[0].positions, Dependence()
+        terms = [addend.term if addend.times == 1 else ops.mul(addend.times, addend.term) for addend in group]
+        if study is None:
+            return terms
+        inner = walk(terms, rests.is_known)
+        known = list(dict.fromkeys(arg for term in inner for arg in term.args if rests(arg) == Rests.DATA))
+        replaced = {}
+        for term, values in zip(known, on_rows(known, study.data, positions), strict=True):
+            replaced[term] = Datum(str(len(self._inputs)), term.shape, term.dtype, "computed")()
+            self._inputs[replaced[term]] = None, values
+        for leaf in inner:
+            if isinstance(leaf.op, Coordinate) and leaf.op.per_row:
+                rows = self._slot_of[leaf].rows
+                replaced[leaf] = Coordinate("", leaf.shape, FLOAT, len(self._inputs), True)()
+                if not len(rows):
+                    self._inputs[replaced[leaf]] = None, np.zeros((len(positions), *leaf.shape))
+                elif np.array_equal(rows, positions):
+                    self._inputs[replaced[leaf]] = self._window(leaf), None
+                else:
+                    self._inputs[replaced[leaf]] = (
+                        self._window(leaf)._replace(is_spread=True),
+                        _nearest(rows, positions),
+                    )
+        return rebuild(terms, replaced)
+
+    def _window(self, leaf: Term) -> Window:
+        assert isinstance(leaf.op, Coordinate)
+        slot = self._slot_of[leaf]
+        return Window(ASPECTS.index(leaf.op.aspect), self.spans[slot].start, (len(slot.rows), *leaf.shape))
+
+    @cached_property
+    def _slope(self) -> Compiled:
+        return _compiled_slope(self.plan)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_slope"} | {"devices": ()}
+
+    def slope(self, position: np.ndarray) -> tuple[float, np.ndarray]:
+        """The log density, which is -inf wherever it or its gradient is not finite, and the gradient."""
+        checkpoint()
+        found = self._slope(position, self.settings, self.data, devices=self.devices[:1])
+        return float(found[0]) if np.isfinite(found).all() else -np.inf, found[1:]
+
+    def coordinates(self, positions: np.ndarray, rows: np.ndarray | None = None) -> dict[Term, np.ndarray]:
+        """The values of the parameters' leaves for a batch of positions, or of all leaves in some rows for one."""
+        found = {}
+        for slot in self.slots:
+            if slot.study is None or (rows is not None and positions.shape[1] == self.size):
+                for aspect, vectors in zip(ASPECTS, (positions, *self.settings[:, None]), strict=True):
+                    batch = vectors[:, self.spans[slot]].reshape(
+                        len(vectors) * len(slot.rows), *slot.unknown.leaf.shape
+                    )
+                    found[slot.unknown.aspect(aspect)] = batch if slot.study is None else _spread(batch, slot, rows)
+        return found
+
+
+def _nearest(rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Each wanted row's place among the rows. One that is not there does not read what it gets."""
+    return np.minimum(np.searchsorted(rows, wanted), len(rows) - 1)
+
+
+def _spread(batch: np.ndarray, slot: Slot, rows: Any) -> np.ndarray:
+    return batch[_nearest(slot.rows, rows)] if len(batch) else np.zeros((1, *batch.shape[1:]))
+
+
+def _refuse_python(outputs: list[Term]) -> None:
+    for term in walk(outputs):
+        if term.op.calls_python:
+            name = getattr(getattr(term.op, "chance", term.op), "name", type(term.op).__name__)
+            names = dict.fromkeys(leaf.op.name for leaf in leaves([term], Coordinate) if leaf.op.name)  # type: ignore[attr-defined]
+            raise ButforError(
+                f"`{name}` has no gradient, and `fit` needs one with respect to {listing(names) or 'its inputs'}.",
+                "Write it with `math` or `jax.numpy`, or let it read only observed columns.",
+            )
+
+
+def compiled(function: Callable[..., Array]) -> Compiled:
+    return Compiled(function, _COMPILER_OPTIONS)
+
+
+@remembered
+def _compiled_slope(plan: Plan) -> Compiled:
+    def slope(position: Array, *arguments: Any) -> Array:
+        value, gradient = jax.value_and_grad(plan.log_density)(position, arguments)
+        return jnp.concatenate([value[None], gradient])
+
+    return compiled(slope)

@@ -1,0 +1,148 @@
+"""The distribution of a variable given its features and parameters. These hold numbers, and nothing of the fit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from butfor.core import families
+from butfor.core.distributions import Equation
+from butfor.core.families import BERNOULLI
+from butfor.core.families.family import Family
+from butfor.core.scm import Clause, Domain
+from butfor.core.terms import ops
+from butfor.core.terms.arrays import Contract, lookup
+from butfor.core.terms.layout import stack
+from butfor.core.terms.noise_terms import Draw, LogDensity, Pick, noise
+from butfor.core.terms.term import Term, constant
+
+Parameters = Mapping[str, Term]
+_dot = Contract("a", "a", "")
+
+
+class Law(NamedTuple):
+    value: Term
+    clause: Clause
+    log_density: Term  # of a given value
+
+
+class Conditional:
+    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class SequentialLogits(Conditional):
+    """For each state in `order` but the last, a logit of being that one, given none before it. `keys` name them."""
+
+    domain: Domain
+    order: tuple[int, ...]
+    keys: tuple[str, ...]
+
+    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+        states = self.domain.states or ()
+        held = self.domain.held(states)
+        logits = [_dot(features, parameters[key]) for key in self.keys]
+        if not logits:
+            return Law(constant(held[0]), Clause("Constant", (repr(states[0]),)), constant(0.0))
+        left, chances = constant(1.0), {}
+        for number, (at, logit) in enumerate(zip(self.order, logits, strict=False)):
+            own, rest = ops.logistic(logit), ops.logistic(ops.neg(logit))
+            chances[at], left = (ops.mul(left, own), ops.mul(left, rest)) if number else (own, rest)
+        chances[self.order[-1]] = left
+        listed = [chances[at] for at in range(len(states))]
+        position = value if self.domain.labelled else ops.position_among(value, states)[0]
+        density = LogDensity(Pick(ordered=True))(position, stack(listed))
+        if len(logits) > 1:
+            clause = Clause("Choice", (repr(list(states)), "sequential logits", stack(logits)))
+            return Law(equation.finite(states, stack(listed)), clause, density)
+        coin = equation.draw(BERNOULLI, *listed)
+        if states == (0, 1):
+            return Law(coin, Clause("Bernoulli", ("logits", logits[0])), density)
+        clause = Clause("Choice", (repr(list(states)), "logits", logits[0]))
+        return Law(coin if self.domain.labelled else lookup(held, coin), clause, density)
+
+
+@dataclass(frozen=True)
+class Mean:
+    """The inverse link: the identity above any `floor`, or the exponential up to the predictor `top`."""
+
+    floor: float | None = None
+    top: float | None = None
+
+    def of(self, features: Term, parameters: Parameters) -> Term:
+        predictor = _dot(features, parameters["mean"])
+        if self.top is not None:
+            # Past the largest outcome the mean goes on straight, or one far row's uncertainty would swamp an average.
+            return ops.mul(ops.exp(ops.minimum(predictor, self.top)), ops.maximum(ops.sub(predictor, self.top - 1), 1))
+        return predictor if self.floor is None else ops.maximum(predictor, self.floor)
+
+
+@dataclass(frozen=True, eq=False)
+class Additive(Conditional):
+    """The mean plus a residual. The features times `log_scale`, kept within `reach`, scale it from row to row."""
+
+    mean: Mean
+    family: Family
+    log_scale: np.ndarray | None = None
+    reach: float = 0.0
+
+    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+        mean, draw = self.mean.of(features, parameters), equation.draw(self.family)
+        size = shown = scale = parameters["scale"]
+        if self.log_scale is not None:
+            log = _dot(features, self.log_scale)
+            own = ops.exp(ops.minimum(ops.maximum(log, -self.reach), self.reach))
+            # The row's factor is kept apart from the parameter, so that a counterfactual is a sum of products.
+            draw, size, shown = ops.scale(own, draw), ops.mul(scale, own), ops.mul(scale, ops.exp(log))
+        density = ops.sub(LogDensity(Draw(self.family))(ops.div(ops.sub(value, mean), size)), ops.log(size))
+        return Law(ops.add(mean, ops.scale(scale, draw)), Clause(self.family.name, (mean, shown)), density)
+
+
+@dataclass(frozen=True, eq=False)
+class Multiplicative(Conditional):
+    """The mean times a ratio."""
+
+    mean: Mean
+    family: Family
+
+    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+        mean, draw = self.mean.of(features, parameters), equation.draw(self.family)
+        density = ops.sub(LogDensity(Draw(self.family))(ops.div(value, mean)), ops.log(mean))
+        return Law(ops.scale(mean, draw), Clause("Ratio", (mean,)), density)
+
+
+@dataclass(frozen=True, eq=False)
+class Counts(Conditional):
+    """Negative binomial, or Poisson if there is no `concentration`."""
+
+    mean: Mean
+    concentration: float | None
+
+    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+        rate = self.mean.of(features, parameters)
+        if self.concentration:
+            draw = equation.draw(families.NEGATIVE_BINOMIAL, self.concentration, ops.div(self.concentration, rate))
+            clause = Clause("NegativeBinomial2", (rate, constant(self.concentration)))
+        else:
+            draw, clause = equation.draw(families.POISSON, rate), Clause("Poisson", (rate,))
+        return Law(draw, clause, LogDensity(draw.op)(value, *draw.args[1:]))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, eq=False)
+class Hurdle(Conditional):
+    """Zero, or else an amount."""
+
+    amount: Conditional
+
+    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+        logit, site = _dot(features, parameters["odds of any"]), equation.site
+        none, some = ops.logistic(ops.neg(logit)), ops.logistic(logit)
+        coin = Draw(BERNOULLI)(noise(site.name, (), site.rank, -2), none, some)
+        amount = self.amount.law(equation, features, parameters, value)
+        density = ops.where(ops.eq(value, 0), ops.log(none), ops.add(ops.log(some), amount.log_density))
+        clause = Clause(f"ZeroOr{amount.clause.law}", (some, *amount.clause.arguments))
+        return Law(ops.where(ops.eq(coin, 1), amount.value, 0.0), clause, density)

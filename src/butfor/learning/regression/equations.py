@@ -1,0 +1,78 @@
+"""One variable's structural equation as a fit leaves it, and its density and draws over columns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from butfor.core.data.columns import Column, Rows
+from butfor.core.distributions import Equation, Site
+from butfor.core.scm import Domain
+from butfor.core.terms.input_leaves import Cell, Parameter
+from butfor.core.terms.noise_terms import noises
+from butfor.core.terms.program import evaluate
+from butfor.core.terms.term import FLOAT, Term, constant
+from butfor.inference.rows.grid import Grid
+from butfor.inference.rows.inputs import Inputs
+from butfor.learning.regression.conditionals import Conditional, Law, Parameters
+from butfor.learning.regression.features import Basis
+
+_BLOCK = 1 << 21  # numbers
+
+Columns = Mapping[str, np.ndarray]
+Values = dict[str, np.ndarray]  # of a mechanism's parameters
+
+
+@dataclass(frozen=True, eq=False)
+class FittedEquation:
+    name: str
+    domain: Domain
+    inputs: tuple[str, ...]
+    basis: Basis
+    conditional: Conditional
+    description: str
+
+    def law(self, rank: int, inputs: Sequence[Term], parameters: Parameters, value: Term) -> Law:
+        equation = Equation(Site(self.name, rank, self.domain))
+        return self.conditional.law(equation, self.basis(*inputs) if inputs else constant([1.0]), parameters, value)
+
+    def log_density(self, columns: Columns, values: Values) -> np.ndarray:
+        """Of the variable's own column, under one draw of the parameters."""
+        law, known = self._over(columns, values)
+        return self._evaluated(law.log_density, known)
+
+    def log_densities(self, columns: Columns, draws: Values) -> Iterator[tuple[slice, np.ndarray]]:
+        """The same under every draw, as blocks of shape (chains, draws, rows)."""
+        cells = {name: Cell(name, (), columns[name].dtype)() for name in (*self.inputs, self.name)}
+        parameters = {key: Parameter(key, array.shape[2:], FLOAT)() for key, array in draws.items()}
+        law = self.law(0, [cells[name] for name in self.inputs], parameters, cells[self.name])
+        rows = Rows({name: Column(columns[name]) for name in cells}, len(columns[self.name]))
+        chains, length = next(iter(draws.values())).shape[:2]
+        flat = {leaf: draws[key].reshape(chains * length, *leaf.shape) for key, leaf in parameters.items()}
+        inputs = Inputs(rows, slice(None), flat, chains * length)
+        for block, (logs,) in Grid([law.log_density]).sweep(inputs, lambda results, tile: results):
+            yield block, logs.reshape(chains, length, -1)
+
+    def simulated(self, columns: Columns, values: Values, random: np.random.Generator) -> np.ndarray:
+        """A new value for each row, under one draw of the parameters."""
+        law, known = self._over(columns, values)
+        count = len(columns[self.name])
+        known |= {source: random.normal(size=(count, *source.shape)) for source in noises([law.value])}
+        return self._evaluated(law.value, known)
+
+    def _over(self, columns: Columns, values: Values) -> tuple[Law, dict[Term, np.ndarray]]:
+        cells = {name: Cell(name, (), columns[name].dtype)() for name in (*self.inputs, self.name)}
+        parameters = {key: Parameter(key, value.shape, FLOAT)() for key, value in values.items()}
+        law = self.law(0, [cells[name] for name in self.inputs], parameters, cells[self.name])
+        known = {leaf: columns[name] for name, leaf in cells.items()}
+        return law, known | {leaf: np.asarray(values[key])[None] for key, leaf in parameters.items()}
+
+    def _evaluated(self, term: Term, known: Mapping[Term, np.ndarray]) -> np.ndarray:
+        count, step = max(map(len, known.values())), max(_BLOCK // len(self.basis.features), 2)
+        blocks = [
+            {leaf: array if len(array) == 1 else array[start : start + step] for leaf, array in known.items()}
+            for start in range(0, count, step)
+        ]
+        return np.concatenate([evaluate([term], block)[0] for block in blocks])

@@ -1,0 +1,46 @@
+"""The arguments of `from_graph`, checked and put to use."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from butfor.core.data.posterior import Posterior
+from butfor.graphs import Graph
+from butfor.inference.queries.planner import whole_number
+from butfor.inference.rows.frames import open_frame
+from butfor.learning.regression.factorization import Factorisation
+from butfor.learning.regression.fitted_scm import Regressed
+from butfor.learning.regression.fitter import Fitter
+from butfor.learning.regression.kinds import by_variable, read_columns, read_sample
+from butfor.learning.regression.latent_nodes import with_hidden
+from butfor.utils.errors import ButforError
+
+
+def fit_graph(
+    source: Any, data: Any, treatment: Any, kinds: Any, formulas: Any, seed: int
+) -> tuple[Regressed, Posterior]:
+    graph = read_graph(source)
+    if isinstance(data, str | os.PathLike):
+        data = read_columns(data, list(graph.observed), kinds)
+    treatments = graph.known([] if treatment is None else treatment) or list(graph.exposures)
+    data = open_frame(data).spelt_as(graph.observed, graph.nodes)
+    graph, notes = with_hidden(graph, data.names, treatments)
+    graph = graph.hide()
+    names = list(graph.position)
+    formulas = by_variable("formulas", formulas, names)
+    if roots := [name for name in formulas if not graph.parents(name)]:
+        raise ButforError(
+            f"{roots[0]!r} has a formula and no parents.", "Draw its arrows, or let it keep its law in the rows."
+        )
+    sample, seed = read_sample(data, names, kinds), whole_number("seed", seed, 0)
+    return Fitter(sample, graph, treatments, formulas, seed, notes).fit_factors(Factorisation(graph))
+
+
+def read_graph(source: Any) -> Graph:
+    """A graph, the file that holds one, or whatever `Graph` takes."""
+    is_path = isinstance(source, os.PathLike) or (isinstance(source, str) and os.path.isfile(source))
+    graph = source if isinstance(source, Graph) else Graph.read(source) if is_path else Graph(source)
+    if not graph.directed and not graph.bidirected:
+        raise ButforError("The graph has no arrows.", 'Write them as in "x -> y", or name a file that exists.')
+    return graph

@@ -1,0 +1,161 @@
+"""One regression of a mean on a basis, from its rows to a quadratic likelihood.
+
+The estimating equation is the link's canonical one, so the residuals of each arm sum to zero whatever the law is. For a
+chance, that is the Bernoulli score. For an amount it is only a working likelihood, whose noise is measured in the rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from scipy.special import expit
+
+from butfor.learning.regression.design_matrix import Design
+from butfor.learning.regression.features import Basis, Feature
+from butfor.learning.regression.horseshoe import Mode, Prior, Quadratic, cholesky
+
+Link = Literal["identity", "log", "logit"]
+_WIDTHS = {"identity": 5.0, "log": 1.5, "logit": 1.5}  # of a standardised coefficient's prior
+_MOST_STEPS, _LONGEST_STEP, _SETTLED = 30, 2.5, 0.01
+_MANY_ROWS = 100  # for each coefficient, with which their uncertainty no longer moves a mean
+_FEW_ROWS = 20_000
+_LEAST_SLOPE = 1e-3
+_MOST_DIRECTIONS = 8
+_NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
+
+
+class Regression:
+    """Its coefficients are the basis's, and one more for each direction in which `treatments` are confounded."""
+
+    def __init__(self, design: Design, outcome: np.ndarray, link: Link, treatments: Sequence[int]) -> None:
+        self.basis, self.link = design.basis, link
+        features = list(self.basis.features)
+        has_intercept = not features[0].inputs
+        self.centre = outcome.mean() if link == "identity" and has_intercept and len(outcome) else 0.0
+        self.unit = 1.0
+        if link != "logit":
+            size = np.sqrt(np.mean((outcome - self.centre) ** 2)) if link == "identity" else outcome.mean()
+            self.unit = (size or 1.0) if has_intercept or link == "identity" else 1.0
+        self._gram: tuple[Design, np.ndarray] | None = None
+        directions = _confounded(self.basis, self._gram_of(design), design.count, treatments) if treatments else []
+        free = sum(not feature.family for feature in features)
+        identity = np.eye(len(features))
+        self.mixing = np.column_stack([identity[:, :free], *directions, identity[:, free:]])
+        features[free:free] = [Feature("", frozenset([0]))] * len(directions)
+        self.mode = Mode(Prior(features, _WIDTHS[link]))
+        self.likelihood: Quadratic
+
+    def _gram_of(self, design: Design) -> np.ndarray:
+        if self._gram is None or self._gram[0] is not design:
+            self._gram = design, design.sums(np.zeros(design.count), np.ones(design.count))[1]
+        return self._gram[1]
+
+    def release(self) -> None:
+        """Forget the rows."""
+        self._gram = None
+
+    def learn(self, design: Design, outcome: np.ndarray, steps: int = 0) -> None:
+        """Move to the posterior's centre, and expand the likelihood there. `steps` limits the way there."""
+        outcome, mode = (outcome - self.centre) / self.unit, self.mode
+        predictor, spread = design.times(self.mixing @ mode.mean), np.zeros(design.count)
+        for step in range(steps or _MOST_STEPS):
+            if self.link != "identity" and mode.root.size:
+                spread = (spread + self._spread(design)) / 2 if step else self._spread(design)
+            start = mode.mean
+            self.likelihood = self._expanded(design, outcome, predictor, spread)
+            mode.tune(self.likelihood, 1 if steps else 8 if self.link == "identity" else 2)
+            if self.link == "identity" or not design.count:
+                return
+            moves = design.times(self.mixing @ (mode.mean - start))
+            share = _LONGEST_STEP / max(np.quantile(np.abs(moves), 1 if self.link == "log" else 0.9), _LONGEST_STEP)
+            mode.mean, predictor = start + share * (mode.mean - start), predictor + share * moves
+            change = mode.mean - start
+            if step > 1 and change @ self.likelihood.precision @ change < _SETTLED * mode.dispersion * mode.freedom:
+                return
+
+    def _spread(self, design: Design) -> np.ndarray:
+        """The posterior variance of each row's predictor, unless there are so many rows that it is negligible."""
+        if design.count > max(_MANY_ROWS * design.width, _FEW_ROWS):
+            return np.zeros(design.count)
+        return design.squares(self.mixing @ self.mode.root)
+
+    def _expanded(self, design: Design, outcome: np.ndarray, predictor: np.ndarray, spread: np.ndarray) -> Quadratic:
+        """The slope and the curvature are averaged over the predictor's uncertainty, so that the means stay true."""
+        mean, slope = _moments(self.link, predictor, spread)
+        residuals = outcome - mean
+        if self.link == "identity":
+            precision, (gradient,) = self._gram_of(design), design.sums(residuals)
+        else:
+            gradient, precision = design.sums(residuals, slope)
+        misfit = None if self.link == "logit" else float(np.sum(residuals**2 / np.maximum(slope, _LEAST_SLOPE)))
+        precision = self.mixing.T @ precision @ self.mixing
+        return Quadratic(self.mode.mean, gradient @ self.mixing, precision, misfit, design.count)
+
+    def assessed(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' fitted means, and the share that each row's own outcome has in its mean."""
+        spread = self._spread(design)
+        mean, slope = _moments(self.link, design.times(self.mixing @ self.mode.mean), spread)
+        return self.centre + self.unit * mean, np.minimum(spread * slope / self.mode.dispersion, 0.95)
+
+    def residuals(self, design: Design, outcome: np.ndarray) -> np.ndarray:
+        mean, _ = _moments(self.link, design.times(self.mixing @ self.mode.mean), np.zeros(design.count))
+        return (outcome - self.centre) / self.unit - mean
+
+    def measure_noise(self, design: Design, outcome: np.ndarray) -> None:
+        """Have the draws spread as the rows' own residuals say, whatever their variances and tails are.
+
+        A row that largely decides its own mean hides its noise, and borrows the typical row's.
+        """
+        fitted, leverage = self.assessed(design)
+        typical = self.mode.dispersion * (fitted / self.unit if self.link == "log" else 1.0)
+        squares = ((outcome - fitted) / self.unit) ** 2 / (1 - leverage) + leverage * typical
+        meat = self.mixing.T @ design.sums(squares, squares / self.mode.dispersion)[1] @ self.mixing
+        self.likelihood = replace(self.likelihood, noise=cholesky(meat, np.full(len(meat), 1e-12)))
+
+    def coefficients(self, draws: np.ndarray) -> np.ndarray:
+        """Of the basis's own features, for the link of the outcome in its own units."""
+        found = unstandardised(self.basis, draws @ self.mixing.T)
+        if self.link == "identity":
+            found *= self.unit
+        found[..., 0] += np.log(self.unit) if self.link == "log" else self.centre
+        return found
+
+
+def unstandardised(basis: Basis, coefficients: np.ndarray) -> np.ndarray:
+    if basis.whitening is None:
+        return coefficients
+    found = coefficients @ basis.whitening.T
+    found[..., 0] -= found @ basis.centre
+    return found
+
+
+def _moments(link: Link, predictor: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and its slope, averaged over a normal predictor with this variance."""
+    if link == "identity":
+        return predictor, np.ones_like(predictor)
+    if link == "log":
+        mean = np.exp(np.clip(predictor + np.minimum(spread, 4) / 2, -25, 25))
+        return mean, mean
+    nodes, weights = (_NODES, _NODE_WEIGHTS / _NODE_WEIGHTS.sum()) if spread.any() else (np.zeros(1), np.ones(1))
+    chances = expit(predictor + np.sqrt(spread) * nodes[:, None])
+    return weights @ chances, weights @ (chances * (1 - chances))
+
+
+def _confounded(basis: Basis, gram: np.ndarray, count: int, treatments: Sequence[int]) -> list[np.ndarray]:
+    """The mixes of shrunk features that predict a treatment. Shrinking those would move their part into its effect."""
+    features, found = basis.features, list[np.ndarray]()
+    for treatment in treatments if count > 2 else ():
+        others = [at for at, feature in enumerate(features) if treatment not in feature.inputs]
+        is_shrunk = np.array([bool(features[at].family) for at in others])
+        own = [at for at, feature in enumerate(features) if feature.inputs == {treatment} and not feature.family]
+        for at in own[: _MOST_DIRECTIONS - len(found)] if is_shrunk.any() else ():
+            mode = Mode(Prior([features[other] for other in others], _WIDTHS["identity"]))
+            mode.tune(Quadratic(mode.mean, gram[others, at], gram[np.ix_(others, others)], gram[at, at], count), 5)
+            direction = np.zeros(len(features))
+            direction[others] = mode.mean * is_shrunk
+            if (size := np.sqrt(max(direction @ gram @ direction, 0) / count)) > 1e-6:
+                found.append(direction / size)
+    return found

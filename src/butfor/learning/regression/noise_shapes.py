@@ -1,0 +1,78 @@
+"""How large a regression's residuals are from row to row, and what shape they have."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr
+
+from butfor.core.families.shaped import PositiveShaped, Shaped
+from butfor.learning.regression.design_matrix import Design
+from butfor.learning.regression.features import Feature
+from butfor.learning.regression.horseshoe import Mode, Prior, Quadratic
+
+_STEPS = 7
+LOG_VARIANCE_REACH = 7.0  # either way from the typical row's
+_NOT_NORMAL = 14.0  # Jarque and Bera's statistic, which normal residuals pass once in 1,000
+
+
+class Variances(NamedTuple):
+    """The features times `coefficients` are the log variance, less its mean."""
+
+    coefficients: np.ndarray
+    is_plain: bool  # whether the data show beyond doubt that the variances differ
+
+    def of(self, design: Design) -> np.ndarray:
+        return np.exp(np.clip(design.times(self.coefficients), -LOG_VARIANCE_REACH, LOG_VARIANCE_REACH))
+
+
+def variances(design: Design, squares: np.ndarray, mean: np.ndarray) -> Variances:
+    """A gamma regression of squared residuals on each input's line and first curves, and on the `mean`'s predictor."""
+    features = design.basis.features
+    alone = [at for at, feature in enumerate(features) if len(feature.inputs) == 1 and feature.family != "steps"]
+    chosen = [at for at in alone if features[at].weight > 0.3]
+    size = design.times(mean * (np.arange(len(mean)) > 0)).std()
+    if features[0].inputs or not chosen or not size or squares.mean() < 1e-9 or design.count < 12:
+        return Variances(np.zeros(len(features)), False)
+    identity = np.eye(len(features))
+    shrunk = [
+        features[at]._replace(family=features[at].family or "lines", group=str(features[at].inputs)) for at in chosen
+    ]
+    shrunk.append(Feature("", frozenset([0]), "mean", weight=3.0))
+    projection = np.column_stack([identity[:, [0, *chosen]], mean * (1 - identity[0]) / size])
+    small, squares = design.projected(projection), squares / squares.mean()
+    mode, logs = Mode(Prior([features[0], *shrunk], 2.0)), np.zeros(design.count)
+    gram = small.sums(logs, np.ones(design.count))[1]
+    for _ in range(_STEPS):
+        excess, start = squares * np.exp(-logs) - 1, mode.mean
+        kurtosis = max(np.mean(excess**2), 2.0)
+        mode.tune(Quadratic(start, small.sums(excess)[0] / kurtosis, gram / kurtosis), 2)
+        moves = small.times(mode.mean - start)
+        mode.mean = start + (mode.mean - start) * 1.5 / max(np.quantile(np.abs(moves), 0.99), 1.5)
+        logs = np.clip(small.times(mode.mean), -2 * LOG_VARIANCE_REACH, 2 * LOG_VARIANCE_REACH)
+    gain = 2 * np.sum(squares - squares * np.exp(-logs) - logs) / kurtosis
+    coefficients = projection @ mode.mean - identity[0] * logs.mean()
+    return Variances(coefficients, bool(gain > 3 * mode.freedom + 8))
+
+
+def additive_shape(residuals: np.ndarray) -> Shaped | None:
+    """The law of residuals over their size, or None if they could well be normal."""
+    if not residuals.std():
+        return None
+    standard = (residuals - residuals.mean()) / residuals.std()
+    if len(standard) * (np.mean(standard**3) ** 2 / 6 + (np.mean(standard**4) - 3) ** 2 / 24) < _NOT_NORMAL:
+        return None
+    return Shaped.through(*_quantiles(standard))
+
+
+def relative_shape(ratios: np.ndarray) -> PositiveShaped:
+    """The law of positive outcomes over their means."""
+    return PositiveShaped.through(*_quantiles(np.log(ratios)))
+
+
+def _quantiles(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Some normal scores, and the values there. A little of a normal is mixed in, so that ties leave no point mass."""
+    scores = np.linspace(-3.6, 3.6, 19 if len(values) > 2000 else 13)
+    scores = scores[(ndtr(-np.abs(scores)) * len(values) >= 2) | (np.abs(scores) < 0.7)]
+    return scores, 0.97 * np.quantile(values, ndtr(scores)) + 0.03 * max(values.std(), 1e-6) * scores

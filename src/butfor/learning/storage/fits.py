@@ -1,0 +1,136 @@
+"""Saving a fit, opening one, and giving a model draws from elsewhere."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from butfor.core.data.posterior import Posterior
+from butfor.core.scm import SCM
+from butfor.graphs import Graph
+from butfor.inference.queries.story import Story
+from butfor.inference.rows.column_binding import bind
+from butfor.learning.mcmc import arviz_io
+from butfor.learning.mcmc.fit_arguments import gathering_scene
+from butfor.learning.regression.fitted_scm import Regressed
+from butfor.learning.storage import equation_format, membership
+from butfor.learning.storage.manifest import (
+    Manifest,
+    read_manifest,
+    with_record,
+    world_of,
+    write_manifest,
+)
+from butfor.utils.errors import ButforError, listing
+from butfor.utils.files import replacing
+
+Groups = Mapping[str, Any]
+
+
+def to_arviz(structure: SCM, posterior: Posterior, log_likelihood: bool | None, **extra: Any) -> xr.DataTree:
+    tree = arviz_io.to_tree(structure, posterior, log_likelihood)
+    if isinstance(structure, Regressed) and structure.fitter.is_of(posterior):
+        extra["model"] = equation_format.to_data(structure, arviz_io.stored_names(structure))
+    write_manifest(tree, posterior, extra)
+    return tree
+
+
+def save(structure: SCM, story: Story, posterior: Posterior, path: Path) -> None:
+    if later := story[0 if isinstance(structure, Regressed) else posterior.told :]:
+        raise ButforError(
+            f"A fit's file cannot hold the `{later[0]}` that came after the fit.",
+            "Save the model that `fit` or `from_graph` returned, and tell it the rest again after opening it.",
+        )
+    if not isinstance(structure, Regressed):
+        fixed = gathering_scene(structure, story, "save").current.overrides
+        tree = to_arviz(structure, posterior, None, scores=membership.scores(structure, posterior, fixed))
+    elif structure.fitter.is_of(posterior):
+        tree = to_arviz(structure, posterior, False)  # its log likelihood is worked out again when it is wanted
+    else:
+        raise ButforError(
+            "This model has other rows than it was fitted to.",
+            "Save the model that `from_graph` returned, and give it these rows again after opening it.",
+        )
+    with replacing(path) as file:
+        file.write(tree.to_netcdf(engine="h5netcdf"))
+
+
+def load(path: Path, trust: bool) -> tuple[Regressed, Posterior]:
+    groups = arviz_io.read_groups(path)
+    with _whole():
+        manifest = read_manifest(groups)
+        if "model" not in manifest:
+            raise ButforError(
+                f"{str(path)!r} holds draws, and not the model that they are of.",
+                f"Make that model, from its function or with `from_graph`, and call its with_posterior({str(path)!r}).",
+            )
+        if not trust:
+            _refuse_code(manifest["model"], path)
+        return _restored(groups, manifest)
+
+
+def adopt(structure: SCM, story: Story, source: Any, data: Any) -> tuple[SCM, Posterior]:
+    """The draws in `source`, if they belong to the model. Questions draw covariates from `data`, or from their rows."""
+    fixed, groups = gathering_scene(structure, story, "with_posterior").current.overrides, arviz_io.read_groups(source)
+    with _whole():
+        manifest = read_manifest(groups)
+    if isinstance(structure, Regressed):
+        structure, posterior = _of_graph(structure, groups, manifest, arviz_io.from_groups(structure, groups, fixed))
+    else:
+        posterior = arviz_io.from_groups(structure, groups, fixed)
+        membership.require_within_priors(structure, posterior, fixed)
+        if data is None or "scores" in manifest:
+            posterior = arviz_io.with_rows(posterior, arviz_io.stored_rows(structure, groups))
+        if manifest:
+            posterior = with_record(posterior, manifest, groups, structure, story)
+        if "scores" in manifest and posterior.rows and (scene := world_of(manifest, structure, story)):
+            membership.require_same_scores(structure, posterior, scene.current.overrides, manifest["scores"])
+    return structure, posterior if data is None else arviz_io.with_rows(posterior, bind(structure, data))
+
+
+def _of_graph(
+    structure: Regressed, groups: Groups, manifest: Manifest, given: Posterior
+) -> tuple[Regressed, Posterior]:
+    if rows := arviz_io.stored_rows(structure, groups):
+        membership.require_same_rows(structure, rows)
+    if "model" not in manifest or not rows:
+        membership.require_like_own(structure, given)
+        return structure, replace(arviz_io.with_rows(given, structure.fitter.sample.rows), of_population=True)
+    with _whole():
+        stored = manifest["model"]
+        differing = [part for part, own in equation_format.specification(structure).items() if stored[part] != own]
+        if differing or Graph(**stored["graph"]) != structure.sketch:
+            raise membership.not_its_own(structure, f"they were fitted with other {(*differing, 'arrows')[0]}")
+        return _restored(groups, manifest)  # its formulas are those that the caller has already run
+
+
+def _restored(groups: Groups, manifest: Manifest) -> tuple[Regressed, Posterior]:
+    columns = {**groups.get("constant_data", {}), **groups.get("observed_data", {})}
+    return equation_format.from_data(manifest["model"], groups["posterior"], columns, manifest["studies"][0])
+
+
+def _refuse_code(model: Manifest, path: Path) -> None:
+    if not model["formulas"]:
+        return
+    from butfor.learning.regression.formula_syntax import can_run_code
+
+    graph = Graph(**model["graph"])
+    if risky := [text for name, text in model["formulas"].items() if can_run_code(text, graph.parents(name))]:
+        raise ButforError(
+            f"{str(path)!r} holds the formula {listing(risky, 3)}, which could run any code.",
+            f"If you trust whoever made the file, open it with bf.load({str(path)!r}, trust=True).",
+        )
+
+
+@contextmanager
+def _whole() -> Iterator[None]:
+    try:
+        yield
+    except (LookupError, TypeError, ValueError) as error:
+        problem = f"This fit has been damaged or edited since it was saved ({type(error).__name__}: {error})."
+        raise ButforError(problem, "Get a new copy of it, or fit again.") from error

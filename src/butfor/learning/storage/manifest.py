@@ -1,0 +1,92 @@
+"""The format's version, and the JSON that says what a tree's draws came from."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from butfor.core.data.columns import Rows
+from butfor.core.data.posterior import Posterior
+from butfor.core.scm import SCM
+from butfor.inference.queries.story import Scene, Story
+from butfor.learning.mcmc.studies import Study
+from butfor.utils.errors import ButforError
+
+# Whatever changes the meaning of a stored file raises this, and adds a migration and a file to tests/storage/files.
+FORMAT_VERSION = 1
+_VERSION, _MANIFEST, _INTERVENED = "butfor_format_version", "butfor_manifest", "intervened"
+
+Manifest = dict[str, Any]
+
+
+def write_manifest(tree: xr.DataTree, posterior: Posterior, extra: Manifest) -> None:
+    """Mark a tree, and add what its groups do not say of the fit."""
+    record, study = posterior.record, posterior.record.gathered
+    manifest = {
+        "method": record.method,
+        "problems": list(record.problems),
+        "studies": [
+            {"rows": rows.count, "columns": list(rows.columns), "unused": list(rows.unbound), "notes": list(rows.notes)}
+            for rows in record.studies
+        ],
+    }
+    if study:
+        manifest |= {"world": _world(study.scene), "intervened": list(study.assigned)}
+        if study.assigned:
+            masks: Any = np.array(list(study.assigned.values()), np.int8)
+            tree[_INTERVENED] = xr.DataTree(xr.Dataset({"is_set": (("variable", "main_row"), masks)}))
+    tree["posterior"].attrs.update({_VERSION: FORMAT_VERSION, _MANIFEST: json.dumps(manifest | extra)})
+
+
+def read_manifest(groups: Mapping[str, Any]) -> Manifest:
+    """It is empty for draws that have no mark: another library's, or those of butfor 0.1."""
+    attributes = getattr(groups["posterior"], "attrs", {})
+    if _VERSION not in attributes:
+        return {}
+    if attributes[_VERSION] > FORMAT_VERSION:
+        raise ButforError(
+            f"This fit has format version {attributes[_VERSION]}, and this butfor reads up to {FORMAT_VERSION}.",
+            "Upgrade butfor.",
+        )
+    return json.loads(attributes[_MANIFEST])
+
+
+def with_record(
+    posterior: Posterior, manifest: Manifest, groups: Mapping[str, Any], structure: SCM, story: Story
+) -> Posterior:
+    """The posterior of a tree's own rows, with how they were gathered. `check` and an effect's companions need that."""
+    record = replace(posterior.record, method=manifest["method"], problems=tuple(manifest["problems"]))
+    rows, counts = posterior.rows, [study["rows"] for study in manifest["studies"]]
+    if not rows or rows.count != sum(counts):  # some have been taken out of the tree
+        return replace(posterior, record=record)
+    starts = np.cumsum([0, *counts])
+    studies = tuple(_study_rows(rows, start, study) for start, study in zip(starts, manifest["studies"], strict=False))
+    gathered = None
+    if "world" in manifest:
+        masks: Any = np.array(groups[_INTERVENED]["is_set"], bool) if _INTERVENED in groups else []
+        assigned, scene = dict(zip(manifest["intervened"], masks, strict=False)), world_of(manifest, structure, story)
+        if scene is None:  # the columns still say what its interventions did
+            assigned |= {name: np.ones(counts[0], bool) for name in manifest["world"] if name in studies[0].columns}
+        gathered = Study(studies[0], scene or Scene(structure, ()), assigned)
+    return replace(posterior, record=replace(record, studies=studies, gathered=gathered))
+
+
+def world_of(manifest: Manifest, structure: SCM, story: Story) -> Scene | None:
+    """The world in which the rows were gathered, if the story passes through it."""
+    scenes = (Scene(structure, story[:end]) for end in range(len(story) + 1))
+    return next((scene for scene in scenes if _world(scene) == manifest.get("world", {})), None)
+
+
+def _world(scene: Scene) -> dict[str, str]:
+    return {name: str(override.intervention) for name, override in scene.current.overrides.items()}
+
+
+def _study_rows(rows: Rows, start: int, study: Manifest) -> Rows:
+    own = slice(start, start + study["rows"])
+    columns = {name: column.take(own) for name, column in rows.columns.items() if name in study["columns"]}
+    return Rows(columns, study["rows"], unbound=tuple(study["unused"]), notes=tuple(study["notes"]))

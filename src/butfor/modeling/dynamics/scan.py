@@ -1,0 +1,156 @@
+"""Many steps as one operation, whose compiled form does not depend on their number."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from butfor.core.scm import Present
+from butfor.core.terms.arrays import lookup
+from butfor.core.terms.bundles import Loop, Part
+from butfor.core.terms.layout import Join, flatten
+from butfor.core.terms.overflow import LARGEST
+from butfor.core.terms.program import Program, lay_out
+from butfor.core.terms.term import FLOAT, Shape, Term, rebuild, substitute
+from butfor.modeling.dynamics.bodies import Body, compiled
+from butfor.modeling.dynamics.scheme import as_rows
+from butfor.modeling.dynamics.step import Step
+from butfor.utils.backend import NUMPY, Array, Backend
+from butfor.utils.workers import aside, remembered
+
+
+@dataclass(frozen=True)
+class Scan(Loop):
+    """Column t + 1 holds what step t records. Column 0 starts the states' paths, and the totals come last."""
+
+    step: Step
+    length: int
+    largest: int = LARGEST  # of the whole numbers in its paths
+    assumed: tuple[int, ...] = ()
+    name = "steps"
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:  # type: ignore[override]
+        return tuple(record.shape for record in self.step.records)
+
+    @property
+    def columns(self) -> int:  # type: ignore[override]
+        return self.length + 1 + len(self.step.totals)
+
+    @functools.cached_property
+    def calls_python(self) -> bool:  # type: ignore[override]
+        return any(op.calls_python for op, _ in self._program[0].instructions)
+
+    def only(self, paths: Sequence[int]) -> Scan:
+        records, starts = (tuple(items[path] for path in paths) for items in (self.step.records, self.step.starts))
+        return replace(self, step=replace(self.step, records=records, starts=starts))  # type: ignore[arg-type]
+
+    def path(self, record: int, loop: Term) -> Term:
+        term, skipped = self.step.records[record], int(self.step.starts[record] is None)
+        shape = (self.length + 1 - skipped, *term.shape)
+        return Part(record, self.first_row(record), shape, term.dtype, skipped)(loop)
+
+    def totals(self, first: int, count: int, loop: Term) -> Term:
+        return Part(None, 0, (count,), FLOAT, self.length + 1 + first)(loop)
+
+    def unrolled(self, args: Sequence[Term]) -> Callable[[Part], Term]:
+        step = self.step
+        start, inputs, _ = step.arguments(args)
+        moments = list(step.moments(start, inputs, self.length))
+
+        def read(part: Part) -> Term:
+            if part.path is not None:
+                return step.path(part.path, start, moments)
+            totals = step.totals[part.start - self.length - 1 :][: part.shape[0]]
+            return Join()(*rebuild([step.following[total] for total in totals], moments[-1]))
+
+        return read
+
+    @functools.cached_property
+    def _program(self) -> tuple[Program, list[np.ndarray]]:
+        """From the time and the loop's arguments, with the present carried values first, to a step's results."""
+        step = self.step
+        noise = [Present(f"noise {at}", (self.length, *one.shape), FLOAT)() for at, one in enumerate(step.sources)]
+        now = {source: lookup(array, step.time) for source, array in zip(step.sources, noise, strict=True)}
+        return lay_out(
+            substitute([*step.following, *step.records], now), [step.time, *step.carried, *step.inputs, *noise]
+        )
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        step, units = self.step, max(array.shape[0] for array in arrays)
+        program, constants = self._program
+        if self.calls_python:
+            return self._eagerly(arrays, units)
+        form = program, tuple(term.dtype for term in step.carried), step.starts, step.totals, self.length
+        constants = [value[..., None] for value in constants]
+        if backend.compiled:
+            return jnp.moveaxis(_scan(*form, [jnp.moveaxis(array, 0, -1) for array in arrays], constants), -1, 0)
+        padding = (1 << max(units - 1, 63).bit_length()) - units  # few lengths, so few compilations
+        columns = [np.moveaxis(array, 0, -1) for array in arrays]
+        if padding:
+            columns = [
+                np.concatenate([a, a[..., -1:].repeat(padding, -1)], -1) if a.shape[-1] > 1 else a for a in columns
+            ]
+        return np.moveaxis(aside(_compiled(*form), columns, constants), -1, 0)[:units]
+
+    def _eagerly(self, arrays: Sequence[np.ndarray], units: int) -> np.ndarray:
+        step, (program, constants) = self.step, self._program
+        carried, others = arrays[: len(step.carried)], arrays[len(step.carried) :]
+        saved = np.zeros((units, *self.infer()[0]))
+
+        def save(record: int, column: int, value: np.ndarray) -> None:
+            row = self.first_row(record)
+            saved[:, row : row + step.records[record].size, column] = flatten(value)
+
+        for record, first in enumerate(step.starts):
+            if first is not None:
+                save(record, 0, carried[first])
+        for time in range(self.length):
+            results = program.run(NUMPY, [np.array([time]), *carried, *others], constants)
+            carried = results[: len(carried)]
+            for record, value in enumerate(results[len(carried) :]):
+                save(record, time + 1, value)
+        for column, total in enumerate(step.totals, self.length + 1):
+            saved[:, 0, column] = carried[total]
+        return saved
+
+
+def _scan(
+    program: Program,
+    dtypes: tuple[np.dtype, ...],
+    starts: tuple[int | None, ...],
+    totals: tuple[int, ...],
+    length: int,
+    arrays: list[Array],
+    constants: list[Array],
+) -> Array:
+    """The loop, for a batch along the last axis."""
+    units, others = max(array.shape[-1] for array in arrays), [*arrays[len(dtypes) :], *constants]
+    body = Body(program, tuple(range(len(others))))
+
+    def filled(values: Sequence[Array]) -> list[Array]:
+        return [jnp.broadcast_to(v, (*v.shape[:-1], units)).astype(d) for v, d in zip(values, dtypes, strict=False)]
+
+    def advance(carried: list[Array], time: Array) -> tuple[list[Array], list[Array]]:
+        results = body.run([time[None], *carried], others)
+        return filled(results), results[len(dtypes) :]
+
+    first = filled(arrays)
+    last, records = jax.lax.scan(advance, first, jnp.arange(length))
+    paths = []
+    for record, start in zip(records, starts, strict=True):
+        head = as_rows([jnp.zeros(record.shape[1:]) if start is None else first[start]], units)
+        paths.append(jnp.concatenate([head[:, None], jnp.swapaxes(record.reshape(length, -1, units), 0, 1)], axis=1))
+    saved = jnp.concatenate(paths or [jnp.zeros((1, length + 1, units))])
+    ends = as_rows([last[total] for total in totals], units)
+    return jnp.concatenate([saved, jnp.broadcast_to(ends, (len(saved), *ends.shape))], axis=1)
+
+
+@remembered
+def _compiled(*form: object) -> Callable[..., Array]:
+    return compiled(functools.partial(_scan, *form))  # type: ignore[arg-type]

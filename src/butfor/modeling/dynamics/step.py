@@ -1,0 +1,80 @@
+"""One step of a discrete-time process, as terms, and the noise of many such steps."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from butfor.core import families
+from butfor.core.scm import Present
+from butfor.core.terms.bundles import ALONG
+from butfor.core.terms.layout import Join, reshape
+from butfor.core.terms.loop_invariants import still_parts
+from butfor.core.terms.noise_terms import RACE, Draw, noise_of, race
+from butfor.core.terms.term import Term, constant, rebuild, substitute
+
+_normal = Draw(families.NORMAL)
+_ALL_STEPS = -2
+
+
+@dataclass(frozen=True)
+class Step:
+    """What leads from time t to t + 1. A loop's arguments are the first carried values, the inputs and the noise."""
+
+    time: Term
+    carried: tuple[Term, ...]
+    following: tuple[Term, ...]
+    records: tuple[Term, ...]
+    starts: tuple[int | None, ...]  # for a state's record, which carried value starts its path
+    totals: tuple[int, ...]  # the carried numbers of which the last value is kept
+    sources: tuple[Term, ...]  # the step's own noise
+    rank: int
+    inputs: tuple[Term, ...] = ()
+
+    def closed(self) -> tuple[Step, list[Term]]:
+        """The step with a placeholder for each random value that all steps share, and those values."""
+        outputs = [*self.following, *self.records]
+        shared = still_parts(outputs, [self.time, *self.carried, *self.sources])
+        inputs = tuple(Present(f"input {at}", term.shape, term.dtype)() for at, term in enumerate(shared))
+        return replace(self.with_values(dict(zip(shared, inputs, strict=True))), inputs=inputs), shared
+
+    def with_values(self, values: Mapping[Term, Term]) -> Step:
+        outputs, count = substitute([*self.following, *self.records], values), len(self.following)
+        return replace(self, following=tuple(outputs[:count]), records=tuple(outputs[count:]))
+
+    def arguments(self, args: Sequence[Term]) -> tuple[Sequence[Term], Sequence[Term], Sequence[Term]]:
+        first, second = len(self.carried), len(self.carried) + len(self.inputs)
+        return args[:first], args[first:second], args[second:]
+
+    def noise_at(self, source: Term, time: int) -> Term:
+        return self._relabelled(source, time, ())
+
+    def noise_along(self, source: Term, length: int) -> Term:
+        """A source at every step. It passes through a draw, which tells evidence that the path is continuous."""
+        noise = self._relabelled(source, _ALL_STEPS, (length,))
+        return noise if source.op == race else _normal(noise)
+
+    def _relabelled(self, source: Term, time: int, leading: tuple[int, ...]) -> Term:
+        own = noise_of(source.args[0] if source.op == race else source)
+        # Within one rank, noise is ordered by its part: by time, and then as the step declares it.
+        leaf = replace(own, shape=leading + own.shape, rank=self.rank, part=(ALONG, time, own.rank, *own.part))()
+        return race(leaf) if source.op == race else leaf
+
+    def moments(self, start: Sequence[Term], inputs: Sequence[Term], length: int) -> Iterator[dict[Term, Term]]:
+        """For each step in turn, what the terms of the present are then."""
+        for time in range(length):
+            values = dict(zip((self.time, *self.carried, *self.inputs), (constant(time), *start, *inputs), strict=True))
+            values.update({source: self.noise_at(source, time) for source in self.sources})
+            start = rebuild(self.following, values)
+            yield values
+
+    def path(self, record: int, start: Sequence[Term], moments: Sequence[dict[Term, Term]]) -> Term:
+        term, first = self.records[record], self.starts[record]
+        values = [] if first is None else [start[first]]
+        values += [rebuild([term], moment)[0] for moment in moments]
+        return reshape(Join()(*values), (len(values), *term.shape))
+
+
+def as_source(noise: Term) -> Term:
+    """Evidence on an unordered draw speaks of its race, and not of the noise behind that."""
+    return race(noise) if RACE in noise_of(noise).part else noise

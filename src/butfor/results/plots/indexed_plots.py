@@ -1,0 +1,152 @@
+"""Pictures of answers about rows, doses and subgroups."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from butfor.results.display import provenance
+from butfor.results.labels import is_number, spell
+from butfor.results.plots.draw_plots import plot_draws
+from butfor.results.plots.estimate_plot import plot_estimate
+from butfor.results.plots.picture import COLOURS, FAINT, INK, MOST_TICKS, Picture, label_ticks, literal, remark, tidy
+from butfor.utils.errors import ButforError
+
+if TYPE_CHECKING:
+    from butfor.results.indexed import Indexed
+    from butfor.results.rowwise import RowDraws
+
+_MOST_DOTS = 20_000
+_SHORTEST_CURVE = 4
+
+
+def plot_indexed(estimate: Indexed) -> Picture:
+    size, axes = np.size(estimate.value), estimate.every_axis()
+    if estimate.has_rows and len(axes) > 1:
+        return estimate.average().plot()  # type: ignore[return-value]
+    if estimate.has_rows and size > MOST_TICKS:
+        return _many_rows(estimate)
+    along = axes[-1].labels if axes and not estimate.has_rows else ()
+    if len(along) >= _SHORTEST_CURVE and all(map(is_number, along)) and size <= len(COLOURS) * len(along):
+        return _curves(estimate)
+    return _lines(estimate) if size <= 2 * MOST_TICKS else plot_estimate(estimate)
+
+
+def _band(estimate: Indexed) -> tuple[np.ndarray, np.ndarray, str]:
+    """The ends of each value's interval, and a caption that says what they are."""
+    how = provenance(estimate.method, estimate.samples)
+    if estimate.has_posterior and not estimate.exact:
+        return *map(np.ravel, estimate.interval()), f"{how}; 95% posterior interval"  # type: ignore[return-value]
+    value, error = np.ravel(estimate.value), 2 * np.ravel(estimate.stderr)
+    return value - error, value + error, f"{how}; ±2 s.e." if error.any() else how
+
+
+def _names(axes: Sequence[Any]) -> list[str]:
+    cells = itertools.product(*[[f"{axis.name}={spell(label)}" for label in axis.labels] for axis in axes])
+    return [", ".join(cell).removeprefix("part=").replace(", part=", ", ") for cell in cells]
+
+
+def _panel(estimate: Indexed, height: float = 4.0) -> tuple[Picture, Axes]:
+    picture = Picture.sized(6.4, height)
+    picture.suptitle(literal(estimate.name, 60))
+    return picture, tidy(picture.add_subplot())
+
+
+def _curves(estimate: Indexed) -> Picture:
+    picture, panel = _panel(estimate)
+    *others, along = estimate.every_axis()
+    low, high, caption = _band(estimate)
+    order = np.argsort(along.labels)
+    points = np.asarray(along.labels, float)[order]
+    curves = [np.reshape(array, (-1, len(points)))[:, order] for array in (estimate.value, low, high)]
+    lines = []
+    for colour, value, below, above in zip(COLOURS, *curves, strict=False):
+        lines += panel.plot(points, value, color=colour, marker="o" if len(points) <= 12 else None, markersize=3.5)
+        panel.fill_between(points, below, above, color=colour, alpha=0.22, lw=0)
+    if others:
+        panel.legend(lines, [literal(name, 36) for name in _names(others)], frameon=False, fontsize=9)
+    panel.set_xlabel(literal(along.name, 40))
+    remark(panel, caption)
+    return picture
+
+
+def _lines(estimate: Indexed) -> Picture:
+    values = np.ravel(estimate.value)
+    picture, panel = _panel(estimate, 1.7 + 0.27 * len(values))
+    low, high, caption = _band(estimate)
+    places = np.arange(len(values))
+    panel.hlines(places, low, high, color=COLOURS[0], lw=2)
+    panel.plot(values, places, "o", color=COLOURS[0], label="counterfactual")
+    if estimate.actual is not None:
+        actual = np.ravel(estimate.actual)
+        panel.hlines(places, actual, values, color=FAINT, lw=0.8, ls=":", zorder=0)
+        panel.plot(actual, places, "o", color=INK, fillstyle="none", label="actual")
+        picture.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+    elif np.nanmin(low, initial=np.inf) < 0 < np.nanmax(high, initial=-np.inf):
+        panel.axvline(0, color=FAINT, lw=0.8, zorder=0)
+    label_ticks(panel.yaxis, _names(estimate.every_axis()), room=200)
+    panel.set_ylim(len(values) - 0.4, -0.6)
+    panel.margins(x=0.1)
+    remark(panel, caption)
+    return picture
+
+
+def _many_rows(estimate: Indexed) -> Picture:
+    picture, panel = _panel(estimate, 4.6)
+    answered = np.isfinite(estimate.value)
+    if not answered.any():
+        raise ButforError("No row has an answer to plot.", "Check the evidence against the model.")
+    caption = f"{answered.sum():,} rows; {provenance(estimate.method, estimate.samples)}"
+    seen = np.flatnonzero(answered & np.isfinite(estimate.actual)) if estimate.actual is not None else np.zeros(0, int)
+    if estimate.actual is not None and len(np.unique(estimate.actual[seen])) > 2:
+        shown = seen[:: -(-len(seen) // _MOST_DOTS)]
+        actual, alpha = estimate.actual[shown], float(np.clip(20 / np.sqrt(len(shown)), 0.1, 0.8))
+        panel.scatter(actual, estimate.value[shown], s=12, color=COLOURS[0], alpha=alpha, lw=0, rasterized=True)
+        panel.axline((actual.mean(), actual.mean()), slope=1, color=FAINT, lw=0.9, ls="--", label="no change")
+        panel.set(xlabel="actual", ylabel="counterfactual")
+        panel.legend(frameon=False, fontsize=9, loc="upper left")
+        caption = caption if len(shown) == answered.sum() else f"{len(shown):,} of {caption}"
+    else:
+        values = estimate.value[answered]
+        is_constant = np.ptp(values) <= 1e-9 * np.abs(values).max()
+        panel.hist(values, np.linspace(-0.5, 0.5, 42) + values[0] if is_constant else 40, color=COLOURS[0])
+        panel.set(xlabel="each row's answer", ylabel="rows")
+    remark(panel, caption)
+    return picture
+
+
+def plot_row_draws(draws: RowDraws, variables: Sequence[object]) -> Picture:
+    picture, scalars = plot_draws(draws.pooled(), variables), draws.scalars(*variables)
+    if len(variables) == 2 and len(picture.axes) > 2:  # a joint picture
+        return picture
+    for panel, scalar in zip(picture.axes, scalars, strict=False):
+        actual = draws.actual(scalar.name)
+        if actual is None or scalar.values.dtype.kind != "f" or not np.isfinite(actual).any():
+            continue
+        _beside_actual(panel, scalar.name, scalar.values[np.isfinite(scalar.values)], actual[np.isfinite(actual)])
+    picture.suptitle(draws._sheet().title)
+    return picture
+
+
+def _beside_actual(panel: Axes, name: str, drawn: np.ndarray, actual: np.ndarray) -> None:
+    label = panel.get_ylabel()
+    panel.clear()
+    both = np.concatenate([drawn, actual])
+    span = np.ptp(both) if np.ptp(both) > 1e-9 * np.abs(both).max() else 1.0
+    wide = np.linspace(both.min() - span / 80, both.min() + span * 81 / 80, 42)
+    is_spread = len(actual) == 1 and len(drawn) > 0 and np.ptp(drawn) > span / 8
+    edges = (np.histogram_bin_edges(drawn, 30) if is_spread else wide).tolist()
+    tidy(panel).hist(drawn, edges, weights=np.full(len(drawn), 1 / max(len(drawn), 1)), color=COLOURS[0], label="drawn")
+    if len(actual) == 1:
+        panel.axvline(actual[0], color=INK, lw=1.5, ls="--", label="actual")
+    else:
+        panel.hist(
+            actual, edges, weights=np.full(len(actual), 1 / len(actual)), histtype="step", color=INK, label="actual"
+        )
+    panel.set(xlabel=literal(name, 36), ylabel=label)
+    panel.margins(y=0.2)
+    panel.legend(frameon=False, fontsize=8, ncols=2, loc="upper center")

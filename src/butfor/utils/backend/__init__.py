@@ -1,0 +1,32 @@
+"""The array library that numerical code runs on, so that it is written once for NumPy and for JAX."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any  # a NumPy array, or a JAX one under compilation
+
+
+class Backend:
+    """Eager NumPy. The compiled counterpart is `butfor.utils.backend.jit.JaxBackend`."""
+
+    xp: Any = np
+    compiled = False
+    differentiable = False
+
+    @cached_property
+    def special(self) -> Any:
+        """`scipy.special` or `jax.scipy.special`: use only what both have."""
+        import scipy.special
+
+        return scipy.special
+
+    def once(self, array: Array) -> Array:
+        """A costly result, which a compiler must store and not work out again for each of its readers."""
+        return array
+
+
+NUMPY = Backend()

@@ -1,0 +1,17 @@
+import numpy as np
+import pytest
+
+from butfor.api.model import Model
+from butfor.core.data.posterior import Posterior
+from butfor.inference.rows.column_binding import bind
+
+
+@pytest.fixture
+def with_draws():
+    """A model that has these draws, in four chains, for its posterior."""
+
+    def fitted(model, rows=None, **draws):
+        chains = {name: np.reshape(array, (4, -1, *np.shape(array)[1:])) for name, array in draws.items()}
+        return Model(model._source, (), Posterior(chains, None if rows is None else bind(model._structure, rows)))
+
+    return fitted
