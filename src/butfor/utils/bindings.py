@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import dis
 import functools
-import pickle
 import sys
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from types import CellType, CodeType, FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,8 +14,11 @@ import numpy as np
 from butfor.utils.user_code import is_library
 
 UNBOUND = object()
+SIZE, CONTENTS = "<size>", "<contents>"  # in place of a name
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, range, np.float64, np.int64, object})
 _UNCHANGING = ("butfor", "jax", "jaxlib", "numpy", "numpyro")  # packages whose objects, but for arrays, are values
+_RECORDS = ("types", "argparse", "collections", "configparser")  # of the standard library, which hold settings
+_MOST_SEARCHED = 1000  # items of a container. A longer one is data, whose items are compared but not looked into
 
 
 class Binding(NamedTuple):
@@ -27,6 +28,8 @@ class Binding(NamedTuple):
     value: Any
 
     def has_changed(self) -> bool:
+        if self.name is CONTENTS:
+            return not _has_same_contents(self.owner, self.value)
         now = self.read()
         return now is not self.value and not (type(now) is type(self.value) is int and now == self.value)
 
@@ -56,15 +59,15 @@ def names_in(code: CodeType) -> Names:
 class Bindings:
     """Globals, closures, attributes and the entries of dicts, as far as they are reachable from some values.
 
-    With `contents`, a change inside an array, a list or a frame counts too. The search stays out of the code of
-    installed packages, other than the `home` of the user's function.
+    With `copies`, in which it keeps those that it makes, a change inside an array, a list or a frame counts too. The
+    search stays out of the code of installed packages, other than the `home` of the user's function.
     """
 
-    def __init__(self, roots: Iterable[Any], home: str, contents: bool = False) -> None:
-        self.home, self._contents = home, contents
-        self.words: set[str] = set()
+    def __init__(self, roots: Iterable[Any], home: str, copies: dict[int, Binding] | None = None) -> None:
+        self._roots, self.home, self._copies = tuple(roots), home, copies
+        self._words: set[str] = set()
         self.found: list[Binding] = []
-        waiting, seen, modules = list(roots), dict[int, Any](), dict[ModuleType, set[str]]()
+        waiting, seen, modules = list(self._roots), dict[int, Any](), dict[ModuleType, set[str]]()
         while waiting:
             if type(value := waiting.pop()) not in ATOMS and id(value) not in seen:
                 seen[id(value)] = value
@@ -73,15 +76,20 @@ class Bindings:
                 elif self.is_own(value):
                     modules[value] = set()
             for module, done in modules.items() if not waiting else ():  # only the names that some code mentions
-                waiting += self._entries(module, vars(module), fresh := self.words.intersection(vars(module)) - done)
+                waiting += self._entries(module, vars(module), fresh := self._words.intersection(vars(module)) - done)
                 done |= fresh
 
     def changed(self) -> Binding | None:
         return next(filter(Binding.has_changed, self.found), None)
 
-    def ignore_changes_so_far(self) -> None:
-        """What the code itself has just changed is its scratch space, such as a cache or a count of its calls."""
-        self.found = [binding for binding in self.found if not binding.has_changed()]
+    def after_running(self) -> Bindings:
+        """The bindings now that the code has run, less any count or list that it adds to as it goes."""
+        if not (changed := [one for one in self.found if one.has_changed()]):
+            return self
+        scratch = {(id(one.owner), one.name) for one in changed if one.name is CONTENTS or type(one.value) is int}
+        after = Bindings(self._roots, self.home, self._copies)
+        after.found = [one for one in after.found if (id(one.owner), one.name) not in scratch]
+        return after
 
     def is_own(self, value: Any) -> bool:
         """Whether a module, a function or a class is the user's."""
@@ -100,27 +108,36 @@ class Bindings:
 
     def _entries(self, owner: Any, mapping: Mapping[Any, Any], names: Iterable[Any] | None = None) -> list[Any]:
         if names is None:
-            self._watch(owner, "its entries", mapping.__len__)
+            self._watch(owner, SIZE, mapping.__len__)
         listed = list(mapping if names is None else names)
         return [self._watch(owner, name, functools.partial(mapping.get, name, UNBOUND)) for name in listed]
+
+    def _watch_contents(self, value: Any) -> None:
+        copies = {} if self._copies is None else self._copies
+        if id(value) not in copies or copies[id(value)].has_changed():
+            copies[id(value)] = Binding(value, CONTENTS, lambda: value, value.copy())
+        self.found.append(copies[id(value)])
 
     def _search(self, value: Any) -> Iterator[Any]:
         """Watch what a value binds, and give all that it refers to."""
         kind = type(value)
-        if self._contents and is_container(value):
-            self._watch(value, f"a {kind.__name__}", functools.partial(digest, value))
+        is_long = isinstance(value, dict | list | tuple | set | frozenset) and len(value) > _MOST_SEARCHED
+        if (is_long and isinstance(value, dict)) or (self._copies is not None and is_container(value)):
+            self._watch_contents(value)
+        if is_long or (is_container(value) and kind not in (list, set)):
+            return
         if isinstance(value, FunctionType) and self.is_own(value):
             names = names_in(value.__code__)
-            self.words |= names.words
+            self._words |= names.words
             yield from self._entries(value, value.__globals__, names.globals)
             for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
-                yield self._watch(value, name, functools.partial(cell_value, cell))
-            yield from (value.__defaults__, value.__kwdefaults__, *map(sys.modules.get, names.imports))
+                yield self._watch(cell, name, functools.partial(_cell_value, cell))
+            yield from (value.__defaults__, value.__kwdefaults__, vars(value), *map(sys.modules.get, names.imports))
         elif isinstance(value, type):
             if self.is_own(value):
                 yield from (*self._entries(value, vars(value), filter(_is_attribute, vars(value))), *value.__bases__)
             return
-        elif isinstance(value, dict):
+        elif isinstance(value, dict | MappingProxyType):
             yield from self._entries(value, value)
         elif isinstance(value, list | tuple | set | frozenset):
             yield from value
@@ -136,15 +153,19 @@ class Bindings:
 
     def _attributes(self, value: Any) -> Iterator[Any]:
         kind, attributes = type(value), attributes_of(value)
-        if kind is SimpleNamespace or self.is_own(kind):
+        package = package_of(kind.__module__)
+        if isinstance(value, dict):
+            yield kind
+        elif package in _RECORDS or self.is_own(kind):
             yield from (kind, *self._entries(value, attributes))
             for slot in (s for base in kind.__mro__ for s in vars(base).values() if type(s) is MemberDescriptorType):
                 yield self._watch(value, slot.__name__, functools.partial(getattr, value, slot.__name__, UNBOUND))
-            return
-        yield from (attributes.get("__wrapped__"), attributes.get("pyfunc"))  # under a decorator, or np.vectorize
-        if attributes and not is_value(value):  # such as an estimator, which may be fitted again
-            public = self._entries(value, attributes, [name for name in attributes if not name.startswith("_")])
-            yield from public if package_of(kind.__module__) not in sys.stdlib_module_names else ()
+        elif attributes and package not in _UNCHANGING and package not in sys.stdlib_module_names:
+            # Such as an estimator, which may be fitted again. Only a copy of it needs its private state.
+            names = [name for name in attributes if self._copies is not None or not name.startswith("_")]
+            yield from self._entries(value, attributes, names)
+        else:  # what a decorator, np.vectorize or singledispatch calls
+            yield from map(attributes.get, ("__wrapped__", "pyfunc", "registry"))
 
 
 def _is_attribute(name: str) -> bool:
@@ -159,10 +180,6 @@ def home_of(function: Any) -> str:
     return package_of(getattr(getattr(function, "func", function), "__module__", ""))
 
 
-def is_value(value: Any) -> bool:
-    return package_of(type(value).__module__) in _UNCHANGING
-
-
 def is_container(value: Any) -> bool:
     """Whether it holds data by position, which can be overwritten."""
     return type(value) in (list, set) or isinstance(value, np.ndarray) or hasattr(type(value), "iloc")
@@ -175,14 +192,17 @@ def attributes_of(value: Any) -> dict[str, Any]:
         return {}
 
 
-def cell_value(cell: CellType) -> Any:
+def _cell_value(cell: CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:
         return UNBOUND
 
 
-def digest(container: Any) -> int:
-    if isinstance(container, list | set):
-        return hash(tuple(item if type(item) in ATOMS else id(item) for item in container))
-    return zlib.crc32(container.tobytes() if isinstance(container, np.ndarray) else pickle.dumps(container))
+def _has_same_contents(now: Any, then: Any) -> bool:
+    if isinstance(now, np.ndarray):
+        return now.shape == then.shape and now.tobytes() == then.tobytes()
+    try:
+        return bool(now.equals(then) if hasattr(now, "iloc") else now == then)
+    except (TypeError, ValueError):  # an item that has been replaced is an array
+        return False

@@ -1,5 +1,7 @@
 """A model follows names that are rebound, and one derived from it keeps what it was made with."""
 
+import argparse
+import collections
 import dataclasses
 import functools
 import sys
@@ -37,11 +39,16 @@ def helper():
     return RATE
 
 
+def tagged():
+    return tagged.rate
+
+
 def rate_of(module):
     return module.RATE
 
 
 SLOTTED, PLAIN, PARTIAL, HELPERS = Slotted(), Plain(), functools.partial(helper), [helper]
+tagged.rate, OPTIONS, RECORD = 2.0, argparse.Namespace(rate=2.0), collections.UserDict(rate=2.0)
 HERE = sys.modules[__name__]
 WAYS = {
     "global": (lambda: RATE, HERE, "RATE"),
@@ -54,6 +61,9 @@ WAYS = {
     "dict": (lambda: SETTINGS["inner"]["rate"], SETTINGS["inner"], "rate"),
     "new key": (lambda: SETTINGS.get("later", 2.0), SETTINGS, "later"),
     "namespace": (lambda: SPACE.rate, SPACE, "rate"),
+    "options": (lambda: OPTIONS.rate, OPTIONS, "rate"),
+    "record": (lambda: RECORD["rate"], RECORD.data, "rate"),
+    "function's attribute": (lambda: tagged(), tagged, "rate"),
     "slot": (lambda: SLOTTED.rate, SLOTTED, "rate"),
     "attribute": (lambda: PLAIN.scaled(1), vars(PLAIN), "rate"),
     "class": (lambda: PLAIN.rate, Plain, "rate"),
@@ -94,13 +104,49 @@ def test_so_does_an_external_function(way, monkeypatch):
     rebind(monkeypatch, *target)
     draws = gauge.draw(3)
     assert draws["y"] == pytest.approx(5 * draws["x"])
-    if way in ("class", "property"):  # a class cannot be copied
-        with pytest.raises(bf.ButforError, match="has changed since it was given"):
-            derived.draw(3)
-    else:
-        for model in (derived, cloudpickle.loads(cloudpickle.dumps(derived))):
-            draws = model.draw(3)
-            assert draws["y"] == pytest.approx(2 * draws["x"])
+    for model in (derived, cloudpickle.loads(cloudpickle.dumps(derived))):
+        draws = model.draw(3)
+        assert draws["y"] == pytest.approx(2 * draws["x"])
+
+
+def through(function):
+    return bf.model(lambda: bf.define("y", bf.external(function, bf.sample("x", bf.Uniform(1, 2)))))
+
+
+def slope_of(model):
+    draws = model.draw(3)
+    return pytest.approx(np.mean(draws["y"] / draws["x"]))
+
+
+def test_an_external_function_that_cannot_be_copied_is_refused_once_it_has_changed(monkeypatch):
+    model = through(np.vectorize(lambda value: RATE * value))
+    derived = model.given(bf.variable("x") > 0)
+    monkeypatch.setattr(HERE, "RATE", 5.0)
+    assert slope_of(model) == 5
+    with pytest.raises(bf.ButforError, match="`RATE`, which has changed since it was given"):
+        derived.draw(3)
+
+
+def test_an_external_function_keeps_an_array_inside_a_record():
+    held = collections.namedtuple("Held", "weights")(np.array([2.0]))
+    derived = through(lambda value: held.weights[0] * value).given(bf.variable("x") > 0)
+    held.weights[0] = 5
+    assert slope_of(derived) == 2
+
+
+def test_a_name_that_the_function_sets_up_on_its_first_call_is_followed_afterwards():
+    rate = None
+
+    def lazily(value):
+        nonlocal rate
+        rate = rate or 2.0
+        return rate * value
+
+    model = through(lazily)
+    derived = model.given(bf.variable("x") > 0)
+    assert slope_of(model) == 2
+    rate = 5.0
+    assert (slope_of(model), slope_of(derived)) == (5, 2)
 
 
 def test_a_function_in_an_intervention_means_what_it_meant_then():

@@ -143,8 +143,7 @@ class Source:
             has_holes = any(isinstance(value, Hole) for value in (*self.args, *self.kwargs.values()))
             function = functools.partial(_with_covariates, self.function) if has_holes else self.function
             self._structure = read(self.name, function, self.args, self.kwargs)
-            bindings.ignore_changes_so_far()
-            self._bindings = bindings
+            self._bindings = bindings.after_running()
 
     def configured(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Source:
         if not args and not kwargs:

@@ -78,7 +78,7 @@ def external(
     call = functools.partial(_call, function, fixed, domains, labels)
     pinned = Pinned(call, function, _COPIES.setdefault(trace, {}))
     trial = _trial(call, list(domains.values()), vectorized)
-    pinned.ignore_changes_so_far()
+    pinned.note_trial()
     if trial is not None and trial.dtype.kind not in "biuf":
         raise refusal("This external function returns labels.", "List them: `bf.external(..., states=[...])`.")
     size = tuple(map(int, np.atleast_1d(shape))) if shape is not None else () if trial is None else trial.shape
