@@ -106,8 +106,11 @@ def test_a_graphs_interval_is_the_same_by_every_route(of_graph, tmp_path):
 
 def test_labels_of_the_users_own_class_come_back_as_their_names(tmp_path):
     site = enum.Enum("Site", ["north", "south"])
-    fitted = bf.from_graph(GRAPH, rows().assign(site=rows().site.map(site.__getitem__)), quiet=True)
-    assert reopened(fitted, tmp_path).do(site="south").mean("days") == fitted.do(site=site.south).mean("days")
+    fitted = bf.from_graph(GRAPH, frame := rows().assign(site=rows().site.map(site.__getitem__)), quiet=True)
+    again = reopened(fitted, tmp_path)
+    assert again.do(site="south").mean("days") == fitted.do(site=site.south).mean("days")
+    first, second = (model.units(frame).do(treated=1).mean("days").value for model in (fitted, again))
+    assert second == pytest.approx(first)
 
 
 def test_a_functions_fit_remembers_how_its_rows_were_gathered(tmp_path):

@@ -28,6 +28,24 @@ def saved(tmp_path_factory):
 def test_a_function_that_has_changed_since_the_fit_is_refused(saved, change, words):
     with pytest.raises(bf.ButforError, match=words):
         curve(**change).with_posterior(saved)
+    with pytest.raises(bf.ButforError, match=words):
+        curve(**change).with_posterior(curve.with_posterior(saved).to_arviz())
+
+
+def test_a_fit_under_a_setting_keeps_its_world(tmp_path):
+    fitted = curve.do(x=2).fit({"y": FRAME["y"]})
+    fitted.save(path := tmp_path / "set.nc")
+    assert curve.with_posterior(path).check().to_dict() == fitted.check().to_dict()
+    with pytest.raises(bf.ButforError, match="likelihood"):
+        curve(power=2).with_posterior(path)
+
+
+def test_a_fit_under_any_other_intervention_must_be_opened_under_it():
+    doubled = curve.do(x=bf.variable("x") * 2)
+    tree = doubled.fit(FRAME).to_arviz()
+    assert doubled.with_posterior(tree).mean("slope").value == pytest.approx(float(tree.posterior["slope"].mean()))
+    with pytest.raises(bf.ButforError, match="fitted under do"):
+        curve.with_posterior(tree)
 
 
 def test_a_function_may_gain_variables_and_interventions(saved):

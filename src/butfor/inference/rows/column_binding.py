@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import decimal
 import difflib
 import enum
@@ -20,7 +21,7 @@ from butfor.inference.rows.frames import Cells, Coded, Frame, cells, element_cel
 from butfor.io.tables import sentinels
 from butfor.modeling.worlds.expressions import Literal
 from butfor.modeling.worlds.targets import targets
-from butfor.results.labels import element_name
+from butfor.results.labels import element_name, spell
 from butfor.utils.errors import ButforError, listing
 from butfor.utils.name_matching import tidy
 
@@ -249,6 +250,8 @@ def _state_of(item: Any, states: Labels) -> int | None:
 def _spells(item: Any, number: float | None, state: Any) -> bool:
     if isinstance(state, enum.Enum):
         return item in (state.name, state.value, str(state))
+    if isinstance(item, enum.Enum | datetime.date):  # a stored fit has them as text
+        return spell(item) == state
     if isinstance(item, str) and isinstance(state, str) and tidy(item) == tidy(state):
         return True
     return number is not None and isinstance(state, str) and number_of(state) == number

@@ -23,7 +23,6 @@ from butfor.learning.storage.manifest import (
     Manifest,
     read_manifest,
     with_record,
-    world_of,
     write_manifest,
 )
 from butfor.utils.errors import ButforError, listing
@@ -32,9 +31,11 @@ from butfor.utils.files import replacing
 Groups = Mapping[str, Any]
 
 
-def to_arviz(structure: SCM, posterior: Posterior, log_likelihood: bool | None, **extra: Any) -> xr.DataTree:
-    tree = arviz_io.to_tree(structure, posterior, log_likelihood)
-    if isinstance(structure, Regressed) and structure.fitter.is_of(posterior):
+def to_arviz(structure: SCM, posterior: Posterior, log_likelihood: bool | None) -> xr.DataTree:
+    tree, extra = arviz_io.to_tree(structure, posterior, log_likelihood), {}
+    if not isinstance(structure, Regressed):
+        extra["scores"] = membership.scores(structure, posterior)
+    elif structure.fitter.is_of(posterior):
         extra["model"] = equation_format.to_data(structure, arviz_io.stored_names(structure))
     write_manifest(tree, posterior, extra)
     return tree
@@ -47,8 +48,7 @@ def save(structure: SCM, story: Story, posterior: Posterior, path: Path) -> None
             "Save the model that `fit` or `from_graph` returned, and tell it the rest again after opening it.",
         )
     if not isinstance(structure, Regressed):
-        fixed = gathering_scene(structure, story, "save").current.overrides
-        tree = to_arviz(structure, posterior, None, scores=membership.scores(structure, posterior, fixed))
+        tree = to_arviz(structure, posterior, None)
     elif structure.fitter.is_of(posterior):
         tree = to_arviz(structure, posterior, False)  # its log likelihood is worked out again when it is wanted
     else:
@@ -84,12 +84,17 @@ def adopt(structure: SCM, story: Story, source: Any, data: Any) -> tuple[SCM, Po
     else:
         posterior = arviz_io.from_groups(structure, groups, fixed)
         membership.require_within_priors(structure, posterior, fixed)
-        if data is None or "scores" in manifest:
-            posterior = arviz_io.with_rows(posterior, arviz_io.stored_rows(structure, groups))
+        try:
+            rows = arviz_io.stored_rows(structure, groups)
+        except ButforError:
+            if data is None:
+                raise
+            rows = None  # the model is for other rows, such as longer series
+        posterior = arviz_io.with_rows(posterior, rows)
         if manifest:
             posterior = with_record(posterior, manifest, groups, structure, story)
-        if "scores" in manifest and posterior.rows and (scene := world_of(manifest, structure, story)):
-            membership.require_same_scores(structure, posterior, scene.current.overrides, manifest["scores"])
+        if "scores" in manifest and posterior.rows:
+            membership.require_same_scores(structure, posterior, manifest["scores"])
     return structure, posterior if data is None else arviz_io.with_rows(posterior, bind(structure, data))
 
 

@@ -13,8 +13,9 @@ import xarray as xr
 from butfor.core.data.columns import Rows
 from butfor.core.data.posterior import Posterior
 from butfor.core.scm import SCM
-from butfor.inference.queries.story import Scene, Story
+from butfor.inference.queries.story import Done, Scene, Story
 from butfor.learning.mcmc.studies import Study
+from butfor.modeling.worlds.expressions import Literal, read_step
 from butfor.utils.errors import ButforError
 
 # Whatever changes the meaning of a stored file raises this, and adds a migration and a file to tests/storage/files.
@@ -36,7 +37,11 @@ def write_manifest(tree: xr.DataTree, posterior: Posterior, extra: Manifest) -> 
         ],
     }
     if study:
-        manifest |= {"world": _world(study.scene), "intervened": list(study.assigned)}
+        manifest |= {
+            "world": _world(study.scene),
+            "settings": _settings(study.scene),
+            "intervened": list(study.assigned),
+        }
         if study.assigned:
             masks: Any = np.array(list(study.assigned.values()), np.int8)
             tree[_INTERVENED] = xr.DataTree(xr.Dataset({"is_set": (("variable", "main_row"), masks)}))
@@ -69,17 +74,33 @@ def with_record(
     gathered = None
     if "world" in manifest:
         masks: Any = np.array(groups[_INTERVENED]["is_set"], bool) if _INTERVENED in groups else []
-        assigned, scene = dict(zip(manifest["intervened"], masks, strict=False)), world_of(manifest, structure, story)
-        if scene is None:  # the columns still say what its interventions did
-            assigned |= {name: np.ones(counts[0], bool) for name in manifest["world"] if name in studies[0].columns}
-        gathered = Study(studies[0], scene or Scene(structure, ()), assigned)
+        assigned = dict(zip(manifest["intervened"], masks, strict=False))
+        gathered = Study(studies[0], _world_of(manifest, structure, story), assigned)
     return replace(posterior, record=replace(record, studies=studies, gathered=gathered))
 
 
-def world_of(manifest: Manifest, structure: SCM, story: Story) -> Scene | None:
-    """The world in which the rows were gathered, if the story passes through it."""
-    scenes = (Scene(structure, story[:end]) for end in range(len(story) + 1))
-    return next((scene for scene in scenes if _world(scene) == manifest.get("world", {})), None)
+def _world_of(manifest: Manifest, structure: SCM, story: Story) -> Scene:
+    """The world in which the rows were gathered: one that the story passes through, or else that of plain settings."""
+    for end in range(len(story) + 1):
+        if _world(scene := Scene(structure, story[:end])) == manifest["world"]:
+            return scene
+    if (settings := manifest.get("settings")) is None:
+        told = ", ".join(dict.fromkeys(manifest["world"].values()))
+        raise ButforError(
+            f"These draws were fitted under do({told}), which this model lacks.",
+            "Give it that `do` before `with_posterior`, or give the draws alone, as the tree's `.posterior`.",
+        )
+    return Scene(structure, (Done(read_step((settings,), {})),))
+
+
+def _settings(scene: Scene) -> dict[str, Any] | None:
+    """The world's interventions, if each sets a whole variable to a number or a text."""
+    found = {}
+    for name, override in scene.current.overrides.items():
+        one = override.intervention
+        value = one.value.value if isinstance(one.value, Literal) and not one.keys and not one.timing else None
+        found[name] = value.item() if isinstance(value, np.generic) else value
+    return found if all(type(value) in (bool, int, float, str) for value in found.values()) else None
 
 
 def _world(scene: Scene) -> dict[str, str]:

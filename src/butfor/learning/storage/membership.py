@@ -39,21 +39,24 @@ def require_within_priors(structure: SCM, posterior: Posterior, fixed: Collectio
             )
 
 
-def scores(structure: SCM, posterior: Posterior, fixed: Collection[str]) -> dict[str, Any]:
+def scores(structure: SCM, posterior: Posterior) -> dict[str, Any]:
     """The log posterior density of a few draws, factor by factor. It tells models apart by meaning, not by text."""
+    study = posterior.record.gathered
+    fixed = study.scene.current.overrides if study else ()
     chosen = np.arange(_SCORED_DRAWS) * posterior.count // _SCORED_DRAWS
     draws = {name: values[chosen] for name, values in posterior.flat.items()}
     factors = {f"the prior of {name!r}": logs for name, logs in _log_priors(structure, draws, fixed).items()}
     if (likelihood := _log_likelihood(structure, posterior, draws)) is not None:
         factors["the likelihood of the rows"] = likelihood
     found = {name: logs.tolist() for name, logs in factors.items() if np.isfinite(logs).all()}
-    return {"draws": posterior.count, "factors": found}
+    return {"draws": posterior.count, "rows": posterior.rows and posterior.rows.count, "factors": found}
 
 
-def require_same_scores(structure: SCM, posterior: Posterior, fixed: Collection[str], stored: Any) -> None:
-    if stored["draws"] != posterior.count:  # they have been thinned since
+def require_same_scores(structure: SCM, posterior: Posterior, stored: Any) -> None:
+    assert posterior.rows
+    if stored["draws"] != posterior.count or stored["rows"] != posterior.rows.count:  # some have been taken out since
         return
-    own = scores(structure, posterior, fixed)["factors"]
+    own = scores(structure, posterior)["factors"]
     differing = [
         name
         for name, logs in stored["factors"].items()
