@@ -63,8 +63,10 @@ def test_what_cancellation_leaves_is_zero():
 
 
 @pytest.mark.parametrize(
-    "grid", [np.linspace(-1, 1, 21), np.arange(-100, 100, 0.1), jnp.linspace(-1, 1, 21), jnp.arange(0, 1, 0.1)]
-)
+    "grid",
+    [np.linspace(-1, 1, 21), np.arange(-100, 100, 0.1), np.arange(-100, 100, 0.1)[900:1101],
+     jnp.linspace(-1, 1, 21), jnp.arange(0, 1, 0.1)],
+)  # fmt: skip
 @pytest.mark.parametrize("typed", [0, 0.3, 0.7, 0.9])
 def test_a_grids_points_are_found_as_they_are_typed(grid, typed):
     model, meant = among(grid), np.round(np.asarray(grid, float), 4)

@@ -36,5 +36,10 @@ def test_levels_that_leave_out_some_rows_are_refused():
         fitted("C(age // 10, levels=[2, 3, 4]) + dose")
 
 
+def test_a_listed_level_that_no_row_has_is_refused():
+    with pytest.raises(bf.ButforError, match="has no level for age = 75"):
+        fitted("C(age // 10, levels=[2, 3, 4, 5, 7]) + dose").do(age=75).mean("y")
+
+
 def test_clipping_merges_the_outer_levels():
     assert fitted("C(np.clip(age // 10, 2, 5)) + dose").do(age=75).mean("y").value == pytest.approx(5, abs=0.01)

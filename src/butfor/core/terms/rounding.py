@@ -47,7 +47,9 @@ def grid_error(numbers: np.ndarray, scaled: bool = True) -> float:
     is_even = unevenness <= 1e-14 * top
     if not is_even and unevenness <= 4e-7 * top:
         is_even = (scaled and unevenness > 1e-8 * top) or (widen(grid.astype(np.float32)) == grid).all()
-    return min(len(grid) * (unevenness + np.spacing(top)), 1e-3 * (grid[1] - grid[0])) if is_even else 0.0
+    step = grid[1] - grid[0]
+    least = 1e-9 * step  # a slice of a longer grid has that one's error, and does not show it
+    return float(np.clip(len(grid) * (unevenness + np.spacing(top)), least, 1e-3 * step)) if is_even else 0.0
 
 
 def _has_digits(number: float, digits: int) -> bool:

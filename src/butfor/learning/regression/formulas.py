@@ -30,6 +30,7 @@ class Formula(Basis):
 
     def __init__(self, name: str, text: Any, inputs: Sequence[Input], sample: Sample, parents: Collection[str]) -> None:
         self.variable, self.text, self.inputs = name, text, inputs
+        self._levels: dict[str, list[Any]] = {}  # that the rows have, of each categorical factor
         terms = list(self._parsed(parents))
         for one in inputs:
             if one.name not in parents:
@@ -108,11 +109,13 @@ class Formula(Basis):
             if "categories" in state and factor.eval_method is Factor.EvalMethod.PYTHON:
                 found = stateful_eval(factor.expr, context, {}, specification.transform_state, specification)
                 levels = pd.Series(getattr(found, "__wrapped__", found))
-                if not (is_known := levels.isin(state["categories"]).to_numpy()).all():
+                if factor.expr not in self._levels:  # these are the training rows, which may lack a listed level
+                    self._levels[factor.expr] = list(pd.Index(state["categories"]).intersection(levels.unique()))
+                if not (is_known := levels.isin(self._levels[factor.expr]).to_numpy()).all():
                     row, names = is_known.argmin(), sorted(variables([Term([factor])], frame.columns))
                     where = ", ".join(f"{name} = {spell(frame[name].iloc[row])}" for name in names)
                     raise self._error(
-                        f"has no level for {where}: those of {factor.expr} are {listing(state['categories'])}",
+                        f"has no level for {where}: those of {factor.expr} are {listing(self._levels[factor.expr])}",
                         "Ask about values that the rows have, read the variable as a number, or merge the outer "
                         "levels, as with np.clip.",
                     )
