@@ -11,13 +11,13 @@ from butfor.core.terms import ops
 from butfor.core.terms.term import BOOL, Term
 from butfor.inference.exact import exact_engine as exact
 from butfor.inference.exact.elimination import Budget
+from butfor.inference.passes.rare_events import reaching_tails
 from butfor.inference.problem import Problem
 from butfor.inference.queries.planner import Options, answer
 from butfor.inference.queries.pose import coupling_notes, has_several_worlds, pose
 from butfor.inference.queries.story import Scene
 from butfor.inference.sampling import monte_carlo as sampling
 from butfor.inference.sampling.accumulators import MeanTally
-from butfor.inference.sampling.rare_events import reaching_tails
 from butfor.modeling.worlds import values
 from butfor.modeling.worlds.expressions import Expr
 from butfor.modeling.worlds.values import Value

@@ -10,13 +10,13 @@ import numpy as np
 from butfor.core.terms.input_leaves import DRAW, Dependencies
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import Term, leaves
+from butfor.inference.passes.count_counterfactuals import MeanOverCounts
+from butfor.inference.passes.sums_of_products import Sum, collected, separated
 from butfor.inference.problem import Problem
 from butfor.inference.rows import single_row
-from butfor.inference.rows.count_counterfactuals import MeanOverCounts
 from butfor.inference.rows.grid import Grid, joined
 from butfor.inference.rows.inputs import Inputs
 from butfor.inference.rows.parts import Effort, Part, Recorder, batch_means
-from butfor.inference.rows.sums_of_products import Sum, collected, separated
 from butfor.inference.rows.tiles import Tile
 
 MOST_BY_DEFAULT = 1 << 28  # rows times draws, beyond which the draws are thinned

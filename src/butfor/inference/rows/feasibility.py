@@ -16,11 +16,11 @@ from butfor.core.terms.noise_terms import Draw, LogDensity, Pick
 from butfor.core.terms.signs import is_positive
 from butfor.core.terms.term import FALSE, Term, walk
 from butfor.inference.abduction.weights import ZERO
+from butfor.inference.passes.analytic_moments import Expectations
+from butfor.inference.passes.conditional_means import conditional_mean
 from butfor.inference.problem import Problem
 from butfor.inference.queries.planner import Options
 from butfor.inference.rows import single_row
-from butfor.inference.rows.analytic_moments import Expectations
-from butfor.inference.rows.conditional_means import conditional_mean
 from butfor.inference.rows.grid import Grid
 from butfor.inference.rows.inputs import Inputs
 from butfor.inference.rows.tiles import Points, Tile

@@ -11,10 +11,10 @@ import numpy as np
 
 from butfor.core.terms.input_leaves import Dependencies
 from butfor.core.terms.term import BOOL, Term
+from butfor.inference.passes.conditional_means import sampled_features
 from butfor.inference.problem import Problem
 from butfor.inference.rows import single_row
 from butfor.inference.rows.adaptive_proposal import Aim
-from butfor.inference.rows.conditional_means import sampled_features
 from butfor.inference.rows.grid import Grid, joined
 from butfor.inference.rows.inputs import Inputs, Selection
 from butfor.inference.rows.parts import Effort, Part, Recorder, batch_means, standard_error

@@ -11,6 +11,7 @@ import numpy as np
 from butfor.core.scm import Check
 from butfor.core.terms.input_leaves import CHANCE, DRAW, Dependencies
 from butfor.core.terms.term import FALSE, FLOAT, TRUE, Term
+from butfor.inference.passes.sums_of_products import collected
 from butfor.inference.problem import Problem
 from butfor.inference.queries import draws as ordinary
 from butfor.inference.queries.planner import Options
@@ -25,7 +26,6 @@ from butfor.inference.rows.parameters import with_shared_draws
 from butfor.inference.rows.query import Query
 from butfor.inference.rows.row_groups import Outputs
 from butfor.inference.rows.row_planner import not_exact
-from butfor.inference.rows.sums_of_products import collected
 from butfor.inference.rows.tiles import Points, Tile
 from butfor.inference.sampling.monte_carlo import FIRST_ROUND, Precision
 from butfor.modeling.worlds.expressions import Expr

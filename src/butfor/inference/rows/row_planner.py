@@ -11,6 +11,9 @@ import numpy as np
 from butfor.core.scm import Check
 from butfor.core.terms.input_leaves import CHANCE, DRAW, ROW, Cell, Dependencies
 from butfor.core.terms.term import BOOL, Term, leaves
+from butfor.inference.passes.analytic_moments import Expectations
+from butfor.inference.passes.conditional_means import conditional_mean, log_likelihood
+from butfor.inference.passes.count_counterfactuals import MeanOverCounts, TooManyCountsError
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
 from butfor.inference.queries.means import not_a_number
 from butfor.inference.queries.planner import Options
@@ -25,9 +28,6 @@ from butfor.inference.rows import (
     importance_sampling,
     partition_average,
 )
-from butfor.inference.rows.analytic_moments import Expectations
-from butfor.inference.rows.conditional_means import conditional_mean, log_likelihood
-from butfor.inference.rows.count_counterfactuals import MeanOverCounts, TooManyCountsError
 from butfor.inference.rows.feasibility import possible_rows
 from butfor.inference.rows.grid import Grid
 from butfor.inference.rows.inputs import Inputs

@@ -18,9 +18,9 @@ from butfor.core.terms.term import Term, walk
 from butfor.inference.abduction.conditioning import conjuncts
 from butfor.inference.abduction.truncation import narrow
 from butfor.inference.abduction.weights import Likelihood, product
+from butfor.inference.passes import marginalization
+from butfor.inference.passes.sum_conditioning import condition_sum, joined
 from butfor.inference.problem import Problem, Weight
-from butfor.inference.sampling import marginalization
-from butfor.inference.sampling.sum_conditioning import condition_sum, joined
 from butfor.utils.errors import ButforError
 
 _MOST_ELEMENTS = 5000

@@ -11,7 +11,7 @@ from butfor.core.terms.noise_terms import Chance, noise_of, noises, owner
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import FALSE, FLOAT, TRUE, Term, leaves, rebuild, walk
 from butfor.inference.abduction.weights import ZERO, Likelihood
-from butfor.inference.sampling.marginalization import sum_out
+from butfor.inference.passes.marginalization import sum_out
 from butfor.learning.mcmc.coordinates import Unknown, unknowns_for
 from butfor.learning.mcmc.density_leaves import Dependence, Rests
 from butfor.learning.mcmc.missing_value_sums import Fillings

@@ -33,11 +33,11 @@ from butfor.core.terms.noise_terms import (
 from butfor.core.terms.term import FLOAT, Op, Shape, Term, constant, substitute, walk
 from butfor.inference.abduction.weights import ONE, ZERO, Likelihood, product
 from butfor.inference.exact.coupling import gumbel_pair
+from butfor.inference.passes.analytic_moments import Expectations
+from butfor.inference.passes.count_counterfactuals import MeanOverCounts
+from butfor.inference.passes.marginalization import mixture
+from butfor.inference.passes.sums_of_products import collected
 from butfor.inference.problem import Problem
-from butfor.inference.rows.analytic_moments import Expectations
-from butfor.inference.rows.count_counterfactuals import MeanOverCounts
-from butfor.inference.rows.sums_of_products import collected
-from butfor.inference.sampling.marginalization import mixture
 from butfor.utils.backend import Array, Backend
 
 _MOST_STATES = 64  # of all the copies of one draw together

@@ -17,7 +17,7 @@ from butfor.core.terms.term import INT, Term, constant, rebuild
 from butfor.inference.abduction.discrete import MOST_STATES
 from butfor.inference.abduction.truncation import explain, narrow
 from butfor.inference.abduction.weights import Likelihood
-from butfor.inference.sampling.marginalization import log_chances, redraw
+from butfor.inference.passes.marginalization import log_chances, redraw
 
 _FEWEST_DRAWS, _MOST_TOTAL = 8, 256
 _POOLED = -5  # sets new noise apart from a draw's own
