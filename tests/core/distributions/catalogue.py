@@ -63,11 +63,16 @@ def cut(base, low=-INF, high=INF):
 def moved(base, back, slope, low=-INF, high=INF):
     """Of a monotone function of the base, given the inverse of that function on its range and the inverse's slope."""
 
+    @np.errstate(over="ignore")  # the slope, at the very end of the range
     def cdf(x):
         inside = np.clip(x, np.nextafter(low, high), np.nextafter(high, low))
         return np.where(slope(inside) > 0, base.cdf(back(inside)), base.sf(back(inside)))
 
-    return Twin(cdf, lambda x: np.where((x > low) & (x < high), base.pdf(back(x)) * np.abs(slope(x)), 0))
+    @np.errstate(invalid="ignore", divide="ignore")  # outside the range
+    def pdf(x):
+        return np.where((x > low) & (x < high), base.pdf(back(x)) * np.abs(slope(x)), 0)
+
+    return Twin(cdf, pdf)
 
 
 def folded(base):

@@ -108,9 +108,9 @@ def test_compiled_sums_are_the_same_when_the_process_is_held_to_one_core():
     """XLA counts the cores for itself, so a mock would not show this."""
     code = (
         "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])\n"
-        "import butfor as bf, butfor.utils.workers\n"
+        "import butfor as bf; from butfor.utils.workers import cores\n"
         "model = bf.model(lambda: bf.sample('y', bf.Normal(bf.sample('x', bf.Normal(0, 1), shape=3).prod(), 1)))\n"
-        "print(bf.workers.cores(), model.given(y=1.0).mean('x', samples=10**6).value.tolist())"
+        "print(cores(), model.given(y=1.0).mean('x', samples=10**6).value.tolist())"
     )
     held = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=170, check=True)
     model = bf.model(lambda: bf.sample("y", bf.Normal(bf.sample("x", bf.Normal(0, 1), shape=3).prod(), 1)))
