@@ -31,7 +31,7 @@ def counterfactual(clock, samples):
     for _ in clock:
         seen, dose = clock.random.normal(size=2).tolist()
         with clock:
-            answer = model.given(x=seen, y=2.5).do(x=dose).mean(y + z, samples=samples)
+            answer = model.given(x=seen, y=2.5).do(x=dose).mean(y + z, method="sample", samples=samples)
         assert is_near(answer, 2.5 - seen + dose + 2.5 / 3)
 
 

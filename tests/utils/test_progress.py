@@ -29,7 +29,7 @@ def written(monkeypatch, stream, patience, work):
 
 
 def test_long_sampling_shows_a_bar_on_a_terminal(monkeypatch):
-    assert "Sampling" in written(monkeypatch, Terminal(), 0, lambda: noisy.mean("y", samples=100_000))
+    assert "Sampling" in written(monkeypatch, Terminal(), 0, lambda: noisy.mean("y", method="sample", samples=10**5))
 
 
 def test_smc_shows_a_bar(monkeypatch):
@@ -38,7 +38,7 @@ def test_smc_shows_a_bar(monkeypatch):
 
 @pytest.mark.parametrize(("stream", "patience"), [(Terminal, 1e9), (io.StringIO, 0)])
 def test_short_work_and_redirected_output_show_nothing(monkeypatch, stream, patience):
-    assert written(monkeypatch, stream(), patience, lambda: noisy.mean("y", samples=100_000)) == ""
+    assert written(monkeypatch, stream(), patience, lambda: noisy.mean("y", method="sample", samples=10**5)) == ""
 
 
 def test_one_bar_shows_at_a_time_and_an_error_frees_the_screen(monkeypatch):
@@ -62,6 +62,6 @@ def test_a_notebook_shows_a_bar_and_then_clears_it(monkeypatch):
     monkeypatch.setattr(IPython, "get_ipython", lambda: types.SimpleNamespace(kernel=None))
     for method in ("display", "update"):
         monkeypatch.setattr(DisplayHandle, method, lambda self, content, **options: shown.append(content))
-    assert written(monkeypatch, io.StringIO(), 0, lambda: noisy.mean("y", samples=100_000)) == ""
+    assert written(monkeypatch, io.StringIO(), 0, lambda: noisy.mean("y", method="sample", samples=10**5)) == ""
     assert "Sampling" in shown[0]._repr_mimebundle_(None, None)["text/html"]
     assert shown[-1]["text/html"] == ""

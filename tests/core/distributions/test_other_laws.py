@@ -199,7 +199,7 @@ OUTSIDE = [
 @pytest.mark.parametrize(("law", "twin"), OUTSIDE)
 def test_a_law_built_outside_a_model(law, twin):
     assert_agrees(plain.given(x=0, y=1).do(x=law()).mean(y), twin.mean() + 1)
-    assert_agrees(plain.mean(bf.fresh(law())), twin.mean())
+    assert_agrees(plain.mean(bf.fresh(law()), method="sample"), twin.mean())
 
 
 def test_a_typed_decimal_survives_single_precision():

@@ -1,5 +1,7 @@
 import math
 
+import jax.numpy as jnp
+import numpy as np
 import pytest
 from scipy import stats
 
@@ -8,9 +10,9 @@ import butfor as bf
 x, y = bf.variables("x y")
 
 
-def agrees(found, expected):
+def agrees(found, expected, most=0.05):
     """Within its error, and that error is small enough to tell it from an answer that misses the tail."""
-    return abs(found.value - expected) < 4 * found.stderr and found.stderr < 0.05 * abs(expected)
+    return np.all((abs(found.value - expected) < 4 * found.stderr) & (found.stderr < most * np.abs(expected)))
 
 
 @bf.model
@@ -42,10 +44,10 @@ def test_it_counts_under_evidence_too():
 
 @pytest.mark.parametrize(("law", "expected"), [(bf.LogNormal(0, 4), math.exp(8)), (bf.Pareto(1, 1.2), 6)])
 def test_a_heavy_tail_counts(law, expected):
-    assert agrees(drawn(law).mean(x), expected)
+    assert agrees(drawn(law).mean(x, method="sample"), expected)
 
 
-@pytest.mark.parametrize("law", [bf.Cauchy(0, 1), bf.HalfCauchy(1), bf.Pareto(1, 0.9)])
+@pytest.mark.parametrize("law", [bf.Cauchy(0, 1), bf.HalfCauchy(1), bf.Pareto(1, 0.9), bf.StudentT(1)])
 def test_a_mean_that_does_not_exist_is_refused(law):
     with pytest.raises(bf.ButforError, match="does not exist"):
         drawn(law).mean(x)
@@ -66,3 +68,57 @@ def test_a_law_that_is_invalid_only_far_out_is_not_brought_up():
         bf.define("cost", bf.sample("visits", bf.Normal(0, age / 100)) + (1e8 if age < 20 else 0))
 
     assert agrees(clinic.mean("cost"), 1e8 * stats.norm.sf(5))
+
+
+@bf.model
+def flood(shape=None):
+    usual, dyke = bf.parameter("usual", bf.Normal(10, 1)), bf.covariate("dyke")
+    level = bf.sample("level", bf.Normal(0, 1), shape=shape)
+    bf.define("loss", bf.sample("upkeep", bf.Normal(usual, 1)) + jnp.where(level > dyke, 1e9, 0))
+
+
+def loss_behind(dyke):
+    return 10 + 1e9 * stats.norm.sf(dyke)
+
+
+def test_each_row_finds_its_own_tail():
+    dykes = np.array([0, 4.3, 5, 5.5, *[9] * 200, 4.8])
+    assert agrees(flood.do(usual=10).units({"dyke": dykes}).mean("loss"), loss_behind(dykes), most=0.2)
+
+
+def test_so_does_each_element_of_an_array():
+    assert agrees(flood(3).do(usual=10, dyke=5).mean("loss"), np.full(3, loss_behind(5)))
+
+
+def test_and_a_posterior():
+    fitted = flood.with_posterior({"usual": [np.linspace(9, 11, 64)]})
+    assert agrees(fitted.do(dyke=5).mean("loss"), loss_behind(5))
+    assert agrees(fitted.effect("dyke", "loss", (5, 6)), loss_behind(6) - loss_behind(5))
+    assert fitted.do(dyke=5).mean("loss").interval(0.9) == pytest.approx(
+        loss_behind(5) + np.array([-0.9, 0.9]), rel=0.1
+    )
+
+
+def test_and_the_baseline_of_root_causes():
+    why = flood.do(usual=10, dyke=5).attribute("loss", {"level": 0, "upkeep": 12})
+    assert agrees(why["level"], 10 - loss_behind(5)) and why["upkeep"].value == pytest.approx(2, abs=0.05)
+
+
+def test_root_causes_do_not_bring_up_a_distribution_that_is_invalid_only_far_out():
+    @bf.model
+    def clinic():
+        age = bf.sample("age", bf.Normal(70, 10))
+        bf.define("cost", bf.sample("visits", bf.Normal(0, age / 100)) + (1e8 if age < 20 else 0))
+
+    assert agrees(clinic.attribute("cost", {"age": 70, "visits": 0})["age"], -1e8 * stats.norm.sf(5))
+
+
+def test_a_rare_state_counts_inside_a_function_of_an_array():
+    model = bf.model(lambda: bf.define("loss", 1e9 * bf.sample("fire", bf.Bernoulli(1e-7), shape=4).max()))
+    assert agrees(model.mean("loss", method="sample"), 400)
+
+
+def test_a_posterior_under_which_there_is_no_mean_is_refused():
+    model = bf.model(lambda: bf.sample("x", bf.Pareto(1, bf.parameter("index", bf.Gamma(2, 1)))))
+    with pytest.raises(bf.ButforError, match="does not exist"):
+        model.with_posterior({"index": [np.linspace(0.7, 0.9, 40)]}).mean(x)

@@ -157,7 +157,7 @@ REFUSALS = {
     "name": [lambda: mixed.draw(2, {1: a}), lambda: mixed.given({3: 3}), lambda: bf.select(3)],
     "NaN": [lambda: mixed.do(height=np.nan), lambda: mixed.given(height=np.nan).mean(a)],
     "shape": [lambda: mixed.do(bits=[0, 1]), lambda: mixed.mean(bits[3]), lambda: mixed.mean(bits + np.ones(2))],
-    "continuous": [lambda: mixed.table(height), lambda: mixed.mean(height, method="exact")],
+    "continuous": [lambda: mixed.table(height), lambda: mixed.mean(abs(height), method="exact")],
     "is an array": [lambda: mixed.table(bits)],
     "not a variable": [lambda: (a + 1).to(0)],
     "not evidence": [lambda: mixed.given(True)],

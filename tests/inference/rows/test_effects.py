@@ -58,7 +58,7 @@ def test_everyone_the_treated_subgroups_and_a_ratio_exactly():
 
 
 def test_a_sampled_ratio_knows_its_error():
-    found = mediated.effect(x, y, (1, 2), scale="ratio")
+    found = mediated.effect(x, y, (1, 2), scale="ratio", method="sample")
     assert abs(found.value - 26 / 11) < 4 * found.stderr < 0.01
 
 

@@ -22,7 +22,7 @@ def ladder():
 @pytest.mark.parametrize(
     ("ask", "truth"),
     [
-        (lambda seed: ladder.given(x=1).mean(y, seed=seed), 1.5),
+        (lambda seed: ladder.given(x=1).mean(y, seed=seed, method="sample"), 1.5),
         (lambda seed: ladder.prob(y > 5, seed=seed), stats.norm.sf(5 / 6**0.5)),
         (lambda seed: ladder.given(y=7).mean(z, seed=seed), 7 / 3),
         (lambda seed: ladder.mean(y * y, seed=seed, samples=500), 6),
@@ -40,7 +40,7 @@ def test_the_default_error_is_a_hundredth_of_the_deviation():
 @pytest.mark.slow
 def test_atol_and_samples():
     assert ladder.prob(y > 1, atol=2e-4).stderr <= 2e-4
-    assert 100_000 <= ladder.mean(y, samples=100_000).samples < 105_000
+    assert 100_000 <= ladder.mean(y, method="sample", samples=100_000).samples < 105_000
     with pytest.raises(bf.ButforError, match="out of the sampler's reach"):
         ladder.prob(z > 1, atol=1e-15)
 
@@ -60,7 +60,7 @@ def test_a_rare_disaster_shows_in_the_mean():
     def insurer():
         bf.sample("loss", bf.Normal(1e9 * bf.sample("flood", bf.Bernoulli(1e-7)), 1))
 
-    assert insurer.mean("loss").value == pytest.approx(100, rel=0.05)
+    assert insurer.mean("loss", method="sample").value == pytest.approx(100, rel=0.05)
 
 
 def test_a_rare_condition_is_answered_as_well_as_a_common_one():
@@ -91,17 +91,17 @@ def test_a_long_run_with_a_law_that_jax_cannot_invert():
     def waits():
         bf.sample("wait", bf.Gamma(bf.sample("shape", bf.Choice([2.5, 4.0])), 1e-3))
 
-    answer = waits.mean("wait", samples=1_000_000)
+    answer = waits.mean("wait", method="sample", samples=1_000_000)
     assert abs(answer.value - 3250) < 4 * answer.stderr < 1
 
 
 def test_memory_does_not_grow_with_the_samples():
     def peak(samples):
         tracemalloc.start()
-        ladder.mean(y, samples=samples)
+        ladder.mean(y, method="sample", samples=samples)
         _, most = tracemalloc.get_traced_memory()
         tracemalloc.stop()
         return most
 
-    ladder.mean(y, samples=10**6)
+    ladder.mean(y, method="sample", samples=10**6)
     assert peak(8 * 10**6) < 2 * peak(10**6) + 2**20

@@ -9,11 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from butfor.analysis.root_causes.game import Game
-from butfor.analysis.root_causes.shapley_values import Board
+from butfor.analysis.root_causes.shapley_values import Batches, Board
 from butfor.core.scm import Covariate
 from butfor.core.terms.input_leaves import Parameter
 from butfor.core.terms.noise_terms import noises
+from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import Term, leaves
+from butfor.inference.passes.defensive_mixture import Mixture
+from butfor.inference.passes.rare_events import tail_mixture
 from butfor.inference.queries.planner import Options
 from butfor.inference.queries.story import Scene, Units
 from butfor.inference.rows import single_row
@@ -26,12 +29,16 @@ from butfor.utils.backend import NUMPY
 
 MOST_NUMBERS = 1 << 22  # held at once, for the moves of all pairs
 _LONGEST_RUN, _COST_OF_A_CANDIDATE = 32, 16
+_EXAMPLES = 64  # of rows and draws, in which to look for tails
 _STRANGERS = 21  # a stream of the seed
 
 
 @dataclass(frozen=True)
 class BaselineSamples:
-    """Standard normal noise with a column for each, whose last row picks a training row; and when each player joins."""
+    """Standard normal noise with a column for each, and when each player joins.
+
+    The noise's last rows pick a training row, and then a component of the proposal.
+    """
 
     noise: np.ndarray
     turns: np.ndarray
@@ -61,12 +68,13 @@ class Pairs:
         self.parameters = leaves(game.roots, Parameter)
         self.width = sum(term.size for term in (*game.pieces, *self.board.moves, *self.parameters))
         self.notes: dict[str, None] = {}
+        self._mixtures: list[Mixture | None] = []  # one, from the first round's rows and draws
         self.work = 0  # roughly how many numbers have been computed
         self.is_tight = False  # whether some row's noise can be found under only a few draws of the parameters at once
 
     def strangers(self, stream: tuple[int, ...], replicates: int, points: int) -> BaselineSamples:
         random = np.random.default_rng([self.options.precision.seed, _STRANGERS, *stream])
-        dimensions = sum(source.size for source in self.noises) + 1
+        dimensions = sum(source.size for source in self.noises) + 2
         noise = sobol.normal(NUMPY, sobol.net(dimensions, points), sobol.scrambles(random, dimensions, replicates))
         order = np.tile(np.arange(self.board.count, dtype=np.int32), (replicates * points, 1))
         return BaselineSamples(noise, order if self.board.is_listed else random.permuted(order, axis=1))
@@ -114,11 +122,31 @@ class Pairs:
         fixed = {piece: pieces[piece] for piece, player in self.game.pieces.items() if not player} | parameters
         tiled, played = meet(rows[drawn.answered]), []
         for noise, turns in ((tiled.noise, tiled.turns), (-tiled.noise, self.board.count - 1 - tiled.turns)):
-            strange = self.board.moves_of(self._drawn_from(noise) | fixed)
-            played.append(self.board.play(own, strange, turns).reshape(count, len(chosen), -1))
+            played.append(self._played(own, fixed, noise, turns).reshape(count, len(chosen), -1))
         result.numbers[drawn.answered] = (played[0] + played[1]) / 2
         result.variance[drawn.answered] = np.var([numbers[..., -1] for numbers in played], axis=(0, 2))
         return result
+
+    def _played(self, own: list[np.ndarray], fixed: Batches, noise: np.ndarray, turns: np.ndarray) -> np.ndarray:
+        """As `Board.play`, with the baseline's noise moved to any tail that matters, and weighted for that."""
+        baseline = self._drawn_from(noise) | dict(fixed)
+        if not (mixture := self._tails(baseline)):
+            return self.board.play(own, self.board.moves_of(baseline), turns)
+        (picker,) = noises([mixture.is_moved])
+        log_ratio, is_moved, *moved = evaluate(
+            [mixture.log_ratio, mixture.is_moved, *mixture.values.values()], baseline | {picker: noise[-1]}
+        )
+        strange = self.board.moves_of(baseline | dict(zip(mixture.values, moved, strict=True)))
+        centre = self.board.moves_of(baseline | {source: 0 * baseline[source] for source in mixture.values})
+        numbers, usual = self.board.play(own, strange, turns, is_moved), self.board.play(own, centre, turns)
+        return np.where(np.isnan(numbers), usual, usual + (numbers - usual) * np.exp(-log_ratio)[:, None])
+
+    def _tails(self, baseline: Batches) -> Mixture | None:
+        if not self._mixtures:
+            others = {leaf: values for leaf, values in baseline.items() if leaf not in self.noises}
+            examples = {leaf: values[:: -(-len(values) // _EXAMPLES)] for leaf, values in others.items()}
+            self._mixtures.append(tail_mixture([self.game.payoff], self.noises, examples, None))
+        return self._mixtures[0]
 
     def _asking(self, scene: Scene) -> tuple[list[Term], list]:
         game = self.game_of(scene)
@@ -136,6 +164,6 @@ class Pairs:
         if self.covariates:
             training = self.query.posterior and self.query.posterior.rows
             assert training
-            picked = np.minimum(NUMPY.special.ndtr(noise[-1]) * training.count, training.count - 1).astype(int)
+            picked = np.minimum(NUMPY.special.ndtr(noise[-2]) * training.count, training.count - 1).astype(int)
             found |= {leaf: training.columns[leaf.op.name].values[picked] for leaf in self.covariates}  # type: ignore[attr-defined]
         return found

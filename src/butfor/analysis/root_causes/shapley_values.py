@@ -49,8 +49,18 @@ class Board:
     def moves_of(self, pieces: Batches) -> list[np.ndarray]:
         return evaluate(list(self.moves), pieces)
 
-    def play(self, own: Sequence[np.ndarray], strange: Sequence[np.ndarray], turns: np.ndarray) -> np.ndarray:
-        """For each pair: the shares, the unit's payoff and the stranger's. Players join in the order of `turns`."""
+    def play(
+        self,
+        own: Sequence[np.ndarray],
+        strange: Sequence[np.ndarray],
+        turns: np.ndarray,
+        excused: np.ndarray | bool = False,
+    ) -> np.ndarray:
+        """For each pair: the shares, the unit's payoff and the stranger's. Players join in the order of `turns`.
+
+        A pair that is `excused` gets NaN where it makes a distribution invalid, and any other raises.
+        """
+        excused = np.broadcast_to(excused, len(turns))
         size = max(min(_BATCH, _MOST_CELLS // self.width) // self.coalitions, 1)
         weights = _shapley_weights(self.count) if self.is_listed else None
 
@@ -63,7 +73,7 @@ class Board:
                     keeps = self._keeps(player, turns[part])
                     kept = np.where(keeps.reshape(*keeps.shape, *[1] * (mine.ndim - 1)), kept, other[part, None, None])
                 inputs.append(kept)
-            payoffs = self._payoffs(inputs)
+            payoffs = self._payoffs(inputs, excused[part])
             if weights is None:
                 shares = np.take_along_axis(np.diff(payoffs, axis=1), turns[part], axis=1)
             else:
@@ -85,20 +95,22 @@ class Board:
             return _members(early)[player][None, None]
         return _members(self.count - early)[player - early][None, :, None]
 
-    def _payoffs(self, inputs: list[np.ndarray]) -> np.ndarray:
+    def _payoffs(self, inputs: list[np.ndarray], excused: np.ndarray) -> np.ndarray:
         payoffs, failed = self.program.run(NUMPY, inputs, self.constants)
         early = 2 ** (self.count // 2) if self.is_listed else self.coalitions
         shape = (len(inputs[0]), self.coalitions // early, early)
-        if failed.any():
+        void = excused & (failed | ~np.isfinite(payoffs)).any(axis=(1, 2)) if excused.any() else excused
+        if failed.any() and (failed := failed & ~void[:, None, None]).any():
             place = np.unravel_index(np.broadcast_to(failed, shape).argmax(), shape)
             batches = [np.broadcast_to(batch, (*shape, *batch.shape[3:]))[place][None] for batch in inputs]
             for check in self.game.checks:
                 fails, shown = evaluate(check.terms, dict(zip(self.moves, batches, strict=True)))
                 if fails[0]:
                     raise check.error(shown[0])
-        if not np.isfinite(payoffs).all():
+        payoffs = np.broadcast_to(payoffs, shape).reshape(shape[0], -1).astype(float, copy=False)
+        if not (void | np.isfinite(payoffs).all(axis=1)).all():
             raise not_a_number("The outcome")
-        return np.broadcast_to(payoffs, shape).reshape(shape[0], -1).astype(float, copy=False)
+        return np.where(void[:, None], np.nan, payoffs) if void.any() else payoffs
 
 
 def _moves(roots: list[Term], game: Game) -> dict[Term, int | None]:

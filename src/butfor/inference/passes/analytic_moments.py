@@ -1,4 +1,4 @@
-"""Taking noise out of a mean by linearity, and by the known means of laws."""
+"""Closed-form expectations: noise is taken out of a mean by linearity, and by the known means of distributions."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from butfor.core import families
+from butfor.core.distributions.equation import may_be_nan
 from butfor.core.families import BERNOULLI
 from butfor.core.families.family import Family
 from butfor.core.terms import ops
@@ -64,7 +65,10 @@ class Expectations:
         if op is ops.mul or op is ops.scale or isinstance(op, Contract):
             left = yield self._simpler(args[0], tied | self.mask(args[1]))
             right = yield self._simpler(args[1], tied | self.mask(left))
-            return constant(0.0) if left.always(0) or right.always(0) else op(left, right)
+            is_zero = any(
+                one.always(0) and not self._may_be_nan(other) for one, other in ((left, right), (right, left))
+            )
+            return constant(0.0) if is_zero else op(left, right)
         if op is ops.div or isinstance(op, Lookup):
             return op((yield self._simpler(args[0], tied | self.mask(*args[1:]))), *args[1:])
         if op is ops.where:
@@ -78,7 +82,9 @@ class Expectations:
                 means.append((yield self._simpler(arg, tied)))
             return op(*means)
         if self._is_free_draw(term, tied) and op.family in _MEANS:  # type: ignore[attr-defined]
-            return (yield self._simpler(ops.to_float(_MEANS[op.family](*args[1:])), tied))  # type: ignore[attr-defined]
+            mean = ops.to_float(_MEANS[op.family](*args[1:]))  # type: ignore[attr-defined]
+            has_none = mean.value is not None and np.isnan(mean.value).any()
+            return term if has_none else (yield self._simpler(mean, tied))
         if isinstance(op, Draw) and op.family.known_mean is not None and self._is_free_draw(term, tied):
             return constant(op.family.known_mean)
         if op is ops.exp and (exponent := self._without_a_normal(args[0], tied)):
@@ -114,6 +120,10 @@ class Expectations:
             return None
         parts = [ops.mul(value, take(chances, at)) for at, value in enumerate(values) if not value.always(0)]
         return ops.fold(ops.add, parts, constant(0.0))
+
+    def _may_be_nan(self, factor: Term) -> bool:
+        """Zero times such a factor is left to the sampler, which reports the units in which it is not a number."""
+        return bool(self.mask(factor)) and may_be_nan(factor)
 
     def _is_free_draw(self, term: Term, tied: int) -> bool:
         if not isinstance(term.op, Draw) or type(term.args[0].op) is not Noise:

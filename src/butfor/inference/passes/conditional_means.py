@@ -1,6 +1,6 @@
-"""Conditional means as formulas of a row's cells and the parameters, where a few finite draws are all that is hidden.
+"""Rao-Blackwellisation (Casella and Robert, 1996): a quantity is replaced by its mean over as much noise as can be.
 
-A formula costs nothing in Monte Carlo error, and leaves one number to compute for each row and draw of the parameters.
+If no noise is left, the mean is a formula in the cells and the parameters, and has no Monte Carlo error.
 """
 
 from __future__ import annotations
@@ -73,6 +73,11 @@ class _GumbelPair(Op):
 
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
         return gumbel_pair(*arrays)
+
+
+def conditional_means(problem: Problem, counts: bool = False) -> tuple[Term, ...]:
+    expectations = Expectations()
+    return tuple(conditional_mean(problem, output, expectations, counts) for output in problem.outputs)
 
 
 def conditional_mean(problem: Problem, output: Term, expectations: Expectations, counts: bool = False) -> Term:

@@ -1,145 +1,171 @@
-"""Means that rest on rare units: a large loss beyond a far threshold, or a heavy tail.
+"""Rare-event simulation: means that rest on a large loss beyond a far threshold, or on a heavy tail.
 
 Plain samples would miss such units, and their standard error would not show it. So the quantity is first followed
-outwards along some rays in the noise. If much of its mean lies far out, some samples are moved there and weighted down.
+outwards along some rays in the noise. If much of its mean lies far out, some samples are shifted to those design
+points and weighted down (Au, Papadimitriou and Beck, 1999).
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from butfor.core.families import NORMAL
 from butfor.core.terms import ops
-from butfor.core.terms.arrays import lookup
+from butfor.core.terms.arrays import Expansion, reduce_all
 from butfor.core.terms.bundles import Bundle
-from butfor.core.terms.noise_terms import Chance, Draw, Pick, noise_of, noises
+from butfor.core.terms.noise_terms import Chance, Draw, noises
 from butfor.core.terms.opaque import External, JaxOp
 from butfor.core.terms.program import evaluate
-from butfor.core.terms.term import BOOL, Term, constant, substitute, walk
+from butfor.core.terms.term import BOOL, Term, constant, resting_on, substitute, walk
 from butfor.inference.abduction.discrete import MOST_STATES
+from butfor.inference.abduction.weights import ONE
+from butfor.inference.passes.defensive_mixture import Mixture, defensive_mixture
 from butfor.inference.problem import Problem
 from butfor.utils.errors import ButforError
 
-_MOST_TERMS, _MOST_NOISES, _MOST_CENTRES = 400, 32, 16
+Examples = Mapping[Term, np.ndarray]  # equally many values of each leaf that is not noise, such as cells and parameters
+
+_MOST_TERMS, _MOST_DIMENSIONS, _MOST_WORK = 400, 32, 1 << 23  # past these, the search costs more than the samples
+_MOST_CENTRES = 64  # one for each way along each dimension
 _DISTANCES = np.arange(0.5, 12.1, 0.5)  # standard deviations along a ray
 _FAR = _DISTANCES >= 4  # where a first round of samples has fewer than one
 _TELLING = 0.05  # how much a far point must add to the mean, as a share of the most that a near one does
-_MOVED = 0.5  # the share of the samples
-_CHOICE = -9  # the part of a noise that picks a centre
+_UNMOVED = 0.5  # of the samples, so that the variance at most doubles
+_THRESHOLDS = (ops.lt, ops.le, ops.maximum, ops.minimum)
 _STEEP = (ops.exp, ops.expm1, ops.power, ops.positive_power, ops.sinh, ops.cosh)
 
 
-def reaching_tails(problem: Problem, name: str) -> Problem:
-    """A problem whose one output has the same mean, and shows that mean's error."""
-    (output,) = problem.outputs
-    if output.shape or output.dtype == BOOL:  # a probability's least error allows for what is missed
+def reaching_tails(problem: Problem, quantities: Sequence[Term], name: str, examples: Examples) -> Problem:
+    """A problem whose outputs have the same means, and whose samples show the errors of the `quantities` among them."""
+    relevant = problem.parted()[0]
+    if any(isinstance(term.op, Bundle | External | JaxOp) for term in walk(relevant.terms)):
         return problem
-    terms = walk([output])
-    if len(terms) > _MOST_TERMS or not any(map(_may_hide_a_tail, terms)):
+    free = _free_noises(relevant)
+    if not (mixture := tail_mixture(quantities, free, examples, None if relevant.evidence else name)):
         return problem
-    if any(isinstance(term.op, Bundle | External | JaxOp) for term in walk(problem.terms)):  # costly, or may fail
-        return problem
-    free = _free_noises(problem)
-    if not 0 < len(free) <= _MOST_NOISES:
-        return problem
-    rays = _rays(output, terms, free)
-    points = np.concatenate([np.zeros((1, len(free))), *(np.outer(_DISTANCES, ray) for ray in rays)])
-    (values,) = _at(points, [output], free)
-    usual, along = values[0], values[1:].reshape(len(rays), -1)
-    with np.errstate(all="ignore"):
-        changes = np.where(np.isfinite(along - usual), np.abs(along - usual), 0.0)
-    masses = np.where(changes > 1e-9 * abs(usual), changes, 0.0) * np.exp(-(_DISTANCES**2) / 2)
-    if not problem.evidence and _never_fades(masses):
+    centred = substitute(
+        problem.outputs, {source: constant(np.zeros(source.shape)) for source in noises(problem.outputs)}
+    )
+    problem = problem.transformed(lambda terms: substitute(terms, mixture.values))
+
+    # A distribution that is invalid only so far out, such as a normal age below zero, is no more a fault than before.
+    is_invalid = ops.any_of(check.failed for check in problem.checks)
+    checks = tuple(c.over(ops.and_(c.failed, ops.not_(mixture.is_moved)), c.shown) for c in problem.checks)
+
+    def weighted(output: Term, centre: Term) -> Term:
+        """Only the distance from the usual value is weighted, which keeps the weight's own variance out of the mean."""
+        usual = ops.where(ops.is_finite(centre), centre, 0.0)
+        is_void = ops.or_(is_invalid, ops.not_(reduce_all("all", ops.is_finite(output))))
+        distance = ops.mul(ops.sub(output, usual), ops.exp(ops.neg(mixture.log_ratio)))
+        return ops.where(ops.and_(mixture.is_moved, is_void), usual, ops.add(usual, distance))
+
+    outputs = map(weighted, map(ops.to_float, problem.outputs), map(ops.to_float, centred))
+    return replace(problem, outputs=tuple(outputs), checks=checks)
+
+
+def tail_mixture(
+    quantities: Sequence[Term], free: Sequence[Term], examples: Examples, name: str | None
+) -> Mixture | None:
+    """Where to move the `free` noise, if anywhere. With a `name`, a quantity that has no mean is refused."""
+    quantities = [term for term in quantities if term.dtype != BOOL]  # an event's least error allows for what is missed
+    terms, dimensions = walk(quantities, examples.__contains__), sum(source.size for source in free)
+    if len(terms) > _MOST_TERMS or not 0 < dimensions <= _MOST_DIMENSIONS:
+        return None
+    moving = resting_on(quantities, set(free).__contains__)
+    # Far out, a user's own function may fail, and a learned regression says nothing.
+    if any(isinstance(term.op, Bundle | External | JaxOp | Expansion) for term in moving):
+        return None
+    if not any(map(_may_hide_a_tail, moving)):
+        return None
+    probe = _Probe(quantities, free, examples)
+    rays = probe.rays([term for term in terms if term.op in _THRESHOLDS and term in moving])
+    if (masses := probe.masses(rays, sum(term.size for term in terms if term.value is None))) is None:
+        return None
+    if name and _never_fades(masses):
         raise ButforError(
-            f"`{name}` does not exist, or rests on units rarer than one in 10^30: the quantity's tail is too heavy.",
+            f"{name} does not exist, or rests on units rarer than one in 10^30: the quantity's tail is too heavy.",
             "Ask for a probability, such as prob(x > 0), or take the median of `draw`.",
         )
-    centres = _centres(masses, rays)
-    return _moved(problem, free, np.array(centres), float(usual)) if centres else problem
+    shifts = [probe.by_source(centre[None]) for centre in _centres(masses, rays)]
+    components = [{s: (constant(shift[0]), ONE) for s, shift in own.items() if shift.any()} for own in shifts]
+    return defensive_mixture("which tail", components, _UNMOVED) if components else None
 
 
 def _may_hide_a_tail(term: Term) -> bool:
-    if isinstance(term.op, Draw):
-        return term.op.family != NORMAL and not term.op.discrete
-    return term.op in (ops.lt, ops.le, ops.maximum, ops.minimum, *_STEEP)
+    if isinstance(term.op, Chance):
+        return not isinstance(term.op, Draw) or term.op.family != NORMAL
+    return term.op in (*_THRESHOLDS, *_STEEP)
 
 
 def _free_noises(problem: Problem) -> list[Term]:
-    """Those that no evidence weighs. The sampler visits the rare states of small finite draws by itself."""
+    """Those that no evidence weighs. The sampler visits the rare states of single finite draws by itself."""
     taken = set(noises(problem.evidence))
     for term in walk(problem.outputs):
         if isinstance(term.op, Chance):
             states = term.op.state_count(*term.args[1:])
-            if not isinstance(term.op, Draw) or (states and states <= MOST_STATES):
+            if not term.op.ordered or (states and states <= MOST_STATES and not term.shape):
                 taken.update(noises(term.args[:1]))
-    return [source for source in noises(problem.outputs) if source not in taken and not source.shape]
+    return [source for source in noises(problem.outputs) if source not in taken]
 
 
-def _at(points: np.ndarray, terms: Sequence[Term], free: Sequence[Term]) -> list[np.ndarray]:
-    """The terms where the free noise is each row of `points`, and other noise is 0."""
-    inputs = {source: np.zeros((1, *source.shape)) for source in noises(terms)}
-    found = evaluate(terms, inputs | dict(zip(free, points.T, strict=True)))
-    return [values.astype(float) for values in found]
+class _Probe:
+    """Computes quantities at points of the free noise, where other noise is 0. A case is an element in an example."""
 
+    def __init__(self, quantities: Sequence[Term], free: Sequence[Term], examples: Examples) -> None:
+        self.quantities, self.free, self.examples = quantities, free, examples
+        self.count = min(map(len, examples.values()), default=1)
 
-def _rays(output: Term, terms: Sequence[Term], free: Sequence[Term]) -> np.ndarray:
-    """Both ways along each noise, and along the directions in which the output and each threshold move fastest."""
-    thresholds = [term for term in terms if term.op in (ops.lt, ops.le, ops.maximum, ops.minimum) and not term.shape]
-    axes = np.eye(len(free))
-    rays = list(axes)
-    if len(free) > 1:
-        gaps = [ops.sub(*map(ops.to_float, term.args)) for term in thresholds]
-        for values in _at(np.concatenate([axes, -axes]), [output, *gaps], free):
+    def by_source(self, points: np.ndarray) -> dict[Term, np.ndarray]:
+        parts = np.split(points, np.cumsum([source.size for source in self.free])[:-1], axis=1)
+        return {source: part.reshape(-1, *source.shape) for source, part in zip(self.free, parts, strict=True)}
+
+    def at(self, points: np.ndarray, terms: Sequence[Term], count: int) -> np.ndarray:
+        """Of shape (points, examples, elements), for the first `count` examples."""
+        inputs = {source: np.zeros((1, *source.shape)) for source in noises(terms)}
+        inputs |= {leaf: values[np.tile(np.arange(count), len(points))] for leaf, values in self.examples.items()}
+        found = evaluate(terms, inputs | self.by_source(points.repeat(count, axis=0)))
+        return np.concatenate([values.reshape(len(points), count, -1) for values in found], axis=2, dtype=float)
+
+    def rays(self, thresholds: Sequence[Term]) -> np.ndarray:
+        """Both ways along each dimension, and along those in which each quantity and threshold moves fastest."""
+        rays = axes = np.eye(sum(source.size for source in self.free))
+        if len(axes) > 1:
+            margins = [ops.sub(*map(ops.to_float, term.args)) for term in thresholds]
+            ahead, behind = np.split(self.at(np.concatenate([axes, -axes]), [*self.quantities, *margins], 1)[:, 0], 2)
             with np.errstate(all="ignore"):
-                slope = values[: len(free)] - values[len(free) :]
-                length = np.linalg.norm(slope)
-            if np.count_nonzero(slope) > 1 and 0 < length < np.inf:
-                rays.append(slope / length)
-    return np.unique(np.concatenate([rays, np.negative(rays)]).round(2), axis=0)
+                slopes = ((ahead - behind) / np.linalg.norm(ahead - behind, axis=0)).T
+            rays = np.concatenate([axes, slopes[np.isfinite(slopes).all(axis=1) & slopes.any(axis=1)]])
+        return np.unique(np.concatenate([rays, -rays]).round(2) + 0.0, axis=0)
+
+    def masses(self, rays: np.ndarray, cost: int) -> np.ndarray | None:
+        """How much each point adds to the mean, of shape (cases, rays, distances). None if it costs too much."""
+        points = (rays[:, None] * _DISTANCES[:, None]).reshape(-1, rays.shape[1])
+        if not (count := min(self.count, _MOST_WORK // (len(points) * cost))):
+            return None
+        values = self.at(np.concatenate([0 * points[:1], points]), self.quantities, count).reshape(len(points) + 1, -1)
+        with np.errstate(all="ignore"):
+            changes = np.abs(values[1:] - values[0])
+        changes = np.where(np.isfinite(changes) & (changes > 1e-9 * np.abs(values[0])), changes, 0.0)
+        return changes.T.reshape(-1, len(rays), len(_DISTANCES)) * np.exp(-(_DISTANCES**2) / 2)
 
 
 def _never_fades(masses: np.ndarray) -> bool:
-    return bool(np.any(masses[:, -1] > 0.5 * masses.max()) and masses[:, ~_FAR].any())
+    is_largest_last = masses[..., -1].max(axis=1) > 0.5 * masses.max(axis=(1, 2))
+    return bool((is_largest_last & masses[..., ~_FAR].any(axis=(1, 2))).any())
 
 
 def _centres(masses: np.ndarray, rays: np.ndarray) -> list[np.ndarray]:
-    """The far points that add most to the mean, at least two standard deviations apart."""
-    far, near = np.where(_FAR, masses, 0.0), masses[:, ~_FAR].max()
-    if far.max() <= _TELLING * near:
-        return []
+    """The far points that add most to the mean of some case, at least two standard deviations apart."""
+    masses = masses[masses[..., _FAR].max(axis=(1, 2)) > _TELLING * masses[..., ~_FAR].max(axis=(1, 2))]
+    shares = _FAR * (masses / masses.max(axis=(1, 2), keepdims=True)).max(axis=0, initial=0.0)
     centres: list[np.ndarray] = []
-    telling = np.flatnonzero(far > _TELLING**2 * masses.max())
-    for place in telling[np.argsort(-far.flat[telling], kind="stable")]:
+    telling = np.flatnonzero(shares > _TELLING**2)
+    for place in telling[np.argsort(-shares.flat[telling], kind="stable")]:
         ray, step = divmod(place, len(_DISTANCES))
         point = rays[ray] * _DISTANCES[step]
         if len(centres) < _MOST_CENTRES and all(np.linalg.norm(point - other) >= 2 for other in centres):
             centres.append(point)
     return centres
-
-
-def _moved(problem: Problem, free: Sequence[Term], centres: np.ndarray, usual: float) -> Problem:
-    """Draw the noise from a mixture of normals. The weight goes into the output, which it keeps small."""
-    chances = np.array([1 - _MOVED, *np.full(len(centres), _MOVED / len(centres))])
-    last = noise_of(free[-1])
-    part = Pick(ordered=True)(replace(last, part=(*last.part, _CHOICE))(), constant(chances))
-    shifted = {
-        source: ops.add(source, lookup(constant(np.append(0.0, shifts)), part))
-        for source, shifts in zip(free, centres.T, strict=True)
-        if shifts.any()
-    }
-    density = constant(chances[0])  # of the mixture, over that of the noise
-    for chance, centre in zip(chances[1:], centres, strict=True):
-        products = (ops.mul(shift, shifted[source]) for source, shift in zip(free, centre, strict=True) if shift)
-        log_ratio = ops.fold(ops.add, products, constant(0.0))
-        density = ops.add(density, ops.exp(ops.add(log_ratio, np.log(chance) - centre @ centre / 2)))
-    problem = problem.transformed(lambda terms: substitute(terms, shifted))
-
-    # A law that is invalid only so far out, such as a normal age below zero, is no more a fault than it was before.
-    is_moved, (output,) = ops.ne(part, 0), problem.outputs
-    is_invalid = ops.any_of([ops.not_(ops.is_finite(output)), *(check.failed for check in problem.checks)])
-    weighted = ops.add(usual, ops.div(ops.sub(output, usual), density))
-    checks = tuple(check.over(ops.and_(check.failed, ops.not_(is_moved)), check.shown) for check in problem.checks)
-    return replace(problem, outputs=(ops.where(ops.and_(is_moved, is_invalid), usual, weighted),), checks=checks)

@@ -126,7 +126,7 @@ def evidence(structure: SCM, story: Story, options: Options, is_log: bool) -> Es
             raise no_exact_answer(error) from None
     holds = ops.all_of(reduce_all("all", condition) for condition in problem.conditions)
     checks = tuple(check.under(holds) for check in problem.checks)
-    found = sampling.sample(Problem((holds,), checks=checks), MeanTally, options.precision)
+    found = sampling.sample(Problem((holds,), checks=checks), lambda: MeanTally(is_event=True), options.precision)
     value, error_bar = map(float, found.tally.result())
     if is_log and error_bar > _MOST_RELATIVE_ERROR * value:
         raise ButforError("The evidence is too rare for its log to be sampled.", "Ask for more `samples`.")

@@ -62,6 +62,8 @@ def _estimate(scene: Scene, term: Term, present: Check, name: str, options: Opti
 def solve(
     problem: Problem, name: str, options: Options, notes: tuple[str, ...] = (), in_parts: bool = True
 ) -> Estimate:
+    is_event = problem.outputs[0].dtype == BOOL
+
     def exactly(problem: Problem, budget: Budget) -> Estimate:
         value = exact.mean(problem, budget, in_parts)
         return Estimate(
@@ -69,13 +71,14 @@ def solve(
         )
 
     def by_sampling(problem: Problem) -> Estimate:
-        found = sampling.sample(reaching_tails(problem, name), MeanTally, options.precision)
+        reaching = reaching_tails(problem, () if is_event else problem.outputs, f"`{name}`", {})
+        found = sampling.sample(reaching, lambda: MeanTally(is_event), options.precision)
         value, error = (_finite(array, name) for array in found.tally.result())
         return Estimate(
             value, error, method=found.method, name=name, samples=found.tally.count, notes=notes + found.notes
         )
 
-    return answer(problem, options, exactly, by_sampling)
+    return answer(problem, options, exactly, by_sampling, for_means=True)
 
 
 def not_a_number(name: str) -> ButforError:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.tabulation import TooLargeError
 from butfor.inference.exact import exact_engine as exact
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.exact.network import NotFiniteError
+from butfor.inference.passes.conditional_means import conditional_means
 from butfor.inference.problem import Problem
 from butfor.inference.sampling import monte_carlo as sampling
 from butfor.inference.sampling.monte_carlo import Precision
@@ -55,20 +57,23 @@ def answer(
     options: Options,
     exactly: Callable[[Problem, Budget], Answer],
     by_sampling: Callable[[Problem], Answer],
+    for_means: bool = False,
 ) -> Answer:
+    """Exactly if that is feasible, for the whole problem or else for the part that matters. Otherwise by sampling."""
     if options.method != "sample":
         try:
             return exactly(problem, BUDGETS[options.method])
         except (NotFiniteError, TooLargeError) as error:
             obstacle: Exception = error
-    relevant, rest = problem.parted()
+    is_simplified = for_means and options.method != "sample"
+    relevant, rest = (replace(problem, outputs=conditional_means(problem)) if is_simplified else problem).parted()
     if rest.terms:
         verify(rest, options)
-        if options.method != "sample":
-            try:
-                return exactly(relevant, BUDGETS[options.method])
-            except (NotFiniteError, TooLargeError) as error:
-                obstacle = error
+    if options.method != "sample" and (rest.terms or noises(relevant.terms) != noises(problem.terms)):
+        try:
+            return exactly(relevant, BUDGETS[options.method])
+        except (NotFiniteError, TooLargeError) as error:
+            obstacle = error
     if options.method != "exact":
         return by_sampling(relevant)
     raise no_exact_answer(obstacle)
@@ -88,7 +93,7 @@ def verify(problem: Problem, options: Options) -> None:
     try:
         exact.table(problem, BUDGETS["auto"])
     except (NotFiniteError, TooLargeError):
-        sampling.verify(problem, options.precision.seed)
+        sampling.verify(problem, options.precision.seed, options.precision.samples)
 
 
 def size_text(cells: int) -> str:

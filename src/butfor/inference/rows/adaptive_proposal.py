@@ -1,11 +1,10 @@
-"""Aiming each row's noise at where its evidence puts it, for rows whose weights collapse when it is drawn blindly.
+"""Adaptive importance sampling by moment matching, for rows whose weights collapse when noise is drawn from its prior.
 
-A share of the samples stays blind, so whatever the aim misses still shows in the weights.
+The proposal is a defensive mixture, so whatever its adapted part misses still shows in the weights.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,17 +12,17 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.input_leaves import Cell
-from butfor.core.terms.noise_terms import noise, noises
-from butfor.core.terms.term import FLOAT, Term, constant, substitute
-from butfor.inference.abduction.weights import ZERO, Likelihood
+from butfor.core.terms.noise_terms import noises
+from butfor.core.terms.term import FLOAT, Term, substitute
+from butfor.inference.abduction.weights import Likelihood
+from butfor.inference.passes.defensive_mixture import defensive_mixture
 from butfor.inference.rows.grid import Grid, joined
 from butfor.inference.rows.inputs import Inputs
 from butfor.inference.rows.tiles import Points, Tile
 from butfor.inference.sampling.proposal import Proposal
-from butfor.utils.backend import NUMPY
 
 _MOST_NOISES = 24
-_BLIND_SHARE = 0.2
+_FROM_THE_PRIOR = 0.2  # of the samples
 _MOST_TRIALS, _DRAWS, _POINTS = 12, 16, 256
 _WIDER, _NARROWEST = 1.4, 0.15  # than the noise's law given the evidence; and at all, in standard deviations
 _UNMOVED = 0.25  # a law whose centre and spread are both so near the standard normal's is taken for it
@@ -36,16 +35,8 @@ class Aim:
     def __init__(self, proposal: Proposal, sources: Sequence[Term]) -> None:
         self.centres = [Cell(f"centre of noise {number}", (), FLOAT)() for number in range(len(sources))]
         self.spreads = [Cell(f"spread of noise {number}", (), FLOAT)() for number in range(len(sources))]
-        is_blind = ops.lt(noise("whether to aim", (), -3), NUMPY.special.ndtri(_BLIND_SHARE))
-        moved, logs = {}, []
-        for source, centre, spread in zip(sources, self.centres, self.spreads, strict=True):
-            moved[source] = value = ops.where(is_blind, source, ops.add(centre, ops.mul(spread, source)))
-            standard = ops.div(ops.sub(value, centre), spread)
-            squares = ops.sub(ops.mul(value, value), ops.mul(standard, standard))
-            logs.append(ops.sub(ops.mul(0.5, squares), ops.log(spread)))
-        excess = ops.logaddexp(
-            math.log(_BLIND_SHARE), ops.fold(ops.add, [constant(math.log1p(-_BLIND_SHARE)), *logs], ZERO)
-        )
+        component = dict(zip(sources, zip(self.centres, self.spreads, strict=True), strict=True))
+        moved, excess, _ = defensive_mixture("whether adapted", [component], _FROM_THE_PRIOR)
         weight = Likelihood(*substitute(proposal.weight, moved))
         self.proposal = Proposal(
             tuple(substitute(proposal.outputs, moved)),

@@ -12,6 +12,7 @@ import numpy as np
 from butfor.core.terms.input_leaves import Dependencies
 from butfor.core.terms.term import BOOL, Term
 from butfor.inference.passes.conditional_means import sampled_features
+from butfor.inference.passes.rare_events import reaching_tails
 from butfor.inference.problem import Problem
 from butfor.inference.rows import single_row
 from butfor.inference.rows.adaptive_proposal import Aim
@@ -108,8 +109,10 @@ def means(problem: Problem, outputs: Sequence[Term], inputs: Inputs, effort: Eff
     for each draw, and in the end an engine of its own.
     """
     events = np.concatenate([np.full(term.size, term.dtype == BOOL) for term in problem.outputs])
+    quantities = [output for output, own in zip(outputs, problem.outputs, strict=True) if own.dtype != BOOL]
     problem = replace(problem, outputs=tuple(outputs))
-    sampler, asked = Sampler.of(problem, boost=True), effort.options.precision.samples
+    reaching = reaching_tails(problem, quantities, "The mean", inputs.examples(quantities))
+    sampler, asked = Sampler.of(reaching, boost=True), effort.options.precision.samples
     most = asked or min(
         max(MOST_BY_DEFAULT // effort.rows, _FEWEST), _MOST_COSTLY if sampler.is_costly else _MOST_FOR_A_ROW
     )

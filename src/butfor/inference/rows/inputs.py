@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from butfor.core.data.columns import Rows, kinds_of_row
-from butfor.core.terms.input_leaves import Cell, Known
+from butfor.core.terms.input_leaves import Cell, Known, Parameter
 from butfor.core.terms.term import Term, constant, leaves, substitute
 from butfor.inference.abduction.conditioning import settled
 from butfor.inference.problem import Problem
 
 Selection = np.ndarray | slice
+_EXAMPLE_ROWS, _EXAMPLE_DRAWS = 1024, 64  # to search so many costs a fraction of a first round of samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,18 @@ class Inputs:
             for leaf in leaves(problem.terms, Known)
         }
         return settled(problem.transformed(lambda terms: substitute(terms, values)))
+
+    def examples(self, terms: Sequence[Term]) -> dict[Term, np.ndarray]:
+        """The terms' cells and parameters in some rows and draws: each column's extremes, and then any, at random."""
+        cells, random = {leaf: self.cells(leaf) for leaf in leaves(terms, Cell)}, np.random.default_rng(0)
+        columns = [own.reshape(self.count, -1) for own in cells.values()]
+        extremes = [find(own, axis=0) for own in columns for find in (np.argmin, np.argmax)]
+        others = random.choice(self.count, min(self.count, _EXAMPLE_ROWS), replace=False) if cells else [0]
+        rows = np.concatenate([*extremes, others])
+        rows = np.resize(rows, max(len(rows), min(self.depth, _EXAMPLE_DRAWS)))
+        draws = np.resize(random.permutation(self.depth), len(rows))
+        parameters = {leaf: self.draws[leaf][draws] for leaf in leaves(terms, Parameter)}
+        return {leaf: own[rows] for leaf, own in cells.items()} | parameters
 
     def distinct(self, terms: list[Term]) -> tuple[np.ndarray, np.ndarray]:
         """One row of each kind, by the cells that the terms read, and the kind of every row."""

@@ -12,7 +12,7 @@ from butfor.core.scm import Check
 from butfor.core.terms.input_leaves import CHANCE, DRAW, ROW, Cell, Dependencies
 from butfor.core.terms.term import BOOL, Term, leaves
 from butfor.inference.passes.analytic_moments import Expectations
-from butfor.inference.passes.conditional_means import conditional_mean, log_likelihood
+from butfor.inference.passes.conditional_means import conditional_means, log_likelihood
 from butfor.inference.passes.count_counterfactuals import MeanOverCounts, TooManyCountsError
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
 from butfor.inference.queries.means import not_a_number
@@ -128,10 +128,7 @@ def _parts(problem: Problem, inputs: Inputs, effort: Effort, counts: bool = True
 
 
 def _simplest(problem: Problem, options: Options, counts: bool = False) -> Sequence[Term]:
-    if options.method == "sample":
-        return problem.outputs
-    expectations = Expectations()
-    return [conditional_mean(problem, output, expectations, counts) for output in problem.outputs]
+    return problem.outputs if options.method == "sample" else conditional_means(problem, counts)
 
 
 def not_exact() -> ButforError:

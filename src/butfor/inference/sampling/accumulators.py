@@ -138,9 +138,9 @@ def _shortfall(error: np.ndarray, floored: np.ndarray, deviation: np.ndarray, at
 
 
 class MeanTally(Accumulator):
-    def __init__(self) -> None:
+    def __init__(self, is_event: bool) -> None:
         super().__init__()
-        self.is_event = False
+        self.is_event = is_event
         self.centre: np.ndarray | None = None  # sums are of differences from it, so that no digits cancel
         self.sums, self.second = np.zeros(()), np.zeros(())
 
@@ -156,14 +156,14 @@ class MeanTally(Accumulator):
             weights = weights.reshape(weights.shape + (1,) * (values.ndim - 1))
             offsets = xp.where(weights > 0, rows - centre, 0.0)
             weighted = offsets * weights
-        return centre, weighted.sum(axis=1), _sum_of_products(xp, weighted, offsets), values.dtype == bool
+        return centre, weighted.sum(axis=1), _sum_of_products(xp, weighted, offsets)
 
     def _summarise(self, batch: Batch, weights: np.ndarray | None) -> Any:
         with np.errstate(all="ignore"):
             return self.condense(np, batch.values, weights, batch.replicates)
 
     def _merge(self, digest: Digest, old: float, new: float) -> None:
-        centre, sums, second, self.is_event = digest.summary
+        centre, sums, second = digest.summary
         if self.centre is None or old == 0:
             self.centre, self.sums, self.second = centre, np.zeros((GROUPS, *centre.shape)), np.zeros(centre.shape)
         with np.errstate(all="ignore"):
@@ -204,7 +204,7 @@ class EventsTally(MeanTally):
     """The probabilities of an array of events. `atol` applies to the weighted sums in the columns of `reported` too."""
 
     def __init__(self, reported: np.ndarray) -> None:
-        super().__init__()
+        super().__init__(is_event=True)
         self.reported = reported
 
     def error_of(self, weights: np.ndarray) -> np.ndarray:

@@ -70,10 +70,10 @@ def sample(
     return Sampled(tally, method, notes)
 
 
-def verify(problem: Problem, seed: int) -> None:
-    """Raise if the evidence is impossible or a check fails."""
+def verify(problem: Problem, seed: int, samples: int | None = None) -> None:
+    """Raise if the evidence is impossible, or if a check fails in so many samples."""
     sampler, tally = _Sampler(propose(problem, boost=False), DrawTally(1, seed), seed, 0), DrawTally(1, seed)
-    sampler.add(tally, FIRST_ROUND)
+    sampler.add(tally, max(FIRST_ROUND, samples or 0) if problem.checks else FIRST_ROUND)
     if not tally.effective:
         sampler.blame_checks()
         smc.require_possible(sampler.proposal, np.random.default_rng([seed, _SMC]))
