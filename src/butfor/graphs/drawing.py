@@ -19,7 +19,7 @@ from matplotlib.textpath import text_to_path
 from scipy.interpolate import PchipInterpolator
 
 from butfor.graphs.diagram import Diagram
-from butfor.graphs.layout import Layout, layout, require_drawable
+from butfor.graphs.layout import LayeredLayout, layout, require_drawable
 from butfor.graphs.names import Edge
 from butfor.results.plots.picture import Picture
 
@@ -103,7 +103,7 @@ def _acyclic_edges(graph: Diagram) -> list[Edge]:
     return list(dag.edges)
 
 
-def _layer_heights(placed: Layout) -> np.ndarray:
+def _layer_heights(placed: LayeredLayout) -> np.ndarray:
     """Layers are further apart where a shallow edge would otherwise graze the variables beside its ends."""
     runs = np.zeros(max((layer for _, layer in placed.centres.values()), default=0))
     for route in placed.routes.values():

@@ -27,14 +27,14 @@ _ORDERING_EFFORT = 6000  # restarts times vertices
 Layers = list[list[int]]
 
 
-class Layout(NamedTuple):
+class LayeredLayout(NamedTuple):
     """Points are (x in points, layer). An edge's route has one point in each layer that it meets."""
 
     centres: dict[str, tuple[float, int]]
     routes: dict[Edge, list[tuple[float, int]]]
 
 
-def layout(widths: Mapping[str, float], edges: Sequence[Edge], affinities: Sequence[Edge] = ()) -> Layout:
+def layout(widths: Mapping[str, float], edges: Sequence[Edge], affinities: Sequence[Edge] = ()) -> LayeredLayout:
     """Places variables of the given widths so that the acyclic `edges` point down, and `affinities` stay close."""
     index = {name: number for number, name in enumerate(widths)}
     pairs = [(index[first], index[second]) for first, second in edges]
@@ -59,7 +59,7 @@ def layout(widths: Mapping[str, float], edges: Sequence[Edge], affinities: Seque
     xs = (_closest(len(layer_of), pulls, apart) - _closest(len(layer_of), pulls, mirrored)) / 2
     points = list(zip(xs.tolist(), layer_of, strict=True))
     routes = {edge: [points[vertex] for vertex in chain] for edge, chain in zip(edges, chains, strict=True)}
-    return Layout({name: points[number] for name, number in index.items()}, routes)
+    return LayeredLayout({name: points[number] for name, number in index.items()}, routes)
 
 
 def require_drawable(count: int, most: int, things: str) -> None:

@@ -28,7 +28,7 @@ _FINE_LEVELS = (*(np.arange(1, 200) / 200), 0.998, 0.999, 0.9999)
 _USUAL_LEVELS, _MOST_FINELY_KEPT = (0.5, 0.8, 0.9, 0.95, 0.99), 5000
 
 
-class Axis(NamedTuple):
+class Dimension(NamedTuple):
     """For rows, the labels are the caller's pandas index, or a range."""
 
     name: str
@@ -36,9 +36,9 @@ class Axis(NamedTuple):
     is_rows: bool = False
 
     @staticmethod
-    def of_rows(index: Any, count: int) -> Axis:
+    def of_rows(index: Any, count: int) -> Dimension:
         labels = range(count) if index is None else np.asarray(index) if isinstance(index, list) else index
-        return Axis(str(getattr(index, "name", None) or "row"), labels, is_rows=True)
+        return Dimension(str(getattr(index, "name", None) or "row"), labels, is_rows=True)
 
     def find(self, key: Any) -> int:
         if not self.is_rows:
@@ -62,7 +62,7 @@ class Axis(NamedTuple):
         return np.asarray(self.to_pandas().to_flat_index())
 
 
-def product_index(axes: Sequence[Axis]) -> pd.Index:
+def product_index(axes: Sequence[Dimension]) -> pd.Index:
     """Every combination of the axes' labels. The levels of a caller's MultiIndex stay levels."""
     import pandas as pd
 
@@ -87,7 +87,7 @@ class Indexed(Estimate):
         self,
         value: Any,
         stderr: Any,
-        axes: Sequence[Axis] = (),
+        axes: Sequence[Dimension] = (),
         *,
         quantiles: Quantiles | None = None,
         average: Callable[[], Indexed] | None = None,
@@ -152,12 +152,12 @@ class Indexed(Estimate):
             levels = _FINE_LEVELS if np.size(self.value) <= _MOST_FINELY_KEPT else _USUAL_LEVELS
             kept["quantiles"] = _KeptQuantiles.of(self._quantiles, levels)
         if self._average:
-            kept["average"] = Computed(self._average)
+            kept["average"] = Precomputed(self._average)
         return functools.partial(Indexed, **kept), (self.value, self.stderr, self.axes)
 
-    def every_axis(self) -> list[Axis]:
+    def every_axis(self) -> list[Dimension]:
         own = self.shape[len(self.axes) :]
-        return [*self.axes, *(Axis(f"dim_{number}", tuple(range(length))) for number, length in enumerate(own))]
+        return [*self.axes, *(Dimension(f"dim_{number}", tuple(range(length))) for number, length in enumerate(own))]
 
     def to_dict(self) -> dict[str, Any]:
         axes = [{"name": axis.name, "labels": plain(list(axis.labels))} for axis in self.axes]
@@ -224,7 +224,7 @@ def span(low: float, high: float) -> str:
     )
 
 
-class Computed:
+class Precomputed:
     """A function of no arguments, called now: it pickles as its result, or as its refusal."""
 
     def __init__(self, compute: Callable[[], Any]) -> None:
@@ -241,14 +241,14 @@ class Computed:
 
 class _KeptQuantiles(NamedTuple):
     chances: np.ndarray
-    values: Computed
+    values: Precomputed
 
     @staticmethod
     def of(quantiles: Quantiles, levels: Sequence[float]) -> _KeptQuantiles:
         if isinstance(quantiles, _KeptQuantiles):
             return quantiles
         chances = np.sort([(1 + sign * level) / 2 for level in levels for sign in (-1, 1)])
-        return _KeptQuantiles(chances, Computed(lambda: quantiles(chances.tolist())))
+        return _KeptQuantiles(chances, Precomputed(lambda: quantiles(chances.tolist())))
 
     def __call__(self, chances: Sequence[float]) -> np.ndarray:
         values = self.values()

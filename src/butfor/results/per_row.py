@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from butfor.results.display import GAP, MOST_ROWS, Printable, Sheet, abridged
-from butfor.results.indexed import Axis
+from butfor.results.indexed import Dimension
 from butfor.results.labels import plain, spell
 from butfor.utils.errors import counted
 
@@ -19,7 +19,7 @@ Answer = TypeVar("Answer")
 class EachRow(Printable, Generic[Answer]):
     """One answer for each row, in the frame's order. That of an impossible row is None."""
 
-    def __init__(self, title: str, answers: Sequence[Answer | None], rows: Axis, notes: Sequence[str]) -> None:
+    def __init__(self, title: str, answers: Sequence[Answer | None], rows: Dimension, notes: Sequence[str]) -> None:
         self.title, self.notes = title, tuple(notes)
         self._answers, self._rows = answers, rows
 

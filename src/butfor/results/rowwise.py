@@ -11,7 +11,7 @@ import numpy as np
 
 from butfor.results.display import GAP, MOST_COLUMNS, MOST_ROWS, Printable, Sheet, abridged, measured, provenance
 from butfor.results.draws import Draws
-from butfor.results.indexed import Axis, Computed, Indexed, product_index
+from butfor.results.indexed import Dimension, Indexed, Precomputed, product_index
 from butfor.results.labels import distinct, spell
 from butfor.results.scalar import Scalar
 from butfor.results.table import Table
@@ -39,7 +39,7 @@ class RowTable(Printable):
         self._cells, self.by, self._average, self._marginal = cells, by, average, marginal
 
     def __reduce__(self) -> Any:
-        return RowTable, (self._cells, self.by, Computed(self._average), _no_marginal)
+        return RowTable, (self._cells, self.by, Precomputed(self._average), _no_marginal)
 
     values = property(lambda self: self._cells.value)
     stderr = property(lambda self: self._cells.stderr)
@@ -123,7 +123,7 @@ class RowDraws(Draws):
     __slots__ = ("_shared", "actual", "rows")
 
     def __init__(
-        self, columns: Mapping[str, np.ndarray], rows: Axis, actual: Callable[[str], np.ndarray | None], **how: Any
+        self, columns: Mapping[str, np.ndarray], rows: Dimension, actual: Callable[[str], np.ndarray | None], **how: Any
     ) -> None:
         super().__init__(columns, **how)
         self.rows, self.actual = rows, actual
@@ -168,7 +168,9 @@ class RowDraws(Draws):
         """One line for each row and draw, under the frame's own index. With one draw, that index alone."""
         import pandas as pd
 
-        draws = [Axis(distinct(["draw"], reserved=[self.rows.name])[0], tuple(range(self.count)))] * (self.count > 1)
+        draws = [Dimension(distinct(["draw"], reserved=[self.rows.name])[0], tuple(range(self.count)))] * (
+            self.count > 1
+        )
         if int(pd.__version__.partition(".")[0]) < 3:
             return self.pooled().to_pandas().set_axis(product_index([self.rows, *draws]))
         if self._shared is None:  # while this one lives, pandas copies the draws before a write, and not until then

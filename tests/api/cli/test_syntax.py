@@ -1,14 +1,14 @@
 import pytest
 
 from butfor.api.cli.output import describe
-from butfor.api.cli.syntax import MOST_CHARACTERS, Do, Number, Operation, Variable, parse, parse_value
+from butfor.api.cli.syntax import MOST_CHARACTERS, DoNode, NumberNode, OperationNode, VariableNode, parse, parse_value
 from butfor.utils.errors import ButforError
 
 
 def bracketed(node):
-    if isinstance(node, Operation):
+    if isinstance(node, OperationNode):
         return f"({node.operator} {' '.join(map(bracketed, node.operands))})"
-    return node.text if isinstance(node, Number) else node.name + (str(list(node.index)) if node.index else "")
+    return node.text if isinstance(node, NumberNode) else node.name + (str(list(node.index)) if node.index else "")
 
 
 def test_the_story_keeps_its_order():
@@ -51,8 +51,8 @@ def test_quotes_protect_anything():
 
 def test_keywords_may_be_variables():
     question = parse("E(E | P=1, do=2, dose=3, do (do=4))")
-    assert question.asked == (Variable(3, "E"),)
-    assert [isinstance(term, Do) for term in question.story] == [False, False, False, True]
+    assert question.asked == (VariableNode(3, "E"),)
+    assert [isinstance(term, DoNode) for term in question.story] == [False, False, False, True]
 
 
 def test_a_value_can_be_read_as_an_expression_at_its_own_columns():

@@ -179,7 +179,7 @@ def test_whatif_gives_the_chance_of_each_label(run):
     ],
 )
 def test_a_mistake_is_refused_before_the_fit_and_leaves_no_file(run, tmp_path, monkeypatch, arguments, message):
-    monkeypatch.delattr("butfor.api.report.study.Study.fit")
+    monkeypatch.delattr("butfor.api.report.study.ObservationalStudy.fit")
     result = run(*arguments)
     assert result.exit_code == 1 and message in result.stderr and not result.stdout
     assert {path.name for path in tmp_path.iterdir()} == {"rows.csv", "study.dag"}

@@ -4,17 +4,17 @@ import gzip
 import numpy as np
 import pytest
 
-from butfor.io.networks import Node, network_limits, nodes_from_tables, read_network, write_network
+from butfor.io.networks import NetworkNode, network_limits, nodes_from_tables, read_network, write_network
 from butfor.utils.errors import ButforError
 
 
 def random_network():
     generator = np.random.default_rng(0)
     return (
-        Node("âge", ("<5", "5 & up", "007"), (), generator.dirichlet(np.ones(3))),
-        Node("arm.table", ("only one",), (), np.ones(1)),
-        Node("b", ("a/b", "1e3"), ("arm.table",), np.array([[1e-300, 1.0]])),
-        Node("c", tuple("pqrs"), ("b", "âge"), generator.dirichlet(np.ones(4), size=(2, 3))),
+        NetworkNode("âge", ("<5", "5 & up", "007"), (), generator.dirichlet(np.ones(3))),
+        NetworkNode("arm.table", ("only one",), (), np.ones(1)),
+        NetworkNode("b", ("a/b", "1e3"), ("arm.table",), np.array([[1e-300, 1.0]])),
+        NetworkNode("c", tuple("pqrs"), ("b", "âge"), generator.dirichlet(np.ones(4), size=(2, 3))),
     )
 
 

@@ -21,7 +21,7 @@ _CELLS_PER_BATCH, _LONGEST_BATCH = 1 << 21, 1 << 14
 
 
 @dataclass(frozen=True)
-class Slot:
+class SwitchedElement:
     """What has one switch: a variable, or an element of a finite array."""
 
     name: str
@@ -59,11 +59,14 @@ class Trials:
         self.batch = max(min(_CELLS_PER_BATCH // width, _LONGEST_BATCH), 1)
         self.counts, self._own = self._alternatives([known[2 * slot.candidate + 1] for slot in self.slots])
 
-    def _slots(self, at: int, actual: np.ndarray) -> list[Slot]:
+    def _slots(self, at: int, actual: np.ndarray) -> list[SwitchedElement]:
         one = self.board.candidates[at]
         parts = actual.reshape(len(actual), -1).T if one.shape else [actual]
         options = [one.options if one.options is not None and flag else np.zeros(0) for flag in one.suspected.flat]
-        return [Slot(name, at, part, own) for name, part, own in zip(one.element_names, parts, options, strict=False)]
+        return [
+            SwitchedElement(name, at, part, own)
+            for name, part, own in zip(one.element_names, parts, options, strict=False)
+        ]
 
     def _alternatives(self, exists: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """By case and slot: how many options differ from the actual value, and which one does not."""

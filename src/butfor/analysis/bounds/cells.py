@@ -24,15 +24,15 @@ _MOST_ROWS = 500_000
 
 
 @dataclass(frozen=True)
-class Stage:
+class VariableCopies:
     """The copies of one variable. A setting is a distinct set of values of its parents."""
 
     settings: np.ndarray  # by row and copy
     states: np.ndarray  # by row and copy
     laws: np.ndarray  # by setting and state
 
-    def __getitem__(self, rows: np.ndarray) -> Stage:
-        return Stage(self.settings[rows], self.states[rows], self.laws)
+    def __getitem__(self, rows: np.ndarray) -> VariableCopies:
+        return VariableCopies(self.settings[rows], self.states[rows], self.laws)
 
     @property
     def possible(self) -> np.ndarray:
@@ -46,7 +46,7 @@ class Stage:
 class Cells:
     """A row's probability, with the evidence, is its weight times the chance that each stage responds as it says."""
 
-    stages: list[Stage]
+    stages: list[VariableCopies]
     weights: np.ndarray
     values: np.ndarray
 
@@ -67,7 +67,7 @@ def tabulate(structure: SCM, copies: Mapping[str, list[Term]], quantity: Term, e
     for name, own in copies.items():
         inputs = [np.stack([column[copy.args[at]] for copy in own], axis=1) for at in range(1, len(own[0].args))]
         settings, laws = _laws(structure, structure[name], states[name], inputs)
-        stages.append(Stage(settings, np.column_stack([column[draws[copy]] for copy in own]), laws))
+        stages.append(VariableCopies(settings, np.column_stack([column[draws[copy]] for copy in own]), laws))
     kept = np.all([stage.possible for stage in stages], axis=0)
     return Cells([stage[kept] for stage in stages], weights[kept], values[kept].astype(float))
 

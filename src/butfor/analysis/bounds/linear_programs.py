@@ -17,7 +17,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 from scipy.sparse.csgraph import connected_components
 
-from butfor.analysis.bounds.cells import Cells, Stage
+from butfor.analysis.bounds.cells import Cells, VariableCopies
 from butfor.analysis.bounds.response_functions import UnboundedError
 from butfor.core.terms.tabulation import TooLargeError
 
@@ -44,7 +44,7 @@ class _Group:
 class _Level:
     """One variable's linear programs, one for each past and group of settings."""
 
-    def __init__(self, stage: Stage, past: np.ndarray) -> None:
+    def __init__(self, stage: VariableCopies, past: np.ndarray) -> None:
         self.count = int(past.max()) + 1
         self.is_whole = True  # whether all linked settings are coupled together
         self.groups: list[_Group] = []
@@ -54,7 +54,7 @@ class _Level:
             if (columns := columns + len(group.histories) * group.fits.shape[1]) > _MOST_COLUMNS:
                 raise TooLargeError(columns)
 
-    def _linked(self, stage: Stage) -> Iterator[np.ndarray]:
+    def _linked(self, stage: VariableCopies) -> Iterator[np.ndarray]:
         settings, size = stage.settings, len(stage.laws)
         ends = settings[:, :-1].ravel(), settings[:, 1:].ravel()
         _, component = connected_components(sparse.coo_array((np.ones(len(ends[0])), ends), (size, size)), False)
@@ -110,7 +110,7 @@ def _numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(keys, axis=0, return_index=True, return_inverse=True)[1:]
 
 
-def _group(stage: Stage, past: np.ndarray, rows: np.ndarray) -> _Group:
+def _group(stage: VariableCopies, past: np.ndarray, rows: np.ndarray) -> _Group:
     settings, local = np.unique(stage.settings, return_inverse=True)
     laws = stage.laws[settings]
     supports = [np.flatnonzero(law) for law in laws]

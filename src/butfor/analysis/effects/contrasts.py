@@ -11,7 +11,7 @@ import numpy as np
 from butfor.core.terms.term import BOOL, TRUE
 from butfor.inference.rows.query import Query
 from butfor.modeling.worlds.expressions import Expr, Symbol, as_quantity
-from butfor.results.indexed import Axis
+from butfor.results.indexed import Dimension
 from butfor.utils.errors import ButforError, listing
 
 _PARTS = ("total", "direct", "indirect")
@@ -24,7 +24,7 @@ class Comparison:
 
     name: str
     pairs: Sequence[Pair]
-    axes: list[Axis]
+    axes: list[Dimension]
     treatment: str
     outcome: Expr
     values: tuple[Any, ...]  # of the treatment: the doses of a curve, or the baseline and what is compared with it
@@ -80,7 +80,7 @@ def read(query: Query, treatment: Any, outcome: Any, contrast: Any, doses: Any, 
         held = {mediator: Symbol(mediator).do({name: start}) for mediator in mediators}
         crossed = [quantity.do({name: dose, **held}) for dose in ends]
         pairs += [*((middle, before) for middle in crossed), *zip(afters, crossed, strict=True)]
-        axes, title = [Axis("part", _PARTS), *axes], f"{title} through {', '.join(mediators)}"
+        axes, title = [Dimension("part", _PARTS), *axes], f"{title} through {', '.join(mediators)}"
     return Comparison(title, pairs, axes, name, quantity, (start, *ends), scale == "ratio")
 
 
@@ -99,8 +99,8 @@ def _doses(doses: Any) -> tuple[Any, ...]:
     return found
 
 
-def _dose_axis(name: str, doses: Sequence[Any]) -> Axis:
-    return Axis(name, tuple(str(dose) if isinstance(dose, Expr | list | np.ndarray) else dose for dose in doses))
+def _dose_axis(name: str, doses: Sequence[Any]) -> Dimension:
+    return Dimension(name, tuple(str(dose) if isinstance(dose, Expr | list | np.ndarray) else dose for dose in doses))
 
 
 def _variable(query: Query, item: Any, role: str) -> str:

@@ -28,7 +28,7 @@ from butfor.inference.rows.row_tables import axes_of
 from butfor.inference.rows.solution import Average
 from butfor.modeling.worlds.expressions import Expr
 from butfor.results import Estimate
-from butfor.results.indexed import Axis, Indexed
+from butfor.results.indexed import Dimension, Indexed
 from butfor.utils.errors import ButforError
 
 _MOST_SUBGROUPS = 200
@@ -85,7 +85,7 @@ def breakdown(query: Query, comparison: Comparison, splits: Sequence[Expr], opti
         return np.concatenate([numbers[..., :3], np.divide(*np.split(numbers[..., 3:], 2, axis=-1))], axis=-1)
 
     solved = solve(query, asking, options, reduced=lambda average: average.transformed(divided))
-    ends = [Axis(comparison.treatment, tuple(comparison.values))]
+    ends = [Dimension(comparison.treatment, tuple(comparison.values))]
     titles = [comparison.name, f"response of {comparison.outcome} to {comparison.treatment}"]
     titles += [comparison.name] * len(splits)
     answers, start = [], 0
@@ -98,11 +98,11 @@ def breakdown(query: Query, comparison: Comparison, splits: Sequence[Expr], opti
     return answers
 
 
-def _subgroups(query: Query, by: Sequence[Expr], options: Options) -> tuple[list[Axis], list[list[Any]]]:
+def _subgroups(query: Query, by: Sequence[Expr], options: Options) -> tuple[list[Dimension], list[list[Any]]]:
     for expr in by:
         _refuse_thin_subgroups(query, expr)
     found = axes_of(query, by, options) if by else []
-    axes = [Axis(str(expr), axis.shown) for expr, axis in zip(by, found, strict=True)]
+    axes = [Dimension(str(expr), axis.shown) for expr, axis in zip(by, found, strict=True)]
     if math.prod(len(axis.labels) for axis in axes) > _MOST_SUBGROUPS:
         raise ButforError(f"`by` makes over {_MOST_SUBGROUPS} subgroups.", "Cut it into events such as age > 50.")
     places = np.ndindex(*[len(axis.labels) for axis in axes])
@@ -152,7 +152,7 @@ def _one_unit(
     comparison: Comparison,
     by: Sequence[Expr],
     subgroups: list[list[Any]],
-    axes: list[Axis],
+    axes: list[Dimension],
     shape: Shape,
     options: Options,
 ) -> Indexed:

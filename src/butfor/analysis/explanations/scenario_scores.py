@@ -48,7 +48,7 @@ class Events:
 
 
 @dataclass(frozen=True)
-class Run:
+class ScenarioRun:
     events: Events
     means: np.ndarray
     method: str
@@ -74,7 +74,7 @@ class Run:
         return Estimate(value, error, method=self.method, name=name, samples=self.samples, notes=self.notes)
 
 
-def score(inquiry: Inquiry, mixtures: Sequence[Mixture], options: Options) -> Run:
+def score(inquiry: Inquiry, mixtures: Sequence[Mixture], options: Options) -> ScenarioRun:
     scenarios = list({scenario: None for mixture in mixtures for scenario in mixture})
     if inquiry.query.posterior:
         return _with_data(inquiry, scenarios, mixtures, options)
@@ -85,17 +85,17 @@ def score(inquiry: Inquiry, mixtures: Sequence[Mixture], options: Options) -> Ru
     problem = replace(problem, outputs=tuple(events.terms))
     notes = coupling_notes(scene, problem)
 
-    def exactly(problem: Problem, budget: Budget) -> Run:
+    def exactly(problem: Problem, budget: Budget) -> ScenarioRun:
         if options.method == "auto":
             work = budget.work * _FULL_BUDGETS // max(len(events.terms), _FULL_BUDGETS)
             budget = Budget(cells=min(budget.cells, work // 10), work=work)
-        return Run(events, _one_by_one(problem, budget), "exact", notes)
+        return ScenarioRun(events, _one_by_one(problem, budget), "exact", notes)
 
-    def by_sampling(problem: Problem) -> Run:
+    def by_sampling(problem: Problem) -> ScenarioRun:
         together = replace(problem, outputs=(stack(problem.outputs),))
         found = sampling.sample(together, lambda: EventsTally(events.matrix(mixtures)), options.precision)
         tally = found.tally
-        return Run(events, tally.result()[0], found.method, notes + found.notes, tally.count, tally.error_of)
+        return ScenarioRun(events, tally.result()[0], found.method, notes + found.notes, tally.count, tally.error_of)
 
     return answer(problem, options, exactly, by_sampling)
 
@@ -110,7 +110,9 @@ def _successes(scene: Scene, inquiry: Inquiry, scenarios: Sequence[Scenario]) ->
     return terms
 
 
-def _with_data(inquiry: Inquiry, scenarios: list[Scenario], mixtures: Sequence[Mixture], options: Options) -> Run:
+def _with_data(
+    inquiry: Inquiry, scenarios: list[Scenario], mixtures: Sequence[Mixture], options: Options
+) -> ScenarioRun:
     """Scores averaged over a posterior."""
     from butfor.inference.rows.row_planner import solve
     from butfor.inference.rows.solution import Average
@@ -135,7 +137,7 @@ def _with_data(inquiry: Inquiry, scenarios: list[Scenario], mixtures: Sequence[M
     )
     found, padding = solved.averaged(), np.eye(reported.shape[1], count)
     error_of = None if solved.method == "exact" else lambda weights: summed(found, padding @ weights).stderr
-    return Run(events, found.value[:count], solved.method, solved.notes, solved.samples, error_of)
+    return ScenarioRun(events, found.value[:count], solved.method, solved.notes, solved.samples, error_of)
 
 
 def _one_by_one(problem: Problem, budget: Budget) -> np.ndarray:

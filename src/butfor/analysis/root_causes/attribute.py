@@ -18,7 +18,7 @@ from butfor.inference.queries.story import Given, Units
 from butfor.inference.rows.column_binding import bind
 from butfor.inference.rows.query import Query
 from butfor.modeling.worlds.expressions import Expr, Symbol
-from butfor.results.indexed import Axis, Indexed
+from butfor.results.indexed import Dimension, Indexed
 from butfor.utils.backend import NUMPY
 from butfor.utils.errors import ButforError
 
@@ -144,7 +144,7 @@ class _Numbers:
         def one(row: int) -> Attribution:
             return self.of_row(_title(self.query, game, outcome, row), game.players, row)
 
-        axes: list[Axis] = [self.query.row_axis]
+        axes: list[Dimension] = [self.query.row_axis]
         spread = quantiles if self.pairs else None
         numbers = Indexed(value, self.found.stderr, axes, quantiles=spread, average=average, **self.how)
         return Attribution(title, game.players, numbers, one)

@@ -9,7 +9,7 @@ import numpy as np
 
 from butfor.results.display import GAP, MOST_ROWS, Printable, Sheet, abridged, measured, provenance
 from butfor.results.estimate import how_answered
-from butfor.results.indexed import USUAL_LEVEL, Axis, Indexed, span
+from butfor.results.indexed import USUAL_LEVEL, Dimension, Indexed, span
 from butfor.results.labels import plain, spell
 from butfor.utils.errors import ButforError, counted, suggest
 
@@ -75,7 +75,7 @@ class Attribution(Printable):
         return Indexed(
             whole.value[..., at],
             whole.stderr[..., at],
-            [*whole.axes, *[Axis("variable", self.names)] * isinstance(at, slice)],
+            [*whole.axes, *[Dimension("variable", self.names)] * isinstance(at, slice)],
             quantiles=quantiles if whole.has_posterior else None,
             average=(lambda: self._part(at, f"average {name}", self.average()._numbers)) if whole.has_rows else None,
             name=name,

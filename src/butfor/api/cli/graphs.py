@@ -13,7 +13,7 @@ from butfor.api.cli.options import Json
 from butfor.api.cli.output import reporting, tell
 from butfor.api.cli.syntax import parse_effect
 from butfor.api.cli.tables import with_layout
-from butfor.io.tables.file_layout import Layout
+from butfor.io.tables.file_layout import FileLayout
 from butfor.utils.errors import ButforError
 
 _GRAPH_SUFFIXES = (".txt", ".dot", ".gv", ".dag", ".dagitty")
@@ -60,13 +60,13 @@ def identify(
     latex: Annotated[bool, typer.Option("--latex", help="Print the formula as LaTeX.")] = False,
     as_json: Json = False,
     *,
-    layout: Layout,
+    layout: FileLayout,
 ) -> None:
     """Find a formula for an effect in terms of what is observed, or show why there is none."""
     with reporting():
         if weights is not None and data is None:
             raise ButforError("--weights names a column of --data.", "Give --data too.")
-        if layout != Layout() and data is None:
+        if layout != FileLayout() and data is None:
             raise ButforError("There is no table for these options to describe.", "Give --data too.")
         estimand = open_graph(source, hide).identify(*parse_effect(question))
         table = None

@@ -12,13 +12,13 @@ from typing import Any, Protocol, cast
 
 import butfor as bf
 from butfor.api.cli.syntax import (
-    Comparison,
-    Do,
+    ComparisonNode,
+    DoNode,
     Expression,
-    Number,
-    Question,
-    Value,
-    Variable,
+    NumberNode,
+    ParsedQuestion,
+    ValueNode,
+    VariableNode,
     parse,
     parse_value,
     place,
@@ -51,11 +51,11 @@ class Named(Protocol):
     def states(self, name: str, /) -> Sequence[Any] | None: ...
 
 
-def answer(model: bf.Model, question: Question, **options: Any) -> Estimate | Table:
+def answer(model: bf.Model, question: ParsedQuestion, **options: Any) -> Estimate | Table:
     """Tell the model the question's story, then ask it."""
     reader = _Reader(model, question)
-    events = [part for part in question.asked if isinstance(part, Comparison)]
-    others = [part for part in question.asked if not isinstance(part, Comparison)]
+    events = [part for part in question.asked if isinstance(part, ComparisonNode)]
+    others = [part for part in question.asked if not isinstance(part, ComparisonNode)]
     if question.kind == "E" and len(question.asked) > 1:
         raise reader.refusal(question.asked[1], "E takes one expression.", "Ask for each mean separately.")
     if events and others:
@@ -74,24 +74,24 @@ def answer(model: bf.Model, question: Question, **options: Any) -> Estimate | Ta
     return model.mean(asked[0], **options)
 
 
-def read_case(model: bf.Model, case: Question) -> tuple[bf.Model, Any]:
+def read_case(model: bf.Model, case: ParsedQuestion) -> tuple[bf.Model, Any]:
     """The model after the story of a case, and the outcome that stands before the bar."""
     reader = _Reader(model, case)
     outcome = functools.reduce(operator.and_, map(reader.claim, case.asked))
     return _told(model, reader, tabular=False)[0], outcome
 
 
-def read_variables(model: bf.Model, listed: Question) -> list[Any] | dict[Any, Any]:
+def read_variables(model: bf.Model, listed: ParsedQuestion) -> list[Any] | dict[Any, Any]:
     """A list such as `x, v[2]`, or a mapping such as `x=1, v[2]=0`."""
     reader = _Reader(model, listed)
     names, settings = [], {}
     for part in listed.story:
         raise reader.refusal(part, "A list of variables has no bar.", "Put the evidence after the outcome.")
     for part in listed.asked:
-        if isinstance(part, Variable):
+        if isinstance(part, VariableNode):
             names.append(reader.expression(part))
-        elif isinstance(part, Comparison) and part.operator == "==" and isinstance(part.left, Variable):
-            assert isinstance(part.right, Value)
+        elif isinstance(part, ComparisonNode) and part.operator == "==" and isinstance(part.left, VariableNode):
+            assert isinstance(part.right, ValueNode)
             settings[reader.expression(part.left)] = reader.value(part.right, part.left)
         else:
             raise reader.refusal(part, "This is not a variable.", "Write x, z or x=1, z=0.")
@@ -112,7 +112,7 @@ def read_claim(model: Named, text: str) -> Any:
 
 def read_value(model: Named, name: str, text: str) -> Any:
     """A value of the named variable."""
-    return _Reader(model, Question(text, "", (), ())).value(Value(1, text), Variable(1, name))
+    return _Reader(model, ParsedQuestion(text, "", (), ())).value(ValueNode(1, text), VariableNode(1, name))
 
 
 def read_step(model: Named, text: str) -> dict[str, Any]:
@@ -121,29 +121,29 @@ def read_step(model: Named, text: str) -> dict[str, Any]:
     assignments = []
     for part in (*listed.asked, *listed.story):
         if listed.story or not (
-            isinstance(part, Comparison) and part.operator == "==" and isinstance(part.left, Variable)
+            isinstance(part, ComparisonNode) and part.operator == "==" and isinstance(part.left, VariableNode)
         ):
             raise reader.refusal(part, "This sets no variable.", "Write x=1, or x=x+2, z=0.")
         if reader.locate(part.left)[1]:
             raise reader.refusal(part, f"{part.left.name!r} has no elements.", "Set it whole.")
-        assignments.append((part.left, cast(Value, part.right)))
-    return dict(reader.interventions(Do(1, tuple(assignments)))[0])
+        assignments.append((part.left, cast(ValueNode, part.right)))
+    return dict(reader.interventions(DoNode(1, tuple(assignments)))[0])
 
 
 def _told(model: bf.Model, reader: _Reader, tabular: bool) -> tuple[bf.Model, list[Any]]:
     """The model after the story, and the conditions with no value, which only a table can have."""
     question = reader.question
     by: list[Any] = []
-    for _, run in itertools.groupby(question.story, key=lambda term: isinstance(term, Do)):
+    for _, run in itertools.groupby(question.story, key=lambda term: isinstance(term, DoNode)):
         evidence = []
         for term in run:
-            if isinstance(term, Do):
+            if isinstance(term, DoNode):
                 if by:
                     raise reader.refusal(
                         term, "do(...) cannot follow a condition with no value.", "Give it a value, or move it last."
                     )
                 model = model.do(*reader.interventions(term))
-            elif isinstance(term, Comparison):
+            elif isinstance(term, ComparisonNode):
                 evidence.append(reader.claim(term))
             elif tabular:
                 by.append(reader.claim(term))
@@ -157,22 +157,22 @@ def _told(model: bf.Model, reader: _Reader, tabular: bool) -> tuple[bf.Model, li
 class _Reader:
     """Turns the parts of a question into expressions over one model's variables and states."""
 
-    def __init__(self, model: Named, question: Question) -> None:
+    def __init__(self, model: Named, question: ParsedQuestion) -> None:
         self.model = model
         self.question = question
         self.names = dict.fromkeys(model.variables)
 
-    def refusal(self, node: Expression | Comparison | Do | Value, problem: str, remedy: str) -> ButforError:
+    def refusal(self, node: Expression | ComparisonNode | DoNode | ValueNode, problem: str, remedy: str) -> ButforError:
         return ButforError(problem, remedy, place(self.question.text, node.column))
 
-    def claim(self, node: Expression | Comparison) -> Any:
+    def claim(self, node: Expression | ComparisonNode) -> Any:
         """An expression or an event, which has to involve a variable."""
-        if isinstance(node, Comparison):
+        if isinstance(node, ComparisonNode):
             left = self.expression(node.left)
             other = node.right
-            if isinstance(other, Variable) and not other.index and other.name not in self.names:
+            if isinstance(other, VariableNode) and not other.index and other.name not in self.names:
                 other = self._as_label(other, node.left)
-            right = self.value(other, node.left) if isinstance(other, Value) else self.expression(other)
+            right = self.value(other, node.left) if isinstance(other, ValueNode) else self.expression(other)
             constant = is_number(left) and (is_number(right) or isinstance(right, str))
             result = None if constant else _OPERATORS[node.operator](left, right)
         else:
@@ -181,12 +181,12 @@ class _Reader:
             raise self.refusal(node, "This involves no variable.", "Put quotes around a name that looks like a number.")
         return result
 
-    def _as_label(self, word: Variable, query: Expression) -> Variable | Value:
+    def _as_label(self, word: VariableNode, query: Expression) -> VariableNode | ValueNode:
         """The grammar takes the `mid` of `grade >= mid` for a variable."""
-        states = self.model.states(self.locate(query)[0]) if isinstance(query, Variable) else None
-        return Value(word.column, word.name, quoted=True) if states and not any(map(is_number, states)) else word
+        states = self.model.states(self.locate(query)[0]) if isinstance(query, VariableNode) else None
+        return ValueNode(word.column, word.name, quoted=True) if states and not any(map(is_number, states)) else word
 
-    def interventions(self, node: Do) -> list[Any]:
+    def interventions(self, node: DoNode) -> list[Any]:
         whole, elements, seen = {}, [], set()
         for target, value in node.assignments:
             name, index = self.locate(target)
@@ -201,7 +201,7 @@ class _Reader:
                 whole[name] = self.value(value, target)
         return [whole, *elements] if whole else elements
 
-    def locate(self, node: Variable) -> tuple[str, tuple[int, ...]]:
+    def locate(self, node: VariableNode) -> tuple[str, tuple[int, ...]]:
         if element_name(node.name, node.index) in self.names:  # a scalar may itself be named x[2]
             return element_name(node.name, node.index), ()
         if node.name not in self.names:
@@ -209,10 +209,10 @@ class _Reader:
         return node.name, node.index
 
     def expression(self, node: Expression) -> Any:
-        if isinstance(node, Variable):
+        if isinstance(node, VariableNode):
             name, index = self.locate(node)
             return bf.variable(name)[index if len(index) > 1 else index[0]] if index else bf.variable(name)
-        if isinstance(node, Number):
+        if isinstance(node, NumberNode):
             result = int(node.text) if node.text.isdigit() and len(node.text) < 16 else float(node.text)
         else:
             operands = [self.expression(operand) for operand in node.operands]
@@ -225,9 +225,9 @@ class _Reader:
             raise self.refusal(node, "This number is too large.", "Keep numbers below 1e308.")
         return result
 
-    def value(self, value: Value, query: Expression) -> Any:
+    def value(self, value: ValueNode, query: Expression) -> Any:
         """What `query` is compared with or set to. A state comes before any other reading of the text."""
-        name = self.locate(query)[0] if isinstance(query, Variable) else None
+        name = self.locate(query)[0] if isinstance(query, VariableNode) else None
         states = (self.model.states(name) if name is not None else None) or ()
         matches = _states_spelt(value, states)
         if matches:
@@ -243,7 +243,7 @@ class _Reader:
         return value.text if value.quoted else self.expression(parse_value(self.question, value))
 
 
-def _states_spelt(value: Value, states: Sequence[Any]) -> list[Any]:
+def _states_spelt(value: ValueNode, states: Sequence[Any]) -> list[Any]:
     """The states that the text could mean. Where both "1" and 1 are states, quotes choose the string."""
     matches = [state for state in states if value.text in _spellings(state)]
     return sorted(matches, key=lambda state: isinstance(state, str) != value.quoted)

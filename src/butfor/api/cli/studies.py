@@ -13,12 +13,12 @@ from butfor.api.cli.meaning import read_claim, read_step, read_value
 from butfor.api.cli.options import Json
 from butfor.api.cli.output import reporting, show_answer, tell
 from butfor.api.cli.tables import DataArgument, with_layout
-from butfor.io.tables.file_layout import Layout
+from butfor.io.tables.file_layout import FileLayout
 from butfor.utils.errors import ButforError, listing
 from butfor.utils.files import as_path, require_writable
 
 if TYPE_CHECKING:
-    from butfor.api.report.study import Study
+    from butfor.api.report.study import ObservationalStudy
 
 Repeated = list[str] | None
 GraphOption = Annotated[str, typer.Option("--graph", "-g", help='A file of arrows, dagitty or DOT, or "x -> y".')]
@@ -46,7 +46,7 @@ def analyse(
     level: Level = 0.95,
     seed: Seed = 0,
     *,
-    layout: Layout,
+    layout: FileLayout,
 ) -> None:
     """Estimate the effect of a treatment from a table and a graph, and check what it rests on."""
     with reporting():
@@ -86,7 +86,7 @@ def whatif(
     level: Level = 0.95,
     seed: Seed = 0,
     *,
-    layout: Layout,
+    layout: FileLayout,
 ) -> None:
     """Write the table again, with what each row would have had if something had been otherwise."""
     with reporting():
@@ -115,17 +115,17 @@ def _tidy_if_terminated() -> Iterator[None]:
 
 
 def _open_study(
-    data: Path, graph: str, asked: list[str], hide: Repeated, kinds: Repeated, formulas: Repeated, layout: Layout
-) -> "Study":
+    data: Path, graph: str, asked: list[str], hide: Repeated, kinds: Repeated, formulas: Repeated, layout: FileLayout
+) -> "ObservationalStudy":
     drawn = open_graph(graph, hide)
     chosen: dict[str, Any] = {
         name: [label.strip() for label in kind.split(",")] if "," in kind else kind
         for name, kind in _by_name("--kind", kinds, "=", list(drawn.nodes)).items()
     }
     written = _by_name("--formula", formulas, "~", list(drawn.nodes))
-    from butfor.api.report.study import Study
+    from butfor.api.report.study import ObservationalStudy
 
-    study = Study(data, drawn, asked, chosen, written, layout)
+    study = ObservationalStudy(data, drawn, asked, chosen, written, layout)
     tell([*study.table_notes, *study.graph_notes])
     return study
 

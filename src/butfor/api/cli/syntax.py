@@ -76,30 +76,30 @@ _EXPECTED = {
 
 
 @dataclass(frozen=True)
-class Number:
+class NumberNode:
     column: int
     text: str
 
 
 @dataclass(frozen=True)
-class Variable:
+class VariableNode:
     column: int
     name: str
     index: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
-class Operation:
+class OperationNode:
     column: int
     operator: str
     operands: tuple[Expression, ...]
 
 
-Expression = Number | Variable | Operation
+Expression = NumberNode | VariableNode | OperationNode
 
 
 @dataclass(frozen=True)
-class Value:
+class ValueNode:
     """The text after `=`, `==` or `!=`: a label, or an expression that is yet to be parsed."""
 
     column: int
@@ -108,32 +108,32 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ComparisonNode:
     column: int
     left: Expression
     operator: str
-    right: Expression | Value
+    right: Expression | ValueNode
 
 
 @dataclass(frozen=True)
-class Do:
+class DoNode:
     column: int
-    assignments: tuple[tuple[Variable, Value], ...]
+    assignments: tuple[tuple[VariableNode, ValueNode], ...]
 
 
 @dataclass(frozen=True)
-class Question:
+class ParsedQuestion:
     text: str
     kind: str
-    asked: tuple[Expression | Comparison, ...]
-    story: tuple[Expression | Comparison | Do, ...]
+    asked: tuple[Expression | ComparisonNode, ...]
+    story: tuple[Expression | ComparisonNode | DoNode, ...]
 
 
 def place(text: str, column: int) -> Place:
     return Place(QUESTION, 1, column, text)
 
 
-def parse(text: str, rule: str = "question") -> Question:
+def parse(text: str, rule: str = "question") -> ParsedQuestion:
     """A "question", or a "case": what stands inside a question's brackets, which has no kind."""
     text = _one_line(text)
     *kind, asked, story = _tree(text, 0, len(text), rule).children
@@ -144,7 +144,7 @@ def parse(text: str, rule: str = "question") -> Question:
             place(text, asked.children[MOST_DEPTH].meta.start_pos + 1),
         )
     parts = [tuple(_node(child, text) for child in part.children) for part in (asked, story)]
-    return Question(text, "".join(kind), *parts)
+    return ParsedQuestion(text, "".join(kind), *parts)
 
 
 def parse_effect(text: str) -> tuple[list[str], list[str], list[str]]:
@@ -182,7 +182,7 @@ def _one_line(text: str) -> str:
     return re.sub(r"\s", " ", text)
 
 
-def parse_value(question: Question, value: Value) -> Expression:
+def parse_value(question: ParsedQuestion, value: ValueNode) -> Expression:
     """Read a value that turned out not to be a label as an expression."""
     start = value.column - 1
     return _node(_tree(question.text, start, start + len(value.text), "sum"), question.text)
@@ -237,22 +237,22 @@ def _node(tree: Tree, text: str) -> Any:
     parts: list[Any] = [child if isinstance(child, Token) else _node(child, text) for child in tree.children]
     match tree.data:
         case "number":
-            return Number(column, str(parts[0]))
+            return NumberNode(column, str(parts[0]))
         case "variable":
-            return Variable(column, _name(parts[0]), tuple(map(int, parts[1:])))
+            return VariableNode(column, _name(parts[0]), tuple(map(int, parts[1:])))
         case "arithmetic":
-            return Operation(parts[1].start_pos + 1, str(parts[1]), (parts[0], parts[2]))
+            return OperationNode(parts[1].start_pos + 1, str(parts[1]), (parts[0], parts[2]))
         case "signed":
-            return Operation(column, "-", (parts[1],)) if parts[0] == "-" else parts[1]
+            return OperationNode(column, "-", (parts[1],)) if parts[0] == "-" else parts[1]
         case "group":
             return parts[0]
         case "value" if len(parts) == 1 and parts[0].type == "QUOTED":
-            return Value(column, parts[0][1:-1], quoted=True)
+            return ValueNode(column, parts[0][1:-1], quoted=True)
         case "value":
-            return Value(column, text[column - 1 : tree.meta.end_pos])
+            return ValueNode(column, text[column - 1 : tree.meta.end_pos])
         case "comparison":
-            return Comparison(column, parts[0], "==" if parts[1] == "=" else str(parts[1]), parts[2])
+            return ComparisonNode(column, parts[0], "==" if parts[1] == "=" else str(parts[1]), parts[2])
         case "assignment":
             return parts[0], parts[2]
         case _:
-            return Do(column, tuple(parts))
+            return DoNode(column, tuple(parts))

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from butfor.api.cli.output import reporting
-from butfor.io.tables.file_layout import Layout
+from butfor.io.tables.file_layout import FileLayout
 
 DataArgument = Annotated[Path, typer.Argument(help="A CSV, Excel, Parquet, Stata, SPSS or SAS file.")]
 
@@ -45,12 +45,12 @@ def with_layout(command: Callable[..., None]) -> Callable[..., None]:
         if "missing" in given:
             given["missing"] = [_mark(text) for text in given["missing"]]
         with reporting():
-            layout = Layout(**given)
+            layout = FileLayout(**given)
         command(**arguments, layout=layout)
 
     signature = inspect.signature(command)
     parameters = [parameter for parameter in signature.parameters.values() if parameter.name != "layout"]
-    for field in dataclasses.fields(Layout):
+    for field in dataclasses.fields(FileLayout):
         kind, text = _OPTIONS[field.name]
         annotation: Any = Annotated[kind, typer.Option(help=text)]
         parameters.append(

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from butfor.api.model.causal_queries import ModelExplanations
 from butfor.api.model.fitting import ModelFitting
 from butfor.core.scm import SCM, Labels
-from butfor.inference.nested.model_source import Source, is_tracing
+from butfor.inference.nested.model_source import ModelSource, is_tracing
 from butfor.inference.queries.story import Done, Scene
 from butfor.modeling.worlds.expressions import Expr, read_step
 from butfor.utils.errors import ButforError, counted
@@ -252,12 +252,12 @@ def model(function: Callable[..., Any] | Model) -> Model:
         if function._posterior:
             raise ButforError("A fitted model cannot be read again.", "Read the unfitted one again, and `fit` that.")
         source = function._source
-        if isinstance(source, Source):
-            source = Source(source.function, source.args, source.kwargs)
+        if isinstance(source, ModelSource):
+            source = ModelSource(source.function, source.args, source.kwargs)
         return Model(source, function._story)
     if not callable(function):
         raise ButforError(f"{function!r} is not a function.", "Put @bf.model above a `def`; for a file, use bf.load.")
-    result = Model(Source(function))
+    result = Model(ModelSource(function))
     result.__doc__ = function.__doc__
     return result
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from butfor.core.data.posterior import Posterior
 from butfor.core.scm import SCM
-from butfor.inference.nested.model_source import Source, is_tracing
+from butfor.inference.nested.model_source import ModelSource, is_tracing
 from butfor.inference.queries.story import Done, Given, Scene, Story, Units, read_evidence
 from butfor.modeling.worlds.expressions import Expr, read_step
 from butfor.modeling.worlds.targets import targets
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class ModelBase(Public):
-    def __init__(self, source: Source | SCM, story: Story = (), posterior: Posterior | None = None) -> None:
+    def __init__(self, source: ModelSource | SCM, story: Story = (), posterior: Posterior | None = None) -> None:
         self._source, self._story, self._posterior = source, story, posterior
         self._kept = source if isinstance(source, SCM) else None
 
@@ -30,20 +30,20 @@ class ModelBase(Public):
         """A bare function's is what calling it would now give. A derived model keeps the one that it was made with."""
         if self._kept is not None:
             return self._kept
-        assert isinstance(self._source, Source)
+        assert isinstance(self._source, ModelSource)
         structure = self._source.read()
         if self._story or self._posterior:
             self._kept = structure
         return structure
 
     def _derived(self, structure: SCM, story: Story, posterior: Posterior | None) -> Self:
-        model = type(self)(self._source if isinstance(self._source, Source) else structure, story, posterior)
+        model = type(self)(self._source if isinstance(self._source, ModelSource) else structure, story, posterior)
         model._kept = structure
         return model
 
     def _followed(self) -> tuple[Any, ...]:
         """What a function that asks this model depends on through it."""
-        is_bare = isinstance(self._source, Source) and not self._story and not self._posterior
+        is_bare = isinstance(self._source, ModelSource) and not self._story and not self._posterior
         return self._source.called if is_bare else ()  # type: ignore[union-attr]
 
     def _scene(self) -> Scene:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from butfor.api.model.arguments import Method, as_event, as_quantities
 from butfor.api.model.base import ModelBase
-from butfor.inference.nested.model_source import Source, is_tracing
+from butfor.inference.nested.model_source import ModelSource, is_tracing
 from butfor.inference.queries import all_variables, draws, means, single_world, tables
 from butfor.inference.queries.planner import Options, whole_number
 from butfor.inference.queries.single_world import Answer, Plain
@@ -467,7 +467,7 @@ class ModelQueries(ModelBase):
 
     def _as_before(self, kind: str, options: Options, quantities: list[Expr], by: Iterable[Expr] = ()) -> Any:
         """The exact answer of a question that has been asked with other numbers, or None."""
-        if options.method == "sample" or not isinstance(self._source, Source):  # a network has no such numbers
+        if options.method == "sample" or not isinstance(self._source, ModelSource):  # a network has no such numbers
             return None
         from butfor.inference.nested.question_cache import attempt
 

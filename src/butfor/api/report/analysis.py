@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from butfor.api.report import description, wording
-from butfor.api.report.analysis_question import Question, Subgrouping, pose
-from butfor.api.report.study import Study
+from butfor.api.report.analysis_question import AnalysisQuestion, Subgrouping, pose
+from butfor.api.report.study import ObservationalStudy
 from butfor.learning.regression.from_graph import read_graph
 from butfor.modeling.worlds.expressions import Expr, Symbol, as_quantity, named
 from butfor.results.indexed import Indexed
@@ -21,7 +21,7 @@ from butfor.utils.files import FileName, as_path, replacing, require_writable
 _WIDTH = 100
 
 
-class Span(NamedTuple):
+class CredibleInterval(NamedTuple):
     """A posterior mean, its central interval, and the Monte Carlo error of the mean."""
 
     value: float
@@ -30,7 +30,7 @@ class Span(NamedTuple):
     stderr: float
 
     @classmethod
-    def of(cls, answer: Indexed, level: float) -> list[Span]:
+    def of(cls, answer: Indexed, level: float) -> list[CredibleInterval]:
         parts = map(np.ravel, (answer.value, *answer.interval(level), answer.stderr))
         return [cls(*map(float, numbers)) for numbers in zip(*parts, strict=True)]
 
@@ -83,7 +83,7 @@ def analyse(
     >>> round(bf.analyse(frame, "treated -> days", "treated", "days").effect)
     -2
     """
-    study = Study(data, read_graph(graph), [treatment, *named([as_quantity(outcome)])], kinds, formulas)
+    study = ObservationalStudy(data, read_graph(graph), [treatment, *named([as_quantity(outcome)])], kinds, formulas)
     return Analysis(study, pose(study, treatment, outcome, contrast, by, on_treated, level), seed)
 
 
@@ -112,7 +112,7 @@ class Analysis:
     [10.0, 8.0]
     """
 
-    def __init__(self, study: Study, question: Question, seed: int) -> None:
+    def __init__(self, study: ObservationalStudy, question: AnalysisQuestion, seed: int) -> None:
         self._study, self._question, self._seed = study, question, seed
         treatment, outcome = question.treatment, question.outcome
         self.model = study.fit([treatment], seed)
@@ -166,8 +166,8 @@ class Analysis:
                 "on_treated": question.on_treated,
                 "level": question.level,
             },
-            "effect": Span.of(effect, question.level)[0]._asdict(),
-            "means": [span._asdict() for span in Span.of(self.means, question.level)],
+            "effect": CredibleInterval.of(effect, question.level)[0]._asdict(),
+            "means": [span._asdict() for span in CredibleInterval.of(self.means, question.level)],
             **{name: None if one is None else one.to_dict() for name, one in companions.items()},
             "subgroups": [self._subgroups(one) for one in question.subgroupings],
             "checks": {name: getattr(self.checks, name).to_dict() for name in ("independences", "mechanisms")},
@@ -188,7 +188,7 @@ class Analysis:
 
     def _subgroups(self, grouping: Subgrouping) -> dict[str, Any]:
         answer, groups = self.subgroups[grouping.name], []
-        for label, span in zip(answer.axes[0].labels, Span.of(answer, self._question.level), strict=True):
+        for label, span in zip(answer.axes[0].labels, CredibleInterval.of(answer, self._question.level), strict=True):
             overlap = getattr(answer[label], "overlap", None)
             rows = sum(arm.rows for arm in overlap.arms) if overlap else None
             judged = {"rows_compared": rows, "poor_overlap": overlap.poor if overlap else None}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from butfor.api.report.study import Study
+from butfor.api.report.study import ObservationalStudy
 from butfor.core.scm import find_state, is_number
 from butfor.graphs import NotIdentifiable
 from butfor.modeling.worlds.expressions import Expr, Operation, Symbol, as_quantity, named
@@ -35,7 +35,7 @@ class Subgrouping:
 
 
 @dataclass(frozen=True, eq=False)
-class Question:
+class AnalysisQuestion:
     treatment: str
     contrast: tuple[Any, Any]
     outcome: Expr
@@ -52,8 +52,14 @@ class Question:
 
 
 def pose(
-    study: Study, treatment: str, outcome: str | Expr, contrast: Any, by: Any, on_treated: bool, level: float
-) -> Question:
+    study: ObservationalStudy,
+    treatment: str,
+    outcome: str | Expr,
+    contrast: Any,
+    by: Any,
+    on_treated: bool,
+    level: float,
+) -> AnalysisQuestion:
     require_level(level)
     graph, expr, notes = study.graph, as_quantity(outcome), list[str]()
     outcomes = list(named([expr]))
@@ -70,7 +76,7 @@ def pose(
         raise ButforError(problem, "Ask for the effect on all rows.")
     expr, text, is_chance = _outcome(study, expr)
     groupings = _subgroupings(study, treatment, outcomes, by)
-    return Question(treatment, pair, expr, text, is_chance, bool(on_treated), groupings, float(level), notes)
+    return AnalysisQuestion(treatment, pair, expr, text, is_chance, bool(on_treated), groupings, float(level), notes)
 
 
 def _off_and_on(states: Iterable[Any]) -> tuple[Any, Any]:
@@ -78,7 +84,7 @@ def _off_and_on(states: Iterable[Any]) -> tuple[Any, Any]:
     return first, second
 
 
-def _contrast(study: Study, name: str, asked: Any, notes: list[str]) -> tuple[Any, Any]:
+def _contrast(study: ObservationalStudy, name: str, asked: Any, notes: list[str]) -> tuple[Any, Any]:
     states, labels = study.states(name), study.labels(name)
     if states and len(states) < 2:
         raise ButforError(f"{name!r} is {spell(states[0])} in every row.", "An effect needs rows that differ in it.")
@@ -97,7 +103,7 @@ def _contrast(study: Study, name: str, asked: Any, notes: list[str]) -> tuple[An
     return low, high
 
 
-def _checked(study: Study, name: str, pair: Any) -> tuple[Any, Any]:
+def _checked(study: ObservationalStudy, name: str, pair: Any) -> tuple[Any, Any]:
     if not isinstance(pair, tuple | list) or len(pair) != 2:
         raise ButforError(f"contrast={pair!r} is not a pair.", "Give the treatment's values as (from, to).")
     states, found = study.states(name), []
@@ -115,7 +121,7 @@ def _checked(study: Study, name: str, pair: Any) -> tuple[Any, Any]:
     return found[0], found[1]
 
 
-def _outcome(study: Study, expr: Expr) -> tuple[Expr, str, bool]:
+def _outcome(study: ObservationalStudy, expr: Expr) -> tuple[Expr, str, bool]:
     """A number to average, its name, and whether its mean is a chance."""
     if not isinstance(expr, Symbol):
         return expr, _spelt(expr), _is_event(expr)
@@ -142,7 +148,7 @@ def _spelt(expr: Expr) -> str:
     return str(expr).replace(" == ", " = ")
 
 
-def _subgroupings(study: Study, treatment: str, outcomes: list[str], by: Any) -> list[Subgrouping]:
+def _subgroupings(study: ObservationalStudy, treatment: str, outcomes: list[str], by: Any) -> list[Subgrouping]:
     """By default, the first few direct causes of the outcome. They are not picked by their results."""
     graph = study.graph
     moved = {treatment, *graph.descendants([treatment])}
@@ -164,7 +170,7 @@ def _subgroupings(study: Study, treatment: str, outcomes: list[str], by: Any) ->
     return [_split(study, str(expr)) if isinstance(expr, Symbol) else _by_expression(expr) for expr in exprs]
 
 
-def _can_split(study: Study, name: str, treatment: str, others: list[str]) -> bool:
+def _can_split(study: ObservationalStudy, name: str, treatment: str, others: list[str]) -> bool:
     """Whether it makes a few subgroups, whose effects the graph identifies."""
     try:
         study.graph.identify([*others, name], do=[treatment])
@@ -178,7 +184,7 @@ def _by_expression(expr: Expr) -> Subgrouping:
     return Subgrouping(text, expr, {True: text, False: f"not ({text})"} if _is_event(expr) else {})
 
 
-def _split(study: Study, name: str) -> Subgrouping:
+def _split(study: ObservationalStudy, name: str) -> Subgrouping:
     """By its states, or else at the median."""
     states = study.states(name)
     if states and (study.labels(name) or len(states) <= _MOST_LEVELS):

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from butfor.api.report.analysis_question import Question
-from butfor.api.report.study import Study
+from butfor.api.report.analysis_question import AnalysisQuestion
+from butfor.api.report.study import ObservationalStudy
 from butfor.core.scm import find_state
 from butfor.graphs import Graph
 from butfor.learning.regression.column_summary import Choices
 
 
-def arrows(study: Study) -> dict[str, Any]:
+def arrows(study: ObservationalStudy) -> dict[str, Any]:
     parts = study.graph.to_dict()
     return {**{name: parts[name] for name in ("nodes", "directed", "bidirected", "hidden")}, "notes": study.graph_notes}
 
 
-def identification(graph: Graph, question: Question) -> dict[str, Any]:
+def identification(graph: Graph, question: AnalysisQuestion) -> dict[str, Any]:
     """Why the data can answer at all: by "adjustment", by the "front door", or by a "formula" of the do-calculus."""
     treatment, outcomes = [question.treatment], question.outcomes
     if (variables := graph.optimal_adjustment_set(treatment, outcomes)) is not None:
@@ -28,7 +28,7 @@ def identification(graph: Graph, question: Question) -> dict[str, Any]:
     return {"by": "front door" if mediators else "formula", "variables": mediators, "formula": formula}
 
 
-def table(study: Study, question: Question, choices: Choices) -> dict[str, Any]:
+def table(study: ObservationalStudy, question: AnalysisQuestion, choices: Choices) -> dict[str, Any]:
     """Each column in all rows, and in the rows at each of the two values, if the treatment has states."""
     arms = [
         _having(study, question.treatment, value) for value in question.contrast if study.states(question.treatment)
@@ -55,12 +55,12 @@ def table(study: Study, question: Question, choices: Choices) -> dict[str, Any]:
     }
 
 
-def _having(study: Study, name: str, state: Any) -> np.ndarray:
+def _having(study: ObservationalStudy, name: str, state: Any) -> np.ndarray:
     labels = study.labels(name)
     return np.asarray(study.column(name) == (find_state(labels, state) if labels else state))
 
 
-def _summary(study: Study, name: str, groups: list[np.ndarray]) -> dict[str, Any]:
+def _summary(study: ObservationalStudy, name: str, groups: list[np.ndarray]) -> dict[str, Any]:
     """Means, or the shares of the commonest label. `values` has one for all rows, then one for each arm."""
     values, states, state = study.column(name), study.states(name), None
     seen = ~np.isnan(values)

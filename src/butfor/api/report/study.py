@@ -13,17 +13,17 @@ from butfor.api.model import Model, from_graph
 from butfor.core.scm import Labels
 from butfor.graphs import Graph
 from butfor.inference.rows.frames import open_frame
-from butfor.io.tables.file_layout import Layout
+from butfor.io.tables.file_layout import FileLayout
 from butfor.learning.regression.kinds import Sample, by_variable, read_columns, read_sample
 from butfor.learning.regression.latent_nodes import with_hidden
 from butfor.utils.files import as_path, format_suffix
 
 
-class Study:
+class ObservationalStudy:
     """It knows its variables and their states, so that a question can be checked before the long work."""
 
     def __init__(
-        self, data: Any, graph: Graph, asked: Sequence[str], kinds: Any, formulas: Any, layout: Layout | None = None
+        self, data: Any, graph: Graph, asked: Sequence[str], kinds: Any, formulas: Any, layout: FileLayout | None = None
     ) -> None:
         """`asked` names variables that must have columns. Others that have none are hidden, and noted."""
         self.file: Path | None = None

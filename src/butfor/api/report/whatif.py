@@ -10,7 +10,7 @@ import pandas as pd
 
 from butfor.analysis.checks.extrapolation import extrapolation
 from butfor.analysis.checks.training_data import Data
-from butfor.api.report.study import Study
+from butfor.api.report.study import ObservationalStudy
 from butfor.results.estimate import require_level
 from butfor.results.indexed import Indexed
 from butfor.results.labels import distinct, spell
@@ -21,7 +21,7 @@ _DIGITS = 12
 
 
 def counterfactuals(
-    study: Study, settings: Mapping[str, Any], outcomes: Sequence[str] | None, level: float, seed: int
+    study: ObservationalStudy, settings: Mapping[str, Any], outcomes: Sequence[str] | None, level: float, seed: int
 ) -> tuple[pd.DataFrame, list[str]]:
     """The new columns, named apart from the table's own, and the answers' notes."""
     require_level(level)

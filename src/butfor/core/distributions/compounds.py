@@ -18,7 +18,7 @@ from butfor.core.distributions.equation import Equation, branch
 from butfor.core.distributions.pytrees import Whole
 from butfor.core.distributions.structural_forms import category_chances, form_of, has_form
 from butfor.core.distributions.wrappers import MIXTURES, follows, unwrap
-from butfor.core.families.hurdle import Hurdle
+from butfor.core.families.hurdle import HurdleFamily
 from butfor.core.terms import ops
 from butfor.core.terms.jaxprs import traced
 from butfor.core.terms.layout import broadcast_shape, positions, reshape, stack, take
@@ -103,7 +103,9 @@ def _hurdle(law: Any, equation: Equation, is_count: bool) -> Term | None:
     arguments = drawn.args[1:]
     at_zero = LogDensity(op)(np.zeros(broadcast_shape(arguments)), *arguments)
     equation.require(ops.not_(ops.le(0, at_zero)), "a base whose chance of 0", ops.exp(at_zero), "below 1")
-    return equation.draw(Hurdle(op.family), gate, *arguments, total_at=None if op.total_at is None else op.total_at + 1)
+    return equation.draw(
+        HurdleFamily(op.family), gate, *arguments, total_at=None if op.total_at is None else op.total_at + 1
+    )
 
 
 def _mixed(law: Any, equation: Equation) -> Term:

@@ -11,7 +11,7 @@ from butfor.utils.backend import Array, Backend
 
 
 @dataclass(frozen=True)
-class Hurdle(Family):
+class HurdleFamily(Family):
     """Takes the chance of 0, and then the arguments of the family whose other counts share the rest."""
 
     base: Family

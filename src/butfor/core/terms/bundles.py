@@ -17,7 +17,7 @@ MOST_UNROLLED = 2000  # steps
 
 
 class Bundle(Op):
-    """Its value has a row for each number of each path, and a column for each time. Only `Part` reads it."""
+    """Its value has a row for each number of each path, and a column for each time. Only `BundleSlice` reads it."""
 
     may_be_nan = True
     shapes: tuple[Shape, ...]  # of each path at one time
@@ -40,12 +40,12 @@ class Loop(Bundle):
 
     length: int
 
-    def unrolled(self, args: Sequence[Term]) -> Callable[[Part], Term]:
+    def unrolled(self, args: Sequence[Term]) -> Callable[[BundleSlice], Term]:
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class Part(Op):
+class BundleSlice(Op):
     """Some columns of one path of a bundle, time first. With no path they are the columns that all paths share."""
 
     path: int | None
@@ -67,10 +67,10 @@ class Part(Op):
 
 def focused(roots: Sequence[Term]) -> list[Term]:
     """The same roots, with each bundle keeping only the paths that are read. Storing paths is most of the work."""
-    readers: defaultdict[Term, list[tuple[Term, Part]]] = defaultdict(list)
+    readers: defaultdict[Term, list[tuple[Term, BundleSlice]]] = defaultdict(list)
     terms = walk(roots)
     for term in terms:
-        if isinstance(term.op, Part):
+        if isinstance(term.op, BundleSlice):
             readers[term.args[0]].append((term, term.op))
     done: dict[Term, Term] = {}
     for term in terms if readers else ():
@@ -80,7 +80,7 @@ def focused(roots: Sequence[Term]) -> list[Term]:
             bundle = op(*rebuild(term.args, done))
             for reader, part in readers[term]:
                 path = None if part.path is None else kept.index(part.path)
-                done[reader] = Part(path, op.first_row(path or 0), part.shape, part.dtype, part.start)(bundle)
+                done[reader] = BundleSlice(path, op.first_row(path or 0), part.shape, part.dtype, part.start)(bundle)
     return rebuild(roots, done) if done else list(roots)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum
-from butfor.core.terms.layout import Join, Movement, positions, reshape, stack, take
+from butfor.core.terms.layout import Concatenate, Movement, positions, reshape, stack, take
 from butfor.core.terms.noise_terms import LogDensity, Noise, NoiseAt, Observed, ObservedAs, Pick, chance_of
 from butfor.core.terms.term import FLOAT, Op, Term, constant, walk
 
@@ -36,7 +36,7 @@ def _cost(term: Term) -> int:
 def _spreads(term: Term) -> bool:
     """Whether a term is an array that is made from a random number."""
     has_number = any(arg.value is None and not arg.shape and arg.dtype == FLOAT for arg in term.args)
-    return has_number and bool(term.shape) and isinstance(term.op, ops.Elementwise | Movement | Join)
+    return has_number and bool(term.shape) and isinstance(term.op, ops.Elementwise | Movement | Concatenate)
 
 
 def split(roots: Sequence[Term], spread_too: bool = False) -> list[Term]:
@@ -64,7 +64,7 @@ def split(roots: Sequence[Term], spread_too: bool = False) -> list[Term]:
             outer = term.shape[: len(term.shape) - len(inner)]
             if outer:
                 rows = [replace(op, shape=inner, part=(*op.part, index))() for index in range(math.prod(outer))]
-                whole[term] = reshape(Join()(*rows), term.shape)
+                whole[term] = reshape(Concatenate()(*rows), term.shape)
                 touched.add(term)
                 continue
         if touched.isdisjoint(term.args) and not (spread_too and _spreads(term)):
@@ -76,7 +76,7 @@ def split(roots: Sequence[Term], spread_too: bool = False) -> list[Term]:
             whole[term] = found
         else:
             parts[term] = found
-            whole[term] = reshape(Join()(*found.flat), term.shape) if term.shape else found.item()
+            whole[term] = reshape(Concatenate()(*found.flat), term.shape) if term.shape else found.item()
     return [whole[root] for root in roots]
 
 
@@ -105,13 +105,13 @@ def _split_one(
     each = [replace(op, value=constant(v)) for v in op.value.fixed.flat] if isinstance(op, Observed) else None
     operations: Sequence[Op] = each or [op] * term.size
     if is_race:
-        return reshape(Join()(*map(op, _rows(args[0], shape[:-1]))), shape)
+        return reshape(Concatenate()(*map(op, _rows(args[0], shape[:-1]))), shape)
     if isinstance(inner, Pick):
         is_vector = not inner.ordered and not isinstance(op, LogDensity)
         firsts = _rows(args[0], shape) if is_vector else elements(term.args[0]).flat
         parts = [firsts, _rows(args[1], shape), *(elements(value).flat for value in term.args[2:])]
         return _array([f(*row) for f, *row in zip(operations, *parts, strict=True)], shape)
-    if isinstance(op, Join):
+    if isinstance(op, Concatenate):
         return _array([element for arg in term.args for element in elements(arg).flat], shape)
     if isinstance(inner, ops.Pointwise):
         columns = [np.broadcast_to(elements(arg), shape).flat for arg in term.args]

@@ -16,7 +16,7 @@ from jax.extend.core import Literal
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Reduce, RunningSum, lookup
 from butfor.core.terms.convolution import convolve
-from butfor.core.terms.layout import Join, broadcast, positions, reshape, take
+from butfor.core.terms.layout import Concatenate, broadcast, positions, reshape, take
 from butfor.core.terms.opaque import JaxOp, floor_divide, map_units, remainder
 from butfor.core.terms.pickling import once
 from butfor.core.terms.recipes import CALLS, called, portable
@@ -266,7 +266,7 @@ def _convert_move(equation: Any, args: list[Term]) -> list[Term] | None:
         moved = [np.asarray(part) for part in (result if equation.primitive.multiple_results else [result])]
     if any((part < 0).any() for part in moved):
         return None
-    source = Join()(*[args[position] for position in data]) if len(data) > 1 else args[data[0]]
+    source = Concatenate()(*[args[position] for position in data]) if len(data) > 1 else args[data[0]]
     return [take(source, part) for part in moved]
 
 

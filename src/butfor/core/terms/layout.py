@@ -123,7 +123,7 @@ class Take(Movement):
             )
         if index.size == source.size and np.array_equal(index.ravel(), np.arange(index.size)):
             return Reshape(index.shape)(source)
-        if isinstance(source.op, Join) and index.size:
+        if isinstance(source.op, Concatenate) and index.size:
             return _take_from_pieces(source.args, index)
         return None
 
@@ -141,12 +141,12 @@ def _take_from_pieces(pieces: tuple[Term, ...], index: np.ndarray) -> Term | Non
         return None
     new_starts = np.zeros_like(starts)
     new_starts[used] = np.cumsum(sizes[used]) - sizes[used]
-    kept = pieces[used[0]] if len(used) == 1 else Join()(*[pieces[piece] for piece in used])
+    kept = pieces[used[0]] if len(used) == 1 else Concatenate()(*[pieces[piece] for piece in used])
     return take(kept, index - starts[owner] + new_starts[owner])
 
 
 @dataclass(frozen=True)
-class Join(Op):
+class Concatenate(Op):
     """All elements of all arguments, as one vector."""
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
@@ -171,4 +171,4 @@ def reshape(term: Term, shape: Shape) -> Term:
 def stack(terms: Sequence[Term]) -> Term:
     """Terms of one shape, along a new last axis."""
     shape = terms[0].shape
-    return take(Join()(*terms), np.moveaxis(positions((len(terms), *shape)), 0, -1))
+    return take(Concatenate()(*terms), np.moveaxis(positions((len(terms), *shape)), 0, -1))

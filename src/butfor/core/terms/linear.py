@@ -6,7 +6,7 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Reduce
-from butfor.core.terms.layout import Join, Movement
+from butfor.core.terms.layout import Concatenate, Movement
 from butfor.core.terms.term import Term, substitute, walk
 
 
@@ -30,7 +30,7 @@ def _is_linear(term: Term) -> bool:
     if op is ops.div:
         return term.args[1].value is not None
     is_sum = isinstance(op, Reduce) and op.name == "sum"
-    return is_sum or op in (ops.add, ops.sub, ops.neg, ops.to_float) or isinstance(op, Movement | Join)
+    return is_sum or op in (ops.add, ops.sub, ops.neg, ops.to_float) or isinstance(op, Movement | Concatenate)
 
 
 def combine(root: Term, means: dict[Term, Term]) -> np.ndarray:

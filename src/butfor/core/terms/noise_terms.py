@@ -11,7 +11,7 @@ from butfor.core import families
 from butfor.core.families.family import Family
 from butfor.core.families.finite import noise_between
 from butfor.core.terms import ops
-from butfor.core.terms.layout import Join, Movement, align, broadcast_shape
+from butfor.core.terms.layout import Concatenate, Movement, align, broadcast_shape
 from butfor.core.terms.term import BOOL, FLOAT, INT, Leaf, Op, Shape, Term, walk
 from butfor.utils.backend import Array, Backend
 
@@ -280,7 +280,7 @@ def origin(source: Term) -> Noise | None:
     while type(source.op) is not Noise:
         if source.op is ops.where:  # evidence has fixed it for some units, or some elements
             source = source.args[2]
-        elif isinstance(source.op, Chance | Observed | ObservedAs | RaceWonBy | Movement | Join):
+        elif isinstance(source.op, Chance | Observed | ObservedAs | RaceWonBy | Movement | Concatenate):
             source = source.args[0]
         else:
             return None

@@ -17,8 +17,8 @@ import numpy as np
 from butfor.core import families
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum, reduce_all
-from butfor.core.terms.bundles import Bundle, Part
-from butfor.core.terms.layout import Join, Movement
+from butfor.core.terms.bundles import Bundle, BundleSlice
+from butfor.core.terms.layout import Concatenate, Movement
 from butfor.core.terms.noise_terms import Chance, Draw
 from butfor.core.terms.opaque import JaxOp, floor_divide, remainder
 from butfor.core.terms.term import BOOL, FALSE, FLOAT, INT, Op, Term, constant, walk
@@ -69,7 +69,7 @@ class Ranges(dict[Term, Range]):
         if op in _EXTREME_AT_CORNERS:
             corners = [_EXTREME_AT_CORNERS[op](*corner) for corner in itertools.product(*[self[arg] for arg in args])]
             return min(corners), max(corners)
-        if op is ops.where or isinstance(op, Join):
+        if op is ops.where or isinstance(op, Concatenate):
             return spanning(self[arg] for arg in args[op is ops.where :])
         if isinstance(op, Movement | Lookup) or (isinstance(op, Reduce) and op.name in ("min", "max")):
             return self[args[0]]
@@ -87,7 +87,7 @@ class Ranges(dict[Term, Range]):
         return 0, reach if getattr(op, "total_at", None) is not None else max(reach, LARGEST_COUNT)
 
     def _largest(self, op: Op, args: Sequence[Term]) -> int:
-        if isinstance(op, Part):
+        if isinstance(op, BundleSlice):
             return getattr(args[0].op, "largest", LARGEST)
         sizes = [self.size(arg) for arg in args]
         if op is ops.abs_ or op in _DIVISIONS or op in _REMAINDERS:
@@ -118,7 +118,11 @@ class Ranges(dict[Term, Range]):
 
 def _is_followed(term: Term) -> bool:
     if term.dtype == FLOAT and term.args:
-        return term.op in _EXTREME_AT_CORNERS or term.op is ops.where or isinstance(term.op, Movement | Join | Lookup)
+        return (
+            term.op in _EXTREME_AT_CORNERS
+            or term.op is ops.where
+            or isinstance(term.op, Movement | Concatenate | Lookup)
+        )
     return term.dtype == INT and bool(term.args)
 
 
@@ -163,9 +167,9 @@ def _in_floats(op: Op, args: Sequence[Term]) -> Term | None:
         return None
     sizes = [ops.abs_(arg) for arg in floats]
     if op.name in _SUMMING:
-        return reduce_all("sum", Join()(*sizes))
+        return reduce_all("sum", Concatenate()(*sizes))
     if op.name in _MULTIPLYING:
-        return reduce_all("prod", ops.maximum(Join()(*sizes[::2]), 1.0))
+        return reduce_all("prod", ops.maximum(Concatenate()(*sizes[::2]), 1.0))
     if op.name == "shift_left":
         return ops.where(ops.eq(args[0], 0), 0.0, ops.mul(sizes[0], ops.power(2.0, floats[1])))
     if op.name == "conv_general_dilated":

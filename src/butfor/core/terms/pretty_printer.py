@@ -9,7 +9,7 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup, RunningSum
-from butfor.core.terms.layout import Join, Movement, Take
+from butfor.core.terms.layout import Concatenate, Movement, Take
 from butfor.core.terms.opaque import External, floor_divide, remainder
 from butfor.core.terms.term import BOOL, Leaf, Op, Term, walk
 
@@ -142,7 +142,7 @@ class _Writer:
             return f"{self.part(args[0], _ATOM)}[{self._parts(_as_written(index) for index in args[1:])}]", _ATOM
         if isinstance(op, Contract):
             return f"{self.part(args[0], _PRODUCT)} @ {self.part(args[1], _SIGN)}", _PRODUCT
-        if isinstance(op, Join):
+        if isinstance(op, Concatenate):
             return f"[{self._parts(args)}]", _ATOM
         if op is ops.to_int and args[0].op in (ops.floor, ops.ceil, ops.round_):
             return self._shown[args[0]]

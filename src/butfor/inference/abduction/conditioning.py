@@ -14,7 +14,7 @@ from butfor.core.scm import Check, Covariate
 from butfor.core.terms import elements, ops
 from butfor.core.terms.arrays import Reduce
 from butfor.core.terms.input_leaves import ROW, is_known
-from butfor.core.terms.layout import Join, Movement, broadcast
+from butfor.core.terms.layout import Concatenate, Movement, broadcast
 from butfor.core.terms.noise_terms import Chance, Noise, ObservedAs
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import FALSE, INT, Term, walk
@@ -86,7 +86,11 @@ def conjuncts(event: Term) -> Iterator[Term]:
     while waiting:
         term = waiting.pop()
         inner = term.args[0] if term.op is ops.not_ else None
-        if term.op is ops.and_ or isinstance(term.op, Join) or (isinstance(term.op, Reduce) and term.op.name == "all"):
+        if (
+            term.op is ops.and_
+            or isinstance(term.op, Concatenate)
+            or (isinstance(term.op, Reduce) and term.op.name == "all")
+        ):
             waiting += term.args[::-1]
         elif isinstance(term.op, Movement) and term.size >= term.args[0].size and _uses_all(term):
             waiting.append(term.args[0])

@@ -10,7 +10,7 @@ import numpy as np
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Lookup, Reduce
 from butfor.core.terms.input_leaves import Known, is_known
-from butfor.core.terms.layout import Join, Take, broadcast, fits, positions, reshape, take
+from butfor.core.terms.layout import Concatenate, Take, broadcast, fits, positions, reshape, take
 from butfor.core.terms.noise_terms import Chance, Draw, Noise, Pick
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.substitution import Rewriter
@@ -84,14 +84,14 @@ def _equated(condition: Term, draw: Term) -> Term | None:
     return value if term is draw and is_known(value) and value.dtype == draw.dtype else None
 
 
-class Count(NamedTuple):
+class ImpliedCount(NamedTuple):
     draw: Term
     chance: Chance
     whole: Term  # the only value of the draw with which a term might have the value asked of it
     gives: Term  # whether it does
 
 
-def count_behind(root: Term, wanted: Term, rewriter: Rewriter) -> Count | None:
+def count_behind(root: Term, wanted: Term, rewriter: Rewriter) -> ImpliedCount | None:
     """Solve `root == wanted` for its latest draw, if that is discrete and enters once."""
     term, value = root, wanted
     for source in rewriter.latest_noises(root)[:1]:
@@ -111,7 +111,7 @@ def count_behind(root: Term, wanted: Term, rewriter: Rewriter) -> Count | None:
             term = term.args[carrying[0]]
         if term.op.discrete and term.args[0] is source and fits(value.shape, term.shape):
             whole = broadcast(ops.to_int(ops.round_(ops.to_float(value))), term.shape)
-            return Count(term, term.op, whole, ops.equal(substitute([root], {term: whole})[0], wanted))
+            return ImpliedCount(term, term.op, whole, ops.equal(substitute([root], {term: whole})[0], wanted))
     return None
 
 
@@ -144,7 +144,7 @@ def parted_at_gaps(condition: Term) -> dict[Term, Term]:
         noises.append(replace(source.op, shape=index.shape, part=(*source.op.part, part))())
         draws.append(draw.op(noises[-1], *[_arguments_at(draw, argument, index) for argument in draw.args[1:]]))
     back = np.argsort(np.concatenate([seen, unseen])).reshape(draw.shape)
-    return {draw: take(Join()(*draws), back), source: take(Join()(*noises), back)}
+    return {draw: take(Concatenate()(*draws), back), source: take(Concatenate()(*noises), back)}
 
 
 def _arguments_at(draw: Term, argument: Term, index: np.ndarray) -> Term:

@@ -10,7 +10,7 @@ import numpy as np
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Correlate, reduce_all
 from butfor.core.terms.input_leaves import ROW, Dependencies
-from butfor.core.terms.layout import Join, Movement, Take, broadcast, positions, take
+from butfor.core.terms.layout import Concatenate, Movement, Take, broadcast, positions, take
 from butfor.core.terms.noise_terms import Chance, Draw, LogDensity, Noise, NoiseAt, owner, successor, truncated_normal
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import BOOL, FALSE, FLOAT, TRUE, Term, constant, rebuild, substitute, walk
@@ -56,7 +56,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Solution:
+class EqualitySolution:
     requirement: Term
     weight: Weight | None
     solved: list[tuple[Noise, Chance]]
@@ -107,7 +107,7 @@ class Solver:
         self._budget = _MOST_CASES
         return [case for case in self._cases(term, value, observed) if not self._is_empty(case)], observed
 
-    def solve(self, left: Term, right: Term) -> Solution:
+    def solve(self, left: Term, right: Term) -> EqualitySolution:
         """Bind noise so that the two are equal."""
         cases, observed = self._ways(left, right)
         pins = [case for case in cases if case.path]
@@ -123,7 +123,7 @@ class Solver:
             self.ask(case.guard for case in cases if case.is_mass and not self.dependencies.is_known(case.guard))
         covered = ops.or_(ops.any_of(case.guard for case in cases), ops.not_(observed))
         if not pins:
-            return Solution(covered, None, [])
+            return EqualitySolution(covered, None, [])
         in_range = [ops.or_(_in_range(pin), ops.not_(reduce_all("any", pin.guard))) for pin in pins]
         requirement = ops.all_of([reduce_all("all", covered), *in_range])
         point_mass = ops.or_(ops.any_of(case.guard for case in cases if case.is_mass), ops.not_(observed))
@@ -133,7 +133,7 @@ class Solver:
         if self.dependencies.is_known(right) and left.shape == right.shape:
             self.rewriter.bind(left, ops.to_float(right))  # whichever case holds, so later evidence meets that value
         solved = [(owner(pin.draw), pin.chance) for pin in pins]
-        return Solution(requirement, Weight(*total), solved, reduce_all("all", point_mass))
+        return EqualitySolution(requirement, Weight(*total), solved, reduce_all("all", point_mass))
 
     def _is_circular(self, cases: list[Case], pins: list[Case]) -> bool:
         """Whether which case holds rests on noise that one of them fixes."""
@@ -298,7 +298,7 @@ class Solver:
 def _widened(term: Term, value: Term) -> tuple[Term, Term, Term]:
     """Evidence on some elements as evidence on their whole array, with a mask of those observed."""
     value = broadcast(ops.to_float(value), term.shape)
-    if isinstance(term.op, Take) and not isinstance(term.args[0].op, Join):
+    if isinstance(term.op, Take) and not isinstance(term.args[0].op, Concatenate):
         source, index = term.args[0], term.op.index.fixed.ravel()
         if len(np.unique(index)) == len(index):
             back = np.full(source.size, -1)

@@ -14,7 +14,7 @@ import numpy as np
 from butfor.core.scm import Present
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import lookup
-from butfor.core.terms.bundles import MOST_UNROLLED, Part
+from butfor.core.terms.bundles import MOST_UNROLLED, BundleSlice
 from butfor.core.terms.input_leaves import Known
 from butfor.core.terms.layout import broadcast, positions, take
 from butfor.core.terms.loop_invariants import moving
@@ -80,7 +80,7 @@ class _Seen:
 
     def __init__(self, sighting: Sighting, step: Step, length: int, number: int) -> None:
         part = sighting.whole.op
-        assert isinstance(part, Part) and part.path is not None
+        assert isinstance(part, BundleSlice) and part.path is not None
         self.sighting, self.record, self.start = sighting, step.records[part.path], step.starts[part.path]
         back = np.full(sighting.whole.size, -1)
         back[sighting.index] = np.arange(len(sighting.index))

@@ -9,8 +9,8 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
-from butfor.core.terms.bundles import ALONG, MOST_UNROLLED, Loop, Part
-from butfor.core.terms.layout import Join, Movement, positions
+from butfor.core.terms.bundles import ALONG, MOST_UNROLLED, BundleSlice, Loop
+from butfor.core.terms.layout import Concatenate, Movement, positions
 from butfor.core.terms.noise_terms import Noise, noise_of
 from butfor.core.terms.term import Term, leaves, rebuild, walk
 from butfor.inference.abduction.guided_steps import Abduct, Sighting, guided_loop
@@ -60,7 +60,7 @@ def _by_step(problem: Problem, conjuncts: Splitter) -> Problem:
     """The problem with each condition on an unrolled path as one condition for each step."""
 
     def pieces(condition: Term) -> Iterator[Term]:
-        sighting = _sighting(condition, lambda term: isinstance(term.op, Join))
+        sighting = _sighting(condition, lambda term: isinstance(term.op, Concatenate))
         if not sighting or not _has_steps(walk([sighting.whole])):
             yield condition
             return
@@ -82,7 +82,7 @@ def _jointly(conditions: Iterable[Term]) -> Term:
 def _guided(problem: Problem, loops: list[Term], conjuncts: Splitter, abduct: Abduct) -> Problem | None:
     for position in range(len(loops)):
         loop = loops[position]
-        parts = [term for term in leaves(problem.terms, Part) if term.args[0] is loop]
+        parts = [term for term in leaves(problem.terms, BundleSlice) if term.args[0] is loop]
         events = [list(conjuncts(event)) for event in problem.conditions]
         sightings = {}
         for condition in (term for event in events for term in event):
@@ -110,11 +110,11 @@ def _shares_steps(loop: Term, others: Sequence[Term]) -> bool:
 
 def _unrolled(roots: list[Term]) -> list[Term]:
     done: dict[Term, Term] = {}
-    readers: dict[Term, Callable[[Part], Term]] = {}
+    readers: dict[Term, Callable[[BundleSlice], Term]] = {}
     for term in walk(roots):
         if isinstance(term.op, Loop):
             readers[term] = term.op.unrolled([done[arg] for arg in term.args])
-        elif isinstance(term.op, Part) and term.args[0] in readers:
+        elif isinstance(term.op, BundleSlice) and term.args[0] in readers:
             done[term] = readers[term.args[0]](term.op)
         else:
             done[term] = term.with_args(tuple([done[arg] for arg in term.args]))

@@ -15,7 +15,7 @@ import numpy as np
 
 from butfor.core.terms.tabulation import Scope
 from butfor.inference.exact.elimination import Budget, eliminate
-from butfor.inference.exact.elimination_order import Plan, plan
+from butfor.inference.exact.elimination_order import EliminationPlan, plan
 from butfor.inference.exact.factors import Factor, summed
 from butfor.inference.exact.state_pruning import narrowed
 from butfor.utils.workers import in_parallel, spread
@@ -165,7 +165,7 @@ class _Batch:
         for variable in message.scope:
             self._holding[variable][message] = None
 
-    def planned(self, kept: Scope) -> Plan:
+    def planned(self, kept: Scope) -> EliminationPlan:
         scopes = [message.scope for message in self.messages]
         return plan(scopes, self.sizes, kept, {}, repeats=self.count)
 
@@ -232,7 +232,7 @@ class _Batch:
             advance(min(step, len(rows) - start) / len(rows))
         return np.where(self.is_possible[:, None], result[kinds], np.nan)
 
-    def in_parts(self, chosen: Plan, kept: Scope, numbers: np.ndarray) -> np.ndarray:
+    def in_parts(self, chosen: EliminationPlan, kept: Scope, numbers: np.ndarray) -> np.ndarray:
         """`averaged`, for as many rows at a time as there is room for."""
         count = min(math.ceil(self.count * chosen.largest / _CELLS_AT_ONCE), self.count)
         found = [
@@ -241,7 +241,7 @@ class _Batch:
         ]
         return np.where(self.is_possible[:, None], np.concatenate(found), np.nan)
 
-    def averaged(self, chosen: Plan, kept: Scope, numbers: np.ndarray) -> np.ndarray:
+    def averaged(self, chosen: EliminationPlan, kept: Scope, numbers: np.ndarray) -> np.ndarray:
         """The mean for each row."""
         self.eliminate(chosen.order, math.inf)
         law = self._product([*self.messages] or [_Message(Factor((), np.ones(()), 0.0))], kept, math.inf)

@@ -12,7 +12,7 @@ import numpy as np
 
 from butfor.core.terms.tabulation import Scope, Tabulated, TooLargeError
 from butfor.inference.exact.deterministic_links import gathered, needed, scattered, spelt_out
-from butfor.inference.exact.elimination_order import Plan, plan
+from butfor.inference.exact.elimination_order import EliminationPlan, plan
 from butfor.inference.exact.factors import Factor, multiply, summed
 from butfor.inference.exact.state_pruning import narrowed
 
@@ -27,7 +27,7 @@ class Budget:
     cells: int  # in any one table
     work: int
 
-    def admit(self, chosen: Plan) -> list[int]:
+    def admit(self, chosen: EliminationPlan) -> list[int]:
         if chosen.step > self.cells or chosen.work > self.work:
             raise TooLargeError(chosen.step)
         return chosen.order

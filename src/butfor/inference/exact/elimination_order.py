@@ -23,7 +23,7 @@ _CROWDED = 64  # neighbours; a hub is not worth pricing again for each one that 
 
 
 @dataclass(frozen=True)
-class Plan:
+class EliminationPlan:
     order: list[int]
     step: int  # the most cells in any one step
     work: int  # cells in all
@@ -41,7 +41,7 @@ def plan(
     links: Mapping[int, Scope],
     most_searches: int = _MOST_SEARCHES,
     repeats: int = 1,
-) -> Plan:
+) -> EliminationPlan:
     """An order for all but the kept variables. `links` maps each variable that is a function of others to those.
 
     The search takes a fraction of the time that its result will, if that is used `repeats` times.
@@ -59,7 +59,7 @@ def _search(
     functions: tuple[tuple[int, Scope], ...],
     most_searches: int,
     repeats: int,
-) -> Plan:
+) -> EliminationPlan:
     sizes, links = dict(own), dict(functions)
     graph: Graph = {variable: set() for variable in sizes}
     for scope in scopes:
@@ -85,7 +85,7 @@ def _search(
         weights = {variable: 1 + draw() for variable in graph}
         return lambda variable, graph: cost(variable, graph) * weights[variable]
 
-    def search(cost: Callable[[int, Graph], float], links_first: bool = False) -> Plan:
+    def search(cost: Callable[[int, Graph], float], links_first: bool = False) -> EliminationPlan:
         return _greedy(graph, sizes, set(kept), links, cost, cost is table_size, links_first)
 
     best = search(table_size)
@@ -99,7 +99,7 @@ def _search(
     return best
 
 
-def _work(found: Plan) -> int:
+def _work(found: EliminationPlan) -> int:
     return found.work
 
 
@@ -111,7 +111,7 @@ def _greedy(
     cost: Callable[[int, Graph], float],
     local: bool,
     links_first: bool,
-) -> Plan:
+) -> EliminationPlan:
     """`local` says that a variable's cost changes only when its own neighbours do.
 
     With `links_first` each function goes before its inputs, so that it is looked up and never spelt out as a table.
@@ -175,4 +175,4 @@ def _greedy(
             if new != costs[other]:
                 costs[other] = new
                 heapq.heappush(heap, (new, other))
-    return Plan(order, largest, work, math.prod([sizes[variable] for variable in kept]))
+    return EliminationPlan(order, largest, work, math.prod([sizes[variable] for variable in kept]))

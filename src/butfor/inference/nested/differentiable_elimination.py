@@ -15,7 +15,7 @@ import numpy as np
 from butfor.core.families import BERNOULLI
 from butfor.core.terms import elements, ops
 from butfor.core.terms.arrays import reduce_all
-from butfor.core.terms.layout import Join, stack
+from butfor.core.terms.layout import Concatenate, stack
 from butfor.core.terms.noise_terms import Chance, Draw, LogDensity, Observed, Pick
 from butfor.core.terms.opaque import JaxOp
 from butfor.core.terms.pickling import once
@@ -28,7 +28,7 @@ from butfor.inference.exact.elimination_order import plan
 from butfor.inference.exact.factors import Factor
 from butfor.inference.exact.matrix_products import sum_product
 from butfor.inference.exact.network import NotFiniteError
-from butfor.inference.nested.symbolic_factors import Layout, Piece, Sheet
+from butfor.inference.nested.symbolic_factors import FactorGroup, FactorLayout, Piece
 from butfor.inference.problem import Problem
 from butfor.inference.queries.tables import Axis
 from butfor.utils.backend import NUMPY, Array, Backend
@@ -43,7 +43,7 @@ _CELLS_PER_BATCH = 1 << 23
 class Summed(JaxOp):
     """Its arguments are the parts of the question that depend on its inputs and on none of its draws."""
 
-    sheets: list[Sheet]
+    sheets: list[FactorGroup]
     sizes: list[int]
     order: list[int]
     conditions: Scope
@@ -141,7 +141,7 @@ def summed(problem: Problem, axes: Sequence[Axis], count: int, failed: Term, mos
     if elements.can_split(problem.terms):
         problem = problem.transformed(elements.split)
     *outputs, failed = problem.outputs
-    layout = Layout(problem.terms, most_cells)
+    layout = FactorLayout(problem.terms, most_cells)
     failed = ops.or_(failed, _weigh(layout, problem))
     kept: list[int] = []
     for axis, term in zip(axes, outputs, strict=False):
@@ -159,7 +159,9 @@ def summed(problem: Problem, axes: Sequence[Axis], count: int, failed: Term, mos
         failed = ops.or_(failed, ops.not_(reduce_all("all", ops.is_finite(value))))
         value = ops.where(ops.is_finite(value), value, 0.0)
         shape, last = shape + value.shape, (*kept, layout.new(1 + 2 * value.size))
-        layout.add("quantity", Join()(1.0, ops.maximum(value, 0.0), ops.maximum(ops.neg(value), 0.0)), own=last[-1])
+        layout.add(
+            "quantity", Concatenate()(1.0, ops.maximum(value, 0.0), ops.maximum(ops.neg(value), 0.0)), own=last[-1]
+        )
     if failed is not FALSE:
         layout.add("failed", ops.to_float(failed))
     sheets = layout.sheets()
@@ -170,7 +172,7 @@ def summed(problem: Problem, axes: Sequence[Axis], count: int, failed: Term, mos
     return op(*layout.inputs)
 
 
-def _weigh(layout: Layout, problem: Problem) -> Term:
+def _weigh(layout: FactorLayout, problem: Problem) -> Term:
     """Add each draw's law and the evidence. Returns the units for which a density is infinite."""
     for draw, variable in list(layout.variables.items()):
         layout.add("chances", _law(draw, layout.sizes[variable]), own=variable)

@@ -39,10 +39,10 @@ class Hole:
 class _Reading:
     """The reading of one model and of all that it asks."""
 
-    waiting: list[Source] = field(default_factory=list)  # outermost first
+    waiting: list[ModelSource] = field(default_factory=list)  # outermost first
     nested: int = 0
-    configured: dict[Hashable, Source] = field(default_factory=dict)
-    current: set[Source] = field(default_factory=set)  # those that it has read, or found to be up to date
+    configured: dict[Hashable, ModelSource] = field(default_factory=dict)
+    current: set[ModelSource] = field(default_factory=set)  # those that it has read, or found to be up to date
 
 
 class _ReadFirst(BaseException):
@@ -58,7 +58,7 @@ def is_tracing() -> bool:
     return trace is not None and trace.ACTIVE.get() is not None
 
 
-class Source:
+class ModelSource:
     """A function with its arguments. It is read once, and again whenever a name that it reads has been rebound."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Source:
         self.name: str = getattr(function, "__name__", "model")
         self._structure: SCM | None = None
         self._bindings: Bindings | None = None  # as they were when it was read
-        self._configured: dict[Hashable, Source] = {}
+        self._configured: dict[Hashable, ModelSource] = {}
 
     @property
     def called(self) -> tuple[Any, ...]:
@@ -145,7 +145,7 @@ class Source:
             self._structure = read(self.name, function, self.args, self.kwargs)
             self._bindings = bindings.after_running()
 
-    def configured(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Source:
+    def configured(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> ModelSource:
         if not args and not kwargs:
             return self
         args, kwargs = self.args + args, {**self.kwargs, **kwargs}
@@ -154,7 +154,11 @@ class Source:
             return known
         self._bind(args, kwargs, partly=True)
         reading = _READING.get()
-        source = Source(self.function, args, kwargs) if reading else Source(self.function, *copied_data((args, kwargs)))
+        source = (
+            ModelSource(self.function, args, kwargs)
+            if reading
+            else ModelSource(self.function, *copied_data((args, kwargs)))
+        )
         if _is_plain(values):
             if len(self._configured) >= _MOST_CONFIGURATIONS and not reading:
                 self._configured.clear()

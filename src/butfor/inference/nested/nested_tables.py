@@ -18,7 +18,7 @@ from butfor.inference.exact import exact_engine as exact
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.nested.differentiable_elimination import FAILS, IMPOSSIBLE, summed
 from butfor.inference.nested.shapes import Argument, Shape, Sight
-from butfor.inference.nested.symbolic_factors import Input
+from butfor.inference.nested.symbolic_factors import ContinuousInput
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
 from butfor.inference.queries.means import presence
 from butfor.inference.queries.planner import BUDGETS, size_text
@@ -74,7 +74,7 @@ def _variable(argument: Argument, rank: int) -> Variable:
     if argument.is_axis and domain.states:
         chances = constant(np.full(len(domain.states), 1 / len(domain.states)))
         return Variable(name, "sample", domain, Equation(Site(name, rank, domain)).finite(domain.states, chances))
-    return Variable(name, "define", domain, Input(name, domain.shape, domain.dtype)())
+    return Variable(name, "define", domain, ContinuousInput(name, domain.shape, domain.dtype)())
 
 
 def _of_shape(shape: Shape, kind: str, by: int) -> Tabled:
@@ -109,7 +109,7 @@ def tabulate(
         problem = pose(scene, [*(value.term for value, _ in sides), *quantity], [presence(*one) for one in found])
         _refuse_what_is_not_finite(scene.structure, problem)
         failed = ops.any_of(check.failed for check in problem.checks)
-        if leaves(problem.terms, Input):
+        if leaves(problem.terms, ContinuousInput):
             term = summed(problem, axes, count, failed, most_cells)
         else:
             axes, term = _by_elimination(problem, axes, count, failed)

@@ -21,7 +21,7 @@ from butfor.core.terms.term import FLOAT, TRUE, Term, constant
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.nested.differentiable_elimination import FAILS, IMPOSSIBLE
 from butfor.inference.nested.nested_tables import Tabled, tabulate
-from butfor.inference.nested.symbolic_factors import Input
+from butfor.inference.nested.symbolic_factors import ContinuousInput
 from butfor.inference.queries.story import Done, Given, Scene, Story
 from butfor.modeling.worlds.expressions import Computed, Expr, Literal, Operation, Symbol, parts
 from butfor.modeling.worlds.interventions import Intervention
@@ -96,7 +96,7 @@ class _Question:
         return self.kind, self.by, _spelling(self.exprs), tuple(self.numbers), settings, seen
 
     def tabled(self) -> Tabled:
-        inputs = {name: Input(name, number.shape, FLOAT)() for name, number in self.numbers.items()}
+        inputs = {name: ContinuousInput(name, number.shape, FLOAT)() for name, number in self.numbers.items()}
         filled = [Intervention(name, (), Computed(name, Value(leaf)), name) for name, leaf in inputs.items()]
         scene = Scene(self.structure, (Done((*filled, *self.settings)), *self.seen))
         scene.example = {inputs[name]: constant(number.fixed.astype(FLOAT)) for name, number in self.numbers.items()}

@@ -21,7 +21,7 @@ _MOST_STORED = 1 << 20  # cells of a term that is computed once
 
 
 @dataclass(frozen=True)
-class Input(Leaf):
+class ContinuousInput(Leaf):
     """An argument that is not an axis of the table."""
 
 
@@ -35,7 +35,7 @@ class Piece:
 
 
 @dataclass(frozen=True, eq=False)
-class Sheet:
+class FactorGroup:
     """The pieces that read the same draws, and so share their work."""
 
     pieces: list[Piece]
@@ -54,7 +54,7 @@ class Sheet:
         return found
 
 
-class Layout:
+class FactorLayout:
     """Numbers the draws of a problem, and lays terms out over them."""
 
     def __init__(self, roots: list[Term], most_cells: int) -> None:
@@ -74,7 +74,7 @@ class Layout:
                     raise NotFiniteError(f"{name!r} is not finite")
                 self.variables[draw] = self.new(count)
         # What reads no draw is computed outside, so that the levels of a recursion form a chain and not a nest.
-        random = resting_on(roots, lambda term: isinstance(term.op, Leaf) and not isinstance(term.op, Input))
+        random = resting_on(roots, lambda term: isinstance(term.op, Leaf) and not isinstance(term.op, ContinuousInput))
         edge = [arg for term in terms if term in random for arg in term.args] + roots
         self.inputs = {term: None for term in edge if term not in random and term.value is None}
 
@@ -88,7 +88,7 @@ class Layout:
         """`own` is the variable that runs along the root, if it is a vector."""
         terms = walk([root], self._is_edge)
         for term in terms:  # simplifying can look through an input, to what it is made of
-            if isinstance(term.op, Input):
+            if isinstance(term.op, ContinuousInput):
                 self.inputs[term] = None
             elif isinstance(term.op, Leaf):
                 raise NotFiniteError(f"{owner(term).name!r} is continuous")
@@ -104,13 +104,13 @@ class Layout:
             root = ops.add(pieces.pop()[1], root)
         pieces.append((piece, root))
 
-    def sheets(self) -> list[Sheet]:
+    def sheets(self) -> list[FactorGroup]:
         return [self._sheet(draws, pieces) for draws, pieces in self._pieces.items()]
 
     def _is_edge(self, term: Term) -> bool:
         return term in self.variables or term in self.inputs
 
-    def _sheet(self, draws: tuple[Term, ...], pieces: list[tuple[Piece, Term]]) -> Sheet:
+    def _sheet(self, draws: tuple[Term, ...], pieces: list[tuple[Piece, Term]]) -> FactorGroup:
         lengths = [self.sizes[self.variables[draw]] for draw in draws]
         cells, roots = math.prod(lengths), [root for _, root in pieces]
         grid = dict(zip(draws, np.indices(lengths).reshape(len(lengths), cells), strict=True))
@@ -127,4 +127,4 @@ class Layout:
         stored = {term: array for term, array in stored.items() if term not in same}
         roots = substitute(roots, {term: term for term in (*self.inputs, *stored)} | same)
         program, constants = lay_out(roots, [*self.inputs, *stored])
-        return Sheet([piece for piece, _ in pieces], program, constants, list(stored.values()), cells)
+        return FactorGroup([piece for piece, _ in pieces], program, constants, list(stored.values()), cells)

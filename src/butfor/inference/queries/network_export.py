@@ -16,7 +16,7 @@ from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.queries.planner import BUDGETS, size_text
 from butfor.inference.queries.pose import pose
 from butfor.inference.queries.story import Scene
-from butfor.io.networks import Node, network_limits
+from butfor.io.networks import NetworkNode, network_limits
 from butfor.modeling.worlds.expressions import Symbol
 from butfor.utils.errors import ButforError
 
@@ -24,7 +24,7 @@ ABSENT = "absent"  # the state of a variable whose branch is not reached
 _FINITE_ONLY = "A network file holds single finite variables, each with a table given its parents."
 
 
-def nodes(scene: Scene) -> list[Node]:
+def nodes(scene: Scene) -> list[NetworkNode]:
     structure = scene.structure
     if scene.events:
         raise ButforError("A network file holds no evidence.", "Save the model from before `given`.")
@@ -64,7 +64,7 @@ def _require_valid(scene: Scene) -> None:
         ) from None
 
 
-def _node(structure: SCM, variable: Variable, mechanism: Term, reached: Term) -> Node:
+def _node(structure: SCM, variable: Variable, mechanism: Term, reached: Term) -> NetworkNode:
     parents, numbers = referenced([mechanism, reached]), held(structure, variable.name)
     if reached is not TRUE:
         numbers = np.append(numbers, numbers.max() + 1)
@@ -77,7 +77,7 @@ def _node(structure: SCM, variable: Variable, mechanism: Term, reached: Term) ->
     for axis, parent in enumerate(parents):
         if structure[parent].reached is not TRUE:  # nothing reads it where it is absent, so any row will do
             table = np.concatenate([table, table.take([0], axis)], axis)
-    return Node(variable.name, _states(structure, variable), parents, table, variable.place)
+    return NetworkNode(variable.name, _states(structure, variable), parents, table, variable.place)
 
 
 def _states(structure: SCM, variable: Variable) -> Labels:

@@ -23,7 +23,7 @@ from butfor.inference.queries.planner import BUDGETS, Options
 from butfor.inference.queries.story import Done, Given, Story
 from butfor.inference.queries.tables import MOST_CELLS
 from butfor.modeling.worlds import likelihood_evidence, values
-from butfor.modeling.worlds.expressions import Expr, Likelihood, Literal, Operation, Symbol, named, parts
+from butfor.modeling.worlds.expressions import Expr, LikelihoodEvidence, Literal, Operation, Symbol, named, parts
 from butfor.modeling.worlds.interventions import Intervention
 from butfor.modeling.worlds.values import Value
 from butfor.modeling.worlds.world import World, Worlds
@@ -76,7 +76,7 @@ class Plain:
     def _see(self, part: Given) -> None:
         observed = [*part.observed.items()]
         for event in part.written:
-            if isinstance(event, Likelihood):
+            if isinstance(event, LikelihoodEvidence):
                 self.weights[event] = self._likelihood(event)
             elif _is_observation(event):
                 observed.append((event.operands[0].text, event.operands[1].value))  # type: ignore[attr-defined]
@@ -88,7 +88,7 @@ class Plain:
             if seen.setdefault(number, position) != position or done.get(number, position) != position:
                 self.is_consistent = False
 
-    def _likelihood(self, event: Likelihood) -> Factor:
+    def _likelihood(self, event: LikelihoodEvidence) -> Factor:
         (inner,) = event.operands
         number = self.number(inner)
         weights = likelihood_evidence.weights_of(event, self.catalogue.states(inner.text))

@@ -12,7 +12,7 @@ from butfor.core.families import BERNOULLI
 from butfor.core.families.family import Family
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum
-from butfor.core.terms.layout import Join, Movement, broadcast, take
+from butfor.core.terms.layout import Concatenate, Movement, broadcast, take
 from butfor.core.terms.noise_terms import Draw, Noise, Pick, race
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import BOOL, FLOAT, Term, constant, substitute, walk
@@ -72,7 +72,7 @@ class Expectations:
             return op(args[0], (yield self._simpler(args[1], tied)), (yield self._simpler(args[2], tied)))
         if op is ops.to_float or (op is ops.to_int and args[0].dtype != FLOAT):
             return (yield self._simpler(args[0], tied))
-        if isinstance(op, Movement | Join | RunningSum) or (isinstance(op, Reduce) and op.name == "sum"):
+        if isinstance(op, Movement | Concatenate | RunningSum) or (isinstance(op, Reduce) and op.name == "sum"):
             means = []
             for arg in args:
                 means.append((yield self._simpler(arg, tied)))

@@ -11,7 +11,7 @@ from butfor.core.families import BERNOULLI
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Reduce
 from butfor.core.terms.input_leaves import DRAW, ROW, Cell, Dependencies
-from butfor.core.terms.layout import Join, Movement
+from butfor.core.terms.layout import Concatenate, Movement
 from butfor.core.terms.noise_terms import Draw, LogDensity, Pick
 from butfor.core.terms.signs import is_positive
 from butfor.core.terms.term import FALSE, Term, walk
@@ -109,7 +109,7 @@ def _has_fixed_support(log: Term, dependencies: Dependencies) -> bool:
 
 
 def _is_positive(term: Term) -> bool:
-    if isinstance(term.op, Join | Movement):
+    if isinstance(term.op, Concatenate | Movement):
         return all(map(_is_positive, term.args))
     return is_positive(term, _DEEPEST_PRODUCT)
 

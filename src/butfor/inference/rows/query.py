@@ -26,7 +26,7 @@ from butfor.inference.rows.kernel_weights import Nearby, nearby
 from butfor.inference.rows.parameters import learned
 from butfor.inference.rows.partitions import Partitioned
 from butfor.inference.rows.row_groups import Example, Outputs, asked, groups
-from butfor.results.indexed import Axis
+from butfor.results.indexed import Dimension
 from butfor.utils.errors import ButforError, listing
 
 _NO_ROWS = Rows({}, 1)
@@ -79,8 +79,8 @@ class Query:
         return Inputs(self.units.rows if self.units else _NO_ROWS, slice(None), draws, depth)
 
     @property
-    def row_axis(self) -> Axis:
-        return Axis.of_rows(self.inputs.frame.index, self.inputs.count)
+    def row_axis(self) -> Dimension:
+        return Dimension.of_rows(self.inputs.frame.index, self.inputs.count)
 
     def column(self, name: str) -> np.ndarray | None:
         """What the rows hold for a numeric variable, with NaN in empty cells."""

@@ -16,7 +16,7 @@ from butfor.inference.rows.query import Query
 from butfor.inference.rows.row_planner import solve
 from butfor.inference.rows.solution import Average, Solution, Solved
 from butfor.modeling.worlds.expressions import Do, Expr, Symbol
-from butfor.results.indexed import Axis, Indexed
+from butfor.results.indexed import Dimension, Indexed
 
 
 def mean(query: Query, expr: Expr, options: Options) -> Indexed:
@@ -48,7 +48,7 @@ def wrapped(
     solved: Solved,
     name: str,
     shape: Shape,
-    axes: Sequence[Axis] = (),
+    axes: Sequence[Dimension] = (),
     actual: np.ndarray | None = None,
 ) -> Indexed:
     """The numbers of each row in the given shape, whose first axes are `axes`."""

@@ -153,11 +153,11 @@ class _Cells:
 
     def by_row(self) -> Indexed:
         found = [solved.means if solved and isinstance(solved.means, Solution) else None for solved in self.solved]
-        axes = [labelled.Axis(name, axis.shown) for name, axis in zip(self.names, self.axes, strict=True)]
+        axes = [labelled.Dimension(name, axis.shown) for name, axis in zip(self.names, self.axes, strict=True)]
         asked, given = (", ".join(names) for names in (self.names[: len(self.exprs)], self.names[len(self.exprs) :]))
         name = f"P({asked} | {given})" if self.by else f"P({asked})"
 
-        def indexed(found: Sequence[Solution | Average | None], axes: list[labelled.Axis], *rows: int) -> Indexed:
+        def indexed(found: Sequence[Solution | Average | None], axes: list[labelled.Dimension], *rows: int) -> Indexed:
             def quantiles(levels: Sequence[float]) -> np.ndarray:
                 return self._arranged(found, lambda one: one.quantiles(levels), len(levels), *rows)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from butfor.io.networks.draft import Draft, Numbers, Row, Table, Variable, read_numbers, unsupported
+from butfor.io.networks.draft import Draft, DraftTable, DraftVariable, Numbers, Row, read_numbers, unsupported
 from butfor.io.networks.grammar import C_COMMENT, SLASH, Grammar, without_comments
-from butfor.io.networks.network_source import Source
+from butfor.io.networks.network_source import NetworkSource
 from butfor.utils.errors import ButforError
 
 # A whole row is one token, because the parser's cost is per token. Repeats are atomic, so time stays linear.
@@ -54,7 +54,7 @@ _BETWEEN_SEPARATORS = re.compile(rf'(?:{_QUOTED}|[^|,"]++)+')
 _FUNCTION = re.compile(r'property[\s"]+function\b')
 
 
-def read_bif(source: Source) -> Draft:
+def read_bif(source: NetworkSource) -> Draft:
     source.require_room("parts", source.data.count(b"("))  # which is known long before the parser gets there
     blocks = _GRAMMAR.parse(source)
     variables = [_variable(block.children, source) for block in blocks if block.data == "variable"]
@@ -63,7 +63,7 @@ def read_bif(source: Source) -> Draft:
     return Draft(variables, tables, source.place(1))
 
 
-def _variable(parts: list[Any], source: Source) -> Variable:
+def _variable(parts: list[Any], source: NetworkSource) -> DraftVariable:
     tokens = [part for part in parts if not hasattr(part, "children")]
     name = " ".join(token.strip('"') for token in tokens if token.type == "NAME")
     place = source.place(tokens[0].line)
@@ -78,16 +78,16 @@ def _variable(parts: list[Any], source: Source) -> Variable:
     if len(states) != int(count):
         problem = f"{name!r} declares {count} states, but lists {len(states)}."
         raise ButforError(problem, "Correct the count or the list.", source.place(count.line))
-    return Variable(name, states, place)
+    return DraftVariable(name, states, place)
 
 
-def _table(tokens: list[Any], declared: set[str], source: Source) -> Table:
+def _table(tokens: list[Any], declared: set[str], source: NetworkSource) -> DraftTable:
     place = source.place(tokens[0].line)
     names = _names(source.names(tokens[0][1:-1]), declared)
     if not names:
         raise ButforError("This table names no variable.", "Write it like: probability ( wet | rain )", place)
     child, *parents = names
-    table = Table(child, tuple(parents), place, child_slowest=True)
+    table = DraftTable(child, tuple(parents), place, child_slowest=True)
     for token in tokens:
         if token.type == "ROW" and (condition := _ROW_START.match(token)):
             labels = _labels(source.names(condition[0][1:-1]), len(parents))
@@ -122,6 +122,6 @@ def _words(text: str) -> list[str]:
     return [word.strip('"') for word in _WORD.findall(text)]
 
 
-def _numbers(token: Any, start: int, source: Source) -> Numbers:
+def _numbers(token: Any, start: int, source: NetworkSource) -> Numbers:
     text = without_comments(token[start:], _QUOTED).replace(",", " ").replace(";", " ")
     return read_numbers(text, source, token.line + token.count("\n", 0, start))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from butfor.io.networks.draft import Row, Table
+from butfor.io.networks.draft import DraftTable, Row
 from butfor.utils.errors import ButforError, Place, listing, suggest
 
 _DEFAULT_POSITION = -1
@@ -19,14 +19,14 @@ _MOST_ROUNDING = 0.05
 _FLOAT_ERROR = 1e-14  # Rows this close to 1 are left alone, so that saving and loading changes no bit.
 
 
-class Axis(NamedTuple):
+class ParentAxis(NamedTuple):
     """A parent, and the position of each of its states."""
 
     name: str
     positions: dict[Hashable, int]
 
 
-def filled_table(table: Table, parents: list[Axis], width: int) -> NDArray[np.float64]:
+def filled_table(table: DraftTable, parents: list[ParentAxis], width: int) -> NDArray[np.float64]:
     """The array of shape (*parent state counts, width), with rows that sum to 1."""
     if not table.whole and not table.rows:
         raise ButforError(f"The table of {table.child!r} has no probabilities.", "Fill it in.", table.place)
@@ -38,7 +38,7 @@ def filled_table(table: Table, parents: list[Axis], width: int) -> NDArray[np.fl
     return fill(table, parents, math.prod(shape), width).reshape(*shape, width)
 
 
-def _from_whole(table: Table, parents: list[Axis], height: int, width: int) -> NDArray[np.float64]:
+def _from_whole(table: DraftTable, parents: list[ParentAxis], height: int, width: int) -> NDArray[np.float64]:
     [numbers] = table.whole
     if len(numbers.values) != height * width:
         raise ButforError(
@@ -57,7 +57,7 @@ def _from_whole(table: Table, parents: list[Axis], height: int, width: int) -> N
     return _normalised(np.ascontiguousarray(values), table.holds_weights, locate)
 
 
-def _from_rows(table: Table, parents: list[Axis], height: int, width: int) -> NDArray[np.float64]:
+def _from_rows(table: DraftTable, parents: list[ParentAxis], height: int, width: int) -> NDArray[np.float64]:
     listed_at: dict[int, int] = {}  # From a position in the array to one in table.rows.
     for count, row in enumerate(table.rows):
         position = _position(row, table, parents)
@@ -85,7 +85,7 @@ def _from_rows(table: Table, parents: list[Axis], height: int, width: int) -> ND
     return values
 
 
-def _position(row: Row, table: Table, parents: list[Axis]) -> int:
+def _position(row: Row, table: DraftTable, parents: list[ParentAxis]) -> int:
     if row.labels is None:
         return _DEFAULT_POSITION
     if len(row.labels) != len(parents):
@@ -128,11 +128,11 @@ def _normalised(
     return values / np.where(gaps <= _FLOAT_ERROR, 1.0, sums)[:, None]
 
 
-def _all_labels(parents: list[Axis]) -> Iterable[tuple[Hashable, ...]]:
+def _all_labels(parents: list[ParentAxis]) -> Iterable[tuple[Hashable, ...]]:
     return itertools.product(*(parent.positions for parent in parents))
 
 
-def _row_name(table: Table, labels: tuple[Hashable, ...] | None) -> str:
+def _row_name(table: DraftTable, labels: tuple[Hashable, ...] | None) -> str:
     if labels is None:
         return f"The default row of {table.child!r}"
     condition = ", ".join(f"{parent}={label!r}" for parent, label in zip(table.parents, labels, strict=True))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from butfor.io.networks import network_limits
-from butfor.io.networks.network_source import Source
+from butfor.io.networks.network_source import NetworkSource
 from butfor.utils.errors import ButforError, Place, suggest
 
 _PIECE_LENGTH = 2**20
@@ -22,7 +22,7 @@ class Numbers(NamedTuple):
     """A run of numbers. One from a file keeps its text, so that a faulty number can be traced to its line."""
 
     values: NDArray[np.float64]
-    source: Source | None = None
+    source: NetworkSource | None = None
     line: int = 1
     text: str = ""
 
@@ -36,7 +36,7 @@ class Numbers(NamedTuple):
         return self.source.place(self.line)
 
 
-class Variable(NamedTuple):
+class DraftVariable(NamedTuple):
     name: str
     states: tuple[Hashable, ...]
     place: Place | None
@@ -50,7 +50,7 @@ class Row(NamedTuple):
 
 
 @dataclass
-class Table:
+class DraftTable:
     """A variable's law: labelled `rows`, or a `whole` run of numbers in which the last parent varies fastest."""
 
     child: str
@@ -64,12 +64,12 @@ class Table:
 
 @dataclass
 class Draft:
-    variables: list[Variable] = field(default_factory=list)
-    tables: list[Table] = field(default_factory=list)
+    variables: list[DraftVariable] = field(default_factory=list)
+    tables: list[DraftTable] = field(default_factory=list)
     place: Place | None = None
 
 
-def read_numbers(text: str, source: Source, line: int) -> Numbers:
+def read_numbers(text: str, source: NetworkSource, line: int) -> Numbers:
     """The numbers in `text`, which starts on `line` and separates them by white space."""
     runs: list[NDArray[np.float64]] = []
     # Splitting piece by piece keeps the temporary strings, ten times the size of the text, few.
@@ -102,7 +102,7 @@ def _is_number(word: str) -> bool:
 
 
 def certainties(
-    results: Sequence[str], positions: Mapping[str, int], variable: Variable, source: Source, line: int
+    results: Sequence[str], positions: Mapping[str, int], variable: DraftVariable, source: NetworkSource, line: int
 ) -> Numbers:
     """The table of a deterministic node, which lists one state for each row."""
     for result in results:

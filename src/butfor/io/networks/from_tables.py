@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from butfor.io.networks.draft import Draft, Numbers, Row, Table, Variable
-from butfor.io.networks.node import Node
+from butfor.io.networks.draft import Draft, DraftTable, DraftVariable, Numbers, Row
+from butfor.io.networks.node import NetworkNode
 from butfor.io.networks.validation import checked_nodes
 from butfor.utils.dates import dated
 from butfor.utils.errors import ButforError, listing, suggest
@@ -21,7 +21,7 @@ _CHILD_EXAMPLE = '(["rain"], {"yes": {"wet": 0.9, "dry": 0.1}, "no": {"wet": 0.2
 _FORMS = f"Write {_ROOT_EXAMPLE} or, with parents, {_CHILD_EXAMPLE}; several parents take tuples as keys."
 
 
-def nodes_from_tables(tables: Mapping[str, Any]) -> tuple[Node, ...]:
+def nodes_from_tables(tables: Mapping[str, Any]) -> tuple[NetworkNode, ...]:
     """The nodes of `{name: {state: probability}}` and `{name: (parents, {parents' states: {state: probability}})}`.
 
     A variable's states are the keys of its first row, in that order.
@@ -45,8 +45,8 @@ def nodes_from_tables(tables: Mapping[str, Any]) -> tuple[Node, ...]:
             Row(key if isinstance(key, tuple) else (key,), _probabilities(name, key, law, states))
             for key, law in laws.items()
         ]
-        draft.variables.append(Variable(name, states, None))
-        draft.tables.append(Table(name, parents, None, rows))
+        draft.variables.append(DraftVariable(name, states, None))
+        draft.tables.append(DraftTable(name, parents, None, rows))
     return checked_nodes(draft)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from butfor.io.networks.network_source import Source
+from butfor.io.networks.network_source import NetworkSource
 from butfor.utils.errors import ButforError
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Grammar:
 
         return Lark(self.rules, parser="lalr", maybe_placeholders=False)
 
-    def parse(self, source: Source) -> list[Any]:
+    def parse(self, source: NetworkSource) -> list[Any]:
         """The trees and tokens directly under the start rule."""
         from lark import UnexpectedCharacters, UnexpectedToken
 

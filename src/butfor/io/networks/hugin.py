@@ -6,9 +6,9 @@ import itertools
 import re
 from typing import Any
 
-from butfor.io.networks.draft import Draft, Numbers, Table, Variable, read_numbers, unsupported
+from butfor.io.networks.draft import Draft, DraftTable, DraftVariable, Numbers, read_numbers, unsupported
 from butfor.io.networks.grammar import Grammar
-from butfor.io.networks.network_source import Source
+from butfor.io.networks.network_source import NetworkSource
 from butfor.utils.errors import ButforError
 
 _STRING = r'"(?>(?:[^"\\\n]++|\\.)*)"'
@@ -45,7 +45,7 @@ _GROUPS_IN_A_PART = 10  # which take as long to check as one token does to parse
 _ESCAPED = re.compile(r'\\(["\\])')
 
 
-def read_hugin(source: Source) -> Draft:
+def read_hugin(source: NetworkSource) -> Draft:
     blocks = _flat(_GRAMMAR.parse(source), source)
     variables = [_variable(block.children, source) for block in blocks if block.data == "node"]
     widths = {variable.name: len(variable.states) for variable in variables}
@@ -53,7 +53,7 @@ def read_hugin(source: Source) -> Draft:
     return Draft(variables, tables, source.place(1))
 
 
-def _flat(blocks: list[Any], source: Source) -> list[Any]:
+def _flat(blocks: list[Any], source: NetworkSource) -> list[Any]:
     """The blocks of the network. A class that stands alone, and holds no instance of another, is a plain network."""
     classes = [block.children for block in blocks if block.data == "class"]
     remedy = "Save it from Hugin as a flat network (a domain)."
@@ -67,7 +67,7 @@ def _flat(blocks: list[Any], source: Source) -> list[Any]:
     return classes[0][1:] if classes else blocks
 
 
-def _variable(parts: list[Any], source: Source) -> Variable:
+def _variable(parts: list[Any], source: NetworkSource) -> DraftVariable:
     *kinds, token, attributes = parts
     name, place = str(token), source.place(token.line)
     for kind in kinds:
@@ -77,14 +77,14 @@ def _variable(parts: list[Any], source: Source) -> Variable:
     if len(lists) > 1:
         raise ButforError(f"{name!r} lists its states twice.", "Remove one of the lists.", place)
     states = tuple(_state(token) for tokens in lists for token in tokens)
-    return Variable(name, states if any(states) else _numeric_states(attributes, source) or states, place)
+    return DraftVariable(name, states if any(states) else _numeric_states(attributes, source) or states, place)
 
 
 def _state(token: Any) -> str:
     return _ESCAPED.sub(r"\1", token[1:-1]) if token.type == "STRING" else str(token)
 
 
-def _numeric_states(attributes: Any, source: Source) -> tuple[str, ...]:
+def _numeric_states(attributes: Any, source: NetworkSource) -> tuple[str, ...]:
     """Numbered and interval nodes may leave their labels blank, and go by their values."""
     values = [word for value in _values(attributes, "state_values") for word in source.names(_bare(value)).split()]
     if any(_bare(value).strip() == "interval" for value in _values(attributes, "subtype")):
@@ -92,17 +92,17 @@ def _numeric_states(attributes: Any, source: Source) -> tuple[str, ...]:
     return tuple(values)
 
 
-def _table(parts: list[Any], widths: dict[str, int], source: Source) -> Table:
+def _table(parts: list[Any], widths: dict[str, int], source: NetworkSource) -> DraftTable:
     child, *parents = map(str, parts[:-1])
     for value in _values(parts[-1], "model_data"):
         if _bare(value).strip():
             remedy = "Have Hugin generate its table, and keep `data` without `model_data`."
             raise unsupported(f"{child!r} is defined by an expression", source.place(value.line), remedy)
     whole = [_data(value, child, widths.get(child) or 1, source) for value in _values(parts[-1], "data")]
-    return Table(child, tuple(parents), source.place(parts[0].line), whole=whole, holds_weights=True)
+    return DraftTable(child, tuple(parents), source.place(parts[0].line), whole=whole, holds_weights=True)
 
 
-def _data(value: Any, child: str, width: int, source: Source) -> Numbers:
+def _data(value: Any, child: str, width: int, source: NetworkSource) -> Numbers:
     numbers = read_numbers(_bare(value), source, value.line)
     # Rows are weights, so no sum would reveal a number that has slipped into the next row.
     text = _COMMENTS.sub("", value)

@@ -7,9 +7,9 @@ import itertools
 import re
 from typing import Any
 
-from butfor.io.networks.draft import Draft, Numbers, Table, Variable, certainties, read_numbers, unsupported
+from butfor.io.networks.draft import Draft, DraftTable, DraftVariable, Numbers, certainties, read_numbers, unsupported
 from butfor.io.networks.grammar import C_COMMENT, SLASH, Grammar, without_comments
-from butfor.io.networks.network_source import Source
+from butfor.io.networks.network_source import NetworkSource
 from butfor.utils.errors import ButforError
 
 _STRING = r'"(?>(?:[^"\\]++|\\[\s\S])*)"'
@@ -39,7 +39,7 @@ _UNDEFINED = ("*", "@undef")
 _CONSTANT_KINDS = (["CONSTANT"], ["ASSUME"])  # notes on the drawing, and numbers for equations
 
 
-def read_netica(source: Source) -> Draft:
+def read_netica(source: NetworkSource) -> Draft:
     _, body = _GRAMMAR.parse(source)
     blocks = [block.children for block in body.children if block.data == "block" and block.children[0] == "node"]
     nodes = [_Node(block, source) for block in blocks]
@@ -52,12 +52,12 @@ def read_netica(source: Source) -> Draft:
         if linked := [parent for parent in parents if parent in constants]:
             raise unsupported(f"{node.name!r} has the constant node {linked[0]!r} as a parent", node.place)
         draft.variables.append(variable)
-        draft.tables.append(Table(node.name, parents, node.place, whole=node.numbers(variable)))
+        draft.tables.append(DraftTable(node.name, parents, node.place, whole=node.numbers(variable)))
     return draft
 
 
 class _Node:
-    def __init__(self, block: list[Any], source: Source) -> None:
+    def __init__(self, block: list[Any], source: NetworkSource) -> None:
         keyword, *header, body = block
         self.source, self.place = source, source.place(keyword.line)
         if len(header) != 1 or header[0].type != "NAME":
@@ -79,7 +79,7 @@ class _Node:
         entries = [_unquoted(entry.strip(" \t\n()")) for entry in _ENTRY.findall(text + ",")]
         return [] if entries == [""] else entries
 
-    def variable(self) -> Variable:
+    def variable(self) -> DraftVariable:
         for kind in self.entries("kind"):
             if kind != "NATURE":
                 raise unsupported(f"{self.name!r} is a {kind.lower()} node", self.place)
@@ -92,7 +92,7 @@ class _Node:
             raise unsupported(f"{self.name!r} is continuous", self.place, "Discretize it in Netica.")
         names = itertools.zip_longest(*namings, fillvalue="")
         states = tuple(next(filter(None, each), f"#{position}") for position, each in enumerate(names))
-        return Variable(self.name, states, self.place)
+        return DraftVariable(self.name, states, self.place)
 
     def _level_names(self) -> list[str]:
         levels = self.entries("levels")
@@ -107,7 +107,7 @@ class _Node:
         self.source.spend("parts", int(count))
         return [""] * int(count)
 
-    def numbers(self, variable: Variable) -> list[Numbers]:
+    def numbers(self, variable: DraftVariable) -> list[Numbers]:
         """The table, if there is one. Netica infers from it, and only builds it from an equation when told to."""
         positions = {f"#{position}": position for position in range(len(variable.states))}
         positions |= {state: position for position, state in enumerate(self.entries("states"))}
@@ -135,7 +135,7 @@ class _Node:
 
         return read_numbers(_WORD.sub(numeric, text), self.source, value.line)
 
-    def _function(self, variable: Variable, positions: dict[str, int]) -> Numbers:
+    def _function(self, variable: DraftVariable, positions: dict[str, int]) -> Numbers:
         """Each row's result is a state, or else a value that `levels` assigns to one."""
         results, line = self.entries("functable"), self.fields["functable"].line
         others = [result for result in dict.fromkeys(results) if result not in positions]

@@ -10,8 +10,8 @@ from butfor.io.networks.bif import read_bif
 from butfor.io.networks.draft import Draft
 from butfor.io.networks.hugin import read_hugin
 from butfor.io.networks.netica import read_netica
-from butfor.io.networks.network_source import XMLBIF_SUFFIXES, Source
-from butfor.io.networks.node import Node
+from butfor.io.networks.network_source import XMLBIF_SUFFIXES, NetworkSource
+from butfor.io.networks.node import NetworkNode
 from butfor.io.networks.validation import checked_nodes
 from butfor.io.networks.xdsl import read_xdsl
 from butfor.io.networks.xml_elements import parse_xml
@@ -31,13 +31,13 @@ _XML_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+<")
 _FORMATS = "The formats are BIF (.bif), XMLBIF (.xmlbif, .bifxml, .xml), Hugin (.net), GeNIe (.xdsl) and Netica (.dne)."
 
 
-def read_network(path: str | os.PathLike[str]) -> tuple[Node, ...]:
+def read_network(path: str | os.PathLike[str]) -> tuple[NetworkNode, ...]:
     """The nodes of a BIF, XMLBIF, Hugin, GeNIe or Netica file, gzipped or not, with parents before children."""
     return checked_nodes(_draft(as_path(path)))
 
 
 def _draft(path: Path) -> Draft:
-    source, suffix = Source(path), format_suffix(path)
+    source, suffix = NetworkSource(path), format_suffix(path)
     # Weka, for one, saves XMLBIF under the suffix .bif.
     if suffix in (*XMLBIF_SUFFIXES, ".xdsl") or _XML_START.match(source.data):
         root = parse_xml(source)

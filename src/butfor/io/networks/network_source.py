@@ -17,7 +17,7 @@ _SHOWN_BYTES = 400
 Counted = Literal["lines", "parts", "names", "numbers"]
 
 
-class Source:
+class NetworkSource:
     """A file's contents, decompressed."""
 
     def __init__(self, path: Path) -> None:

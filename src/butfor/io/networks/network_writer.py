@@ -13,9 +13,9 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 import numpy as np
 
 from butfor.io.networks import network_limits
-from butfor.io.networks.draft import Draft, Numbers, Table, Variable
+from butfor.io.networks.draft import Draft, DraftTable, DraftVariable, Numbers
 from butfor.io.networks.network_source import XMLBIF_SUFFIXES
-from butfor.io.networks.node import Node
+from butfor.io.networks.node import NetworkNode
 from butfor.io.networks.validation import checked_nodes
 from butfor.utils.errors import ButforError
 from butfor.utils.files import as_path, format_suffix, replacing
@@ -27,7 +27,7 @@ _UNFIT_FOR_BIF_STATE = re.compile(r'[,;{}()"]|//|/\*')
 _UNFIT_FOR_BIF_VARIABLE = re.compile(rf"{_UNFIT_FOR_BIF_STATE.pattern}|[\s|]")
 
 
-def write_network(nodes: Iterable[Node], path: str | os.PathLike[str]) -> None:
+def write_network(nodes: Iterable[NetworkNode], path: str | os.PathLike[str]) -> None:
     """Saves BIF or XMLBIF, as the suffix says, and gzips it if .gz follows. States are saved as text."""
     target = as_path(path)
     suffix = format_suffix(target)
@@ -43,13 +43,13 @@ def write_network(nodes: Iterable[Node], path: str | os.PathLike[str]) -> None:
         _write_lines(file, _bif_lines(nodes) if suffix == ".bif" else _xmlbif_lines(nodes))
 
 
-def _with_text_states(nodes: Iterable[Node]) -> tuple[Node, ...]:
+def _with_text_states(nodes: Iterable[NetworkNode]) -> tuple[NetworkNode, ...]:
     """Checked as a reader would check them, since distinct labels such as 1 and "1" can have the same text."""
     draft = Draft()
     for node in nodes:
-        draft.variables.append(Variable(node.name, tuple(map(_text, node.states)), node.place))
+        draft.variables.append(DraftVariable(node.name, tuple(map(_text, node.states)), node.place))
         numbers = Numbers(np.asarray(node.table, dtype=np.float64).ravel())
-        draft.tables.append(Table(node.name, node.parents, node.place, whole=[numbers]))
+        draft.tables.append(DraftTable(node.name, node.parents, node.place, whole=[numbers]))
     return checked_nodes(draft)
 
 
@@ -57,7 +57,7 @@ def _text(state: Hashable) -> str:
     return str(state.name if isinstance(state, enum.Enum) else state)
 
 
-def _check_names(node: Node, is_bif: bool) -> None:
+def _check_names(node: NetworkNode, is_bif: bool) -> None:
     names = [(node.name, f"the name {node.name!r}", _UNFIT_FOR_BIF_VARIABLE)]
     names += [(str(state), f"the state {state!r} of {node.name!r}", _UNFIT_FOR_BIF_STATE) for state in node.states]
     for name, description, unfit_for_bif in names:
@@ -69,7 +69,7 @@ def _check_names(node: Node, is_bif: bool) -> None:
             raise ButforError(f"BIF cannot hold {description}, because of its {unfit[0]!r}.", remedy, node.place)
 
 
-def _bif_lines(nodes: Sequence[Node]) -> Iterator[str]:
+def _bif_lines(nodes: Sequence[NetworkNode]) -> Iterator[str]:
     states = {node.name: [str(state) for state in node.states] for node in nodes}
     yield "network unnamed {\n}"
     for name, labels in states.items():
@@ -82,7 +82,7 @@ def _bif_lines(nodes: Sequence[Node]) -> Iterator[str]:
         yield "}"
 
 
-def _xmlbif_lines(nodes: Sequence[Node]) -> Iterator[str]:
+def _xmlbif_lines(nodes: Sequence[NetworkNode]) -> Iterator[str]:
     yield '<?xml version="1.0" encoding="UTF-8"?>\n<BIF VERSION="0.3">\n<NETWORK>\n<NAME>unnamed</NAME>'
     for node in nodes:
         yield '<VARIABLE TYPE="nature">'
@@ -103,7 +103,7 @@ def _element(tag: str, text: object) -> str:
     return f"  <{tag}>{html.escape(str(text), quote=False)}</{tag}>"
 
 
-def _rows(node: Node, separator: str) -> Iterator[str]:
+def _rows(node: NetworkNode, separator: str) -> Iterator[str]:
     """`repr` gives the shortest text that reads back as the same float."""
     return (separator.join(map(repr, row.tolist())) for row in node.table.reshape(-1, len(node.states)))
 

@@ -12,7 +12,7 @@ from butfor.utils.errors import Place
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class NetworkNode:
     """A finite variable and its law given its parents.
 
     `table` has one axis for each parent, in order, and a last one for `states`, along which it sums to 1.
@@ -26,7 +26,7 @@ class Node:
     place: Place | None = None
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, Node):
+        if not isinstance(other, NetworkNode):
             return NotImplemented
         same_labels = (self.name, self.states, self.parents) == (other.name, other.states, other.parents)
         return same_labels and np.array_equal(self.table, other.table)

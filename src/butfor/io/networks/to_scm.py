@@ -10,11 +10,11 @@ from butfor.core.scm import SCM, Check, Clause, Variable
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import lookup
 from butfor.core.terms.term import Term, constant
-from butfor.io.networks.node import Node
+from butfor.io.networks.node import NetworkNode
 from butfor.utils.errors import listing
 
 
-def from_nodes(name: str, nodes: Iterable[Node]) -> SCM:
+def from_nodes(name: str, nodes: Iterable[NetworkNode]) -> SCM:
     variables = []
     positions: dict[str, Term] = {}
     strays: dict[str, Check] = {}
@@ -35,7 +35,7 @@ def from_nodes(name: str, nodes: Iterable[Node]) -> SCM:
     return SCM(name, variables)
 
 
-def _position(value: Term, node: Node) -> tuple[Term, Check]:
+def _position(value: Term, node: NetworkNode) -> tuple[Term, Check]:
     """Where a number stands among the rows of its children's tables, and a check that no shift has moved it off."""
     position, is_stray = ops.position_among(value, node.states)
     problem = f"The tables that read {node.name!r} have no row for {{}}."

@@ -7,15 +7,15 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 
 from butfor.io.networks import network_limits
-from butfor.io.networks.default_rows import Axis, filled_table
-from butfor.io.networks.draft import Draft, Table, Variable, too_large
-from butfor.io.networks.node import Node
+from butfor.io.networks.default_rows import ParentAxis, filled_table
+from butfor.io.networks.draft import Draft, DraftTable, DraftVariable, too_large
+from butfor.io.networks.node import NetworkNode
 from butfor.utils.errors import ButforError, suggest
 
 _SHOWN_OF_CYCLE = 20
 
 
-def checked_nodes(draft: Draft) -> tuple[Node, ...]:
+def checked_nodes(draft: Draft) -> tuple[NetworkNode, ...]:
     """The nodes in the order of declaration, except that parents move ahead of their children."""
     if not draft.variables:
         raise ButforError("The network has no variables.", "Declare at least one, with its table.", draft.place)
@@ -23,18 +23,18 @@ def checked_nodes(draft: Draft) -> tuple[Node, ...]:
     tables = _tables_by_child(draft.tables, variables)
     order = _parents_first(variables, tables)
     _check_size(tables.values(), variables)
-    axes = {name: Axis(name, {state: i for i, state in enumerate(v.states)}) for name, v in variables.items()}
+    axes = {name: ParentAxis(name, {state: i for i, state in enumerate(v.states)}) for name, v in variables.items()}
     nodes = []
     for name in order:
         table, variable = tables[name], variables[name]
         values = filled_table(table, [axes[parent] for parent in table.parents], len(variable.states))
         values.flags.writeable = False
-        nodes.append(Node(name, variable.states, table.parents, values, variable.place))
+        nodes.append(NetworkNode(name, variable.states, table.parents, values, variable.place))
     return tuple(nodes)
 
 
-def _variables_by_name(declared: list[Variable]) -> dict[str, Variable]:
-    variables: dict[str, Variable] = {}
+def _variables_by_name(declared: list[DraftVariable]) -> dict[str, DraftVariable]:
+    variables: dict[str, DraftVariable] = {}
     for variable in declared:
         name, states, place = variable
         if not name:
@@ -51,8 +51,8 @@ def _variables_by_name(declared: list[Variable]) -> dict[str, Variable]:
     return variables
 
 
-def _tables_by_child(listed: list[Table], variables: dict[str, Variable]) -> dict[str, Table]:
-    tables: dict[str, Table] = {}
+def _tables_by_child(listed: list[DraftTable], variables: dict[str, DraftVariable]) -> dict[str, DraftTable]:
+    tables: dict[str, DraftTable] = {}
     for table in listed:
         child, place = table.child, table.place
         if child not in variables:
@@ -77,7 +77,7 @@ def _repeats(items: Iterable[Hashable]) -> list[Hashable]:
     return [item for item, count in Counter(items).items() if count > 1]
 
 
-def _parents_first(names: Iterable[str], tables: dict[str, Table]) -> list[str]:
+def _parents_first(names: Iterable[str], tables: dict[str, DraftTable]) -> list[str]:
     """A depth-first order, found without recursion so that a long chain is no problem."""
     done: dict[str, None] = {}
     for start in names:
@@ -97,14 +97,14 @@ def _parents_first(names: Iterable[str], tables: dict[str, Table]) -> list[str]:
     return list(done)
 
 
-def _cycle(path: list[str], table: Table) -> ButforError:
+def _cycle(path: list[str], table: DraftTable) -> ButforError:
     if len(path) > _SHOWN_OF_CYCLE:
         path = [*path[: _SHOWN_OF_CYCLE - 2], "...", *path[-2:]]
     remedy = "Remove one of these arrows: no variable can be its own ancestor."
     return ButforError(f"The network has a cycle: {' -> '.join(path)}.", remedy, table.place)
 
 
-def _check_size(tables: Iterable[Table], variables: dict[str, Variable]) -> None:
+def _check_size(tables: Iterable[DraftTable], variables: dict[str, DraftVariable]) -> None:
     """Runs before any table is allocated, since one default row can stand for any number of rows."""
     total = 0
     for table in tables:

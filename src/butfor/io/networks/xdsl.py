@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from butfor.io.networks.draft import Draft, Table, Variable, certainties, unsupported
+from butfor.io.networks.draft import Draft, DraftTable, DraftVariable, certainties, unsupported
 from butfor.io.networks.xml_elements import Element
 from butfor.utils.errors import ButforError
 
@@ -39,17 +39,17 @@ def read_xdsl(root: Element) -> Draft:
                 )
             parents = parents[::-1]  # aGrUM's first parent varies fastest, where GeNIe's last does
         draft.variables.append(variable)
-        draft.tables.append(Table(variable.name, parents, element.place, whole=[numbers]))
+        draft.tables.append(DraftTable(variable.name, parents, element.place, whole=[numbers]))
     return draft
 
 
-def _variable(element: Element) -> Variable:
+def _variable(element: Element) -> DraftVariable:
     name = element.attributes.get("id", "")
     if element.tag not in ("cpt", "deterministic"):
         remedy = "Change its type to Chance - General in GeNIe." if element.tag in _NOISY_KINDS else ""
         raise unsupported(f"{name!r} is a node of the kind <{element.tag}>", element.place, remedy)
     element.allow_only({"state", "parents", "property", "probabilities" if element.tag == "cpt" else "resultingstates"})
-    return Variable(name, tuple(state.attributes.get("id", "") for state in element.all("state")), element.place)
+    return DraftVariable(name, tuple(state.attributes.get("id", "") for state in element.all("state")), element.place)
 
 
 def _agrum_version(root: Element) -> tuple[int, ...] | None:

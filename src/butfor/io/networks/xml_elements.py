@@ -9,7 +9,7 @@ from xml.parsers import expat
 
 from butfor.io.networks import network_limits
 from butfor.io.networks.draft import Numbers, read_numbers
-from butfor.io.networks.network_source import Source
+from butfor.io.networks.network_source import NetworkSource
 from butfor.utils.errors import ButforError, Place
 
 
@@ -19,7 +19,7 @@ class Element:
 
     tag: str
     attributes: dict[str, str]
-    source: Source
+    source: NetworkSource
     line: int
     children: list[Element] = field(default_factory=list)
     pieces: list[str] = field(default_factory=list)
@@ -54,7 +54,7 @@ class Element:
                 raise ButforError(problem, "Correct its spelling, or remove it.", child.place)
 
 
-def parse_xml(source: Source) -> Element:
+def parse_xml(source: NetworkSource) -> Element:
     """The root element. The parser decodes the bytes as the file's header says."""
     source.spend("parts", source.data.count(b"<") + source.data.count(b"="))
     parser = expat.ParserCreate()

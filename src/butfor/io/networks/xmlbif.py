@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from butfor.io.networks.draft import Draft, Row, Table, Variable, unsupported
+from butfor.io.networks.draft import Draft, DraftTable, DraftVariable, Row, unsupported
 from butfor.io.networks.xml_elements import Element
 
 
@@ -14,18 +14,18 @@ def read_xmlbif(root: Element) -> Draft:
     return Draft(variables, [_table(element) for element in network.all("definition", "probability")], network.place)
 
 
-def _variable(element: Element) -> Variable:
+def _variable(element: Element) -> DraftVariable:
     element.allow_only({"name", "type", "outcome", "value", "property", "observed"})  # the last is saved evidence
     name = element.one("name").text()
     for kind in (element.attributes.get("type", "nature"), *(each.text() for each in element.all("type"))):
         if kind.lower() not in ("nature", "chance", "discrete"):
             raise unsupported(f"{name!r} is a {kind} node", element.place)
-    return Variable(name, tuple(state.text() for state in element.all("outcome", "value")), element.place)
+    return DraftVariable(name, tuple(state.text() for state in element.all("outcome", "value")), element.place)
 
 
-def _table(element: Element) -> Table:
+def _table(element: Element) -> DraftTable:
     element.allow_only({"for", "given", "table", "entry", "default", "property"})
-    return Table(
+    return DraftTable(
         element.one("for").text(),
         tuple(parent.text() for parent in element.all("given")),
         element.place,

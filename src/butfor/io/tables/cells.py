@@ -13,8 +13,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from butfor.io.tables.file_layout import GAPS, GAPS_AMONG_NUMBERS, TAGGED_GAPS, Layout, option
-from butfor.io.tables.grid import Grid
+from butfor.io.tables.file_layout import GAPS, GAPS_AMONG_NUMBERS, TAGGED_GAPS, FileLayout, option
+from butfor.io.tables.grid import TextGrid
 from butfor.utils.errors import ButforError, listing
 from butfor.utils.name_matching import tidy
 
@@ -91,7 +91,7 @@ class _Column:
 class Interpreter:
     """Reads the columns of one grid. Where a column leaves its decimal mark in doubt, the others can settle it."""
 
-    def __init__(self, grid: Grid, layout: Layout) -> None:
+    def __init__(self, grid: TextGrid, layout: FileLayout) -> None:
         self.grid, self.layout = grid, layout
         pairs = zip(grid.names, grid.columns, strict=True)
         self.columns = {name: _Column(name, cells, layout.gaps(name)) for name, cells in pairs}

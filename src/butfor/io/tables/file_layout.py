@@ -18,7 +18,7 @@ Needed = Mapping[str, Collection[Hashable] | None]
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
     """The options of `read_table`. A mark in `missing` is for every column, or is paired with the name of one."""
 
     sheet: str | int | None = None
@@ -52,7 +52,7 @@ class Layout:
         pairs = [(column, mark) if isinstance(mark, str) else mark for mark in self.missing]
         return [text for name, text in pairs if name == column]
 
-    def for_columns(self, file: str, columns: list[str]) -> Layout:
+    def for_columns(self, file: str, columns: list[str]) -> FileLayout:
         """The options, with every column named as the file names it."""
 
         def title(name: str) -> str:

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from butfor.io.tables import headings, table_limits
-from butfor.io.tables.file_layout import Layout, option
-from butfor.io.tables.records import Record, Records
+from butfor.io.tables.file_layout import FileLayout, option
+from butfor.io.tables.records import NumberedRow, Records
 from butfor.utils.errors import ButforError, Place, listing
 
 _HEAD_ROWS = 200
@@ -28,7 +28,7 @@ _INVISIBLE = "\ufeff\u200b"
 
 
 @dataclass(frozen=True)
-class Grid:
+class TextGrid:
     file: str
     delimiter: str | None
     names: list[str]
@@ -40,7 +40,7 @@ class Grid:
         return Place(self.file, int(self.lines[row]), text="")
 
 
-def find_table(records: Records, layout: Layout, states: Collection[Hashable]) -> Grid:
+def find_table(records: Records, layout: FileLayout, states: Collection[Hashable]) -> TextGrid:
     """Blank rows are dropped, and titles, headings and footnotes are noted. Any other row is data, or is refused."""
     rows = (row for row in records.rows if row.line >= (layout.header or 1) and any(map(str.strip, row.cells)))
     head = list(itertools.islice(rows, _HEAD_ROWS))
@@ -58,7 +58,7 @@ def find_table(records: Records, layout: Layout, states: Collection[Hashable]) -
         notes += [_left_out(row, "more of the header") for row in top[1:]]
         body = body[len(top) - 1 :]
     rest = itertools.dropwhile(lambda row: row.line < (layout.first_row or 0), itertools.chain(body, rows))
-    repeats: list[Record] = []
+    repeats: list[NumberedRow] = []
     kept_rows = headings.without_repeats(_without_footnotes(records, rest, header, notes), top, body, repeats)
     columns, lines = _transposed(records, header, kept_rows)
     if repeats:
@@ -67,7 +67,7 @@ def find_table(records: Records, layout: Layout, states: Collection[Hashable]) -
     kept = [place for place, name in enumerate(names) if name or pc.any(pc.not_equal(columns[place], "")).as_py()]
     names = [names[place] or f"column {place + 1}" for place in kept]
     require_distinct(names, records.place(header))
-    return Grid(records.name, records.delimiter, names, [columns[place] for place in kept], lines, notes)
+    return TextGrid(records.name, records.delimiter, names, [columns[place] for place in kept], lines, notes)
 
 
 def require_distinct(names: list[str], place: Place | None) -> None:
@@ -75,19 +75,19 @@ def require_distinct(names: list[str], place: Place | None) -> None:
         raise ButforError(f"There are several columns called {repeated[0]!r}.", "Rename or drop all but one.", place)
 
 
-def _filled(row: Record) -> list[int]:
+def _filled(row: NumberedRow) -> list[int]:
     return [place for place, cell in enumerate(row.cells) if cell.strip()]
 
 
-def _is_number(row: Record, place: int) -> bool:
+def _is_number(row: NumberedRow, place: int) -> bool:
     return place < len(row.cells) and bool(_NUMERIC.fullmatch(row.cells[place].strip()))
 
 
-def _is_rule(row: Record) -> bool:
+def _is_rule(row: NumberedRow) -> bool:
     return not any(cell.strip().strip("-=") for cell in row.cells)
 
 
-def _header_position(records: Records, head: list[Record]) -> int:
+def _header_position(records: Records, head: list[NumberedRow]) -> int:
     """The first row that spans the table. A row of data is never taken for it, nor passed over as a title."""
     spans = [_filled(row) for row in head]
     lower = spans[len(spans) // 2 :]
@@ -108,9 +108,11 @@ def _header_position(records: Records, head: list[Record]) -> int:
     return at
 
 
-def _without_footnotes(records: Records, rows: Iterable[Record], header: Record, notes: list[str]) -> Iterator[Record]:
+def _without_footnotes(
+    records: Records, rows: Iterable[NumberedRow], header: NumberedRow, notes: list[str]
+) -> Iterator[NumberedRow]:
     """A footnote is a lone text at the end, which is set off by a blank row or lacks the table's delimiters."""
-    held, last, is_wide = list[Record](), header, len(_filled(header)) > 1
+    held, last, is_wide = list[NumberedRow](), header, len(_filled(header)) > 1
     for row in rows:
         is_apart = held or len(row.cells) == 1 or row.line > last.line + 1
         if is_wide and is_apart and len(held) < _MOST_FOOTNOTES and _is_lone_text(row):
@@ -126,12 +128,14 @@ def _without_footnotes(records: Records, rows: Iterable[Record], header: Record,
     notes += [_left_out(row, "a footnote") for row in held]
 
 
-def _is_lone_text(row: Record) -> bool:
+def _is_lone_text(row: NumberedRow) -> bool:
     filled = _filled(row)
     return len(filled) == 1 and not _is_number(row, filled[0])
 
 
-def _transposed(records: Records, header: Record, rows: Iterator[Record]) -> tuple[list[pa.Array], np.ndarray]:
+def _transposed(
+    records: Records, header: NumberedRow, rows: Iterator[NumberedRow]
+) -> tuple[list[pa.Array], np.ndarray]:
     width, named = len(header.cells), _filled(header)[-1] + 1
     batches, lines = list[pa.Array](), list[int]()
     while batch := list(itertools.islice(rows, _BATCH_CELLS // width + 1)):
@@ -153,7 +157,7 @@ def _transposed(records: Records, header: Record, rows: Iterator[Record]) -> tup
     return [whole.take(np.arange(place, len(whole), width)) for place in range(width)], np.array(lines)
 
 
-def _ragged(records: Records, header: Record, row: Record) -> ButforError:
+def _ragged(records: Records, header: NumberedRow, row: NumberedRow) -> ButforError:
     counts = [len(one.cells) if records.delimiter else _filled(one)[-1] + 1 for one in (row, header)]
     if counts[0] == counts[1]:
         counts = [len(_filled(one)) for one in (row, header)]
@@ -164,6 +168,6 @@ def _ragged(records: Records, header: Record, row: Record) -> ButforError:
     return ButforError(problem, remedy, records.place(row))
 
 
-def _left_out(row: Record, role: str) -> str:
+def _left_out(row: NumberedRow, role: str) -> str:
     text = " ".join(cell.strip() for cell in row.cells if cell.strip())
     return f"Line {row.line} was left out as {role}: {text[:80]!r}."

@@ -7,8 +7,8 @@ import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator
 
-from butfor.io.tables.file_layout import GAPS_AMONG_NUMBERS, Layout, option
-from butfor.io.tables.records import Record, Records
+from butfor.io.tables.file_layout import GAPS_AMONG_NUMBERS, FileLayout, option
+from butfor.io.tables.records import NumberedRow, Records
 from butfor.utils.errors import ButforError
 from butfor.utils.name_matching import folded
 
@@ -19,7 +19,7 @@ _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
 _WHOLE_ANSWER = ("Response", "Open-Ended Response")
 
 
-def joined(head: list[Record]) -> Record | None:
+def joined(head: list[NumberedRow]) -> NumberedRow | None:
     """SurveyMonkey's two rows as one header. A question stands once, above the first of its options."""
     first, second = ([cell.strip() for cell in row.cells] for row in head[:2])
     keys = [re.sub("[ _]", "", cell.lower()) for cell in first[:2]]
@@ -30,12 +30,12 @@ def joined(head: list[Record]) -> Record | None:
     for top, under in itertools.zip_longest(first, second, fillvalue=""):
         question = top or question
         names.append(f"{question}: {under}" if under and under not in _WHOLE_ANSWER else top)
-    return Record(head[0].line, names)
+    return NumberedRow(head[0].line, names)
 
 
 def subheadings(
-    records: Records, header: Record, body: list[Record], layout: Layout, states: Collection[Hashable]
-) -> list[Record]:
+    records: Records, header: NumberedRow, body: list[NumberedRow], layout: FileLayout, states: Collection[Hashable]
+) -> list[NumberedRow]:
     """The first rows of the body that are surely not data. One that only seems not to be is refused.
 
     `states` are the labels that a model expects.
@@ -72,12 +72,12 @@ def subheadings(
 
 
 def without_repeats(
-    rows: Iterable[Record], top: list[Record], body: list[Record], left: list[Record]
-) -> Iterator[Record]:
+    rows: Iterable[NumberedRow], top: list[NumberedRow], body: list[NumberedRow], left: list[NumberedRow]
+) -> Iterator[NumberedRow]:
     """The rows but for copies of the `top` ones, which files that were joined have. Those go to `left`."""
     header = top[0]
     place = max(at for at, cell in enumerate(header.cells) if cell.strip())
-    name, due = header.cells[place].strip().lower(), list[Record]()
+    name, due = header.cells[place].strip().lower(), list[NumberedRow]()
     if _may_be_data(header, body):
         yield from rows
         return
@@ -91,7 +91,7 @@ def without_repeats(
             yield row
 
 
-def _may_be_data(header: Record, body: list[Record]) -> bool:
+def _may_be_data(header: NumberedRow, body: list[NumberedRow]) -> bool:
     """Under `treated,died` a row can say `treated,died`, if other rows use those labels too."""
     names = {place: cell.strip() for place, cell in enumerate(header.cells) if cell.strip()}
     others = [row for row in body if not _repeats(row, header)]
@@ -102,12 +102,12 @@ def _may_be_data(header: Record, body: list[Record]) -> bool:
     )
 
 
-def _repeats(row: Record, original: Record) -> bool:
+def _repeats(row: NumberedRow, original: NumberedRow) -> bool:
     pairs = itertools.zip_longest(row.cells, original.cells, fillvalue="")
     return all(folded(one).strip('"') == folded(other).strip('"') for one, other in pairs)
 
 
-def _column(rows: list[Record], place: int) -> list[str]:
+def _column(rows: list[NumberedRow], place: int) -> list[str]:
     return [cell for row in rows if place < len(row.cells) and (cell := row.cells[place].strip())]
 
 
@@ -122,7 +122,9 @@ def _are_few_labels(cells: list[str]) -> bool:
     return len(cells) >= _FEWEST_LABELS and _ROWS_PER_RARE_LABEL * singles <= len(cells)
 
 
-def _doubt(records: Records, row: Record, following: Record, text: str, is_among_numbers: bool) -> ButforError:
+def _doubt(
+    records: Records, row: NumberedRow, following: NumberedRow, text: str, is_among_numbers: bool
+) -> ButforError:
     where = "among numbers" if is_among_numbers else "a label that its column has nowhere else"
     return ButforError(
         f"Line {row.line} looks like a second row of the header, such as units or questions: it has {text[:60]!r}, "

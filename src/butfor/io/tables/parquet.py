@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from butfor.io.tables import table_limits
-from butfor.io.tables.file_layout import Layout
+from butfor.io.tables.file_layout import FileLayout
 from butfor.io.tables.grid import require_distinct
 from butfor.utils.errors import ButforError
 
@@ -18,7 +18,7 @@ MAGIC = b"PAR1"
 _UNNAMED_INDEX = re.compile(r"__(index_level_\d+|null_dask_index)__")  # as pandas and Dask save one
 
 
-def read_parquet(name: str, data: bytes, layout: Layout) -> pd.DataFrame:
+def read_parquet(name: str, data: bytes, layout: FileLayout) -> pd.DataFrame:
     layout.refuse("a Parquet file", "sheet", "header", "first_row", "delimiter", "decimal", "encoding", "codes")
     try:
         file = pq.ParquetFile(pa.BufferReader(data))

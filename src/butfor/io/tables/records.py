@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from butfor.io.tables import table_limits
-from butfor.io.tables.file_layout import Layout, option
+from butfor.io.tables.file_layout import FileLayout, option
 from butfor.utils.errors import ButforError, Place, listing, suggest
 from butfor.utils.files import format_suffix
 from butfor.utils.name_matching import folded
@@ -22,22 +22,22 @@ _SAMPLE_LINES = 12
 _HEADER_ROWS = 100
 
 
-class Record(NamedTuple):
+class NumberedRow(NamedTuple):
     line: int
     cells: list[str]
 
 
 class Records(NamedTuple):
     name: str
-    rows: Iterator[Record]
+    rows: Iterator[NumberedRow]
     delimiter: str | None = None
 
-    def place(self, row: Record) -> Place:
+    def place(self, row: NumberedRow) -> Place:
         text = (self.delimiter or ", ").join(row.cells[:80])[:200]
         return Place(self.name, row.line, text="".join(c if c.isprintable() else " " for c in text))
 
 
-def from_text(name: str, data: bytes, layout: Layout) -> Records:
+def from_text(name: str, data: bytes, layout: FileLayout) -> Records:
     layout.refuse("a text file", "sheet", "codes")
     sample = _sample(_lines(name, data, layout), layout.header or 1)
     if "\0" in sample:
@@ -46,7 +46,7 @@ def from_text(name: str, data: bytes, layout: Layout) -> Records:
     return Records(name, _parsed(name, _lines(name, data, layout), delimiter), delimiter)
 
 
-def _lines(name: str, data: bytes, layout: Layout) -> Iterator[str]:
+def _lines(name: str, data: bytes, layout: FileLayout) -> Iterator[str]:
     try:
         lines = io.TextIOWrapper(io.BytesIO(data), layout.encoding or "utf-8", newline="")
     except LookupError:
@@ -59,7 +59,7 @@ def _lines(name: str, data: bytes, layout: Layout) -> Iterator[str]:
         raise _not_decoded(name, layout, before.count("\n") + 1) from None
 
 
-def _not_decoded(name: str, layout: Layout, line: int) -> ButforError:
+def _not_decoded(name: str, layout: FileLayout, line: int) -> ButforError:
     return ButforError(
         f"The file is not {layout.encoding or 'UTF-8'} text.",
         f"Save it as CSV in UTF-8, or name its encoding: {option('encoding', 'cp1252')} for Western Windows, or "
@@ -94,12 +94,12 @@ def _delimiter(name: str, sample: str) -> str:
     return str(dialect.delimiter)
 
 
-def _parsed(name: str, lines: Iterator[str], delimiter: str) -> Iterator[Record]:
+def _parsed(name: str, lines: Iterator[str], delimiter: str) -> Iterator[NumberedRow]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     line = 1
     try:
         for cells in reader:
-            yield Record(line, cells)
+            yield NumberedRow(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
         raise ButforError(
@@ -109,7 +109,7 @@ def _parsed(name: str, lines: Iterator[str], delimiter: str) -> Iterator[Record]
         ) from None
 
 
-def from_workbook(name: str, data: bytes, layout: Layout, needed: Collection[str]) -> Records:
+def from_workbook(name: str, data: bytes, layout: FileLayout, needed: Collection[str]) -> Records:
     """The sheet that is named, or else the only one that has cells, or the only one that has the needed columns."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
@@ -138,7 +138,7 @@ def from_workbook(name: str, data: bytes, layout: Layout, needed: Collection[str
     table_limits.require_fit(name, sheet.height, sheet.width)
     rows = enumerate(_unmerged(sheet), (sheet.start or (0, 0))[0] + 1)
     mark = layout.decimal or "."
-    records = (Record(line, [_text(cell, mark) for cell in cells]) for line, cells in rows)
+    records = (NumberedRow(line, [_text(cell, mark) for cell in cells]) for line, cells in rows)
     return Records(f"{name}, sheet {sheet.name}", records)
 
 

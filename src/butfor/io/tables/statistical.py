@@ -16,7 +16,7 @@ import pandas as pd
 import pyarrow as pa
 
 from butfor.io.tables import sentinels, table_limits
-from butfor.io.tables.file_layout import Layout, Needed, expectations, option
+from butfor.io.tables.file_layout import FileLayout, Needed, expectations, option
 from butfor.io.tables.parquet import without_gaps
 from butfor.utils.errors import ButforError, counted, listing
 from butfor.utils.files import contents, format_suffix
@@ -55,7 +55,9 @@ _NO_ANSWER = re.compile(
 )
 
 
-def read_statistical(file: Path, data: bytes, layout: Layout, needed: Needed | None) -> tuple[pd.DataFrame, list[str]]:
+def read_statistical(
+    file: Path, data: bytes, layout: FileLayout, needed: Needed | None
+) -> tuple[pd.DataFrame, list[str]]:
     name, (program, reader) = str(file), FORMATS[format_suffix(file)]
     layout.refuse(f"a file of {program}", "sheet", "header", "first_row", "delimiter", "decimal")
     if reader == "read_por":

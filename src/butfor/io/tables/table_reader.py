@@ -10,7 +10,7 @@ import pandas as pd
 
 from butfor.io.tables import parquet, records, sentinels, statistical, table_limits
 from butfor.io.tables.cells import Interpreter
-from butfor.io.tables.file_layout import Layout, Needed, expectations, require_columns
+from butfor.io.tables.file_layout import FileLayout, Needed, expectations, require_columns
 from butfor.io.tables.grid import find_table
 from butfor.utils.errors import ButforError
 from butfor.utils.files import FileName, as_path, contents, format_suffix
@@ -73,7 +73,7 @@ def read_table(
     marks: Any = _texts(missing)
     if isinstance(missing, Mapping):
         marks = [(str(name), text) for name, own in missing.items() for text in _texts(own)]
-    layout = Layout(sheet, header, first_row, delimiter, decimal, encoding, _texts(labels), _texts(codes), marks)
+    layout = FileLayout(sheet, header, first_row, delimiter, decimal, encoding, _texts(labels), _texts(codes), marks)
     if columns is None:
         return read(path, layout)
     frame = read(path, layout, dict.fromkeys(names := _texts(columns)))
@@ -82,9 +82,9 @@ def read_table(
     return frame[list(dict.fromkeys(names))]
 
 
-def read(path: FileName, layout: Layout | None = None, needed: Needed | None = None) -> pd.DataFrame:
+def read(path: FileName, layout: FileLayout | None = None, needed: Needed | None = None) -> pd.DataFrame:
     """Every column of a table. One that is not `needed` stays text where it would have been refused."""
-    file, layout = as_path(path), layout or Layout()
+    file, layout = as_path(path), layout or FileLayout()
     name, suffix, data = str(file), format_suffix(file), contents(file, table_limits.MAX_FILE_BYTES, "table")
     if suffix == ".parquet" or (data.startswith(parquet.MAGIC) and data.endswith(parquet.MAGIC)):
         frame, notes = parquet.read_parquet(name, data, layout), list[str]()
@@ -98,7 +98,7 @@ def read(path: FileName, layout: Layout | None = None, needed: Needed | None = N
     return frame
 
 
-def _typed(rows: records.Records, layout: Layout, needed: Needed | None) -> tuple[pd.DataFrame, list[str]]:
+def _typed(rows: records.Records, layout: FileLayout, needed: Needed | None) -> tuple[pd.DataFrame, list[str]]:
     grid = find_table(
         rows, layout, {state for own in (needed or {}).values() for state in own or () if isinstance(state, str)}
     )

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 from butfor.core.scm import SCM
 from butfor.inference.queries.story import Deferred, Done, Given, Story, Units
 from butfor.modeling.worlds import targets as targeting
-from butfor.modeling.worlds.expressions import Actual, Do, Exists, Expr, Index, Mechanism, Symbol, parts
+from butfor.modeling.worlds.expressions import Actual, Do, Exists, Expr, Index, ReplacementMechanism, Symbol, parts
 from butfor.modeling.worlds.interventions import Step
 
 Targets: TypeAlias = frozenset[str]  # a world, by the variables that are set in it
@@ -68,7 +68,7 @@ class Needs:
         set_by = {one: [variable.name for variable in targeting.targets(self.structure, one)] for one in step}
         world = start.union(*set_by.values())
         for intervention, names in set_by.items():
-            if any(isinstance(part, Mechanism) for part in parts([intervention.value])):
+            if any(isinstance(part, ReplacementMechanism) for part in parts([intervention.value])):
                 self.rewired.update(names)
             for name in names if isinstance(intervention.value, Expr) else ():
                 self._visit(intervention.value, world, start, f"value of {name}")

@@ -10,10 +10,10 @@ import numpy as np
 from butfor.core import families
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum, reduce_all
-from butfor.core.terms.layout import Broadcast, Join, Movement, broadcast
+from butfor.core.terms.layout import Broadcast, Concatenate, Movement, broadcast
 from butfor.core.terms.noise_terms import Draw, LogDensity
 from butfor.core.terms.term import FLOAT, Term, constant, walk
-from butfor.learning.mcmc.density_leaves import Dependence, Rests, on_rows
+from butfor.learning.mcmc.density_leaves import DependencyAnalysis, Rests, on_rows
 from butfor.learning.mcmc.studies import Study
 
 _NORMAL = LogDensity(Draw(families.NORMAL))
@@ -31,7 +31,7 @@ class Addend:
     times: float = 1.0
 
 
-def addends(root: Term, study: Study, positions: np.ndarray, rests: Dependence) -> Iterator[Addend]:
+def addends(root: Term, study: Study, positions: np.ndarray, rests: DependencyAnalysis) -> Iterator[Addend]:
     """A branch that the data decide splits the rows, so that each row computes only its own side."""
     waiting = [(root, positions, 1.0)]
     while waiting:
@@ -55,7 +55,7 @@ def addends(root: Term, study: Study, positions: np.ndarray, rests: Dependence) 
             yield Addend(term, study, positions, times)
 
 
-def summarised(addend: Addend, rests: Dependence) -> Addend:
+def summarised(addend: Addend, rests: DependencyAnalysis) -> Addend:
     """A normal density whose mean is linear in shared terms, as a sum of squares that does not grow with the rows.
 
     With residuals `design @ coefficients`, that sum is the squared length of `R @ coefficients`, where R is the
@@ -72,11 +72,11 @@ def summarised(addend: Addend, rests: Dependence) -> Addend:
         return addend
     coefficients = found[0]
     triangle = _triangle(addend, residual, *found)
-    scaled = ops.div(Contract("ab", "b", "a")(triangle, Join()(*coefficients, constant(1.0))), scale)
+    scaled = ops.div(Contract("ab", "b", "a")(triangle, Concatenate()(*coefficients, constant(1.0))), scale)
     return Addend(ops.mul(-0.5 * addend.times, reduce_all("sum", ops.mul(scaled, scaled))))
 
 
-def _linear_form(root: Term, rests: Dependence) -> tuple[list[Term], Term] | None:
+def _linear_form(root: Term, rests: DependencyAnalysis) -> tuple[list[Term], Term] | None:
     """The shared terms that the root is affine in, and the root without its offset."""
     coefficients: list[Term] = []
     linear: dict[Term, Term] = {}
@@ -90,7 +90,7 @@ def _linear_form(root: Term, rests: Dependence) -> tuple[list[Term], Term] | Non
     for term in walk([root], is_end):
         op, moving = term.op, [position for position, arg in enumerate(term.args) if arg in linear]
         is_product = op in (ops.mul, ops.scale) or isinstance(op, Contract)
-        is_sum = op in (ops.add, ops.sub, ops.neg) or isinstance(op, Movement | Join | RunningSum)
+        is_sum = op in (ops.add, ops.sub, ops.neg) or isinstance(op, Movement | Concatenate | RunningSum)
         if (is_product and len(moving) == 1) or ((op is ops.div or isinstance(op, Lookup)) and moving == [0]):
             linear[term] = op(*[linear.get(arg, arg) for arg in term.args])
         elif is_sum or (isinstance(op, Reduce) and op.name == "sum") or (op is ops.where and 0 not in moving):

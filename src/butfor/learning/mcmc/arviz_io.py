@@ -16,7 +16,7 @@ from butfor.core.scm import SCM
 from butfor.core.terms.term import FLOAT
 from butfor.inference.rows.column_binding import bind
 from butfor.learning.mcmc.axes import labelled_axes
-from butfor.learning.mcmc.record import Record
+from butfor.learning.mcmc.record import FitRecord
 from butfor.results.labels import distinct, spell
 from butfor.utils.errors import ButforError, listing
 from butfor.utils.files import as_path
@@ -33,7 +33,7 @@ def stored_names(structure: SCM) -> dict[str, str]:
 
 
 def to_tree(structure: SCM, posterior: Posterior, log_likelihood: bool | None) -> xr.DataTree:
-    safe, axes, record = stored_names(structure), labelled_axes(structure), posterior.record or Record()
+    safe, axes, record = stored_names(structure), labelled_axes(structure), posterior.record or FitRecord()
     chains, draws = posterior.chains, posterior.count // posterior.chains
     leading = {"chain": np.arange(chains), "draw": np.arange(draws)}
 
@@ -100,7 +100,7 @@ def from_groups(structure: SCM, groups: Mapping[str, Any], fixed: Collection[str
     }
     scores = groups.get("log_likelihood", {})
     own = np.array(scores["rows"].transpose(*_DRAWS, "row")) if "rows" in scores else None
-    return Posterior(draws, None, Record(statistics, (), None if own is None else own.copy, method="given"))
+    return Posterior(draws, None, FitRecord(statistics, (), None if own is None else own.copy, method="given"))
 
 
 def with_rows(posterior: Posterior, rows: Rows | None) -> Posterior:

@@ -10,7 +10,7 @@ from butfor.core.terms.term import Term, leaves
 from butfor.learning.mcmc import impossible_rows
 from butfor.learning.mcmc.addends import Addend, addends, summarised
 from butfor.learning.mcmc.coordinates import Unknown
-from butfor.learning.mcmc.density_leaves import Coordinate, Dependence, linked, on_rows
+from butfor.learning.mcmc.density_leaves import Coordinate, DependencyAnalysis, linked, on_rows
 from butfor.learning.mcmc.joint_density import Joint
 from butfor.learning.mcmc.log_densities import streamlined
 from butfor.learning.mcmc.studies import Study
@@ -69,7 +69,7 @@ def _positions(term: Term) -> list[Term]:
 
 
 def _all_addends(joint: Joint) -> list[Addend]:
-    rests = Dependence()
+    rests = DependencyAnalysis()
     found = [Addend(term) for term in streamlined([unknown.log_prior for unknown in joint.shared])]
     merged: dict[tuple[Term, Study | None, float], np.ndarray] = {}
     impossible_rows.check_rows(joint, rests)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from butfor.learning.mcmc import nuts, reparameterization
-from butfor.learning.mcmc.mode_search import NEGLIGIBLE, Mode
-from butfor.learning.mcmc.nuts import STATISTICS, Kernel, NUTSConfig, Run, State
+from butfor.learning.mcmc.mode_search import NEGLIGIBLE, PosteriorMode
+from butfor.learning.mcmc.nuts import STATISTICS, Kernel, NUTSConfig, State, Transitions
 from butfor.learning.mcmc.target import Target
 from butfor.utils.progress import Progress
 from butfor.utils.workers import Shared, aside, spread
@@ -22,7 +22,7 @@ _MOST_HELD = 1 << 24  # numbers of hidden variables, over all draws
 
 
 @dataclass(frozen=True)
-class Sample:
+class ChainDraws:
     """Both have the shape (chains, draws, ...). The positions leave out the hidden variables if those are many."""
 
     positions: np.ndarray
@@ -31,17 +31,17 @@ class Sample:
     def statistic(self, name: str) -> np.ndarray:
         return self.statistics[..., STATISTICS.index(name)]
 
-    def then(self, later: Sample) -> Sample:
+    def then(self, later: ChainDraws) -> ChainDraws:
         width = min(self.positions.shape[2], later.positions.shape[2])
         positions = np.concatenate([self.positions[..., :width], later.positions[..., :width]], axis=1)
-        return Sample(positions, np.concatenate([self.statistics, later.statistics], axis=1))
+        return ChainDraws(positions, np.concatenate([self.statistics, later.statistics], axis=1))
 
-    def thinned(self, count: int) -> Sample:
+    def thinned(self, count: int) -> ChainDraws:
         """Evenly spaced draws. One that stands for a divergent transition is marked as divergent."""
         starts = np.arange(count) * self.positions.shape[1] // count
         statistics = self.statistics[:, starts]
         statistics[..., STATISTICS.index("diverging")] = np.maximum.reduceat(self.statistic("diverging"), starts, 1)
-        return Sample(self.positions[:, starts], statistics)
+        return ChainDraws(self.positions[:, starts], statistics)
 
 
 class _Leg(NamedTuple):
@@ -56,7 +56,7 @@ class _Leg(NamedTuple):
     width: int
 
 
-def _walk(kernel: Kernel, bar: Progress, leg: _Leg) -> tuple[Run, np.ndarray, np.random.Generator]:
+def _walk(kernel: Kernel, bar: Progress, leg: _Leg) -> tuple[Transitions, np.ndarray, np.random.Generator]:
     """Also where the chain ends, and its generator there. The leg is left as it was, as a cluster may run it again."""
     course, state, step, random, runs = leg.course, leg.state, leg.step_size, copy.deepcopy(leg.random), []
     length = nuts.longest_run(len(state.white))
@@ -65,17 +65,24 @@ def _walk(kernel: Kernel, bar: Progress, leg: _Leg) -> tuple[Run, np.ndarray, np
         run = kernel.transitions(own, state, step, random, leg.chain)
         state, step = run.end, run.statistic("step_size")[-1]
         if leg.kept is None:
-            run = Run(course.metric.position(run.draws)[:, : leg.width].copy(), np.empty(0), run.statistics.copy())
+            run = Transitions(
+                course.metric.position(run.draws)[:, : leg.width].copy(), np.empty(0), run.statistics.copy()
+            )
         else:
-            run = Run(*(part[np.isin(start + np.arange(len(own.gains)), leg.kept)] for part in run))
+            run = Transitions(*(part[np.isin(start + np.arange(len(own.gains)), leg.kept)] for part in run))
         runs.append(run)
         bar.advance(len(own.gains))
-    return Run(*map(np.concatenate, zip(*runs, strict=True))), course.metric.position(state.white), random
+    return Transitions(*map(np.concatenate, zip(*runs, strict=True))), course.metric.position(state.white), random
 
 
 class Chains:
     def __init__(
-        self, target: Target, kernel: Kernel, modes: list[Mode], randoms: list[np.random.Generator], bar: Progress
+        self,
+        target: Target,
+        kernel: Kernel,
+        modes: list[PosteriorMode],
+        randoms: list[np.random.Generator],
+        bar: Progress,
     ) -> None:
         self.target, self.randoms, self.bar = target, randoms, bar
         self._walk = Shared(functools.partial(_walk, kernel, bar))
@@ -83,7 +90,7 @@ class Chains:
         self.step_size = min(1.0, 1.5 * target.size**-0.25)
         self.positions = [self._start(modes[chain % len(modes)], random) for chain, random in enumerate(randoms)]
 
-    def _start(self, mode: Mode, random: np.random.Generator) -> np.ndarray:
+    def _start(self, mode: PosteriorMode, random: np.random.Generator) -> np.ndarray:
         for reach in (1.5, 1.0, 0.3, 0.1):
             position = mode.metric.position(reach * random.standard_normal(self.target.size))
             if self.target.slope(position)[0] > mode.height - 20 - 10 * self.target.size:
@@ -127,7 +134,7 @@ class Chains:
         self.step_size = float(np.exp(np.median([np.log(run.statistic("step_size")).mean() for run in runs])))
         return np.concatenate([run.draws for run in runs]), np.concatenate([run.gradients for run in runs])
 
-    def _without_strays(self, runs: list[Run]) -> list[Run]:
+    def _without_strays(self, runs: list[Transitions]) -> list[Transitions]:
         """A chain that is caught where the posterior has next to no mass moves to where the best one is."""
         masses = np.array([_log_mass(run) for run in runs])
         doubts = np.array([run.statistic("lp").std() for run in runs])
@@ -136,15 +143,15 @@ class Chains:
         self.positions = [self.positions[best if stray else chain] for chain, stray in enumerate(is_stray)]
         return [run for run, stray in zip(runs, is_stray, strict=True) if not stray]
 
-    def sample(self, count: int) -> Sample:
+    def sample(self, count: int) -> ChainDraws:
         target = self.target
         width = target.size if count * len(self.randoms) * target.size <= _MOST_HELD else target.shared
         runs = self._run(np.zeros(count), 0.0, nuts.MOST_DEPTH, width=width)
-        return Sample(np.stack([run.draws for run in runs]), np.stack([run.statistics for run in runs]))
+        return ChainDraws(np.stack([run.draws for run in runs]), np.stack([run.statistics for run in runs]))
 
     def _run(
         self, gains: np.ndarray, acceptance: float, depth: int, kept: np.ndarray | None = None, width: int = 0
-    ) -> list[Run]:
+    ) -> list[Transitions]:
         course = NUTSConfig(self.target.settings, self.metric, gains, acceptance, depth)
         legs = [
             _Leg(chain, course, State.at(position, self.target, self.metric), self.step_size, random, kept, width)
@@ -157,7 +164,7 @@ class Chains:
         return runs
 
 
-def _log_mass(run: Run) -> float:
+def _log_mass(run: Transitions) -> float:
     """Of the region that a run is in, up to a constant: its height, and its width as the gradients tell it."""
     widths = -0.5 * np.log(np.maximum(np.mean(run.gradients**2, axis=0), 1e-20))
     return float(run.statistic("lp").mean() + widths.sum())

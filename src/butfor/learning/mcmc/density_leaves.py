@@ -43,7 +43,7 @@ class Rests(enum.IntFlag):
 _KINDS: dict[type, Rests] = {Datum: Rests.DATA, Noise: Rests.HIDDEN}
 
 
-class Dependence:
+class DependencyAnalysis:
     def __init__(self) -> None:
         self._known: dict[Term, int] = {}
 

@@ -14,12 +14,12 @@ from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import Term
 from butfor.learning.mcmc import impossible_rows, nuts
 from butfor.learning.mcmc.blocks import blocks_of
-from butfor.learning.mcmc.chains import Chains, Sample
+from butfor.learning.mcmc.chains import ChainDraws, Chains
 from butfor.learning.mcmc.convergence import mixing
 from butfor.learning.mcmc.fit_summary import NotConverged
 from butfor.learning.mcmc.joint_density import Joint
 from butfor.learning.mcmc.mode_search import find_modes
-from butfor.learning.mcmc.record import Record, merged_statistics, pointwise_likelihood, training_rows
+from butfor.learning.mcmc.record import FitRecord, merged_statistics, pointwise_likelihood, training_rows
 from butfor.learning.mcmc.studies import Study
 from butfor.learning.mcmc.target import Target
 from butfor.results.labels import element_name
@@ -76,7 +76,7 @@ def fit(studies: Sequence[Study], chains: int, draws: int, seed: int) -> Posteri
     found: dict[str, np.ndarray] = {}
     for target, sample in samples.items():
         found |= _values(target, sample, _own_parameters(joint, target))
-    record = Record(
+    record = FitRecord(
         statistics=merged_statistics(list(samples.values())),
         studies=tuple(study.rows for study in studies),
         log_likelihood=pointwise_likelihood(joint, samples),
@@ -96,7 +96,7 @@ def _own_parameters(joint: Joint, target: Target) -> dict[str, Term]:
     return {name: term for name, term in joint.parameters.items() if name in names}
 
 
-def _values(target: Target, sample: Sample, parameters: dict[str, Term]) -> dict[str, np.ndarray]:
+def _values(target: Target, sample: ChainDraws, parameters: dict[str, Term]) -> dict[str, np.ndarray]:
     chains, draws, width = sample.positions.shape
     found = evaluate(list(parameters.values()), target.coordinates(sample.positions.reshape(-1, width)))
     return {
@@ -104,7 +104,7 @@ def _values(target: Target, sample: Sample, parameters: dict[str, Term]) -> dict
     }
 
 
-def _converge(chains: Chains, parameters: dict[str, Term], draws: int) -> tuple[Sample, str]:
+def _converge(chains: Chains, parameters: dict[str, Term], draws: int) -> tuple[ChainDraws, str]:
     """Divergences call for smaller steps, and slow mixing for a longer run, which is thinned."""
     for effort, (acceptance, patience) in enumerate(_EFFORTS):
         is_last = effort == len(_EFFORTS) - 1

@@ -13,7 +13,7 @@ from butfor.core.terms.term import FALSE, FLOAT, TRUE, Term, leaves, rebuild, wa
 from butfor.inference.abduction.weights import ZERO, Likelihood
 from butfor.inference.sampling.marginalization import sum_out
 from butfor.learning.mcmc.coordinates import Unknown, unknowns_for
-from butfor.learning.mcmc.density_leaves import Dependence, Rests
+from butfor.learning.mcmc.density_leaves import DependencyAnalysis, Rests
 from butfor.learning.mcmc.missing_value_sums import Fillings
 from butfor.learning.mcmc.studies import Cohort
 from butfor.utils.errors import ButforError, listing
@@ -22,13 +22,13 @@ _MOST_TERMS = 30_000
 
 
 @dataclass(frozen=True)
-class Eliminated:
+class Marginalized:
     likelihood: list[Term]
     priors: list[Term]
     latents: dict[Unknown, Term]  # and whether a row needs each
 
 
-def eliminate(factors: list[Likelihood], first: int, cohort: Cohort) -> Eliminated:
+def eliminate(factors: list[Likelihood], first: int, cohort: Cohort) -> Marginalized:
     """The factors with no noise left in them. New coordinates are numbered from `first`."""
     logs, done = [factor.log for factor in factors], dict[Term, Term]()
     needed = _needed(logs)
@@ -37,7 +37,7 @@ def eliminate(factors: list[Likelihood], first: int, cohort: Cohort) -> Eliminat
     priors = [ops.where(needed[draw], unknown.log_prior, ZERO) for draw, unknown in unknowns.items()]
     factors += [Likelihood(prior) for prior in priors if noises([prior])]
     fillings = Fillings(factors, {done.get(term, term): rows for term, rows in needed.items()}, cohort)
-    return Eliminated(
+    return Marginalized(
         fillings.closed(_summed(fillings.opened(factors), cohort.study.scene.structure)),
         [prior for prior in priors if not noises([prior])],
         {unknown: needed[draw] for draw, unknown in unknowns.items()},
@@ -46,7 +46,7 @@ def eliminate(factors: list[Likelihood], first: int, cohort: Cohort) -> Eliminat
 
 def _needed(roots: list[Term]) -> dict[Term, Term]:
     """For each term with noise in it, the rows in which some root reads it, as far as the data tell."""
-    rests, needed = Dependence(), dict.fromkeys(roots, TRUE)
+    rests, needed = DependencyAnalysis(), dict.fromkeys(roots, TRUE)
     for term in reversed(walk(roots, lambda term: not rests(term) & Rests.HIDDEN)):
         guards = [TRUE] * len(term.args)
         if term.op is ops.where and rests.is_known(test := term.args[0]):

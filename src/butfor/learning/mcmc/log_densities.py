@@ -19,7 +19,7 @@ from butfor.core.terms.noise_terms import Draw, LogDensity, NoiseAt, log_normal_
 from butfor.core.terms.opaque import JaxOp
 from butfor.core.terms.term import FLOAT, Op, Shape, Term, constant, walk
 from butfor.learning.mcmc.coordinates import is_infinite
-from butfor.learning.mcmc.density_leaves import Dependence
+from butfor.learning.mcmc.density_leaves import DependencyAnalysis
 from butfor.utils.backend import Array, Backend
 
 
@@ -161,7 +161,7 @@ def _is_pointwise(op: Op) -> bool:
 
 def with_safe_gradients(roots: Sequence[Term], doubtful: Iterable[Term]) -> list[Term]:
     """The roots, with any NaN that does not count kept out of the gradient. `doubtful` inputs can be."""
-    rests, terms = Dependence(), walk(roots)
+    rests, terms = DependencyAnalysis(), walk(roots)
     choices = [term for term in terms if term.op in (ops.where, ops.logaddexp) and not rests.is_shared(term)]
     choices += [term for term in terms if term.op is ops.where and rests.is_shared(term) and not _only_guards(term)]
     choices += [term for term in terms if isinstance(term.op, Summation)]

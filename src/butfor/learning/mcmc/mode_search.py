@@ -20,7 +20,7 @@ _SPREADS = np.concatenate([np.full(10, 0.5), np.tile([0.2, 1.0, 2.0, 4.0, 8.0], 
 
 
 @dataclass(frozen=True)
-class Mode:
+class PosteriorMode:
     height: float
     metric: Metric
 
@@ -29,7 +29,7 @@ class Mode:
         return self.height + self.metric.log_volume
 
 
-def find_modes(target: Target, count: int, random: np.random.Generator) -> list[Mode]:
+def find_modes(target: Target, count: int, random: np.random.Generator) -> list[PosteriorMode]:
     """The modes that matter among those reached from `count` starts, best first. None if no start is possible.
 
     Hidden variables stay at zero: together with their scales they often have no mode.
@@ -59,13 +59,17 @@ def _starts(target: Target, random: np.random.Generator) -> Iterator[np.ndarray]
             yield position
 
 
-def _is_near(position: np.ndarray, modes: list[Mode]) -> bool:
+def _is_near(position: np.ndarray, modes: list[PosteriorMode]) -> bool:
     return any(np.mean(mode.metric.white(position) ** 2) < 1 for mode in modes)
 
 
 def _climb(
-    target: Target, position: np.ndarray, metric: Metric, random: np.random.Generator, known: list[Mode] | None = None
-) -> Mode:
+    target: Target,
+    position: np.ndarray,
+    metric: Metric,
+    random: np.random.Generator,
+    known: list[PosteriorMode] | None = None,
+) -> PosteriorMode:
     """Ascents alternate with new metrics, which is what takes unscaled and correlated columns in its stride."""
     height = -np.inf
     for _ in range(_MOST_ROUNDS):
@@ -75,8 +79,8 @@ def _climb(
             break
         position = _ascend(target, position, metric, known or [])
         if _is_near(position, known or []):
-            return Mode(height, metric._replace(centre=position))
-    return Mode(height, _curved(target, metric._replace(centre=position), random))
+            return PosteriorMode(height, metric._replace(centre=position))
+    return PosteriorMode(height, _curved(target, metric._replace(centre=position), random))
 
 
 def _curved(target: Target, metric: Metric, random: np.random.Generator) -> Metric:
@@ -108,7 +112,7 @@ def _curved(target: Target, metric: Metric, random: np.random.Generator) -> Metr
     return Metric(metric.centre, factor, scales)
 
 
-def _ascend(target: Target, start: np.ndarray, metric: Metric, known: list[Mode]) -> np.ndarray:
+def _ascend(target: Target, start: np.ndarray, metric: Metric, known: list[PosteriorMode]) -> np.ndarray:
     """L-BFGS in white coordinates. Unlike SciPy's it backs away from points where the density is not finite."""
     metric = metric._replace(centre=start)
 

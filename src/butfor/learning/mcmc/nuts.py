@@ -14,7 +14,7 @@ from numpyro.infer.hmc_util import IntegratorState, build_tree
 
 from butfor.core.terms.term import Shape
 from butfor.learning.mcmc.mass_matrix import Metric
-from butfor.learning.mcmc.target import Plan, Target, compiled
+from butfor.learning.mcmc.target import DensityPlan, Target, compiled
 from butfor.utils.backend import Array
 from butfor.utils.backend.jit import Compiled
 from butfor.utils.workers import checkpoint, remembered
@@ -38,7 +38,7 @@ class State(NamedTuple):
         return State(metric.white(position), -metric.white_gradient(gradient), log_density)
 
 
-class Run(NamedTuple):
+class Transitions(NamedTuple):
     """One row for each transition, in white coordinates."""
 
     draws: np.ndarray
@@ -106,7 +106,7 @@ class Kernel:
 
     def transitions(
         self, course: NUTSConfig, state: State, step_size: float, random: np.random.Generator, chain: int
-    ) -> Run:
+    ) -> Transitions:
         """One for each gain. XLA cannot be interrupted, so they are made in short calls, which changes no number."""
         count, size = len(course.gains), len(state.white)
         length = longest_run(size)
@@ -124,14 +124,14 @@ class Kernel:
             rows[done : int(reached)], done = found[done : int(reached)], int(reached)
             if leapfrogs >= self._leapfrogs / 4:
                 self._leapfrogs = max(leapfrogs * _SECONDS_IN_A_CALL / (time.monotonic() - started + 1e-4), 1.0)
-            so_far = Run(*np.split(rows[:done], [size, 2 * size], axis=1))
+            so_far = Transitions(*np.split(rows[:done], [size, 2 * size], axis=1))
             if done == count:
                 return so_far
             state = so_far.end
 
 
 @remembered
-def _compiled(plan: Plan) -> Compiled:
+def _compiled(plan: DensityPlan) -> Compiled:
     def run(
         settings: Array,
         data: Any,

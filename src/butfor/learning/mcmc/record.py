@@ -17,7 +17,7 @@ from butfor.learning.mcmc.density_leaves import Coordinate, Datum, cut
 from butfor.utils.backend import NUMPY
 
 if TYPE_CHECKING:
-    from butfor.learning.mcmc.chains import Sample
+    from butfor.learning.mcmc.chains import ChainDraws
     from butfor.learning.mcmc.joint_density import Joint
     from butfor.learning.mcmc.studies import Study
     from butfor.learning.mcmc.target import Target
@@ -35,7 +35,7 @@ _COMBINED: dict[str, tuple[Callable[..., np.ndarray], type]] = {
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class FitRecord:
     statistics: Mapping[str, np.ndarray] = field(default_factory=dict)  # each of shape (chains, draws)
     studies: tuple[Rows, ...] = ()
     log_likelihood: Callable[[], np.ndarray] | None = None  # of shape (chains, draws, rows)
@@ -44,7 +44,7 @@ class Record:
     gathered: Study | None = None  # the main frame, with its world and what was set in it
 
 
-def merged_statistics(samples: Sequence[Sample]) -> dict[str, np.ndarray]:
+def merged_statistics(samples: Sequence[ChainDraws]) -> dict[str, np.ndarray]:
     return {
         name: combine([sample.statistic(name) for sample in samples], axis=0).astype(kind)
         for name, (combine, kind) in _COMBINED.items()
@@ -70,7 +70,7 @@ def training_rows(studies: Sequence[Study], structure: SCM) -> Rows:
     return Rows(columns, sum(rows.count for rows in frames))
 
 
-def pointwise_likelihood(joint: Joint, samples: Mapping[Target, Sample]) -> Callable[[], np.ndarray] | None:
+def pointwise_likelihood(joint: Joint, samples: Mapping[Target, ChainDraws]) -> Callable[[], np.ndarray] | None:
     """A function that scores every row under every draw, unless the hidden variables' draws were too many to keep."""
     if any(sample.positions.shape[2] < target.size for target, sample in samples.items()):
         return None
@@ -80,7 +80,7 @@ def pointwise_likelihood(joint: Joint, samples: Mapping[Target, Sample]) -> Call
 @dataclass(frozen=True, eq=False)
 class _Likelihood:
     joint: Joint
-    samples: Mapping[Target, Sample]
+    samples: Mapping[Target, ChainDraws]
 
     def __call__(self) -> np.ndarray:
         chains, draws, _ = next(iter(self.samples.values())).positions.shape

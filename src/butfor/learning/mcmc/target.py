@@ -17,7 +17,7 @@ from butfor.core.terms.program import Program, lay_out
 from butfor.core.terms.term import FLOAT, Shape, Term, leaves, rebuild, walk
 from butfor.learning.mcmc.addends import Addend
 from butfor.learning.mcmc.blocks import Block, Slot
-from butfor.learning.mcmc.density_leaves import ASPECTS, Coordinate, Datum, Dependence, Rests, on_rows
+from butfor.learning.mcmc.density_leaves import ASPECTS, Coordinate, Datum, DependencyAnalysis, Rests, on_rows
 from butfor.learning.mcmc.log_densities import PREDICTOR, with_safe_gradients
 from butfor.utils.backend import Array
 from butfor.utils.backend.devices import Devices, Resident, for_large_jobs, is_wide
@@ -33,7 +33,7 @@ _COMPILER_OPTIONS = {
 }
 
 
-class Window(NamedTuple):
+class VectorSlice(NamedTuple):
     """A stretch of one of the flat vectors, as a batch. A hidden variable's is then spread over an addend's rows."""
 
     aspect: int
@@ -43,11 +43,11 @@ class Window(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class DensityPlan:
     """All that compilation depends on, but for the shapes of the arguments."""
 
     program: Program
-    inputs: tuple[Window | None, ...]  # None: an array of data
+    inputs: tuple[VectorSlice | None, ...]  # None: an array of data
     is_packed: tuple[bool, ...]  # for each constant, whether it is in the vector of numbers
 
     @cached_property
@@ -85,7 +85,7 @@ class Target:
         self.dense = max((end for end in ends if end <= min(self.shared, MOST_DENSE)), default=0)
         self.settings = np.zeros((2, self.size))  # each coordinate's precision and shift
         self._slot_of = {slot.unknown.aspect(aspect): slot for slot in self.slots for aspect in ASPECTS}
-        self._inputs: dict[Term, tuple[Window | None, np.ndarray | None]] = {}
+        self._inputs: dict[Term, tuple[VectorSlice | None, np.ndarray | None]] = {}
         self._lay_out(block.addends)
 
     def _lay_out(self, addends: list[Addend]) -> None:
@@ -102,7 +102,7 @@ class Target:
         program, constants = lay_out(with_safe_gradients(outputs, doubtful), list(self._inputs))
         _refuse_python(outputs)
         is_packed = tuple(not value.shape and value.dtype == FLOAT for value in constants)
-        self.plan = Plan(program, tuple(window for window, _ in self._inputs.values()), is_packed)
+        self.plan = DensityPlan(program, tuple(window for window, _ in self._inputs.values()), is_packed)
         arrays = [
             np.ascontiguousarray(array.T if place in self.plan.by_column else array)
             for place, (_, array) in enumerate(self._inputs.values())
@@ -116,7 +116,7 @@ class Target:
 
     def _outputs(self, group: list[Addend]) -> list[Term]:
         """Addends with the same rows, over inputs of their own. What the data alone decide is computed here, once."""
-        study, positions, rests = group[0].study, group[0].positions, Dependence()
+        study, positions, rests = group[0].study, group[0].positions, DependencyAnalysis()
         terms = [addend.term if addend.times == 1 else ops.mul(addend.times, addend.term) for addend in group]
         if study is None:
             return terms
@@ -141,10 +141,10 @@ class Target:
                     )
         return rebuild(terms, replaced)
 
-    def _window(self, leaf: Term) -> Window:
+    def _window(self, leaf: Term) -> VectorSlice:
         assert isinstance(leaf.op, Coordinate)
         slot = self._slot_of[leaf]
-        return Window(ASPECTS.index(leaf.op.aspect), self.spans[slot].start, (len(slot.rows), *leaf.shape))
+        return VectorSlice(ASPECTS.index(leaf.op.aspect), self.spans[slot].start, (len(slot.rows), *leaf.shape))
 
     @cached_property
     def _slope(self) -> Compiled:
@@ -197,7 +197,7 @@ def compiled(function: Callable[..., Array]) -> Compiled:
 
 
 @remembered
-def _compiled_slope(plan: Plan) -> Compiled:
+def _compiled_slope(plan: DensityPlan) -> Compiled:
     def slope(position: Array, *arguments: Any) -> Array:
         value, gradient = jax.value_and_grad(plan.log_density)(position, arguments)
         return jnp.concatenate([value[None], gradient])

@@ -14,7 +14,7 @@ from butfor.core.data.posterior import Posterior
 from butfor.core.scm import SCM, Clause, Covariate, Domain, Variable, reference
 from butfor.core.terms.noise_terms import Draw, noise
 from butfor.core.terms.term import FLOAT
-from butfor.learning.mcmc.record import Record
+from butfor.learning.mcmc.record import FitRecord
 from butfor.learning.regression import imputation
 from butfor.learning.regression.column_summary import Choices, Chosen
 from butfor.learning.regression.equations import FittedEquation, Values
@@ -84,7 +84,7 @@ def assemble(
     }
     used = imputation.rows_in_use(sample, {name: tuple(map(str, own)) for name, own in inputs.items()})
     likelihood = None if imputation.imputed(sample, used) or not titles else _Likelihood(sample.rows, equations, draws)
-    record = Record(studies=(sample.rows,), log_likelihood=likelihood, method="Gibbs")
+    record = FitRecord(studies=(sample.rows,), log_likelihood=likelihood, method="Gibbs")
     named = {title: draws[name][key] for (name, key), title in titles.items()}
     return structure, Posterior(named, sample.rows, record, of_population=True)
 

@@ -16,7 +16,7 @@ from butfor.core.terms.term import FLOAT, INT
 from butfor.inference.rows.column_binding import bind, number_of
 from butfor.inference.rows.frames import Coded, Frame, cells, open_frame
 from butfor.io.tables import sentinels
-from butfor.io.tables.file_layout import TAGGED_GAPS, Layout, option
+from butfor.io.tables.file_layout import TAGGED_GAPS, FileLayout, option
 from butfor.io.tables.strays import stray
 from butfor.utils.errors import ButforError, counted, listing, suggest
 from butfor.utils.files import FileName
@@ -70,7 +70,7 @@ def read_sample(data: Any, names: Sequence[str], kinds: Any = None) -> Sample:
     return Sample(found, bind(SCM("graph", variables), frame))
 
 
-def read_columns(path: FileName, names: Sequence[str], kinds: Any, layout: Layout | None = None) -> Any:
+def read_columns(path: FileName, names: Sequence[str], kinds: Any, layout: FileLayout | None = None) -> Any:
     """The table in a file, in which only the named columns have to make sense."""
     from butfor.io.tables.table_reader import read
 

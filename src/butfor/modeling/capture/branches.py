@@ -79,7 +79,7 @@ def _choose(test: Array, if_true: Any, if_false: Any) -> Any:
     return Unbound(choose(test, [values[0], values[-1]]), choose(test, [side.missing for side in sides]))
 
 
-class Join:
+class JoinPoint:
     """A point that several paths reach, each with its own values."""
 
     def __init__(self) -> None:
@@ -158,7 +158,7 @@ def local_values(frame: FrameType, names: tuple[str, ...]) -> State:
     return tuple(values.get(name, UNBOUND) for name in names)
 
 
-class Branches(Join):
+class Branches(JoinPoint):
     """An `if` statement. Each arm is one `with` block, which begins by asking `enters`."""
 
     def __init__(self, names: tuple[str, ...] = ()) -> None:

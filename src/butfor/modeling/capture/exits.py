@@ -7,7 +7,7 @@ from types import TracebackType
 from typing import Any
 
 from butfor.modeling.capture import side_effects
-from butfor.modeling.capture.branches import Join, local_values, truth, waiting
+from butfor.modeling.capture.branches import JoinPoint, local_values, truth, waiting
 from butfor.modeling.capture.random_values import BEYOND
 from butfor.modeling.capture.ranges import possible
 from butfor.modeling.capture.side_effects import PathEnded
@@ -32,7 +32,7 @@ def loop_test(value: Any) -> Any:
     return test
 
 
-class Loop(Join):
+class LoopExit(JoinPoint):
     """A loop, where `break` leads. Each pass is one `with` block, at whose end `continue` leads."""
 
     def __init__(self, names: tuple[str, ...]) -> None:
@@ -42,7 +42,7 @@ class Loop(Join):
         self.completed: Any = True  # whether the loop's `else` runs
 
     def __enter__(self) -> None:
-        self._pass = Join()
+        self._pass = JoinPoint()
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> bool:
         if error is None and self._pass.random:
@@ -84,7 +84,7 @@ class Loop(Join):
         return True
 
 
-class Function(Join):
+class Function(JoinPoint):
     """A function's body, where `return` leads."""
 
     def __enter__(self) -> None:

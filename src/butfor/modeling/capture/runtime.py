@@ -4,7 +4,7 @@ from butfor.modeling.capture.arithmetic import binary, in_place, unary
 from butfor.modeling.capture.branches import Branches, both, bound, conditional, either, negation, waiting
 from butfor.modeling.capture.calls import attribute, callee, discarded
 from butfor.modeling.capture.comparisons import chain
-from butfor.modeling.capture.exits import Function, Generator, Loop, finishing, loop_test
+from butfor.modeling.capture.exits import Function, Generator, LoopExit, finishing, loop_test
 from butfor.modeling.capture.lookups import fixed_subject, is_sequence, subscript
 from butfor.modeling.capture.ragged import collected, filtered, flattened, lazily
 from butfor.modeling.capture.random_text import text
@@ -19,7 +19,7 @@ __all__ = [
     "Function",
     "Generator",
     "Item",
-    "Loop",
+    "LoopExit",
     "attribute",
     "binary",
     "both",

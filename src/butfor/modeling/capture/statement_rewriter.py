@@ -191,7 +191,7 @@ class _Rewriter(ExpressionRewriter):
             ast.If(ast.UnaryOp(ast.Not(), member(join, "running")), [ast.Break()], []),
         ]
         result = [
-            assign(join, runtime("Loop", names)),
+            assign(join, runtime("LoopExit", names)),
             loop,
             _restore(names, method(join, "ends"), member(join, "state")),
         ]

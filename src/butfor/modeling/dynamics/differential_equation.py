@@ -15,7 +15,7 @@ from butfor.utils.errors import ButforError, Place, listing
 
 
 @dataclass(frozen=True, eq=False)
-class Equation(Process):
+class DifferentialEquation(Process):
     name: str
     time: Term
     variables: dict[str, Variable]

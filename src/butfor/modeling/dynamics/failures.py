@@ -9,7 +9,7 @@ import numpy as np
 
 from butfor.core.scm import Check, Reference
 from butfor.core.terms import ops
-from butfor.core.terms.layout import Join, take
+from butfor.core.terms.layout import Concatenate, take
 from butfor.core.terms.pretty_printer import number_text
 from butfor.core.terms.term import Term, leaves
 from butfor.utils.errors import ButforError, Place
@@ -18,7 +18,7 @@ _MOST_SHOWN = 20
 
 
 @dataclass(frozen=True)
-class Cause:
+class FailureReason:
     problem: str
     remedy: str
     place: Place | None = None
@@ -28,7 +28,7 @@ class Cause:
 class ProcessFailure(Check):
     """`shown` holds the number of the cause, from 1, then the time, then the variables that the process reads."""
 
-    causes: tuple[Cause, ...] = ()
+    causes: tuple[FailureReason, ...] = ()
     inputs: tuple[Reference, ...] = ()
 
     def error(self, shown: np.ndarray) -> ButforError:
@@ -44,14 +44,16 @@ class ProcessFailure(Check):
         return ButforError(problem, cause.remedy, cause.place or self.place)
 
 
-def failure(name: str, ending: Term, causes: Sequence[Cause], reads: Sequence[Term], place: Place | None) -> Check:
+def failure(
+    name: str, ending: Term, causes: Sequence[FailureReason], reads: Sequence[Term], place: Place | None
+) -> Check:
     """The check on a process whose `ending` holds the number of what went wrong, or 0, and the time."""
     inputs = leaves(reads, Reference)[:_MOST_SHOWN]
     references = tuple(term.op for term in inputs if isinstance(term.op, Reference))
     failed = ops.ne(take(ending, 0), 0)
-    return ProcessFailure(failed, name, "", place, Join()(ending, *inputs), tuple(causes), references)
+    return ProcessFailure(failed, name, "", place, Concatenate()(ending, *inputs), tuple(causes), references)
 
 
-def cause_of(check: Check) -> Cause:
+def cause_of(check: Check) -> FailureReason:
     problem = check.problem.replace("= {}", "out of its range").replace("{}", "(not kept)")
-    return Cause(problem, check.remedy, check.place)
+    return FailureReason(problem, check.remedy, check.place)

@@ -31,7 +31,7 @@ _JITTER = 1e-15  # a few roundings
 _RUNNING = -1
 
 
-class Progress(NamedTuple):
+class IntegratorState(NamedTuple):
     """Arrays whose last axis has the length of the clock, or of the batch."""
 
     time: Array
@@ -70,7 +70,7 @@ def _is_finite(rows: Array) -> Array:
     return _largest(jnp.where(jnp.isfinite(rows), 0.0, 1.0)) <= 0
 
 
-def _first_floor(now: Progress) -> Array:
+def _first_floor(now: IntegratorState) -> Array:
     return FLOOR * jnp.clip(now.largest, 1e-100, 1.0)
 
 
@@ -93,13 +93,13 @@ class _Integrator:
         ending = jnp.stack([jnp.broadcast_to(row, self.units) for row in rows])
         return last.saved.at[0, len(self.times) :].set(stop_gradient(ending))
 
-    def _start(self) -> Progress:
+    def _start(self) -> IntegratorState:
         scheme, arguments = self.scheme, self.arguments
         moving, still = scheme.pack(arguments[slots.INITIAL : slots.INITIAL + len(scheme.shapes)], self.units)
         time, zero = jnp.full(self.clocks, self.times[0]), jnp.zeros(self.clocks, int)
         pending = [arguments[jump.repeat if jump.times is None else jump.times] for jump in scheme.jumps]  # type: ignore[index]
         rows = jax.eval_shape(self._record, time, moving, still).shape[0]
-        return Progress(
+        return IntegratorState(
             time,
             jnp.full(self.clocks, self.span / 100),
             zero + _RUNNING if self.shared else jnp.where(arguments[slots.REACHED], _RUNNING, zero),
@@ -149,7 +149,7 @@ class _Integrator:
         values = self.scheme.record.run([time, *self.scheme.unpack(moving, still)], self.arguments)
         return as_rows([values[path] for path in self.scheme.saved] or [jnp.zeros(1)], self.units)
 
-    def _advance(self, now: Progress) -> Progress:
+    def _advance(self, now: IntegratorState) -> IntegratorState:
         """Carry out the events that are due, try one step, and save the times that it passes."""
         now = self._jump(now)
         time, moving, still, running = now.time, now.moving, now.still, now.status == _RUNNING
@@ -219,11 +219,11 @@ class _Integrator:
             saved=saved,
         )
 
-    def _tolerance(self, size: Array, now: Progress) -> Array:
+    def _tolerance(self, size: Array, now: IntegratorState) -> Array:
         """A state that has faded far below its peak keeps a relative tolerance, but up to ten times wider."""
         return self.rtol * jnp.maximum(size, jnp.minimum(now.peak / 10, 10 * size))
 
-    def _floor(self, now: Progress, is_negligible: Array) -> Array:
+    def _floor(self, now: IntegratorState, is_negligible: Array) -> Array:
         """A step that crosses a switch keeps the first floor, or it could never leave a trough."""
         given, default = self.arguments[slots.ATOL], _first_floor(now)
         if self.depth is not None:
@@ -249,7 +249,7 @@ class _Integrator:
     def _checkpoints_before(self, time: Array) -> Array:
         return jnp.ceil((stop_gradient(time) - self.times[0]) / self.span * _CHECKPOINTS - _OFFSET)
 
-    def _digest(self, now: Progress, later: Array, stride: steppers.Stride) -> Array:
+    def _digest(self, now: IntegratorState, later: Array, stride: steppers.Stride) -> Array:
         """Add the logs of the states that are well above the first floor, at each checkpoint. Later ones weigh more."""
         is_wanted = now.used_floor.any(keepdims=True) if self.shared else now.used_floor
         last = jnp.where(is_wanted, self._checkpoints_before(later), 0.0)
@@ -263,7 +263,7 @@ class _Integrator:
         first = self._checkpoints_before(now.time), now.digest
         return jax.lax.while_loop(lambda state: jnp.any(state[0] < last), add_one, first)[1]
 
-    def _next_stop(self, now: Progress) -> Array:
+    def _next_stop(self, now: IntegratorState) -> Array:
         stop = jnp.full(self.clocks, self.end)
         for jump, times in zip(self.scheme.jumps, now.pending, strict=True):
             if jump.times is not None:
@@ -276,7 +276,7 @@ class _Integrator:
             stop = jnp.where(now.used_floor, jnp.minimum(stop, checkpoint), stop)
         return stop
 
-    def _look_ahead(self, now: Progress, slope: Array) -> tuple[Array, list[Outlook]]:
+    def _look_ahead(self, now: IntegratorState, slope: Array) -> tuple[Array, list[Outlook]]:
         """The width that error control, the zeros ahead and the ramps all allow."""
         wanted, outlooks = now.width, []
         for levels in filter(None, (self.scheme.watch, self.scheme.ramps)):
@@ -289,7 +289,7 @@ class _Integrator:
             outlooks.append(outlook)
         return wanted, outlooks
 
-    def _save(self, now: Progress, horizon: Array, pace: Array, stride: steppers.Stride) -> tuple[Array, Array]:
+    def _save(self, now: IntegratorState, horizon: Array, pace: Array, stride: steppers.Stride) -> tuple[Array, Array]:
         times = jnp.append(self.times, jnp.inf)
 
         def save_one(state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -311,7 +311,7 @@ class _Integrator:
 
         return jax.lax.while_loop(lambda state: jnp.any(times[state[0]] < horizon), save_one, (now.cursor, now.saved))
 
-    def _jump(self, now: Progress) -> Progress:
+    def _jump(self, now: IntegratorState) -> IntegratorState:
         scheme, pending, trigger = self.scheme, list(now.pending), 0
         running, state, sides = now.status == _RUNNING, (now.moving, now.still), now.sides
         for position, jump in enumerate(scheme.jumps):
@@ -341,7 +341,7 @@ class _Integrator:
             states[target] = jnp.where(due[event], value, states[target])
         return self.scheme.pack(states, self.units)
 
-    def _diagnose(self, last: Progress) -> Array:
+    def _diagnose(self, last: IntegratorState) -> Array:
         """The status, or the number of a check that the flow fails just beyond where the solve has stalled."""
         is_broken = ~(_is_finite(last.moving) & _is_finite(last.still)) & self.arguments[slots.REACHED]
         status, ahead = jnp.where(is_broken, slots.NOT_FINITE, last.status), 1e-7 * self.span

@@ -19,7 +19,7 @@ from butfor.core.terms.term import FLOAT, leaves, widen
 from butfor.modeling.capture.declarations import tracing
 from butfor.modeling.capture.random_values import is_random
 from butfor.modeling.capture.trace import refusal
-from butfor.modeling.dynamics.differential_equation import Equation
+from butfor.modeling.dynamics.differential_equation import DifferentialEquation
 from butfor.modeling.dynamics.process_body import Moment, declared_ranges, initial_state, listed, set_aside, value_of
 from butfor.utils.errors import ButforError
 from butfor.utils.user_code import user_place
@@ -93,7 +93,7 @@ def ode(
             raise ButforError(problem, "Give the initial value the shape that the flow returns.", place)
     changes = [moment.event(event) for event in listed(events)]
 
-    def build() -> Equation:
+    def build() -> DifferentialEquation:
         def numbers_of(values: Mapping[str, Any]) -> dict[Any, Any]:
             terms = {key: ops.to_float(value_of(trace, values[key]).term) for key in domains if key in values}
             return {moment.terms[key]: broadcast(term, domains[key].shape) for key, term in terms.items()}
@@ -107,7 +107,7 @@ def ode(
         rates = list(derivatives.values())
         too_large = overflow_checks("Its flow", rates, Ranges(declared_ranges(trace)), trace.place_of)
         too_large = [check for check in too_large if leaves(check.terms, Present)]  # the paths check the rest
-        return Equation(
+        return DifferentialEquation(
             moment.name,
             moment.time,
             variables,

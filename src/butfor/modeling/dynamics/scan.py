@@ -12,8 +12,8 @@ import numpy as np
 
 from butfor.core.scm import Present
 from butfor.core.terms.arrays import lookup
-from butfor.core.terms.bundles import Loop, Part
-from butfor.core.terms.layout import Join, flatten
+from butfor.core.terms.bundles import BundleSlice, Loop
+from butfor.core.terms.layout import Concatenate, flatten
 from butfor.core.terms.overflow import LARGEST
 from butfor.core.terms.program import Program, lay_out
 from butfor.core.terms.term import FLOAT, Shape, Term, rebuild, substitute
@@ -53,21 +53,21 @@ class Scan(Loop):
     def path(self, record: int, loop: Term) -> Term:
         term, skipped = self.step.records[record], int(self.step.starts[record] is None)
         shape = (self.length + 1 - skipped, *term.shape)
-        return Part(record, self.first_row(record), shape, term.dtype, skipped)(loop)
+        return BundleSlice(record, self.first_row(record), shape, term.dtype, skipped)(loop)
 
     def totals(self, first: int, count: int, loop: Term) -> Term:
-        return Part(None, 0, (count,), FLOAT, self.length + 1 + first)(loop)
+        return BundleSlice(None, 0, (count,), FLOAT, self.length + 1 + first)(loop)
 
-    def unrolled(self, args: Sequence[Term]) -> Callable[[Part], Term]:
+    def unrolled(self, args: Sequence[Term]) -> Callable[[BundleSlice], Term]:
         step = self.step
         start, inputs, _ = step.arguments(args)
         moments = list(step.moments(start, inputs, self.length))
 
-        def read(part: Part) -> Term:
+        def read(part: BundleSlice) -> Term:
             if part.path is not None:
                 return step.path(part.path, start, moments)
             totals = step.totals[part.start - self.length - 1 :][: part.shape[0]]
-            return Join()(*rebuild([step.following[total] for total in totals], moments[-1]))
+            return Concatenate()(*rebuild([step.following[total] for total in totals], moments[-1]))
 
         return read
 

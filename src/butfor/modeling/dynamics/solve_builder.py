@@ -9,30 +9,30 @@ import numpy as np
 
 from butfor.core.scm import Check, Present
 from butfor.core.terms import ops
-from butfor.core.terms.bundles import Part
-from butfor.core.terms.layout import Join, broadcast, reshape
+from butfor.core.terms.bundles import BundleSlice
+from butfor.core.terms.layout import Concatenate, broadcast, reshape
 from butfor.core.terms.loop_invariants import moving, separate
 from butfor.core.terms.program import Program
 from butfor.core.terms.term import FALSE, FLOAT, Shape, Term, constant, leaves
 from butfor.modeling.dynamics.bodies import Arguments, Body
-from butfor.modeling.dynamics.failures import Cause, cause_of, failure
+from butfor.modeling.dynamics.failures import FailureReason, cause_of, failure
 from butfor.modeling.dynamics.scheme import ENDING, Jump, Scheme
 from butfor.modeling.dynamics.solve import Solve
 from butfor.modeling.dynamics.switches import extra_steps, watched
-from butfor.modeling.dynamics.system import Event, System
+from butfor.modeling.dynamics.system import StateReset, System
 from butfor.utils.errors import ButforError
 
 _CAUSES = (
-    Cause("A state is NaN or infinite.", "Look at its initial value and at the events that set it."),
-    Cause(
+    FailureReason("A state is NaN or infinite.", "Look at its initial value and at the events that set it."),
+    FailureReason(
         "A state falls below the smallest floating-point number, and its value there matters later.",
         "Make its logarithm the state, or give it a small inflow.",
     ),
-    Cause(
+    FailureReason(
         "Its solution blows up there, or its flow is NaN or infinite.",
         "Change the flow or the laws of those variables, so that it cannot happen.",
     ),
-    Cause(
+    FailureReason(
         "The solver has run out of steps.",
         "If its rates differ widely, pass stiff=True; if the flow switches back and forth at a threshold, smooth the "
         "switch; if it is only long, raise `max_steps`.",
@@ -50,10 +50,10 @@ def solve(system: System) -> tuple[dict[str, Term], list[Check]]:
     op = Solve(scheme, shapes, count + len(ENDING), tuple(arguments.personal))
     solved = op(*arguments.terms)
     paths = {
-        name: Part(path, op.first_row(path), (count, *shapes[path]), FLOAT)(solved)
+        name: BundleSlice(path, op.first_row(path), (count, *shapes[path]), FLOAT)(solved)
         for path, name in enumerate(equation.variables)
     }
-    ending, causes = Part(None, 0, (2,), FLOAT, count)(solved), [*_CAUSES, *map(cause_of, equation.checks)]
+    ending, causes = BundleSlice(None, 0, (2,), FLOAT, count)(solved), [*_CAUSES, *map(cause_of, equation.checks)]
     failed = failure(f"The equation {equation.name!r}", ending, causes, arguments.terms, equation.place)
     return paths, [check.under(equation.reached) for check in (*system.checks, failed) if check.failed is not FALSE]
 
@@ -107,7 +107,7 @@ def _levels(levels: list[tuple[Term, Term]]) -> list[Term]:
     if not levels:
         return []
     slacks = [broadcast(ops.to_float(slack), level.shape) for level, slack in levels]
-    return [Join()(*[ops.to_float(level) for level, _ in levels]), Join()(*slacks)]
+    return [Concatenate()(*[ops.to_float(level) for level, _ in levels]), Concatenate()(*slacks)]
 
 
 @dataclass
@@ -117,14 +117,14 @@ class _Run:
     program: Program
     targets: tuple[int, ...]
     types: list[tuple[Shape, np.dtype]]
-    members: list[tuple[Event, list[Term]]] = field(default_factory=list, compare=False)
+    members: list[tuple[StateReset, list[Term]]] = field(default_factory=list, compare=False)
     times: list[float] = field(default_factory=list, compare=False)  # NaN where it is random, or a trigger's
 
     def avoids(self, time: float, span: float) -> bool:
         return not np.isnan([time, *self.times]).any() and not np.isclose(self.times, time, _APART, _APART * span).any()
 
 
-def _runs(events: list[Event], present: list[Term], saved: np.ndarray) -> list[_Run]:
+def _runs(events: list[StateReset], present: list[Term], saved: np.ndarray) -> list[_Run]:
     """An event joins an earlier run of its form, unless one that it would overtake may come at the same time."""
     runs: list[_Run] = []
     span = saved[-1] - saved[0]
@@ -157,4 +157,4 @@ def _jumps(runs: list[_Run], arguments: Arguments) -> Iterator[Jump]:
 
 
 def _stacked(terms: Sequence[Term]) -> Term:
-    return reshape(Join()(*terms), (len(terms), *terms[0].shape))
+    return reshape(Concatenate()(*terms), (len(terms), *terms[0].shape))

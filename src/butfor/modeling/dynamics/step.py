@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from butfor.core import families
 from butfor.core.scm import Present
 from butfor.core.terms.bundles import ALONG
-from butfor.core.terms.layout import Join, reshape
+from butfor.core.terms.layout import Concatenate, reshape
 from butfor.core.terms.loop_invariants import still_parts
 from butfor.core.terms.noise_terms import RACE, Draw, noise_of, race
 from butfor.core.terms.term import Term, constant, rebuild, substitute
@@ -72,7 +72,7 @@ class Step:
         term, first = self.records[record], self.starts[record]
         values = [] if first is None else [start[first]]
         values += [rebuild([term], moment)[0] for moment in moments]
-        return reshape(Join()(*values), (len(values), *term.shape))
+        return reshape(Concatenate()(*values), (len(values), *term.shape))
 
 
 def as_source(noise: Term) -> Term:

@@ -19,11 +19,11 @@ from butfor.core.terms.term import BOOL, FLOAT, TRUE, Term, constant, leaves, su
 from butfor.utils.errors import ButforError
 
 if TYPE_CHECKING:
-    from butfor.modeling.dynamics.differential_equation import Equation
+    from butfor.modeling.dynamics.differential_equation import DifferentialEquation
 
 
 @dataclass(frozen=True)
-class Event:
+class StateReset:
     values: dict[Term, Term]
     moment: Term  # its time, or the level whose zero sets it off
     trigger: Change | None = None
@@ -46,15 +46,15 @@ class _Schedule:
 class System:
     """Every term here reads the states as they are carried, with the clamps on them spelled out."""
 
-    def __init__(self, equation: Equation, changes: Sequence[Change]) -> None:
+    def __init__(self, equation: DifferentialEquation, changes: Sequence[Change]) -> None:
         self.equation, self.initial = equation, dict(equation.initial)
         self.derivatives: dict[Term, Term] = {}
-        self.events: list[Event] = []
+        self.events: list[StateReset] = []
         self.checks: list[Check] = []
         self._clamps: dict[Term, list[tuple[Term, Term]]] = {state: [] for state in self.initial}
         self._views: dict[Term, Term | None] = {}
         self._releases: list[tuple[Term, Term, list[Term]]] = []  # the time, the switch and the states
-        self._written: list[Event] = []
+        self._written: list[StateReset] = []
         self._schedules: dict[tuple[Term, ...], _Schedule] = {}  # the latest, by the states that it clamps
         self._copies: dict[tuple[object, ...], dict[Term, Term]] = {}
         for change in (*equation.changes, *changes):
@@ -69,10 +69,10 @@ class System:
         flowing = {state for state, derivative in equation.derivatives.items() if not derivative.always(0)}
         for time, switch, states in self._releases:  # first, so that other events at that time act on what is left
             left = {one: ops.where(ops.ne(switch, 0.0), self.seen(one), one) for one in states if one in flowing}
-            self.events.append(Event(left | {switch: constant(0.0)}, time))
+            self.events.append(StateReset(left | {switch: constant(0.0)}, time))
         for event in self._written:
             values = {one: self.seen(value, None if one in flowing else one) for one, value in event.values.items()}
-            self.events.append(Event(values, self.seen(event.moment), event.trigger))
+            self.events.append(StateReset(values, self.seen(event.moment), event.trigger))
 
     def _add(self, change: Change) -> None:
         failed, origins, values = ops.any_of(check.failed for check in change.checks), dict(change.origins), {}
@@ -82,9 +82,9 @@ class System:
                 values[state] = ops.where(failed, np.nan, ops.to_float(value))
         self.checks += change.timing_checks(self.equation.times[0])
         if change.kind == "when":
-            self._written.append(Event(values, _level(change.moments[0]), change))
+            self._written.append(StateReset(values, _level(change.moments[0]), change))
         elif change.kind == "at":
-            self._written.append(Event(values, ops.to_float(change.moments[0])))
+            self._written.append(StateReset(values, ops.to_float(change.moments[0])))
         elif change.kind == "always":
             self._clamp(TRUE, values)
         else:
@@ -108,7 +108,7 @@ class System:
         else:
             switch, levels = self._hidden(constant(0.0)), {}
             self._clamp(ops.ne(switch, 0.0), values)
-        self._written.append(Event({switch: ops.to_float(is_open)} | levels, start))
+        self._written.append(StateReset({switch: ops.to_float(is_open)} | levels, start))
         self._releases.append((stop, switch, list(values)))
 
     def _schedule(self, states: tuple[Term, ...], start: float, stop: float) -> _Schedule:

@@ -18,7 +18,7 @@ from butfor.core.terms.arrays import lookup
 from butfor.core.terms.layout import broadcast, fits
 from butfor.core.terms.overflow import Ranges
 from butfor.core.terms.term import Term, constant
-from butfor.modeling.worlds.expressions import Apply, Mechanism
+from butfor.modeling.worlds.expressions import Apply, ReplacementMechanism
 from butfor.modeling.worlds.values import Value
 from butfor.utils.errors import ButforError
 
@@ -84,7 +84,7 @@ def _read(expr: Apply, domains: tuple[Domain, ...]) -> Any:
 def _draw(
     expr: Apply, options: list[tuple[Term, Any]], site: distributions.Site | None, exists: Term, checks: list[Check]
 ) -> Value:
-    if site is None or not isinstance(expr, Mechanism):
+    if site is None or not isinstance(expr, ReplacementMechanism):
         raise ButforError(f"`{expr}` returns a law.", "A law can only replace one: do(y=bf.mechanism(fn, x)).")
     result: Term | None = None
     for applies, law in reversed(options):

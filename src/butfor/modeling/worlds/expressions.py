@@ -247,7 +247,7 @@ class Operation(Expr):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Likelihood(Operation):
+class LikelihoodEvidence(Operation):
     weights: tuple[tuple[Any, float], ...]  # for each state of its one operand
 
 
@@ -292,7 +292,7 @@ class Apply(Expr):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Mechanism(Apply):
+class ReplacementMechanism(Apply):
     """A function whose law, if it returns one, takes the noise of the variable that it is given to."""
 
 

@@ -14,7 +14,7 @@ from butfor.core.terms.arrays import lookup
 from butfor.core.terms.noise_terms import pick
 from butfor.core.terms.term import BOOL
 from butfor.modeling.worlds.expression_text import ATOM, shortened
-from butfor.modeling.worlds.expressions import Actual, Do, Expr, Likelihood, Operation, as_quantity
+from butfor.modeling.worlds.expressions import Actual, Do, Expr, LikelihoodEvidence, Operation, as_quantity
 from butfor.modeling.worlds.values import Value
 from butfor.utils.errors import ButforError, listing
 
@@ -50,10 +50,12 @@ def likelihood(quantity: str | Expr, weights: Mapping[Any, float]) -> Expr:
             problem = f"The likelihood of `{inner}` gives {state!r} the weight {weight!r}."
             raise ButforError(problem, "Give finite numbers that are not negative.")
     own = {state: float(weight) for state, weight in weights.items()}
-    return Likelihood(shortened(f"likelihood({inner}, {own})"), "likelihood", (inner,), ATOM, tuple(own.items()))
+    return LikelihoodEvidence(
+        shortened(f"likelihood({inner}, {own})"), "likelihood", (inner,), ATOM, tuple(own.items())
+    )
 
 
-def weights_of(event: Likelihood, states: Labels) -> np.ndarray:
+def weights_of(event: LikelihoodEvidence, states: Labels) -> np.ndarray:
     name = f"`{event.operands[0]}`"
     found = {state_position(name, states, state): weight for state, weight in event.weights}
     if missing := [state for position, state in enumerate(states) if position not in found]:
@@ -62,7 +64,7 @@ def weights_of(event: Likelihood, states: Labels) -> np.ndarray:
     return np.array([found[position] for position in range(len(states))])
 
 
-def divisor(event: Likelihood) -> float:
+def divisor(event: LikelihoodEvidence) -> float:
     """What makes the weights into chances."""
     return max([1.0, *[weight for _, weight in event.weights]])
 
@@ -72,7 +74,7 @@ def require_chances(*exprs: Expr) -> None:
     waiting = list(exprs)
     while waiting:
         expr = waiting.pop()
-        if isinstance(expr, Likelihood) and divisor(expr) > 1:
+        if isinstance(expr, LikelihoodEvidence) and divisor(expr) > 1:
             raise ButforError(
                 f"`{expr}` has a weight above 1, so it can be given but is not an event with a probability.",
                 "Pass it to `given` as it is, or make each weight the chance of the report in that state.",
@@ -87,7 +89,7 @@ def is_conjunction(expr: Expr) -> TypeGuard[Operation]:
     return isinstance(expr, Operation) and expr.name in ("and", "all")
 
 
-def sighting(event: Likelihood, inner: Value, structure: SCM, serial: int, checks: list[Check]) -> Value:
+def sighting(event: LikelihoodEvidence, inner: Value, structure: SCM, serial: int, checks: list[Check]) -> Value:
     """A new draw, which is true with a chance in proportion to the weight of the state."""
     states = (False, True) if inner.term.dtype == BOOL else inner.variable and structure.states(inner.variable.name)
     states = inner.labels or states

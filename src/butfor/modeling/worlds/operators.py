@@ -9,7 +9,7 @@ import numpy as np
 from butfor.core.scm import SCM, Check
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
-from butfor.core.terms.layout import Join, broadcast, broadcast_shape, reshape, take
+from butfor.core.terms.layout import Concatenate, broadcast, broadcast_shape, reshape, take
 from butfor.core.terms.noise_terms import Chance, Noise
 from butfor.core.terms.overflow import LARGEST_COUNT, Ranges, overflows
 from butfor.core.terms.term import BOOL, FLOAT, INT, TRUE, Term, constant
@@ -42,7 +42,7 @@ def operate(
         term = reduce_all("all", event(operands[0], text))
     elif name == "array":
         rows = [broadcast(number(operand, text), shape) for operand in operands]
-        term = reshape(Join()(*rows), (len(rows), *shape))
+        term = reshape(Concatenate()(*rows), (len(rows), *shape))
     else:
         low, high = operands if name in ("lt", "le") else operands[::-1]
         low_term, high_term = _placed(low, high, text, structure), _placed(high, low, text, structure)
@@ -136,7 +136,7 @@ def _compare(term: Term, other: Term, gaps: np.ndarray, negated: bool) -> Term:
     )
     sources = np.full(shape, kept.size)
     sources.flat[kept] = np.arange(kept.size)
-    return take(Join()(compared, TRUE), sources)
+    return take(Concatenate()(compared, TRUE), sources)
 
 
 def _placed(value: Value, other: Value, text: object, structure: SCM) -> Term:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from butfor.modeling.worlds.expression_text import function_name
-from butfor.modeling.worlds.expressions import Expr, Mechanism, Symbol, as_quantity, read_intervention
+from butfor.modeling.worlds.expressions import Expr, ReplacementMechanism, Symbol, as_quantity, read_intervention
 from butfor.modeling.worlds.interventions import Intervention, Selection
 from butfor.utils.errors import ButforError
 from butfor.utils.snapshots import Pinned
@@ -90,7 +90,7 @@ def mechanism(function: Callable[..., Any], *inputs: Any) -> Expr:
     3.5
     """
     operands = tuple(map(as_quantity, inputs))
-    return Mechanism(
+    return ReplacementMechanism(
         f"mechanism({', '.join([function_name(function), *map(str, operands)])})", Pinned(function), operands
     )
 

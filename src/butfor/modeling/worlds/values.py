@@ -10,7 +10,7 @@ import numpy as np
 from butfor.core.scm import Labels, Variable, find_state, is_number, state_position
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Lookup, lookup, reduce_all
-from butfor.core.terms.layout import Join, Movement, positions, take
+from butfor.core.terms.layout import Concatenate, Movement, positions, take
 from butfor.core.terms.noise_terms import Chance
 from butfor.core.terms.term import BOOL, FALSE, TRUE, Term, constant
 from butfor.utils.errors import ButforError, listing
@@ -100,7 +100,7 @@ def is_indicator(root: Term) -> bool:
             waiting += term.args[1:]
         elif isinstance(op, Lookup):
             waiting.append(term.args[0])
-        elif op in _KEEP_INDICATORS or isinstance(op, Movement | Join):
+        elif op in _KEEP_INDICATORS or isinstance(op, Movement | Concatenate):
             waiting += term.args
         elif not isinstance(op, Chance) or op.state_count(*term.args[1:]) not in (1, 2):
             return False

@@ -14,7 +14,7 @@ from butfor.core import distributions
 from butfor.core.scm import SCM, Change, Check, Evolved, Origin, Present, Process, Variable, referenced
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
-from butfor.core.terms.layout import Join, fits, positions, take
+from butfor.core.terms.layout import Concatenate, fits, positions, take
 from butfor.core.terms.overflow import Range, Ranges, spanning
 from butfor.core.terms.term import FALSE, INT, TRUE, Term, constant, leaves, rebuild
 from butfor.modeling.worlds import applied_functions, likelihood_evidence, operators, process_changes, values
@@ -28,7 +28,7 @@ from butfor.modeling.worlds.expressions import (
     Expr,
     Fresh,
     Index,
-    Likelihood,
+    LikelihoodEvidence,
     Literal,
     Operation,
     Symbol,
@@ -100,7 +100,7 @@ class Worlds:
         self._unchecked: list[tuple[World, Variable]] = []
         self._in_progress: dict[tuple[World, str], None] = {}
         self._fresh: dict[Any, Value] = {}
-        self.likelihoods: dict[tuple[Likelihood, Term], int] = {}
+        self.likelihoods: dict[tuple[LikelihoodEvidence, Term], int] = {}
         self._expressions: dict[Any, Value] = {}
         self._origins: dict[tuple[Process, Term], Origin] = {}
         self._placed: list[tuple[World, Variable]] = []  # the variables that keep their own mechanisms
@@ -235,7 +235,7 @@ class Worlds:
         if intervention.keys:
             sources = positions(previous.shape)
             sources.flat[chosen.ravel()] = previous.size + np.arange(chosen.size)
-            term = take(Join()(previous, term), sources)
+            term = take(Concatenate()(previous, term), sources)
         return ops.where(absent, previous, term)
 
     def _path(self, world: World, variable: Variable, process: Process) -> Task:
@@ -353,7 +353,7 @@ class Worlds:
                 inner = replace(setting, guard=ops.and_(setting.guard, used))
             operands.append((yield self._expression(operand, inner)))
         checks: list[Check] = []
-        if isinstance(expr, Likelihood):
+        if isinstance(expr, LikelihoodEvidence):
             serial = self.likelihoods.setdefault((expr, operands[0].term), len(self.likelihoods))
             value = likelihood_evidence.sighting(expr, operands[0], self.structure, serial, checks)
         elif isinstance(expr, Operation):
