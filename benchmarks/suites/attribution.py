@@ -78,9 +78,9 @@ def with_dowhy(clock, count, curvature, rows):
     parents = {name: names[max(number - 2, 0) : number] for number, name in enumerate(names)}
     model = gcm.InvertibleStructuralCausalModel(nx.DiGraph([(p, name) for name in names for p in parents[name]]))
     for name in names:
-        law = gcm.ScipyDistribution(stats.norm, loc=0, scale=1)
+        normal = gcm.ScipyDistribution(stats.norm, loc=0, scale=1)
         order = [sorted(parents[name]).index(parent) for parent in parents[name]]
-        model.set_causal_mechanism(name, gcm.AdditiveNoiseModel(Known(order), law) if order else law)
+        model.set_causal_mechanism(name, gcm.AdditiveNoiseModel(Known(order), normal) if order else normal)
     gcm.fit(model, as_frame(np.random.default_rng(0).standard_normal((count, 100)), curvature))
     options = {"anomaly_scorer": outcome_itself(), "attribute_mean_deviation": True}
 

@@ -31,18 +31,18 @@ def fit(frame):
     return bf.from_graph(confounded(frame), frame, quiet=True)
 
 
-def from_graph(clock, shape, gaps=0):
+def from_graph(clock, shape, missing=0):
     for _ in clock:
         frame = study(clock.random, *shape)
-        for column in frame.columns[1 : 1 + gaps]:
+        for column in frame.columns[1 : 1 + missing]:
             frame.loc[clock.random.random(len(frame)) < 0.05, column] = np.nan
         with clock:
             effect = fit(frame).effect("t", "y")
         assert is_the_effect(effect.value, len(frame))
 
 
-def with_gaps(clock, shape):
-    from_graph(clock, shape, gaps=2)
+def with_missing_values(clock, shape):
+    from_graph(clock, shape, missing=2)
 
 
 def effect(clock, shape):
@@ -87,10 +87,10 @@ def estimand(clock, rows):
     import butfor as bf
 
     for _ in clock:
-        hidden = clock.random.random(rows) < 0.5
-        x = clock.random.random(rows) < 0.2 + 0.6 * hidden
+        confounder = clock.random.random(rows) < 0.5
+        x = clock.random.random(rows) < 0.2 + 0.6 * confounder
         m = clock.random.random(rows) < 0.1 + 0.7 * x
-        y = clock.random.random(rows) < 0.1 + 0.3 * m + 0.4 * hidden
+        y = clock.random.random(rows) < 0.1 + 0.3 * m + 0.4 * confounder
         frame = pd.DataFrame({"x": x, "m": m, "y": y})
         with clock:
             table = bf.Graph("x -> m -> y; x <-> y").identify("y", do="x").evaluate(frame)
@@ -127,7 +127,7 @@ SUITE = Suite(
         reading_of("parquet", "parquet", 100_000, 50),
         reading_of("excel", "xlsx", 5000, 20),
         *sized("from_graph", f"and an effect, {SHAPE}", from_graph, SMALL, LARGE, calls=2),
-        *sized("gaps", f"the same with gaps in two, {SHAPE}", with_gaps, SMALL, LARGE, calls=2),
+        *sized("gaps", f"the same with gaps in two, {SHAPE}", with_missing_values, SMALL, LARGE, calls=2),
         *sized("effect", f"in a new subgroup, with an interval, {SHAPE}", effect, SMALL, LARGE, calls=3),
         *sized("check", SHAPE, check, SMALL, LARGE, calls=2),
         Row("analyse", f"with its report, {SHAPE.format(SMALL)}", analyse, (SMALL,), calls=2),

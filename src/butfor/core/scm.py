@@ -111,7 +111,7 @@ def overflow_checks(what: str, terms: Sequence[Term], ranges: Ranges, place_of: 
 class Clause:
     """How one line of the user's model reads: `law(*arguments)`, where `guard` holds."""
 
-    law: str
+    distribution: str
     arguments: tuple[Term | str, ...]
     guard: Term = TRUE
     classes: tuple[type, ...] = ()  # of the law
@@ -153,12 +153,12 @@ class Variable:
     @property
     def own_domain(self) -> Domain:
         """The domain, without what marks a path's gaps."""
-        if self.process and self.has_gaps:
+        if self.process and self.has_missing:
             return replace(self.process.variables[self.name].domain, shape=self.domain.shape)
         return self.domain
 
     @property
-    def has_gaps(self) -> bool:
+    def has_missing(self) -> bool:
         """Whether it is the path of something that only some steps declare."""
         return self.process is not None and self.process.variables[self.name].reached is not TRUE
 
@@ -181,7 +181,7 @@ class Variable:
             arguments = ", ".join(
                 part if isinstance(part, str) else text(part, clause.labels) for part in clause.arguments
             )
-            right = f"~ {clause.law}({arguments})" if clause.law else f"= {arguments}"
+            right = f"~ {clause.distribution}({arguments})" if clause.distribution else f"= {arguments}"
             guard = "" if clause.guard is TRUE else f"    when {text(clause.guard)}"
             lines.append(f"{self.name}{shape} {right}{guard}{'    (parameter)' * (self.role == 'parameter')}")
         return lines
@@ -293,7 +293,7 @@ class SCM:
 
     def states(self, name: str) -> Labels | None:
         """A finite variable's states. Those of a defined one are what its parents can give it, and any listed."""
-        if self[name].has_gaps:
+        if self[name].has_missing:
             return self[name].own_domain.states
         waiting = [name]
         while waiting:

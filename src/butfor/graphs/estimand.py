@@ -81,10 +81,12 @@ class Estimand(Public):
         0.7
         """
         from butfor.graphs.evaluation import evaluate
-        from butfor.graphs.observed_distribution import law_of
+        from butfor.graphs.observed_distribution import observed_distribution
 
-        law = law_of(source, list(self.variables), weights, self._graph.position)
-        return evaluate(self._terms, law, self.outcomes, self.targets, self.given, list(self.arbitrary), at or {})
+        distribution = observed_distribution(source, list(self.variables), weights, self._graph.position)
+        return evaluate(
+            self._terms, distribution, self.outcomes, self.targets, self.given, list(self.arbitrary), at or {}
+        )
 
     def __repr__(self) -> str:
         return self._equation(TEXT)

@@ -592,10 +592,10 @@ class Graph(Diagram):
 
     @property
     def _projection(self) -> Graph:
-        return self._without_hidden if self.hidden else self
+        return self._without_latent if self.hidden else self
 
     @cached_property
-    def _without_hidden(self) -> Graph:
+    def _without_latent(self) -> Graph:
         return self.hide()
 
     def _observed_roles(self, **roles: Names) -> list[list[str]]:

@@ -15,7 +15,7 @@ MOST_CELLS = 10_000_000
 MOST_LABELS = 1000
 
 
-class ObservedLaw(Protocol):
+class ObservedDistribution(Protocol):
     def labels(self, name: str) -> tuple[Any, ...]: ...
 
     def joint(self, names: Sequence[str]) -> np.ndarray:
@@ -25,7 +25,9 @@ class ObservedLaw(Protocol):
     def notes(self) -> list[str]: ...
 
 
-def law_of(source: Any, names: list[str], weights: str | None, others: Collection[str]) -> ObservedLaw:
+def observed_distribution(
+    source: Any, names: list[str], weights: str | None, others: Collection[str]
+) -> ObservedDistribution:
     """The law of the named variables. A column that is called as one of the graph's `others` is none of theirs."""
     if not callable(getattr(source, "table", None)):
         return _Frequencies(source, names, weights, others)
@@ -34,9 +36,9 @@ def law_of(source: Any, names: list[str], weights: str | None, others: Collectio
     return _Tables(source)
 
 
-def require_room(law: ObservedLaw, names: Sequence[str]) -> tuple[int, ...]:
+def require_room(distribution: ObservedDistribution, names: Sequence[str]) -> tuple[int, ...]:
     """The shape of a table over these variables, if it is small enough to build."""
-    shape = tuple(len(law.labels(name)) for name in names)
+    shape = tuple(len(distribution.labels(name)) for name in names)
     if math.prod(shape) > MOST_CELLS or len(shape) > 60:  # NumPy allows 64 axes
         raise ButforError(
             f"The formula needs a table of {math.prod(shape):,} cells over {listing(names)}, which is too large.",

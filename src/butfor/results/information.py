@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _ROUNDING = 1e-9  # of a probability
 
 
-def _law(table: Table) -> np.ndarray:
+def _probabilities(table: Table) -> np.ndarray:
     """The cells, summing to 1 under each condition even if a look-up has pinned some outcomes."""
     with np.errstate(invalid="ignore"):
         return table.values / table.values.sum(axis=tuple(range(table.outcomes)), keepdims=True)
@@ -28,8 +28,8 @@ def _total(table: Table, terms: np.ndarray, base: float) -> Any:
 
 
 def entropy(table: Table, base: float) -> Any:
-    law = _law(table)
-    return _total(table, -law * np.log(np.where(law > 0, law, 1.0)), base)
+    joint = _probabilities(table)
+    return _total(table, -joint * np.log(np.where(joint > 0, joint, 1.0)), base)
 
 
 def _numbers(table: Table, axes: object) -> set[int]:
@@ -51,15 +51,14 @@ def _joint_and_product(table: Table, axes: tuple[object, ...], given: object) ->
             f"This needs two separate outcomes of {table.name}, neither of them given.",
             'Name them: ("a", "b", given="z").',
         )
-    law = _law(table)
+    joint = _probabilities(table)
 
     def marginal(kept: set[int]) -> np.ndarray:
-        return law.sum(axis=tuple(outcomes - kept - known), keepdims=True)
+        return joint.sum(axis=tuple(outcomes - kept - known), keepdims=True)
 
     stratum = marginal(set())
-    return marginal(groups[0] | groups[1]), marginal(groups[0]) / np.where(stratum > 0, stratum, 1.0) * marginal(
-        groups[1]
-    )
+    first, second = groups
+    return marginal(first | second), marginal(first) / np.where(stratum > 0, stratum, 1.0) * marginal(second)
 
 
 def mutual_information(table: Table, axes: tuple[object, ...], given: object, base: float) -> Any:

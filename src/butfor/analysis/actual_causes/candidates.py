@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from butfor.core.distributions import is_law
+from butfor.core.distributions import is_distribution
 from butfor.core.scm import SCM, Variable, referenced
 from butfor.core.terms.tabulation import merge_close
 from butfor.core.terms.term import BOOL, FLOAT, Shape
@@ -186,7 +186,7 @@ def _read_options(scene: Scene, variable: Variable, values: Any) -> np.ndarray:
     found = []
     for value in values if is_list else [values]:
         intervention = read_intervention(variable.name, value)
-        if is_law(value) or not isinstance(intervention.value, Literal):
+        if is_distribution(value) or not isinstance(intervention.value, Literal):
             raise ButforError(f"The alternative `{intervention}` is not a value.", "List constants: [0, 2.5].")
         targets(scene.structure, intervention)
         found.append(fitted(literal(intervention.value.value), variable, (), intervention, []).fixed)

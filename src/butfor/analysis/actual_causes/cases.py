@@ -36,7 +36,7 @@ from butfor.utils.backend import NUMPY
 DEFAULT_SAMPLES = 10_000  # for a standard error of 1% of the standard deviation
 _AUTO_BUDGET = Budget(cells=8_000_000, work=BUDGETS["auto"].work)
 _MOST_LISTED = 4 * DEFAULT_SAMPLES  # cases; with more, sampling is quicker
-_MOST_LAW_CELLS = 1_000_000
+_MOST_TABLE_CELLS = 1_000_000
 _SAME_CUT = 1e-12  # two sums of the same probabilities differ by less
 
 
@@ -120,12 +120,12 @@ def _with_finite_noise(terms: list[Term], board: Switchboard) -> list[Term]:
     points: dict[Term, Term] = {}
     races: dict[Term, np.ndarray] = {}
     for source, group in groups.items():
-        laws = [_laws(tabulation, draw) for draw in group]
-        if any(law is None for law in laws):
+        tables = [_argument_tables(tabulation, draw) for draw in group]
+        if any(table is None for table in tables):
             continue
         if type(source.op) is Noise:
-            points[source] = _point(source, group, laws)  # type: ignore[arg-type]
-        elif len(rows := np.unique(np.concatenate([law[0] for law in laws if law]), axis=0)) <= 2:
+            points[source] = _point(source, group, tables)  # type: ignore[arg-type]
+        elif len(rows := np.unique(np.concatenate([table[0] for table in tables if table]), axis=0)) <= 2:
             races[source] = rows
     done: dict[Term, Term] = {}
     for term in ordered:
@@ -141,7 +141,7 @@ def _with_finite_noise(terms: list[Term], board: Switchboard) -> list[Term]:
 
 def _tabulated(ordered: list[Term], board: Switchboard) -> Tabulation:
     """Tables of the terms that are finite, as if the switches and all draws were free of each other."""
-    tabulation = Tabulation(_MOST_LAW_CELLS)
+    tabulation = Tabulation(_MOST_TABLE_CELLS)
     tables = tabulation.tables
     options = {switch: one.options for switch, one in zip(board.switches, board.candidates, strict=True)}
     for term in ordered:
@@ -159,7 +159,7 @@ def _tabulated(ordered: list[Term], board: Switchboard) -> Tabulation:
     return tabulation
 
 
-def _laws(tabulation: Tabulation, draw: Term) -> list[np.ndarray] | None:
+def _argument_tables(tabulation: Tabulation, draw: Term) -> list[np.ndarray] | None:
     """A batch of all the arguments that a finite draw can have."""
     if not all(term in tabulation.tables for term in (draw, *draw.args[1:])):
         return None
@@ -169,11 +169,11 @@ def _laws(tabulation: Tabulation, draw: Term) -> list[np.ndarray] | None:
         return None
 
 
-def _point(source: Term, group: list[Term], laws: list[list[np.ndarray]]) -> Term:
+def _point(source: Term, group: list[Term], tables: list[list[np.ndarray]]) -> Term:
     """A point that stands for ordered noise: the middle of the stretch in which no law changes state."""
     cuts = [np.array([-np.inf, np.inf])]
     with np.errstate(all="ignore"):
-        for draw, arguments in zip(group, laws, strict=True):
+        for draw, arguments in zip(group, tables, strict=True):
             assert isinstance(draw.op, Chance)
             states = np.arange((draw.op.state_count(*draw.args[1:]) or 1) - 1)[None]
             cuts.append(draw.op.noise_at(NUMPY, states, *[argument[:, None] for argument in arguments]).ravel())
@@ -224,12 +224,16 @@ def _under_posterior(query: Query, asking: Outputs, terms: list[Term], count: in
 def _sampled(scene: Scene, terms: list[Term], count: int, options: Options) -> Cases:
     inputs = _inputs(terms)
     # A branch that is not taken may hold NaN, which `draw` would refuse.
-    gaps = {term: ops.is_nan(term) for term in inputs if term.dtype == FLOAT}
-    wanted = [*(ops.where(gaps[term], 0.0, term) if term in gaps else term for term in inputs), *gaps.values(), TRUE]
+    missing = {term: ops.is_nan(term) for term in inputs if term.dtype == FLOAT}
+    wanted = [
+        *(ops.where(missing[term], 0.0, term) if term in missing else term for term in inputs),
+        *missing.values(),
+        TRUE,
+    ]
     asked = {str(at): Computed("a case", Value(term)) for at, term in enumerate(wanted)}
     drawn = draws.draw(scene, count, asked, options)
     found = {term: drawn[str(at)] for at, term in enumerate(inputs)}
-    for at, term in enumerate(gaps, start=len(inputs)):
+    for at, term in enumerate(missing, start=len(inputs)):
         found[term] = np.where(drawn[str(at)], np.nan, found[term])
     columns, weights = _merged(inputs, list(found.values()), np.ones(count))
     return Cases(terms, columns, weights, "smc" if drawn.method == "smc" else "sample", count, drawn.notes)

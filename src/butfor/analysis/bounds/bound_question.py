@@ -49,7 +49,7 @@ def bounds(query: Query, expr: Expr, options: Options) -> Bounds | EachRow[Bound
 def _of_one_unit(query: Query, expr: Expr, options: Options) -> Bounds:
     """Under a posterior, each end is the average of those under draws of the parameters."""
     if not query.posterior:
-        return _under_known_laws(query.prior, query.story, expr, options)
+        return _under_known_distributions(query.prior, query.story, expr, options)
     if options.method == "exact":
         raise not_exact()
     try:
@@ -71,7 +71,7 @@ def _under_each_draw(query: Query, start: Story, expr: Expr, options: Options) -
     own = replace(options, precision=replace(options.precision, samples=None))
     with Progress("Draws of the parameters", len(stories)) as bar:
         for number, story in enumerate(stories):
-            found.append(_under_known_laws(query.prior, (*start, *story), expr, reseeded(own, number)))
+            found.append(_under_known_distributions(query.prior, (*start, *story), expr, reseeded(own, number)))
             bar.advance()
     return found
 
@@ -89,7 +89,7 @@ def _averaged(estimates: list[Estimate]) -> Indexed:
     )
 
 
-def _under_known_laws(structure: SCM, story: Story, expr: Expr, options: Options) -> Bounds:
+def _under_known_distributions(structure: SCM, story: Story, expr: Expr, options: Options) -> Bounds:
     with_marks = marked(structure)
     plain, scene = Scene(structure, story), Scene(with_marks, story)
     value = scene.value(expr)

@@ -29,17 +29,17 @@ class VariableCopies:
 
     settings: np.ndarray  # by row and copy
     states: np.ndarray  # by row and copy
-    laws: np.ndarray  # by setting and state
+    probabilities: np.ndarray  # by setting and state
 
     def __getitem__(self, rows: np.ndarray) -> VariableCopies:
-        return VariableCopies(self.settings[rows], self.states[rows], self.laws)
+        return VariableCopies(self.settings[rows], self.states[rows], self.probabilities)
 
     @property
     def possible(self) -> np.ndarray:
         """The rows in which each copy can have its state, and copies with the same parents agree."""
         alike = self.settings[:, :, None] == self.settings[:, None, :]
         differ = self.states[:, :, None] != self.states[:, None, :]
-        return (self.laws[self.settings, self.states] > 0).all(axis=1) & ~(alike & differ).any(axis=(1, 2))
+        return (self.probabilities[self.settings, self.states] > 0).all(axis=1) & ~(alike & differ).any(axis=(1, 2))
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,8 @@ def tabulate(structure: SCM, copies: Mapping[str, list[Term]], quantity: Term, e
     stages = []
     for name, own in copies.items():
         inputs = [np.stack([column[copy.args[at]] for copy in own], axis=1) for at in range(1, len(own[0].args))]
-        settings, laws = _laws(structure, structure[name], states[name], inputs)
-        stages.append(VariableCopies(settings, np.column_stack([column[draws[copy]] for copy in own]), laws))
+        settings, probabilities = _probabilities(structure, structure[name], states[name], inputs)
+        stages.append(VariableCopies(settings, np.column_stack([column[draws[copy]] for copy in own]), probabilities))
     kept = np.all([stage.possible for stage in stages], axis=0)
     return Cells([stage[kept] for stage in stages], weights[kept], values[kept].astype(float))
 
@@ -93,7 +93,7 @@ def _uniform(name: str, count: int, number: int) -> Term:
     return pick(f"a copy of {name}", (), -1, constant(np.full(count, 1 / count)), True, (number,))
 
 
-def _laws(
+def _probabilities(
     structure: SCM, variable: Variable, states: np.ndarray, inputs: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each copy's setting, and each setting's law. `inputs` has each parent's values, by row and copy."""
@@ -107,8 +107,8 @@ def _laws(
     }
     (mechanism,) = substitute([variable.mechanism], parents)
     (numbers, drawn), logs = exact.table(Problem((setting, mechanism)), _BUDGET)
-    laws = np.zeros((len(first), len(states)))
-    laws[numbers] = (
+    probabilities = np.zeros((len(first), len(states)))
+    probabilities[numbers] = (
         np.exp(logs - logs.max()) @ np.eye(len(states))[np.abs(drawn[:, None] - states * 1.0).argmin(axis=1)]
     )
-    return settings.reshape(rows, count), laws / laws.sum(axis=1, keepdims=True)
+    return settings.reshape(rows, count), probabilities / probabilities.sum(axis=1, keepdims=True)

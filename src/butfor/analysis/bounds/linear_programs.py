@@ -55,10 +55,10 @@ class _Level:
                 raise TooLargeError(columns)
 
     def _linked(self, stage: VariableCopies) -> Iterator[np.ndarray]:
-        settings, size = stage.settings, len(stage.laws)
+        settings, size = stage.settings, len(stage.probabilities)
         ends = settings[:, :-1].ravel(), settings[:, 1:].ravel()
         _, component = connected_components(sparse.coo_array((np.ones(len(ends[0])), ends), (size, size)), False)
-        functions = np.bincount(component, np.log((stage.laws > 0).sum(axis=1)))
+        functions = np.bincount(component, np.log((stage.probabilities > 0).sum(axis=1)))
         is_large = functions[component[settings[:, 0]]] > math.log(_MOST_FUNCTIONS)
         self.is_whole = not is_large.any()
         keys = np.where(is_large[:, None], np.sort(settings, axis=1), -1 - component[settings])
@@ -112,8 +112,8 @@ def _numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _group(stage: VariableCopies, past: np.ndarray, rows: np.ndarray) -> _Group:
     settings, local = np.unique(stage.settings, return_inverse=True)
-    laws = stage.laws[settings]
-    supports = [np.flatnonzero(law) for law in laws]
+    probabilities = stage.probabilities[settings]
+    supports = [np.flatnonzero(row) for row in probabilities]
     first, pattern = _numbered(np.column_stack([local, stage.states]))
     if (cells := math.prod(map(len, supports)) * len(first)) > 20 * _MOST_COLUMNS:
         raise TooLargeError(cells)
@@ -121,9 +121,11 @@ def _group(stage: VariableCopies, past: np.ndarray, rows: np.ndarray) -> _Group:
     for support in supports:
         functions = np.vstack([functions.repeat(len(support), axis=1), np.tile(support, functions.shape[1])])
     # Masses are measured against the most that they can be, so that rare states keep their digits.
-    chances = np.take_along_axis(laws, functions, axis=1)
+    chances = np.take_along_axis(probabilities, functions, axis=1)
     most = chances.min(axis=0)
-    margin = (np.cumsum(laws > 0).reshape(laws.shape) - 1)[np.arange(len(laws))[:, None], functions]
+    margin = (np.cumsum(probabilities > 0).reshape(probabilities.shape) - 1)[
+        np.arange(len(probabilities))[:, None], functions
+    ]
     columns = np.broadcast_to(np.arange(len(most)), margin.shape)
     margins = sparse.csr_array(((most / chances).ravel(), (margin.ravel(), columns.ravel())))
     fits = (functions[local[first]] == stage.states[first][:, :, None]).all(axis=1) * most

@@ -68,11 +68,11 @@ def coupled(scene: Scene, roots: Sequence[Term]) -> dict[str, list[Term]]:
     outside = walk([*roots, *parents], lambda term: isinstance(term.op, Response))
     for name in dict.fromkeys(term.op.name for term in outside if isinstance(term.op, Noise)):
         if name in scene.structure.variables:
-            _require_one_law(scene, scene.structure[name], is_marked_too=name in found)
+            _require_one_distribution(scene, scene.structure[name], is_marked_too=name in found)
     return {name: found[name] for name in scene.structure.variables if len(found.get(name, ())) > 1}
 
 
-def _require_one_law(scene: Scene, variable: Variable, is_marked_too: bool) -> None:
+def _require_one_distribution(scene: Scene, variable: Variable, is_marked_too: bool) -> None:
     name, process = variable.name, variable.process
     visited = scene.worlds.visited
     worlds = dict.fromkeys(world for world, one in visited if one is variable or (process and one.process is process))

@@ -158,7 +158,7 @@ class Suppositions:
         """A value or a law is checked, and drawn, once. An expression is read in each world."""
         if is_path(self.scene.structure, self.inquiry.suspects[name]):
             # One value for every moment is not the same as a path of such values.
-            return fresh(setting) if distributions.is_law(setting) else as_value(setting)
+            return fresh(setting) if distributions.is_distribution(setting) else as_value(setting)
         value = self._alone(name, setting)
         return setting if isinstance(setting, Expr) else Computed(f"the value given for {name}", value)
 

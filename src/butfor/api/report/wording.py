@@ -114,9 +114,9 @@ def assumptions(facts: Facts) -> list[dict[str, str]]:
         "The regressions are close enough": "Each variable is a regression on its direct causes, with the law that is "
         "listed with the data. The interval allows for doubt about those curves, and for none of these assumptions.",
     }
-    if gaps := [f"{one['name']} ({one['missing']:,})" for one in facts["data"]["columns"] if one["missing"]]:
+    if missing := [f"{one['name']} ({one['missing']:,})" for one in facts["data"]["columns"] if one["missing"]]:
         found["Gaps are at random"] = (
-            f"There are empty cells in {joined(gaps)}. No row is dropped. Whether a cell is empty may depend on the "
+            f"There are empty cells in {joined(missing)}. No row is dropped. Whether a cell is empty may depend on the "
             "row's other columns, but not on the value that is missing."
         )
     return [{"claim": claim, "text": text} for claim, text in found.items()]
@@ -127,13 +127,13 @@ def brief(facts: Facts) -> Iterator[str]:
     yield facts["answer"]
     yield from (f"Caution: {caution}" for caution in facts["cautions"])
     yield ""
-    gaps = sum(column["missing"] for column in facts["data"]["columns"])
+    missing = sum(column["missing"] for column in facts["data"]["columns"])
     lines = [means(facts), crude(facts), route(facts)]
     lines += [facts["sensitivity"]["text"]] if facts["sensitivity"] else []
     lines += [facts["overlap"]["text"]] if facts["overlap"] and not facts["overlap"]["poor"] else []
     lines += [check["text"] for check in facts["checks"].values() if check["passed"]]
     lines.append(
-        f"Rows: {facts['data']['rows']:,}." + f" Empty cells, taken as missing at random: {gaps:,}." * bool(gaps)
+        f"Rows: {facts['data']['rows']:,}." + f" Empty cells, taken as missing at random: {missing:,}." * bool(missing)
     )
     kinds: dict[str, list[str]] = {}
     for column in facts["data"]["columns"]:

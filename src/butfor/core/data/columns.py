@@ -68,11 +68,11 @@ class Rows:
 
     def patterns(self) -> Iterator[Pattern]:
         """The rows, grouped by which of their cells are empty."""
-        gaps = [column.empty.reshape(self.count, -1) for column in self.columns.values() if column.empty is not None]
-        if not gaps:
+        masks = [column.empty.reshape(self.count, -1) for column in self.columns.values() if column.empty is not None]
+        if not masks:
             yield self._pattern(slice(None), 0)
             return
-        packed = np.packbits(np.concatenate(gaps, axis=1), axis=1)
+        packed = np.packbits(np.concatenate(masks, axis=1), axis=1)
         order = np.lexsort(packed.T)
         changes = (packed[order[1:]] != packed[order[:-1]]).any(axis=1)
         for positions in np.split(order, np.flatnonzero(changes) + 1):

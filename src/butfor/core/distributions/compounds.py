@@ -36,44 +36,54 @@ _STEPS: dict[type, Callable[[Any, Term], Term]] = {
 }
 
 
-def kinds_of(law: Any) -> set[str]:
+def kinds_of(distribution: Any) -> set[str]:
     """What a distribution's probability is made of. The support that a compound declares does not tell."""
-    law = unwrap(law)
-    if type(law) in MIXTURES:
-        parts = law.component_distributions if type(law) is dist.MixtureGeneral else [law.component_distribution]
+    distribution = unwrap(distribution)
+    if type(distribution) in MIXTURES:
+        parts = (
+            distribution.component_distributions
+            if type(distribution) is dist.MixtureGeneral
+            else [distribution.component_distribution]
+        )
         return set().union(*map(kinds_of, parts))
-    if _is_transformed(law):
-        return {POINT if kind == COUNT else kind for kind in kinds_of(law.base_dist)}
-    if follows(law, dist.HurdleProbs) and (kinds := kinds_of(law.base_dist)) != {COUNT}:
+    if _is_transformed(distribution):
+        return {POINT if kind == COUNT else kind for kind in kinds_of(distribution.base_dist)}
+    if follows(distribution, dist.HurdleProbs) and (kinds := kinds_of(distribution.base_dist)) != {COUNT}:
         return kinds | {POINT}
-    if law.support is None:
-        raise ButforError(f"{type(law).__name__} declares no support.", "Give its class one, such as constraints.real.")
-    return {POINT if isinstance(law, dist.Delta) else COUNT if law.support.is_discrete else DENSITY}
+    if distribution.support is None:
+        raise ButforError(
+            f"{type(distribution).__name__} declares no support.", "Give its class one, such as constraints.real."
+        )
+    return {POINT if isinstance(distribution, dist.Delta) else COUNT if distribution.support.is_discrete else DENSITY}
 
 
-def value_of(law: Any, equation: Equation) -> Term:
-    law = unwrap(law)
-    if has_form(law):
-        return form_of(law)(law, equation)
-    kinds = kinds_of(law)
+def value_of(distribution: Any, equation: Equation) -> Term:
+    distribution = unwrap(distribution)
+    if has_form(distribution):
+        return form_of(distribution)(distribution, equation)
+    kinds = kinds_of(distribution)
     is_uniform = kinds in ({COUNT}, {DENSITY})
-    if _is_transformed(law) and (not is_uniform or all(type(one) in _STEPS for one in wrappers.steps(law.transforms))):
-        return _transformed(law, equation)
-    if type(law) in MIXTURES and not is_uniform:
-        return _mixed(law, equation)
-    if follows(law, dist.HurdleProbs) and (hurdle := _hurdle(law, equation, is_uniform)):
+    if _is_transformed(distribution) and (
+        not is_uniform or all(type(one) in _STEPS for one in wrappers.steps(distribution.transforms))
+    ):
+        return _transformed(distribution, equation)
+    if type(distribution) in MIXTURES and not is_uniform:
+        return _mixed(distribution, equation)
+    if follows(distribution, dist.HurdleProbs) and (hurdle := _hurdle(distribution, equation, is_uniform)):
         return hurdle
-    return foreign.draw(law, equation, INT if kinds == {COUNT} else FLOAT)
+    return foreign.draw(distribution, equation, INT if kinds == {COUNT} else FLOAT)
 
 
-def _is_transformed(law: Any) -> bool:
-    return follows(law, dist.TransformedDistribution) or type(law) is dist.FoldedDistribution
+def _is_transformed(distribution: Any) -> bool:
+    return follows(distribution, dist.TransformedDistribution) or type(distribution) is dist.FoldedDistribution
 
 
-def _transformed(law: Any, equation: Equation) -> Term:
-    value, steps = value_of(law.base_dist, equation), wrappers.steps(law.transforms)
+def _transformed(distribution: Any, equation: Equation) -> Term:
+    value, steps = value_of(distribution.base_dist, equation), wrappers.steps(distribution.transforms)
     for at, step in enumerate(steps):
-        if type(step) is transforms.PowerTransform and not (is_positive(value) or _is_never_negative(law, steps[:at])):
+        if type(step) is transforms.PowerTransform and not (
+            is_positive(value) or _is_never_negative(distribution, steps[:at])
+        ):
             value = ops.power(value, step.exponent)  # an even one has two roots, which evidence must not overlook
         elif type(step) in _STEPS:
             value = _STEPS[type(step)](step, value)
@@ -82,8 +92,10 @@ def _transformed(law: Any, equation: Equation) -> Term:
     return value
 
 
-def _is_never_negative(law: Any, steps: list[Any]) -> bool:
-    lowest = _applied(lambda base, steps: wrappers.image(*wrappers.ends(base), steps)[0], Whole(law.base_dist), steps)
+def _is_never_negative(distribution: Any, steps: list[Any]) -> bool:
+    lowest = _applied(
+        lambda base, steps: wrappers.image(*wrappers.ends(base), steps)[0], Whole(distribution.base_dist), steps
+    )
     return ops.le(0, lowest).always(True)
 
 
@@ -93,8 +105,8 @@ def _applied(function: Callable[..., Any], *trees: Any) -> Term:
     return traced(lambda *values: function(*jax.tree.unflatten(layout, values)), *leaves)
 
 
-def _hurdle(law: Any, equation: Equation, is_count: bool) -> Term | None:
-    gate, drawn = equation.probability("gate", law.gate), value_of(law.base_dist, equation)
+def _hurdle(distribution: Any, equation: Equation, is_count: bool) -> Term | None:
+    gate, drawn = equation.probability("gate", distribution.gate), value_of(distribution.base_dist, equation)
     if not is_count:
         chances = stack([gate, ops.sub(1.0, gate)])
         return ops.where(ops.eq(equation.part(chances, equation.shape), 0), 0.0, drawn)
@@ -108,24 +120,26 @@ def _hurdle(law: Any, equation: Equation, is_count: bool) -> Term | None:
     )
 
 
-def _mixed(law: Any, equation: Equation) -> Term:
-    batch = equation.shape[: len(equation.shape) - law.event_dim]
-    chosen = equation.part(category_chances(law.mixing_distribution, equation), batch)
-    chosen = reshape(chosen, batch + (1,) * law.event_dim) if batch else chosen
-    *values, result = (ops.cast(value_of(part, equation), equation.site.domain.dtype) for part in _parts(law))
+def _mixed(distribution: Any, equation: Equation) -> Term:
+    batch = equation.shape[: len(equation.shape) - distribution.event_dim]
+    chosen = equation.part(category_chances(distribution.mixing_distribution, equation), batch)
+    chosen = reshape(chosen, batch + (1,) * distribution.event_dim) if batch else chosen
+    *values, result = (ops.cast(value_of(part, equation), equation.site.domain.dtype) for part in _parts(distribution))
     for at, value in enumerate(values):
         result = branch(ops.eq(chosen, at), value, result)
     return result
 
 
-def _parts(law: Any) -> list[Any]:
-    if type(law) is dist.MixtureGeneral:
-        return list(law.component_distributions)
-    parts, axis = unwrap(law.component_distribution), law.mixture_dim
+def _parts(distribution: Any) -> list[Any]:
+    if type(distribution) is dist.MixtureGeneral:
+        return list(distribution.component_distributions)
+    parts, axis = unwrap(distribution.component_distribution), distribution.mixture_dim
 
     def of_part(at: int, argument: Term) -> Term:
         if argument.ndim < -axis:
             return argument
         return take(argument, positions(argument.shape).take(at, axis, mode="clip"))
 
-    return [jax.tree.map(lambda leaf, at=at: of_part(at, leaf), Whole(parts)) for at in range(law.mixture_size)]
+    return [
+        jax.tree.map(lambda leaf, at=at: of_part(at, leaf), Whole(parts)) for at in range(distribution.mixture_size)
+    ]

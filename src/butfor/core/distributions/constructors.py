@@ -26,7 +26,7 @@ _REQUIREMENTS = {
 }
 
 
-class InvalidLawError(ButforError):
+class InvalidDistributionError(ButforError):
     """NumPyro's rejection of a constant argument."""
 
     def __init__(self, problem: str, remedy: str, place: Any = None, argument: str = "") -> None:
@@ -37,8 +37,12 @@ class InvalidLawError(ButforError):
 class Constructor:
     """One of NumPyro's laws under butfor's name. It builds NumPyro's own object, and stands in for its class."""
 
-    def __init__(self, law: Any) -> None:
-        self.__wrapped__, self.__doc__, self.__signature__ = law, law.__doc__, inspect.signature(law)
+    def __init__(self, distribution: Any) -> None:
+        self.__wrapped__, self.__doc__, self.__signature__ = (
+            distribution,
+            distribution.__doc__,
+            inspect.signature(distribution),
+        )
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return build(self.__wrapped__, args, kwargs)
@@ -97,7 +101,7 @@ def build(constructor: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
         return build(constructor, args, kwargs | {"validate_args": False})
     requirement = next((text for names, text in _REQUIREMENTS.items() if argument in names), "in the law's range")
     problem = f"{rejection[1]} gets an invalid `{argument}`."
-    raise InvalidLawError(problem, f"It must be {requirement}.", user_place(sys._getframe(1)), argument)
+    raise InvalidDistributionError(problem, f"It must be {requirement}.", user_place(sys._getframe(1)), argument)
 
 
 def build_unchecked(constructor: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

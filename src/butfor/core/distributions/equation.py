@@ -57,7 +57,7 @@ class Equation:
     def require(self, valid: Term, argument: str, value: Term, requirement: str) -> None:
         failed = reduce_all("any", ops.not_(valid))
         if not failed.always(False):
-            problem = f"The law of {self.site.name!r} ({self.clause.law}) gets {argument} = {{}}."
+            problem = f"The law of {self.site.name!r} ({self.clause.distribution}) gets {argument} = {{}}."
             remedy = f"It must be {requirement}. Change how it is computed, or exclude such cases with `given`."
             self.checks.append(Check(failed, problem, remedy, self.site.place, value))
 

@@ -38,7 +38,7 @@ def draw(core: Any, equation: Equation, dtype: np.dtype) -> Term:
         return Dirichlet()(equation.noise(), equation.if_valid(core.concentration))
     arguments, layout = jax.tree.flatten(Whole(core))
     by_quantile = not core.event_shape and dtype == FLOAT and _has_cdf(layout, arguments, equation.shape)
-    op = Foreign(layout, equation.clause.law, equation.shape, len(core.event_shape), dtype, by_quantile)
+    op = Foreign(layout, equation.clause.distribution, equation.shape, len(core.event_shape), dtype, by_quantile)
     arguments = [equation.if_valid(term) if term.dtype == FLOAT else term for term in arguments]
     if by_quantile and any("Truncated" in type(part).__name__ for part in parts):
         noise = NoiseAt(op)(np.zeros(equation.shape), *arguments)
@@ -46,18 +46,23 @@ def draw(core: Any, equation: Equation, dtype: np.dtype) -> Term:
     return op(equation.noise(None if by_quantile else ()), *arguments)
 
 
-def _parts_of(law: Any) -> list[Any]:
+def _parts_of(distribution: Any) -> list[Any]:
     """The distribution, and all that it is made of."""
-    held = [inner for part in vars(law).values() for inner in (part if isinstance(part, list) else [part])]
-    return [law, *(part for inner in held if isinstance(inner, dist.Distribution) for part in _parts_of(inner))]
+    held = [inner for part in vars(distribution).values() for inner in (part if isinstance(part, list) else [part])]
+    return [
+        distribution,
+        *(part for inner in held if isinstance(inner, dist.Distribution) for part in _parts_of(inner)),
+    ]
 
 
-def _require_valid_arguments(law: Any, equation: Equation) -> None:
-    for name, constraint in law.arg_constraints.items():
-        value = vars(law).get(name)
+def _require_valid_arguments(distribution: Any, equation: Equation) -> None:
+    for name, constraint in distribution.arg_constraints.items():
+        value = vars(distribution).get(name)
         if isinstance(value, Term) and not constraints.is_dependent(constraint):
             equation.require(traced(constraint, value), name, value, f"in {constraint}")
-    if isinstance(low := vars(law).get("low"), Term) and isinstance(high := vars(law).get("high"), Term):
+    if isinstance(low := vars(distribution).get("low"), Term) and isinstance(
+        high := vars(distribution).get("high"), Term
+    ):
         equation.require(ops.le(low, high), "high - low", ops.sub(high, low), "positive")
 
 
@@ -110,8 +115,8 @@ class Foreign(Chance):
         return self._run(backend, self._log_density, "give the density of", value, *arguments)
 
     def noise_at(self, backend: Backend, value: Array, *arguments: Array) -> Array:
-        def one(law: Any, value: Array) -> Array:
-            return jax.scipy.special.ndtri(jnp.clip(wrappers.cdf_of(law)(1.0 * value), 0.0, 1.0))
+        def one(distribution: Any, value: Array) -> Array:
+            return jax.scipy.special.ndtri(jnp.clip(wrappers.cdf_of(distribution)(1.0 * value), 0.0, 1.0))
 
         return self._run(backend, one, "give the CDF of", value, *arguments)
 
@@ -128,21 +133,21 @@ class Foreign(Chance):
 
         return map_units(backend, one, (self, job), *arrays)
 
-    def _log_density(self, law: Any, value: Array) -> Array:
+    def _log_density(self, distribution: Any, value: Array) -> Array:
         # A unit whose arguments are invalid must stay, so that their check can report it.
-        is_invalid = jnp.array([jnp.isnan(argument).any() for argument in jax.tree.leaves(law)]).any()
-        return jnp.where(is_invalid, np.nan, wrappers.log_density(law, 1.0 * value))
+        is_invalid = jnp.array([jnp.isnan(argument).any() for argument in jax.tree.leaves(distribution)]).any()
+        return jnp.where(is_invalid, np.nan, wrappers.log_density(distribution, 1.0 * value))
 
-    def _sample(self, law: Any, noise: Array) -> Array:
+    def _sample(self, distribution: Any, noise: Array) -> Array:
         key = jax.random.wrap_key_data(jax.lax.bitcast_convert_type(noise, jnp.uint32), impl="threefry2x32")
-        value = law.expand(self.shape[: len(self.shape) - self.event_rank]).sample(key)
+        value = distribution.expand(self.shape[: len(self.shape) - self.event_rank]).sample(key)
         if value.shape != self.shape:
             raise ValueError(f"its draws have the shape {value.shape}, and its values {self.shape}")
         return value.astype(self.dtype)
 
-    def _quantile(self, law: Any, noise: Array) -> Array:
+    def _quantile(self, distribution: Any, noise: Array) -> Array:
         """The least float at which the CDF reaches the level. Bisecting their bits spans every scale in 64 steps."""
-        cdf = wrappers.cdf_of(law)
+        cdf = wrappers.cdf_of(distribution)
         level = jnp.clip(jax.scipy.special.ndtr(noise), np.finfo(float).tiny, _HIGHEST_LEVEL)
 
         def number(position: Array) -> Array:

@@ -17,24 +17,24 @@ from butfor.core.terms.term import FLOAT, INT, Shape, Term, constant
 from butfor.utils.errors import ButforError
 
 
-def domain_of(law: Any, shape: Shape | None) -> Domain:
-    own = law.batch_shape + law.event_shape
+def domain_of(distribution: Any, shape: Shape | None) -> Domain:
+    own = distribution.batch_shape + distribution.event_shape
     shape = own if shape is None else shape
-    if not fits(own, shape) or shape[len(shape) - len(law.event_shape) :] != law.event_shape:
+    if not fits(own, shape) or shape[len(shape) - len(distribution.event_shape) :] != distribution.event_shape:
         raise ButforError(f"A law of shape {own} cannot fill shape={shape}.", "`shape` is the variable's whole shape.")
-    core = unwrap(law)
+    core = unwrap(distribution)
     if type(core) is dist.Unit:
         raise ButforError("Unit is a factor of the density, and has no value to draw.", "State evidence with `given`.")
     if isinstance(core, dist.Delta):
         return Domain(shape, constant(np.zeros((), np.result_type(getattr(core.v, "dtype", core.v)))).dtype)
     categorical = type(core) in (dist.CategoricalProbs, dist.CategoricalLogits)
     kinds = kinds_of(core)
-    is_whole = kinds == {COUNT} or (COUNT in kinds and DENSITY not in kinds and law.support.is_discrete)
+    is_whole = kinds == {COUNT} or (COUNT in kinds and DENSITY not in kinds and distribution.support.is_discrete)
     return Domain(shape, INT if is_whole else FLOAT, states_of(core), ordered=not categorical)
 
 
-def draw(law: Any, equation: Equation) -> Term:
-    core = unwrap(law)
+def draw(distribution: Any, equation: Equation) -> Term:
+    core = unwrap(distribution)
     name = type(core).__name__.removesuffix("Probs").removesuffix("Logits")
     if type(core) in TRUNCATED and type(core.base_dist) is dist.Normal:
         name = "TruncatedNormal"
@@ -52,13 +52,13 @@ def draw(law: Any, equation: Equation) -> Term:
     return value_of(core, equation)
 
 
-def _shown_arguments(law: Any) -> tuple[Term | str, ...]:
-    names = [name for name in law.arg_constraints if isinstance(law.__dict__.get(name), Term)]
-    if isinstance(law, dist.MultivariateNormal):
-        return law.loc, law.scale_tril
-    if type(law) in TRUNCATED:
-        return *_shown_arguments(law.base_dist), *(getattr(law, name) for name in names)
-    order = list(type(law).__signature__.parameters)
+def _shown_arguments(distribution: Any) -> tuple[Term | str, ...]:
+    names = [name for name in distribution.arg_constraints if isinstance(distribution.__dict__.get(name), Term)]
+    if isinstance(distribution, dist.MultivariateNormal):
+        return distribution.loc, distribution.scale_tril
+    if type(distribution) in TRUNCATED:
+        return *_shown_arguments(distribution.base_dist), *(getattr(distribution, name) for name in names)
+    order = list(type(distribution).__signature__.parameters)
     names.sort(key=lambda name: order.index(name) if name in order else len(order))
-    shown: list[Term | str] = [law.__dict__[name] for name in names]
+    shown: list[Term | str] = [distribution.__dict__[name] for name in names]
     return ("logits", *shown) if "logits" in names else tuple(shown)

@@ -21,31 +21,33 @@ class Whole:
     NumPyro's own tree drops the attributes that a class does not declare, such as the support of Levy.
     """
 
-    law: Any
+    distribution: Any
 
     def tree_flatten(self) -> tuple[Any, Any]:
-        kind = type(self.law)
+        kind = type(self.distribution)
         declared = {*kind.gather_pytree_data_fields(), *kind.gather_pytree_aux_fields(), "_validate_args"}
         others = {
             name: value
-            for name, value in vars(self.law).items()
+            for name, value in vars(self.distribution).items()
             if name not in declared and not isinstance(getattr(kind, name, None), lazy_property)
         }
         arrays = {name: value for name, value in others.items() if _holds_arrays(value)}
         plain = tuple(item for item in others.items() if item[0] not in arrays and isinstance(item[1], Hashable))
-        data, static = self.law.tree_flatten()
-        children = jax.tree.map(lambda leaf: Whole(leaf) if _is_law(leaf) else leaf, (data, arrays), is_leaf=_is_law)
+        data, static = self.distribution.tree_flatten()
+        children = jax.tree.map(
+            lambda leaf: Whole(leaf) if _is_distribution(leaf) else leaf, (data, arrays), is_leaf=_is_distribution
+        )
         return children, (kind, static, plain)
 
     @staticmethod
     def tree_unflatten(layout: Any, children: Any) -> Any:
         (kind, static, plain), (data, arrays) = layout, children
-        law = kind.tree_unflatten(static, data)
-        vars(law).update(plain, **arrays, _validate_args=False)  # the equation's own checks do that
-        return law
+        distribution = kind.tree_unflatten(static, data)
+        vars(distribution).update(plain, **arrays, _validate_args=False)  # the equation's own checks do that
+        return distribution
 
 
-def _is_law(value: object) -> bool:
+def _is_distribution(value: object) -> bool:
     return isinstance(value, dist.Distribution)
 
 

@@ -31,18 +31,20 @@ def _known(value: Any) -> np.ndarray | None:
     return None if isinstance(value, jax.core.Tracer) else np.asarray(value)
 
 
-def states_of(law: Any) -> tuple[int, ...] | None:
+def states_of(distribution: Any) -> tuple[int, ...] | None:
     low: Any = 0
-    if type(law) in (dist.BernoulliProbs, dist.BernoulliLogits):
+    if type(distribution) in (dist.BernoulliProbs, dist.BernoulliLogits):
         high: Any = 1
-    elif type(law) is dist.OrderedLogistic:
-        high = law.cutpoints.shape[-1]
-    elif type(law) in CATEGORICAL:
-        high = (law.logits if type(law) is dist.CategoricalLogits else law.probs).shape[-1] - 1
-    elif type(law) in (dist.BinomialProbs, dist.BinomialLogits, dist.BetaBinomial):
-        high = _known(law.total_count)
-    elif type(law) is dist.DiscreteUniform:
-        low, high = _known(law.low), _known(law.high)
+    elif type(distribution) is dist.OrderedLogistic:
+        high = distribution.cutpoints.shape[-1]
+    elif type(distribution) in CATEGORICAL:
+        high = (distribution.logits if type(distribution) is dist.CategoricalLogits else distribution.probs).shape[
+            -1
+        ] - 1
+    elif type(distribution) in (dist.BinomialProbs, dist.BinomialLogits, dist.BetaBinomial):
+        high = _known(distribution.total_count)
+    elif type(distribution) is dist.DiscreteUniform:
+        low, high = _known(distribution.low), _known(distribution.high)
     else:
         return None
     if low is None or high is None or not 0 <= np.max(high) - np.min(low) < MOST_STATES:
@@ -50,124 +52,143 @@ def states_of(law: Any) -> tuple[int, ...] | None:
     return tuple(range(int(np.min(low)), int(np.max(high)) + 1))
 
 
-def chances_of(law: Any, states: tuple[int, ...], equation: Equation) -> Term:
+def chances_of(distribution: Any, states: tuple[int, ...], equation: Equation) -> Term:
     """The probability of each state of a finite count."""
-    if type(law) is dist.DiscreteUniform:
-        return _uniform_chances(law, states)
-    drawn = form_of(law)(law, equation)
+    if type(distribution) is dist.DiscreteUniform:
+        return _uniform_chances(distribution, states)
+    drawn = form_of(distribution)(distribution, equation)
     arguments = [reshape(argument, (*argument.shape, 1)) for argument in drawn.args[1:]]
     values = np.broadcast_to(states, (*equation.shape, len(states)))
     return ops.exp(noise_terms.LogDensity(drawn.op)(values, *arguments))  # type: ignore[arg-type]
 
 
 def _shifted(family: Family) -> Form:
-    def form(law: Any, equation: Equation) -> Term:
-        arguments = [equation.positive("df", law.df)] if family == families.STUDENT_T else []
-        return _place(law, equation, equation.draw(family, *arguments))
+    def form(distribution: Any, equation: Equation) -> Term:
+        arguments = [equation.positive("df", distribution.df)] if family == families.STUDENT_T else []
+        return _place(distribution, equation, equation.draw(family, *arguments))
 
     return form
 
 
-def _place(law: Any, equation: Equation, standard: Term) -> Term:
-    return ops.add(equation.real("loc", law.loc), ops.scale(equation.positive("scale", law.scale), standard))
+def _place(distribution: Any, equation: Equation, standard: Term) -> Term:
+    return ops.add(
+        equation.real("loc", distribution.loc), ops.scale(equation.positive("scale", distribution.scale), standard)
+    )
 
 
 def _scaled(family: Family, *names: str, by_rate: bool = False) -> Form:
-    def form(law: Any, equation: Equation) -> Term:
-        scale = ops.div(1.0, equation.positive("rate", law.rate)) if by_rate else equation.positive("scale", law.scale)
-        return ops.scale(scale, equation.draw(family, *[equation.positive(n, getattr(law, n)) for n in names]))
+    def form(distribution: Any, equation: Equation) -> Term:
+        scale = (
+            ops.div(1.0, equation.positive("rate", distribution.rate))
+            if by_rate
+            else equation.positive("scale", distribution.scale)
+        )
+        return ops.scale(scale, equation.draw(family, *[equation.positive(n, getattr(distribution, n)) for n in names]))
 
     return form
 
 
-def _uniform(law: Any, equation: Equation) -> Term:
-    width = equation.positive("high - low", ops.sub(law.high, law.low))
-    return ops.add(law.low, ops.scale(width, equation.draw(families.UNIFORM)))
+def _uniform(distribution: Any, equation: Equation) -> Term:
+    width = equation.positive("high - low", ops.sub(distribution.high, distribution.low))
+    return ops.add(distribution.low, ops.scale(width, equation.draw(families.UNIFORM)))
 
 
-def _truncated(law: Any, equation: Equation) -> Term:
-    base, low, high = law.base_dist, getattr(law, "low", constant(-np.inf)), getattr(law, "high", constant(np.inf))
+def _truncated(distribution: Any, equation: Equation) -> Term:
+    base, low, high = (
+        distribution.base_dist,
+        getattr(distribution, "low", constant(-np.inf)),
+        getattr(distribution, "high", constant(np.inf)),
+    )
     equation.require(ops.lt(low, high), "high - low", ops.sub(high, low), "positive")
     ends = [ops.div(ops.sub(end, base.loc), base.scale) for end in (low, high)]
     return _place(base, equation, equation.draw(_TRUNCATED_FAMILIES[type(base)], *ends))
 
 
-def _multivariate_normal(law: Any, equation: Equation) -> Term:
-    pivots = diagonal(law.scale_tril)
-    is_lower = ops.or_(np.tri(pivots.shape[-1], dtype=bool), ops.not_(ops.lt(0, ops.abs_(law.scale_tril))))
-    equation.require(is_lower, "scale_tril", law.scale_tril, "lower triangular")
+def _multivariate_normal(distribution: Any, equation: Equation) -> Term:
+    pivots = diagonal(distribution.scale_tril)
+    is_lower = ops.or_(np.tri(pivots.shape[-1], dtype=bool), ops.not_(ops.lt(0, ops.abs_(distribution.scale_tril))))
+    equation.require(is_lower, "scale_tril", distribution.scale_tril, "lower triangular")
     equation.require(ops.lt(0, pivots), "a Cholesky diagonal", pivots, "positive: the covariance is not definite")
-    factor = equation.if_valid(law.scale_tril)
-    return ops.add(equation.real("loc", law.loc), Correlate.of(factor, equation.draw(families.NORMAL)))
+    factor = equation.if_valid(distribution.scale_tril)
+    return ops.add(equation.real("loc", distribution.loc), Correlate.of(factor, equation.draw(families.NORMAL)))
 
 
-def _pareto(law: Any, equation: Equation) -> Term:
-    rate = equation.positive("alpha", law.alpha)
+def _pareto(distribution: Any, equation: Equation) -> Term:
+    rate = equation.positive("alpha", distribution.alpha)
     growth = ops.exp(ops.scale(ops.div(1.0, rate), equation.draw(families.EXPONENTIAL)))
-    return ops.scale(equation.positive("scale", law.scale), growth)
+    return ops.scale(equation.positive("scale", distribution.scale), growth)
 
 
-def _inverse_gamma(law: Any, equation: Equation) -> Term:
-    gamma = law.base_dist
+def _inverse_gamma(distribution: Any, equation: Equation) -> Term:
+    gamma = distribution.base_dist
     standard = equation.draw(families.INVERSE_GAMMA, equation.positive("concentration", gamma.concentration))
     return ops.scale(equation.positive("rate", gamma.rate), standard)
 
 
-def _success(law: Any, equation: Equation) -> tuple[Term, Term]:
+def _success(distribution: Any, equation: Equation) -> tuple[Term, Term]:
     """The chances of failure and of success."""
-    if type(law).__name__.endswith("Logits"):
-        equation.require(ops.not_(ops.is_nan(ops.to_float(law.logits))), "logits", law.logits, "a number")
-        return ops.logistic(ops.neg(law.logits)), ops.logistic(law.logits)
-    success = equation.probability("probs", law.probs)
+    if type(distribution).__name__.endswith("Logits"):
+        equation.require(
+            ops.not_(ops.is_nan(ops.to_float(distribution.logits))), "logits", distribution.logits, "a number"
+        )
+        return ops.logistic(ops.neg(distribution.logits)), ops.logistic(distribution.logits)
+    success = equation.probability("probs", distribution.probs)
     return ops.sub(1.0, success), success
 
 
-def _bernoulli(law: Any, equation: Equation) -> Term:
-    return equation.draw(families.BERNOULLI, *_success(law, equation))
+def _bernoulli(distribution: Any, equation: Equation) -> Term:
+    return equation.draw(families.BERNOULLI, *_success(distribution, equation))
 
 
-def _geometric(law: Any, equation: Equation) -> Term:
-    _, success = _success(law, equation)
+def _geometric(distribution: Any, equation: Equation) -> Term:
+    _, success = _success(distribution, equation)
     return equation.draw(families.GEOMETRIC, equation.positive("probs", success))
 
 
-def _binomial(law: Any, equation: Equation) -> Term:
-    total = equation.count("total_count", law.total_count)
-    return equation.draw(families.BINOMIAL, total, _success(law, equation)[1], total_at=0)
+def _binomial(distribution: Any, equation: Equation) -> Term:
+    total = equation.count("total_count", distribution.total_count)
+    return equation.draw(families.BINOMIAL, total, _success(distribution, equation)[1], total_at=0)
 
 
-def _beta_shapes(law: Any, equation: Equation) -> list[Term]:
-    return [equation.positive(name, getattr(law, name)) for name in ("concentration1", "concentration0")]
+def _beta_shapes(distribution: Any, equation: Equation) -> list[Term]:
+    return [equation.positive(name, getattr(distribution, name)) for name in ("concentration1", "concentration0")]
 
 
-def _beta_binomial(law: Any, equation: Equation) -> Term:
-    total = equation.count("total_count", law.total_count)
+def _beta_binomial(distribution: Any, equation: Equation) -> Term:
+    total = equation.count("total_count", distribution.total_count)
     equation.require(ops.le(total, LARGEST_TOTAL), "total_count", total, f"at most {LARGEST_TOTAL:,}")
-    return equation.draw(families.BETA_BINOMIAL, *_beta_shapes(law, equation), total, total_at=2)
+    return equation.draw(families.BETA_BINOMIAL, *_beta_shapes(distribution, equation), total, total_at=2)
 
 
-def _poisson(law: Any, equation: Equation) -> Term:
-    equation.require(ops.le(0, law.rate), "rate", law.rate, "0 or more")
-    return equation.draw(families.POISSON, equation.real("rate", law.rate))
+def _poisson(distribution: Any, equation: Equation) -> Term:
+    equation.require(ops.le(0, distribution.rate), "rate", distribution.rate, "0 or more")
+    return equation.draw(families.POISSON, equation.real("rate", distribution.rate))
 
 
-def _negative_binomial(law: Any, equation: Equation) -> Term:
-    equation.require(ops.lt(0, law.rate), "a mean", ops.div(law.concentration, law.rate), "finite, and 0 or more")
-    return equation.draw(families.NEGATIVE_BINOMIAL, equation.positive("concentration", law.concentration), law.rate)
+def _negative_binomial(distribution: Any, equation: Equation) -> Term:
+    equation.require(
+        ops.lt(0, distribution.rate),
+        "a mean",
+        ops.div(distribution.concentration, distribution.rate),
+        "finite, and 0 or more",
+    )
+    return equation.draw(
+        families.NEGATIVE_BINOMIAL, equation.positive("concentration", distribution.concentration), distribution.rate
+    )
 
 
-def _categorical(law: Any, equation: Equation) -> Term:
-    chances = category_chances(law, equation)
+def _categorical(distribution: Any, equation: Equation) -> Term:
+    chances = category_chances(distribution, equation)
     return equation.finite(range(chances.shape[-1]), chances)
 
 
-def category_chances(law: Any, equation: Equation) -> Term:
-    if type(law) is dist.CategoricalLogits:
-        top = reduce_last("max", ops.to_float(law.logits))
-        equation.require(ops.is_finite(top), "logits", law.logits, "numbers, at least one of them finite")
-        weights = ops.exp(ops.sub(law.logits, reshape(top, (*top.shape, 1))))
+def category_chances(distribution: Any, equation: Equation) -> Term:
+    if type(distribution) is dist.CategoricalLogits:
+        top = reduce_last("max", ops.to_float(distribution.logits))
+        equation.require(ops.is_finite(top), "logits", distribution.logits, "numbers, at least one of them finite")
+        weights = ops.exp(ops.sub(distribution.logits, reshape(top, (*top.shape, 1))))
     else:
-        weights = ops.to_float(law.probs)
+        weights = ops.to_float(distribution.probs)
         sums_to_one = ops.lt(ops.abs_(ops.sub(reduce_last("sum", weights), 1.0)), 1e-5)
         valid = ops.and_(sums_to_one, ops.le(-ops.RELATIVE_ROUNDING, reduce_last("min", weights)))
         equation.require(valid, "probs", weights, "probabilities that sum to 1 (bf.Choice takes any weights)")
@@ -175,13 +196,16 @@ def category_chances(law: Any, equation: Equation) -> Term:
     return normalise(weights)
 
 
-def _ordered_logistic(law: Any, equation: Equation) -> Term:
-    predictor = equation.real("predictor", law.predictor)
-    cuts = [take(law.cutpoints, positions(law.cutpoints.shape)[..., i]) for i in range(law.cutpoints.shape[-1])]
+def _ordered_logistic(distribution: Any, equation: Equation) -> Term:
+    predictor = equation.real("predictor", distribution.predictor)
+    cuts = [
+        take(distribution.cutpoints, positions(distribution.cutpoints.shape)[..., i])
+        for i in range(distribution.cutpoints.shape[-1])
+    ]
     ends = [constant(-np.inf), *cuts, constant(np.inf)]
     chances = []
     for low, high in itertools.pairwise(ends):
-        equation.require(ops.lt(low, high), "cutpoints", law.cutpoints, "increasing")
+        equation.require(ops.lt(low, high), "cutpoints", distribution.cutpoints, "increasing")
         # The difference of two logistics as a product, which keeps small probabilities in both tails.
         factors = ops.logistic(ops.sub(high, predictor)), ops.logistic(ops.sub(predictor, low))
         chances.append(ops.mul(ops.mul(*factors), ops.neg(ops.expm1(ops.sub(low, high)))))
@@ -189,21 +213,23 @@ def _ordered_logistic(law: Any, equation: Equation) -> Term:
     return equation.finite(range(len(chances)), stack([broadcast(one, shape) for one in chances]))
 
 
-def _uniform_chances(law: Any, states: tuple[int, ...]) -> Term:
-    low, high = (reshape(end, (*end.shape, 1)) for end in (law.low, law.high))
+def _uniform_chances(distribution: Any, states: tuple[int, ...]) -> Term:
+    low, high = (reshape(end, (*end.shape, 1)) for end in (distribution.low, distribution.high))
     return normalise(ops.to_float(ops.and_(ops.le(low, states), ops.le(states, high))))
 
 
-def _discrete_uniform(law: Any, equation: Equation) -> Term:
-    span = equation.count("high - low", ops.sub(law.high, law.low))
-    if states := states_of(law):
-        return equation.finite(states, _uniform_chances(law, states))
-    return ops.add(law.low, equation.draw(families.WHOLE_UNIFORM, span, total_at=0))
+def _discrete_uniform(distribution: Any, equation: Equation) -> Term:
+    span = equation.count("high - low", ops.sub(distribution.high, distribution.low))
+    if states := states_of(distribution):
+        return equation.finite(states, _uniform_chances(distribution, states))
+    return ops.add(distribution.low, equation.draw(families.WHOLE_UNIFORM, span, total_at=0))
 
 
-def _delta(law: Any, equation: Equation) -> Term:
-    equation.require(ops.eq(law.log_density, 0), "log_density", law.log_density, "0: only evidence weighs a unit")
-    return broadcast(equation.real("v", law.v), equation.shape)
+def _delta(distribution: Any, equation: Equation) -> Term:
+    equation.require(
+        ops.eq(distribution.log_density, 0), "log_density", distribution.log_density, "0: only evidence weighs a unit"
+    )
+    return broadcast(equation.real("v", distribution.v), equation.shape)
 
 
 _TRUNCATED_FAMILIES: dict[type, Family] = {
@@ -232,7 +258,7 @@ _FORMS: dict[type, Form] = {
     dist.Weibull: _scaled(families.WEIBULL, "concentration"),
     dist.Exponential: _scaled(families.EXPONENTIAL, by_rate=True),
     **dict.fromkeys((dist.Gamma, dist.Chi2), _scaled(families.GAMMA, "concentration", by_rate=True)),
-    dist.Beta: lambda law, equation: equation.draw(families.BETA, *_beta_shapes(law, equation)),
+    dist.Beta: lambda distribution, equation: equation.draw(families.BETA, *_beta_shapes(distribution, equation)),
     dist.Uniform: _uniform,
     **dict.fromkeys(TRUNCATED, _truncated),
     dist.MultivariateNormal: _multivariate_normal,
@@ -251,9 +277,13 @@ _FORMS: dict[type, Form] = {
 }
 
 
-def form_of(law: Any) -> Form:
-    return _FORMS[type(law)]
+def form_of(distribution: Any) -> Form:
+    return _FORMS[type(distribution)]
 
 
-def has_form(law: Any) -> bool:
-    return type(law.base_dist) in _TRUNCATED_FAMILIES if type(law) in TRUNCATED else type(law) in _FORMS
+def has_form(distribution: Any) -> bool:
+    return (
+        type(distribution.base_dist) in _TRUNCATED_FAMILIES
+        if type(distribution) in TRUNCATED
+        else type(distribution) in _FORMS
+    )

@@ -25,27 +25,29 @@ _LEAST_MASS = 1e-11  # that a truncation keeps; NumPyro subtracts one CDF from a
 Cdf = Callable[[Array], Array]
 
 
-def unwrap(law: Any) -> Any:
+def unwrap(distribution: Any) -> Any:
     """The distribution of the elements, without what only repeats or groups them."""
-    while type(law) in (dist.ExpandedDistribution, dist.Independent) or _is_unmasked(law):
-        law = law.base_dist
-    return law
+    while type(distribution) in (dist.ExpandedDistribution, dist.Independent) or _is_unmasked(distribution):
+        distribution = distribution.base_dist
+    return distribution
 
 
-def _is_unmasked(law: Any) -> bool:
-    if type(law) is not dist.MaskedDistribution:
+def _is_unmasked(distribution: Any) -> bool:
+    if type(distribution) is not dist.MaskedDistribution:
         return False
-    return law._mask is True or (isinstance(law._mask, Term) and law._mask.always(True))
+    return distribution._mask is True or (isinstance(distribution._mask, Term) and distribution._mask.always(True))
 
 
-def follows(law: Any, kind: type) -> bool:
+def follows(distribution: Any, kind: type) -> bool:
     """Whether a distribution draws and scores as this class does: a subclass may be another one altogether."""
-    return all(getattr(type(law), name) is getattr(kind, name) for name in ("sample", "log_prob"))
+    return all(getattr(type(distribution), name) is getattr(kind, name) for name in ("sample", "log_prob"))
 
 
-def is_gated(law: Any) -> bool:
+def is_gated(distribution: Any) -> bool:
     """Whether it is 0 with the chance `gate`, and otherwise drawn from `base_dist`."""
-    return any(follows(law, kind) for kind in (dist.ZeroInflatedProbs, dist.ZeroInflatedLogits, dist.HurdleProbs))
+    return any(
+        follows(distribution, kind) for kind in (dist.ZeroInflatedProbs, dist.ZeroInflatedLogits, dist.HurdleProbs)
+    )
 
 
 def steps(parts: list[Any]) -> list[Any]:
@@ -55,21 +57,27 @@ def steps(parts: list[Any]) -> list[Any]:
     return found
 
 
-def ends(law: Any) -> tuple[Array, Array]:
+def ends(distribution: Any) -> tuple[Array, Array]:
     """The least and the greatest value of a scalar distribution, which may be infinite."""
-    law = unwrap(law)
-    if type(law) is dist.MixtureGeneral:
-        lows, highs = zip(*map(ends, law.component_distributions), strict=True)
+    distribution = unwrap(distribution)
+    if type(distribution) is dist.MixtureGeneral:
+        lows, highs = zip(*map(ends, distribution.component_distributions), strict=True)
         return functools.reduce(jnp.minimum, lows), functools.reduce(jnp.maximum, highs)
-    if type(law) is dist.MixtureSameFamily:
-        low, high, _ = jnp.broadcast_arrays(*ends(law.component_distribution), law.mixing_distribution.probs)
+    if type(distribution) is dist.MixtureSameFamily:
+        low, high, _ = jnp.broadcast_arrays(
+            *ends(distribution.component_distribution), distribution.mixing_distribution.probs
+        )
         return low.min(axis=-1), high.max(axis=-1)
-    if type(law) is dist.FoldedDistribution:
-        low, high = ends(unfolded(law))
+    if type(distribution) is dist.FoldedDistribution:
+        low, high = ends(unfolded(distribution))
         return jnp.maximum(0.0, jnp.maximum(low, -high)), jnp.maximum(-low, high)
-    if follows(law, dist.TransformedDistribution) and not law.event_shape and not law.base_dist.event_shape:
-        return image(*ends(law.base_dist), law.transforms)
-    support = getattr(law.support, "base_constraint", law.support)
+    if (
+        follows(distribution, dist.TransformedDistribution)
+        and not distribution.event_shape
+        and not distribution.base_dist.event_shape
+    ):
+        return image(*ends(distribution.base_dist), distribution.transforms)
+    support = getattr(distribution.support, "base_constraint", distribution.support)
     return 1.0 * getattr(support, "lower_bound", -np.inf), 1.0 * getattr(support, "upper_bound", np.inf)
 
 
@@ -86,11 +94,11 @@ def image(low: Array, high: Array, parts: list[Any]) -> tuple[Array, Array]:
     return low, high
 
 
-def unfolded(law: Any) -> Any:
+def unfolded(distribution: Any) -> Any:
     """What a fold was made of. NumPyro merges a transformed base into the fold."""
-    if len(law.transforms) == 1:
-        return law.base_dist
-    return dist.TransformedDistribution(law.base_dist, law.transforms[:-1], validate_args=False)
+    if len(distribution.transforms) == 1:
+        return distribution.base_dist
+    return dist.TransformedDistribution(distribution.base_dist, distribution.transforms[:-1], validate_args=False)
 
 
 def between(low: Array, high: Array, free: Array) -> tuple[Array, Array]:
@@ -104,33 +112,33 @@ def between(low: Array, high: Array, free: Array) -> tuple[Array, Array]:
     return jnp.select(kinds, values, free), jnp.where(kinds[0], slope, outward)
 
 
-def log_density(law: Any, value: Array) -> Array:
+def log_density(distribution: Any, value: Array) -> Array:
     """`log_prob`, but -inf wherever the distribution never is."""
-    if (core := unwrap(law)) is not law:
+    if (core := unwrap(distribution)) is not distribution:
         log = log_density(core, value)
-        return log.sum(axis=tuple(range(log.ndim - law.event_dim + core.event_dim, log.ndim)))
-    if type(law) is dist.MixtureGeneral:
-        logs = jnp.broadcast_arrays(*[log_density(part, value) for part in law.component_distributions])
-        return _log_sum(jnp.stack(logs, axis=-1), law.mixing_distribution.probs)
-    if type(law) is dist.MixtureSameFamily:
-        each = log_density(law.component_distribution, jnp.expand_dims(value, law.mixture_dim))
-        return _log_sum(each, law.mixing_distribution.probs)
-    if type(law) is dist.FoldedDistribution:
-        sides = jnp.stack([log_density(unfolded(law), sign * value) for sign in (1, -1)], axis=-1)
+        return log.sum(axis=tuple(range(log.ndim - distribution.event_dim + core.event_dim, log.ndim)))
+    if type(distribution) is dist.MixtureGeneral:
+        logs = jnp.broadcast_arrays(*[log_density(part, value) for part in distribution.component_distributions])
+        return _log_sum(jnp.stack(logs, axis=-1), distribution.mixing_distribution.probs)
+    if type(distribution) is dist.MixtureSameFamily:
+        each = log_density(distribution.component_distribution, jnp.expand_dims(value, distribution.mixture_dim))
+        return _log_sum(each, distribution.mixing_distribution.probs)
+    if type(distribution) is dist.FoldedDistribution:
+        sides = jnp.stack([log_density(unfolded(distribution), sign * value) for sign in (1, -1)], axis=-1)
         return jnp.where(value < 0, -np.inf, _log_sum(sides, 1.0))
-    if is_gated(law):
-        log = log_density(law.base_dist, value)
-        if isinstance(law, dist.HurdleProbs):
-            nonzero = -jnp.expm1(log_density(law.base_dist, jnp.zeros_like(value)))
+    if is_gated(distribution):
+        log = log_density(distribution.base_dist, value)
+        if isinstance(distribution, dist.HurdleProbs):
+            nonzero = -jnp.expm1(log_density(distribution.base_dist, jnp.zeros_like(value)))
             log = jnp.where(value == 0, -np.inf, log - jnp.log(nonzero))
-        at_zero = jnp.log(jnp.where(value == 0, law.gate + (1 - law.gate) * jnp.exp(log), 1.0))
-        return jnp.where(value == 0, at_zero, jnp.log1p(-law.gate) + log)
-    is_inside = _is_inside(law, value)
-    if law.support.is_discrete:
+        at_zero = jnp.log(jnp.where(value == 0, distribution.gate + (1 - distribution.gate) * jnp.exp(log), 1.0))
+        return jnp.where(value == 0, at_zero, jnp.log1p(-distribution.gate) + log)
+    is_inside = _is_inside(distribution, value)
+    if distribution.support.is_discrete:
         value = value.astype(int)
-    elif not law.event_shape:  # a NaN that is then discarded would still reach the gradient
-        value = jnp.where(is_inside, value, jax.lax.stop_gradient(between(*ends(law), 0.0)[0]))
-    return jnp.where(is_inside, law.log_prob(value), -np.inf)
+    elif not distribution.event_shape:  # a NaN that is then discarded would still reach the gradient
+        value = jnp.where(is_inside, value, jax.lax.stop_gradient(between(*ends(distribution), 0.0)[0]))
+    return jnp.where(is_inside, distribution.log_prob(value), -np.inf)
 
 
 def _log_sum(logs: Array, weights: Array) -> Array:
@@ -140,36 +148,39 @@ def _log_sum(logs: Array, weights: Array) -> Array:
     return jnp.where(counts.any(axis=-1), jax.nn.logsumexp(weighted, axis=-1), -np.inf)
 
 
-def _is_inside(law: Any, value: Array) -> Array:
-    law = law.base_dist if type(law) is dist.ExpandedDistribution else law
-    if type(law) is dist.TransformedDistribution:
-        whole = transforms.ComposeTransform(law.transforms)
+def _is_inside(distribution: Any, value: Array) -> Array:
+    distribution = distribution.base_dist if type(distribution) is dist.ExpandedDistribution else distribution
+    if type(distribution) is dist.TransformedDistribution:
+        whole = transforms.ComposeTransform(distribution.transforms)
         source = whole.inv(value)
         returns = jnp.isclose(whole(source), value, rtol=1e-5, atol=1e-7)
-        tests = returns, log_density(law.base_dist, source) > -np.inf
-        batch = value.ndim - law.event_dim
+        tests = returns, log_density(distribution.base_dist, source) > -np.inf
+        batch = value.ndim - distribution.event_dim
         return functools.reduce(jnp.logical_and, [test.all(axis=tuple(range(batch, test.ndim))) for test in tests])
-    is_inside = law.support(value)
-    return is_inside.all(axis=tuple(range(value.ndim - law.event_dim, is_inside.ndim)))
+    is_inside = distribution.support(value)
+    return is_inside.all(axis=tuple(range(value.ndim - distribution.event_dim, is_inside.ndim)))
 
 
-def cdf_of(law: Any) -> Cdf:
+def cdf_of(distribution: Any) -> Cdf:
     """Of a continuous scalar distribution. It raises NotImplementedError if there is none, and is NaN if it fails."""
-    law = unwrap(law)
-    if type(law) is dist.MixtureGeneral:
-        parts, weights = [cdf_of(part) for part in law.component_distributions], law.mixing_distribution.probs
+    distribution = unwrap(distribution)
+    if type(distribution) is dist.MixtureGeneral:
+        parts, weights = (
+            [cdf_of(part) for part in distribution.component_distributions],
+            distribution.mixing_distribution.probs,
+        )
         return lambda x: sum(weights[..., at] * part(x) for at, part in enumerate(parts)) / weights.sum(axis=-1)
-    if type(law) is dist.MixtureSameFamily:
-        each, weights = cdf_of(law.component_distribution), law.mixing_distribution.probs
+    if type(distribution) is dist.MixtureSameFamily:
+        each, weights = cdf_of(distribution.component_distribution), distribution.mixing_distribution.probs
         return lambda x: (weights * each(x[..., None])).sum(axis=-1) / weights.sum(axis=-1)
-    if type(law) is dist.FoldedDistribution:
-        whole = cdf_of(unfolded(law))
+    if type(distribution) is dist.FoldedDistribution:
+        whole = cdf_of(unfolded(distribution))
         return lambda x: jnp.maximum(whole(x) - whole(-x), 0.0)
-    own, (low, high) = _own_cdf(law), ends(law)
+    own, (low, high) = _own_cdf(distribution), ends(distribution)
     middle = between(low, high, 0.0)[0]
     fails = jnp.isnan(own(middle))
-    if type(law) in TRUNCATED:
-        fails |= law.base_dist.cdf(high) - law.base_dist.cdf(low) < _LEAST_MASS
+    if type(distribution) in TRUNCATED:
+        fails |= distribution.base_dist.cdf(high) - distribution.base_dist.cdf(low) < _LEAST_MASS
 
     def cdf(x: Array) -> Array:
         level = own(x)  # which can also overflow inside the range, towards either end of it
@@ -178,11 +189,11 @@ def cdf_of(law: Any) -> Cdf:
     return cdf
 
 
-def _own_cdf(law: Any) -> Cdf:
-    if law.event_shape:
+def _own_cdf(distribution: Any) -> Cdf:
+    if distribution.event_shape:
         raise NotImplementedError
-    if follows(law, dist.TransformedDistribution):
-        whole, base = transforms.ComposeTransform(law.transforms), cdf_of(law.base_dist)
+    if follows(distribution, dist.TransformedDistribution):
+        whole, base = transforms.ComposeTransform(distribution.transforms), cdf_of(distribution.base_dist)
         falls = whole.sign < 0
 
         def cdf(x: Array) -> Array:
@@ -191,6 +202,6 @@ def _own_cdf(law: Any) -> Cdf:
             return jnp.where(falls, 1 - level, level)
 
         return cdf
-    if not follows(law, next(kind for kind in type(law).__mro__ if "cdf" in vars(kind))):
+    if not follows(distribution, next(kind for kind in type(distribution).__mro__ if "cdf" in vars(kind))):
         raise NotImplementedError  # the CDF that it inherits is of another distribution
-    return law.cdf
+    return distribution.cdf

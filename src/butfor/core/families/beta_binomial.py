@@ -28,16 +28,16 @@ class BetaBinomial(CountFamily):
 
     def exact_noise(self, x: Array, *arguments: Array) -> Array:
         z = np.empty(x.size)
-        for members, law, edges in _edges_by_block(*arguments):
-            z[members] = edges[law, np.clip(x[members], 0, edges.shape[1] - 1).astype(np.intp)]
+        for members, row, edges in _edges_by_block(*arguments):
+            z[members] = edges[row, np.clip(x[members], 0, edges.shape[1] - 1).astype(np.intp)]
         return np.where(x < 0, -np.inf, z)
 
     def exact_quantile(self, z: Array, *arguments: Array) -> Array:
         k = np.empty(z.size)
-        for members, law, edges in _edges_by_block(*arguments):
+        for members, row, edges in _edges_by_block(*arguments):
             total, count = edges.shape[1] - 1, np.zeros(members.size, np.intp)
             for bit in reversed(range(total.bit_length())):
-                count += (edges[law, np.minimum(count + 2**bit - 1, total)] < z[members]) * 2**bit
+                count += (edges[row, np.minimum(count + 2**bit - 1, total)] < z[members]) * 2**bit
             k[members] = count
         return k
 
@@ -56,11 +56,11 @@ def _edges_by_block(a: Array, b: Array, totals: Array) -> Iterator[tuple[Array, 
         members = np.flatnonzero(totals == total)
         members = members[np.lexsort((a[members], b[members]))]
         is_new = (np.diff(a[members], prepend=0) != 0) | (np.diff(b[members], prepend=0) != 0)
-        law, examples = np.cumsum(is_new) - 1, members[is_new]
+        row, examples = np.cumsum(is_new) - 1, members[is_new]
         rows = max(1, _BLOCK // int(total + 1))
         for first in range(0, examples.size, rows):
-            block, chosen = slice(*law.searchsorted([first, first + rows])), examples[first : first + rows, None]
-            yield members[block], law[block] - first, _edges(a[chosen], b[chosen], total)
+            block, chosen = slice(*row.searchsorted([first, first + rows])), examples[first : first + rows, None]
+            yield members[block], row[block] - first, _edges(a[chosen], b[chosen], total)
 
 
 def _edges(a: Array, b: Array, total: float) -> Array:

@@ -19,7 +19,7 @@ from butfor.core.terms.noise_terms import Chance, Noise, ObservedAs
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import FALSE, INT, Term, walk
 from butfor.inference.abduction import path_evidence
-from butfor.inference.abduction.discrete import as_count, observed_draw, parted_at_gaps
+from butfor.inference.abduction.discrete import as_count, observed_draw, split_at_missing
 from butfor.inference.abduction.equalities import Solver, UnsolvableError
 from butfor.inference.abduction.equivalent_forms import as_interval, as_known_interval, as_one_branch
 from butfor.inference.problem import ImpossibleEvidenceError, InfiniteDensityError, Problem, UndecidedError, Weight
@@ -163,7 +163,7 @@ def _absorbed(
                 weights.append(solution.weight)
                 point_masses.append(solution.point_mass)
             push(solution.requirement, text)
-        elif parts := parted_at_gaps(term):
+        elif parts := split_at_missing(term):
             for whole, parted in parts.items():
                 rewriter.bind(whole, parted)
             push(term, text)

@@ -125,7 +125,7 @@ def as_count(condition: Term, rewriter: Rewriter) -> Term | None:
     return ops.and_(found.gives, ops.eq(found.draw, found.whole))
 
 
-def parted_at_gaps(condition: Term) -> dict[Term, Term]:
+def split_at_missing(condition: Term) -> dict[Term, Term]:
     """Where a condition observes some elements of a long draw, that draw and its noise as two: seen and unseen."""
     if condition.op is not ops.eq or not is_known(condition.args[1]):
         return {}

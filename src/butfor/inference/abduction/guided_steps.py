@@ -143,7 +143,7 @@ def _guide(
     seen = [_Seen(sighting, step, length, number) for number, sighting in enumerate(sightings)]
     masks = np.concatenate([one.pattern for one in seen], axis=1)
     _, examples, pattern = np.unique(masks, axis=0, return_index=True, return_inverse=True)
-    if len(examples) > _MOST_PATTERNS or (length <= MOST_UNROLLED and _is_hidden_and_finite(step, seen)):
+    if len(examples) > _MOST_PATTERNS or (length <= MOST_UNROLLED and _is_latent_and_finite(step, seen)):
         return None
     solved = []
     for time in examples:
@@ -182,7 +182,7 @@ def _guide(
     )
 
 
-def _is_hidden_and_finite(step: Step, seen: list[_Seen]) -> bool:
+def _is_latent_and_finite(step: Step, seen: list[_Seen]) -> bool:
     """Whether the states rest on finite draws and are not seen throughout. Unrolled, those can be summed out."""
     states = [step.following[start] for start in step.starts if start is not None]
     draws = [term for term in leaves(states, Chance) if term.op != race]

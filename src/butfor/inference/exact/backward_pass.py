@@ -40,7 +40,7 @@ class Product:
 
     def marginals(self, wanted: Sequence[int], budget: Budget) -> list[np.ndarray]:
         """The law of each wanted variable."""
-        return self._passed_back(wanted, budget, _conditional, lambda law: law)
+        return self._passed_back(wanted, budget, _conditional, lambda marginal: marginal)
 
     def supports(self, wanted: Sequence[int], budget: Budget) -> list[np.ndarray]:
         """For each wanted variable, numbers that are positive just where its states are possible, however unlikely."""
@@ -66,15 +66,15 @@ class Product:
                 children[min(map(turns.__getitem__, around))].append(turn)
         # A bucket holds its variable's law given those around it, and a later bucket holds the law of those.
         outer: dict[int, np.ndarray] = {}
-        laws = {}
+        marginals = {}
         for turn in reversed(range(len(buckets))):
             variable, whole = buckets[turn].variable, wholes[turn]
             given = conditional(summed(buckets.pop().factors, whole), whole.index(variable))
             joint = given * spread(outer.pop(turn), arounds[turn], whole) if arounds[turn] else given
-            laws[variable] = _marginal(joint, whole, (variable,))
+            marginals[variable] = _marginal(joint, whole, (variable,))
             for child in children[turn]:
                 outer[child] = handed_on(_marginal(joint, whole, arounds[child]))
-        return [laws[variable] / laws[variable].sum() for variable in wanted]
+        return [marginals[variable] / marginals[variable].sum() for variable in wanted]
 
     def most_probable(self, wanted: Sequence[int], budget: Budget) -> tuple[list[int], float]:
         """The likeliest states of the wanted variables together, and the log of their probability."""

@@ -20,7 +20,7 @@ from butfor.inference.exact.factors import Factor, summed
 from butfor.inference.exact.state_pruning import narrowed
 from butfor.utils.workers import in_parallel, spread
 
-GAP = -1
+MISSING = -1
 Kinds: TypeAlias = tuple[np.ndarray, int]  # the kind of each row, and a bound on how many there are
 _ROW = 1 << 40  # the variable whose states are kinds of row: it is last in every scope
 _CELLS_AT_ONCE = 1 << 21
@@ -85,11 +85,11 @@ def means(
 ) -> np.ndarray:
     """For each row, the mean of `numbers`, which has a row for each state of the kept variables; NaN if impossible.
 
-    `columns` has the state of some variables in each row, or `GAP`. `advance` is told each share that is done.
+    `columns` has the state of some variables in each row, or `MISSING`. `advance` is told each share that is done.
     """
     kinds, rows = _combined([(np.zeros(count, np.intp), 1), *[(s + 1, sizes[v] + 1) for v, s in columns.items()]])
     columns = {variable: states[rows] for variable, states in columns.items()}
-    full = {variable: states for variable, states in columns.items() if variable not in kept and states.min() > GAP}
+    full = {variable: states for variable, states in columns.items() if variable not in kept and states.min() > MISSING}
     messages = [_observed(factor, full) for factor in factors]
     for variable in columns.keys() - full.keys():
         likelihood = np.eye(sizes[variable], sizes[variable] + 1, 1)
@@ -105,12 +105,12 @@ def _observed(factor: Factor, full: Mapping[int, np.ndarray]) -> _Message:
     seen = [variable for variable in factor.scope if variable in full]
     if not seen:
         return _Message(factor)
-    hidden = [variable for variable in factor.scope if variable not in full]
-    values = factor.values.transpose([*map(factor.scope.index, hidden + seen)])
+    latent = [variable for variable in factor.scope if variable not in full]
+    values = factor.values.transpose([*map(factor.scope.index, latent + seen)])
     kinds = full[seen[0]]
-    for variable, length in zip(seen[1:], values.shape[len(hidden) + 1 :], strict=True):
+    for variable, length in zip(seen[1:], values.shape[len(latent) + 1 :], strict=True):
         kinds = kinds * length + full[variable]
-    return _Message(factor.holding((*hidden, _ROW), values.reshape(*values.shape[: len(hidden)], -1)), kinds)
+    return _Message(factor.holding((*latent, _ROW), values.reshape(*values.shape[: len(latent)], -1)), kinds)
 
 
 def _combined(parts: Sequence[Kinds]) -> tuple[np.ndarray, np.ndarray]:
@@ -217,8 +217,8 @@ class _Batch:
 
         def finish(own: np.ndarray) -> np.ndarray:
             if is_heavy:
-                law = eliminate([message.at(int(own[0])) for message in messages], {}, sizes, kept, budget).result
-                return law.normalised(tuple(range(len(kept)))).ravel() @ numbers
+                joint = eliminate([message.at(int(own[0])) for message in messages], {}, sizes, kept, budget).result
+                return joint.normalised(tuple(range(len(kept)))).ravel() @ numbers
             if not is_narrowed:
                 return _Batch([m.of_rows(own) for m in messages], sizes, len(own)).averaged(chosen, kept, numbers)
             block = _narrowed(messages, own, sizes, kept)
@@ -244,7 +244,7 @@ class _Batch:
     def averaged(self, chosen: EliminationPlan, kept: Scope, numbers: np.ndarray) -> np.ndarray:
         """The mean for each row."""
         self.eliminate(chosen.order, math.inf)
-        law = self._product([*self.messages] or [_Message(Factor((), np.ones(()), 0.0))], kept, math.inf)
-        assert law is not None
-        found = law.factor.normalised(tuple(range(len(kept)))).reshape(len(numbers), -1).T @ numbers
-        return np.where(self.is_possible[:, None], found if law.kinds is None else found[law.kinds], np.nan)
+        joint = self._product([*self.messages] or [_Message(Factor((), np.ones(()), 0.0))], kept, math.inf)
+        assert joint is not None
+        found = joint.factor.normalised(tuple(range(len(kept)))).reshape(len(numbers), -1).T @ numbers
+        return np.where(self.is_possible[:, None], found if joint.kinds is None else found[joint.kinds], np.nan)

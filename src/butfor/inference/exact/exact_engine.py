@@ -25,8 +25,8 @@ def _scalar(problem: Problem) -> Problem:
     """The problem with its arrays of hidden discrete draws taken apart."""
     terms = walk(problem.terms)
     groups = [group for group in copies(terms).values() if group[0].shape]
-    hidden = [g for g in groups if (isinstance(g[0].op, Observed) and len(g) > 1) or any(_is_discrete(t.op) for t in g)]
-    if not hidden or not elements.can_split(problem.terms, most=20_000):
+    latent = [g for g in groups if (isinstance(g[0].op, Observed) and len(g) > 1) or any(_is_discrete(t.op) for t in g)]
+    if not latent or not elements.can_split(problem.terms, most=20_000):
         return problem
     problem = problem.transformed(elements.split)
     return replace(problem, conditions=tuple(term for whole in problem.conditions for term in conjuncts(whole)))
@@ -89,9 +89,9 @@ def draws(problem: Problem, budget: Budget, count: int, seed: int) -> list[np.nd
 def marginals(problem: Problem, budget: Budget) -> list[tuple[np.ndarray, np.ndarray]]:
     """The values of each output, and its own law in logs."""
     whole, tables = product(problem, budget)
-    laws = iter(whole.marginals([variable for one in tables for variable in one.scope], budget))
+    found = iter(whole.marginals([variable for one in tables for variable in one.scope], budget))
     with np.errstate(divide="ignore"):
-        return [(one.values, np.log(next(laws)) if one.scope else np.zeros(1)) for one in tables]
+        return [(one.values, np.log(next(found)) if one.scope else np.zeros(1)) for one in tables]
 
 
 def most_probable(problem: Problem, budget: Budget) -> tuple[list[np.ndarray], float]:

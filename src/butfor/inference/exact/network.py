@@ -163,7 +163,7 @@ class Network:
             raise TooLargeError(count)
         return count
 
-    def _laws(self, term: Term, width: int) -> tuple[Tabulated, list[np.ndarray]]:
+    def _distributions(self, term: Term, width: int) -> tuple[Tabulated, list[np.ndarray]]:
         """Which of its laws a draw has in each state of its parents, and the arguments of those laws."""
         scope, index, arguments = self.tabulation.joined([self.tabulation.tables[arg] for arg in term.args[1:]], width)
         return Tabulated(scope, index, np.arange(max(map(len, arguments)))), arguments
@@ -182,7 +182,7 @@ class Network:
 
     def _add_single(self, term: Term, op: Chance) -> None:
         states = self[term].values
-        which, arguments = self._laws(term, states.size)
+        which, arguments = self._distributions(term, states.size)
         if isinstance(op, Pick) and not term.shape:
             chances = _valid_chances(arguments[0])
             self._add([which, self[term]], chances if len(states) > 1 else chances.take(states, axis=1, mode="clip"))
@@ -199,7 +199,7 @@ class Network:
         for term in group:
             op, count = chance_of(term), self._state_count(term)
             assert op is not None
-            which, arguments = self._laws(term, count)
+            which, arguments = self._distributions(term, count)
             at = op.noise_at(NUMPY, np.arange(count - 1)[None], *[argument[:, None] for argument in arguments])
             found.append(which)
             cuts.append(np.broadcast_to(np.where(np.isnan(at), 0.0, at), (len(which.values), count - 1)))
@@ -262,10 +262,12 @@ class Network:
             return checks
         try:
             whole, tables = self.product([self[check.failed] for check in checks])
-            laws = whole.supports([table.scope[0] for table in tables], self.budget)
+            supports = whole.supports([table.scope[0] for table in tables], self.budget)
         except TooLargeError:
             return checks
-        return [check for check, table, law in zip(checks, tables, laws, strict=True) if law[table.values].any()]
+        return [
+            check for check, table, support in zip(checks, tables, supports, strict=True) if support[table.values].any()
+        ]
 
     def _refuse_infinite(self, logs: Tabulated) -> None:
         is_infinite = logs.values == np.inf

@@ -175,7 +175,7 @@ def summed(problem: Problem, axes: Sequence[Axis], count: int, failed: Term, mos
 def _weigh(layout: FactorLayout, problem: Problem) -> Term:
     """Add each draw's law and the evidence. Returns the units for which a density is infinite."""
     for draw, variable in list(layout.variables.items()):
-        layout.add("chances", _law(draw, layout.sizes[variable]), own=variable)
+        layout.add("chances", _probabilities(draw, layout.sizes[variable]), own=variable)
     logs = [weight.log for weight in problem.weights]
     infinite = ops.any_of(ops.eq(log, np.inf) for log in logs)
     for condition in (term for whole in problem.conditions for term in conjuncts(whole)):
@@ -188,7 +188,7 @@ def _weigh(layout: FactorLayout, problem: Problem) -> Term:
     return infinite
 
 
-def _law(draw: Term, count: int) -> Term:
+def _probabilities(draw: Term, count: int) -> Term:
     assert isinstance(draw.op, Chance)
     if isinstance(draw.op, Pick):
         return draw.args[1]

@@ -158,10 +158,12 @@ def _by_elimination(problem: Problem, axes: list[Axis], count: int, failed: Term
         within = tuple(range(count, joint.ndim))
         joint = np.nan_to_num(np.exp(joint - joint.max(axis=within, keepdims=True)))
         status = np.where(joint[..., failures].any(axis=within), FAILS, np.where(joint.any(axis=within), 0, IMPOSSIBLE))
-        law = np.nan_to_num(joint / joint.sum(axis=within, keepdims=True)).sum(axis=-1)
+        distribution = np.nan_to_num(joint / joint.sum(axis=within, keepdims=True)).sum(axis=-1)
     if len(found) > len(axes):  # a quantity, whose mean is wanted
         finite = np.isfinite(found[-1])
-        status = np.where(np.tensordot(law, ~finite.reshape(len(finite), -1).all(axis=1), 1) > 0, FAILS, status)
-        law = np.tensordot(law, np.where(finite, found[-1], 0.0), 1)
-    status = status.reshape(status.shape + (1,) * (law.ndim - count))
-    return axes, constant(np.stack(np.broadcast_arrays(law, status), axis=-1))
+        status = np.where(
+            np.tensordot(distribution, ~finite.reshape(len(finite), -1).all(axis=1), 1) > 0, FAILS, status
+        )
+        distribution = np.tensordot(distribution, np.where(finite, found[-1], 0.0), 1)
+    status = status.reshape(status.shape + (1,) * (distribution.ndim - count))
+    return axes, constant(np.stack(np.broadcast_arrays(distribution, status), axis=-1))

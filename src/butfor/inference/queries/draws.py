@@ -94,7 +94,7 @@ def unaligned(scene: Scene, outputs: list[Term]) -> dict[str, Term]:
 
 
 def _nan_check(name: str, value: Value) -> Check:
-    if value.variable and value.variable.has_gaps:
+    if value.variable and value.variable.has_missing:
         return is_nan(name, FALSE)
     failed = ops.and_(value.exists, reduce_all("any", ops.is_nan(value.term))) if value.term.dtype == FLOAT else FALSE
     return is_nan(name, failed)

@@ -162,7 +162,7 @@ def _solved(question: _Question, budget: Budget, bar: Progress) -> np.ndarray:
             states = np.where(states == _NO_STATE, 0, states)
         for variable in scope:
             if (other := columns.get(variable)) is not None:  # two columns tell of one variable
-                is_possible &= (states == other) | (np.minimum(states, other) == batches.GAP)
+                is_possible &= (states == other) | (np.minimum(states, other) == batches.MISSING)
                 states = np.maximum(states, other)
             columns[variable] = states
     product = question.product
@@ -192,4 +192,4 @@ def _states(values: np.ndarray, column: Column) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             matches = ops.close.evaluate(NUMPY, distinct[:, None] * 1.0, values[None] * 1.0)
         states = np.where(matches.any(axis=1), matches.argmax(axis=1), _NO_STATE)[position]
-    return states if column.empty is None else np.where(column.empty, batches.GAP, states)
+    return states if column.empty is None else np.where(column.empty, batches.MISSING, states)

@@ -39,25 +39,27 @@ def nodes_from_tables(tables: Mapping[str, Any]) -> tuple[NetworkNode, ...]:
     for name, entry in tables.items():
         if not isinstance(name, str):
             raise ButforError(f"A variable's name must be a string, not {name!r}.", "Put it in quotes.")
-        parents, laws = _parents_and_laws(name, entry)
-        states = tuple(_state(name, state) for state in next(iter(laws.values())))
+        parents, distributions = _parents_and_rows(name, entry)
+        states = tuple(_state(name, state) for state in next(iter(distributions.values())))
         rows = [
-            Row(key if isinstance(key, tuple) else (key,), _probabilities(name, key, law, states))
-            for key, law in laws.items()
+            Row(key if isinstance(key, tuple) else (key,), _probabilities(name, key, distribution, states))
+            for key, distribution in distributions.items()
         ]
         draft.variables.append(DraftVariable(name, states, None))
         draft.tables.append(DraftTable(name, parents, None, rows))
     return checked_nodes(draft)
 
 
-def _parents_and_laws(name: str, entry: object) -> tuple[tuple[str, ...], Mapping[Any, Mapping[Any, Any]]]:
+def _parents_and_rows(name: str, entry: object) -> tuple[tuple[str, ...], Mapping[Any, Mapping[Any, Any]]]:
     match entry:
         case Mapping():
             return (), {(): entry}
-        case (str() | [*_] as listed, Mapping() as laws) if laws:
+        case (str() | [*_] as listed, Mapping() as distributions) if distributions:
             parents = (listed,) if isinstance(listed, str) else tuple(listed)
-            if all(isinstance(each, str) for each in parents) and all(isinstance(x, Mapping) for x in laws.values()):
-                return tuple(map(str, parents)), laws
+            if all(isinstance(each, str) for each in parents) and all(
+                isinstance(x, Mapping) for x in distributions.values()
+            ):
+                return tuple(map(str, parents)), distributions
     raise ButforError(f"The table of {name!r} has the wrong form: {reprlib.repr(entry)}.", _FORMS)
 
 
@@ -69,15 +71,15 @@ def _state(name: str, label: object) -> Hashable:
     return label
 
 
-def _probabilities(name: str, key: object, law: Mapping[Any, Any], states: tuple[Hashable, ...]) -> Numbers:
+def _probabilities(name: str, key: object, distribution: Mapping[Any, Any], states: tuple[Hashable, ...]) -> Numbers:
     row = f"The table of {name!r}" if isinstance(key, tuple) and not key else f"The row of {name!r} for {key!r}"
     known = set(states)
-    if unknown := [state for state in law if state not in known]:
+    if unknown := [state for state in distribution if state not in known]:
         problem = f"{row} has the state {unknown[0]!r}, which the first row lacks."
         raise ButforError(problem, f"{suggest(unknown[0], states, 'states')} Every row lists the same states.")
-    if missing := [state for state in states if state not in law]:
+    if missing := [state for state in states if state not in distribution]:
         raise ButforError(f"{row} lacks {listing(missing)}.", "List every state, with 0 if it is impossible.")
-    return Numbers(np.array([_number(row, state, law[state]) for state in states], dtype=np.float64))
+    return Numbers(np.array([_number(row, state, distribution[state]) for state in states], dtype=np.float64))
 
 
 def _number(row: str, state: Hashable, value: Any) -> float:

@@ -23,8 +23,8 @@ def from_nodes(name: str, nodes: Iterable[NetworkNode]) -> SCM:
         table = constant(node.table)
         chances = lookup(table, *[positions[parent] for parent in node.parents]) if node.parents else table
         value = Equation(Site(node.name, rank, domain, node.place)).finite(node.states, chances)
-        law = f"table[{', '.join(node.parents)}]" if node.parents else table
-        clause = Clause("Choice", (repr(list(node.states)), law), classes=(Choice,))
+        weights = f"table[{', '.join(node.parents)}]" if node.parents else table
+        clause = Clause("Choice", (repr(list(node.states)), weights), classes=(Choice,))
         checks = tuple(strays[parent] for parent in node.parents if parent in strays)
         variable = Variable(node.name, "sample", domain, value, checks=checks, clauses=(clause,), place=node.place)
         variables.append(variable)

@@ -13,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from butfor.io.tables.file_layout import GAPS, GAPS_AMONG_NUMBERS, TAGGED_GAPS, FileLayout, option
+from butfor.io.tables.file_layout import MISSING_AMONG_NUMBERS, MISSING_MARKS, TAGGED_MISSING, FileLayout, option
 from butfor.io.tables.grid import TextGrid
 from butfor.utils.errors import ButforError, listing
 from butfor.utils.name_matching import tidy
@@ -55,10 +55,10 @@ class _Column:
         self.blank = _among(self.texts, ["", *missing])
         if missing:  # 99 is also written 99.0
             self.blank |= _among(_without_zeros(self.texts), _without_zeros(pa.array(list(missing))).to_pylist())
-        self.full = ~self.blank & ~_among(self.lowered, GAPS_AMONG_NUMBERS)
+        self.full = ~self.blank & ~_among(self.lowered, MISSING_AMONG_NUMBERS)
         if not (self.full | self.blank).all() and _matching(self.texts, r"^\.[A-Za-z]")[self.full].any():
             # Beside .py, .c is a label.
-            self.full |= ~self.blank & _among(self.lowered, TAGGED_GAPS)
+            self.full |= ~self.blank & _among(self.lowered, TAGGED_MISSING)
         by_point = _matching(self.texts, _PATTERNS["."]) & self.full
         self.reads = {".": by_point, ",": _matching(self.texts, _PATTERNS[","]) & self.full}
         self.numeric = self.reads["."] | self.reads[","]
@@ -72,8 +72,8 @@ class _Column:
     def rows(self, chosen: np.ndarray) -> int:
         return int(chosen[self.codes].sum())
 
-    def labels(self, gaps: np.ndarray, texts: pa.Array | None = None) -> pd.Series:
-        texts = pc.if_else(gaps, pa.scalar(None, self.texts.type), self.texts if texts is None else texts)
+    def labels(self, missing: np.ndarray, texts: pa.Array | None = None) -> pd.Series:
+        texts = pc.if_else(missing, pa.scalar(None, self.texts.type), self.texts if texts is None else texts)
         return texts.take(self.codes).to_pandas()
 
     def unified(self) -> pa.Array:
@@ -94,7 +94,7 @@ class Interpreter:
     def __init__(self, grid: TextGrid, layout: FileLayout) -> None:
         self.grid, self.layout = grid, layout
         pairs = zip(grid.names, grid.columns, strict=True)
-        self.columns = {name: _Column(name, cells, layout.gaps(name)) for name, cells in pairs}
+        self.columns = {name: _Column(name, cells, layout.missing_marks(name)) for name, cells in pairs}
         numeric = [column for column in self.columns.values() if column.is_numeric and column.name not in layout.labels]
         self.marks = {mark for column in numeric for mark in column.marks}
 
@@ -113,8 +113,8 @@ class Interpreter:
         elif column.is_numeric:
             return column.labels(~column.full)
         elif (_among(column.lowered, ["true", "false"]) == column.full).all():
-            truths, gaps = _among(column.lowered, ["true"])[column.codes], ~column.full[column.codes]
-            return pd.arrays.BooleanArray(truths, gaps) if gaps.any() else truths
+            truths, missing = _among(column.lowered, ["true"])[column.codes], ~column.full[column.codes]
+            return pd.arrays.BooleanArray(truths, missing) if missing.any() else truths
         self._refuse_near_numbers(column)
         return self._labels(column, notes)
 
@@ -177,15 +177,15 @@ class Interpreter:
             raise self._refusal(column, with_unit, "a number with a unit", "Save the column as plain numbers.")
 
     def _labels(self, column: _Column, notes: list[str]) -> pd.Series:
-        gaps = _among(column.lowered, GAPS) & ~column.blank & ~column.full
+        missing = _among(column.lowered, MISSING_MARKS) & ~column.blank & ~column.full
         # Among NO and ZA, or K and Ca, these two letters may be Namibia or sodium.
-        if (doubtful := gaps & _among(column.lowered, ["na"])).any() and column.full.any():
+        if (doubtful := missing & _among(column.lowered, ["na"])).any() and column.full.any():
             text = column.texts[doubtful.argmax()].as_py()
             alike = {"NA": "^[A-Z]{2}$", "Na": "^[A-Z][a-z]?$"}.get(text, "^[a-z]{2}$")
             if _matching(column.texts, alike)[column.full].all():
                 remedy = f"If it marks a gap, give {option('missing', text)}."
                 raise self._refusal(column, doubtful, "which may be a gap or a code like the others", remedy)
-        for chosen, reading in ((gaps, "a gap"), (~column.full & ~column.blank & ~gaps, "a label")):
+        for chosen, reading in ((missing, "a gap"), (~column.full & ~column.blank & ~missing, "a label")):
             if chosen.any():
                 texts = listing(column.texts.filter(chosen).to_pylist())
                 notes.append(f"In {column.name!r}, {texts} was read as {reading} (count: {column.rows(chosen):,}).")
@@ -193,7 +193,7 @@ class Interpreter:
         if (changed := np.asarray(pc.not_equal(unified, column.texts))).any():
             text = column.texts[changed.argmax()].as_py()[:60]
             notes.append(f"In {column.name!r}, spaces or accents were put in one form, as in {text!a}.")
-        return column.labels(column.blank | gaps, unified)
+        return column.labels(column.blank | missing, unified)
 
     def _refusal(self, column: _Column, wrong: np.ndarray, why: str, remedy: str) -> ButforError:
         rows = np.flatnonzero(wrong[column.codes])

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from butfor.utils.errors import ButforError, suggest
 from butfor.utils.name_matching import respelled
 
-TAGGED_GAPS = tuple(f".{tag}" for tag in f"{string.ascii_lowercase}_")  # of Stata and SAS
-GAPS = ("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "\\n", ".", "?", *TAGGED_GAPS)
-GAPS_AMONG_NUMBERS = (*GAPS, "none", "nil", "missing", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "..")
+TAGGED_MISSING = tuple(f".{tag}" for tag in f"{string.ascii_lowercase}_")  # of Stata and SAS
+MISSING_MARKS = ("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "\\n", ".", "?", *TAGGED_MISSING)
+MISSING_AMONG_NUMBERS = (*MISSING_MARKS, "none", "nil", "missing", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "..")
 
 # The columns that matter, each with its labels: none if it is to hold numbers, and None if that is not known.
 Needed = Mapping[str, Collection[Hashable] | None]
@@ -47,7 +47,7 @@ class FileLayout:
             if getattr(self, name) not in (None, ()):
                 raise ButforError(f"The option `{name}` has no meaning for {kind}.", "Leave it out.")
 
-    def gaps(self, column: str) -> list[str]:
+    def missing_marks(self, column: str) -> list[str]:
         """The texts that were given as marking a gap in this column."""
         pairs = [(column, mark) if isinstance(mark, str) else mark for mark in self.missing]
         return [text for name, text in pairs if name == column]

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator
 
-from butfor.io.tables.file_layout import GAPS_AMONG_NUMBERS, FileLayout, option
+from butfor.io.tables.file_layout import MISSING_AMONG_NUMBERS, FileLayout, option
 from butfor.io.tables.records import NumberedRow, Records
 from butfor.utils.errors import ButforError
 from butfor.utils.name_matching import folded
@@ -47,14 +47,15 @@ def subheadings(
         if any(cell.startswith('{"ImportId"') for cell in row.cells):  # the last line of Qualtrics's header
             return body[:count]
     marks = (mark if isinstance(mark, str) else mark[1] for mark in layout.missing)
-    gaps, labelled = {"", *GAPS_AMONG_NUMBERS, *map(str.lower, marks)}, set(map(folded, layout.labels))
+    missing, labelled = {"", *MISSING_AMONG_NUMBERS, *map(str.lower, marks)}, set(map(folded, layout.labels))
     as_text = {place for place, name in enumerate(header.cells) if folded(name) in labelled}
     for count, row in enumerate(body[:_MOST_ROWS]):
-        texts = {place: text for place, cell in enumerate(row.cells) if (text := cell.strip()).lower() not in gaps}
+        texts = {place: text for place, cell in enumerate(row.cells) if (text := cell.strip()).lower() not in missing}
         if any(_FIGURES.fullmatch(text) or text in states for text in texts.values()):
             return body[:count]
         below = {
-            place: [cell for cell in _column(body[count + 1 :], place) if cell.lower() not in gaps] for place in texts
+            place: [cell for cell in _column(body[count + 1 :], place) if cell.lower() not in missing]
+            for place in texts
         }
         if any(text in below[place] for place, text in texts.items()):
             return body[:count]

@@ -29,7 +29,7 @@ def read_parquet(name: str, data: bytes, layout: FileLayout) -> pd.DataFrame:
         columns = {title: _series(table[title], title in layout.labels) for title in titles}
     except (pa.ArrowException, OSError, ValueError) as error:
         raise ButforError(f"{name!r} is not a Parquet file that can be read: {error}", "Get a new copy.") from None
-    return pd.DataFrame({title: without_gaps(series, layout.gaps(title)) for title, series in columns.items()})
+    return pd.DataFrame({title: mask_missing(series, layout.missing_marks(title)) for title, series in columns.items()})
 
 
 def _series(column: pa.ChunkedArray, as_labels: bool) -> pd.Series:
@@ -45,11 +45,11 @@ def _series(column: pa.ChunkedArray, as_labels: bool) -> pd.Series:
     return column.to_pandas()
 
 
-def without_gaps(series: pd.Series, marks: list[str]) -> pd.Series:
+def mask_missing(series: pd.Series, marks: list[str]) -> pd.Series:
     """A typed column, emptied where it has one of the marks."""
     if not marks or series.dtype.kind in "mM":
         return series
-    gaps: Any = marks
+    missing: Any = marks
     if series.dtype.kind in "iuf":
-        gaps = pd.to_numeric(pd.Series(marks, dtype=object), errors="coerce").dropna()
-    return series.mask(series.isin(gaps))
+        missing = pd.to_numeric(pd.Series(marks, dtype=object), errors="coerce").dropna()
+    return series.mask(series.isin(missing))

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from butfor.io.tables import sentinels, table_limits
 from butfor.io.tables.file_layout import FileLayout, Needed, expectations, option
-from butfor.io.tables.parquet import without_gaps
+from butfor.io.tables.parquet import mask_missing
 from butfor.utils.errors import ButforError, counted, listing
 from butfor.utils.files import contents, format_suffix
 
@@ -69,7 +69,7 @@ def read_statistical(
     for title in frame.columns:
         series = _plain(frame[title], facts.readstat_variable_types[title])
         series = _timed(series, program, facts.original_variable_types[title] or "")
-        series = without_gaps(series, layout.gaps(title))
+        series = mask_missing(series, layout.missing_marks(title))
         named = {code: label.strip() for code, label in labels.get(title, {}).items() if label.strip()}
         if title in layout.labels:
             series = _categorical(series, named, False).astype(object)
@@ -78,7 +78,7 @@ def read_statistical(
             series = _answers(series, named, said)
             if title not in layout.codes and not _are_codes(expected.get(title), series, named):
                 series = _labelled(series, named, facts.variable_measure[title] != "nominal", said)
-        columns[title] = _whole(without_gaps(series, layout.gaps(title)))
+        columns[title] = _whole(mask_missing(series, layout.missing_marks(title)))
     return pd.DataFrame(columns), notes
 
 
@@ -186,10 +186,10 @@ def _answers(series: pd.Series, labels: Mapping[Any, str], notes: list[str]) -> 
         return series
     codes = {code: text for code, text in labels.items() if not isinstance(code, str) and sentinels.is_code(code)}
     codes = {code: text for code, text in codes.items() if _NO_ANSWER.search(text) and (series == code).any()}
-    gaps = series.isin(list(codes))
+    missing = series.isin(list(codes))
     if codes:
-        notes.append(f"In {series.name!r}, {_legend(codes)} was read as a gap (count: {gaps.sum():,}).")
-    return series.mask(gaps)
+        notes.append(f"In {series.name!r}, {_legend(codes)} was read as a gap (count: {missing.sum():,}).")
+    return series.mask(missing)
 
 
 def _are_codes(states: Any, series: pd.Series, labels: Mapping[Any, str]) -> bool:

@@ -50,7 +50,7 @@ def _lines(rows: Any) -> bytes:
 def _cells(series: pd.Series) -> list[str | None]:
     if series.dtype.kind in "iuf":
         return list(pa.array(series, from_pandas=True).cast(pa.string()).to_pylist())
-    texts = [None if is_gap else str(cell) for cell, is_gap in zip(series, series.isna(), strict=True)]
+    texts = [None if is_missing else str(cell) for cell, is_missing in zip(series, series.isna(), strict=True)]
     return _defused(pa.array(texts, pa.string()))
 
 

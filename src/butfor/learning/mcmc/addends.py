@@ -61,7 +61,7 @@ def summarised(addend: Addend, rests: DependencyAnalysis) -> Addend:
     With residuals `design @ coefficients`, that sum is the squared length of `R @ coefficients`, where R is the
     triangle of the design's QR factorisation. Unlike the cross-products, R keeps the digits of unscaled columns.
     """
-    if addend.study is None or addend.term.op != _NORMAL or rests(addend.term) & Rests.HIDDEN:
+    if addend.study is None or addend.term.op != _NORMAL or rests(addend.term) & Rests.LATENT:
         return addend
     residual, scale = addend.term.args[0], constant(1.0)
     while residual.op is ops.div and rests(residual.args[1]) == Rests.SHARED and not residual.args[1].shape:

@@ -103,20 +103,20 @@ class Chains:
 
     def warm_up(self, acceptance: float, patience: int) -> None:
         """Windows of growing length, each ending with a new metric. A nearly normal posterior needs only the first."""
-        has_hidden = self.target.size > self.target.shared
+        has_latent = self.target.size > self.target.shared
         for number, length in enumerate(_WINDOWS):
             draws, gradients = self._adapt(length * patience, acceptance, depth=7 + number)
             mismatch = np.mean((draws - gradients) ** 2, axis=0)
             if patience == 1 and mismatch.mean() < _NEARLY_NORMAL and mismatch.max() < 5 * _NEARLY_NORMAL:
                 break
             self.metric = self.metric.refined(draws, gradients)
-            if has_hidden and number < 2:
+            if has_latent and number < 2:
                 self._recentre()
         else:
             self._adapt(50 * patience, acceptance)
 
     def _recentre(self) -> None:
-        self.positions = reparameterization.recentre(self.target, self.positions, self.randoms[0], hidden=True)
+        self.positions = reparameterization.recentre(self.target, self.positions, self.randoms[0], latent=True)
         centre, scales = np.mean(self.positions, axis=0), self.metric.scales.copy()
         for slot, span in self.target.spans.items():
             if slot.study and slot.unknown.placing:

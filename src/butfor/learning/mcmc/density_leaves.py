@@ -37,10 +37,10 @@ class Rests(enum.IntFlag):
     NOTHING = 0
     DATA = 1
     SHARED = 2  # the parameters
-    HIDDEN = 4  # what differs by row and is not known
+    LATENT = 4  # what differs by row and is not known
 
 
-_KINDS: dict[type, Rests] = {Datum: Rests.DATA, Noise: Rests.HIDDEN}
+_KINDS: dict[type, Rests] = {Datum: Rests.DATA, Noise: Rests.LATENT}
 
 
 class DependencyAnalysis:
@@ -52,7 +52,7 @@ class DependencyAnalysis:
         if root not in known:
             for term in walk([root], known.__contains__):
                 if isinstance(term.op, Coordinate):
-                    found = int(Rests.HIDDEN if term.op.per_row else Rests.SHARED)
+                    found = int(Rests.LATENT if term.op.per_row else Rests.SHARED)
                 else:
                     found = int(_KINDS.get(type(term.op), 0))
                 for arg in term.args:

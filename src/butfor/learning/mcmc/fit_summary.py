@@ -84,12 +84,12 @@ def _notes(structure: SCM, posterior: Posterior) -> list[str]:
             *rows.notes,
         ]
         empty = {name: column.empty.sum() for name, column in rows.columns.items() if column.empty is not None}
-        gaps = [f"{name!r} ({count:,}{_absences(structure, name)})" for name, count in empty.items()]
-        if gaps:
-            notes.append(f"Empty cells{source}, taken as missing at random: {', '.join(gaps)}.")
+        missing = [f"{name!r} ({count:,}{_absences(structure, name)})" for name, count in empty.items()]
+        if missing:
+            notes.append(f"Empty cells{source}, taken as missing at random: {', '.join(missing)}.")
     sampled = [name for name, variable in structure.variables.items() if variable.role == "sample"]
-    if (observed := posterior.observed) and (hidden := [name for name in sampled if name not in observed]):
-        notes.append(f"Hidden, as they have no column: {listing(hidden)}.")
+    if (observed := posterior.observed) and (latent := [name for name in sampled if name not in observed]):
+        notes.append(f"Hidden, as they have no column: {listing(latent)}.")
     return notes
 
 

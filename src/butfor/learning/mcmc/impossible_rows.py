@@ -75,11 +75,11 @@ def _outside(scored: Scored, variable: Variable, rows: np.ndarray) -> ButforErro
     study, labels = scored.cohort.study, variable.domain.labels
     value = study.rows.columns[variable.name].values[rows[0]]
     shown = repr(labels[int(value)]) if labels and not value.shape else number_text(np.asarray(value))
-    laws = " or ".join(dict.fromkeys(clause.law for clause in variable.clauses if clause.law))
+    families = " or ".join(dict.fromkeys(clause.distribution for clause in variable.clauses if clause.distribution))
     if variable.name in study.scene.current.overrides:
         source, remedy = "the intervention on it", "Correct those cells, or the intervention."
-    elif laws:
-        source, remedy = f"its law ({laws})", "Correct those cells, empty them, or choose a law that covers them."
+    elif families:
+        source, remedy = f"its law ({families})", "Correct those cells, empty them, or choose a law that covers them."
     else:
         source, remedy = "its definition", "Drop the column, or give it noise of its own with bf.sample."
     problem = f"The column {variable.name!r} has {shown}, which {source} cannot give, in {study.named(rows)}."

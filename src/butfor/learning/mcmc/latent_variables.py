@@ -47,12 +47,12 @@ def eliminate(factors: list[Likelihood], first: int, cohort: Cohort) -> Marginal
 def _needed(roots: list[Term]) -> dict[Term, Term]:
     """For each term with noise in it, the rows in which some root reads it, as far as the data tell."""
     rests, needed = DependencyAnalysis(), dict.fromkeys(roots, TRUE)
-    for term in reversed(walk(roots, lambda term: not rests(term) & Rests.HIDDEN)):
+    for term in reversed(walk(roots, lambda term: not rests(term) & Rests.LATENT)):
         guards = [TRUE] * len(term.args)
         if term.op is ops.where and rests.is_known(test := term.args[0]):
             guards[1:] = reduce_all("any", test), reduce_all("any", ops.not_(test))
         for arg, guard in zip(term.args, guards, strict=True):
-            if rests(arg) & Rests.HIDDEN:
+            if rests(arg) & Rests.LATENT:
                 needed[arg] = ops.or_(needed.get(arg, FALSE), ops.and_(needed[term], guard))
     return needed
 

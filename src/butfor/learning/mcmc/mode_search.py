@@ -39,7 +39,7 @@ def find_modes(target: Target, count: int, random: np.random.Generator) -> list[
         return []
     best = _climb(target, first, Metric.diagonal(first, np.ones(target.size), target.dense), random)
     for _ in range(2 * any(slot.unknown.placing and not slot.study for slot in target.slots)):
-        (position,) = reparameterization.recentre(target, [best.metric.centre], random, hidden=False)
+        (position,) = reparameterization.recentre(target, [best.metric.centre], random, latent=False)
         best = _climb(target, position, Metric.diagonal(position, np.ones(target.size), target.dense), random)
     modes = [best]
     for _, start in zip(range(count - 1), starts, strict=False):

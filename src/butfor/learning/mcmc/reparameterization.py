@@ -17,11 +17,11 @@ _STEP = 1e-4
 
 
 def recentre(
-    target: Target, positions: Sequence[np.ndarray], random: np.random.Generator, hidden: bool
+    target: Target, positions: Sequence[np.ndarray], random: np.random.Generator, latent: bool
 ) -> list[np.ndarray]:
     """Give the target settings that suit these positions, and return the same points in its new coordinates."""
     positions = [position.copy() for position in positions]
-    slots = [slot for slot in target.slots if slot.unknown.placing and slot.size and (hidden or not slot.study)]
+    slots = [slot for slot in target.slots if slot.unknown.placing and slot.size and (latent or not slot.study)]
     # Effects come first, so that what the data say of them reaches their causes.
     for slot in sorted(slots, key=lambda slot: -slot.unknown.leaf.op.number):  # type: ignore[attr-defined]
         placing, span = slot.unknown.placing, target.spans[slot]

@@ -51,16 +51,16 @@ class Study:
 
     def cohorts(self) -> Iterator[Cohort]:
         """The complete rows, which need no masks, and then the rest by how many ways there are to fill them."""
-        has_gaps = np.zeros(self.rows.count, bool)
+        has_missing = np.zeros(self.rows.count, bool)
         log_fillings = np.zeros(self.rows.count)
         structure = self.scene.structure
         causes = {name for variable in structure.variables.values() for name in variable.parents}
         for name, column in self.rows.columns.items():
             if column.empty is not None and not column.empty.all():
-                has_gaps |= by_row(column.empty)
+                has_missing |= by_row(column.empty)
                 if name in causes and column.empty.ndim == 1:
                     log_fillings += column.empty * math.log(len(structure[name].domain.states or [0]), FEW_STATES)
-        levels = has_gaps * np.maximum(np.ceil(log_fillings - 1e-9), 1).astype(int)
+        levels = has_missing * np.maximum(np.ceil(log_fillings - 1e-9), 1).astype(int)
         for name, column in self.rows.columns.items():
             if self.draws_each_step(name):  # its loop is built for one pattern of gaps
                 marks = [levels, *([] if column.empty is None else column.empty.reshape(self.rows.count, -1).T)]

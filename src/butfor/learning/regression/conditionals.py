@@ -144,5 +144,5 @@ class Hurdle(Conditional):
         coin = Draw(BERNOULLI)(noise(site.name, (), site.rank, -2), none, some)
         amount = self.amount.law(equation, features, parameters, value)
         density = ops.where(ops.eq(value, 0), ops.log(none), ops.add(ops.log(some), amount.log_density))
-        clause = Clause(f"ZeroOr{amount.clause.law}", (some, *amount.clause.arguments))
+        clause = Clause(f"ZeroOr{amount.clause.distribution}", (some, *amount.clause.arguments))
         return Law(ops.where(ops.eq(coin, 1), amount.value, 0.0), clause, density)

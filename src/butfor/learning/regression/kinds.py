@@ -16,7 +16,7 @@ from butfor.core.terms.term import FLOAT, INT
 from butfor.inference.rows.column_binding import bind, number_of
 from butfor.inference.rows.frames import Coded, Frame, cells, open_frame
 from butfor.io.tables import sentinels
-from butfor.io.tables.file_layout import TAGGED_GAPS, FileLayout, option
+from butfor.io.tables.file_layout import TAGGED_MISSING, FileLayout, option
 from butfor.io.tables.strays import stray
 from butfor.utils.errors import ButforError, counted, listing, suggest
 from butfor.utils.files import FileName
@@ -181,7 +181,7 @@ def _doubt(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None) 
     if not 1 < len(values) <= MOST_LABELS:
         return None
     tagged = [text for text in texts if text.startswith(".") and number_of(text) is None]
-    if tagged and all(text.lower() in (".", *TAGGED_GAPS) for text in tagged):
+    if tagged and all(text.lower() in (".", *TAGGED_MISSING) for text in tagged):
         problem = f"The column {name!r} has {listing(tagged, 3)}, as Stata and SAS write a missing value."
         return ButforError(problem, f"Empty those cells, or read the file with {option('missing', tagged[0])}.")
     if pair := stray(texts):

@@ -23,7 +23,7 @@ from butfor.modeling.capture.function_source import rewritten, rewritten_method
 from butfor.modeling.capture.library_adapters import (
     CASTS,
     ROUNDINGS,
-    build_law,
+    build_distribution,
     copied_array,
     in_jax,
     stacked_list,
@@ -193,7 +193,7 @@ def _call_on_arrays(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         args = tuple(map(stacked_list, args))
         kwargs = {keyword: stacked_list(value) for keyword, value in kwargs.items()}
         if constructors.is_constructor(function):
-            return build_law(function, args, kwargs)
+            return build_distribution(function, args, kwargs)
     elif is_random([owner, *values]) and function.__class__.__module__ != "builtins":
         args = tuple(map(copied_array, args))
     return _call_watched(function, owner, name, args, kwargs)

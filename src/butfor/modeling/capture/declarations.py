@@ -223,7 +223,7 @@ def described(value: Any) -> tuple[Domain, Any]:
         array = as_array(value)
         return Domain(array.shape, widest(array.dtype), (False, True) if array.dtype == BOOL else None), array
     options = options_of(value) if isinstance(value, OneOf) else (value,)
-    if distributions.is_law(options[0]):
+    if distributions.is_distribution(options[0]):
         raise refusal("A law is given where a value is expected.", "Draw from it with bf.sample.")
     if is_random(options) or value is None:
         raise refusal("This value is neither a number, an array of one shape, nor a label.", "Make it one of those.")
@@ -249,28 +249,34 @@ def _with_states(domain: Domain, content: Any, states: tuple[Any, ...]) -> tuple
     return replace(listed, dtype=dtype), content.astype(dtype)
 
 
-def _draw(role: Role, name: str, law: Any, shape: Any, coupling: str | None) -> Any:
+def _draw(role: Role, name: str, distribution: Any, shape: Any, coupling: str | None) -> Any:
     trace = tracing(role)
-    if isinstance(law, OneOf) or isinstance(name, OneOf):
-        return distribute(lambda one_name, one_law: _draw(role, one_name, one_law, shape, coupling), name, law)
-    if not distributions.is_law(law):
+    if isinstance(distribution, OneOf) or isinstance(name, OneOf):
+        return distribute(
+            lambda one_name, one_distribution: _draw(role, one_name, one_distribution, shape, coupling),
+            name,
+            distribution,
+        )
+    if not distributions.is_distribution(distribution):
         raise refusal(
-            f"{name!r} is drawn from a {type(law).__name__}, which is not a law.",
+            f"{name!r} is drawn from a {type(distribution).__name__}, which is not a law.",
             "Give a law such as bf.Normal(0, 1), or name a computed value with bf.define.",
         )
-    domain = distributions.domain_of(law, _shape(shape))
+    domain = distributions.domain_of(distribution, _shape(shape))
     if coupling not in (None, "ordered", "unordered"):
         raise refusal(f"noise={coupling!r} is not known.", 'Use "ordered" or "unordered".')
     if coupling == "unordered" and domain.states is None:
         raise refusal(f"{name!r} has no finite list of states, so its noise cannot be unordered.", "Remove `noise=`.")
     if coupling:
         domain = replace(domain, ordered=coupling == "ordered")
-    kept, inputs = keep_law(trace, law)
+    kept, inputs = keep_distribution(trace, distribution)
     return _declare(trace, role, name, domain, kept, inputs, coupling)
 
 
-def keep_law(trace: Trace, law: Any) -> tuple[Any, list[Any]]:
-    trace.rejected_laws.pop(id(law), None)  # its equation has checks of its own, which name the variable
+def keep_distribution(trace: Trace, distribution: Any) -> tuple[Any, list[Any]]:
+    trace.rejected_distributions.pop(
+        id(distribution), None
+    )  # its equation has checks of its own, which name the variable
     inputs: list[Any] = []
 
     def keep(argument: Any) -> Any:
@@ -279,7 +285,7 @@ def keep_law(trace: Trace, law: Any) -> tuple[Any, list[Any]]:
         inputs.append(argument)
         return trace.keep(argument)
 
-    return distributions.map_arguments(keep, law), inputs
+    return distributions.map_arguments(keep, distribution), inputs
 
 
 def _declare(

@@ -75,21 +75,21 @@ def through_floats(function: Any, name: str, args: tuple[Any, ...], kwargs: dict
     return function(jnp.trunc(exact) if result.dtype.kind in "iu" else value, *rest, **kwargs)
 
 
-def build_law(constructor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def build_distribution(constructor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """NumPyro rejects an invalid constant before the law has a variable, so the refusal waits for one."""
     try:
-        law = side_effects.made(constructors.build(constructor, args, kwargs))
-    except constructors.InvalidLawError as error:
+        distribution = side_effects.made(constructors.build(constructor, args, kwargs))
+    except constructors.InvalidDistributionError as error:
         if error.argument.endswith("_matrix"):  # the law keeps only a Cholesky factor, which may hide the fault
             raise
-        law = side_effects.made(constructors.build_unchecked(constructor, args, kwargs))
-        active().rejected_laws[id(law)] = error
-    if hasattr(law, "scale_tril"):
-        _require_symmetry(law, inspect.signature(constructor).bind(*args, **kwargs).arguments)
-    return law
+        distribution = side_effects.made(constructors.build_unchecked(constructor, args, kwargs))
+        active().rejected_distributions[id(distribution)] = error
+    if hasattr(distribution, "scale_tril"):
+        _require_symmetry(distribution, inspect.signature(constructor).bind(*args, **kwargs).arguments)
+    return distribution
 
 
-def _require_symmetry(law: Any, arguments: Mapping[str, Any]) -> None:
+def _require_symmetry(distribution: Any, arguments: Mapping[str, Any]) -> None:
     """JAX would factorise the average of a random matrix and its transpose."""
     for name in ("covariance_matrix", "precision_matrix"):
         if isinstance(matrix := arguments.get(name), Tracer):
@@ -99,4 +99,4 @@ def _require_symmetry(law: Any, arguments: Mapping[str, Any]) -> None:
                 f"The `{name}` {{}} is not symmetric.",
                 "Fill both of its triangles, or give `scale_tril`.",
             )
-            active().fail_if(is_lopsided, problem, remedy, shown=matrix, anchor=law.scale_tril)
+            active().fail_if(is_lopsided, problem, remedy, shown=matrix, anchor=distribution.scale_tril)

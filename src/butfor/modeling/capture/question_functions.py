@@ -11,7 +11,7 @@ from butfor.core.scm import Check, Domain, overflow_checks, reference
 from butfor.core.terms import ops
 from butfor.core.terms.overflow import Ranges
 from butfor.core.terms.term import Term, rebuild
-from butfor.modeling.capture.declarations import described, keep_law, standin_for
+from butfor.modeling.capture.declarations import described, keep_distribution, standin_for
 from butfor.modeling.capture.random_values import OneOf, index_of, options_of
 from butfor.modeling.capture.scm_builder import follow, nan_checks
 from butfor.modeling.capture.trace import Trace, refusal, run
@@ -23,7 +23,7 @@ class Applied:
 
     value: Term | None
     domain: Domain | None
-    laws: list[tuple[Term, Any]]
+    cases: list[tuple[Term, Any]]
     checks: list[Check]
 
 
@@ -32,7 +32,7 @@ class Helper:
 
     def __init__(self, function: Callable[..., Any], inputs: Sequence[Domain]) -> None:
         self._references = [reference(f"input {number}", domain) for number, domain in enumerate(inputs)]
-        self._laws: list[Any] = []
+        self._distributions: list[Any] = []
         self._domain: Domain | None = None
 
         def body(trace: Trace) -> None:
@@ -42,8 +42,8 @@ class Helper:
             if trace.declarations:
                 raise refusal("This function declares a variable.", "Return a law or a value, and declare nothing.")
             options = options_of(result) if isinstance(result, OneOf) else (result,)
-            if all(map(distributions.is_law, options)):
-                self._laws = [keep_law(trace, law)[0] for law in options]
+            if all(map(distributions.is_distribution, options)):
+                self._distributions = [keep_distribution(trace, distribution)[0] for distribution in options]
                 self._result = trace.keep(index_of(result) if isinstance(result, OneOf) else 0)
             else:
                 self._domain, value = follow(described, trace, result)
@@ -51,7 +51,9 @@ class Helper:
 
         trace = run(body)
         self._value = trace.term(self._result)
-        self._laws = [distributions.map_arguments(trace.term, law) for law in self._laws]
+        self._distributions = [
+            distributions.map_arguments(trace.term, distribution) for distribution in self._distributions
+        ]
         self._checks = [trace.check(failure) for failure in trace.failures] + trace.unchecked
         self._what = f"The result of {getattr(function, '__name__', 'a function')!r}"
         self._checks += nan_checks(self._what, self._value, None)
@@ -67,11 +69,12 @@ class Helper:
             [self._value],
             Ranges({one: ranges[term] for one, term in zip(self._references, inputs, strict=True)}),
         )
-        for law in self._laws:
-            distributions.map_arguments(results.append, law)
+        for distribution in self._distributions:
+            distributions.map_arguments(results.append, distribution)
         checks = [*self._checks, *overflow_checks(self._what, results, own)]
         checks = [check.over(*map(place, check.terms)) for check in checks]
         found = [
-            (ops.eq(value, number), distributions.map_arguments(place, law)) for number, law in enumerate(self._laws)
+            (ops.eq(value, number), distributions.map_arguments(place, distribution))
+            for number, distribution in enumerate(self._distributions)
         ]
         return Applied(None if found else value, self._domain, found, checks)

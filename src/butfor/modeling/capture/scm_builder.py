@@ -52,7 +52,7 @@ def read(name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs:
         if all(domains.get(key, one.domain) == domain for key, domain in agreed.items() for one in groups[key]):
             break
         domains = agreed
-    for error in (*trace.unknown_labels, *trace.rejected_laws.values()):
+    for error in (*trace.unknown_labels, *trace.rejected_distributions.values()):
         raise error
     if not groups:
         raise refusal(f"The model {name!r} declares no variables.", "Declare them with bf.sample and bf.define.")

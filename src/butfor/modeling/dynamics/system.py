@@ -95,7 +95,7 @@ class System:
         for state, value in values.items():
             self._clamps[state].append((holds, value))
 
-    def _hidden(self, initial: Term) -> Term:
+    def _auxiliary(self, initial: Term) -> Term:
         state = Present(f"hidden {len(self.initial)}", initial.shape, FLOAT)()
         self.initial[state] = initial
         return state
@@ -106,7 +106,7 @@ class System:
             schedule = self._schedule(tuple(values), float(start.fixed), float(stop.fixed))
             switch, levels = schedule.switch, {schedule.levels[state]: value for state, value in values.items()}
         else:
-            switch, levels = self._hidden(constant(0.0)), {}
+            switch, levels = self._auxiliary(constant(0.0)), {}
             self._clamp(ops.ne(switch, 0.0), values)
         self._written.append(StateReset({switch: ops.to_float(is_open)} | levels, start))
         self._releases.append((stop, switch, list(values)))
@@ -115,8 +115,8 @@ class System:
         found = self._schedules.get(states)
         is_on_top = found and all(self._clamps[state][-1][1] is found.levels[state] for state in states)
         if not (found and is_on_top and found.has_room(start, stop)):
-            levels = {state: self._hidden(constant(np.zeros(state.shape))) for state in states}
-            found = self._schedules[states] = _Schedule(self._hidden(constant(0.0)), levels, [])
+            levels = {state: self._auxiliary(constant(np.zeros(state.shape))) for state in states}
+            found = self._schedules[states] = _Schedule(self._auxiliary(constant(0.0)), levels, [])
             self._clamp(ops.ne(found.switch, 0.0), levels)
         found.spans.append((start, stop))
         return found
@@ -127,7 +127,9 @@ class System:
         world = (*origin.changes, *map(origin.place, (*other.initial.values(), *other.derivatives.values(), *terms)))
         is_new = world not in self._copies  # paths that are held from one world share one copy of it
         if is_new:
-            self._copies[world] = {state: self._hidden(origin.place(value)) for state, value in other.initial.items()}
+            self._copies[world] = {
+                state: self._auxiliary(origin.place(value)) for state, value in other.initial.items()
+            }
         states = self._copies[world]
 
         def copied(term: Term) -> Term:

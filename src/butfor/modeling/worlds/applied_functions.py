@@ -35,10 +35,10 @@ def apply(
     reading, terms = expr.readings[domains], [operand.term for operand in operands]
     if isinstance(reading, _Listed):
         index = lookup(reading.index, *terms) if terms else constant(0)
-        if distributions.is_law(reading.results[0]):
+        if distributions.is_distribution(reading.results[0]):
             options = [
-                (ops.eq(index, at), distributions.map_arguments(constant, law))
-                for at, law in enumerate(reading.results)
+                (ops.eq(index, at), distributions.map_arguments(constant, distribution))
+                for at, distribution in enumerate(reading.results)
             ]
             return _draw(expr, options, site, exists, checks)
         if all(map(is_number, reading.results)):
@@ -47,8 +47,8 @@ def apply(
         return Value(lookup([labels.index(result) for result in reading.results], index), exists, labels)
     applied = reading(terms, ranges)
     checks += applied.checks
-    if applied.laws:
-        return _draw(expr, applied.laws, site, exists, checks)
+    if applied.cases:
+        return _draw(expr, applied.cases, site, exists, checks)
     return Value(applied.value, exists, applied.domain.labels)
 
 
@@ -69,7 +69,10 @@ def _on_labels(expr: Apply, domains: tuple[Domain, ...]) -> _Listed | None:
     except Exception:  # reading it will tell whether units can meet this
         return None
     is_plain = all(isinstance(result, distributions.Choice) for result in results) or not any(
-        distributions.is_law(result) or np.ndim(result) or result is None or type(result).__module__.startswith("jax")
+        distributions.is_distribution(result)
+        or np.ndim(result)
+        or result is None
+        or type(result).__module__.startswith("jax")
         for result in results
     )
     return _Listed(results, shape) if is_plain else None
@@ -87,8 +90,8 @@ def _draw(
     if site is None or not isinstance(expr, ReplacementMechanism):
         raise ButforError(f"`{expr}` returns a law.", "A law can only replace one: do(y=bf.mechanism(fn, x)).")
     result: Term | None = None
-    for applies, law in reversed(options):
-        own = distributions.domain_of(law)
+    for applies, distribution in reversed(options):
+        own = distributions.domain_of(distribution)
         if not fits(own.shape, site.domain.shape):
             raise ButforError(
                 f"`{expr}` has shape {own.shape}, and {site.name!r} {site.domain.shape}.", "Make them agree."
@@ -97,7 +100,7 @@ def _draw(
             raise ButforError(
                 f"`{expr}` gives labels to {site.name!r}, which is a number.", "Give it a law of numbers."
             )
-        equation = distributions.equation(law, replace(site, domain=replace(site.domain, dtype=own.dtype)))
+        equation = distributions.equation(distribution, replace(site, domain=replace(site.domain, dtype=own.dtype)))
         checks += [check.under(applies) for check in equation.checks]
         result = equation.value if result is None else distributions.branch(applies, equation.value, result)
     assert result is not None

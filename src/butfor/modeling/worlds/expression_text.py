@@ -22,8 +22,8 @@ def function_name(function: Any) -> str:
     return getattr(function, "__name__", "f").replace("<lambda>", "f")
 
 
-def law_text(law: Any) -> str:
-    return type(law).__name__.removesuffix("Probs").removesuffix("Logits") + "(...)"
+def distribution_text(distribution: Any) -> str:
+    return type(distribution).__name__.removesuffix("Probs").removesuffix("Logits") + "(...)"
 
 
 def key_text(key: Any) -> str:

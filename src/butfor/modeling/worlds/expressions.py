@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from butfor.core import distributions
-from butfor.modeling.worlds.expression_text import ATOM, SYMBOLS, function_name, key_text, law_text, shortened
+from butfor.modeling.worlds.expression_text import ATOM, SYMBOLS, distribution_text, function_name, key_text, shortened
 from butfor.modeling.worlds.interventions import Intervention, Selection, Step, Timed, detached, unpacked
 from butfor.utils.dates import dated
 from butfor.utils.errors import ButforError
@@ -280,7 +280,7 @@ class Exists(Expr):
 @dataclass(frozen=True, eq=False, repr=False)
 class Fresh(Expr):
     text: str
-    law: Any
+    distribution: Any
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -344,9 +344,9 @@ def fresh(law: Any) -> Expr:
     >>> round(pill.do(taken=bf.where(forgets, 0, 1)).prob("cured"), 3)
     0.64
     """
-    if not distributions.is_law(law):
+    if not distributions.is_distribution(law):
         raise ButforError(f"{law!r} is not a law.", "Give one such as bf.Bernoulli(0.2).")
-    return Fresh(f"fresh({law_text(law)})", detached(law))
+    return Fresh(f"fresh({distribution_text(law)})", detached(law))
 
 
 def operation(name: str, *operands: Any) -> Expr:
@@ -377,7 +377,7 @@ def as_value(item: Any) -> Expr:
         return item
     if type(item) in _SIMPLE:
         return Literal(repr(item), item)
-    if distributions.is_law(item):
+    if distributions.is_distribution(item):
         raise ButforError("A law is used as a value.", "Draw from it with bf.fresh(law).")
     if isinstance(item, Selection | Intervention | Timed):
         raise ButforError(f"`{item}` is used as a value.", "It belongs in `do(...)`, with `.to(value)`.")
@@ -441,15 +441,17 @@ def read_step(interventions: tuple[Any, ...], settings: Mapping[str, Any]) -> St
 
 
 def _read_event(event: Timed) -> list[Intervention]:
-    moments = [fresh(moment) if distributions.is_law(moment) else as_quantity(moment) for moment in event.moments]
+    moments = [
+        fresh(moment) if distributions.is_distribution(moment) else as_quantity(moment) for moment in event.moments
+    ]
     timing = replace(event, moments=tuple(moments))
     found = [read_intervention(target, value) for target, value in event.values]
     return [replace(one, text=f"{event.kind}({', '.join(map(str, [*moments, one]))})", timing=timing) for one in found]
 
 
 def read_intervention(target: Any, value: Any) -> Intervention:
-    value = detached(value) if type(value) not in _SIMPLE and distributions.is_law(value) else as_value(value)
-    text = f"{target}={value if isinstance(value, Expr) else law_text(value)}"
+    value = detached(value) if type(value) not in _SIMPLE and distributions.is_distribution(value) else as_value(value)
+    text = f"{target}={value if isinstance(value, Expr) else distribution_text(value)}"
     keys: tuple[Any, ...] = ()
     while isinstance(target, Index):
         target, keys = target.inner, (target.key, *keys)

@@ -15,10 +15,12 @@ class Selection:
     """Variables chosen by name and by law."""
 
     pattern: str
-    law: Any
+    distribution: Any
 
     def __repr__(self) -> str:
-        return f"select({self.pattern!r}" + (f", law={getattr(self.law, '__name__', self.law)})" if self.law else ")")
+        return f"select({self.pattern!r}" + (
+            f", law={getattr(self.distribution, '__name__', self.distribution)})" if self.distribution else ")"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,7 @@ def detached(value: Any) -> Any:
     """The value, with a copy of each list and array in it, so that the caller may go on changing their own."""
     if type(value) in (list, tuple):
         return type(value)(map(detached, value))
-    if distributions.is_law(value):
+    if distributions.is_distribution(value):
         return distributions.map_arguments(detached, value)
     return copied_data(value)
 

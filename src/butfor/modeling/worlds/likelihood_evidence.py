@@ -103,5 +103,5 @@ def sighting(event: LikelihoodEvidence, inner: Value, structure: SCM, serial: in
         problem = f"The likelihood of `{event.operands[0]}` has no weight for {{}}."
         checks.append(Check(is_stray, problem, "Keep it within its states.", shown=inner.term))
     chances = weights_of(event, states) / divisor(event)
-    law = lookup(np.stack([1 - chances, chances], axis=1), position)
-    return Value(ops.eq(pick("bf.likelihood", (), -1, law, True, (serial,)), 1), inner.exists)
+    probabilities = lookup(np.stack([1 - chances, chances], axis=1), position)
+    return Value(ops.eq(pick("bf.likelihood", (), -1, probabilities, True, (serial,)), 1), inner.exists)

@@ -108,7 +108,7 @@ def _comparable(left: Value, right: Value, text: object, structure: SCM) -> tupl
     variable = left.variable
     name = repr(variable.name) if variable else f"`{text}`"
     if left.labels:
-        labels = variable.own_domain.labels if variable and variable.has_gaps else None  # so that None is not seen
+        labels = variable.own_domain.labels if variable and variable.has_missing else None  # so that None is not seen
         known = as_state(right, name, labels or left.labels, labelled=True)
         return left.term, known, known.fixed == -1
     if variable and left.closed and variable.domain.states:
@@ -122,13 +122,13 @@ def _comparable(left: Value, right: Value, text: object, structure: SCM) -> tupl
     return term, known, np.isnan(known.fixed)
 
 
-def _compare(term: Term, other: Term, gaps: np.ndarray, negated: bool) -> Term:
+def _compare(term: Term, other: Term, missing: np.ndarray, negated: bool) -> Term:
     """Equality or its negation, element by element. Either holds at a gap."""
-    if not gaps.any():
+    if not missing.any():
         same = ops.equal(term, whole(other) if term.dtype != FLOAT and other.dtype == FLOAT else other)
         return ops.not_(same) if negated else same
     shape = broadcast_shape([term, other])
-    kept = np.flatnonzero(~np.broadcast_to(gaps, shape))
+    kept = np.flatnonzero(~np.broadcast_to(missing, shape))
     if not kept.size:
         return broadcast(TRUE, shape)
     compared = _compare(
@@ -144,7 +144,7 @@ def _placed(value: Value, other: Value, text: object, structure: SCM) -> Term:
     for variable in (side.variable for side in (value, other) if side.labels and side.variable):
         labels = variable.domain.labels or ()
         are_numbers = all(isinstance(label, int | float) for label in labels)  # members of an IntEnum
-        if variable.domain.ordered and not variable.has_gaps and not are_numbers:
+        if variable.domain.ordered and not variable.has_missing and not are_numbers:
             if value.is_typed:
                 return as_state(value, repr(variable.name), labels, labelled=True)
             if value.labels == labels and (other.is_typed or other.labels == labels):

@@ -73,19 +73,24 @@ def _matching(structure: SCM, target: str | Selection) -> list[Variable]:
     if isinstance(target, str):
         return [structure[target]]
     pattern = re.escape(target.pattern).replace(r"\*", ".*").replace(r"\?", ".")
-    found = [v for name, v in structure.variables.items() if re.fullmatch(pattern, name) and _has_law(v, target.law)]
+    found = [
+        v
+        for name, v in structure.variables.items()
+        if re.fullmatch(pattern, name) and _has_distribution(v, target.distribution)
+    ]
     if not found:
         raise ButforError(f"`{target}` matches no variable.", suggest(target.pattern, structure.variables))
     return found
 
 
-def _has_law(variable: Variable, law: Any) -> bool:
+def _has_distribution(variable: Variable, distribution: Any) -> bool:
     """Some of NumPyro's laws, such as Bernoulli, are functions that pick a class; they are known by name."""
-    if law is None:
+    if distribution is None:
         return True
-    law = getattr(law, "__wrapped__", law)
+    distribution = getattr(distribution, "__wrapped__", distribution)
     return any(
-        clause.law == getattr(law, "__name__", law) or (isinstance(law, type) and law in clause.classes)
+        clause.distribution == getattr(distribution, "__name__", distribution)
+        or (isinstance(distribution, type) and distribution in clause.classes)
         for clause in variable.clauses
     )
 

@@ -284,13 +284,13 @@ class Worlds:
         change = process_changes.change(intervention.timing, times, settings, momentary, str(intervention))
         return replace(change, origins=tuple((name, origin) for name, origin in origins if origin))
 
-    def _draw(self, key: Any, law: Any, name: str, shape: tuple[int, ...] = ()) -> Value:
+    def _draw(self, key: Any, distribution: Any, name: str, shape: tuple[int, ...] = ()) -> Value:
         """A draw that belongs to an intervention, and is the same in every world that has it."""
         if key not in self._fresh:
-            own = distributions.domain_of(law)
+            own = distributions.domain_of(distribution)
             domain = replace(own, shape=shape) if fits(own.shape, shape) else own
             site = distributions.Site(name, -1, domain, part=(len(self._fresh),))
-            equation = distributions.equation(distributions.map_arguments(constant, law), site)
+            equation = distributions.equation(distributions.map_arguments(constant, distribution), site)
             self._checks += equation.checks
             self._fresh[key] = Value(equation.value, TRUE, domain.labels)
         return self._fresh[key]
@@ -324,7 +324,7 @@ class Worlds:
             case Borrowed():
                 raise ButforError("Only mean, prob and table take a model's random values.", "Ask one of those.")
             case Fresh():
-                return self._draw(expr, expr.law, "fresh")
+                return self._draw(expr, expr.distribution, "fresh")
             case Index():
                 return values.part_of((yield self._expression(expr.inner, setting)), expr.key, expr)
             case Exists():
