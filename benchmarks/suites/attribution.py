@@ -1,7 +1,7 @@
 """The root causes of unusual rows, beside DoWhy-GCM's attribute_anomalies.
 
-Both get the same mechanisms and noise laws, play the same game (the outcome minus its mean) and use their default
-precision. The error is the largest gap from plain NumPy, as a share of the outcome's distance from its mean.
+Both get the same mechanisms and noise, play the same game (the outcome minus its mean) and use their default
+precision. The error is the largest difference from plain NumPy, as a share of the outcome's distance from its mean.
 """
 
 import numpy as np

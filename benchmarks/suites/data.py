@@ -127,7 +127,7 @@ SUITE = Suite(
         reading_of("parquet", "parquet", 100_000, 50),
         reading_of("excel", "xlsx", 5000, 20),
         *sized("from_graph", f"and an effect, {SHAPE}", from_graph, SMALL, LARGE, calls=2),
-        *sized("gaps", f"the same with gaps in two, {SHAPE}", with_missing_values, SMALL, LARGE, calls=2),
+        *sized("gaps", f"the same with missing values in two, {SHAPE}", with_missing_values, SMALL, LARGE, calls=2),
         *sized("effect", f"in a new subgroup, with an interval, {SHAPE}", effect, SMALL, LARGE, calls=3),
         *sized("check", SHAPE, check, SMALL, LARGE, calls=2),
         Row("analyse", f"with its report, {SHAPE.format(SMALL)}", analyse, (SMALL,), calls=2),

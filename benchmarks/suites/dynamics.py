@@ -119,6 +119,6 @@ SUITE = Suite(
         Row("ode.small", "16,384 solves of 3 states", with_butfor, ("sir",), PEER, tolerance=1e-3),
         Row("ode.large", "16,384 solves of 40 states", with_butfor, ("seir",), PEER, tolerance=1e-3),
         *sized("steps", "the counterfactual of a path of {:,} steps", replaying, 100, 10_000),
-        *sized("smc", "a hidden path from {:,} noisy readings", filtering, 30, 100, calls=2),
+        *sized("smc", "a latent path from {:,} noisy readings", filtering, 30, 100, calls=2),
     ],
 )

@@ -8,7 +8,7 @@ from benchmarks.rows import Row, Suite, sized
 def edges(random, size):
     """Directed and bidirected ones. Each variable has a parent among the last eight, and one from anywhere before.
 
-    x acts on y through a mediator, so that it stays identifiable when the two share a hidden cause.
+    x acts on y through a mediator, so that it stays identifiable when the two share an unobserved cause.
     """
     names, directed = [f"v{index}" for index in range(size - 3)], []
     for index, name in enumerate(names[1:], 1):
@@ -121,7 +121,7 @@ SUITE = Suite(
     [
         *beside("separate", "separation", {"NetworkX": with_networkx, "pgmpy": with_pgmpy}),
         *beside("adjust", "the first adjustment set", {"NetworkX": with_networkx, "pgmpy": with_pgmpy}),
-        *beside("identify", "identification with hidden causes", {"y0": with_y0}),
+        *beside("identify", "identification with unobserved confounders", {"y0": with_y0}),
         *sized("graphs.cpdag", "from text to the equivalence class, {:,} variables", equivalence, 30, 3000),
         *sized("graphs.independences", "those implied among {:,} variables", independences, 30, 200),
     ],

@@ -76,7 +76,7 @@ def test_adjustment_sets_honour_what_must_and_must_not_be_used():
     assert graph.adjustment_sets("x", "y", including="k") == []
     assert graph.optimal_adjustment_set("x", "y") == {"b"}
     assert Graph("x -> y; x <-> y").adjustment_sets("x", "y") == []
-    with pytest.raises(ButforError, match="'u', which is hidden"):
+    with pytest.raises(ButforError, match="'u', which is latent"):
         Graph("x <- u -> y; u [hidden]").adjustment_sets("x", "y", including="u")
 
 

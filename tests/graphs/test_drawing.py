@@ -33,7 +33,7 @@ def test_causes_are_above_effects_and_nothing_overlaps(seed):
 def test_marks_and_cut_edges_are_shown():
     figure = Graph("u -> z -> x -> y; x <-> y; z <-> y; u [hidden]").do("x").plot()
     keys = [text.get_text() for text in figure.axes[0].get_legend().get_texts()]
-    assert keys == ["observed", "hidden", "intervened", "hidden cause", "cut"]
+    assert keys == ["observed", "latent", "intervened", "confounding", "cut"]
     assert (len(figure.axes[0].lines), arrowheads(figure)) == (5, 7)
     assert arrowheads(Graph("a -> b -> c <- d").cpdag().plot()) == 2
     assert arrowheads(Graph("a -> b").do("b", policy={"a": "b"}).plot()) == 2

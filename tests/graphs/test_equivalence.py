@@ -86,5 +86,5 @@ def test_with_hidden_causes_equivalent_graphs_are_those_with_the_same_separation
 
 def test_hidden_common_causes_have_no_cpdag():
     assert str(Graph("a -> u -> b; u [hidden]").cpdag()) == "a -- b"
-    with pytest.raises(ButforError, match="hidden common causes, such as the one of 'a' and 'b'"):
+    with pytest.raises(ButforError, match="unobserved confounders, such as the one of 'a' and 'b'"):
         Graph("a <- u -> b; u [hidden]").cpdag()

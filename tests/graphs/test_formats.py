@@ -123,7 +123,7 @@ def test_dagittys_marks(part, spellings):
         ("digraph { 0 [label=x]; 1 [label=y]\n0 -> 1 [dir=none] }", "(?s)between 'x' and 'y'.*line 2"),
         *((f"dag {{ a {arrow} b }}", "a circle") for arrow in ("@->", "<-@", "@-@", "@--", "--@")),
         ("dag { z -> x [u] }", "not an edge"),
-        ("mag\nG { a -> b }", "hidden common cause"),
+        ("mag\nG { a -> b }", "unobserved confounder"),
         ("digraph { a -> b } digraph { b -> c }", "unexpected 'digraph'"),
     ],
 )

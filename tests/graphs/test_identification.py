@@ -175,7 +175,7 @@ def test_a_refusal_shows_the_part_at_fault():
     with pytest.raises(NotIdentifiable, match=r"P\(y \| do\(x\)\) cannot be .* graph: x -> m; m <-> x\n") as caught:
         Graph("z -> x -> m -> y; x <-> m").identify("y", do="x")
     assert pickle.loads(pickle.dumps(caught.value)).graph == Graph("x -> m; x <-> m")
-    with pytest.raises(ButforError, match="'u', which is hidden"):
+    with pytest.raises(ButforError, match="'u', which is latent"):
         Graph("u -> y; u [hidden]").identify("y", do="u")
 
 

@@ -36,7 +36,7 @@ def test_marginals_of_a_fitted_model_are_normalised_within_each_draw():
 def test_a_graphs_model_has_marginals_and_causes_unless_causes_are_hidden():
     frame = pd.DataFrame({"taken": [0] * 30 + [1] * 10, "cured": [0, 0, 1] * 10 + [1, 1, 1, 1, 0] * 2})
     assert bf.from_graph("taken -> cured", frame).marginals()["taken"][1] == pytest.approx(0.25)
-    with pytest.raises(bf.ButforError, match="hidden causes"):
+    with pytest.raises(bf.ButforError, match="unobserved confounders"):
         bf.from_graph("taken -> cured; taken <-> cured", frame).actual_causes(cured == 1)
 
 

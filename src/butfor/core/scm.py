@@ -109,12 +109,12 @@ def overflow_checks(what: str, terms: Sequence[Term], ranges: Ranges, place_of: 
 
 @dataclass(frozen=True)
 class Clause:
-    """How one line of the user's model reads: `law(*arguments)`, where `guard` holds."""
+    """How one line of the user's model reads: `distribution(*arguments)`, where `guard` holds."""
 
     distribution: str
     arguments: tuple[Term | str, ...]
     guard: Term = TRUE
-    classes: tuple[type, ...] = ()  # of the law
+    classes: tuple[type, ...] = ()  # of the distribution
     labels: Labels | None = None  # what the numbers of a defined value stand for
 
 
@@ -152,7 +152,7 @@ class Variable:
 
     @property
     def own_domain(self) -> Domain:
-        """The domain, without what marks a path's gaps."""
+        """The domain, without the mark of a path's missing values."""
         if self.process and self.has_missing:
             return replace(self.process.variables[self.name].domain, shape=self.domain.shape)
         return self.domain

@@ -64,7 +64,7 @@ def drawn_arrow(first: str, arrow: str, second: str, attributes: Attributes) -> 
     if is_invisible(attributes) or _word(attributes, "color") in ("invis", "transparent", "none"):
         return None
 
-    def refusal(fault: str, remedy: str = "Use ->, or <-> for a hidden cause.") -> ButforError:
+    def refusal(fault: str, remedy: str = "Use ->, or <-> for an unobserved confounder.") -> ButforError:
         return ButforError(f"The edge between {first!r} and {second!r} has {fault}.", remedy)
 
     def end(key: str, is_drawn: bool) -> str:
@@ -83,6 +83,6 @@ def drawn_arrow(first: str, arrow: str, second: str, attributes: Attributes) -> 
     if not tail and not head:
         raise refusal("no direction")
     if tail and head and not _POINTED_SHAPE.fullmatch(tail + head):
-        remedy = "Make one of them none, or both normal for a hidden cause."
+        remedy = "Make one of them none, or both normal for an unobserved confounder."
         raise refusal(f"the ends {tail!r} and {head!r}, which do not say where it points", remedy)
     return _ARROWS[bool(tail), bool(head)]

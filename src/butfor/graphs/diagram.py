@@ -116,7 +116,7 @@ class Diagram(Public):
     def require_observed(self, names: Iterable[str]) -> None:
         if hidden := [name for name in names if name in self.hidden]:
             raise ButforError(
-                f"This question needs {listing(hidden)}, which is hidden.", "Ask about observed variables."
+                f"This question needs {listing(hidden)}, which is latent.", "Ask about observed variables."
             )
 
     def in_order(self, names: Iterable[str]) -> OrderedSet[str]:

@@ -31,12 +31,12 @@ _INK, _RED = "#2b3440", "#c8402f"
 LABEL_STYLE: dict[str, Any] = {"size": _FONT, "color": _INK, "ha": "center", "va": "center_baseline", "zorder": 4}
 _VARIABLE_STYLES: dict[str, dict[str, Any]] = {
     "observed": {"facecolor": "#e3edf8", "edgecolor": "#3f6b9c"},
-    "hidden": {"facecolor": "white", "edgecolor": "#7a828c", "linestyle": (0, (3, 2))},
+    "latent": {"facecolor": "white", "edgecolor": "#7a828c", "linestyle": (0, (3, 2))},
     "intervened": {"facecolor": "#fde3bd", "edgecolor": "#c77400"},
 }
 _EDGE_STYLES: dict[str, dict[str, Any]] = {
     "cause": {"color": _INK},
-    "hidden cause": {"color": "#6b737d", "linestyle": (0, (4, 2.5))},
+    "confounding": {"color": "#6b737d", "linestyle": (0, (4, 2.5))},
     "cut": {"color": _RED, "linestyle": (0, (1, 2)), "marker": "x", "markersize": 7, "markeredgewidth": 1.6},
 }
 
@@ -60,7 +60,7 @@ def draw(graph: Diagram, path: str | os.PathLike[str] | None, undirected: Sequen
     for pairs, style, heads in (
         (graph.directed, "cause", 1),
         (graph.cut, "cut", 1),
-        (graph.bidirected, "hidden cause", 2),
+        (graph.bidirected, "confounding", 2),
         (graph.cut_bidirected, "cut", 2),
     ):
         for edge in pairs:
@@ -164,7 +164,7 @@ def draw_edge(axes: Axes, curve: np.ndarray, style: dict[str, Any], heads: int) 
 
 
 def _kind(graph: Diagram, name: str) -> str:
-    return "intervened" if name in graph.intervened else "hidden" if name in graph.hidden else "observed"
+    return "intervened" if name in graph.intervened else "latent" if name in graph.hidden else "observed"
 
 
 def _draw_variables(axes: Axes, graph: Diagram, labels: dict[str, str], boxes: np.ndarray) -> None:
@@ -178,7 +178,7 @@ def _draw_variables(axes: Axes, graph: Diagram, labels: dict[str, str], boxes: n
 def legend_keys(graph: Diagram) -> list[Patch | Line2D]:
     """A plain graph needs no legend."""
     kinds = {_kind(graph, name) for name in graph.nodes} if graph.hidden or graph.intervened else set()
-    edges = {"hidden cause": graph.bidirected, "cut": graph.cut | graph.cut_bidirected}
+    edges = {"confounding": graph.bidirected, "cut": graph.cut | graph.cut_bidirected}
     return [
         *(Patch(label=kind, **style) for kind, style in _VARIABLE_STYLES.items() if kind in kinds),
         *(Line2D([], [], label=kind, linewidth=1.2, **_EDGE_STYLES[kind]) for kind in edges if edges[kind]),

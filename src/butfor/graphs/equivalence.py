@@ -121,7 +121,7 @@ def equivalence_class(graph: Diagram, experiments: list[list[str]]) -> Equivalen
     if graph.bidirected:
         first, second = next(iter(graph.bidirected))
         raise ButforError(
-            f"A CPDAG cannot show hidden common causes, such as the one of {first!r} and {second!r}.",
+            f"A CPDAG cannot show unobserved confounders, such as the one of {first!r} and {second!r}.",
             "Make the cause an observed variable, or use independences(), or equivalent() without experiments.",
         )
     parents = {name: sorted(graph.links.parents[name], key=graph.position.__getitem__) for name in graph.position}

@@ -1,4 +1,4 @@
-"""Works out a formula on an observed law, by variable elimination.
+"""Works out a formula on an observed distribution, by variable elimination.
 
 A probability given an empty stratum is unknown, but it lies in [0, 1], so it does no harm where its weight is zero.
 Each cell therefore carries a *gap*: 0 if it is known, or else the number of an empty stratum that it depends on.
@@ -24,11 +24,11 @@ from butfor.utils.errors import ButforError, suggest
 
 class _Factor(NamedTuple):
     names: tuple[str, ...]  # sorted
-    values: np.ndarray  # 0 in a gap
+    values: np.ndarray  # 0 where unknown
     unknown: np.ndarray
 
     def over(self, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """The values and the gaps, ready to broadcast over some sorted names that include this factor's."""
+        """`values` and `unknown`, ready to broadcast over some sorted names that include this factor's."""
         axes = [axis for axis, name in enumerate(names) if name not in self.names]
         return np.expand_dims(self.values, axes), np.expand_dims(self.unknown, axes)
 
@@ -88,15 +88,14 @@ class _Evaluator:
         index = bisect_right(self._starts, number) - 1
         names = self._strata[index]
         cell = np.unravel_index(number - self._starts[index], require_room(self._distribution, names))
-        return _assignment(
-            {name: self._distribution.labels(name)[spot] for name, spot in zip(names, cell, strict=True)}, names
-        )
+        labels = {name: self._distribution.labels(name)[spot] for name, spot in zip(names, cell, strict=True)}
+        return _assignment(labels, names)
 
     def product(self, terms: Product) -> _Factor:
         return reduce(self._times, map(self._factor, terms), _Factor((), np.ones(()), np.zeros((), int)))
 
     def averaged(self, factor: _Factor, arbitrary: list[str], outcomes: Sequence[str]) -> _Factor:
-        """Any value of these variables would do, so pool those that have no gap, by how common they are."""
+        """Any value of these variables would do, so pool those that are known, by how common they are."""
         unknown = factor.unknown.max(tuple(factor.names.index(name) for name in outcomes), keepdims=True)
         frequencies, _ = self._factor(Probability(frozenset(arbitrary), frozenset())).over(factor.names)
         weights = np.where(unknown, 0, np.maximum(frequencies, 1e-100))

@@ -1,4 +1,4 @@
-"""Formulas in the observed law, and the algebra that keeps them short.
+"""Formulas in the observed distribution, and the algebra that keeps them short.
 
 A formula is a product of terms. A sum binds its variables, and may shadow one outside it.
 """

@@ -91,8 +91,8 @@ def dialect_of(text: str) -> str:
     kind = header[1].lower() if header else ""
     if kind == "mag":
         raise ButforError(
-            "A 'mag' stands for many causal graphs, since an arrow in it does not rule out a hidden common cause.",
-            "Write the one that you assume as a 'dag', with <-> for each hidden common cause.",
+            "A 'mag' stands for many causal graphs, since an arrow in it does not rule out an unobserved confounder.",
+            "Write the one that you assume as a 'dag', with <-> for each unobserved confounder.",
         )
     if kind not in ("", "dag", "digraph"):
         raise ButforError(f"A {kind!r} does not give every edge a direction.", "Use a 'dag' or a 'digraph'.")

@@ -133,7 +133,7 @@ class Graph(Diagram):
         return cls(None, **networkx_io.from_networkx(graph))
 
     def to_networkx(self) -> nx.DiGraph:
-        """A plain DAG with the same separations. Each bidirected edge becomes a hidden parent, named by the pair."""
+        """A plain DAG with the same separations. Each bidirected edge becomes a latent parent, named by the pair."""
         return networkx_io.to_networkx(self)
 
     def to_arrows(self) -> str:
@@ -368,7 +368,7 @@ class Graph(Diagram):
         Parameters
         ----------
         *names : names
-            The variables to leave out, besides those that are marked hidden.
+            The variables to leave out, besides those that are marked as latent.
 
         Returns
         -------
@@ -480,7 +480,7 @@ class Graph(Diagram):
     def optimal_adjustment_set(self, x: Names, y: Names, *, excluding: Names = ()) -> OrderedSet[str] | None:
         """The valid adjustment set whose estimate has the least asymptotic variance.
 
-        With hidden or excluded variables no set need be best in every model. This one is then the best among
+        With latent or excluded variables no set need be best in every model. This one is then the best among
         those made of ancestors of x and y.
 
         Parameters

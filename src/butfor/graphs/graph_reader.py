@@ -105,7 +105,7 @@ class _Reader:
                 self.nodes[name] |= attributes
         elif attributes and marks(attributes):
             raise ButforError(
-                "Only a variable can be hidden, intervened on or given a role, not an edge.",
+                "Only a variable can be latent, intervened on or given a role, not an edge.",
                 "Mark it in a statement of its own, as in 'u -> x; u [latent=true]'.",
                 self.place(links[1]),
             )

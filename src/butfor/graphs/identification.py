@@ -1,6 +1,6 @@
 """Complete identification of P(y | do(x), given): ID in Tian's form, and Shpitser and Pearl's IDC.
 
-Q[S] is the law of the variables S when all the others are set. The graph here has no hidden variables.
+Q[S] is the distribution of the variables S when all the others are set. The graph here has no hidden variables.
 """
 
 from __future__ import annotations
@@ -131,7 +131,7 @@ def _narrowed(graph: Diagram, part: set[str], district: set[str], kernel: Produc
 
 
 def _district_kernel(graph: Diagram, district: set[str], whole: set[str], kernel: Product) -> Product:
-    """Q[district] from Q[whole]: the product, over its variables, of each one's law given those before it."""
+    """Q[district] from Q[whole]: the product of each of its variables' distributions given those before it."""
     # Any causal order will do. With the district's variables close together, more of the ratios cancel.
     after, before = (reach(side, district, within=whole) for side in (graph.links.children, graph.links.parents))
     between = graph.in_order(after & before)
@@ -148,7 +148,7 @@ def _district_kernel(graph: Diagram, district: set[str], whole: set[str], kernel
 def _refusal(graph: Diagram, question: str, targets: list[str], district: set[str], part: set[str]) -> NotIdentifiable:
     causes = listing(graph.in_order(district.intersection(targets)))
     problem = f"{question} cannot be identified from the observed variables."
-    reason = f"Hidden causes tie {causes} to {listing(graph.in_order(part))}"
+    reason = f"Unobserved confounders tie {causes} to {listing(graph.in_order(part))}"
     return not_identifiable(graph, problem, reason, district, part)
 
 
@@ -160,7 +160,7 @@ def not_identifiable(
     shown = "; ".join(edges[:_MOST_EDGES_SHOWN] + ["..."] * (len(edges) > _MOST_EDGES_SHOWN))
     error = NotIdentifiable(
         f"{problem} {reason} in this part of the graph: {shown}",
-        advice or "Measure one of those hidden causes or a mediator that they do not reach, or run an experiment.",
+        advice or "Measure one of those confounders or a mediator that they do not reach, or run an experiment.",
     )
     error.graph, error.affected = hedge, graph.in_order(affected)
     return error

@@ -1,4 +1,4 @@
-"""The observed law behind a formula: a model's, or the frequencies in a frame."""
+"""The observed distribution behind a formula: a model's, or the frequencies in a frame."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class ObservedDistribution(Protocol):
 def observed_distribution(
     source: Any, names: list[str], weights: str | None, others: Collection[str]
 ) -> ObservedDistribution:
-    """The law of the named variables. A column that is called as one of the graph's `others` is none of theirs."""
+    """The distribution of the named variables. Columns named after the graph's `others` are left to those."""
     if not callable(getattr(source, "table", None)):
         return _Frequencies(source, names, weights, others)
     if weights is not None:

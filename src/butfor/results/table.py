@@ -1,4 +1,4 @@
-"""The joint law of finite expressions, indexed by label."""
+"""The joint distribution of finite expressions, indexed by label."""
 
 from __future__ import annotations
 

@@ -235,7 +235,7 @@ def aged():
         (lambda: linear.explain(y, "x"), "not an event"),
         (lambda: linear.explain(y > np.zeros(2), "x"), "array of events"),
         (lambda: linear.explain(y > 0, "x", method="exact"), "no exact answer"),
-        (lambda: aged.given(age=1).explain(y > 0, "age"), "'age' has no law"),
+        (lambda: aged.given(age=1).explain(y > 0, "age"), "'age' has no distribution"),
         (lambda: aged.given(age=1).explain(y > 0, "one"), "'one' has only one state"),
     ],
 )

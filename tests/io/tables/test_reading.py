@@ -140,7 +140,7 @@ REFUSED = {
     "thousands or not": ('a,b\n1,"1,234"\n2,7\n', r"'1,234', whose mark.*line 2"),
     "points among semicolons": ("a;b\n1;1.234\n2;7\n", "'1.234', whose mark"),
     "two marks": ("a;b\n1;1,5\n2;2.5\n3;4,5\n", r"'2.5', though.*line 3"),
-    "North America": ("a,b\n1,EU\n2,NA\n3,AS\n", "'NA', which may be a gap"),
+    "North America": ("a,b\n1,EU\n2,NA\n3,AS\n", "'NA', which may be a missing value"),
     "units": ("a,b\n1,12%\n2,15%\n", "'12%', a number with a unit"),
     "a total": ("a,b\nx,1\ny,2\nTotal,3\n", "marked 'Total'"),
     "an open quote": ('a,b\n1,"x\n2,y\n3,z\n', "quotation mark.*line 2"),

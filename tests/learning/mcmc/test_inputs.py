@@ -27,9 +27,12 @@ GOOD = {
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"wait": [1.0, -2.0, -1.0]}, r"'wait' has -2, which its law \(Exponential\) cannot give, in rows 1, 2"),
-        ({"visits": [0, 2, -1]}, r"'visits' has -1, which its law \(Poisson\) cannot give, in row 2"),
-        ({"dose": [None, 0.0, 2.0]}, r"'dose' has 0, which its law \(LogNormal\) cannot give, in row 1"),
+        (
+            {"wait": [1.0, -2.0, -1.0]},
+            r"'wait' has -2, which its distribution \(Exponential\) cannot give, in rows 1, 2",
+        ),
+        ({"visits": [0, 2, -1]}, r"'visits' has -1, which its distribution \(Poisson\) cannot give, in row 2"),
+        ({"dose": [None, 0.0, 2.0]}, r"'dose' has 0, which its distribution \(LogNormal\) cannot give, in row 1"),
         ({"dose": [3.0, 1.0, 2.0]}, "'dose' has a value where the model never reaches.*row 0"),
         ({"ward": [0, 2, 1]}, "index 2 is out of range.*row 1, reading 'ward'"),
         ({"ward": [0, 1, 0.5]}, "index 0.5 is out of range.*row 2, reading 'ward'"),

@@ -1,4 +1,4 @@
-"""The cases that the evidence leaves open: all that a switchboard reads besides its switches, with its law."""
+"""The cases that the evidence leaves open: all that a switchboard reads besides its switches, with its distribution."""
 
 from __future__ import annotations
 
@@ -107,11 +107,11 @@ def _refuse_redrawing(scene: Scene, terms: list[Term]) -> None:
     for term in _switched(terms):
         if isinstance(term.op, Chance) and not term.op.structural:
             name = owner(term.args[0]).name
-            raise no_structural_form(scene.structure, name, term.op, f"A suspect changes the law of {name!r}")
+            raise no_structural_form(scene.structure, name, term.op, f"A suspect changes the distribution of {name!r}")
 
 
 def _with_finite_noise(terms: list[Term], board: Switchboard) -> list[Term]:
-    """Where the switches give a finite draw only a few laws, let it read a finite draw in place of its noise."""
+    """Where the switches give a finite draw only a few distributions, replace its noise by a finite draw."""
     switched, ordered = _switched(terms), walk(terms)
     groups = {source: group for source, group in copies(ordered).items() if any(draw in switched for draw in group)}
     if not groups:
@@ -170,7 +170,7 @@ def _argument_tables(tabulation: Tabulation, draw: Term) -> list[np.ndarray] | N
 
 
 def _point(source: Term, group: list[Term], tables: list[list[np.ndarray]]) -> Term:
-    """A point that stands for ordered noise: the middle of the stretch in which no law changes state."""
+    """A point that stands for ordered noise: the middle of the interval in which no distribution changes state."""
     cuts = [np.array([-np.inf, np.inf])]
     with np.errstate(all="ignore"):
         for draw, arguments in zip(group, tables, strict=True):

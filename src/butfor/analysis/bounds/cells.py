@@ -96,7 +96,7 @@ def _uniform(name: str, count: int, number: int) -> Term:
 def _probabilities(
     structure: SCM, variable: Variable, states: np.ndarray, inputs: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each copy's setting, and each setting's law. `inputs` has each parent's values, by row and copy."""
+    """Each copy's setting, and each setting's distribution. `inputs` has each parent's values, by row and copy."""
     rows, count = inputs[0].shape[:2]
     flat = np.concatenate([values.reshape(rows * count, -1) for values in inputs], axis=1, dtype=FLOAT)
     _, first, settings = np.unique(flat, axis=0, return_index=True, return_inverse=True)

@@ -1,9 +1,9 @@
 """The greatest mean of a table over couplings, by linear programming.
 
-A coupling is a law over response functions, which give a variable's state at each setting of its parents. The mean is
-linear in one variable's coupling. With several, each coupling is allowed to depend on what earlier variables did, and
-is chosen from the last variable back to the first. That can only widen the range; and if one choice is best whatever
-came earlier, it has not.
+A coupling is a distribution over response functions, which give a variable's state at each setting of its parents. The
+mean is linear in one variable's coupling. With several, each coupling is allowed to depend on what earlier variables
+did, and is chosen from the last variable back to the first. That can only widen the range; and if one choice is best
+whatever came earlier, it has not.
 """
 
 from __future__ import annotations

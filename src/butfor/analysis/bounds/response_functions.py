@@ -1,4 +1,4 @@
-"""Telling apart the copies of a sampled variable by the values of its parents, even where its law is the same."""
+"""Telling apart the copies of a sampled variable by the values of its parents, even if they have one distribution."""
 
 from __future__ import annotations
 

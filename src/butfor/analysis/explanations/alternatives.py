@@ -22,7 +22,7 @@ from butfor.utils.errors import ButforError
 
 
 def default_alternative(scene: Scene, suspect: Expr, own: Value, training: Rows | None) -> Value:
-    """Another state than `own` for a finite variable, and otherwise an independent draw from its marginal law."""
+    """For a finite variable a state other than `own`, and otherwise a new draw from its marginal distribution."""
     assert own.variable
     states = scene.structure.states(own.variable.name)
     if states is None:
@@ -35,7 +35,7 @@ def default_alternative(scene: Scene, suspect: Expr, own: Value, training: Rows 
 def _no_alternative(suspect: Expr, reason: str) -> ButforError:
     return ButforError(
         f"The suspect {str(suspect)!r} {reason}, so nothing says what it would have been instead.",
-        f"Give a value or a law: alternatives={{{str(suspect)!r}: ...}}.",
+        f"Give a value or a distribution: alternatives={{{str(suspect)!r}: ...}}.",
     )
 
 
@@ -44,7 +44,10 @@ def _other_state(name: str, own: Value, states: Labels) -> Term:
     term, count = own.term, len(states)
     values = constant(np.arange(count) if own.labels else np.array(states))
     if own.labels:
-        position, is_listed = term, TRUE if count == len(own.labels) else ops.lt(term, count)  # a path may have gaps
+        position, is_listed = (
+            term,
+            TRUE if count == len(own.labels) else ops.lt(term, count),
+        )  # a path may have missing values
     else:
         matches = ops.equal(reshape(term, (*term.shape, 1)), values)
         position, is_listed = reduce_last("argmax", matches), TRUE if own.closed else reduce_last("any", matches)
@@ -57,7 +60,7 @@ def _other_state(name: str, own: Value, states: Labels) -> Term:
 
 
 def _independent_copy(scene: Scene, suspect: Expr, training: Rows | None) -> Value:
-    """The suspect's equation over noise of its own. If the story has fixed it, the model's law is used."""
+    """The suspect's equation over noise of its own. If the story has fixed it, the model's distribution is used."""
     for world in (scene.current, scene.worlds.base):
         value = scene.worlds.evaluate(suspect, world, scene.actual)
         term, exists = _redrawn([value.term, value.exists], f"an alternative to {suspect}", training)
@@ -65,7 +68,7 @@ def _independent_copy(scene: Scene, suspect: Expr, training: Rows | None) -> Val
             if exists is not TRUE:  # evidence on the copy's noise says nothing of the unit
                 scene.events.append(Event(exists, f"{suspect}.exists"))
             return Value(term)
-    raise _no_alternative(suspect, "has no law")
+    raise _no_alternative(suspect, "has no distribution")
 
 
 def _redrawn(terms: list[Term], purpose: str, training: Rows | None) -> list[Term]:

@@ -38,7 +38,7 @@ class Inquiry:
         if isinstance(witnesses, Mapping):
             raise ButforError("`witnesses` is a mapping.", "List their names: a witness is held at its actual value.")
         if alternatives is not None and not isinstance(alternatives, Mapping):
-            raise ButforError("`alternatives` is not a mapping.", 'Map suspects to values or laws: {"x": 0}.')
+            raise ButforError("`alternatives` is not a mapping.", 'Map suspects to values or distributions: {"x": 0}.')
         found = read_targets(structure, suspects)
         if not found:
             raise ButforError("`explain` is given no suspects.", 'Name some variables: suspects=["x", "z"].')

@@ -155,7 +155,7 @@ class Suppositions:
         return Value(value.term, TRUE, value.labels, value.variable, value.closed)
 
     def _settled(self, name: str, setting: Any) -> Expr:
-        """A value or a law is checked, and drawn, once. An expression is read in each world."""
+        """A value or a distribution is checked, and drawn, once. An expression is read in each world."""
         if is_path(self.scene.structure, self.inquiry.suspects[name]):
             # One value for every moment is not the same as a path of such values.
             return fresh(setting) if distributions.is_distribution(setting) else as_value(setting)

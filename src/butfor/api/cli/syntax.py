@@ -155,7 +155,7 @@ def parse_effect(text: str) -> tuple[list[str], list[str], list[str]]:
     except ButforError as error:
         raise ButforError(error.problem, _EFFECT_FORM, error.place) from None
     if kind != "P":
-        raise ButforError("A formula is for a whole law, not a mean.", _EFFECT_FORM, place(text, kind.start_pos + 1))
+        raise ButforError("A formula is for a distribution, not a mean.", _EFFECT_FORM, place(text, kind.start_pos + 1))
     targets: list[Token] = []
     given: list[Token] = []
     for term in terms:

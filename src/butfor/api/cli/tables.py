@@ -24,7 +24,10 @@ _OPTIONS = {
     "encoding": (str | None, "The table's encoding, if it is not UTF-8."),
     "labels": (list[str] | None, "A column to keep as the text that it holds. Can be repeated."),
     "codes": (list[str] | None, "A column to keep as numbers, in spite of its value labels. Can be repeated."),
-    "missing": (list[str] | None, 'Another mark of a gap: -999, or "mood=99" for one column. Can be repeated.'),
+    "missing": (
+        list[str] | None,
+        'Another mark of a missing value: -999, or "mood=99" for one column. Can be repeated.',
+    ),
 }
 
 

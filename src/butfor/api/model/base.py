@@ -47,7 +47,7 @@ class ModelBase(Public):
         return self._source.called if is_bare else ()  # type: ignore[union-attr]
 
     def _scene(self) -> Scene:
-        """The scene of one unit whose laws are known."""
+        """The scene of one unit whose distributions are known."""
         return Scene(self._structure, self._story)
 
     def _plain_scene(self) -> Scene:
@@ -66,7 +66,7 @@ class ModelBase(Public):
 
     @property
     def _is_confounded(self) -> bool:
-        """Whether it was fitted under a graph with hidden causes, so that its regressions are not mechanisms."""
+        """Whether its graph has unobserved confounders, so that its regressions are not mechanisms."""
         return bool(self._structure.sketch and self._structure.sketch.bidirected)
 
     def _suited(self, asked: Iterable[Expr]) -> Query:

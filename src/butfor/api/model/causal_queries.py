@@ -287,7 +287,7 @@ class ModelExplanations(ModelQueries):
         self._refuse_in_body(question)
         if self._is_confounded:
             raise ButforError(
-                f"`{question}` needs each variable's mechanism, which a graph with hidden causes does not give.",
-                "Ask for an `effect`, or write a model in which the hidden causes are variables.",
+                f"`{question}` needs each variable's mechanism, which unobserved confounders leave unknown.",
+                "Ask for an `effect`, or write a model in which the confounders are variables.",
             )
         return self._query()

@@ -199,7 +199,9 @@ class ModelFitting(ModelBase):
         from butfor.learning.regression.fitted_scm import Regressed
 
         if not isinstance(structure := self._structure, Regressed):
-            raise ButforError("Only a model made by `from_graph` has `kinds`.", "Print the model to see its laws.")
+            raise ButforError(
+                "Only a model made by `from_graph` has `kinds`.", "Print the model to see its distributions."
+            )
         return structure.choices
 
     def _fitted(self, verb: str) -> Posterior:

@@ -58,7 +58,7 @@ def render(facts: Facts, graph: Graph, overlap: Overlap | None, checks: Checks) 
 
 
 def _adjusted(facts: Facts) -> Facts | None:
-    """The effect under a hidden twin of the yardstick, where that has a bound."""
+    """The effect under an unobserved confounder as strong as the yardstick, where that has a bound."""
     bound = facts["sensitivity"] and facts["sensitivity"]["bound"]
     if not bound or not bound["interval"]:
         return None

@@ -25,7 +25,7 @@ class ObservationalStudy:
     def __init__(
         self, data: Any, graph: Graph, asked: Sequence[str], kinds: Any, formulas: Any, layout: FileLayout | None = None
     ) -> None:
-        """`asked` names variables that must have columns. Others that have none are hidden, and noted."""
+        """`asked` names variables that must have columns. Others that have none are latent, and noted."""
         self.file: Path | None = None
         if isinstance(data, str | os.PathLike):
             self.file, data = as_path(data), read_columns(data, list(graph.observed), kinds, layout)

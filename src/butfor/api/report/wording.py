@@ -78,10 +78,10 @@ def crude(facts: Facts) -> str:
 def route(facts: Facts) -> str:
     found, treatment = facts["identification"], facts["question"]["treatment"]
     if found["by"] == "formula":
-        return "No adjustment removes the graph's hidden causes, but the do-calculus gives a formula for the effect."
+        return "No adjustment removes the unobserved confounding, but the do-calculus gives a formula for the effect."
     if found["by"] == "front door":
         names = joined(found["variables"])
-        return f"A hidden cause confounds {treatment}, so the effect is traced through {names} (the front door)."
+        return f"An unobserved cause confounds {treatment}, so the effect is traced through {names} (the front door)."
     if not found["variables"]:
         return f"The graph has no common cause of {treatment} and the outcome, so nothing needs adjusting for."
     return f"The effect is adjusted for {joined(found['variables'])}."
@@ -103,7 +103,7 @@ def cautions(facts: Facts) -> list[str]:
 
 def assumptions(facts: Facts) -> list[dict[str, str]]:
     treatment, graph = facts["question"]["treatment"], facts["graph"]
-    drawn = "beyond the hidden ones that are drawn" if graph["hidden"] or graph["bidirected"] else "outside it"
+    drawn = "beyond the unobserved ones that are drawn" if graph["hidden"] or graph["bidirected"] else "outside it"
     found = {
         "The graph is right": f"Every direct cause among these variables has its arrow, and no two of them share a "
         f"cause {drawn}, unless neither has an arrow into it. The data can contradict a graph, but never confirm it.",
@@ -111,11 +111,12 @@ def assumptions(facts: Facts) -> list[dict[str, str]]:
         f"{arm(facts, 'to')}. Where one of them never occurs, the answer is the model's extrapolation.",
         "Rows are separate units": f"One row's {treatment} does not change another row's outcome, and each value of "
         f"{treatment} means the same thing in every row. Rows that come in clusters make the interval too narrow.",
-        "The regressions are close enough": "Each variable is a regression on its direct causes, with the law that is "
-        "listed with the data. The interval allows for doubt about those curves, and for none of these assumptions.",
+        "The regressions are close enough": "Each variable is a regression on its direct causes, with the distribution "
+        "that is listed with the data. The interval allows for doubt about those curves, and for none of these "
+        "assumptions.",
     }
     if missing := [f"{one['name']} ({one['missing']:,})" for one in facts["data"]["columns"] if one["missing"]]:
-        found["Gaps are at random"] = (
+        found["Values are missing at random"] = (
             f"There are empty cells in {joined(missing)}. No row is dropped. Whether a cell is empty may depend on the "
             "row's other columns, but not on the value that is missing."
         )

@@ -31,7 +31,7 @@ class Column:
 
 @dataclass(frozen=True, eq=False)
 class Pattern:
-    """Rows that have the same gaps. `seen` holds, for each column that they have, which of its elements are full."""
+    """Rows with the same missing values. `seen` holds, for each column that they have, which elements are full."""
 
     positions: np.ndarray | slice
     seen: Mapping[str, np.ndarray]

@@ -1,4 +1,4 @@
-"""Laws as structural equations. NumPyro, and with it JAX, is imported only when one of its laws turns up."""
+"""Distributions as structural equations. NumPyro, and with it JAX, is imported only when one of its own turns up."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def is_distribution(value: object) -> bool:
 
 
 def map_arguments(function: Callable[[Any], Any], distribution: Any) -> Any:
-    """The same law, with the function applied to each of its numerical arguments."""
+    """The same distribution, with the function applied to each of its numerical arguments."""
     if isinstance(distribution, Choice):
         return distribution.with_weights([function(weight) for weight in distribution.weights])
     import jax
@@ -39,7 +39,7 @@ def domain_of(distribution: Any, shape: Shape | None = None) -> Domain:
 
 
 def equation(distribution: Any, site: Site) -> Equation:
-    """The structural equation of a law whose arguments are terms."""
+    """The structural equation of a distribution whose arguments are terms."""
     result = Equation(site)
     value: Term
     if isinstance(distribution, Choice):

@@ -1,4 +1,4 @@
-"""The finite labelled law."""
+"""The finite labelled distribution."""
 
 from __future__ import annotations
 

@@ -40,11 +40,8 @@ def kinds_of(distribution: Any) -> set[str]:
     """What a distribution's probability is made of. The support that a compound declares does not tell."""
     distribution = unwrap(distribution)
     if type(distribution) in MIXTURES:
-        parts = (
-            distribution.component_distributions
-            if type(distribution) is dist.MixtureGeneral
-            else [distribution.component_distribution]
-        )
+        is_general = type(distribution) is dist.MixtureGeneral
+        parts = distribution.component_distributions if is_general else [distribution.component_distribution]
         return set().union(*map(kinds_of, parts))
     if _is_transformed(distribution):
         return {POINT if kind == COUNT else kind for kind in kinds_of(distribution.base_dist)}
@@ -93,9 +90,8 @@ def _transformed(distribution: Any, equation: Equation) -> Term:
 
 
 def _is_never_negative(distribution: Any, steps: list[Any]) -> bool:
-    lowest = _applied(
-        lambda base, steps: wrappers.image(*wrappers.ends(base), steps)[0], Whole(distribution.base_dist), steps
-    )
+    base = Whole(distribution.base_dist)
+    lowest = _applied(lambda base, steps: wrappers.image(*wrappers.ends(base), steps)[0], base, steps)
     return ops.le(0, lowest).always(True)
 
 

@@ -35,14 +35,11 @@ class InvalidDistributionError(ButforError):
 
 
 class Constructor:
-    """One of NumPyro's laws under butfor's name. It builds NumPyro's own object, and stands in for its class."""
+    """A NumPyro distribution under butfor's name. It builds NumPyro's own object, and stands in for its class."""
 
     def __init__(self, distribution: Any) -> None:
-        self.__wrapped__, self.__doc__, self.__signature__ = (
-            distribution,
-            distribution.__doc__,
-            inspect.signature(distribution),
-        )
+        self.__wrapped__, self.__doc__ = distribution, distribution.__doc__
+        self.__signature__ = inspect.signature(distribution)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return build(self.__wrapped__, args, kwargs)
@@ -64,7 +61,7 @@ class Constructor:
 
 
 def is_constructor(function: Any) -> bool:
-    """Whether this is one of NumPyro's classes of laws, or of its functions that pick one, such as Bernoulli."""
+    """Whether this is one of NumPyro's distribution classes, or a function that picks one, such as Bernoulli."""
     if not (getattr(function, "__module__", None) or "").startswith("numpyro.distributions."):
         return False
     if isinstance(function, type):
@@ -76,8 +73,8 @@ def refuse_expressions(arguments: list[Any]) -> None:
     for argument in arguments:
         if getattr(type(argument), "_butfor_symbolic", False) and hasattr(argument, "text"):
             raise ButforError(
-                f"`{argument}` is not a number until a model is asked about it, so it cannot be a law's argument.",
-                "For a law that depends on variables, write bf.mechanism(lambda x: bf.Normal(x, 1), x).",
+                f"`{argument}` is not a number until a model is asked about it, so a distribution cannot take it.",
+                "For a distribution that depends on variables, write bf.mechanism(lambda x: bf.Normal(x, 1), x).",
                 user_place(sys._getframe(1)),
             )
 
@@ -99,13 +96,15 @@ def build(constructor: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
     argument = rejection[2]
     if argument == "logits" and "validate_args" not in kwargs:  # they may be infinite; NaN is refused when drawn
         return build(constructor, args, kwargs | {"validate_args": False})
-    requirement = next((text for names, text in _REQUIREMENTS.items() if argument in names), "in the law's range")
+    requirement = next(
+        (text for names, text in _REQUIREMENTS.items() if argument in names), "in the distribution's range"
+    )
     problem = f"{rejection[1]} gets an invalid `{argument}`."
     raise InvalidDistributionError(problem, f"It must be {requirement}.", user_place(sys._getframe(1)), argument)
 
 
 def build_unchecked(constructor: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`validate_args=False` would not reach the laws that a constructor builds for itself."""
+    """`validate_args=False` would not reach the distributions that a constructor builds for itself."""
     from numpyro import validation_enabled
 
     with validation_enabled(False):
@@ -123,7 +122,7 @@ def _as_numbers(name: str, value: Any) -> Any:
     try:
         array = np.array(value)
         array = array.astype(float) if array.dtype == object else array
-    except (TypeError, ValueError):  # such as the laws of a mixture
+    except (TypeError, ValueError):  # such as the components of a mixture
         return value
     if array.dtype.kind in "Mm":
         raise ButforError(f"`{name}` is given dates or durations.", "Turn them into numbers, such as days.")

@@ -1,4 +1,4 @@
-"""The making of one structural equation: its noise, its value, and the checks on its law's arguments."""
+"""The making of one structural equation: its noise, its value, and the checks on its distribution's arguments."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ MIXING = -8  # the part of a variable's noise that picks a part of its mixture
 
 @dataclass(frozen=True)
 class Site:
-    """The variable that a law is drawn for."""
+    """The variable that a distribution is drawn for."""
 
     name: str
     rank: int
@@ -57,7 +57,7 @@ class Equation:
     def require(self, valid: Term, argument: str, value: Term, requirement: str) -> None:
         failed = reduce_all("any", ops.not_(valid))
         if not failed.always(False):
-            problem = f"The law of {self.site.name!r} ({self.clause.distribution}) gets {argument} = {{}}."
+            problem = f"The distribution of {self.site.name!r} ({self.clause.distribution}) gets {argument} = {{}}."
             remedy = f"It must be {requirement}. Change how it is computed, or exclude such cases with `given`."
             self.checks.append(Check(failed, problem, remedy, self.site.place, value))
 
@@ -86,7 +86,7 @@ class Equation:
         return value
 
     def couples_over_all_states(self, states: Sequence[Hashable]) -> bool:
-        """Whether the law is drawn over the variable's states, so that each state meets its own noise."""
+        """Whether the distribution is drawn over the variable's states, so that each state meets its own noise."""
         domain = self.site.domain
         if domain.labelled or domain.ordered or domain.states is None:
             return domain.labelled

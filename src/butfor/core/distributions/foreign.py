@@ -1,4 +1,4 @@
-"""Laws with no structural form of their own here, used through NumPyro's `sample`, `log_prob` and `cdf`."""
+"""Distributions with no structural form of their own here, used through NumPyro's `sample`, `log_prob` and `cdf`."""
 
 from __future__ import annotations
 
@@ -49,10 +49,8 @@ def draw(core: Any, equation: Equation, dtype: np.dtype) -> Term:
 def _parts_of(distribution: Any) -> list[Any]:
     """The distribution, and all that it is made of."""
     held = [inner for part in vars(distribution).values() for inner in (part if isinstance(part, list) else [part])]
-    return [
-        distribution,
-        *(part for inner in held if isinstance(inner, dist.Distribution) for part in _parts_of(inner)),
-    ]
+    parts = [part for inner in held if isinstance(inner, dist.Distribution) for part in _parts_of(inner)]
+    return [distribution, *parts]
 
 
 def _require_valid_arguments(distribution: Any, equation: Equation) -> None:
@@ -60,9 +58,8 @@ def _require_valid_arguments(distribution: Any, equation: Equation) -> None:
         value = vars(distribution).get(name)
         if isinstance(value, Term) and not constraints.is_dependent(constraint):
             equation.require(traced(constraint, value), name, value, f"in {constraint}")
-    if isinstance(low := vars(distribution).get("low"), Term) and isinstance(
-        high := vars(distribution).get("high"), Term
-    ):
+    low, high = vars(distribution).get("low"), vars(distribution).get("high")
+    if isinstance(low, Term) and isinstance(high, Term):
         equation.require(ops.le(low, high), "high - low", ops.sub(high, low), "positive")
 
 
@@ -85,7 +82,7 @@ def _reordered(bits: Array) -> Array:
 
 @dataclass(frozen=True)
 class Foreign(Chance):
-    """A continuous scalar law with a CDF keeps its quantile. Any other uses its noise as a seed."""
+    """A continuous scalar distribution with a CDF keeps its quantile. Any other uses its noise as a seed."""
 
     layout: Any
     name: str

@@ -21,7 +21,9 @@ def domain_of(distribution: Any, shape: Shape | None) -> Domain:
     own = distribution.batch_shape + distribution.event_shape
     shape = own if shape is None else shape
     if not fits(own, shape) or shape[len(shape) - len(distribution.event_shape) :] != distribution.event_shape:
-        raise ButforError(f"A law of shape {own} cannot fill shape={shape}.", "`shape` is the variable's whole shape.")
+        raise ButforError(
+            f"A distribution of shape {own} cannot fill shape={shape}.", "`shape` is the variable's whole shape."
+        )
     core = unwrap(distribution)
     if type(core) is dist.Unit:
         raise ButforError("Unit is a factor of the density, and has no value to draw.", "State evidence with `given`.")
@@ -45,7 +47,7 @@ def draw(distribution: Any, equation: Equation) -> Term:
             return equation.finite(states, chances_of(core, states, equation))
     if domain.labelled and type(core) not in CATEGORICAL:
         raise ButforError(
-            f"{name} cannot be the law of {equation.site.name!r}, whose states are labels.",
+            f"{name} cannot be the distribution of {equation.site.name!r}, whose states are labels.",
             "Use bf.Choice.",
             equation.site.place,
         )

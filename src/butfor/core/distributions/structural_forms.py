@@ -38,9 +38,8 @@ def states_of(distribution: Any) -> tuple[int, ...] | None:
     elif type(distribution) is dist.OrderedLogistic:
         high = distribution.cutpoints.shape[-1]
     elif type(distribution) in CATEGORICAL:
-        high = (distribution.logits if type(distribution) is dist.CategoricalLogits else distribution.probs).shape[
-            -1
-        ] - 1
+        weights = distribution.logits if type(distribution) is dist.CategoricalLogits else distribution.probs
+        high = weights.shape[-1] - 1
     elif type(distribution) in (dist.BinomialProbs, dist.BinomialLogits, dist.BetaBinomial):
         high = _known(distribution.total_count)
     elif type(distribution) is dist.DiscreteUniform:
@@ -78,11 +77,10 @@ def _place(distribution: Any, equation: Equation, standard: Term) -> Term:
 
 def _scaled(family: Family, *names: str, by_rate: bool = False) -> Form:
     def form(distribution: Any, equation: Equation) -> Term:
-        scale = (
-            ops.div(1.0, equation.positive("rate", distribution.rate))
-            if by_rate
-            else equation.positive("scale", distribution.scale)
-        )
+        if by_rate:
+            scale = ops.div(1.0, equation.positive("rate", distribution.rate))
+        else:
+            scale = equation.positive("scale", distribution.scale)
         return ops.scale(scale, equation.draw(family, *[equation.positive(n, getattr(distribution, n)) for n in names]))
 
     return form
@@ -94,11 +92,8 @@ def _uniform(distribution: Any, equation: Equation) -> Term:
 
 
 def _truncated(distribution: Any, equation: Equation) -> Term:
-    base, low, high = (
-        distribution.base_dist,
-        getattr(distribution, "low", constant(-np.inf)),
-        getattr(distribution, "high", constant(np.inf)),
-    )
+    base = distribution.base_dist
+    low, high = getattr(distribution, "low", constant(-np.inf)), getattr(distribution, "high", constant(np.inf))
     equation.require(ops.lt(low, high), "high - low", ops.sub(high, low), "positive")
     ends = [ops.div(ops.sub(end, base.loc), base.scale) for end in (low, high)]
     return _place(base, equation, equation.draw(_TRUNCATED_FAMILIES[type(base)], *ends))
@@ -245,7 +240,7 @@ _NEGATIVE_BINOMIAL = (
     dist.NegativeBinomialProbs,
     dist.NegativeBinomialLogits,
 )
-# By exact type: a subclass may be another law altogether.
+# By exact type: a subclass may be another distribution altogether.
 _FORMS: dict[type, Form] = {
     dist.Normal: _shifted(families.NORMAL),
     dist.Cauchy: _shifted(families.CAUCHY),
@@ -282,8 +277,6 @@ def form_of(distribution: Any) -> Form:
 
 
 def has_form(distribution: Any) -> bool:
-    return (
-        type(distribution.base_dist) in _TRUNCATED_FAMILIES
-        if type(distribution) in TRUNCATED
-        else type(distribution) in _FORMS
-    )
+    if type(distribution) in TRUNCATED:
+        return type(distribution.base_dist) in _TRUNCATED_FAMILIES
+    return type(distribution) in _FORMS

@@ -1,4 +1,4 @@
-"""Unconstrained numbers mapped onto the support of a law that has no family here: a simplex, say."""
+"""Unconstrained numbers mapped onto the support of a distribution that has no family here: a simplex, say."""
 
 from __future__ import annotations
 
@@ -63,6 +63,6 @@ class Constrain(JaxOp):
             return dist.biject_to(support)
         except NotImplementedError:
             raise ButforError(
-                f"A variable with the law {self.chance.name} cannot be inferred: no smooth map covers its range.",
-                "Build it with bf.define from other laws, such as a normal vector divided by its length.",
+                f"A variable drawn from {self.chance.name} cannot be inferred: no smooth map covers its range.",
+                "Build it with bf.define from other distributions, such as a normal vector divided by its length.",
             ) from None

@@ -165,10 +165,8 @@ def cdf_of(distribution: Any) -> Cdf:
     """Of a continuous scalar distribution. It raises NotImplementedError if there is none, and is NaN if it fails."""
     distribution = unwrap(distribution)
     if type(distribution) is dist.MixtureGeneral:
-        parts, weights = (
-            [cdf_of(part) for part in distribution.component_distributions],
-            distribution.mixing_distribution.probs,
-        )
+        parts = [cdf_of(part) for part in distribution.component_distributions]
+        weights = distribution.mixing_distribution.probs
         return lambda x: sum(weights[..., at] * part(x) for at, part in enumerate(parts)) / weights.sum(axis=-1)
     if type(distribution) is dist.MixtureSameFamily:
         each, weights = cdf_of(distribution.component_distribution), distribution.mixing_distribution.probs

@@ -1,4 +1,4 @@
-"""Scalar families of laws, each as a structural equation in one standard normal noise."""
+"""Scalar families of distributions, each as a structural equation in one standard normal noise."""
 
 from butfor.core.families import beta_binomial, counts, elementary, finite, interpolated, reciprocal, truncated
 from butfor.core.families.family import Family

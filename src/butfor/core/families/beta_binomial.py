@@ -18,7 +18,7 @@ _BLOCK = 65536  # counts that are summed at once
 
 @dataclass(frozen=True)
 class BetaBinomial(CountFamily):
-    """Takes `a`, `b` and the total, which may be at most a million: each distinct law costs time in proportion."""
+    """Takes `a`, `b` and the total, which may be at most a million: each distinct triple costs time in proportion."""
 
     name = "BetaBinomial"
 
@@ -51,7 +51,7 @@ class BetaBinomial(CountFamily):
 
 
 def _edges_by_block(a: Array, b: Array, totals: Array) -> Iterator[tuple[Array, Array, Array]]:
-    """Yield some elements' indices, each one's row in a table, and the table: the noise at every count, by law."""
+    """Yield some elements' indices, each one's row in a table, and the table: the noise at every count."""
     for total in np.unique(totals):
         members = np.flatnonzero(totals == total)
         members = members[np.lexsort((a[members], b[members]))]

@@ -191,7 +191,7 @@ class Binomial(SearchedFamily):
 
 @dataclass(frozen=True)
 class NegativeBinomial(SearchedFamily):
-    """Takes the concentration and the rate of the gamma law that mixes a Poisson's rate."""
+    """Takes the concentration and the rate of the gamma distribution that mixes a Poisson's rate."""
 
     name = "NegativeBinomial"
 

@@ -1,4 +1,4 @@
-"""What a scalar family of laws must provide to act as a structural equation."""
+"""What a scalar family of distributions must provide to act as a structural equation."""
 
 from __future__ import annotations
 
@@ -12,10 +12,10 @@ from butfor.utils.backend import Array, Backend
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """Scalar laws in standard form: location and scale are applied outside.
+    """Scalar distributions in standard form: location and scale are applied outside.
 
-    Noise is always a standard normal `z`, and a unit with noise `z` sits at the quantile Phi(z) of whichever law it
-    meets. Every method broadcasts its arguments, and must neither raise nor hang on invalid ones or on NaN.
+    Noise is always a standard normal `z`, and a unit with noise `z` sits at the quantile Phi(z) of any
+    distribution. Every method broadcasts its arguments, and must neither raise nor hang on invalid ones or on NaN.
     """
 
     name: ClassVar[str]

@@ -1,4 +1,4 @@
-"""Laws with two states, or with states of equal chance."""
+"""Distributions with two states, or with states of equal chance."""
 
 from __future__ import annotations
 

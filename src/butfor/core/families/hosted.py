@@ -28,7 +28,7 @@ class HostedFamily(Family):
 
     @abstractmethod
     def valid(self, *arguments: Array) -> Array:
-        """Where the arguments describe a law, on either backend."""
+        """Where the arguments describe a distribution, on either backend."""
 
     @abstractmethod
     def exact_quantile(self, z: Array, *arguments: Array) -> Array: ...
@@ -38,7 +38,7 @@ class HostedFamily(Family):
 
     @abstractmethod
     def tabulate(self, *arguments: float) -> Table | None:
-        """A fast quantile for one law, if there is one."""
+        """A fast quantile for one distribution, if there is one."""
 
     def quantile(self, backend: Backend, z: Array, *arguments: Array) -> Array:
         return self._host_quantile(z, *arguments)

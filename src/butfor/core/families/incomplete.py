@@ -1,7 +1,7 @@
 """The incomplete gamma and beta functions and their inverses, in logs, on flat NumPy arrays of one length.
 
 A gamma variable is given by its log and a beta variable by its logit. Neither underflows, and both have log-concave
-laws, on whose log tails Newton's method converges from any start.
+distributions, on whose log tails Newton's method converges from any start.
 """
 
 from __future__ import annotations

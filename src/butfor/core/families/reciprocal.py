@@ -1,4 +1,4 @@
-"""The law of one over a positive quantity."""
+"""The distribution of one over a positive quantity."""
 
 from __future__ import annotations
 

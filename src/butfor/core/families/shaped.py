@@ -1,4 +1,4 @@
-"""Laws that are given by a few of their quantiles, as the residuals of a regression are."""
+"""Distributions that are given by a few of their quantiles, as the residuals of a regression are."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Shaped(Family):
 
     @classmethod
     def through(cls, scores: np.ndarray, heights: np.ndarray) -> Self:
-        """The law with these increasing heights, but for the shift that gives it its mean."""
+        """The distribution with these increasing heights, but for the shift that gives it its mean."""
         slopes = np.diff(heights) / np.diff(scores)
         ends = np.array([-40, *scores[1:-1], 40])
         shift = cls._shift(heights[:-1] - slopes * scores[:-1], slopes, ends[:-1], ends[1:])

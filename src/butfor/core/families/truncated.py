@@ -1,4 +1,4 @@
-"""The standard normal cut to an interval: the law of a noise that evidence has narrowed."""
+"""The standard normal cut to an interval: the distribution of a noise that evidence has narrowed."""
 
 from __future__ import annotations
 

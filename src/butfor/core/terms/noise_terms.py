@@ -1,4 +1,4 @@
-"""Noise, and the operations that turn it into a draw from a law."""
+"""Noise, and the operations that turn it into a draw from a distribution."""
 
 from __future__ import annotations
 

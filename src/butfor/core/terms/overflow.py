@@ -35,7 +35,7 @@ _EXTREME_AT_CORNERS: dict[Op, Callable[..., int]] = {
     **dict.fromkeys((ops.to_int, ops.to_float, ops.floor, ops.ceil, ops.round_), int),
 }  # fmt: skip
 _DIVISIONS, _REMAINDERS = (ops.truncating_div, floor_divide), (ops.rem, remainder)
-# For each law of counts, a number that its draws do not pass, from its arguments.
+# For each distribution of counts, a number that its draws do not pass, from its arguments.
 _REACH: dict[object, Callable[..., Term]] = {
     families.POISSON: lambda rate: ops.mul(rate, 1.001),
     families.GEOMETRIC: lambda chance: ops.div(40.0, chance),

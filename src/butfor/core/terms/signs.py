@@ -36,7 +36,7 @@ def never_zero(term: Term) -> bool:
             return term.op.never_zero
         if isinstance(term.op, Chance):
             return not term.op.discrete
-        if term.op is ops.add and term.args[1].op is ops.scale:  # a law with a location
+        if term.op is ops.add and term.args[1].op is ops.scale:  # a distribution with a location
             term = term.args[1]
         elif term.op is ops.scale or isinstance(term.op, Movement):
             term = term.args[-1]

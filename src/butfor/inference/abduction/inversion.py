@@ -35,7 +35,7 @@ def _log_abs(term: Term) -> Term:
 
 
 def _above(value: Term, bound: float) -> Term:
-    """`value > bound`, or NaN: a unit whose law is invalid must stay, so that the law's check can report it."""
+    """`value > bound`, or NaN: a unit whose distribution is invalid must stay, so that its check can report it."""
     return ops.not_(ops.le(value, bound))
 
 

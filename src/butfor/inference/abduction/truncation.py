@@ -74,7 +74,7 @@ def _solve_sum(condition: Term, rewriter: Rewriter) -> Likelihood | None:
 
 
 def explain(op: Chance, args: tuple[Term, ...], value: Term, rewriter: Rewriter) -> bool:
-    """Bind the untouched noise of a discrete draw to its law given the draw's value."""
+    """Bind the untouched noise of a discrete draw to its distribution given the draw's value."""
     source, *arguments = args
     noise = source.args[0] if source.op == race else source
     if type(noise.op) is not Noise or any(rewriter.depends(argument, noise) for argument in arguments):

@@ -39,7 +39,7 @@ class Product:
         return float(total.logs) + total.scale
 
     def marginals(self, wanted: Sequence[int], budget: Budget) -> list[np.ndarray]:
-        """The law of each wanted variable."""
+        """The marginal distribution of each wanted variable."""
         return self._passed_back(wanted, budget, _conditional, lambda marginal: marginal)
 
     def supports(self, wanted: Sequence[int], budget: Budget) -> list[np.ndarray]:
@@ -64,7 +64,7 @@ class Product:
         for turn, around in enumerate(arounds):
             if around:
                 children[min(map(turns.__getitem__, around))].append(turn)
-        # A bucket holds its variable's law given those around it, and a later bucket holds the law of those.
+        # A bucket holds its variable's conditional given its neighbours, and a later bucket holds their joint.
         outer: dict[int, np.ndarray] = {}
         marginals = {}
         for turn in reversed(range(len(buckets))):

@@ -116,7 +116,7 @@ class Catalogue:
     def factors(
         self, wanted: Iterable[int], seen: dict[int, int], done: dict[int, int], is_whole: bool = False
     ) -> tuple[list[Factor], dict[int, Tabulated]]:
-        """The factors that the wanted variables' law rests on, where others are seen in or set to these states.
+        """The factors of the wanted variables' distribution, where others are seen in or set to these states.
 
         Only ancestors count. Evidence that is separated from what is wanted is left out too where it is plainly
         possible, unless the whole of it is asked for.
@@ -150,7 +150,7 @@ class Catalogue:
     def _ancestries(
         self, starts: list[list[int]], known: Mapping[int, int]
     ) -> tuple[list[list[Entry]], list[list[int]]]:
-        """What each start is the first to reach through hidden parents, and which other starts it meets."""
+        """What each start is the first to reach through unobserved parents, and which other starts it meets."""
         entries = self._entries
         finder = dict.fromkeys(starts[0], 0)
         starts[0] = list(finder)
@@ -184,7 +184,7 @@ def _sliced_link(link: Tabulated, known: Mapping[int, int]) -> Tabulated:
 
 
 def _is_single(variable: Variable) -> bool:
-    """Whether it may be one finite value, whose law is part of the model and could fit in a table."""
+    """Whether it may be one finite value, whose distribution is part of the model and could fit in a table."""
     is_finite = variable.role == "define" or (variable.role == "sample" and variable.domain.states is not None)
     return is_finite and not variable.domain.shape and len(variable.parents) <= _MOST_PARENTS
 

@@ -1,4 +1,4 @@
-"""The joint law of one variable's copies in several worlds."""
+"""The joint distribution of one variable's copies in several worlds."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ _SAME_CUT = 1e-13  # two sums of the same probabilities can differ by this much
 def segments(cuts: list[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
     """Cut shared noise wherever any copy changes state.
 
-    Each copy's `cuts` has a row for each of its laws. Returns the log mass of each segment, and for each copy the
-    state that it takes, by law and segment.
+    Each copy's `cuts` has a row for each of its distributions. Returns the log mass of each segment, and for each
+    copy the state that it takes, by distribution and segment.
     """
     points, position = np.unique(np.concatenate([[-np.inf, np.inf], *(c.ravel() for c in cuts)]), return_inverse=True)
     distinct = np.concatenate([[True], np.diff(points) > _SAME_CUT])

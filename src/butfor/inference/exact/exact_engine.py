@@ -22,7 +22,7 @@ _QUICK = Budget(cells=4_000_000, work=400_000_000)
 
 
 def _scalar(problem: Problem) -> Problem:
-    """The problem with its arrays of hidden discrete draws taken apart."""
+    """The problem with its arrays of latent discrete draws taken apart."""
     terms = walk(problem.terms)
     groups = [group for group in copies(terms).values() if group[0].shape]
     latent = [g for g in groups if (isinstance(g[0].op, Observed) and len(g) > 1) or any(_is_discrete(t.op) for t in g)]
@@ -76,7 +76,7 @@ def _mean(problem: Problem, budget: Budget) -> np.ndarray:
 
 
 def table(problem: Problem, budget: Budget) -> tuple[list[np.ndarray], np.ndarray]:
-    """The values of each output, and their joint law in logs, up to a constant."""
+    """The values of each output, and their joint distribution in logs, up to a constant."""
     network = Network(problem := _scalar(problem), budget)
     tables = [network[term] for term in problem.outputs]
     return [one.values for one in tables], network.distribution(tables)
@@ -87,7 +87,7 @@ def draws(problem: Problem, budget: Budget, count: int, seed: int) -> list[np.nd
 
 
 def marginals(problem: Problem, budget: Budget) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The values of each output, and its own law in logs."""
+    """The values of each output, and its marginal distribution in logs."""
     whole, tables = product(problem, budget)
     found = iter(whole.marginals([variable for one in tables for variable in one.scope], budget))
     with np.errstate(divide="ignore"):

@@ -31,7 +31,7 @@ class NotFiniteError(Exception):
 
 class Network:
     def __init__(self, problem: Problem, budget: Budget, inputs: Mapping[Term, np.ndarray] | None = None) -> None:
-        """`inputs` are leaves that have no law, and the values that each can take."""
+        """`inputs` are leaves that have no distribution, and the values that each can take."""
         self.budget = budget
         self.tabulation = Tabulation(budget.cells)
         self.factors: list[Factor] = []
@@ -63,7 +63,7 @@ class Network:
         return table if chance_of(term) else self.tabulation.distinct(table)
 
     def distribution(self, tables: Sequence[Tabulated]) -> np.ndarray:
-        """The joint law of the tables' rows, given the evidence, in logs and up to a constant."""
+        """The joint distribution of the tables' rows, given the evidence, in logs and up to a constant."""
         own = [self.tabulation.compressed(table) if table.scope else table for table in tables]
         kept = tuple(sorted({variable for table in own for variable in table.scope}))
         if (cells := math.prod([len(table.values) for table in own])) > self.budget.cells:
@@ -82,9 +82,9 @@ class Network:
         return Product(self.factors, self.tabulation.links, self.tabulation.sizes), own
 
     def conditional(self, term: Term, states: np.ndarray, rounding: bool = False) -> tuple[Factor, Tabulated | None]:
-        """A term's law over these states, along the last axis, with an axis before it for each input.
+        """A term's distribution over these states, along the last axis, with an axis before it for each input.
 
-        A law that is over the budget may still have few distinct rows. It then has one axis for those, and comes with
+        One that is over the budget may still have few distinct rows. It then has one axis for those, and comes with
         a table of the row that each state of the inputs has. With `rounding`, a value need only be close to a state.
         """
         outcome = table = self[term]
@@ -164,7 +164,7 @@ class Network:
         return count
 
     def _distributions(self, term: Term, width: int) -> tuple[Tabulated, list[np.ndarray]]:
-        """Which of its laws a draw has in each state of its parents, and the arguments of those laws."""
+        """Which of its distributions a draw has in each state of its parents, and the arguments of each."""
         scope, index, arguments = self.tabulation.joined([self.tabulation.tables[arg] for arg in term.args[1:]], width)
         return Tabulated(scope, index, np.arange(max(map(len, arguments)))), arguments
 

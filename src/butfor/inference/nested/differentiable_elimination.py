@@ -111,7 +111,7 @@ class Summed(JaxOp):
 def _factor(backend: Backend, piece: Piece, table: Array) -> Factor:
     xp, scope = backend.xp, tuple(sorted(piece.scope))
     table = table.transpose([*map(piece.scope.index, scope)])
-    # Where a law is invalid a check fails, and those units must keep some weight for it to be seen.
+    # Where a distribution is invalid a check fails, and those units must keep some weight for it to be seen.
     if piece.role != "logs" and (backend.compiled or not table.min() >= 0):
         table = xp.where(table >= 0, table, 1.0)
     if backend.compiled:
@@ -173,7 +173,7 @@ def summed(problem: Problem, axes: Sequence[Axis], count: int, failed: Term, mos
 
 
 def _weigh(layout: FactorLayout, problem: Problem) -> Term:
-    """Add each draw's law and the evidence. Returns the units for which a density is infinite."""
+    """Add each draw's distribution and the evidence. Returns the units for which a density is infinite."""
     for draw, variable in list(layout.variables.items()):
         layout.add("chances", _probabilities(draw, layout.sizes[variable]), own=variable)
     logs = [weight.log for weight in problem.weights]

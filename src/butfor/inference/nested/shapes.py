@@ -154,7 +154,7 @@ def _equation(event: Expr) -> tuple[Expr | None, Literal | Borrowed | None]:
 
 
 def _key(item: Any) -> Any:
-    """Equal for questions that are written alike. Functions and laws count by identity."""
+    """Equal for questions that are written alike. Functions and distributions count by identity."""
     if isinstance(item, tuple):
         return tuple(map(_key, item))
     if isinstance(item, np.ndarray):

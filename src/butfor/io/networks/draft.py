@@ -43,7 +43,7 @@ class DraftVariable(NamedTuple):
 
 
 class Row(NamedTuple):
-    """The law for one state of each parent. A row without labels is the default for those that are not listed."""
+    """The distribution for one state of each parent. A row without labels is the default for those not listed."""
 
     labels: tuple[Hashable, ...] | None
     numbers: Numbers
@@ -51,7 +51,7 @@ class Row(NamedTuple):
 
 @dataclass
 class DraftTable:
-    """A variable's law: labelled `rows`, or a `whole` run of numbers in which the last parent varies fastest."""
+    """A conditional table: labelled `rows`, or a `whole` run of numbers in which the last parent varies fastest."""
 
     child: str
     parents: tuple[str, ...]

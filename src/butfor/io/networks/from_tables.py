@@ -56,9 +56,8 @@ def _parents_and_rows(name: str, entry: object) -> tuple[tuple[str, ...], Mappin
             return (), {(): entry}
         case (str() | [*_] as listed, Mapping() as distributions) if distributions:
             parents = (listed,) if isinstance(listed, str) else tuple(listed)
-            if all(isinstance(each, str) for each in parents) and all(
-                isinstance(x, Mapping) for x in distributions.values()
-            ):
+            are_names = all(isinstance(each, str) for each in parents)
+            if are_names and all(isinstance(each, Mapping) for each in distributions.values()):
                 return tuple(map(str, parents)), distributions
     raise ButforError(f"The table of {name!r} has the wrong form: {reprlib.repr(entry)}.", _FORMS)
 

@@ -13,7 +13,7 @@ from butfor.utils.errors import Place
 
 @dataclass(frozen=True, eq=False)
 class NetworkNode:
-    """A finite variable and its law given its parents.
+    """A finite variable and its distribution given its parents.
 
     `table` has one axis for each parent, in order, and a last one for `states`, along which it sums to 1.
     Nodes are equal when everything but their `place` is.

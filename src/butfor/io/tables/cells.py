@@ -170,7 +170,9 @@ class Interpreter:
         if column.numeric.any() and not _has_codes(column):
             are_many = column.numeric.sum() > max(_MOST_NUMBERS_AS_LABELS, words.sum())
             if are_many or column.rows(column.numeric) >= column.rows(words):
-                remedy = f"If it marks a gap, give {option('missing', column.texts[words.argmax()].as_py()[:40])}."
+                remedy = (
+                    f"If it marks a missing value, give {option('missing', column.texts[words.argmax()].as_py()[:40])}."
+                )
                 raise self._refusal(column, words, "among numbers", f"Correct the cell. {remedy}")
         with_unit = words & _matching(column.texts, _WITH_UNIT) & _matching(column.texts, r"[%\p{Sc}]")
         if 2 * column.rows(with_unit) > column.rows(column.full):
@@ -183,9 +185,9 @@ class Interpreter:
             text = column.texts[doubtful.argmax()].as_py()
             alike = {"NA": "^[A-Z]{2}$", "Na": "^[A-Z][a-z]?$"}.get(text, "^[a-z]{2}$")
             if _matching(column.texts, alike)[column.full].all():
-                remedy = f"If it marks a gap, give {option('missing', text)}."
-                raise self._refusal(column, doubtful, "which may be a gap or a code like the others", remedy)
-        for chosen, reading in ((missing, "a gap"), (~column.full & ~column.blank & ~missing, "a label")):
+                remedy = f"If it marks a missing value, give {option('missing', text)}."
+                raise self._refusal(column, doubtful, "which may be a missing value or a code like the others", remedy)
+        for chosen, reading in ((missing, "a missing value"), (~column.full & ~column.blank & ~missing, "a label")):
             if chosen.any():
                 texts = listing(column.texts.filter(chosen).to_pylist())
                 notes.append(f"In {column.name!r}, {texts} was read as {reading} (count: {column.rows(chosen):,}).")

@@ -48,7 +48,7 @@ class FileLayout:
                 raise ButforError(f"The option `{name}` has no meaning for {kind}.", "Leave it out.")
 
     def missing_marks(self, column: str) -> list[str]:
-        """The texts that were given as marking a gap in this column."""
+        """The texts that were given as marking a missing value in this column."""
         pairs = [(column, mark) if isinstance(mark, str) else mark for mark in self.missing]
         return [text for name, text in pairs if name == column]
 

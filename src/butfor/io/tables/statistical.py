@@ -167,7 +167,7 @@ def _plain(series: pd.Series, stored: str) -> pd.Series:
 
 
 def _whole(series: pd.Series) -> pd.Series:
-    """Whole numbers with no gaps are integers, as in a CSV file."""
+    """Whole numbers with no missing values are integers, as in a CSV file."""
     is_whole = series.dtype.kind == "f" and ((series == series.round()) & (series.abs() < 2**53)).all()
     return series.astype(np.int64) if is_whole else series.infer_objects()
 
@@ -188,7 +188,7 @@ def _answers(series: pd.Series, labels: Mapping[Any, str], notes: list[str]) -> 
     codes = {code: text for code, text in codes.items() if _NO_ANSWER.search(text) and (series == code).any()}
     missing = series.isin(list(codes))
     if codes:
-        notes.append(f"In {series.name!r}, {_legend(codes)} was read as a gap (count: {missing.sum():,}).")
+        notes.append(f"In {series.name!r}, {_legend(codes)} was read as a missing value (count: {missing.sum():,}).")
     return series.mask(missing)
 
 

@@ -40,21 +40,25 @@ def for_noises(graph: Graph, needs: Needs) -> Factorisation:
     for name in graph.in_order(reach(graph.links.parents, outcomes)):
         if len(district := chosen.pillows[name].members) > 1:
             problem = f"The shares of the causes of {listing(outcomes)} cannot be identified."
-            raise not_identifiable(graph, problem, "Hidden causes tie their noises together", district, district)
+            raise not_identifiable(
+                graph, problem, "Unobserved confounders tie their noises together", district, district
+            )
     return chosen
 
 
 def _require_variables(graph: Graph, needs: Needs) -> None:
     if parameters := sorted(needs.names().union(*needs.worlds) - graph.nodes):
         raise ButforError(
-            f"The parameter {parameters[0]!r} cannot enter a question under an intervention: with hidden causes in the "
-            "graph, it is a coefficient of a regression and not part of a mechanism.",
+            f"The parameter {parameters[0]!r} cannot enter a question under an intervention: with unobserved "
+            "confounders in the graph, it is a coefficient of a regression and not part of a mechanism.",
             "Intervene on the graph's variables, and ask about them.",
         )
     for name in needs.rewired:
         if others := graph.links.confounded[name]:
             problem = f"What {name!r} would be under a new mechanism, with its own noise kept, cannot be identified."
-            raise not_identifiable(graph, problem, "Hidden causes are part of that noise", {name, *others}, {name})
+            raise not_identifiable(
+                graph, problem, "Unobserved confounders are part of that noise", {name, *others}, {name}
+            )
 
 
 def _require_no_recanting(chosen: Factorisation, needs: Needs) -> None:
@@ -74,7 +78,7 @@ def _require_no_recanting(chosen: Factorisation, needs: Needs) -> None:
 
 def _across_worlds(graph: Graph, district: Collection[str], targets: Targets) -> NotIdentifiable:
     problem = f"This question joins the world in which {listing(graph.in_order(targets))} is set to another world, and "
-    reason = "Hidden causes tie together what it needs of each"
+    reason = "Unobserved confounders tie together what it needs of each"
     return not_identifiable(graph, problem + "cannot be identified.", reason, district, district)
 
 
@@ -103,7 +107,7 @@ def _refusal(graph: Graph, needs: Needs, targets: Targets, district: frozenset[s
     named = listing(blamed or graph.in_order(others))
     problem = f"What follows from setting {listing(order)} cannot be identified together with the value of {named}."
     advice = "" if needs.names("carried") else f"Ask without {named}, or drop such columns from `units`."
-    reason = "Hidden causes tie what is set to its own effects"
+    reason = "Unobserved confounders tie what is set to its own effects"
     return not_identifiable(graph, problem, reason, district, district - targets, advice)
 
 

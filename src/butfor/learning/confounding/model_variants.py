@@ -40,7 +40,7 @@ def _in(query: Query, chosen: Factorisation | None) -> Query:
     fitter = query.prior.fitter
     if not fitter.is_of(query.posterior):
         raise ButforError(
-            "With hidden causes in the graph, an intervention needs regressions of its own, on the training rows.",
+            "With unobserved confounders, an intervention needs regressions of its own, on the training rows.",
             "Leave `data=` out of `with_posterior`, and give the other rows to `units`.",
         )
     prior, posterior = fitter.fit_factors(chosen)

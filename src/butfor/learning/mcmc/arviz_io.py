@@ -64,7 +64,7 @@ def to_tree(structure: SCM, posterior: Posterior, log_likelihood: bool | None) -
         groups.setdefault(group, xr.Dataset())[safe[name]] = array
     if log_likelihood and not record.log_likelihood:
         raise ButforError(
-            "This posterior came with no log likelihood, or had too many hidden values to keep for one.",
+            "This posterior came with no log likelihood, or had too many latent values to keep for one.",
             "Leave out `log_likelihood`, or fit with fewer rows or draws.",
         )
     is_small = posterior.count * sum(rows.count for rows in record.studies) <= _MOST_UNASKED
@@ -151,7 +151,9 @@ def _draws_of(structure: SCM, name: str, given: Any, axes: Mapping[tuple[str, in
             f"The draws of {name!r} are not all finite numbers.", "Check how they were made.", variable.place
         )
     if variable.domain.dtype != FLOAT and (values != np.rint(values)).any():
-        raise ButforError(f"The draws of {name!r} are not whole numbers.", "Its law is discrete.", variable.place)
+        raise ButforError(
+            f"The draws of {name!r} are not whole numbers.", "Its distribution is discrete.", variable.place
+        )
     return values.astype(variable.domain.dtype)
 
 

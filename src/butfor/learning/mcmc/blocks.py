@@ -21,7 +21,7 @@ _MOST_POOLED = 100  # coordinates
 
 @dataclass(frozen=True, eq=False)
 class Slot:
-    """An unknown, and for a hidden variable the rows that have it."""
+    """An unknown, and for a latent variable the rows that have it."""
 
     unknown: Unknown
     study: Study | None = None

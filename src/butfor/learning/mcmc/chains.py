@@ -18,12 +18,12 @@ from butfor.utils.workers import Shared, aside, spread
 
 _NEARLY_NORMAL = 0.1  # mean squared difference between white draws and their gradients
 _WINDOWS = (30, 50, 100, 200)
-_MOST_HELD = 1 << 24  # numbers of hidden variables, over all draws
+_MOST_HELD = 1 << 24  # numbers of latent variables, over all draws
 
 
 @dataclass(frozen=True)
 class ChainDraws:
-    """Both have the shape (chains, draws, ...). The positions leave out the hidden variables if those are many."""
+    """Both have the shape (chains, draws, ...). The positions leave out the latent variables if those are many."""
 
     positions: np.ndarray
     statistics: np.ndarray

@@ -35,11 +35,11 @@ class SeenPath(NamedTuple):
 
 
 class Scorer:
-    """Scores the columns of some rows, causes first. An observed sum fixes hidden noise, which `rewriter` records."""
+    """Scores the columns of some rows, causes first. An observed sum fixes latent noise, which `rewriter` records."""
 
     def __init__(self) -> None:
         self.rewriter = Rewriter()
-        self.integrated: dict[Term, Variable] = {}  # hidden noise that an observed threshold has integrated out
+        self.integrated: dict[Term, Variable] = {}  # latent noise that an observed threshold has integrated out
         self._solver = Solver(self.rewriter)
 
     def score(self, variable: Variable, mechanism: Term, cells: Term, seen: Term) -> Likelihood:
@@ -103,7 +103,7 @@ class Scorer:
         return _required(ops.or_(ops.not_(seen), ops.equal(mechanism, cells)))
 
     def _thresholded(self, variable: Variable, term: Term, value: Term) -> Likelihood | None:
-        """The likelihood of a value that hidden noise gives by passing a threshold, as in `min(time, end)`."""
+        """The likelihood of a value that latent noise gives by passing a threshold, as in `min(time, end)`."""
         while term.op is ops.to_int or term.op is ops.to_float:
             term = term.args[0]
         choice = (term, TRUE, ops.not_(TRUE)) if term.dtype == BOOL else as_choice(term)
@@ -148,7 +148,7 @@ def _required(condition: Term) -> Likelihood:
 
 def _no_density(variable: Variable) -> ButforError:
     return ButforError(
-        f"The column {variable.name!r} has no density that can be worked out: no hidden continuous cause enters each "
+        f"The column {variable.name!r} has no density that can be worked out: no latent continuous cause enters each "
         "of its full cells just once, through operations that can be undone.",
         "Give the measurement its noise, as in bf.Normal(value, 0.01), or drop the column.",
         variable.place,

@@ -124,7 +124,7 @@ def _ends(op: Draw, arguments: list[Term]) -> list[Term | None]:
 
 
 def is_infinite(end: Term) -> bool:
-    """Whether the end of a truncated law is infinite, wherever its location and scale put it."""
+    """Whether the end of a truncated distribution is infinite, wherever its location and scale put it."""
     while end.op is ops.div or end.op is ops.sub:
         end = end.args[0]
     return end.value is not None and bool(np.isinf(end.value).all())

@@ -89,7 +89,7 @@ def _notes(structure: SCM, posterior: Posterior) -> list[str]:
             notes.append(f"Empty cells{source}, taken as missing at random: {', '.join(missing)}.")
     sampled = [name for name, variable in structure.variables.items() if variable.role == "sample"]
     if (observed := posterior.observed) and (latent := [name for name in sampled if name not in observed]):
-        notes.append(f"Hidden, as they have no column: {listing(latent)}.")
+        notes.append(f"Latent, as they have no column: {listing(latent)}.")
     return notes
 
 

@@ -79,7 +79,10 @@ def _outside(scored: Scored, variable: Variable, rows: np.ndarray) -> ButforErro
     if variable.name in study.scene.current.overrides:
         source, remedy = "the intervention on it", "Correct those cells, or the intervention."
     elif families:
-        source, remedy = f"its law ({families})", "Correct those cells, empty them, or choose a law that covers them."
+        source, remedy = (
+            f"its distribution ({families})",
+            "Correct those cells, empty them, or choose a distribution that covers them.",
+        )
     else:
         source, remedy = "its definition", "Drop the column, or give it noise of its own with bf.sample."
     problem = f"The column {variable.name!r} has {shown}, which {source} cannot give, in {study.named(rows)}."

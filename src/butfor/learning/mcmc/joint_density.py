@@ -1,4 +1,4 @@
-"""The joint density of the parameters, the hidden variables and the data, as terms."""
+"""The joint density of the parameters, the latent variables and the data, as terms."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Scored:
     """What a cohort adds to the joint density."""
 
     cohort: Cohort
-    columns: dict[str, Term] = field(default_factory=dict)  # log likelihoods, over hidden noise
+    columns: dict[str, Term] = field(default_factory=dict)  # log likelihoods, over latent noise
     checks: list[Check] = field(default_factory=list)
     likelihood: list[Term] = field(default_factory=list)  # with that noise summed out or given coordinates
     latents: dict[Unknown, np.ndarray] = field(default_factory=dict)  # and the rows that need each
@@ -96,15 +96,15 @@ class RowLikelihood:
             if missing := leaf_names([log], Covariate):
                 raise ButforError(
                     f"The covariate {listing(missing)} has no column{study.title}, and {name!r} needs it.",
-                    " ".join([*study.rows.notes, "Add the column, or give it a law with bf.sample."]),
+                    " ".join([*study.rows.notes, "Add the column, or give it a distribution with bf.sample."]),
                     self.structure[missing[0]].place,
                 )
             for source in leaves([log], Noise):
                 if variable := scorer.integrated.get(source):
                     raise ButforError(
-                        f"The column {variable.name!r} sets a limit on the hidden {noise_of(source).name!r}, which "
+                        f"The column {variable.name!r} sets a limit on the latent {noise_of(source).name!r}, which "
                         f"also bears on {name!r}.",
-                        f"Draw {variable.name!r} from a law of its own, such as a Bernoulli with steep logits.",
+                        f"Draw {variable.name!r} from its own distribution, such as a Bernoulli with steep logits.",
                         variable.place,
                     )
 
@@ -127,7 +127,7 @@ class Joint:
             variable = self.structure.variables.get(noise_of(source).name)
             raise ButforError(
                 f"The parameter {noise_of(source).name!r} is discrete, and `fit` moves only continuous ones.",
-                "Give it a continuous law, or fix it with `do` and fit once for each of its values.",
+                "Give it a continuous distribution, or fix it with `do` and fit once for each of its values.",
                 variable.place if variable else None,
             )
 

@@ -73,7 +73,8 @@ def _summed(factors: list[Likelihood], structure: SCM) -> list[Term]:
         reason = f"{endless[0]!r} has no largest value" if endless else "there are too many combinations of states"
         raise ButforError(
             f"The unobserved {listing(names)} cannot be summed out: {reason}.",
-            "Give it a finite law with few states, such as Binomial or Choice, or a continuous one; or fill its cells.",
+            "Give it a finite distribution with few states, such as Binomial or Choice, or a continuous one; "
+            "or fill its cells.",
             getattr(structure.variables.get(names[0]), "place", None),
         )
     return logs

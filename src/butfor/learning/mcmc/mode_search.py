@@ -32,7 +32,7 @@ class PosteriorMode:
 def find_modes(target: Target, count: int, random: np.random.Generator) -> list[PosteriorMode]:
     """The modes that matter among those reached from `count` starts, best first. None if no start is possible.
 
-    Hidden variables stay at zero: together with their scales they often have no mode.
+    Latent variables stay at zero: together with their scales they often have no mode.
     """
     starts = _starts(target, random)
     if (first := next(starts, None)) is None:

@@ -71,7 +71,7 @@ def training_rows(studies: Sequence[Study], structure: SCM) -> Rows:
 
 
 def pointwise_likelihood(joint: Joint, samples: Mapping[Target, ChainDraws]) -> Callable[[], np.ndarray] | None:
-    """A function that scores every row under every draw, unless the hidden variables' draws were too many to keep."""
+    """A function that scores every row under every draw, unless the latent variables' draws were too many to keep."""
     if any(sample.positions.shape[2] < target.size for target, sample in samples.items()):
         return None
     return _Likelihood(joint, samples)
@@ -89,7 +89,7 @@ class _Likelihood:
         for scored in self.joint.scored:
             study, rows = scored.cohort.study, scored.cohort.positions
             known = list(self._coordinates((0, 0), rows))
-            # Hidden variables that bear on no parameter were not sampled, and add the same to every model of the rest.
+            # Latent variables that bear on no parameter were not sampled, and add the same to every model of the rest.
             terms = [term for term in scored.likelihood if set(leaves([term], Coordinate)) <= set(known)]
             columns = leaves(terms, Datum)
             program, constants = lay_out([ops.fold(ops.add, terms, constant(0.0))], [*known, *columns])

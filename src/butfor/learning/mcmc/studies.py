@@ -62,7 +62,7 @@ class Study:
                     log_fillings += column.empty * math.log(len(structure[name].domain.states or [0]), FEW_STATES)
         levels = has_missing * np.maximum(np.ceil(log_fillings - 1e-9), 1).astype(int)
         for name, column in self.rows.columns.items():
-            if self.draws_each_step(name):  # its loop is built for one pattern of gaps
+            if self.draws_each_step(name):  # its loop is built for one pattern of missing values
                 marks = [levels, *([] if column.empty is None else column.empty.reshape(self.rows.count, -1).T)]
                 marks.append(self.assigned.get(name, levels))
                 levels = np.unique(marks, axis=1, return_inverse=True)[1].ravel()

@@ -34,7 +34,7 @@ _COMPILER_OPTIONS = {
 
 
 class VectorSlice(NamedTuple):
-    """A stretch of one of the flat vectors, as a batch. A hidden variable's is then spread over an addend's rows."""
+    """A stretch of one of the flat vectors, as a batch. A latent variable's is then spread over an addend's rows."""
 
     aspect: int
     start: int
@@ -74,7 +74,7 @@ class DensityPlan:
 
 
 class Target:
-    """The vector holds the parameters' coordinates, small arrays first, and then those of the hidden variables."""
+    """The vector holds the parameters' coordinates, small arrays first, and then those of the latent variables."""
 
     def __init__(self, block: Block) -> None:
         self.slots = sorted(block.slots, key=lambda slot: (slot.study is not None, slot.size))

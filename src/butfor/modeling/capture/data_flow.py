@@ -17,7 +17,7 @@ from butfor.utils.errors import ButforError
 
 
 def _uses(trace: Trace, values: Mapping[int, Any]) -> Iterator[tuple[int, int]]:
-    """Each declaration's number, with the key of each value that its law, value or guard is computed from.
+    """Each declaration's number, with the key of each value that its distribution, value or guard is computed from.
 
     This follows the trace and not the terms, from which simplification may have removed the value.
     """

@@ -37,7 +37,7 @@ from butfor.utils.user_code import user_place
 
 @dataclass(frozen=True, eq=False)
 class Declaration:
-    """One line that declares a variable. `content` is a law or a value, of things that the trace has kept."""
+    """One line that declares a variable. `content` is a distribution or a value, of things that the trace has kept."""
 
     name: str
     role: Role
@@ -224,7 +224,7 @@ def described(value: Any) -> tuple[Domain, Any]:
         return Domain(array.shape, widest(array.dtype), (False, True) if array.dtype == BOOL else None), array
     options = options_of(value) if isinstance(value, OneOf) else (value,)
     if distributions.is_distribution(options[0]):
-        raise refusal("A law is given where a value is expected.", "Draw from it with bf.sample.")
+        raise refusal("A distribution is given where a value is expected.", "Draw from it with bf.sample.")
     if is_random(options) or value is None:
         raise refusal("This value is neither a number, an array of one shape, nor a label.", "Make it one of those.")
     index = index_of(value) if isinstance(value, OneOf) else np.array(0)
@@ -252,15 +252,11 @@ def _with_states(domain: Domain, content: Any, states: tuple[Any, ...]) -> tuple
 def _draw(role: Role, name: str, distribution: Any, shape: Any, coupling: str | None) -> Any:
     trace = tracing(role)
     if isinstance(distribution, OneOf) or isinstance(name, OneOf):
-        return distribute(
-            lambda one_name, one_distribution: _draw(role, one_name, one_distribution, shape, coupling),
-            name,
-            distribution,
-        )
+        return distribute(lambda one_name, one: _draw(role, one_name, one, shape, coupling), name, distribution)
     if not distributions.is_distribution(distribution):
         raise refusal(
-            f"{name!r} is drawn from a {type(distribution).__name__}, which is not a law.",
-            "Give a law such as bf.Normal(0, 1), or name a computed value with bf.define.",
+            f"{name!r} is drawn from a {type(distribution).__name__}, which is not a distribution.",
+            "Give a distribution such as bf.Normal(0, 1), or name a computed value with bf.define.",
         )
     domain = distributions.domain_of(distribution, _shape(shape))
     if coupling not in (None, "ordered", "unordered"):
@@ -274,9 +270,8 @@ def _draw(role: Role, name: str, distribution: Any, shape: Any, coupling: str | 
 
 
 def keep_distribution(trace: Trace, distribution: Any) -> tuple[Any, list[Any]]:
-    trace.rejected_distributions.pop(
-        id(distribution), None
-    )  # its equation has checks of its own, which name the variable
+    # Its equation has checks of its own, which name the variable.
+    trace.rejected_distributions.pop(id(distribution), None)
     inputs: list[Any] = []
 
     def keep(argument: Any) -> Any:
@@ -326,7 +321,9 @@ def tracing(what: str) -> Trace:
 
 def full_name(trace: Trace, name: Any) -> str:
     if not isinstance(name, str) or not name:
-        raise refusal("A variable's name must be fixed, non-empty text.", 'Give the name first: bf.sample("x", law).')
+        raise refusal(
+            "A variable's name must be fixed, non-empty text.", 'Give the name first: bf.sample("x", bf.Normal(0, 1)).'
+        )
     return trace.prefix + name
 
 

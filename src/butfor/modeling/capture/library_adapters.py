@@ -76,11 +76,13 @@ def through_floats(function: Any, name: str, args: tuple[Any, ...], kwargs: dict
 
 
 def build_distribution(constructor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """NumPyro rejects an invalid constant before the law has a variable, so the refusal waits for one."""
+    """NumPyro rejects an invalid constant before the distribution has a variable, so the refusal waits for one."""
     try:
         distribution = side_effects.made(constructors.build(constructor, args, kwargs))
     except constructors.InvalidDistributionError as error:
-        if error.argument.endswith("_matrix"):  # the law keeps only a Cholesky factor, which may hide the fault
+        if error.argument.endswith(
+            "_matrix"
+        ):  # the distribution keeps only a Cholesky factor, which may hide the fault
             raise
         distribution = side_effects.made(constructors.build_unchecked(constructor, args, kwargs))
         active().rejected_distributions[id(distribution)] = error

@@ -19,7 +19,7 @@ from butfor.modeling.capture.trace import Trace, refusal, run
 
 @dataclass(frozen=True)
 class Applied:
-    """What a function gave: a value in a domain, or laws with the condition under which each applies."""
+    """What a function gave: a value in a domain, or distributions with the condition under which each applies."""
 
     value: Term | None
     domain: Domain | None
@@ -40,7 +40,9 @@ class Helper:
             values = [standin_for(trace, f"input {n}", domain, strict=False) for n, domain in enumerate(inputs)]
             result = follow(function, trace, *values)
             if trace.declarations:
-                raise refusal("This function declares a variable.", "Return a law or a value, and declare nothing.")
+                raise refusal(
+                    "This function declares a variable.", "Return a distribution or a value, and declare nothing."
+                )
             options = options_of(result) if isinstance(result, OneOf) else (result,)
             if all(map(distributions.is_distribution, options)):
                 self._distributions = [keep_distribution(trace, distribution)[0] for distribution in options]
@@ -51,9 +53,7 @@ class Helper:
 
         trace = run(body)
         self._value = trace.term(self._result)
-        self._distributions = [
-            distributions.map_arguments(trace.term, distribution) for distribution in self._distributions
-        ]
+        self._distributions = [distributions.map_arguments(trace.term, one) for one in self._distributions]
         self._checks = [trace.check(failure) for failure in trace.failures] + trace.unchecked
         self._what = f"The result of {getattr(function, '__name__', 'a function')!r}"
         self._checks += nan_checks(self._what, self._value, None)

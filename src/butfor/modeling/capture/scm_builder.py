@@ -130,7 +130,7 @@ def _path(trace: Trace, group: list[Declaration]) -> Variable:
     evolved, own = process.unchanged, process.variables[name]
     clauses = tuple(replace(clause, guard=ops.and_(reached, clause.guard)) for clause in own.clauses)
     checks, domain = tuple(evolved.checks), declaration.domain
-    if own.reached is not TRUE:  # its path has gaps
+    if own.reached is not TRUE:  # its path has missing values
         domain = replace(domain, states=(*domain.labels, None)) if domain.labels else Domain(domain.shape, FLOAT)
     return Variable(name, own.role, domain, evolved.paths[name], reached, checks, clauses, place, process)
 

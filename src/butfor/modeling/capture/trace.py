@@ -79,9 +79,8 @@ class Trace:
         self.failures: list[Failure] = []
         self.domains: dict[str, Any] = {}  # agreed in an earlier reading, for names declared in several branches
         self.unknown_labels: list[ButforError] = []
-        self.rejected_distributions: dict[
-            int, ButforError
-        ] = {}  # by id, laws with an invalid constant that nothing has drawn
+        # By id, the distributions with an invalid constant that nothing has drawn from.
+        self.rejected_distributions: dict[int, ButforError] = {}
         self.joins: list[Any] = []  # places where paths that wait will meet
         self.possible: dict[int, frozenset[Any]] = {}  # by id, the values of small traced integers
         self.callers: dict[Term, unrewritten.Callers] = {}  # of each operation that gives whole numbers

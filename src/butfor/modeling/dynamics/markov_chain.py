@@ -79,7 +79,7 @@ class Chain(Process):
         if lacking := [op.name for op in draws.values() if not op.structural]:
             if self.length > MOST_UNROLLED:
                 problem = f"{self.name!r} has over {MOST_UNROLLED} steps, and {lacking[0]} has no structural form."
-                raise ButforError(problem, "Build it from laws such as Normal, Gamma or Choice.", self.place)
+                raise ButforError(problem, "Build it from distributions such as Normal, Gamma or Choice.", self.place)
             return True
         is_finite = all(op.state_count(*term.args[1:]) for term, op in draws.items())
         return self.length <= (_SHORT_IF_FINITE if draws and is_finite else _SHORT)
@@ -131,7 +131,7 @@ class _Builder:
         return start, step, [check for check in momentary if check.failed is not FALSE]
 
     def _sources(self, terms: Sequence[Term]) -> tuple[Term, ...]:
-        """The noise of the step's samples, and of laws that interventions give, which is new at each step."""
+        """The noise of the step's samples, and of distributions that interventions give, which is new at each step."""
         names = {*self.chain.variables, *(f"do({name})" for name in self.chain.variables)}
         own = [leaf for leaf in noises(terms) if noise_of(leaf).name in names and noise_of(leaf).part[:1] != (ALONG,)]
         return tuple(map(as_source, own))
@@ -213,7 +213,7 @@ class _Builder:
         if (is_left_alone := is_absent(new, moment)) is not FALSE:  # held from a world whose step did not reach it
             active, new = ops.and_(active, ops.not_(is_left_alone)), ops.where(is_left_alone, 0, new)
             is_whole = name in dict(change.origins) and (moment.role == "sample" or now.dtype == BOOL)
-            new = ops.cast(new, now.dtype) if is_whole else new  # a path with gaps is of floats
+            new = ops.cast(new, now.dtype) if is_whole else new  # a path with missing values is of floats
         return ops.where(active, new, values[now])
 
     @staticmethod

@@ -30,7 +30,7 @@ _CAUSES = (
     ),
     FailureReason(
         "Its solution blows up there, or its flow is NaN or infinite.",
-        "Change the flow or the laws of those variables, so that it cannot happen.",
+        "Change the flow or the distributions of those variables, so that it cannot happen.",
     ),
     FailureReason(
         "The solver has run out of steps.",

@@ -31,7 +31,7 @@ class StateReset:
 
 @dataclass
 class _Schedule:
-    """Clamps that never overlap share a switch, and hidden states for their levels, so that many compile as one."""
+    """Clamps that never overlap share a switch, and extra states for their levels, so that many compile as one."""
 
     switch: Term
     levels: dict[Term, Term]
@@ -96,7 +96,7 @@ class System:
             self._clamps[state].append((holds, value))
 
     def _auxiliary(self, initial: Term) -> Term:
-        state = Present(f"hidden {len(self.initial)}", initial.shape, FLOAT)()
+        state = Present(f"auxiliary {len(self.initial)}", initial.shape, FLOAT)()
         self.initial[state] = initial
         return state
 

@@ -88,7 +88,9 @@ def _draw(
     expr: Apply, options: list[tuple[Term, Any]], site: distributions.Site | None, exists: Term, checks: list[Check]
 ) -> Value:
     if site is None or not isinstance(expr, ReplacementMechanism):
-        raise ButforError(f"`{expr}` returns a law.", "A law can only replace one: do(y=bf.mechanism(fn, x)).")
+        raise ButforError(
+            f"`{expr}` returns a distribution.", "A distribution can only replace one: do(y=bf.mechanism(fn, x))."
+        )
     result: Term | None = None
     for applies, distribution in reversed(options):
         own = distributions.domain_of(distribution)
@@ -98,7 +100,7 @@ def _draw(
             )
         if own.labelled and not site.domain.labelled:
             raise ButforError(
-                f"`{expr}` gives labels to {site.name!r}, which is a number.", "Give it a law of numbers."
+                f"`{expr}` gives labels to {site.name!r}, which is a number.", "Give it a distribution of numbers."
             )
         equation = distributions.equation(distribution, replace(site, domain=replace(site.domain, dtype=own.dtype)))
         checks += [check.under(applies) for check in equation.checks]

@@ -115,7 +115,8 @@ class Expr(Public):
     def _not_a_number(self) -> ButforError:
         return ButforError(
             f"`{self}` is not a number until a model is asked about it.",
-            "For a function of a variable use x.apply(fn), and for a law bf.mechanism(lambda x: bf.Normal(x, 1), x).",
+            "For a function of a variable use x.apply(fn), and for a distribution "
+            "bf.mechanism(lambda x: bf.Normal(x, 1), x).",
         )
 
     def __iter__(self) -> NoReturn:
@@ -293,7 +294,7 @@ class Apply(Expr):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ReplacementMechanism(Apply):
-    """A function whose law, if it returns one, takes the noise of the variable that it is given to."""
+    """A function whose distribution, if it returns one, takes the noise of the variable that it is given to."""
 
 
 def where(event: Any, if_true: Any, if_false: Any) -> Expr:
@@ -345,7 +346,7 @@ def fresh(law: Any) -> Expr:
     0.64
     """
     if not distributions.is_distribution(law):
-        raise ButforError(f"{law!r} is not a law.", "Give one such as bf.Bernoulli(0.2).")
+        raise ButforError(f"{law!r} is not a distribution.", "Give one such as bf.Bernoulli(0.2).")
     return Fresh(f"fresh({distribution_text(law)})", detached(law))
 
 
@@ -378,7 +379,7 @@ def as_value(item: Any) -> Expr:
     if type(item) in _SIMPLE:
         return Literal(repr(item), item)
     if distributions.is_distribution(item):
-        raise ButforError("A law is used as a value.", "Draw from it with bf.fresh(law).")
+        raise ButforError("A distribution is used as a value.", "Draw from it with bf.fresh(distribution).")
     if isinstance(item, Selection | Intervention | Timed):
         raise ButforError(f"`{item}` is used as a value.", "It belongs in `do(...)`, with `.to(value)`.")
     item = _plain(item)

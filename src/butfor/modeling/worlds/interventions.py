@@ -12,15 +12,14 @@ from butfor.utils.snapshots import copied_data
 
 @dataclass(frozen=True, eq=False)
 class Selection:
-    """Variables chosen by name and by law."""
+    """Variables chosen by name and by distribution."""
 
     pattern: str
     distribution: Any
 
     def __repr__(self) -> str:
-        return f"select({self.pattern!r}" + (
-            f", law={getattr(self.distribution, '__name__', self.distribution)})" if self.distribution else ")"
-        )
+        family = f", law={getattr(self.distribution, '__name__', self.distribution)}" if self.distribution else ""
+        return f"select({self.pattern!r}{family})"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +37,7 @@ class Timed:
 class Intervention:
     target: str | Selection
     keys: tuple[Any, ...]  # the indexing that leads to a part of an array
-    value: Any  # an expression or a law
+    value: Any  # an expression or a distribution
     text: str
     timing: Timed | None = None  # the event that it is part of
 

@@ -98,7 +98,7 @@ _ARITHMETIC: dict[str, Callable[..., Term]] = {
 
 
 def _comparable(left: Value, right: Value, text: object, structure: SCM) -> tuple[Term, Term, np.ndarray]:
-    """Two values in one encoding, and the gaps that a typed array leaves in the second."""
+    """Two values in one encoding, and the missing values that a typed array leaves in the second."""
     if left.is_typed:
         left, right = right, left
     if not right.is_typed or left.is_typed:
@@ -116,14 +116,16 @@ def _comparable(left: Value, right: Value, text: object, structure: SCM) -> tupl
     else:
         term, known = number(left, text), _snapped(right, left, text, structure)
         if variable and variable.role != "define" and term.dtype == INT and (abs(known.fixed) > LARGEST_COUNT).any():
-            raise ButforError(f"`{text}` gives the count {name} a value beyond 2**53.", "Give it a continuous law.")
+            raise ButforError(
+                f"`{text}` gives the count {name} a value beyond 2**53.", "Give it a continuous distribution."
+            )
     if not known.shape and np.isnan(known.fixed):
         raise ButforError(f"`{text}` compares with NaN.", "Leave unknown values out; for absence use `~x.exists`.")
     return term, known, np.isnan(known.fixed)
 
 
 def _compare(term: Term, other: Term, missing: np.ndarray, negated: bool) -> Term:
-    """Equality or its negation, element by element. Either holds at a gap."""
+    """Equality or its negation, element by element. Either holds at a missing value."""
     if not missing.any():
         same = ops.equal(term, whole(other) if term.dtype != FLOAT and other.dtype == FLOAT else other)
         return ops.not_(same) if negated else same

@@ -13,7 +13,7 @@ from butfor.utils.snapshots import Pinned
 
 
 class Selector(Selection):
-    """Variables chosen by name and by law, which can be set together."""
+    """Variables chosen by name and by distribution, which can be set together."""
 
     def to(self, value: Any) -> Intervention:
         """The intervention that sets each of them."""

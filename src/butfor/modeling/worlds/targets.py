@@ -84,7 +84,7 @@ def _matching(structure: SCM, target: str | Selection) -> list[Variable]:
 
 
 def _has_distribution(variable: Variable, distribution: Any) -> bool:
-    """Some of NumPyro's laws, such as Bernoulli, are functions that pick a class; they are known by name."""
+    """Some of NumPyro's distributions, such as Bernoulli, are functions that pick a class; they are known by name."""
     if distribution is None:
         return True
     distribution = getattr(distribution, "__wrapped__", distribution)

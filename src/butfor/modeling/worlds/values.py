@@ -125,7 +125,7 @@ def recode(value: Value, labels: Labels) -> Term:
 def as_state(
     typed: Value, name: str, states: Labels, labelled: bool, strict: bool = True, by_name: bool = True
 ) -> Term:
-    """A constant as states of a variable. NaN and None, which mark gaps in an array, come out as NaN or -1."""
+    """A constant as states of a variable. NaN and None, which mark missing values, come out as NaN or -1."""
     raw = typed.typed
     if getattr(raw, "dtype", None) == np.float32:
         raw = typed.term.fixed[()]

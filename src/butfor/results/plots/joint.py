@@ -1,4 +1,4 @@
-"""A heat map of a joint law, with its marginals."""
+"""A heat map of a joint distribution, with its marginals."""
 
 from __future__ import annotations
 
