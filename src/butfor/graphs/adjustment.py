@@ -1,4 +1,8 @@
-"""Graphical criteria for the effect of x on y: adjustment, the front door, instruments and the do-calculus."""
+"""Graphical criteria for the effect of x on y.
+
+They are the adjustment criterion (Shpitser, VanderWeele and Robins, 2010), the front-door criterion and the do-calculus
+(Pearl, 1995), and conditional instruments (van der Zander, Textor and Liśkiewicz, 2015).
+"""
 
 from __future__ import annotations
 

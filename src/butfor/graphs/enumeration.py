@@ -1,4 +1,4 @@
-"""Lists that can be exponentially long, and so are worked out only as far as they are read."""
+"""Lazy lists, for results that can be exponentially long."""
 
 from __future__ import annotations
 

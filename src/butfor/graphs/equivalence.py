@@ -1,4 +1,8 @@
-"""Equivalence classes: the graphs that no amount of data from some experiments can tell apart."""
+"""Markov equivalence classes (CPDAGs), observational or given some experiments (Hauser and Bühlmann, 2012).
+
+Compelled edges are found as in Chickering (1995), and members are counted by clique picking (Wienöbst and others,
+2021).
+"""
 
 from __future__ import annotations
 

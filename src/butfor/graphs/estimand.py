@@ -1,4 +1,4 @@
-"""A causal question, rewritten as a formula in the observed distribution."""
+"""An estimand: a causal question, rewritten as a formula in the observed distribution."""
 
 from __future__ import annotations
 

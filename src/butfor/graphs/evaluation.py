@@ -1,7 +1,8 @@
-"""Works out a formula on an observed distribution, by variable elimination.
+"""Evaluates a formula on an observed distribution, by variable elimination.
 
 A probability given an empty stratum is unknown, but it lies in [0, 1], so it does no harm where its weight is zero.
-Each cell therefore carries a *gap*: 0 if it is known, or else the number of an empty stratum that it depends on.
+Each cell therefore has a mark in `unknown`: 0 if it is known, or else the number of an empty stratum that it depends
+on.
 """
 
 from __future__ import annotations

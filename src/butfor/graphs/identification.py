@@ -1,6 +1,7 @@
-"""Complete identification of P(y | do(x), given): ID in Tian's form, and Shpitser and Pearl's IDC.
+"""Complete identification of P(y | do(x), given), by the ID and IDC algorithms (Shpitser and Pearl, 2006).
 
-Q[S] is the distribution of the variables S when all the others are set. The graph here has no hidden variables.
+ID takes the form of Tian and Pearl (2002), which factorises over districts (c-components). Q[S] is the distribution of
+the variables S when all the others are set. Latent variables have been projected out of the graph.
 """
 
 from __future__ import annotations

@@ -1,6 +1,7 @@
-"""A layered layout in Sugiyama's three steps: choose layers, order each to avoid crossings, then straighten edges.
+"""Layered graph layout (Sugiyama, Tagawa and Toda, 1981).
 
-The first and last steps are the same linear program.
+Its steps are to choose layers, to order each so as to avoid crossings, and to straighten edges. The first and last are
+the same linear program (Gansner and others, 1993).
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Adjacency lists, and the one search over them.
+"""Adjacency lists, and reachability over them.
 
 The algorithms cut edges and restrict to subsets at every step. A NetworkX copy or view for each would cost more than
 the search itself, so they work on these plain mappings.

@@ -1,4 +1,4 @@
-"""A model's graph inside a box that stands for its units, with the parameters that they share outside."""
+"""Plate notation: a model's graph inside a box that stands for its units, with their shared parameters outside."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Separation (d-separation, with bidirected edges too) and the sets that bring it about."""
+"""d-separation, with bidirected edges too, and the sets that bring it about.
+
+It is tested by the Bayes-ball algorithm (Shachter, 1998). Separators are found in the moral graph of the ancestors (van
+der Zander, Liśkiewicz and Textor, 2019), and the minimal ones are listed as in Takata (2010).
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""New graphs from old: interventions, their on/off nodes, and latent projection."""
+"""Graph surgery for interventions, their indicator nodes, and latent projection (Verma and Pearl, 1990)."""
 
 from __future__ import annotations
 

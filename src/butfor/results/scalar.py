@@ -1,4 +1,4 @@
-"""The draws of one scalar: their labels and their summary."""
+"""Labels and summary statistics for the draws of one scalar."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""NumPy's dates and durations as Python's, which are labels. NumPy itself would turn nanoseconds into integers."""
+"""Converts NumPy's dates and durations to Python's, for use as labels. NumPy would turn nanoseconds into integers."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which texts are the same but for how they were typed, and which column each name therefore means."""
+"""Matches names to columns, ignoring differences in how they were typed."""
 
 from __future__ import annotations
 

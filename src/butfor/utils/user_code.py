@@ -1,4 +1,4 @@
-"""Telling the user's code from libraries', to rewrite the one and to point errors at it."""
+"""Tells the user's code from that of libraries. Only the user's is rewritten, and errors point to it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Actual causes, by Halpern's modified definition.
+"""Actual causes, by the modified Halpern-Pearl definition (Halpern, 2015).
 
 `candidates` says what may be changed or held, `switchboard` turns that into one program, `cases` lists what the
 evidence leaves open, and `search` tries settings of the switches in all those cases at once.

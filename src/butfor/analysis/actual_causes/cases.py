@@ -1,4 +1,7 @@
-"""The cases that the evidence leaves open: all that a switchboard reads besides its switches, with its distribution."""
+"""The contexts that the evidence leaves possible, with their probabilities.
+
+A *case* is a value for everything that a switchboard reads besides its switches.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Posing the question, and gathering what the search found in each case."""
+"""Sets up a search for actual causes, and combines its results over the cases."""
 
 from __future__ import annotations
 

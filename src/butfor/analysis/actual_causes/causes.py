@@ -1,4 +1,4 @@
-"""The causes of an outcome, and each suspect's responsibility for it."""
+"""The actual causes of an outcome, and each suspect's degree of responsibility (Chockler and Halpern, 2004)."""
 
 from __future__ import annotations
 

@@ -1,7 +1,8 @@
-"""The search for minimal causes, smallest first, in all cases at once.
+"""The search for minimal causes under the modified Halpern-Pearl definition (Halpern, 2015).
 
-A set is tried only if each of its subsets was tried and is no cause, and each member has a path to the outcome that
-the others leave open. A witness is tried only where it has left its actual value.
+Sets are tried smallest first, in all cases at once. A set is tried only if each of its subsets was tried and is no
+cause, and each member has a path to the outcome that the others leave open. A witness is tried only where it has left
+its actual value.
 """
 
 from __future__ import annotations

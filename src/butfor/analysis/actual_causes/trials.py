@@ -1,4 +1,4 @@
-"""Running a switchboard on batches of settings."""
+"""Evaluates a switchboard for a batch of cases and settings of its switches."""
 
 from __future__ import annotations
 

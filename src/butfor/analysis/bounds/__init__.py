@@ -1,7 +1,7 @@
-"""The range of a counterfactual over all the ways in which a unit's responses could be coupled.
+"""Partial identification: the range of a counterfactual over all couplings of a unit's potential outcomes.
 
-`responses` finds the variables whose coupling matters. With finite parents, `cells` tabulates the question over their
-copies and `programs` optimises it. `pairs` has a closed form for two copies of a variable with two states.
+`response_functions` finds the variables whose coupling matters. With finite parents, `cells` tabulates the question
+over their copies and `linear_programs` optimises it. `frechet` has a closed form for two copies of a binary variable.
 """
 
 from butfor.analysis.bounds.bound_question import bounds, causation

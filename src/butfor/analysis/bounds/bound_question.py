@@ -1,4 +1,4 @@
-"""Choosing how to bound a question, and posing the probabilities of causation."""
+"""Chooses how to bound a question, and poses the probabilities of causation (Pearl, 1999)."""
 
 from __future__ import annotations
 

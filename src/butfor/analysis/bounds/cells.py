@@ -1,4 +1,4 @@
-"""A question as a table, with a row for each way in which the copies and their parents can turn out."""
+"""Tabulates a question, with a row for each joint value of the coupled copies and their parents."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Two copies of a variable with two states, whatever its parents are: each unit takes one of Fréchet's extremes."""
+"""Closed-form bounds for two potential outcomes of a binary variable, whatever its parents are.
+
+Each unit takes one end of the Fréchet inequalities, as in the bounds on the probabilities of causation under exogeneity
+(Tian and Pearl, 2000).
+"""
 
 from __future__ import annotations
 

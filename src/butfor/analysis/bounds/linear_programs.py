@@ -1,4 +1,4 @@
-"""The greatest mean of a table over couplings, by linear programming.
+"""Bounds on a counterfactual mean, by linear programming over response functions (Balke and Pearl, 1994).
 
 A coupling is a distribution over response functions, which give a variable's state at each setting of its parents. The
 mean is linear in one variable's coupling. With several, each coupling is allowed to depend on what earlier variables

@@ -1,4 +1,7 @@
-"""Telling apart the copies of a sampled variable by the values of its parents, even if they have one distribution."""
+"""Marks each copy of a sampled variable with its parents' values, to find the copies whose coupling matters.
+
+Copies with different parents are told apart even if they have the same distribution.
+"""
 
 from __future__ import annotations
 

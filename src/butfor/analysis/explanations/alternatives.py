@@ -1,4 +1,4 @@
-"""What a suspect would have been instead, when the user does not say."""
+"""The default alternative for a suspect: the value that it takes in the necessity world."""
 
 from __future__ import annotations
 

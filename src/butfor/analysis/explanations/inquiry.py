@@ -1,4 +1,4 @@
-"""What is to be explained, and by what: the arguments of `explain`, read and checked."""
+"""Reads and checks the arguments of `explain`: the outcome, the suspects and the witnesses."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One run that scores many scenarios, from which any weighted sum of them is read with an error of its own."""
+"""Scores many scenarios in one run of inference, so that any weighted sum of the scores has a standard error."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Scenarios, which say what is in the cause and what is held, and the worlds that they make."""
+"""Scenarios and their worlds. A scenario says which suspects are in the cause and which witnesses are held."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a parsed question means for a particular model."""
+"""Translates a parsed question into expressions over a particular model's variables."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a model holds: a structure, read when it is first needed, and the story told of it so far."""
+"""A model's state: its SCM, built on first use, and the evidence and interventions applied to it so far."""
 
 from __future__ import annotations
 

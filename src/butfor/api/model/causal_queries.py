@@ -1,4 +1,4 @@
-"""Questions of why, and of how much an answer rests on the coupling of noise."""
+"""A model's methods for explanations, actual causes, root causes and counterfactual bounds."""
 
 from __future__ import annotations
 

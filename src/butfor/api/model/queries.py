@@ -1,4 +1,4 @@
-"""Questions of what to expect: means, probabilities, tables, draws and effects."""
+"""A model's methods for means, probabilities, tables, draws and effects."""
 
 from __future__ import annotations
 

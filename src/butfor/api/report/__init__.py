@@ -1,1 +1,1 @@
-"""From a table and a graph to an answer that can be defended: in the terminal, as JSON and as a page."""
+"""A full causal analysis of a table and a graph, reported in the terminal, as JSON or as an HTML page."""

@@ -1,4 +1,4 @@
-"""An analysis in plain words. Every sentence is made from its `to_dict()`, so words and numbers cannot part."""
+"""An analysis in plain words. Every sentence is made from its `to_dict()`, so words and numbers always agree."""
 
 from __future__ import annotations
 

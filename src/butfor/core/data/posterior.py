@@ -1,4 +1,4 @@
-"""What a model has learned from data."""
+"""The posterior draws of a fitted model's parameters."""
 
 from __future__ import annotations
 

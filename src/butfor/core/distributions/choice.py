@@ -1,4 +1,4 @@
-"""The finite labelled distribution."""
+"""`Choice`, a categorical distribution over labels."""
 
 from __future__ import annotations
 

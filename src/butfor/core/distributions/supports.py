@@ -1,4 +1,4 @@
-"""Unconstrained numbers mapped onto the support of a distribution that has no family here: a simplex, say."""
+"""Maps unconstrained numbers onto the support of a distribution that has no family here, such as a simplex."""
 
 from __future__ import annotations
 

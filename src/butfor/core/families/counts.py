@@ -1,4 +1,4 @@
-"""Families on 0, 1, 2, ... A quantile that is in any doubt is decided by `noise_at`, so the two agree exactly."""
+"""Distributions of counts. A quantile that rounding leaves in doubt is decided by `noise_at`, so the two agree."""
 
 from __future__ import annotations
 

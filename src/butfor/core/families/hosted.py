@@ -1,4 +1,4 @@
-"""Families whose CDF runs on NumPy only, and whose quantile is tabulated for arguments that a batch repeats."""
+"""Families whose CDF runs on NumPy only. The quantile is tabulated for arguments that recur in a batch."""
 
 from __future__ import annotations
 

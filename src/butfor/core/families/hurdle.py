@@ -1,4 +1,4 @@
-"""Counts whose chance of 0 is set apart."""
+"""Hurdle distributions (Mullahy, 1986): counts whose probability of 0 is a separate argument."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Continuous families whose quantiles need a root search, which an interpolant usually saves."""
+"""Gamma, beta and Student's t, whose quantiles need a root search or a piecewise polynomial interpolant."""
 
 from __future__ import annotations
 

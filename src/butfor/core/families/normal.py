@@ -1,4 +1,4 @@
-"""Standard normal noise to and from log probabilities, without losing either tail."""
+"""Converts between standard normal noise and log probabilities, accurately in both tails."""
 
 from __future__ import annotations
 

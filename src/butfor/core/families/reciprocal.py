@@ -1,4 +1,4 @@
-"""The distribution of one over a positive quantity."""
+"""The distribution of the reciprocal of a positive variable, such as the inverse gamma."""
 
 from __future__ import annotations
 

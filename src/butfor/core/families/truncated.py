@@ -1,4 +1,4 @@
-"""The standard normal cut to an interval: the distribution of a noise that evidence has narrowed."""
+"""The truncated standard normal: the distribution of a noise that evidence has confined to an interval."""
 
 from __future__ import annotations
 

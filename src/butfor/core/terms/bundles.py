@@ -1,4 +1,4 @@
-"""Operations that compute several paths at once, and the parts that are taken from them."""
+"""Operations that compute several paths in time at once, and the slices that are read from them."""
 
 from __future__ import annotations
 

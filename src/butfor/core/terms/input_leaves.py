@@ -1,4 +1,4 @@
-"""Values that are known, though not yet given: one problem then serves every row and every draw of the parameters."""
+"""Placeholders for a row's cells and a draw's parameters, so that one problem serves every row and every draw."""
 
 from __future__ import annotations
 

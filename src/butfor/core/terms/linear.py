@@ -1,4 +1,4 @@
-"""Sums, whose mean is the sum of their parts' means."""
+"""Splits a term into the parts that it is linear in, so that its mean follows from theirs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Parting what a loop must compute on each turn from what it can be given. The `present` terms change each turn."""
+"""Loop-invariant code motion: separates what a loop must compute at each step from what it can be given.
+
+The `present` terms are those that change at each step.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Noise, and the operations that turn it into a draw from a distribution."""
+"""Exogenous noise, and the operations that turn it into a draw from a distribution.
+
+An ordered draw is the inverse CDF of its noise. An unordered one uses the Gumbel-max mechanism (Oberst and Sontag,
+2019).
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Whole numbers have 64 bits, and wrap round beyond them. This finds the units for which they do.
+"""Finds the units for which 64-bit integer arithmetic overflows.
 
 Interval arithmetic clears nearly every operation beforehand. The rest are done once more, in floats.
 """

@@ -1,4 +1,4 @@
-"""What lets terms and their operations be pickled, and be the same objects again on arrival."""
+"""Pickles terms and their operations, and interns them again when they are loaded."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Jaxprs do not pickle. A recipe lists their primitives by name, and is traced again where it arrives."""
+"""A form of a jaxpr that can be pickled: a *recipe* lists its primitives by name, and is traced again when loaded."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which of some listed numbers a typed number means, given that rounding may have moved either."""
+"""Matches a number that the user typed to one of a list of numbers, allowing for rounding in either."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the form of a term shows about its sign."""
+"""Sign analysis: whether the form of a term shows it to be positive, or never zero."""
 
 from __future__ import annotations
 

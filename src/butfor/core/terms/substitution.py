@@ -1,4 +1,4 @@
-"""A substitution that grows one binding at a time, at a cost that follows what each binding touches."""
+"""Incremental substitution, in which each new binding costs time only for the terms that it changes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""JAX's loops of fixed length as plain terms, for whoever must see what happens inside them."""
+"""Unrolls JAX's loops of fixed length into plain terms, for analyses that must see inside them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From events to a problem: equalities are absorbed by the draws that they observe, and the rest stay conditions."""
+"""Turns evidence into a `Problem`. An equality is solved for the draw that it observes; the rest stay conditions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Evidence that gives a discrete draw its value."""
+"""Evidence that fixes the value of a discrete draw."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Evidence that a continuous term has a value. It is solved for one draw, whose density then weighs the unit."""
+"""Evidence that a continuous term has a value, handled by a change of variables.
+
+The equality is solved for one draw, whose density and Jacobian then weight the unit.
+"""
 
 from __future__ import annotations
 

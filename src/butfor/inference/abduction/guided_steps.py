@@ -1,4 +1,4 @@
-"""Evidence inside a loop. Each pattern of seen values gets ordinary abduction on the one step, once.
+"""Abduction inside a loop. It is done on the loop's step, once for each pattern of observed values.
 
 The guided step draws only the noise that the evidence leaves free, records the noise that the plain step would have
 needed, for other worlds to keep, and adds up the likelihood.

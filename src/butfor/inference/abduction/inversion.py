@@ -1,4 +1,4 @@
-"""Undoing operations: from a term's value down to the draw that it came from."""
+"""Inverts operations, from a term's value down to the draw that it came from, with the log Jacobian."""
 
 from __future__ import annotations
 

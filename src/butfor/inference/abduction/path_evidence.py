@@ -1,4 +1,4 @@
-"""Evidence on paths that are made step by step: it is taken one step at a time, inside the loop or unrolled."""
+"""Evidence on a discrete-time process, which is taken one step at a time, inside the loop or unrolled."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Drawing noise only from where the evidence holds, and weighting by how much of it that is."""
+"""Truncates noise to the region where the evidence holds, and weights the unit by that region's probability."""
 
 from __future__ import annotations
 

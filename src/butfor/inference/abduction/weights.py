@@ -1,4 +1,4 @@
-"""Evidence as factors of a unit's weight."""
+"""Evidence as factors of a unit's importance weight."""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""What one elimination and a pass back over it give: every marginal, and the most probable states."""
+"""Every marginal, and the most probable states (MPE and MAP), by a backward pass over an elimination's buckets.
+
+The most probable states come from max-product bucket elimination (Dechter, 1999).
+"""
 
 from __future__ import annotations
 

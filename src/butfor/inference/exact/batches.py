@@ -1,4 +1,4 @@
-"""Elimination for many rows of evidence at once.
+"""Variable elimination for many rows of evidence at once.
 
 A message rests on only some of the columns, so it is worked out once for each distinct pattern in those.
 """

@@ -1,4 +1,4 @@
-"""Each finite variable's table given its parents, made once for a model, and the part that a question needs."""
+"""A model's conditional probability tables, built once, and the selection of those that a question needs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The joint distribution of one variable's copies in several worlds."""
+"""The joint distribution of one variable's copies in several worlds.
+
+Ordered noise gives the inverse-CDF (comonotone) coupling, and unordered noise the Gumbel-max coupling (Oberst and
+Sontag, 2019).
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Variables that are functions of others. They are looked up or added up, and spelt out as tables only at need."""
+"""Deterministic variables in elimination. They are handled by indexing, and become full tables only when they must."""
 
 from __future__ import annotations
 

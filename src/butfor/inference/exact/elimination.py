@@ -1,4 +1,4 @@
-"""Variable elimination, and exact draws from what it leaves behind."""
+"""Variable elimination (Zhang and Poole, 1994), in buckets (Dechter, 1999), and exact sampling from those buckets."""
 
 from __future__ import annotations
 

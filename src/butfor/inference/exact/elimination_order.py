@@ -1,4 +1,8 @@
-"""Choosing the order of elimination, which tells the cost before any work is done."""
+"""Chooses an elimination order, which gives the cost of the elimination before any of it is done.
+
+The search is greedy, by the min-weight, min-fill and weighted min-fill heuristics (Koller and Friedman, 2009), with
+randomised restarts if the elimination is costly.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Use of determinism: states that some factor rules out are dropped from all of them."""
+"""Arc consistency (Mackworth, 1977): a state that some factor rules out is dropped from all of them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A question as a differentiable function of its continuous arguments.
+"""Variable elimination as a differentiable function of a question's continuous arguments.
 
 Its tables are not numbers yet, so they cannot be pruned or compressed as the exact engine's are. They are computed
 whole at each asking, and then go through that engine's elimination.

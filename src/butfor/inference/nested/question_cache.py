@@ -1,7 +1,7 @@
-"""An exact question that is asked again and again with other numbers, as in a sweep or a search.
+"""A cache for an exact question that is repeated with other numbers, as in a sweep or a search.
 
-It is posed once, as a nested question is, with those numbers as its inputs. Whatever is amiss for some numbers, the
-question is then posed in full, which says why.
+It is posed once, as a nested question is, with those numbers as its inputs. If it fails for some numbers, it is posed
+in full, which raises the proper error.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""A nested question, with the values that vary from one asking to the next taken out."""
+"""The *shape* of a nested question: its structure, with the values that vary between calls taken out as arguments."""
 
 from __future__ import annotations
 

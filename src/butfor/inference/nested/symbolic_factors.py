@@ -1,4 +1,4 @@
-"""Factors whose numbers wait on a question's continuous arguments: programs over grids of finite draws."""
+"""Factors that depend on a question's continuous arguments, held as programs over grids of finite draws."""
 
 from __future__ import annotations
 

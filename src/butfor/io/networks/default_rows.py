@@ -1,4 +1,4 @@
-"""Checks one table's rows and numbers, and lays them out as an array."""
+"""Checks one conditional probability table, fills in its default rows, and lays it out as an array."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a column of text holds: numbers, truth values or labels, with gaps."""
+"""Infers the type of a column of text (numbers, truth values or labels), and finds its missing values."""
 
 from __future__ import annotations
 

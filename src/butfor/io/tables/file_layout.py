@@ -1,4 +1,4 @@
-"""What a user can say about how a table was saved, and what a model can say of its columns."""
+"""The options that describe how a table was saved, and the usual marks of a missing value."""
 
 from __future__ import annotations
 

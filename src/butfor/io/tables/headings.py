@@ -1,4 +1,4 @@
-"""Rows under a table's header that are more of the header: a survey's questions, units, or the names over again."""
+"""Finds extra header rows under a table's header: a survey's questions, units, or the names repeated."""
 
 from __future__ import annotations
 

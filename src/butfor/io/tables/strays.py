@@ -1,4 +1,4 @@
-"""Labels that seem to be another label of their column, typed otherwise."""
+"""Finds labels that look like another label of their column, typed differently."""
 
 from __future__ import annotations
 

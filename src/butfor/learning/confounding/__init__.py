@@ -1,1 +1,1 @@
-"""Hidden causes in a drawn graph: which regressions answer a question in spite of them, or why none does."""
+"""Unobserved confounders in a graph: which regressions answer a question in spite of them, or why none does."""

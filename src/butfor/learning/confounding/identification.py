@@ -1,4 +1,7 @@
-"""The factorisation that answers a question, or the reason why there is none."""
+"""Finds a factorisation over districts (Tian and Pearl, 2002) that answers a question, or says why there is none.
+
+A question about nested worlds is refused if it has a recanting district (Shpitser, 2013).
+"""
 
 from __future__ import annotations
 

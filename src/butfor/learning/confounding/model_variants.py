@@ -1,4 +1,4 @@
-"""A question is put to the variant of a graph's model that can answer it."""
+"""Routes a question to the variant of a graph's fitted model whose regressions can answer it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A log likelihood as addends, each summed over its own rows, and sums that need no rows at all."""
+"""Splits a log likelihood into addends, each summed over its own rows. Normal ones use sufficient statistics."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Chains that warm up together, sharing a metric and a step size, and then sample side by side."""
+"""Runs MCMC chains. They warm up together, sharing a mass matrix and a step size, and then sample in parallel."""
 
 from __future__ import annotations
 

@@ -3,7 +3,7 @@
 A draw `loc + scale * standard` is a funnel in its value when the data say little, and in `standard` when they say
 much. So its coordinate is its distance, in standard deviations, from where a normal likelihood with some `precision`
 and `shift` (precision times mean) would put it. With no precision that is the non-centred form, and with much it is
-the centred one. Any settings give the same posterior; `centring` finds good ones.
+the centred one. Any settings give the same posterior; `reparameterization` finds good ones.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What a fit's terms are built from, and which of those a term rests on."""
+"""The leaves of a fit's log density (data and coordinates), and which of them each term depends on."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From studies to a posterior whose chains have converged, or to a refusal."""
+"""Runs a fit by MCMC, and returns a posterior whose chains have converged or raises an error."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The summary of a posterior, and the refusal that carries one."""
+"""The summary of a posterior, and the `NotConverged` error that carries one."""
 
 from __future__ import annotations
 

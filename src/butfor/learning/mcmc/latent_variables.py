@@ -1,4 +1,4 @@
-"""What a row does not show: finite variables are summed out, and continuous ones get coordinates of their own."""
+"""Latent variables in a row: finite ones are marginalised out, and continuous ones get coordinates of their own."""
 
 from __future__ import annotations
 

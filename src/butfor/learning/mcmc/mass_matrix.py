@@ -1,4 +1,7 @@
-"""The linear change of coordinates under which a posterior is close to a standard normal."""
+"""The mass matrix, as a linear change of coordinates under which the posterior is close to a standard normal.
+
+It is adapted from both the draws and their gradients, as in the nutpie sampler.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Sums over the ways to fill a row's empty finite cells, when many columns have some.
+"""Marginalises missing finite values, by listing each row's ways to fill them, when many columns have some.
 
 Summing one variable at a time would make every row pay for the states of every such column.
 """

@@ -1,4 +1,7 @@
-"""Where chains start: at the posterior's modes, with the metric that its curvature there suggests."""
+"""Finds the posterior's modes by L-BFGS (Liu and Nocedal, 1989).
+
+The chains start there, with a mass matrix from the curvature.
+"""
 
 from __future__ import annotations
 

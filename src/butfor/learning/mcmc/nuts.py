@@ -1,4 +1,7 @@
-"""NumPyro's No-U-Turn sampler, compiled as a run of transitions in white coordinates."""
+"""The No-U-Turn sampler (Hoffman and Gelman, 2014), compiled as a run of transitions in whitened coordinates.
+
+NumPyro builds each tree.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""How far to centre each element of a hierarchical draw, judged by how much the data say about it."""
+"""Partial non-centring of hierarchical draws (Papaspiliopoulos, Roberts and Sköld, 2007).
+
+Each element is centred to the extent that the data are informative about it.
+"""
 
 from __future__ import annotations
 

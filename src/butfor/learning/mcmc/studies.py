@@ -1,4 +1,4 @@
-"""Rows together with the world in which they were gathered."""
+"""Observational and experimental data: rows, with the interventions under which they were gathered."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Whether the branches that declare one name exclude each other, and whether they cover every unit."""
+"""Checks whether the branches that declare one name exclude each other, and whether they cover every unit."""
 
 from __future__ import annotations
 

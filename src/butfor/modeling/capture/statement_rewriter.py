@@ -1,4 +1,4 @@
-"""The rewriting of statements, so that control flow goes through the joins of `paths`.
+"""The rewriting of statements, so that control flow goes through the join points of `branches` and `exits`.
 
 No body is ever copied: the rewritten function is as long as the original, times a constant.
 """

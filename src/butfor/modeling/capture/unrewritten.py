@@ -1,4 +1,4 @@
-"""Code that could not be rewritten gives JAX's meaning to operators. Where that is not Python's, it is caught here."""
+"""Catches operators in code that could not be rewritten, where JAX's meaning differs from Python's."""
 
 from __future__ import annotations
 

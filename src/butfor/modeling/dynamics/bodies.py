@@ -1,4 +1,4 @@
-"""The body of a loop: a program of the present moment, with everything else taken out as arguments."""
+"""The body of a loop: a program of the current state and time, with everything else taken out as arguments."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A differential equation with its events, as terms of the present moment."""
+"""A differential equation with its events, as terms of the current state and time."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How large the whole numbers of a chain can grow, and the checks that it needs if they may be too large."""
+"""Bounds the integers of a discrete-time process, and adds overflow checks where they may be too large."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From the terms of a system to one solve, whose structure is apart from its values."""
+"""Builds one solve from the terms of a system, keeping its structure apart from its values."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How long a step may be, given the numbers whose zeros matter: triggers, switches and ramps."""
+"""Limits the step size near the zeros of triggers, switches and ramps."""
 
 from __future__ import annotations
 

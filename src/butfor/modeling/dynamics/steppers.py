@@ -1,4 +1,8 @@
-"""One step of a differential equation, for a batch of units along the last axis."""
+"""One Runge-Kutta step of a differential equation, for a batch of units along the last axis.
+
+The explicit method is the 5(4) pair of Dormand and Prince (1980), with Shampine's (1986) interpolant. The implicit one,
+for stiff equations, is Diffrax's ESDIRK method of order 5 (Kværnø, 2004).
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where a flow changes quickly, as numbers that are zero there. A step that passed such a place could miss a pulse.
+"""Finds where a flow changes quickly, as functions that are zero there. A step across one could miss a pulse.
 
 A *switch* is abrupt, and a step must end on it. A *ramp* is smooth but may be narrow: steps shorten as they near its
 zero, until error control can see it, and lengthen again beyond.

@@ -1,7 +1,7 @@
-"""An equation with its changes made, reduced to what a solver knows: derivatives, and events that set states.
+"""Reduces an equation and its interventions to what a solver knows: derivatives, and events that set states.
 
-A clamp becomes a switch, a hidden state that is 1 while it holds. A state with no flow is carried on unclamped
-beneath it. A path of another world becomes a hidden copy of that world's equation.
+A clamp becomes a switch, an auxiliary state that is 1 while it holds. A state with no flow is carried on unclamped
+beneath it. A path of another world becomes an auxiliary copy of that world's equation.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""Likelihood evidence: something outside the model that was seen, and how likely each state makes it."""
+"""Likelihood, or virtual, evidence (Pearl, 1988): how likely each state makes something seen outside the model."""
 
 from __future__ import annotations
 

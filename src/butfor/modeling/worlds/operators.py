@@ -1,4 +1,4 @@
-"""What Python's operators make of values."""
+"""The meaning of Python's operators on the values of expressions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From the values of an event, or of any intervention on a path, to the change that its process undergoes."""
+"""Translates an event, or any intervention on a path, into a change to its process."""
 
 from __future__ import annotations
 

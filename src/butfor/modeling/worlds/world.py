@@ -1,4 +1,7 @@
-"""Worlds: a model with some mechanisms replaced. All of them share each noise."""
+"""Worlds: copies of a model with some mechanisms replaced.
+
+All of them share the exogenous noise, as the two halves of a twin network do (Balke and Pearl, 1994).
+"""
 
 from __future__ import annotations
 
