@@ -32,3 +32,9 @@ def test_calls_are_sized_to_the_smallest_memory():
 def test_options_for_the_cpu_do_not_reach_a_gpu(monkeypatch):
     monkeypatch.setattr(jax, "jit", lambda function, compiler_options: compiler_options)
     assert jit.Compiled(abs, {"xla_cpu_prefer_vector_width": 512})._jit((gpu(4),)) is None
+
+
+def test_an_option_that_xla_does_not_know_is_dropped_and_the_others_are_kept():
+    known = ("xla_backend_optimization_level", 1)
+    assert jit._accepted((("xla_no_such_option", True), known)) == dict([known])
+    assert jit.Compiled(abs, {"xla_no_such_option": True})(-2.0) == 2

@@ -57,7 +57,7 @@ class Transitions(NamedTuple):
 
 
 def _mixed(key: Array, shape: Shape) -> Array:
-    """SplitMix64's next numbers. The tree's coin flips are few, and JAX's own generator is most of the compile time."""
+    """The next numbers of SplitMix64 (Steele, Lea and Flood, 2014)."""
     steps = np.arange(1, math.prod(shape) + 1, dtype=np.uint64).reshape(shape) * np.uint64(0x9E3779B97F4A7C15)
     bits = jax.lax.bitcast_convert_type(key, jnp.uint64) + steps
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -69,6 +69,8 @@ def _as_key(bits: Array) -> Array:
     return jax.lax.bitcast_convert_type(bits, jnp.uint32)
 
 
+# For the tree's few coin flips; momenta and keys come from NumPy. JAX's default generator takes longer to compile,
+# and compiling is most of the time of a small fit.
 _SPLITMIX = jax.extend.random.define_prng_impl(
     key_shape=(2,),
     seed=lambda seed: _as_key(jnp.asarray(seed, jnp.uint64)),

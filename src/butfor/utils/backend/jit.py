@@ -110,15 +110,17 @@ def _split_along(axis: int | None) -> PartitionSpec:
 
 @functools.cache
 def _accepted(options: tuple[tuple[str, Any], ...]) -> dict[str, Any]:
-    """XLA refuses any option that its version has dropped."""
-    wanted = dict(options)
+    """Those that this version of XLA knows. It refuses any other, and has no list of them, so they are tried."""
     with placed():
         trial = jax.jit(lambda value: value).lower(0.0)
-    while wanted:
+
+    def compiles(chosen: dict[str, Any]) -> bool:
         try:
-            trial.compile(wanted)
-            break
-        except jax.errors.JaxRuntimeError as error:
-            known = {name: value for name, value in wanted.items() if name not in str(error)}
-            wanted = known if known != wanted else {}
-    return wanted
+            trial.compile(chosen)
+        except jax.errors.JaxRuntimeError:
+            return False
+        return True
+
+    if compiles(dict(options)):
+        return dict(options)
+    return {name: value for name, value in options if compiles({name: value})}
