@@ -1,4 +1,4 @@
-"""The distribution of the reciprocal of a positive variable, such as the inverse gamma."""
+"""The inverse gamma family: the distribution of the reciprocal of a gamma variable."""
 
 from __future__ import annotations
 

@@ -48,7 +48,7 @@ class _Leg(NamedTuple):
     """One chain's part of a window or of the sampling. It keeps the transitions in `kept`, or else positions."""
 
     chain: int
-    course: NUTSConfig
+    config: NUTSConfig
     state: State
     step_size: float
     random: np.random.Generator
@@ -58,21 +58,21 @@ class _Leg(NamedTuple):
 
 def _walk(kernel: Kernel, bar: Progress, leg: _Leg) -> tuple[Transitions, np.ndarray, np.random.Generator]:
     """Also where the chain ends, and its generator there. The leg is left as it was, as a cluster may run it again."""
-    course, state, step, random, runs = leg.course, leg.state, leg.step_size, copy.deepcopy(leg.random), []
+    config, state, step, random, runs = leg.config, leg.state, leg.step_size, copy.deepcopy(leg.random), []
     length = nuts.longest_run(len(state.white))
-    for start in range(0, len(course.gains), length):
-        own = course._replace(gains=course.gains[start : start + length])
+    for start in range(0, len(config.gains), length):
+        own = config._replace(gains=config.gains[start : start + length])
         run = kernel.transitions(own, state, step, random, leg.chain)
         state, step = run.end, run.statistic("step_size")[-1]
         if leg.kept is None:
             run = Transitions(
-                course.metric.position(run.draws)[:, : leg.width].copy(), np.empty(0), run.statistics.copy()
+                config.metric.position(run.draws)[:, : leg.width].copy(), np.empty(0), run.statistics.copy()
             )
         else:
             run = Transitions(*(part[np.isin(start + np.arange(len(own.gains)), leg.kept)] for part in run))
         runs.append(run)
         bar.advance(len(own.gains))
-    return Transitions(*map(np.concatenate, zip(*runs, strict=True))), course.metric.position(state.white), random
+    return Transitions(*map(np.concatenate, zip(*runs, strict=True))), config.metric.position(state.white), random
 
 
 class Chains:
@@ -152,9 +152,9 @@ class Chains:
     def _run(
         self, gains: np.ndarray, acceptance: float, depth: int, kept: np.ndarray | None = None, width: int = 0
     ) -> list[Transitions]:
-        course = NUTSConfig(self.target.settings, self.metric, gains, acceptance, depth)
+        config = NUTSConfig(self.target.settings, self.metric, gains, acceptance, depth)
         legs = [
-            _Leg(chain, course, State.at(position, self.target, self.metric), self.step_size, random, kept, width)
+            _Leg(chain, config, State.at(position, self.target, self.metric), self.step_size, random, kept, width)
             for chain, (position, random) in enumerate(zip(self.positions, self.randoms, strict=True))
         ]
         done = self.bar.done + len(legs) * len(gains)

@@ -106,25 +106,25 @@ class Kernel:
     def prepare(self, target: Target) -> None:
         """Compile the sampler, by a run of no transitions."""
         zeros = np.zeros(target.size)
-        course = NUTSConfig(target.settings, Metric.diagonal(zeros, zeros, target.dense), np.zeros(0), 0.0)
-        self.transitions(course, State(zeros, zeros, 0.0), 1.0, np.random.default_rng(0), 0)
+        config = NUTSConfig(target.settings, Metric.diagonal(zeros, zeros, target.dense), np.zeros(0), 0.0)
+        self.transitions(config, State(zeros, zeros, 0.0), 1.0, np.random.default_rng(0), 0)
 
     def transitions(
-        self, course: NUTSConfig, state: State, step_size: float, random: np.random.Generator, chain: int
+        self, config: NUTSConfig, state: State, step_size: float, random: np.random.Generator, chain: int
     ) -> Transitions:
         """One for each gain. XLA cannot be interrupted, so they are made in short calls, which changes no number."""
-        count, size = len(course.gains), len(state.white)
+        count, size = len(config.gains), len(state.white)
         length = longest_run(size)
         momenta, gains = np.zeros((length, size)), np.zeros(length)
-        momenta[:count], gains[:count] = random.standard_normal((count, size)), course.gains
+        momenta[:count], gains[:count] = random.standard_normal((count, size)), config.gains
         keys = random.integers(0, 2**32, (length, 2), np.uint32)
         devices = self.devices and (self.devices[chain % len(self.devices)],)
         run, rows, done = _compiled(self.plan), np.empty((count, 2 * size + len(STATISTICS))), 0
         while True:
             checkpoint()
-            controls = [done, count, self._leapfrogs, step_size, course.acceptance, course.depth, state.log_density]
+            controls = [done, count, self._leapfrogs, step_size, config.acceptance, config.depth, state.log_density]
             start, started = np.array(state[:2]), time.monotonic()
-            arguments = course.settings, self.data, course.metric, start, np.array(controls), momenta, keys, gains
+            arguments = config.settings, self.data, config.metric, start, np.array(controls), momenta, keys, gains
             found, (reached, leapfrogs, step_size) = run(*arguments, devices=devices)
             rows[done : int(reached)], done = found[done : int(reached)], int(reached)
             if leapfrogs >= self._leapfrogs / 4:
