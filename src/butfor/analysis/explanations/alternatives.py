@@ -44,10 +44,8 @@ def _other_state(name: str, own: Value, states: Labels) -> Term:
     term, count = own.term, len(states)
     values = constant(np.arange(count) if own.labels else np.array(states))
     if own.labels:
-        position, is_listed = (
-            term,
-            TRUE if count == len(own.labels) else ops.lt(term, count),
-        )  # a path may have missing values
+        # A path may have missing values.
+        position, is_listed = term, TRUE if count == len(own.labels) else ops.lt(term, count)
     else:
         matches = ops.equal(reshape(term, (*term.shape, 1)), values)
         position, is_listed = reduce_last("argmax", matches), TRUE if own.closed else reduce_last("any", matches)

@@ -80,9 +80,7 @@ def build_distribution(constructor: Any, args: tuple[Any, ...], kwargs: dict[str
     try:
         distribution = side_effects.made(constructors.build(constructor, args, kwargs))
     except constructors.InvalidDistributionError as error:
-        if error.argument.endswith(
-            "_matrix"
-        ):  # the distribution keeps only a Cholesky factor, which may hide the fault
+        if error.argument.endswith("_matrix"):  # only its Cholesky factor is kept, which may hide the fault
             raise
         distribution = side_effects.made(constructors.build_unchecked(constructor, args, kwargs))
         active().rejected_distributions[id(distribution)] = error
