@@ -1,7 +1,7 @@
 """The root causes of unusual rows, beside DoWhy-GCM's attribute_anomalies.
 
-Both get the same mechanisms and noise laws, play the same game (the outcome minus its mean) and use their default
-precision. The error is the largest gap from plain NumPy, as a share of the outcome's distance from its mean.
+Both get the same mechanisms and noise, play the same game (the outcome minus its mean) and use their default
+precision. The error is the largest difference from plain NumPy, as a share of the outcome's distance from its mean.
 """
 
 import numpy as np
@@ -78,9 +78,9 @@ def with_dowhy(clock, count, curvature, rows):
     parents = {name: names[max(number - 2, 0) : number] for number, name in enumerate(names)}
     model = gcm.InvertibleStructuralCausalModel(nx.DiGraph([(p, name) for name in names for p in parents[name]]))
     for name in names:
-        law = gcm.ScipyDistribution(stats.norm, loc=0, scale=1)
+        normal = gcm.ScipyDistribution(stats.norm, loc=0, scale=1)
         order = [sorted(parents[name]).index(parent) for parent in parents[name]]
-        model.set_causal_mechanism(name, gcm.AdditiveNoiseModel(Known(order), law) if order else law)
+        model.set_causal_mechanism(name, gcm.AdditiveNoiseModel(Known(order), normal) if order else normal)
     gcm.fit(model, as_frame(np.random.default_rng(0).standard_normal((count, 100)), curvature))
     options = {"anomaly_scorer": outcome_itself(), "attribute_mean_deviation": True}
 

@@ -1,4 +1,8 @@
-"""Equivalence classes: the graphs that no amount of data from some experiments can tell apart."""
+"""Markov equivalence classes (CPDAGs), observational or given some experiments (Hauser and Bühlmann, 2012).
+
+Compelled edges are found as in Chickering (1995), and members are counted by clique picking (Wienöbst and others,
+2021).
+"""
 
 from __future__ import annotations
 
@@ -121,7 +125,7 @@ def equivalence_class(graph: Diagram, experiments: list[list[str]]) -> Equivalen
     if graph.bidirected:
         first, second = next(iter(graph.bidirected))
         raise ButforError(
-            f"A CPDAG cannot show hidden common causes, such as the one of {first!r} and {second!r}.",
+            f"A CPDAG cannot show unobserved confounders, such as the one of {first!r} and {second!r}.",
             "Make the cause an observed variable, or use independences(), or equivalent() without experiments.",
         )
     parents = {name: sorted(graph.links.parents[name], key=graph.position.__getitem__) for name in graph.position}

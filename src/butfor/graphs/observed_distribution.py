@@ -1,4 +1,4 @@
-"""The observed law behind a formula: a model's, or the frequencies in a frame."""
+"""The observed distribution behind a formula: a model's, or the frequencies in a frame."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ MOST_CELLS = 10_000_000
 MOST_LABELS = 1000
 
 
-class ObservedLaw(Protocol):
+class ObservedDistribution(Protocol):
     def labels(self, name: str) -> tuple[Any, ...]: ...
 
     def joint(self, names: Sequence[str]) -> np.ndarray:
@@ -25,8 +25,10 @@ class ObservedLaw(Protocol):
     def notes(self) -> list[str]: ...
 
 
-def law_of(source: Any, names: list[str], weights: str | None, others: Collection[str]) -> ObservedLaw:
-    """The law of the named variables. A column that is called as one of the graph's `others` is none of theirs."""
+def observed_distribution(
+    source: Any, names: list[str], weights: str | None, others: Collection[str]
+) -> ObservedDistribution:
+    """The distribution of the named variables. Columns named after the graph's `others` are left to those."""
     if not callable(getattr(source, "table", None)):
         return _Frequencies(source, names, weights, others)
     if weights is not None:
@@ -34,9 +36,9 @@ def law_of(source: Any, names: list[str], weights: str | None, others: Collectio
     return _Tables(source)
 
 
-def require_room(law: ObservedLaw, names: Sequence[str]) -> tuple[int, ...]:
+def require_room(distribution: ObservedDistribution, names: Sequence[str]) -> tuple[int, ...]:
     """The shape of a table over these variables, if it is small enough to build."""
-    shape = tuple(len(law.labels(name)) for name in names)
+    shape = tuple(len(distribution.labels(name)) for name in names)
     if math.prod(shape) > MOST_CELLS or len(shape) > 60:  # NumPy allows 64 axes
         raise ButforError(
             f"The formula needs a table of {math.prod(shape):,} cells over {listing(names)}, which is too large.",

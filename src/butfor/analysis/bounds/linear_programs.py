@@ -1,9 +1,9 @@
-"""The greatest mean of a table over couplings, by linear programming.
+"""Bounds on a counterfactual mean, by linear programming over response functions (Balke and Pearl, 1994).
 
-A coupling is a law over response functions, which give a variable's state at each setting of its parents. The mean is
-linear in one variable's coupling. With several, each coupling is allowed to depend on what earlier variables did, and
-is chosen from the last variable back to the first. That can only widen the range; and if one choice is best whatever
-came earlier, it has not.
+A coupling is a distribution over response functions, which give a variable's state at each setting of its parents. The
+mean is linear in one variable's coupling. With several, each coupling is allowed to depend on what earlier variables
+did, and is chosen from the last variable back to the first. That can only widen the range; and if one choice is best
+whatever came earlier, it has not.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 from scipy.sparse.csgraph import connected_components
 
-from butfor.analysis.bounds.cells import Cells, Stage
+from butfor.analysis.bounds.cells import Cells, VariableCopies
 from butfor.analysis.bounds.response_functions import UnboundedError
 from butfor.core.terms.tabulation import TooLargeError
 
@@ -44,7 +44,7 @@ class _Group:
 class _Level:
     """One variable's linear programs, one for each past and group of settings."""
 
-    def __init__(self, stage: Stage, past: np.ndarray) -> None:
+    def __init__(self, stage: VariableCopies, past: np.ndarray) -> None:
         self.count = int(past.max()) + 1
         self.is_whole = True  # whether all linked settings are coupled together
         self.groups: list[_Group] = []
@@ -54,11 +54,11 @@ class _Level:
             if (columns := columns + len(group.histories) * group.fits.shape[1]) > _MOST_COLUMNS:
                 raise TooLargeError(columns)
 
-    def _linked(self, stage: Stage) -> Iterator[np.ndarray]:
-        settings, size = stage.settings, len(stage.laws)
+    def _linked(self, stage: VariableCopies) -> Iterator[np.ndarray]:
+        settings, size = stage.settings, len(stage.probabilities)
         ends = settings[:, :-1].ravel(), settings[:, 1:].ravel()
         _, component = connected_components(sparse.coo_array((np.ones(len(ends[0])), ends), (size, size)), False)
-        functions = np.bincount(component, np.log((stage.laws > 0).sum(axis=1)))
+        functions = np.bincount(component, np.log((stage.probabilities > 0).sum(axis=1)))
         is_large = functions[component[settings[:, 0]]] > math.log(_MOST_FUNCTIONS)
         self.is_whole = not is_large.any()
         keys = np.where(is_large[:, None], np.sort(settings, axis=1), -1 - component[settings])
@@ -110,10 +110,10 @@ def _numbered(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(keys, axis=0, return_index=True, return_inverse=True)[1:]
 
 
-def _group(stage: Stage, past: np.ndarray, rows: np.ndarray) -> _Group:
+def _group(stage: VariableCopies, past: np.ndarray, rows: np.ndarray) -> _Group:
     settings, local = np.unique(stage.settings, return_inverse=True)
-    laws = stage.laws[settings]
-    supports = [np.flatnonzero(law) for law in laws]
+    probabilities = stage.probabilities[settings]
+    supports = [np.flatnonzero(row) for row in probabilities]
     first, pattern = _numbered(np.column_stack([local, stage.states]))
     if (cells := math.prod(map(len, supports)) * len(first)) > 20 * _MOST_COLUMNS:
         raise TooLargeError(cells)
@@ -121,9 +121,11 @@ def _group(stage: Stage, past: np.ndarray, rows: np.ndarray) -> _Group:
     for support in supports:
         functions = np.vstack([functions.repeat(len(support), axis=1), np.tile(support, functions.shape[1])])
     # Masses are measured against the most that they can be, so that rare states keep their digits.
-    chances = np.take_along_axis(laws, functions, axis=1)
+    chances = np.take_along_axis(probabilities, functions, axis=1)
     most = chances.min(axis=0)
-    margin = (np.cumsum(laws > 0).reshape(laws.shape) - 1)[np.arange(len(laws))[:, None], functions]
+    margin = (np.cumsum(probabilities > 0).reshape(probabilities.shape) - 1)[
+        np.arange(len(probabilities))[:, None], functions
+    ]
     columns = np.broadcast_to(np.arange(len(most)), margin.shape)
     margins = sparse.csr_array(((most / chances).ravel(), (margin.ravel(), columns.ravel())))
     fits = (functions[local[first]] == stage.states[first][:, :, None]).all(axis=1) * most

@@ -1,4 +1,4 @@
-"""Scenarios, which say what is in the cause and what is held, and the worlds that they make."""
+"""Scenarios and their worlds. A scenario says which suspects are in the cause and which witnesses are held."""
 
 from __future__ import annotations
 
@@ -155,10 +155,10 @@ class Suppositions:
         return Value(value.term, TRUE, value.labels, value.variable, value.closed)
 
     def _settled(self, name: str, setting: Any) -> Expr:
-        """A value or a law is checked, and drawn, once. An expression is read in each world."""
+        """A value or a distribution is checked, and drawn, once. An expression is read in each world."""
         if is_path(self.scene.structure, self.inquiry.suspects[name]):
             # One value for every moment is not the same as a path of such values.
-            return fresh(setting) if distributions.is_law(setting) else as_value(setting)
+            return fresh(setting) if distributions.is_distribution(setting) else as_value(setting)
         value = self._alone(name, setting)
         return setting if isinstance(setting, Expr) else Computed(f"the value given for {name}", value)
 

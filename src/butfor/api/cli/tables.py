@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from butfor.api.cli.output import reporting
-from butfor.io.tables.file_layout import Layout
+from butfor.io.tables.file_layout import FileLayout
 
 DataArgument = Annotated[Path, typer.Argument(help="A CSV, Excel, Parquet, Stata, SPSS or SAS file.")]
 
@@ -24,7 +24,10 @@ _OPTIONS = {
     "encoding": (str | None, "The table's encoding, if it is not UTF-8."),
     "labels": (list[str] | None, "A column to keep as the text that it holds. Can be repeated."),
     "codes": (list[str] | None, "A column to keep as numbers, in spite of its value labels. Can be repeated."),
-    "missing": (list[str] | None, 'Another mark of a gap: -999, or "mood=99" for one column. Can be repeated.'),
+    "missing": (
+        list[str] | None,
+        'Another mark of a missing value: -999, or "mood=99" for one column. Can be repeated.',
+    ),
 }
 
 
@@ -45,12 +48,12 @@ def with_layout(command: Callable[..., None]) -> Callable[..., None]:
         if "missing" in given:
             given["missing"] = [_mark(text) for text in given["missing"]]
         with reporting():
-            layout = Layout(**given)
+            layout = FileLayout(**given)
         command(**arguments, layout=layout)
 
     signature = inspect.signature(command)
     parameters = [parameter for parameter in signature.parameters.values() if parameter.name != "layout"]
-    for field in dataclasses.fields(Layout):
+    for field in dataclasses.fields(FileLayout):
         kind, text = _OPTIONS[field.name]
         annotation: Any = Annotated[kind, typer.Option(help=text)]
         parameters.append(

@@ -1,4 +1,4 @@
-"""An analysis in plain words. Every sentence is made from its `to_dict()`, so words and numbers cannot part."""
+"""An analysis in plain words. Every sentence is made from its `to_dict()`, so words and numbers always agree."""
 
 from __future__ import annotations
 
@@ -78,10 +78,10 @@ def crude(facts: Facts) -> str:
 def route(facts: Facts) -> str:
     found, treatment = facts["identification"], facts["question"]["treatment"]
     if found["by"] == "formula":
-        return "No adjustment removes the graph's hidden causes, but the do-calculus gives a formula for the effect."
+        return "No adjustment removes the unobserved confounding, but the do-calculus gives a formula for the effect."
     if found["by"] == "front door":
         names = joined(found["variables"])
-        return f"A hidden cause confounds {treatment}, so the effect is traced through {names} (the front door)."
+        return f"An unobserved cause confounds {treatment}, so the effect is traced through {names} (the front door)."
     if not found["variables"]:
         return f"The graph has no common cause of {treatment} and the outcome, so nothing needs adjusting for."
     return f"The effect is adjusted for {joined(found['variables'])}."
@@ -103,7 +103,7 @@ def cautions(facts: Facts) -> list[str]:
 
 def assumptions(facts: Facts) -> list[dict[str, str]]:
     treatment, graph = facts["question"]["treatment"], facts["graph"]
-    drawn = "beyond the hidden ones that are drawn" if graph["hidden"] or graph["bidirected"] else "outside it"
+    drawn = "beyond the unobserved ones that are drawn" if graph["hidden"] or graph["bidirected"] else "outside it"
     found = {
         "The graph is right": f"Every direct cause among these variables has its arrow, and no two of them share a "
         f"cause {drawn}, unless neither has an arrow into it. The data can contradict a graph, but never confirm it.",
@@ -111,12 +111,13 @@ def assumptions(facts: Facts) -> list[dict[str, str]]:
         f"{arm(facts, 'to')}. Where one of them never occurs, the answer is the model's extrapolation.",
         "Rows are separate units": f"One row's {treatment} does not change another row's outcome, and each value of "
         f"{treatment} means the same thing in every row. Rows that come in clusters make the interval too narrow.",
-        "The regressions are close enough": "Each variable is a regression on its direct causes, with the law that is "
-        "listed with the data. The interval allows for doubt about those curves, and for none of these assumptions.",
+        "The regressions are close enough": "Each variable is a regression on its direct causes, with the distribution "
+        "that is listed with the data. The interval allows for doubt about those curves, and for none of these "
+        "assumptions.",
     }
-    if gaps := [f"{one['name']} ({one['missing']:,})" for one in facts["data"]["columns"] if one["missing"]]:
-        found["Gaps are at random"] = (
-            f"There are empty cells in {joined(gaps)}. No row is dropped. Whether a cell is empty may depend on the "
+    if missing := [f"{one['name']} ({one['missing']:,})" for one in facts["data"]["columns"] if one["missing"]]:
+        found["Values are missing at random"] = (
+            f"There are empty cells in {joined(missing)}. No row is dropped. Whether a cell is empty may depend on the "
             "row's other columns, but not on the value that is missing."
         )
     return [{"claim": claim, "text": text} for claim, text in found.items()]
@@ -127,13 +128,13 @@ def brief(facts: Facts) -> Iterator[str]:
     yield facts["answer"]
     yield from (f"Caution: {caution}" for caution in facts["cautions"])
     yield ""
-    gaps = sum(column["missing"] for column in facts["data"]["columns"])
+    missing = sum(column["missing"] for column in facts["data"]["columns"])
     lines = [means(facts), crude(facts), route(facts)]
     lines += [facts["sensitivity"]["text"]] if facts["sensitivity"] else []
     lines += [facts["overlap"]["text"]] if facts["overlap"] and not facts["overlap"]["poor"] else []
     lines += [check["text"] for check in facts["checks"].values() if check["passed"]]
     lines.append(
-        f"Rows: {facts['data']['rows']:,}." + f" Empty cells, taken as missing at random: {gaps:,}." * bool(gaps)
+        f"Rows: {facts['data']['rows']:,}." + f" Empty cells, taken as missing at random: {missing:,}." * bool(missing)
     )
     kinds: dict[str, list[str]] = {}
     for column in facts["data"]["columns"]:

@@ -1,4 +1,4 @@
-"""Counts whose chance of 0 is set apart."""
+"""Hurdle distributions (Mullahy, 1986): counts whose probability of 0 is a separate argument."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from butfor.utils.backend import Array, Backend
 
 
 @dataclass(frozen=True)
-class Hurdle(Family):
+class HurdleFamily(Family):
     """Takes the chance of 0, and then the arguments of the family whose other counts share the rest."""
 
     base: Family

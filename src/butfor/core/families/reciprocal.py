@@ -1,4 +1,4 @@
-"""The law of one over a positive quantity."""
+"""The inverse gamma family: the distribution of the reciprocal of a gamma variable."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the form of a term shows about its sign."""
+"""Sign analysis: whether the form of a term shows it to be positive, or never zero."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def never_zero(term: Term) -> bool:
             return term.op.never_zero
         if isinstance(term.op, Chance):
             return not term.op.discrete
-        if term.op is ops.add and term.args[1].op is ops.scale:  # a law with a location
+        if term.op is ops.add and term.args[1].op is ops.scale:  # a distribution with a location
             term = term.args[1]
         elif term.op is ops.scale or isinstance(term.op, Movement):
             term = term.args[-1]

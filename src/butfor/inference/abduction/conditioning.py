@@ -1,4 +1,4 @@
-"""From events to a problem: equalities are absorbed by the draws that they observe, and the rest stay conditions."""
+"""Turns evidence into a `Problem`. An equality is solved for the draw that it observes; the rest stay conditions."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from butfor.core.scm import Check, Covariate
 from butfor.core.terms import elements, ops
 from butfor.core.terms.arrays import Reduce
 from butfor.core.terms.input_leaves import ROW, is_known
-from butfor.core.terms.layout import Join, Movement, broadcast
+from butfor.core.terms.layout import Concatenate, Movement, broadcast
 from butfor.core.terms.noise_terms import Chance, Noise, ObservedAs
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import FALSE, INT, Term, walk
 from butfor.inference.abduction import path_evidence
-from butfor.inference.abduction.discrete import as_count, observed_draw, parted_at_gaps
+from butfor.inference.abduction.discrete import as_count, observed_draw, split_at_missing
 from butfor.inference.abduction.equalities import Solver, UnsolvableError
 from butfor.inference.abduction.equivalent_forms import as_interval, as_known_interval, as_one_branch
 from butfor.inference.problem import ImpossibleEvidenceError, InfiniteDensityError, Problem, UndecidedError, Weight
@@ -86,7 +86,11 @@ def conjuncts(event: Term) -> Iterator[Term]:
     while waiting:
         term = waiting.pop()
         inner = term.args[0] if term.op is ops.not_ else None
-        if term.op is ops.and_ or isinstance(term.op, Join) or (isinstance(term.op, Reduce) and term.op.name == "all"):
+        if (
+            term.op is ops.and_
+            or isinstance(term.op, Concatenate)
+            or (isinstance(term.op, Reduce) and term.op.name == "all")
+        ):
             waiting += term.args[::-1]
         elif isinstance(term.op, Movement) and term.size >= term.args[0].size and _uses_all(term):
             waiting.append(term.args[0])
@@ -159,7 +163,7 @@ def _absorbed(
                 weights.append(solution.weight)
                 point_masses.append(solution.point_mass)
             push(solution.requirement, text)
-        elif parts := parted_at_gaps(term):
+        elif parts := split_at_missing(term):
             for whole, parted in parts.items():
                 rewriter.bind(whole, parted)
             push(term, text)

@@ -1,4 +1,4 @@
-"""Evidence inside a loop. Each pattern of seen values gets ordinary abduction on the one step, once.
+"""Abduction inside a loop. It is done on the loop's step, once for each pattern of observed values.
 
 The guided step draws only the noise that the evidence leaves free, records the noise that the plain step would have
 needed, for other worlds to keep, and adds up the likelihood.
@@ -14,7 +14,7 @@ import numpy as np
 from butfor.core.scm import Present
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import lookup
-from butfor.core.terms.bundles import MOST_UNROLLED, Part
+from butfor.core.terms.bundles import MOST_UNROLLED, BundleSlice
 from butfor.core.terms.input_leaves import Known
 from butfor.core.terms.layout import broadcast, positions, take
 from butfor.core.terms.loop_invariants import moving
@@ -80,7 +80,7 @@ class _Seen:
 
     def __init__(self, sighting: Sighting, step: Step, length: int, number: int) -> None:
         part = sighting.whole.op
-        assert isinstance(part, Part) and part.path is not None
+        assert isinstance(part, BundleSlice) and part.path is not None
         self.sighting, self.record, self.start = sighting, step.records[part.path], step.starts[part.path]
         back = np.full(sighting.whole.size, -1)
         back[sighting.index] = np.arange(len(sighting.index))
@@ -143,7 +143,7 @@ def _guide(
     seen = [_Seen(sighting, step, length, number) for number, sighting in enumerate(sightings)]
     masks = np.concatenate([one.pattern for one in seen], axis=1)
     _, examples, pattern = np.unique(masks, axis=0, return_index=True, return_inverse=True)
-    if len(examples) > _MOST_PATTERNS or (length <= MOST_UNROLLED and _is_hidden_and_finite(step, seen)):
+    if len(examples) > _MOST_PATTERNS or (length <= MOST_UNROLLED and _is_latent_and_finite(step, seen)):
         return None
     solved = []
     for time in examples:
@@ -182,7 +182,7 @@ def _guide(
     )
 
 
-def _is_hidden_and_finite(step: Step, seen: list[_Seen]) -> bool:
+def _is_latent_and_finite(step: Step, seen: list[_Seen]) -> bool:
     """Whether the states rest on finite draws and are not seen throughout. Unrolled, those can be summed out."""
     states = [step.following[start] for start in step.starts if start is not None]
     draws = [term for term in leaves(states, Chance) if term.op != race]

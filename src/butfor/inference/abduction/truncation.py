@@ -1,4 +1,4 @@
-"""Drawing noise only from where the evidence holds, and weighting by how much of it that is."""
+"""Truncates noise to the region where the evidence holds, and weights the unit by that region's probability."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ def _solve_sum(condition: Term, rewriter: Rewriter) -> Likelihood | None:
 
 
 def explain(op: Chance, args: tuple[Term, ...], value: Term, rewriter: Rewriter) -> bool:
-    """Bind the untouched noise of a discrete draw to its law given the draw's value."""
+    """Bind the untouched noise of a discrete draw to its distribution given the draw's value."""
     source, *arguments = args
     noise = source.args[0] if source.op == race else source
     if type(noise.op) is not Noise or any(rewriter.depends(argument, noise) for argument in arguments):

@@ -1,4 +1,4 @@
-"""A nested question, with the values that vary from one asking to the next taken out."""
+"""The *shape* of a nested question: its structure, with the values that vary between calls taken out as arguments."""
 
 from __future__ import annotations
 
@@ -154,7 +154,7 @@ def _equation(event: Expr) -> tuple[Expr | None, Literal | Borrowed | None]:
 
 
 def _key(item: Any) -> Any:
-    """Equal for questions that are written alike. Functions and laws count by identity."""
+    """Equal for questions that are written alike. Functions and distributions count by identity."""
     if isinstance(item, tuple):
         return tuple(map(_key, item))
     if isinstance(item, np.ndarray):

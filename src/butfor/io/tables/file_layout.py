@@ -1,4 +1,4 @@
-"""What a user can say about how a table was saved, and what a model can say of its columns."""
+"""The options that describe how a table was saved, and the usual marks of a missing value."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 from butfor.utils.errors import ButforError, suggest
 from butfor.utils.name_matching import respelled
 
-TAGGED_GAPS = tuple(f".{tag}" for tag in f"{string.ascii_lowercase}_")  # of Stata and SAS
-GAPS = ("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "\\n", ".", "?", *TAGGED_GAPS)
-GAPS_AMONG_NUMBERS = (*GAPS, "none", "nil", "missing", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "..")
+TAGGED_MISSING = tuple(f".{tag}" for tag in f"{string.ascii_lowercase}_")  # of Stata and SAS
+MISSING_MARKS = ("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "\\n", ".", "?", *TAGGED_MISSING)
+MISSING_AMONG_NUMBERS = (*MISSING_MARKS, "none", "nil", "missing", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "..")
 
 # The columns that matter, each with its labels: none if it is to hold numbers, and None if that is not known.
 Needed = Mapping[str, Collection[Hashable] | None]
 
 
 @dataclass(frozen=True)
-class Layout:
+class FileLayout:
     """The options of `read_table`. A mark in `missing` is for every column, or is paired with the name of one."""
 
     sheet: str | int | None = None
@@ -47,12 +47,12 @@ class Layout:
             if getattr(self, name) not in (None, ()):
                 raise ButforError(f"The option `{name}` has no meaning for {kind}.", "Leave it out.")
 
-    def gaps(self, column: str) -> list[str]:
-        """The texts that were given as marking a gap in this column."""
+    def missing_marks(self, column: str) -> list[str]:
+        """The texts that were given as marking a missing value in this column."""
         pairs = [(column, mark) if isinstance(mark, str) else mark for mark in self.missing]
         return [text for name, text in pairs if name == column]
 
-    def for_columns(self, file: str, columns: list[str]) -> Layout:
+    def for_columns(self, file: str, columns: list[str]) -> FileLayout:
         """The options, with every column named as the file names it."""
 
         def title(name: str) -> str:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from butfor.io.tables import table_limits
-from butfor.io.tables.file_layout import Layout
+from butfor.io.tables.file_layout import FileLayout
 from butfor.io.tables.grid import require_distinct
 from butfor.utils.errors import ButforError
 
@@ -18,7 +18,7 @@ MAGIC = b"PAR1"
 _UNNAMED_INDEX = re.compile(r"__(index_level_\d+|null_dask_index)__")  # as pandas and Dask save one
 
 
-def read_parquet(name: str, data: bytes, layout: Layout) -> pd.DataFrame:
+def read_parquet(name: str, data: bytes, layout: FileLayout) -> pd.DataFrame:
     layout.refuse("a Parquet file", "sheet", "header", "first_row", "delimiter", "decimal", "encoding", "codes")
     try:
         file = pq.ParquetFile(pa.BufferReader(data))
@@ -29,7 +29,7 @@ def read_parquet(name: str, data: bytes, layout: Layout) -> pd.DataFrame:
         columns = {title: _series(table[title], title in layout.labels) for title in titles}
     except (pa.ArrowException, OSError, ValueError) as error:
         raise ButforError(f"{name!r} is not a Parquet file that can be read: {error}", "Get a new copy.") from None
-    return pd.DataFrame({title: without_gaps(series, layout.gaps(title)) for title, series in columns.items()})
+    return pd.DataFrame({title: mask_missing(series, layout.missing_marks(title)) for title, series in columns.items()})
 
 
 def _series(column: pa.ChunkedArray, as_labels: bool) -> pd.Series:
@@ -45,11 +45,11 @@ def _series(column: pa.ChunkedArray, as_labels: bool) -> pd.Series:
     return column.to_pandas()
 
 
-def without_gaps(series: pd.Series, marks: list[str]) -> pd.Series:
+def mask_missing(series: pd.Series, marks: list[str]) -> pd.Series:
     """A typed column, emptied where it has one of the marks."""
     if not marks or series.dtype.kind in "mM":
         return series
-    gaps: Any = marks
+    missing: Any = marks
     if series.dtype.kind in "iuf":
-        gaps = pd.to_numeric(pd.Series(marks, dtype=object), errors="coerce").dropna()
-    return series.mask(series.isin(gaps))
+        missing = pd.to_numeric(pd.Series(marks, dtype=object), errors="coerce").dropna()
+    return series.mask(series.isin(missing))

@@ -16,8 +16,8 @@ import pandas as pd
 import pyarrow as pa
 
 from butfor.io.tables import sentinels, table_limits
-from butfor.io.tables.file_layout import Layout, Needed, expectations, option
-from butfor.io.tables.parquet import without_gaps
+from butfor.io.tables.file_layout import FileLayout, Needed, expectations, option
+from butfor.io.tables.parquet import mask_missing
 from butfor.utils.errors import ButforError, counted, listing
 from butfor.utils.files import contents, format_suffix
 
@@ -55,7 +55,9 @@ _NO_ANSWER = re.compile(
 )
 
 
-def read_statistical(file: Path, data: bytes, layout: Layout, needed: Needed | None) -> tuple[pd.DataFrame, list[str]]:
+def read_statistical(
+    file: Path, data: bytes, layout: FileLayout, needed: Needed | None
+) -> tuple[pd.DataFrame, list[str]]:
     name, (program, reader) = str(file), FORMATS[format_suffix(file)]
     layout.refuse(f"a file of {program}", "sheet", "header", "first_row", "delimiter", "decimal")
     if reader == "read_por":
@@ -67,7 +69,7 @@ def read_statistical(file: Path, data: bytes, layout: Layout, needed: Needed | N
     for title in frame.columns:
         series = _plain(frame[title], facts.readstat_variable_types[title])
         series = _timed(series, program, facts.original_variable_types[title] or "")
-        series = without_gaps(series, layout.gaps(title))
+        series = mask_missing(series, layout.missing_marks(title))
         named = {code: label.strip() for code, label in labels.get(title, {}).items() if label.strip()}
         if title in layout.labels:
             series = _categorical(series, named, False).astype(object)
@@ -76,7 +78,7 @@ def read_statistical(file: Path, data: bytes, layout: Layout, needed: Needed | N
             series = _answers(series, named, said)
             if title not in layout.codes and not _are_codes(expected.get(title), series, named):
                 series = _labelled(series, named, facts.variable_measure[title] != "nominal", said)
-        columns[title] = _whole(without_gaps(series, layout.gaps(title)))
+        columns[title] = _whole(mask_missing(series, layout.missing_marks(title)))
     return pd.DataFrame(columns), notes
 
 
@@ -165,7 +167,7 @@ def _plain(series: pd.Series, stored: str) -> pd.Series:
 
 
 def _whole(series: pd.Series) -> pd.Series:
-    """Whole numbers with no gaps are integers, as in a CSV file."""
+    """Whole numbers with no missing values are integers, as in a CSV file."""
     is_whole = series.dtype.kind == "f" and ((series == series.round()) & (series.abs() < 2**53)).all()
     return series.astype(np.int64) if is_whole else series.infer_objects()
 
@@ -184,10 +186,10 @@ def _answers(series: pd.Series, labels: Mapping[Any, str], notes: list[str]) -> 
         return series
     codes = {code: text for code, text in labels.items() if not isinstance(code, str) and sentinels.is_code(code)}
     codes = {code: text for code, text in codes.items() if _NO_ANSWER.search(text) and (series == code).any()}
-    gaps = series.isin(list(codes))
+    missing = series.isin(list(codes))
     if codes:
-        notes.append(f"In {series.name!r}, {_legend(codes)} was read as a gap (count: {gaps.sum():,}).")
-    return series.mask(gaps)
+        notes.append(f"In {series.name!r}, {_legend(codes)} was read as a missing value (count: {missing.sum():,}).")
+    return series.mask(missing)
 
 
 def _are_codes(states: Any, series: pd.Series, labels: Mapping[Any, str]) -> bool:

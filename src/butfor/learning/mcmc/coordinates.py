@@ -3,7 +3,7 @@
 A draw `loc + scale * standard` is a funnel in its value when the data say little, and in `standard` when they say
 much. So its coordinate is its distance, in standard deviations, from where a normal likelihood with some `precision`
 and `shift` (precision times mean) would put it. With no precision that is the non-centred form, and with much it is
-the centred one. Any settings give the same posterior; `centring` finds good ones.
+the centred one. Any settings give the same posterior; `reparameterization` finds good ones.
 """
 
 from __future__ import annotations
@@ -124,7 +124,7 @@ def _ends(op: Draw, arguments: list[Term]) -> list[Term | None]:
 
 
 def is_infinite(end: Term) -> bool:
-    """Whether the end of a truncated law is infinite, wherever its location and scale put it."""
+    """Whether the end of a truncated distribution is infinite, wherever its location and scale put it."""
     while end.op is ops.div or end.op is ops.sub:
         end = end.args[0]
     return end.value is not None and bool(np.isinf(end.value).all())

@@ -10,14 +10,14 @@ from butfor.core.scm import Check, Variable
 from butfor.core.terms.noise_terms import Noise
 from butfor.core.terms.pretty_printer import number_text
 from butfor.core.terms.term import Term, leaf_names, leaves
-from butfor.learning.mcmc.density_leaves import Coordinate, Datum, Dependence, by_row, on_rows
+from butfor.learning.mcmc.density_leaves import Coordinate, Datum, DependencyAnalysis, by_row, on_rows
 from butfor.learning.mcmc.joint_density import Joint, Scored
 from butfor.utils.errors import ButforError
 
 _SPREADS = np.tile([0.3, 1.0, 1.0, 3.0, 8.0], 8)
 
 
-def check_rows(joint: Joint, rests: Dependence) -> None:
+def check_rows(joint: Joint, rests: DependencyAnalysis) -> None:
     """Raise if the data alone fail one of the model's checks."""
     for scored in joint.scored:
         known = [check.failed for check in scored.checks if rests.is_known(check.failed)]
@@ -75,11 +75,14 @@ def _outside(scored: Scored, variable: Variable, rows: np.ndarray) -> ButforErro
     study, labels = scored.cohort.study, variable.domain.labels
     value = study.rows.columns[variable.name].values[rows[0]]
     shown = repr(labels[int(value)]) if labels and not value.shape else number_text(np.asarray(value))
-    laws = " or ".join(dict.fromkeys(clause.law for clause in variable.clauses if clause.law))
+    families = " or ".join(dict.fromkeys(clause.distribution for clause in variable.clauses if clause.distribution))
     if variable.name in study.scene.current.overrides:
         source, remedy = "the intervention on it", "Correct those cells, or the intervention."
-    elif laws:
-        source, remedy = f"its law ({laws})", "Correct those cells, empty them, or choose a law that covers them."
+    elif families:
+        source, remedy = (
+            f"its distribution ({families})",
+            "Correct those cells, empty them, or choose a distribution that covers them.",
+        )
     else:
         source, remedy = "its definition", "Drop the column, or give it noise of its own with bf.sample."
     problem = f"The column {variable.name!r} has {shown}, which {source} cannot give, in {study.named(rows)}."

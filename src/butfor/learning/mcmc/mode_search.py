@@ -1,4 +1,7 @@
-"""Where chains start: at the posterior's modes, with the metric that its curvature there suggests."""
+"""Finds the posterior's modes by L-BFGS (Liu and Nocedal, 1989).
+
+The chains start there, with a mass matrix from the curvature.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ _SPREADS = np.concatenate([np.full(10, 0.5), np.tile([0.2, 1.0, 2.0, 4.0, 8.0], 
 
 
 @dataclass(frozen=True)
-class Mode:
+class PosteriorMode:
     height: float
     metric: Metric
 
@@ -29,17 +32,17 @@ class Mode:
         return self.height + self.metric.log_volume
 
 
-def find_modes(target: Target, count: int, random: np.random.Generator) -> list[Mode]:
+def find_modes(target: Target, count: int, random: np.random.Generator) -> list[PosteriorMode]:
     """The modes that matter among those reached from `count` starts, best first. None if no start is possible.
 
-    Hidden variables stay at zero: together with their scales they often have no mode.
+    Latent variables stay at zero: together with their scales they often have no mode.
     """
     starts = _starts(target, random)
     if (first := next(starts, None)) is None:
         return []
     best = _climb(target, first, Metric.diagonal(first, np.ones(target.size), target.dense), random)
     for _ in range(2 * any(slot.unknown.placing and not slot.study for slot in target.slots)):
-        (position,) = reparameterization.recentre(target, [best.metric.centre], random, hidden=False)
+        (position,) = reparameterization.recentre(target, [best.metric.centre], random, latent=False)
         best = _climb(target, position, Metric.diagonal(position, np.ones(target.size), target.dense), random)
     modes = [best]
     for _, start in zip(range(count - 1), starts, strict=False):
@@ -59,13 +62,17 @@ def _starts(target: Target, random: np.random.Generator) -> Iterator[np.ndarray]
             yield position
 
 
-def _is_near(position: np.ndarray, modes: list[Mode]) -> bool:
+def _is_near(position: np.ndarray, modes: list[PosteriorMode]) -> bool:
     return any(np.mean(mode.metric.white(position) ** 2) < 1 for mode in modes)
 
 
 def _climb(
-    target: Target, position: np.ndarray, metric: Metric, random: np.random.Generator, known: list[Mode] | None = None
-) -> Mode:
+    target: Target,
+    position: np.ndarray,
+    metric: Metric,
+    random: np.random.Generator,
+    known: list[PosteriorMode] | None = None,
+) -> PosteriorMode:
     """Ascents alternate with new metrics, which is what takes unscaled and correlated columns in its stride."""
     height = -np.inf
     for _ in range(_MOST_ROUNDS):
@@ -75,8 +82,8 @@ def _climb(
             break
         position = _ascend(target, position, metric, known or [])
         if _is_near(position, known or []):
-            return Mode(height, metric._replace(centre=position))
-    return Mode(height, _curved(target, metric._replace(centre=position), random))
+            return PosteriorMode(height, metric._replace(centre=position))
+    return PosteriorMode(height, _curved(target, metric._replace(centre=position), random))
 
 
 def _curved(target: Target, metric: Metric, random: np.random.Generator) -> Metric:
@@ -108,7 +115,7 @@ def _curved(target: Target, metric: Metric, random: np.random.Generator) -> Metr
     return Metric(metric.centre, factor, scales)
 
 
-def _ascend(target: Target, start: np.ndarray, metric: Metric, known: list[Mode]) -> np.ndarray:
+def _ascend(target: Target, start: np.ndarray, metric: Metric, known: list[PosteriorMode]) -> np.ndarray:
     """L-BFGS in white coordinates. Unlike SciPy's it backs away from points where the density is not finite."""
     metric = metric._replace(centre=start)
 

@@ -1,4 +1,7 @@
-"""NumPyro's No-U-Turn sampler, compiled as a run of transitions in white coordinates."""
+"""The No-U-Turn sampler (Hoffman and Gelman, 2014), compiled as a run of transitions in whitened coordinates.
+
+NumPyro builds each tree.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from numpyro.infer.hmc_util import IntegratorState, build_tree
 
 from butfor.core.terms.term import Shape
 from butfor.learning.mcmc.mass_matrix import Metric
-from butfor.learning.mcmc.target import Plan, Target, compiled
+from butfor.learning.mcmc.target import DensityPlan, Target, compiled
 from butfor.utils.backend import Array
 from butfor.utils.backend.jit import Compiled
 from butfor.utils.workers import checkpoint, remembered
@@ -38,7 +41,7 @@ class State(NamedTuple):
         return State(metric.white(position), -metric.white_gradient(gradient), log_density)
 
 
-class Run(NamedTuple):
+class Transitions(NamedTuple):
     """One row for each transition, in white coordinates."""
 
     draws: np.ndarray
@@ -54,7 +57,7 @@ class Run(NamedTuple):
 
 
 def _mixed(key: Array, shape: Shape) -> Array:
-    """SplitMix64's next numbers. The tree's coin flips are few, and JAX's own generator is most of the compile time."""
+    """The next numbers of SplitMix64 (Steele, Lea and Flood, 2014)."""
     steps = np.arange(1, math.prod(shape) + 1, dtype=np.uint64).reshape(shape) * np.uint64(0x9E3779B97F4A7C15)
     bits = jax.lax.bitcast_convert_type(key, jnp.uint64) + steps
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
@@ -66,6 +69,8 @@ def _as_key(bits: Array) -> Array:
     return jax.lax.bitcast_convert_type(bits, jnp.uint32)
 
 
+# For the tree's few coin flips; momenta and keys come from NumPy. JAX's default generator takes longer to compile,
+# and compiling is most of the time of a small fit.
 _SPLITMIX = jax.extend.random.define_prng_impl(
     key_shape=(2,),
     seed=lambda seed: _as_key(jnp.asarray(seed, jnp.uint64)),
@@ -101,37 +106,37 @@ class Kernel:
     def prepare(self, target: Target) -> None:
         """Compile the sampler, by a run of no transitions."""
         zeros = np.zeros(target.size)
-        course = NUTSConfig(target.settings, Metric.diagonal(zeros, zeros, target.dense), np.zeros(0), 0.0)
-        self.transitions(course, State(zeros, zeros, 0.0), 1.0, np.random.default_rng(0), 0)
+        config = NUTSConfig(target.settings, Metric.diagonal(zeros, zeros, target.dense), np.zeros(0), 0.0)
+        self.transitions(config, State(zeros, zeros, 0.0), 1.0, np.random.default_rng(0), 0)
 
     def transitions(
-        self, course: NUTSConfig, state: State, step_size: float, random: np.random.Generator, chain: int
-    ) -> Run:
+        self, config: NUTSConfig, state: State, step_size: float, random: np.random.Generator, chain: int
+    ) -> Transitions:
         """One for each gain. XLA cannot be interrupted, so they are made in short calls, which changes no number."""
-        count, size = len(course.gains), len(state.white)
+        count, size = len(config.gains), len(state.white)
         length = longest_run(size)
         momenta, gains = np.zeros((length, size)), np.zeros(length)
-        momenta[:count], gains[:count] = random.standard_normal((count, size)), course.gains
+        momenta[:count], gains[:count] = random.standard_normal((count, size)), config.gains
         keys = random.integers(0, 2**32, (length, 2), np.uint32)
         devices = self.devices and (self.devices[chain % len(self.devices)],)
         run, rows, done = _compiled(self.plan), np.empty((count, 2 * size + len(STATISTICS))), 0
         while True:
             checkpoint()
-            controls = [done, count, self._leapfrogs, step_size, course.acceptance, course.depth, state.log_density]
+            controls = [done, count, self._leapfrogs, step_size, config.acceptance, config.depth, state.log_density]
             start, started = np.array(state[:2]), time.monotonic()
-            arguments = course.settings, self.data, course.metric, start, np.array(controls), momenta, keys, gains
+            arguments = config.settings, self.data, config.metric, start, np.array(controls), momenta, keys, gains
             found, (reached, leapfrogs, step_size) = run(*arguments, devices=devices)
             rows[done : int(reached)], done = found[done : int(reached)], int(reached)
             if leapfrogs >= self._leapfrogs / 4:
                 self._leapfrogs = max(leapfrogs * _SECONDS_IN_A_CALL / (time.monotonic() - started + 1e-4), 1.0)
-            so_far = Run(*np.split(rows[:done], [size, 2 * size], axis=1))
+            so_far = Transitions(*np.split(rows[:done], [size, 2 * size], axis=1))
             if done == count:
                 return so_far
             state = so_far.end
 
 
 @remembered
-def _compiled(plan: Plan) -> Compiled:
+def _compiled(plan: DensityPlan) -> Compiled:
     def run(
         settings: Array,
         data: Any,

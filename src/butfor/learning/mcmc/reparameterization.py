@@ -1,4 +1,7 @@
-"""How far to centre each element of a hierarchical draw, judged by how much the data say about it."""
+"""Partial non-centring of hierarchical draws (Papaspiliopoulos, Roberts and Sköld, 2007).
+
+Each element is centred to the extent that the data are informative about it.
+"""
 
 from __future__ import annotations
 
@@ -17,11 +20,11 @@ _STEP = 1e-4
 
 
 def recentre(
-    target: Target, positions: Sequence[np.ndarray], random: np.random.Generator, hidden: bool
+    target: Target, positions: Sequence[np.ndarray], random: np.random.Generator, latent: bool
 ) -> list[np.ndarray]:
     """Give the target settings that suit these positions, and return the same points in its new coordinates."""
     positions = [position.copy() for position in positions]
-    slots = [slot for slot in target.slots if slot.unknown.placing and slot.size and (hidden or not slot.study)]
+    slots = [slot for slot in target.slots if slot.unknown.placing and slot.size and (latent or not slot.study)]
     # Effects come first, so that what the data say of them reaches their causes.
     for slot in sorted(slots, key=lambda slot: -slot.unknown.leaf.op.number):  # type: ignore[attr-defined]
         placing, span = slot.unknown.placing, target.spans[slot]

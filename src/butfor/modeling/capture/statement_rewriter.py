@@ -1,4 +1,4 @@
-"""The rewriting of statements, so that control flow goes through the joins of `paths`.
+"""The rewriting of statements, so that control flow goes through the join points of `branches` and `exits`.
 
 No body is ever copied: the rewritten function is as long as the original, times a constant.
 """
@@ -191,7 +191,7 @@ class _Rewriter(ExpressionRewriter):
             ast.If(ast.UnaryOp(ast.Not(), member(join, "running")), [ast.Break()], []),
         ]
         result = [
-            assign(join, runtime("Loop", names)),
+            assign(join, runtime("LoopExit", names)),
             loop,
             _restore(names, method(join, "ends"), member(join, "state")),
         ]

@@ -1,4 +1,4 @@
-"""A differential equation with its events, as terms of the present moment."""
+"""A differential equation with its events, as terms of the current state and time."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from butfor.utils.errors import ButforError, Place, listing
 
 
 @dataclass(frozen=True, eq=False)
-class Equation(Process):
+class DifferentialEquation(Process):
     name: str
     time: Term
     variables: dict[str, Variable]

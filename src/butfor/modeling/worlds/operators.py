@@ -1,4 +1,4 @@
-"""What Python's operators make of values."""
+"""The meaning of Python's operators on the values of expressions."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from butfor.core.scm import SCM, Check
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
-from butfor.core.terms.layout import Join, broadcast, broadcast_shape, reshape, take
+from butfor.core.terms.layout import Concatenate, broadcast, broadcast_shape, reshape, take
 from butfor.core.terms.noise_terms import Chance, Noise
 from butfor.core.terms.overflow import LARGEST_COUNT, Ranges, overflows
 from butfor.core.terms.term import BOOL, FLOAT, INT, TRUE, Term, constant
@@ -42,7 +42,7 @@ def operate(
         term = reduce_all("all", event(operands[0], text))
     elif name == "array":
         rows = [broadcast(number(operand, text), shape) for operand in operands]
-        term = reshape(Join()(*rows), (len(rows), *shape))
+        term = reshape(Concatenate()(*rows), (len(rows), *shape))
     else:
         low, high = operands if name in ("lt", "le") else operands[::-1]
         low_term, high_term = _placed(low, high, text, structure), _placed(high, low, text, structure)
@@ -98,7 +98,7 @@ _ARITHMETIC: dict[str, Callable[..., Term]] = {
 
 
 def _comparable(left: Value, right: Value, text: object, structure: SCM) -> tuple[Term, Term, np.ndarray]:
-    """Two values in one encoding, and the gaps that a typed array leaves in the second."""
+    """Two values in one encoding, and the missing values that a typed array leaves in the second."""
     if left.is_typed:
         left, right = right, left
     if not right.is_typed or left.is_typed:
@@ -108,7 +108,7 @@ def _comparable(left: Value, right: Value, text: object, structure: SCM) -> tupl
     variable = left.variable
     name = repr(variable.name) if variable else f"`{text}`"
     if left.labels:
-        labels = variable.own_domain.labels if variable and variable.has_gaps else None  # so that None is not seen
+        labels = variable.own_domain.labels if variable and variable.has_missing else None  # so that None is not seen
         known = as_state(right, name, labels or left.labels, labelled=True)
         return left.term, known, known.fixed == -1
     if variable and left.closed and variable.domain.states:
@@ -116,19 +116,21 @@ def _comparable(left: Value, right: Value, text: object, structure: SCM) -> tupl
     else:
         term, known = number(left, text), _snapped(right, left, text, structure)
         if variable and variable.role != "define" and term.dtype == INT and (abs(known.fixed) > LARGEST_COUNT).any():
-            raise ButforError(f"`{text}` gives the count {name} a value beyond 2**53.", "Give it a continuous law.")
+            raise ButforError(
+                f"`{text}` gives the count {name} a value beyond 2**53.", "Give it a continuous distribution."
+            )
     if not known.shape and np.isnan(known.fixed):
         raise ButforError(f"`{text}` compares with NaN.", "Leave unknown values out; for absence use `~x.exists`.")
     return term, known, np.isnan(known.fixed)
 
 
-def _compare(term: Term, other: Term, gaps: np.ndarray, negated: bool) -> Term:
-    """Equality or its negation, element by element. Either holds at a gap."""
-    if not gaps.any():
+def _compare(term: Term, other: Term, missing: np.ndarray, negated: bool) -> Term:
+    """Equality or its negation, element by element. Either holds at a missing value."""
+    if not missing.any():
         same = ops.equal(term, whole(other) if term.dtype != FLOAT and other.dtype == FLOAT else other)
         return ops.not_(same) if negated else same
     shape = broadcast_shape([term, other])
-    kept = np.flatnonzero(~np.broadcast_to(gaps, shape))
+    kept = np.flatnonzero(~np.broadcast_to(missing, shape))
     if not kept.size:
         return broadcast(TRUE, shape)
     compared = _compare(
@@ -136,7 +138,7 @@ def _compare(term: Term, other: Term, gaps: np.ndarray, negated: bool) -> Term:
     )
     sources = np.full(shape, kept.size)
     sources.flat[kept] = np.arange(kept.size)
-    return take(Join()(compared, TRUE), sources)
+    return take(Concatenate()(compared, TRUE), sources)
 
 
 def _placed(value: Value, other: Value, text: object, structure: SCM) -> Term:
@@ -144,7 +146,7 @@ def _placed(value: Value, other: Value, text: object, structure: SCM) -> Term:
     for variable in (side.variable for side in (value, other) if side.labels and side.variable):
         labels = variable.domain.labels or ()
         are_numbers = all(isinstance(label, int | float) for label in labels)  # members of an IntEnum
-        if variable.domain.ordered and not variable.has_gaps and not are_numbers:
+        if variable.domain.ordered and not variable.has_missing and not are_numbers:
             if value.is_typed:
                 return as_state(value, repr(variable.name), labels, labelled=True)
             if value.labels == labels and (other.is_typed or other.labels == labels):

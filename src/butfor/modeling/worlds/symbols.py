@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from butfor.modeling.worlds.expression_text import function_name
-from butfor.modeling.worlds.expressions import Expr, Mechanism, Symbol, as_quantity, read_intervention
+from butfor.modeling.worlds.expressions import Expr, ReplacementMechanism, Symbol, as_quantity, read_intervention
 from butfor.modeling.worlds.interventions import Intervention, Selection
 from butfor.utils.errors import ButforError
 from butfor.utils.snapshots import Pinned
 
 
 class Selector(Selection):
-    """Variables chosen by name and by law, which can be set together."""
+    """Variables chosen by name and by distribution, which can be set together."""
 
     def to(self, value: Any) -> Intervention:
         """The intervention that sets each of them."""
@@ -90,7 +90,7 @@ def mechanism(function: Callable[..., Any], *inputs: Any) -> Expr:
     3.5
     """
     operands = tuple(map(as_quantity, inputs))
-    return Mechanism(
+    return ReplacementMechanism(
         f"mechanism({', '.join([function_name(function), *map(str, operands)])})", Pinned(function), operands
     )
 

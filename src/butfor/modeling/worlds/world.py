@@ -1,4 +1,7 @@
-"""Worlds: a model with some mechanisms replaced. All of them share each noise."""
+"""Worlds: copies of a model with some mechanisms replaced.
+
+All of them share the exogenous noise, as the two halves of a twin network do (Balke and Pearl, 1994).
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,7 @@ from butfor.core import distributions
 from butfor.core.scm import SCM, Change, Check, Evolved, Origin, Present, Process, Variable, referenced
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
-from butfor.core.terms.layout import Join, fits, positions, take
+from butfor.core.terms.layout import Concatenate, fits, positions, take
 from butfor.core.terms.overflow import Range, Ranges, spanning
 from butfor.core.terms.term import FALSE, INT, TRUE, Term, constant, leaves, rebuild
 from butfor.modeling.worlds import applied_functions, likelihood_evidence, operators, process_changes, values
@@ -28,7 +31,7 @@ from butfor.modeling.worlds.expressions import (
     Expr,
     Fresh,
     Index,
-    Likelihood,
+    LikelihoodEvidence,
     Literal,
     Operation,
     Symbol,
@@ -100,7 +103,7 @@ class Worlds:
         self._unchecked: list[tuple[World, Variable]] = []
         self._in_progress: dict[tuple[World, str], None] = {}
         self._fresh: dict[Any, Value] = {}
-        self.likelihoods: dict[tuple[Likelihood, Term], int] = {}
+        self.likelihoods: dict[tuple[LikelihoodEvidence, Term], int] = {}
         self._expressions: dict[Any, Value] = {}
         self._origins: dict[tuple[Process, Term], Origin] = {}
         self._placed: list[tuple[World, Variable]] = []  # the variables that keep their own mechanisms
@@ -235,7 +238,7 @@ class Worlds:
         if intervention.keys:
             sources = positions(previous.shape)
             sources.flat[chosen.ravel()] = previous.size + np.arange(chosen.size)
-            term = take(Join()(previous, term), sources)
+            term = take(Concatenate()(previous, term), sources)
         return ops.where(absent, previous, term)
 
     def _path(self, world: World, variable: Variable, process: Process) -> Task:
@@ -284,13 +287,13 @@ class Worlds:
         change = process_changes.change(intervention.timing, times, settings, momentary, str(intervention))
         return replace(change, origins=tuple((name, origin) for name, origin in origins if origin))
 
-    def _draw(self, key: Any, law: Any, name: str, shape: tuple[int, ...] = ()) -> Value:
+    def _draw(self, key: Any, distribution: Any, name: str, shape: tuple[int, ...] = ()) -> Value:
         """A draw that belongs to an intervention, and is the same in every world that has it."""
         if key not in self._fresh:
-            own = distributions.domain_of(law)
+            own = distributions.domain_of(distribution)
             domain = replace(own, shape=shape) if fits(own.shape, shape) else own
             site = distributions.Site(name, -1, domain, part=(len(self._fresh),))
-            equation = distributions.equation(distributions.map_arguments(constant, law), site)
+            equation = distributions.equation(distributions.map_arguments(constant, distribution), site)
             self._checks += equation.checks
             self._fresh[key] = Value(equation.value, TRUE, domain.labels)
         return self._fresh[key]
@@ -324,7 +327,7 @@ class Worlds:
             case Borrowed():
                 raise ButforError("Only mean, prob and table take a model's random values.", "Ask one of those.")
             case Fresh():
-                return self._draw(expr, expr.law, "fresh")
+                return self._draw(expr, expr.distribution, "fresh")
             case Index():
                 return values.part_of((yield self._expression(expr.inner, setting)), expr.key, expr)
             case Exists():
@@ -353,7 +356,7 @@ class Worlds:
                 inner = replace(setting, guard=ops.and_(setting.guard, used))
             operands.append((yield self._expression(operand, inner)))
         checks: list[Check] = []
-        if isinstance(expr, Likelihood):
+        if isinstance(expr, LikelihoodEvidence):
             serial = self.likelihoods.setdefault((expr, operands[0].term), len(self.likelihoods))
             value = likelihood_evidence.sighting(expr, operands[0], self.structure, serial, checks)
         elif isinstance(expr, Operation):
