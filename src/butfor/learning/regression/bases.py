@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from butfor.learning.regression.features import Feature, Levels, Products, Source, Steps
+from butfor.learning.regression.features import Feature, InputColumns, Levels, Products, Steps
 from butfor.learning.regression.kinds import Kind
 from butfor.learning.regression.splines import Curve, curve
 from butfor.results.labels import spell
@@ -78,12 +78,14 @@ class Smooth(Products):
         pairs = [self._products(a, b, "pairs") for a, b in itertools.combinations(self._lines, 2)]
         if sum(map(len, pairs)) <= _MOST_PAIRS:
             columns = {key: feature for products in pairs for key, feature in products.items()} | columns
-        self._steps: list[Source] = []
+        self._steps: list[InputColumns] = []
         for extra in extras:
             columns = self._extra(inputs, extra) | columns
         self._columns = frozenset(columns)
         ordered = sorted(columns, key=lambda key: (columns[key].family, columns[key].group, key))
-        sources = [Source(at, reader, self._lines[at] + self._curves[at]) for at, reader in enumerate(self._readers)]
+        sources = [
+            InputColumns(at, reader, self._lines[at] + self._curves[at]) for at, reader in enumerate(self._readers)
+        ]
         super().__init__(sources + self._steps, ordered, [columns[key] for key in ordered])
 
     def _read(self, position: int, one: Input, most: int) -> None:
@@ -121,7 +123,7 @@ class Smooth(Products):
         name, own, start = inputs[at].name, cuts(inputs[at].observed), len(self._singles)
         counts = np.bincount(np.searchsorted(own, inputs[at].observed))
         steps = Steps(own, Levels(np.arange(len(counts)), counts / counts.sum()))
-        self._steps.append(Source(at, steps, list(range(start, start + len(counts)))))
+        self._steps.append(InputColumns(at, steps, list(range(start, start + len(counts)))))
         self._singles += [
             Feature(f"step {n + 1} of {name}", frozenset([at]), "steps", name) for n in range(len(counts))
         ]

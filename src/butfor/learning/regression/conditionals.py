@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -12,42 +12,67 @@ from butfor.core import families
 from butfor.core.distributions import Equation
 from butfor.core.families import BERNOULLI
 from butfor.core.families.family import Family
+from butfor.core.families.shaped import PositiveShaped, Shaped
 from butfor.core.scm import Clause, Domain
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, lookup
 from butfor.core.terms.layout import stack
 from butfor.core.terms.noise_terms import Draw, LogDensity, Pick, noise
 from butfor.core.terms.term import Term, constant
+from butfor.learning.regression.features import Json
 
 Parameters = Mapping[str, Term]
 _dot = Contract("a", "a", "")
+_STORED: dict[str, type[Conditional]] = {}
 
 
-class Law(NamedTuple):
+class EquationTerms(NamedTuple):
     value: Term
     clause: Clause
     log_density: Term  # of a given value
 
 
 class Conditional:
-    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+    """Each subclass has a `stored_as`: its "type" in a stored fit."""
+
+    stored_as: ClassVar[str]
+
+    def __init_subclass__(cls, stored_as: str) -> None:
+        cls.stored_as, _STORED[stored_as] = stored_as, cls
+
+    def terms(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> EquationTerms:
+        raise NotImplementedError
+
+    def prior(self, key: str) -> tuple[str, Family]:
+        """The name that a parameter's prior prints under, and a family with its support. These are a regression's."""
+        return ("Vague", families.HALF_NORMAL) if key == "scale" else ("Horseshoe", families.NORMAL)
+
+    def to_data(self) -> Json:
+        raise NotImplementedError
+
+    @classmethod
+    def from_data(cls, data: Json, domain: Domain) -> Conditional:
         raise NotImplementedError
 
 
+def stored_conditional(data: Json, domain: Domain) -> Conditional:
+    return _STORED[data["type"]].from_data(data, domain)
+
+
 @dataclass(frozen=True, eq=False)
-class SequentialLogits(Conditional):
+class SequentialLogits(Conditional, stored_as="logits"):
     """For each state in `order` but the last, a logit of being that one, given none before it. `keys` name them."""
 
     domain: Domain
     order: tuple[int, ...]
     keys: tuple[str, ...]
 
-    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+    def terms(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> EquationTerms:
         states = self.domain.states or ()
         held = self.domain.held(states)
         logits = [_dot(features, parameters[key]) for key in self.keys]
         if not logits:
-            return Law(constant(held[0]), Clause("Constant", (repr(states[0]),)), constant(0.0))
+            return EquationTerms(constant(held[0]), Clause("Constant", (repr(states[0]),)), constant(0.0))
         left, chances = constant(1.0), {}
         for number, (at, logit) in enumerate(zip(self.order, logits, strict=False)):
             own, rest = ops.logistic(logit), ops.logistic(ops.neg(logit))
@@ -58,12 +83,19 @@ class SequentialLogits(Conditional):
         density = LogDensity(Pick(ordered=True))(position, stack(listed))
         if len(logits) > 1:
             clause = Clause("Choice", (repr(list(states)), "sequential logits", stack(logits)))
-            return Law(equation.finite(states, stack(listed)), clause, density)
+            return EquationTerms(equation.finite(states, stack(listed)), clause, density)
         coin = equation.draw(BERNOULLI, *listed)
         if states == (0, 1):
-            return Law(coin, Clause("Bernoulli", ("logits", logits[0])), density)
+            return EquationTerms(coin, Clause("Bernoulli", ("logits", logits[0])), density)
         clause = Clause("Choice", (repr(list(states)), "logits", logits[0]))
-        return Law(coin if self.domain.labelled else lookup(held, coin), clause, density)
+        return EquationTerms(coin if self.domain.labelled else lookup(held, coin), clause, density)
+
+    def to_data(self) -> Json:
+        return {"type": self.stored_as, "order": self.order, "parameters": self.keys}
+
+    @classmethod
+    def from_data(cls, data: Json, domain: Domain) -> Conditional:
+        return cls(domain, tuple(data["order"]), tuple(data["parameters"]))
 
 
 @dataclass(frozen=True)
@@ -80,9 +112,12 @@ class Mean:
             return ops.mul(ops.exp(ops.minimum(predictor, self.top)), ops.maximum(ops.sub(predictor, self.top - 1), 1))
         return predictor if self.floor is None else ops.maximum(predictor, self.floor)
 
+    def to_data(self) -> Json:
+        return {"floor": self.floor, "log_top": self.top}
+
 
 @dataclass(frozen=True, eq=False)
-class Additive(Conditional):
+class Additive(Conditional, stored_as="additive"):
     """The mean plus a residual. The features times `log_scale`, kept within `reach`, scale it from row to row."""
 
     mean: Mean
@@ -90,7 +125,7 @@ class Additive(Conditional):
     log_scale: np.ndarray | None = None
     reach: float = 0.0
 
-    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+    def terms(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> EquationTerms:
         mean, draw = self.mean.of(features, parameters), equation.draw(self.family)
         size = shown = scale = parameters["scale"]
         if self.log_scale is not None:
@@ -99,50 +134,92 @@ class Additive(Conditional):
             # The row's factor is kept apart from the parameter, so that a counterfactual is a sum of products.
             draw, size, shown = ops.scale(own, draw), ops.mul(scale, own), ops.mul(scale, ops.exp(log))
         density = ops.sub(LogDensity(Draw(self.family))(ops.div(ops.sub(value, mean), size)), ops.log(size))
-        return Law(ops.add(mean, ops.scale(scale, draw)), Clause(self.family.name, (mean, shown)), density)
+        return EquationTerms(ops.add(mean, ops.scale(scale, draw)), Clause(self.family.name, (mean, shown)), density)
+
+    def to_data(self) -> Json:
+        scale = {"log_scale": None if self.log_scale is None else self.log_scale.tolist(), "reach": self.reach}
+        return {"type": self.stored_as, **self.mean.to_data(), "noise": _noise_data(self.family), **scale}
+
+    @classmethod
+    def from_data(cls, data: Json, domain: Domain) -> Conditional:
+        scale = None if data["log_scale"] is None else np.array(data["log_scale"])
+        return cls(_mean(data), _noise(data["noise"], Shaped), scale, data["reach"])
 
 
 @dataclass(frozen=True, eq=False)
-class Multiplicative(Conditional):
+class Multiplicative(Conditional, stored_as="multiplicative"):
     """The mean times a ratio."""
 
     mean: Mean
     family: Family
 
-    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+    def terms(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> EquationTerms:
         mean, draw = self.mean.of(features, parameters), equation.draw(self.family)
         density = ops.sub(LogDensity(Draw(self.family))(ops.div(value, mean)), ops.log(mean))
-        return Law(ops.scale(mean, draw), Clause("Ratio", (mean,)), density)
+        return EquationTerms(ops.scale(mean, draw), Clause("Ratio", (mean,)), density)
+
+    def to_data(self) -> Json:
+        return {"type": self.stored_as, **self.mean.to_data(), "noise": _noise_data(self.family)}
+
+    @classmethod
+    def from_data(cls, data: Json, domain: Domain) -> Conditional:
+        return cls(_mean(data), _noise(data["noise"], PositiveShaped))
 
 
 @dataclass(frozen=True, eq=False)
-class Counts(Conditional):
+class Counts(Conditional, stored_as="counts"):
     """Negative binomial, or Poisson if there is no `concentration`."""
 
     mean: Mean
     concentration: float | None
 
-    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+    def terms(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> EquationTerms:
         rate = self.mean.of(features, parameters)
         if self.concentration:
             draw = equation.draw(families.NEGATIVE_BINOMIAL, self.concentration, ops.div(self.concentration, rate))
             clause = Clause("NegativeBinomial2", (rate, constant(self.concentration)))
         else:
             draw, clause = equation.draw(families.POISSON, rate), Clause("Poisson", (rate,))
-        return Law(draw, clause, LogDensity(draw.op)(value, *draw.args[1:]))  # type: ignore[arg-type]
+        return EquationTerms(draw, clause, LogDensity(draw.op)(value, *draw.args[1:]))  # type: ignore[arg-type]
+
+    def to_data(self) -> Json:
+        return {"type": self.stored_as, **self.mean.to_data(), "concentration": self.concentration}
+
+    @classmethod
+    def from_data(cls, data: Json, domain: Domain) -> Conditional:
+        return cls(_mean(data), data["concentration"])
 
 
 @dataclass(frozen=True, eq=False)
-class Hurdle(Conditional):
+class ZeroHurdle(Conditional, stored_as="hurdle"):
     """Zero, or else an amount."""
 
     amount: Conditional
 
-    def law(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> Law:
+    def terms(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> EquationTerms:
         logit, site = _dot(features, parameters["odds of any"]), equation.site
         none, some = ops.logistic(ops.neg(logit)), ops.logistic(logit)
         coin = Draw(BERNOULLI)(noise(site.name, (), site.rank, -2), none, some)
-        amount = self.amount.law(equation, features, parameters, value)
+        amount = self.amount.terms(equation, features, parameters, value)
         density = ops.where(ops.eq(value, 0), ops.log(none), ops.add(ops.log(some), amount.log_density))
         clause = Clause(f"ZeroOr{amount.clause.law}", (some, *amount.clause.arguments))
-        return Law(ops.where(ops.eq(coin, 1), amount.value, 0.0), clause, density)
+        return EquationTerms(ops.where(ops.eq(coin, 1), amount.value, 0.0), clause, density)
+
+    def to_data(self) -> Json:
+        return {"type": self.stored_as, "amount": self.amount.to_data()}
+
+    @classmethod
+    def from_data(cls, data: Json, domain: Domain) -> Conditional:
+        return cls(stored_conditional(data["amount"], domain))
+
+
+def _mean(data: Json) -> Mean:
+    return Mean(data["floor"], data["log_top"])
+
+
+def _noise_data(family: Family) -> Json | None:
+    return {"scores": family.scores, "heights": family.heights} if isinstance(family, Shaped) else None
+
+
+def _noise(data: Json | None, family: type[Shaped]) -> Family:
+    return families.NORMAL if data is None else family(tuple(data["scores"]), tuple(data["heights"]))

@@ -16,7 +16,7 @@ from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import FLOAT, Term, constant
 from butfor.inference.rows.grid import Grid
 from butfor.inference.rows.inputs import Inputs
-from butfor.learning.regression.conditionals import Conditional, Law, Parameters
+from butfor.learning.regression.conditionals import Conditional, EquationTerms, Parameters
 from butfor.learning.regression.features import Basis
 
 _BLOCK = 1 << 21  # numbers
@@ -34,40 +34,42 @@ class FittedEquation:
     conditional: Conditional
     description: str
 
-    def law(self, rank: int, inputs: Sequence[Term], parameters: Parameters, value: Term) -> Law:
+    def terms(self, rank: int, inputs: Sequence[Term], parameters: Parameters, value: Term) -> EquationTerms:
         equation = Equation(Site(self.name, rank, self.domain))
-        return self.conditional.law(equation, self.basis(*inputs) if inputs else constant([1.0]), parameters, value)
+        return self.conditional.terms(equation, self.basis(*inputs) if inputs else constant([1.0]), parameters, value)
 
     def log_density(self, columns: Columns, values: Values) -> np.ndarray:
         """Of the variable's own column, under one draw of the parameters."""
-        law, known = self._over(columns, values)
-        return self._evaluated(law.log_density, known)
+        terms, known = self._over(columns, values)
+        return self._evaluated(terms.log_density, known)
 
     def log_densities(self, columns: Columns, draws: Values) -> Iterator[tuple[slice, np.ndarray]]:
         """The same under every draw, as blocks of shape (chains, draws, rows)."""
-        cells = {name: Cell(name, (), columns[name].dtype)() for name in (*self.inputs, self.name)}
-        parameters = {key: Parameter(key, array.shape[2:], FLOAT)() for key, array in draws.items()}
-        law = self.law(0, [cells[name] for name in self.inputs], parameters, cells[self.name])
+        terms, cells, parameters = self._on_leaves(columns, {key: array[0, 0] for key, array in draws.items()})
         rows = Rows({name: Column(columns[name]) for name in cells}, len(columns[self.name]))
         chains, length = next(iter(draws.values())).shape[:2]
         flat = {leaf: draws[key].reshape(chains * length, *leaf.shape) for key, leaf in parameters.items()}
         inputs = Inputs(rows, slice(None), flat, chains * length)
-        for block, (logs,) in Grid([law.log_density]).sweep(inputs, lambda results, tile: results):
+        for block, (logs,) in Grid([terms.log_density]).sweep(inputs, lambda results, tile: results):
             yield block, logs.reshape(chains, length, -1)
 
     def simulated(self, columns: Columns, values: Values, random: np.random.Generator) -> np.ndarray:
         """A new value for each row, under one draw of the parameters."""
-        law, known = self._over(columns, values)
+        terms, known = self._over(columns, values)
         count = len(columns[self.name])
-        known |= {source: random.normal(size=(count, *source.shape)) for source in noises([law.value])}
-        return self._evaluated(law.value, known)
+        known |= {source: random.normal(size=(count, *source.shape)) for source in noises([terms.value])}
+        return self._evaluated(terms.value, known)
 
-    def _over(self, columns: Columns, values: Values) -> tuple[Law, dict[Term, np.ndarray]]:
+    def _on_leaves(self, columns: Columns, values: Values) -> tuple[EquationTerms, dict[str, Term], dict[str, Term]]:
+        """The equation's terms, with the leaves that stand for its cells and for its parameters."""
         cells = {name: Cell(name, (), columns[name].dtype)() for name in (*self.inputs, self.name)}
         parameters = {key: Parameter(key, value.shape, FLOAT)() for key, value in values.items()}
-        law = self.law(0, [cells[name] for name in self.inputs], parameters, cells[self.name])
+        return self.terms(0, [cells[name] for name in self.inputs], parameters, cells[self.name]), cells, parameters
+
+    def _over(self, columns: Columns, values: Values) -> tuple[EquationTerms, dict[Term, np.ndarray]]:
+        terms, cells, parameters = self._on_leaves(columns, values)
         known = {leaf: columns[name] for name, leaf in cells.items()}
-        return law, known | {leaf: np.asarray(values[key])[None] for key, leaf in parameters.items()}
+        return terms, known | {leaf: np.asarray(values[key])[None] for key, leaf in parameters.items()}
 
     def _evaluated(self, term: Term, known: Mapping[Term, np.ndarray]) -> np.ndarray:
         count, step = max(map(len, known.values())), max(_BLOCK // len(self.basis.features), 2)

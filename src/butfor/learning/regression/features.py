@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from butfor.core.terms.layout import same_batch
 from butfor.core.terms.term import FLOAT, Op, Shape, Term
 from butfor.learning.regression.splines import Curve
 from butfor.utils.backend import NUMPY, Array, Backend
+
+Json = dict[str, Any]
 
 
 class Feature(NamedTuple):
@@ -42,6 +44,10 @@ class Basis(Op):
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return (len(self.features),), FLOAT
+
+    def to_data(self) -> Json:
+        """As a stored fit holds it. The "type" names the learner that reads it back."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +77,7 @@ class Steps:
         return heights[np.arange(len(weights))[:, None, None], np.searchsorted(self.cuts, values)]
 
 
-class Source(NamedTuple):
+class InputColumns(NamedTuple):
     """Some singles: the input that they read, how, and their places."""
 
     position: int
@@ -82,9 +88,21 @@ class Source(NamedTuple):
 class Products(Basis, Expansion):
     """Each feature is the product of a pair of singles. Single 0 is the constant 1, and `sources` give the rest."""
 
-    def __init__(self, sources: Sequence[Source], pairs: Sequence[Sequence[int]], features: Sequence[Feature]) -> None:
+    def __init__(
+        self, sources: Sequence[InputColumns], pairs: Sequence[Sequence[int]], features: Sequence[Feature]
+    ) -> None:
         self.sources, self.features = sources, features
         self.left, self.right = np.array(pairs).T
+
+    def to_data(self) -> Json:
+        singles = [{"input": at, "places": places, **_reader_data(reader)} for at, reader, places in self.sources]
+        labels, pairs = [feature.label for feature in self.features], np.column_stack([self.left, self.right]).tolist()
+        return {"type": "products", "labels": labels, "singles": singles, "pairs": pairs}
+
+    @staticmethod
+    def from_data(data: Json) -> Products:
+        sources = [InputColumns(single["input"], _reader(single), single["places"]) for single in data["singles"]]
+        return Products(sources, data["pairs"], [Feature(label) for label in data["labels"]])
 
     def singles(self, *arrays: Array) -> np.ndarray:
         """The features that read at most one input, of which the others are products."""
@@ -143,6 +161,24 @@ class Products(Basis, Expansion):
         for number, pair in enumerate(zip(self.left.tolist(), self.right.tolist(), strict=True)):
             groups.setdefault(tuple([single for single in pair if single in moving]), []).append(number)
         return {key: np.array(numbers) for key, numbers in groups.items()}
+
+
+def _reader_data(reader: Curve | Levels | Steps) -> Json:
+    if isinstance(reader, Curve):
+        pieces = {"knots": reader.knots.tolist(), "cubics": reader.cubics.tolist()}
+        return {"type": "spline", "centre": float(reader.centre), "spread": float(reader.spread), **pieces}
+    if isinstance(reader, Steps):
+        return {"type": "steps", "cuts": reader.cuts.tolist(), "shares": reader.levels.shares.tolist()}
+    return {"type": "levels", "states": reader.states.tolist(), "shares": reader.shares.tolist()}
+
+
+def _reader(data: Json) -> Curve | Levels | Steps:
+    if data["type"] == "spline":
+        return Curve(data["centre"], data["spread"], np.array(data["knots"]), np.array(data["cubics"]))
+    shares = np.array(data["shares"])
+    if data["type"] == "steps":
+        return Steps(np.array(data["cuts"]), Levels(np.arange(len(shares)), shares))
+    return Levels(np.array(data["states"]), shares)
 
 
 def _total(parts: Iterable[np.ndarray]) -> np.ndarray:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from butfor.core import families
 from butfor.core.data.columns import Rows
 from butfor.core.data.posterior import Posterior
+from butfor.core.families.family import Family
 from butfor.core.scm import SCM, Clause, Covariate, Domain, Variable, reference
 from butfor.core.terms.noise_terms import Draw, noise
 from butfor.core.terms.term import FLOAT
@@ -62,7 +62,8 @@ def assemble(
     titles = dict(zip(keys, distinct((f"{name}.{key}" for name, key in keys), fitter.graph.nodes), strict=True))
     variables: dict[str, Variable] = {}
     for (name, key), title in titles.items():
-        variables[title] = _parameter(title, len(variables), draws[name][key].shape[2:])
+        prior = equations[name].conditional.prior(key)
+        variables[title] = _parameter(title, len(variables), draws[name][key].shape[2:], *prior)
     for name, own in inputs.items():
         domain = sample.kinds[name].domain
         if name not in equations:
@@ -71,16 +72,16 @@ def assemble(
         parameters = {key: variables[titles[name, key]].reference for key in draws[name]}
         references = [variables[str(one)].reference for one in own]
         terms = [variables[one.name].mechanism if isinstance(one, Natural) else variables[one].reference for one in own]
-        law, shown = (
-            equations[name].law(len(variables), read, parameters, reference(name, domain))
+        found, shown = (
+            equations[name].terms(len(variables), read, parameters, reference(name, domain))
             for read in (terms, references)
         )
-        variables[name] = Variable(name, "sample", domain, law.value, clauses=(shown.clause,))
+        variables[name] = Variable(name, "sample", domain, found.value, clauses=(shown.clause,))
     structure = Regressed(list(variables.values()), fitter, inputs, equations, titles, draws)
     structure.element_labels = {
         title: tuple(distinct(feature.label for feature in equations[name].basis.features))
         for (name, key), title in titles.items()
-        if variables[title].domain.shape
+        if variables[title].domain.shape == (len(equations[name].basis.features),)
     }
     used = imputation.rows_in_use(sample, {name: tuple(map(str, own)) for name, own in inputs.items()})
     likelihood = None if imputation.imputed(sample, used) or not titles else _Likelihood(sample.rows, equations, draws)
@@ -89,20 +90,19 @@ def assemble(
     return structure, Posterior(named, sample.rows, record, of_population=True)
 
 
-def _parameter(name: str, rank: int, shape: tuple[int, ...]) -> Variable:
-    """Its prior was spent in the fit, and is never drawn from. All that later layers read of it is its sign."""
-    mechanism = Draw(families.NORMAL if shape else families.HALF_NORMAL)(noise(name, shape, rank))
-    clause = Clause("Horseshoe" if shape else "Vague", ())
-    return Variable(name, "parameter", Domain(shape, FLOAT), mechanism, clauses=(clause,))
+def _parameter(name: str, rank: int, shape: tuple[int, ...], prior: str, family: Family) -> Variable:
+    """Nothing is drawn from its prior after the fit, so any `family` with the same support can stand for that."""
+    mechanism = Draw(family)(noise(name, shape, rank))
+    return Variable(name, "parameter", Domain(shape, FLOAT), mechanism, clauses=(Clause(prior, ()),))
 
 
 def _choices(fitter: Fitter, inputs: Inputs, equations: Mapping[str, FittedEquation]) -> Choices:
     sample, chosen = fitter.sample, {}
     for name in fitter.graph.in_order(inputs):
-        kind, law = sample.kinds[name], equations[name].description if name in equations else "as in the rows"
-        law += f", by {fitter.formulas[name]}" if name in fitter.formulas else ""
+        kind, described = sample.kinds[name], equations[name].description if name in equations else "as in the rows"
+        described += f", by {fitter.formulas[name]}" if name in fitter.formulas else ""
         missing = int(np.sum(~sample.seen(name)))
-        chosen[name] = Chosen(kind.name, kind.domain.states, missing, tuple(map(str, inputs[name])), law)
+        chosen[name] = Chosen(kind.name, kind.domain.states, missing, tuple(map(str, inputs[name])), described)
     return Choices(chosen, sample.rows.count, fitter.notes)
 
 

@@ -15,7 +15,7 @@ from formulaic.utils.stateful_transforms import stateful_eval
 
 from butfor.core.terms.layout import same_batch
 from butfor.learning.regression.bases import Input
-from butfor.learning.regression.features import Basis, Feature
+from butfor.learning.regression.features import Basis, Feature, Json
 from butfor.learning.regression.formula_syntax import parse, variables
 from butfor.learning.regression.kinds import Sample
 from butfor.results.labels import spell
@@ -54,6 +54,14 @@ class Formula(Basis):
         self.whitening = np.eye(values.shape[1])
         rest = slice(has_intercept, None)
         self.whitening[rest, rest] = _whitening((values - self.centre)[:, rest])
+
+    def to_data(self) -> Json:
+        return {"type": "formula", "labels": [one.label for one in self.features], "sizes": self.sizes.tolist()}
+
+    def require_same_columns(self, data: Json) -> None:
+        if len(self.sizes) != len(data["sizes"]) or not np.allclose(self.sizes, data["sizes"], rtol=1e-6, atol=0):
+            remedy = "Fit again, or open it with the version of formulaic that fitted it."
+            raise self._error("no longer gives the columns that it was fitted with", remedy)
 
     def _error(self, problem: str, remedy: str) -> ButforError:
         return ButforError(f"The formula of {self.variable!r}, {self.text!r}, {problem}.", remedy)

@@ -8,7 +8,7 @@ import numpy as np
 
 from butfor.learning.regression.equations import Values
 from butfor.learning.regression.kinds import Sample
-from butfor.learning.regression.nodes import CHAINS, DRAWS, DRAWS_PER_SWEEP, WARM_UP, Node
+from butfor.learning.regression.learner_interface import CHAINS, DRAWS, WARM_UP, Learner
 from butfor.utils.progress import Progress
 
 _CANDIDATES = 6
@@ -33,26 +33,26 @@ def imputed(sample: Sample, used: Mapping[str, np.ndarray]) -> set[str]:
     return {name for name, rows in used.items() if (rows & ~sample.seen(name)).any()}
 
 
-def sample_together(sample: Sample, nodes: Sequence[Node], used: Mapping[str, np.ndarray]) -> dict[str, Values]:
+def sample_together(sample: Sample, learners: Sequence[Learner], used: Mapping[str, np.ndarray]) -> dict[str, Values]:
     """The draws of mechanisms, causes first, that read or give a missing value. They are one chain, cut in parts."""
-    filling = _Filling(sample, nodes, used)
-    cost = sum(len(node.basis.features) * used[node.name].sum() + _COST_OF_A_ROUND for node in nodes)
-    share = max(len(rows) / used[node.name].sum() for node, rows in filling.gaps.items())
+    chain = _Imputation(sample, learners, used)
+    cost = sum(len(learner.basis.features) * used[learner.name].sum() + _COST_OF_A_ROUND for learner in learners)
+    share = max(len(rows) / used[learner.name].sum() for learner, rows in chain.missing.items())
     # The more is missing, the more slowly the cells and the parameters forget each other.
     wanted = next(count for least, count in _ROUNDS_BY_SHARE if share >= least)
     rounds = next((count for count in _ROUNDS if count <= wanted and count * cost <= _AFFORDABLE), _ROUNDS[-1])
     # The forms of the laws are chosen again as the first, crude fillings are forgotten.
     stages = (2, 4, rounds // 5, max(rounds // 10, 2)) if rounds > 20 or share > 0.3 else (3, 2)
-    kept: dict[str, list[Values]] = {node.name: [] for node in nodes}
+    kept: dict[str, list[Values]] = {learner.name: [] for learner in learners}
     with Progress("Fitting", sum(stages) + rounds) as bar:
         for length in stages:
-            for node in nodes:
-                node.learn(filling.columns, used[node.name], chains=1)
+            for learner in learners:
+                learner.learn(chain.columns, used[learner.name], chains=1)
             for _ in range(length):
-                filling.advance(WARM_UP // 5)
+                chain.advance(WARM_UP // 5)
                 bar.advance()
         for _ in range(rounds):
-            for name, values in filling.advance(CHAINS * DRAWS // (rounds * DRAWS_PER_SWEEP)).items():
+            for name, values in chain.advance(CHAINS * DRAWS // rounds).items():
                 kept[name].append(values)
             bar.advance()
     return {
@@ -64,25 +64,27 @@ def sample_together(sample: Sample, nodes: Sequence[Node], used: Mapping[str, np
     }
 
 
-class _Filling:
-    def __init__(self, sample: Sample, nodes: Sequence[Node], used: Mapping[str, np.ndarray]) -> None:
-        self.nodes, self.used = nodes, used
+class _Imputation:
+    def __init__(self, sample: Sample, learners: Sequence[Learner], used: Mapping[str, np.ndarray]) -> None:
+        self.learners, self.used = learners, used
         self.columns = {name: column.values for name, column in sample.rows.columns.items()}
-        self.gaps = {node: np.flatnonzero(used[node.name] & ~sample.seen(node.name)) for node in nodes}
-        self.gaps = {node: rows for node, rows in self.gaps.items() if len(rows)}
-        for node, rows in self.gaps.items():
-            self.columns[node.name] = self.columns[node.name].copy()
-            self.columns[node.name][rows] = node.random.choice(sample.observed(node.name), len(rows))
-        for _ in range(_GUESSES if len(self.gaps) > 1 else 1):
-            for node, rows in self.gaps.items():
-                if node.domain.ordered:
-                    self._guess(node, rows, sample)
+        self.missing = {
+            learner: np.flatnonzero(used[learner.name] & ~sample.seen(learner.name)) for learner in learners
+        }
+        self.missing = {learner: rows for learner, rows in self.missing.items() if len(rows)}
+        for learner, rows in self.missing.items():
+            self.columns[learner.name] = self.columns[learner.name].copy()
+            self.columns[learner.name][rows] = learner.random.choice(sample.observed(learner.name), len(rows))
+        for _ in range(_GUESSES if len(self.missing) > 1 else 1):
+            for learner, rows in self.missing.items():
+                if learner.domain.ordered:
+                    self._guess(learner, rows, sample)
 
-    def _guess(self, node: Node, rows: np.ndarray, sample: Sample) -> None:
+    def _guess(self, learner: Learner, rows: np.ndarray, sample: Sample) -> None:
         """A start from a line in the variable's neighbours. Flexible mechanisms would long remember a worse one."""
-        family = [one for one in self.nodes if one is node or node.name in one.inputs]
-        names = {name: None for one in family for name in (one.name, *one.inputs) if name != node.name}
-        own, seen = self.columns[node.name], np.flatnonzero(sample.seen(node.name))
+        family = [one for one in self.learners if one is learner or learner.name in one.inputs]
+        names = {name: None for one in family for name in (one.name, *one.inputs) if name != learner.name}
+        own, seen = self.columns[learner.name], np.flatnonzero(sample.seen(learner.name))
         seen = seen[:: len(seen) // _MOST_ROWS + 1]
         both = np.concatenate([seen, rows])
         lines = [np.ones(len(both))]
@@ -93,36 +95,36 @@ class _Filling:
         design, centre = np.column_stack(lines), own[seen].mean()
         known = design[: len(seen)]
         fitted = design @ np.linalg.solve(known.T @ known + np.eye(len(lines)), known.T @ (own[seen] - centre))
-        guesses = fitted[len(seen) :] + node.random.choice(own[seen] - fitted[: len(seen)], len(rows))
-        if sample.kinds[node.name].name != "continuous":
+        guesses = fitted[len(seen) :] + learner.random.choice(own[seen] - fitted[: len(seen)], len(rows))
+        if sample.kinds[learner.name].name != "continuous":
             values = np.unique(own[seen])
             guesses = values[np.searchsorted((values[1:] + values[:-1]) / 2, guesses)]
         own[rows] = guesses
 
-    def advance(self, sweeps: int) -> dict[str, Values]:
+    def advance(self, count: int) -> dict[str, Values]:
         """Draw the parameters, and fill the cells under their last draw."""
-        draws = {node.name: node.sample(sweeps) for node in self.nodes}
+        draws = {learner.name: learner.sample(count) for learner in self.learners}
         latest = {name: {key: array[0, -1] for key, array in values.items()} for name, values in draws.items()}
-        for node, rows in self.gaps.items():
-            self._fill(node, rows, latest)
-        for node in self.nodes:
-            node.refresh(self.columns, self.used[node.name])
+        for learner, rows in self.missing.items():
+            self._fill(learner, rows, latest)
+        for learner in self.learners:
+            learner.refresh(self.columns, self.used[learner.name])
         return draws
 
-    def _fill(self, node: Node, rows: np.ndarray, latest: Mapping[str, Values]) -> None:
+    def _fill(self, learner: Learner, rows: np.ndarray, latest: Mapping[str, Values]) -> None:
         """Each cell takes its old value or a new one from its own law, by how well they explain its effects."""
-        children = [child for child in self.nodes if node.name in child.inputs]
-        names = {name for one in (node, *children) for name in (one.name, *one.inputs)}
+        children = [child for child in self.learners if learner.name in child.inputs]
+        names = {name for one in (learner, *children) for name in (one.name, *one.inputs)}
         count = max(_CANDIDATES, min(2000 // len(rows), 40))
         columns = {name: np.tile(self.columns[name][rows], count) for name in names}
-        candidates = node.equation().simulated(columns, latest[node.name], node.random)
-        candidates = candidates.astype(columns[node.name].dtype)
-        candidates[: len(rows)] = self.columns[node.name][rows]
-        columns[node.name] = candidates
-        scores = node.random.gumbel(size=len(candidates))
+        candidates = learner.equation().simulated(columns, latest[learner.name], learner.random)
+        candidates = candidates.astype(columns[learner.name].dtype)
+        candidates[: len(rows)] = self.columns[learner.name][rows]
+        columns[learner.name] = candidates
+        scores = learner.random.gumbel(size=len(candidates))
         for child in children:
             density = child.equation().log_density(columns, latest[child.name])
             density = np.nan_to_num(density, nan=-1e100, neginf=-1e100)
             scores += np.where(np.tile(self.used[child.name][rows], count), density, 0.0)
         chosen = scores.reshape(count, -1).argmax(axis=0)
-        self.columns[node.name][rows] = candidates.reshape(count, -1)[chosen, np.arange(len(rows))]
+        self.columns[learner.name][rows] = candidates.reshape(count, -1)[chosen, np.arange(len(rows))]

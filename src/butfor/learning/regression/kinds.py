@@ -55,6 +55,24 @@ class Sample:
         column = self.rows.columns[name]
         return column.values if column.empty is None else column.values[~column.empty]
 
+    def filled(self, *names: str) -> dict[str, np.ndarray]:
+        """Columns whose missing values are taken from other rows at random, which is enough for a pilot fit."""
+        found = {}
+        for name in names:
+            values, seen = self.rows.columns[name].values, self.seen(name)
+            if not seen.all():
+                values = np.where(seen, values, np.random.default_rng(0).choice(values[seen], len(values)))
+            found[name] = values
+        return found
+
+    def closeness(self, first: str, second: str) -> float:
+        """Their absolute correlation in the rows that have both, rounded so that ties stay ties on every machine."""
+        rows = self.seen(first) & self.seen(second)
+        pair = [self.rows.columns[name].values[rows].astype(float) for name in (first, second)]
+        if not rows.any() or not all(map(np.ptp, pair)):
+            return 0.0
+        return round(abs(float(np.corrcoef(pair)[0, 1])), 9)
+
 
 def read_sample(data: Any, names: Sequence[str], kinds: Any = None) -> Sample:
     """The named columns. `kinds` overrides what some of them look like: a kind, or the ordered list of its labels."""

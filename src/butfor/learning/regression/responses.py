@@ -1,0 +1,275 @@
+"""Learning a variable's distribution given its inputs, for each kind: what it regresses, and which form it takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from butfor.core import families
+from butfor.core.families.family import Family
+from butfor.learning.regression import noise_shapes
+from butfor.learning.regression.conditionals import (
+    Additive,
+    Conditional,
+    Counts,
+    Mean,
+    Multiplicative,
+    SequentialLogits,
+    ZeroHurdle,
+)
+from butfor.learning.regression.design_matrix import Design
+from butfor.learning.regression.glm import Link, Regression, unstandardised
+from butfor.learning.regression.kinds import Kind
+from butfor.results.labels import spell
+from butfor.utils.errors import ButforError
+
+MOST_PREDICTED_LABELS = 60
+_MOST_JUDGED = 20_000  # rows that choose a link and shape the noise
+_MOST_NEGATIVE = 0.004  # share of a positive variable's draws
+
+
+class Response:
+    """Each of its regressions is a parameter, under its key."""
+
+    regressions: dict[str, Regression]
+    description: str
+
+    def learn(self, design: Design, outcome: np.ndarray) -> None:
+        """Choose the law's form, and fit it from the start."""
+        raise NotImplementedError
+
+    def refresh(self, design: Design, outcome: np.ndarray) -> None:
+        """Follow a change in some cells, keeping the form."""
+        raise NotImplementedError
+
+    def targets(self, outcome: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        """For each regression: its key, a mask of the rows that it reads, and its outcome in those."""
+        yield "mean", np.ones(len(outcome), bool), outcome
+
+    def residuals(self, design: Design, outcome: np.ndarray) -> Iterator[np.ndarray]:
+        """Of each regression, with zero in the rows that it does not read."""
+        for key, rows, own in self.targets(outcome):
+            found = np.zeros(design.count)
+            found[rows] = self.regressions[key].residuals(design.take(rows), own)
+            yield found
+
+    def parameters(self, draws: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, np.ndarray]:
+        """From each regression's draws of its coefficients and dispersion."""
+        return {key: self.regressions[key].coefficients(found[0]) for key, found in draws.items()}
+
+    def conditional(self) -> Conditional:
+        """The form as it now stands."""
+        raise NotImplementedError
+
+
+def response_for(name: str, kind: Kind, observed: np.ndarray, treatments: Sequence[int]) -> Response:
+    if kind.domain.states:
+        return FiniteResponse(name, kind, observed, treatments)
+    if kind.name == "count":
+        return CountResponse(treatments)
+    is_positive = kind.name == "positive"
+    return HurdleResponse(treatments) if is_positive and not observed.all() else AmountResponse(treatments, is_positive)
+
+
+class FiniteResponse(Response):
+    """A logistic regression for each state but the last: whether it is that one, if it is none of those before."""
+
+    def __init__(self, name: str, kind: Kind, observed: np.ndarray, treatments: Sequence[int]) -> None:
+        self.domain, self.treatments, self.regressions = kind.domain, treatments, {}
+        self.states = self.domain.states or ()
+        if len(self.states) > MOST_PREDICTED_LABELS:
+            raise ButforError(
+                f"{name!r} has {len(self.states)} labels, and parents or empty cells, which allow only "
+                f"{MOST_PREDICTED_LABELS}.",
+                "Group its rarer labels, and give the empty cells a label of their own.",
+            )
+        self.held = self.domain.held(self.states)
+        counts = np.array([np.sum(observed == state) for state in self.held])
+        # The commonest labels go last, so that every regression has most of the rows.
+        self.order = np.argsort(counts, kind="stable") if not self.domain.ordered else np.arange(len(counts))
+        self.order = np.array([1, 0]) if len(counts) == 2 else self.order
+        self.keys = [f"odds of {spell(self.states[at])}" for at in self.order[:-1]]
+        if len(set(self.keys)) < len(self.keys):
+            self.keys = [f"odds of {self.states[at]!r}" for at in self.order[:-1]]
+        self.description = ("constant", "logistic", "sequential logistic")[min(len(self.keys), 2)]
+
+    def targets(self, outcome: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        is_left = np.ones(len(outcome), bool)
+        for key, state in zip(self.keys, self.held[self.order], strict=False):
+            yield key, is_left, (outcome[is_left] == state).astype(float)
+            is_left = is_left & (outcome != state)
+
+    def learn(self, design: Design, outcome: np.ndarray, steps: int = 0) -> None:
+        for key, is_left, hits in self.targets(outcome):
+            rows = design.take(is_left)
+            if not steps:
+                self.regressions[key] = Regression(rows, hits, "logit", self.treatments)
+            self.regressions[key].learn(rows, hits, steps=steps)
+
+    def refresh(self, design: Design, outcome: np.ndarray) -> None:
+        self.learn(design, outcome, steps=1)
+
+    def conditional(self) -> Conditional:
+        return SequentialLogits(self.domain, tuple(self.order.tolist()), tuple(self.keys))
+
+
+class _MeanResponse(Response):
+    """A regression of the mean, through the link that predicts better, beside one of the variance."""
+
+    def __init__(self, treatments: Sequence[int], is_positive: bool) -> None:
+        self.treatments, self.is_positive = treatments, is_positive
+        self.regressions = {}
+
+    @property
+    def mean(self) -> Regression:
+        return self.regressions["mean"]
+
+    def learn(self, design: Design, outcome: np.ndarray) -> None:
+        is_judged = np.random.default_rng(0).permutation(design.count) < _MOST_JUDGED
+        judged, seen = design.take(is_judged), outcome[is_judged].astype(float)
+        candidates = [self._tried(judged, seen, "identity")]
+        if self.is_positive:
+            candidates.append(self._tried(judged, seen, "log"))
+        self.regressions["mean"], fitted, leverage = candidates[self.is_positive and self._is_log(seen, *candidates)]
+        residuals = (seen - fitted) / np.sqrt(1 - leverage)
+        # A mean that must be positive is held above this.
+        self.floor = 0.0 if self.mean.link == "log" else max(seen.min(), seen.mean() / 100) / 2
+        self.top = float(np.log(outcome.max())) if self.mean.link == "log" else np.inf
+        coefficients = self.mean.mixing @ self.mean.mode.mean
+        self.variances = noise_shapes.variances(judged, (residuals / self.mean.unit) ** 2, coefficients)
+        self._shape(seen, fitted, residuals, self.variances.of(judged))
+        if judged is not design:
+            self.regressions["mean"] = Regression(design, outcome, self.mean.link, self.treatments)
+            self.mean.learn(design, outcome)
+        self.mean.measure_noise(design, outcome)
+
+    def _tried(self, design: Design, outcome: np.ndarray, link: Link) -> tuple[Regression, np.ndarray, np.ndarray]:
+        regression = Regression(design, outcome, link, self.treatments)
+        regression.learn(design, outcome)
+        return regression, *regression.assessed(design)
+
+    def _is_log(self, outcome: np.ndarray, *candidates: tuple[Regression, np.ndarray, np.ndarray]) -> bool:
+        """Whether the log link predicts left-out rows plainly better or, where it is likely, not plainly worse."""
+        (_, straight, _), (_, curved, _) = candidates
+        sizes = np.maximum((straight + curved) / 2, outcome.mean() / 4)
+        losses = [((outcome - fitted) / (1 - leverage)) ** 2 / sizes for _, fitted, leverage in candidates]
+        gains = losses[0] - losses[1]
+        evidence = gains.sum() / (np.sqrt(len(gains)) * gains.std() or 1.0)
+        return bool(evidence > (-1.5 if self._leans_to_log(outcome, straight, sizes) else 1.0))
+
+    def _leans_to_log(self, outcome: np.ndarray, straight: np.ndarray, means: np.ndarray) -> bool:
+        """Whether a linear mean is at odds with the outcome's sign, or the residuals grow with the mean."""
+        is_growing = _log_size(outcome - straight, means) < _log_size(outcome - straight, np.ones(1)) - 0.03
+        return bool(is_growing or np.mean(straight <= 0) > 0.005)
+
+    def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def refresh(self, design: Design, outcome: np.ndarray) -> None:
+        self.mean.learn(design, outcome, steps=1)
+        self.mean.measure_noise(design, outcome)
+
+    def _inverse_link(self, is_positive: bool) -> Mean:
+        return Mean(top=self.top) if self.mean.link == "log" else Mean(float(self.floor) if is_positive else None)
+
+
+class AmountResponse(_MeanResponse):
+    """The mean plus a residual, or times a ratio."""
+
+    family: Family
+
+    def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:
+        sizes = np.sqrt(variances) if self.variances.is_plain else np.ones(len(outcome))
+        # The scale, as a multiple of the root of the regression's dispersion.
+        typical = np.sqrt(np.mean((residuals / sizes) ** 2) / self.mean.mode.dispersion)
+        self.typical = max(typical, 1e-3 * self.mean.unit)
+        shape = noise_shapes.additive_shape(residuals / sizes)
+        self.family = shape or families.NORMAL
+        self.description = "log link" if self.mean.link == "log" else "additive"
+        if self.is_positive and self._needs_ratios(np.maximum(fitted, self.floor), residuals, sizes):
+            self.family = noise_shapes.relative_shape(outcome / np.maximum(fitted, self.floor))
+            self.description += ", with noise in proportion"
+        else:
+            self.description += ", with unequal variances" * self.variances.is_plain + ", not normal" * bool(shape)
+
+    def _needs_ratios(self, means: np.ndarray, residuals: np.ndarray, sizes: np.ndarray) -> bool:
+        """Whether the residuals grow with the mean, or adding them to other rows' means would give negative amounts."""
+        standard = np.sort(residuals / sizes)
+        if np.searchsorted(standard, -means / sizes).mean() > _MOST_NEGATIVE * len(standard):
+            return True
+        is_growing = self.variances.is_plain or self.mean.link == "log"
+        return is_growing and _log_size(residuals, means) < _log_size(residuals, sizes) + 0.03
+
+    @property
+    def _is_relative(self) -> bool:
+        return self.family.support[0] == 0
+
+    def parameters(self, draws: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, np.ndarray]:
+        scale = self.typical * np.sqrt(draws["mean"][1])
+        return super().parameters(draws) | ({} if self._is_relative else {"scale": scale})
+
+    def conditional(self) -> Conditional:
+        mean = self._inverse_link(self._is_relative)
+        if self._is_relative:
+            return Multiplicative(mean, self.family)
+        if not self.variances.is_plain:
+            return Additive(mean, self.family)
+        log_scale = unstandardised(self.mean.basis, self.variances.coefficients / 2)
+        return Additive(mean, self.family, log_scale, noise_shapes.LOG_VARIANCE_REACH / 2)
+
+
+def _log_size(residuals: np.ndarray, sizes: np.ndarray) -> float:
+    """How badly some sizes, up to a factor, describe the residuals."""
+    return float(np.log(np.mean(np.abs(residuals) / sizes) + 1e-300) + np.mean(np.log(sizes)))
+
+
+class CountResponse(_MeanResponse):
+    """Poisson, or negative binomial if the counts vary more."""
+
+    def __init__(self, treatments: Sequence[int]) -> None:
+        super().__init__(treatments, is_positive=True)
+
+    def _leans_to_log(self, outcome: np.ndarray, straight: np.ndarray, means: np.ndarray) -> bool:
+        return True
+
+    def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:
+        rates = np.maximum(fitted, outcome.mean() / 20)
+        excess = np.sum((residuals**2 - outcome) / rates) / rates.sum()
+        self.concentration = 1 / excess if excess * rates.sum() > 2 * np.sqrt(2 * len(rates)) else None
+        self.description = "negative binomial" if self.concentration else "Poisson"
+        self.description += ", log link" if self.mean.link == "log" else ", additive"
+
+    def conditional(self) -> Conditional:
+        return Counts(self._inverse_link(is_positive=True), self.concentration)
+
+
+class HurdleResponse(Response):
+    """Whether there is any, and then how much."""
+
+    def __init__(self, treatments: Sequence[int]) -> None:
+        self.treatments, self.amount = treatments, AmountResponse(treatments, is_positive=True)
+
+    def targets(self, outcome: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        is_some = outcome != 0
+        yield "odds of any", np.ones(len(outcome), bool), is_some.astype(float)
+        yield "mean", is_some, outcome[is_some]
+
+    def learn(self, design: Design, outcome: np.ndarray) -> None:
+        is_some = outcome != 0
+        some = Regression(design, is_some.astype(float), "logit", self.treatments)
+        some.learn(design, is_some.astype(float))
+        self.amount.learn(design.take(is_some), outcome[is_some])
+        self.regressions = {"odds of any": some, **self.amount.regressions}
+        self.description = f"logistic for zero, then {self.amount.description}"
+
+    def refresh(self, design: Design, outcome: np.ndarray) -> None:
+        is_some = outcome != 0
+        self.regressions["odds of any"].learn(design, is_some.astype(float), steps=1)
+        self.amount.refresh(design.take(is_some), outcome[is_some])
+
+    def parameters(self, draws: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, np.ndarray]:
+        return super().parameters(draws) | self.amount.parameters({"mean": draws["mean"]})
+
+    def conditional(self) -> Conditional:
+        return ZeroHurdle(self.amount.conditional())
