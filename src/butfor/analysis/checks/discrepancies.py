@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from butfor.analysis.checks.findings import LEVEL, percent
-from butfor.analysis.checks.regressors import Basis, orthonormal, residuals, with_constant
+from butfor.analysis.checks.regressors import ColumnBasis, orthonormal, residuals, with_constant
 
 _MOST_PAIRED = 12  # parents, whose interactions are looked at
 _MOST_LEVELS = 8
@@ -104,7 +104,7 @@ def reliability(scores: np.ndarray) -> Discrepancy:
     return Discrepancy("calibration", observed, expected, _p_value(np.cbrt(squares)), gap > _LEAST_GAP, text)
 
 
-def curvatures(scores: np.ndarray, parents: Mapping[str, tuple[np.ndarray, Basis]]) -> Iterator[Discrepancy]:
+def curvatures(scores: np.ndarray, parents: Mapping[str, tuple[np.ndarray, ColumnBasis]]) -> Iterator[Discrepancy]:
     """The share of the residuals' variance that a curve in one parent, or the product of two, would explain."""
     left = scores - scores.mean(axis=1, keepdims=True)
     totals = np.maximum(np.einsum("klr,klr->l", left, left), 1e-300)
@@ -116,7 +116,7 @@ def curvatures(scores: np.ndarray, parents: Mapping[str, tuple[np.ndarray, Basis
         yield Discrepancy("curvature", observed, expected, _p_value(np.cbrt(shares)), is_large, told)
 
 
-def _directions(parents: Mapping[str, tuple[np.ndarray, Basis]]) -> Iterator[tuple[str, np.ndarray]]:
+def _directions(parents: Mapping[str, tuple[np.ndarray, ColumnBasis]]) -> Iterator[tuple[str, np.ndarray]]:
     spaces = {name: orthonormal(with_constant(basis(values))) for name, (values, basis) in parents.items()}
     for name, space in spaces.items():
         yield f"{'the levels of' if parents[name][1].has_levels else 'a curve in'} {name!r}", space

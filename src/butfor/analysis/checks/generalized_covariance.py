@@ -14,8 +14,8 @@ import numpy as np
 from scipy import special
 
 from butfor.analysis.checks.regressors import (
-    Basis,
-    Design,
+    ColumnBasis,
+    Regressors,
     extended,
     orthonormal,
     residuals,
@@ -68,12 +68,12 @@ class Tester:
     def _explained(self, name: str, given: Sequence[str], positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The regressors, and the functions of the column that are tested: its levels, or its residual and spread."""
         data, count = self.data, len(positions)
-        design = Design(data, given, positions, spline_size(count, len(given), 48))
+        design = Regressors(data, given, positions, spline_size(count, len(given), 48))
         products = islice(design.products(data.rows, positions, 5), min(count // 15, _MOST_PRODUCTS))
         additive = orthonormal(with_constant(design.matrix(data.rows, positions)))
         space = extended(additive, list(products))
         values = data.rows.columns[name].values[positions].astype(float)
-        basis = Basis(values, data.is_labelled(name), 1)
+        basis = ColumnBasis(values, data.is_labelled(name), 1)
         if basis.has_levels:
             own = basis(values)[:, :_MOST_LEVELS]
             guesses = [own - residuals(additive, own)]
@@ -82,7 +82,7 @@ class Tester:
             guesses = [own[:, :1] - residuals(space, own[:, :1]), own[:, 1:] - residuals(additive, own[:, 1:])]
         if given:  # a link function, or a spread that follows the mean, is a curve in a first guess
             size = spline_size(count, 2 * own.shape[1], 8)
-            curves = [Basis(guess, False, size)(guess) for guess in np.hstack(guesses).T]
+            curves = [ColumnBasis(guess, False, size)(guess) for guess in np.hstack(guesses).T]
             space = extended(space, curves)
         if basis.has_levels:
             return space, own
@@ -94,7 +94,7 @@ class Tester:
         """Indicators of a column's levels, or the first three powers of its rank."""
         if name not in self._functions:
             values, seen = self.data.rows.columns[name].values.astype(float), complete(self.data.rows, [name])
-            basis, rank = Basis(values[seen], self.data.is_labelled(name), 3), np.zeros(len(values))
+            basis, rank = ColumnBasis(values[seen], self.data.is_labelled(name), 3), np.zeros(len(values))
             rank[seen] = _ranks(values[seen])
             powers = np.column_stack([rank, rank * rank, rank * rank * rank])
             self._functions[name] = basis(values)[:, :_MOST_LEVELS] if basis.has_levels else powers

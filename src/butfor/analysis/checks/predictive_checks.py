@@ -12,7 +12,7 @@ from butfor.analysis.checks import discrepancies
 from butfor.analysis.checks.discrepancies import Discrepancy
 from butfor.analysis.checks.findings import MOST_SHOWN, Findings, p_text
 from butfor.analysis.checks.posterior_predictive import Mechanism
-from butfor.analysis.checks.regressors import Basis
+from butfor.analysis.checks.regressors import ColumnBasis
 from butfor.analysis.checks.training_data import Data, complete, holm
 from butfor.core.data.columns import subsample
 from butfor.results.display import Sheet
@@ -132,7 +132,7 @@ def _check(data: Data, name: str, random: np.random.Generator) -> MechanismCheck
         found = [discrepancies.calibration(places), discrepancies.spread(lines)]
         found += [discrepancies.zeros(lines)] if (lines == 0).any() else []
     columns = {other: data.rows.columns[other].values[positions] for other in mechanism.inputs if data.is_scalar(other)}
-    parents = {other: (values, Basis(values, data.is_labelled(other), 5)) for other, values in columns.items()}
+    parents = {other: (values, ColumnBasis(values, data.is_labelled(other), 5)) for other, values in columns.items()}
     found += discrepancies.curvatures(scores, parents)
     tenths = np.bincount((places[0] * 10).astype(int), minlength=10) / len(positions)
     return MechanismCheck(name, len(positions), tuple(found), tuple(tenths.tolist()))

@@ -1,4 +1,4 @@
-"""The chance that a row is in an arm, from a logistic regression that shrinks as far as the rows ask."""
+"""The propensity score (Rosenbaum and Rubin, 1983), by the logistic regression that `from_graph` uses."""
 
 from __future__ import annotations
 
@@ -9,63 +9,75 @@ import numpy as np
 from scipy import special
 
 from butfor.analysis.checks.arms import Treatment
-from butfor.analysis.checks.regressors import Basis, Design, spline_size, with_constant
+from butfor.analysis.checks.regressors import ColumnBasis, Regressors, spline_size, with_constant
 from butfor.core.data.columns import Rows, subsample
+from butfor.learning.regression.design_matrix import Design
+from butfor.learning.regression.features import Basis, Feature
+from butfor.learning.regression.glm import Regression
+from butfor.utils.backend import NUMPY, Array, Backend
 
-_MOST_ROWS = 5000  # on each side
-_MOST_PRODUCTS = 28
-_MOST_STEPS = 40
+_MOST_ROWS = 5000  # in the arm and outside it; more would not change a verdict on overlap
+_MOST_PRODUCTS = 28  # all the pairs of eight causes
+_ROWS_PER_SLOPE = 5  # with fewer, least squares gives a row's own dose away, and the arms would seem far apart
+_SPREAD = 3.0  # of each feature. It widens the prior's tails, which would rule out the extreme scores that are sought
+
+Blocks = list[tuple[str, np.ndarray]]  # columns that share a prior scale, each with its family
 
 
 class Propensity:
+    """The probability that a row is in `arm`, given its `causes`."""
+
     def __init__(self, treatment: Treatment, causes: Sequence[str], usable: np.ndarray, arm: np.ndarray) -> None:
         data, sides = treatment.data, (usable & arm, usable & ~arm)
         chosen = [subsample(side, _MOST_ROWS) for side in sides]
         positions, rarer = np.concatenate(chosen), min(map(len, chosen))
-        self.design = Design(data, causes, positions, spline_size(4 * rarer, len(causes), 4))
+        self.regressors = Regressors(data, causes, positions, spline_size(4 * rarer, len(causes), 4))
         self.products = min(rarer // 20, _MOST_PRODUCTS)
-        self.dose: tuple[np.ndarray, Basis] | None = None
-        if not treatment.has_levels:  # being near a dose rises and falls with the dose that a row is expected to get
-            matrix = with_constant(self._features(data.rows, positions))
+        self.dose: tuple[np.ndarray, ColumnBasis] | None = None
+        blocks, hits = self._blocks(data.rows, positions), arm[positions].astype(float)
+        matrix = _matrix(blocks)
+        if not treatment.has_levels and len(matrix) >= _ROWS_PER_SLOPE * matrix.shape[1]:
+            # The probability of being near a dose is a curve in the row's expected dose.
             slopes = np.linalg.lstsq(matrix.T @ matrix, matrix.T @ treatment.values[positions], rcond=1e-12)[0]
-            self.dose = slopes, Basis(matrix @ slopes, False, 4)
-        features = self._features(data.rows, positions)
-        self.centre, self.scale = features.mean(axis=0), np.where(features.std(axis=0) > 0, features.std(axis=0), 1)
-        self.slopes = _logistic(with_constant((features - self.centre) / self.scale), arm[positions])
+            self.dose = slopes, ColumnBasis(expected := matrix @ slopes, False, 4)
+            blocks.append(("dose", self.dose[1](expected)))
+            matrix = _matrix(blocks)
+        self.basis = _Standardised(blocks, matrix)
+        design = Design(self.basis, [matrix], len(hits))
+        regression = Regression(design, hits, "logit", ())
+        regression.learn(design, hits)
+        self.slopes = regression.coefficients(regression.mode.mean)
         kept = [len(rows) / side.sum() for rows, side in zip(chosen, sides, strict=True)]
-        self.slopes[0] -= np.log(kept[0] / kept[1])  # choosing rows by their side shifts only the intercept
+        self.slopes[0] -= np.log(kept[0] / kept[1])  # case-control sampling shifts only the intercept
 
-    def _features(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
-        products = islice(self.design.products(rows, positions, 2), self.products)
-        matrix = np.column_stack([self.design.matrix(rows, positions), *products])
-        return np.hstack([matrix, self.dose[1](with_constant(matrix) @ self.dose[0])]) if self.dose else matrix
+    def _blocks(self, rows: Rows, positions: np.ndarray) -> Blocks:
+        parts = [basis.split(values) for _, basis, values in self.regressors.elements(rows, positions)]
+        products = islice(self.regressors.products(rows, positions, 2), self.products)
+        blocks = [("lines", lines) for lines, _ in parts] + [("curves", curves) for _, curves in parts]
+        blocks += [("products", product[:, None]) for product in products]
+        if self.dose:
+            slopes, basis = self.dose
+            blocks.append(("dose", basis(_matrix(blocks) @ slopes)))
+        return blocks
 
     def __call__(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
-        features = (self._features(rows, positions) - self.centre) / self.scale
-        return special.expit(np.clip(self.slopes[0] + features @ self.slopes[1:], -30, 30))
+        features = self.basis.evaluate(NUMPY, _matrix(self._blocks(rows, positions)))
+        return special.expit(np.clip(features @ self.slopes, -30, 30))
 
 
-def _logistic(matrix: np.ndarray, hits: np.ndarray) -> np.ndarray:
-    """Newton's steps, with a ridge that MacKay's update moves towards the likeliest one."""
-    slopes, ridge = np.zeros(matrix.shape[1]), 1.0
-    slopes[0] = special.logit(hits.mean())
-    shrunk = np.arange(len(slopes)) > 0
+def _matrix(blocks: Blocks) -> np.ndarray:
+    return with_constant(*(block for _, block in blocks))
 
-    def loss(slopes: np.ndarray) -> float:
-        odds = matrix @ slopes
-        return np.logaddexp(0, odds).sum() - odds[hits].sum() + ridge * (slopes[1:] @ slopes[1:]) / 2
 
-    for _ in range(_MOST_STEPS):
-        chances = special.expit(matrix @ slopes)
-        weighted = matrix * np.sqrt(chances * (1 - chances))[:, None]
-        covariance = np.linalg.inv(weighted.T @ weighted + np.diag(ridge * shrunk + 1e-9))
-        gradient = matrix.T @ (hits - chances) - ridge * shrunk * slopes
-        step, before = covariance @ gradient, loss(slopes)
-        while loss(slopes + step) > before + 1e-9:
-            step /= 2
-        slopes = slopes + step
-        determined = (1 - ridge * np.diag(covariance))[shrunk].sum()
-        ridge = float(np.clip(determined / (slopes[1:] @ slopes[1:] + 1e-12), 0.05, 1e4))
-        if gradient @ step < 0.05:
-            break
-    return slopes
+class _Standardised(Basis):
+    """Its one input is the `matrix` of some blocks."""
+
+    def __init__(self, blocks: Blocks, matrix: np.ndarray) -> None:
+        self.features = [Feature("1")]
+        for group, (family, block) in enumerate(blocks):
+            self.features += [Feature("", frozenset([0]), family, str(group), 1 / _SPREAD)] * block.shape[1]
+        self.means, self.sizes = matrix.mean(axis=0), matrix.std(axis=0) / _SPREAD
+        self.means[0], self.sizes[self.sizes == 0] = 0.0, 1.0
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        return (arrays[0] - self.means) / self.sizes

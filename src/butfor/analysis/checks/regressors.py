@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import combinations, product
 
 import numpy as np
 
 from butfor.analysis.checks.training_data import Data
 from butfor.core.data.columns import Rows
+from butfor.learning.regression.splines import Curve, curve_through
 
 MOST_LEVELS = 30  # the rarer labels share one
 _FEW_VALUES = 6  # a number with no more is taken level by level
 _FAR = 8.0  # standard deviations
 
 
-class Basis:
+class ColumnBasis:
     """Functions of one column, the simplest first: indicators of its levels, or a line and a natural cubic spline."""
 
     def __init__(self, values: np.ndarray, is_labelled: bool, size: int, most_levels: int = MOST_LEVELS) -> None:
@@ -26,10 +28,15 @@ class Basis:
         self.centre, self.scale = values.mean(), values.std() or 1.0
         # A value that many rows share, as zero earnings are, is often a state of its own.
         self.heaps = levels[(counts > 0.1 * len(values)) & (len(levels) > 4 * _FEW_VALUES and size > 1)][:1]
-        places = np.linspace(0, 1, size + 1)
+        self._values, self._size = values, size
+
+    @cached_property
+    def _curve(self) -> Curve:
+        places = np.linspace(0, 1, self._size + 1)
         places = 0.5 * places + 0.25 * (1 - np.cos(np.pi * places))  # closer in the tails, where the rows are sparse
-        edge = 0.2 / size**1.5
-        self.knots = np.unique(np.quantile(self._standard(values), edge + (1 - 2 * edge) * places))
+        edge = 0.2 / self._size**1.5
+        knots = np.quantile(self._standard(self._values), edge + (1 - 2 * edge) * places)
+        return curve_through(knots, self.centre, self.scale)
 
     def _standard(self, values: np.ndarray) -> np.ndarray:
         return (values - self.centre) / self.scale
@@ -37,11 +44,12 @@ class Basis:
     def __call__(self, values: np.ndarray) -> np.ndarray:
         if self.has_levels:
             return (values[:, None] == self.levels).astype(float)
-        line, knots = self._standard(values), self.knots
-        beyond = np.maximum(line[:, None] - knots, 0.0)
-        cubes = beyond * beyond * beyond
-        slopes = (cubes[:, :-1] - cubes[:, -1:]) / (knots[-1] - knots[:-1])
-        return np.column_stack([line, slopes[:, :-1] - slopes[:, -1:], *(values == heap for heap in self.heaps)])
+        return np.column_stack([self._curve.columns(values).T, *(values == heap for heap in self.heaps)])
+
+    def split(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The line or the levels, and then the other functions."""
+        columns, lines = self(values), len(self.levels) if self.has_levels else 1
+        return columns[:, :lines], columns[:, lines:]
 
     def powers(self, values: np.ndarray, most: int) -> list[tuple[int, np.ndarray]]:
         """The few functions that enter products with other columns, each with its degree."""
@@ -56,27 +64,29 @@ def scalars(rows: Rows, name: str, positions: np.ndarray) -> list[np.ndarray]:
     return list(rows.columns[name].values[positions].reshape(len(positions), -1).T)
 
 
-class Design:
+class Regressors:
     """Additive functions of some columns, which are laid out on training rows and can be read on any."""
 
     def __init__(
         self, data: Data, names: Sequence[str], positions: np.ndarray, size: int, most_levels: int = MOST_LEVELS
     ) -> None:
         self.bases = {
-            name: [Basis(one, data.is_labelled(name), size, most_levels) for one in scalars(data.rows, name, positions)]
+            name: [
+                ColumnBasis(one, data.is_labelled(name), size, most_levels)
+                for one in scalars(data.rows, name, positions)
+            ]
             for name in names
         }
 
-    def blocks(self, rows: Rows, positions: np.ndarray) -> dict[str, np.ndarray]:
-        return {
-            name: np.hstack(
-                [basis(values) for basis, values in zip(bases, scalars(rows, name, positions), strict=True)]
-            )
-            for name, bases in self.bases.items()
-        }
+    def elements(self, rows: Rows, positions: np.ndarray) -> Iterator[tuple[str, ColumnBasis, np.ndarray]]:
+        """For each element of each column: the column's name, the element's basis, and its values."""
+        for name, bases in self.bases.items():
+            for basis, values in zip(bases, scalars(rows, name, positions), strict=True):
+                yield name, basis, values
 
     def matrix(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
-        return np.hstack([np.empty((len(positions), 0)), *self.blocks(rows, positions).values()])
+        blocks = [basis(values) for _, basis, values in self.elements(rows, positions)]
+        return np.hstack([np.empty((len(positions), 0)), *blocks])
 
     def pairs(self, rows: Rows, positions: np.ndarray) -> Iterator[tuple[tuple[str, str], np.ndarray]]:
         """The simplest interactions of two columns, each with their names."""
@@ -94,11 +104,7 @@ class Design:
                             yield np.prod([values for _, values in parts], axis=0)
 
     def _factors(self, rows: Rows, positions: np.ndarray, most: int) -> list[tuple[str, list[tuple[int, np.ndarray]]]]:
-        return [
-            (name, basis.powers(values, most))
-            for name, bases in self.bases.items()
-            for basis, values in zip(bases, scalars(rows, name, positions), strict=True)
-        ]
+        return [(name, basis.powers(values, most)) for name, basis, values in self.elements(rows, positions)]
 
 
 def spline_size(rows: int, columns: int, most: int) -> int:

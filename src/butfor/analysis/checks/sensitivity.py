@@ -16,7 +16,7 @@ import numpy as np
 from butfor.analysis.checks.arms import Treatment
 from butfor.analysis.checks.confounder_bounds import Benchmark, Bound, Span
 from butfor.analysis.checks.findings import number, percent
-from butfor.analysis.checks.regressors import MOST_LEVELS, Design, spline_size
+from butfor.analysis.checks.regressors import MOST_LEVELS, Regressors, spline_size
 from butfor.analysis.checks.training_data import Data, complete
 from butfor.core.data.columns import subsample
 from butfor.results.display import Printable, Sheet
@@ -171,8 +171,10 @@ def _regressors(data: Data, given: Sequence[str], positions: np.ndarray) -> list
     """Curves, levels and products, each with the columns that it reads. What they miss makes a column look weak."""
     count = len(positions)
     levels = min(count // 2, _MOST_INDICATORS) // max(sum(map(data.is_labelled, given)), 1)
-    design = Design(data, given, positions, spline_size(count // 4, len(given), 10), max(levels, MOST_LEVELS))
-    found = [([name], column) for name, block in design.blocks(data.rows, positions).items() for column in block.T]
+    design = Regressors(data, given, positions, spline_size(count // 4, len(given), 10), max(levels, MOST_LEVELS))
+    found = [
+        ([name], column) for name, basis, values in design.elements(data.rows, positions) for column in basis(values).T
+    ]
     room = min(count // 20, _MOST_PRODUCTS)
     products = list(islice(design.pairs(data.rows, positions), room + 1))
     return [*found, *products] if len(products) <= room else [*found]  # a few of them would favour the first columns

@@ -67,9 +67,8 @@ def curve(values: np.ndarray, most: int) -> Curve:
         knots = np.unique(np.quantile(line, np.linspace(0, 1, most + 2), method="nearest"))
     if len(knots) < (most + 2) / 2 < len(np.unique(line)):  # most rows share one value
         knots = np.quantile(np.unique(line), np.linspace(0, 1, most + 2), method="nearest")
-    knots = knots[np.diff(knots, prepend=-np.inf) > 1e-6]
-    if len(knots) < 3:
-        return Curve(centre, spread, np.zeros(0), np.zeros(0))
+    if not len(knots := _spaced(knots)):
+        return Curve(centre, spread, knots, np.zeros(0))
     cubics = _cardinal(knots)
     columns = Curve(0.0, 1.0, knots, cubics).columns(line)[1:]
     # Polynomials in the knots' ranks order the curves by how often they bend, however skewed the values are.
@@ -82,8 +81,23 @@ def curve(values: np.ndarray, most: int) -> Curve:
     return Curve(centre, spread, knots, np.einsum("kc,pks->pcs", mixing[:, 2:], cubics))
 
 
+def curve_through(knots: np.ndarray, centre: float, spread: float) -> Curve:
+    """With a constant, its columns span the natural splines on these sorted, standardised knots."""
+    knots = _spaced(knots)
+    return Curve(centre, spread, knots, _cardinal(knots)[:, 1:-1] if len(knots) else np.zeros(0))
+
+
+def _spaced(knots: np.ndarray) -> np.ndarray:
+    """Without those that differ only by rounding. There are none if too few are left for a bend."""
+    knots = knots[np.diff(knots, prepend=-np.inf) > 1e-6]
+    return knots if len(knots) >= 3 else knots[:0]
+
+
 def _cardinal(knots: np.ndarray) -> np.ndarray:
-    """The pieces of the natural splines that are 1 at one knot and 0 at the others, highest power first."""
+    """The pieces of the natural splines that are 1 at one knot and 0 at the others, highest power first.
+
+    SciPy's `CubicSpline` gives the inner pieces too, but importing it takes longer than a small fit.
+    """
     widths, heights = np.diff(knots), np.eye(len(knots))
     chords, bends = np.diff(heights) / widths, np.zeros_like(heights)
     system = np.diag(2 * (widths[:-1] + widths[1:])) + np.diag(widths[1:-1], 1) + np.diag(widths[1:-1], -1)
