@@ -36,6 +36,7 @@ class Question:
     comparison: Comparison
     by: tuple[Expr, ...]
     options: Options
+    estimator: treatment_effects.Estimator = treatment_effects.effect  # also gives the effect on the other scale
 
     @cached_property
     def treatment(self) -> Treatment | None:
@@ -51,7 +52,7 @@ class Question:
         try:
             if self.comparison.is_ratio != (scale == "ratio"):
                 total = replace(self.comparison, pairs=self.comparison.pairs[:1], axes=[], is_ratio=scale == "ratio")
-                known = treatment_effects.effect(self.query, total, (), self.options)
+                known = self.estimator(self.query, total, (), self.options)
         except ButforError:  # a risk that may be zero has no ratio
             return None
         mean = known.average() if known.has_rows else known
@@ -203,7 +204,7 @@ class Effect(Indexed):
                 comparison = comparison.at_dose(axis.find(label))
             else:
                 is_total = label == "total"
-        return Effect(picked, Question(query, comparison, tuple(by), question.options), is_total)
+        return Effect(picked, replace(question, query=query, comparison=comparison, by=tuple(by)), is_total)
 
     def to_dict(self) -> dict[str, Any]:
         companions = {"crude": self.crude, "sensitivity": self.sensitivity, "overlap": self.overlap}

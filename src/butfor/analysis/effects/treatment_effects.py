@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -34,8 +34,12 @@ from butfor.utils.errors import ButforError
 _MOST_SUBGROUPS = 200
 _SMALLEST_SUBGROUP = 10  # training rows, at one value of a continuous covariate
 
+# The answer has an axis for each expression that makes subgroups, and then those of the comparison.
+Estimator = Callable[[Query, Comparison, Sequence[Expr], Options], Indexed]
+
 
 def effect(query: Query, comparison: Comparison, by: Sequence[Expr], options: Options) -> Indexed:
+    """The default `Estimator`: the g-formula, with the model's own mechanisms."""
     axes, subgroups = _subgroups(query, by, options)
     own = means.quantity(query.sketch(), comparison.pairs[0][0])[0].shape
     axes += comparison.axes

@@ -1,0 +1,48 @@
+"""An estimator that the library does not have gets the same crude comparison, overlap and sensitivity."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import butfor as bf
+from butfor.analysis.checks.effect_result import Effect, Question
+from butfor.analysis.effects import contrasts
+from butfor.inference.queries.planner import Options
+from butfor.results.indexed import Indexed
+
+
+@bf.model
+def wrong():
+    """It has the right graph, and an effect near zero."""
+    slope = bf.parameter("slope", bf.Normal(0, 1))
+    bf.sample("y", bf.Bernoulli(0.5 + slope * (bf.covariate("t") + bf.covariate("z"))))
+
+
+def weighting(query, comparison, by, options):
+    """Inverse probability weighting, with the propensity score of each stratum of z."""
+    z, t, y = (query.posterior.rows.columns[name].values for name in "zty")
+    shares = {value: pd.Series(t == value).groupby(z).transform("mean") for value in comparison.values}
+    before, after = (np.mean(y * (t == value) / share) for value, share in shares.items())
+    value = after / before if comparison.is_ratio else after - before
+    return Indexed(value, 0.0, [], name=comparison.name, method="weighting")
+
+
+def test_the_sensitivity_of_another_estimators_effect_is_from_that_estimator_on_both_scales():
+    random = np.random.default_rng(0)
+    z = random.integers(2, size=4000)
+    t = (random.random(4000) < 0.3 + 0.4 * z).astype(int)
+    frame = pd.DataFrame({"z": z, "t": t, "y": (random.random(4000) < 0.1 + 0.2 * t + 0.2 * z).astype(int)})
+    query = wrong.with_posterior({"slope": np.full((1, 8), 0.01)}, frame)._query()
+    asked = (
+        query,
+        contrasts.read(query, "t", "y", None, None, (), "difference"),
+        (),
+        Options.read(0, "auto", None, None),
+    )
+    effect = Effect(weighting(*asked), Question(*asked, weighting))
+    before, after = frame.groupby(["t", "z"]).y.mean().unstack() @ frame.z.value_counts(normalize=True)
+    ratio = after / before
+    assert effect.value == pytest.approx(after - before) == effect.sensitivity.effect
+    assert effect.sensitivity.e_value == pytest.approx(ratio + np.sqrt(ratio * (ratio - 1)))
+    assert effect.crude.value == pytest.approx(frame.y[t == 1].mean() - frame.y[t == 0].mean())
+    assert not effect.overlap.poor
