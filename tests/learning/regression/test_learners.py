@@ -6,7 +6,7 @@ import pytest
 import butfor as bf
 from butfor.core import families
 from butfor.core.terms.layout import same_batch
-from butfor.learning.regression import fitter
+from butfor.learning.regression import learners
 from butfor.learning.regression.conditionals import Additive, Mean
 from butfor.learning.regression.equations import FittedEquation
 from butfor.learning.regression.features import Basis, Feature
@@ -66,7 +66,7 @@ class Tree(Learner):
 
 @pytest.mark.parametrize("missing", [0, 0.1])
 def test_a_new_learner_gives_the_true_effect_and_is_stored(missing, monkeypatch, tmp_path):
-    monkeypatch.setattr(fitter, "LEARNERS", [Tree, *fitter.LEARNERS])
+    monkeypatch.setattr(learners, "LEARNERS", [Tree, *learners.LEARNERS])
     random = np.random.default_rng(0)
     x = random.random(2000)
     t = random.random(2000) < 0.2 + 0.6 * x

@@ -9,8 +9,8 @@ from butfor.learning.regression import imputation
 from butfor.learning.regression.equations import FittedEquation, Values
 from butfor.learning.regression.fitted_scm import Natural, Regressed, assemble
 from butfor.learning.regression.kinds import Sample
-from butfor.learning.regression.learner_interface import DRAWS, WARM_UP, Learner
-from butfor.learning.regression.learners import LEARNERS
+from butfor.learning.regression.learner_interface import DRAWS, WARM_UP
+from butfor.learning.regression.learners import learner_for
 
 if TYPE_CHECKING:
     from butfor.core.data.posterior import Posterior
@@ -63,7 +63,7 @@ class Fitter:
         used = imputation.rows_in_use(self.sample, columns)
         filled = imputation.imputed(self.sample, used)
         modelled = [name for name in inputs if columns[name] or not self.sample.seen(name).all()]
-        tied = [self.learner(name, columns[name]) for name in modelled if filled & {name, *columns[name]}]
+        tied = [learner_for(self, name, columns[name]) for name in modelled if filled & {name, *columns[name]}]
         draws = imputation.sample_together(self.sample, tied, used) if tied else {}
         equations = {learner.name: learner.equation() for learner in tied}
         for name in modelled:
@@ -71,12 +71,9 @@ class Fitter:
                 equations[name], draws[name] = self._alone(name, columns[name])
         return assemble(self, inputs, equations, draws)
 
-    def learner(self, name: str, inputs: tuple[str, ...]) -> Learner:
-        return next(one for one in LEARNERS if one.accepts(self, name))(self, name, inputs)
-
     def _alone(self, name: str, inputs: tuple[str, ...]) -> tuple[FittedEquation, Values]:
         if (name, inputs) not in self._fitted:
-            learner = self.learner(name, inputs).learned_alone()
+            learner = learner_for(self, name, inputs).learned_alone()
             learner.sample(WARM_UP)
             self._fitted[name, inputs] = learner.equation(), learner.sample(DRAWS)
         return self._fitted[name, inputs]

@@ -16,7 +16,7 @@ from butfor.learning.regression.equations import Columns, FittedEquation, Values
 from butfor.learning.regression.features import Basis, Json, Products
 from butfor.learning.regression.horseshoe import Gibbs
 from butfor.learning.regression.learner_interface import CHAINS, Learner
-from butfor.learning.regression.responses import Response, response_for
+from butfor.learning.regression.responses import ResponseModel, response_for
 from butfor.learning.regression.score_tests import called_for
 from butfor.utils.workers import one_blas_thread
 
@@ -40,7 +40,7 @@ class RegressionLearner(Learner):
         return ()
 
     @cached_property
-    def response(self) -> Response:
+    def response(self) -> ResponseModel:
         sample, protected = self.fitter.sample, [self.inputs.index(other) for other in self.protected]
         return response_for(self.name, sample.kinds[self.name], sample.observed(self.name), protected)
 
@@ -159,7 +159,7 @@ class SplineLearner(RegressionLearner):
         """A term that predicts a treatment may confound it, so the outcome's regression gets that term too."""
         found: list[Extra] = []
         for treatment in self.protected:
-            learner = self.fitter.learner(treatment, tuple(self.fitter.graph.parents(treatment)))
+            learner = learner_for(self.fitter, treatment, tuple(self.fitter.graph.parents(treatment)))
             if isinstance(learner, SplineLearner):
                 found += [one for one in learner.extras if one.names <= {*self.inputs} and one not in found]
         return found
@@ -189,3 +189,11 @@ class SplineLearner(RegressionLearner):
 
 
 LEARNERS: list[type[Learner]] = [FormulaLearner, SplineLearner]  # a variable gets the first that accepts it
+
+
+def learner_for(fitter: Fitter, name: str, inputs: tuple[str, ...]) -> Learner:
+    return next(one for one in LEARNERS if one.accepts(fitter, name))(fitter, name, inputs)
+
+
+def stored_learner(stored_as: str) -> type[Learner]:
+    return {one.stored_as: one for one in LEARNERS}[stored_as]

@@ -29,7 +29,7 @@ _MOST_JUDGED = 20_000  # rows that choose a link and shape the noise
 _MOST_NEGATIVE = 0.004  # share of a positive variable's draws
 
 
-class Response:
+class ResponseModel:
     """Each of its regressions is a parameter, under its key."""
 
     regressions: dict[str, Regression]
@@ -63,7 +63,7 @@ class Response:
         raise NotImplementedError
 
 
-def response_for(name: str, kind: Kind, observed: np.ndarray, treatments: Sequence[int]) -> Response:
+def response_for(name: str, kind: Kind, observed: np.ndarray, treatments: Sequence[int]) -> ResponseModel:
     if kind.domain.states:
         return FiniteResponse(name, kind, observed, treatments)
     if kind.name == "count":
@@ -72,7 +72,7 @@ def response_for(name: str, kind: Kind, observed: np.ndarray, treatments: Sequen
     return HurdleResponse(treatments) if is_positive and not observed.all() else AmountResponse(treatments, is_positive)
 
 
-class FiniteResponse(Response):
+class FiniteResponse(ResponseModel):
     """A logistic regression for each state but the last: whether it is that one, if it is none of those before."""
 
     def __init__(self, name: str, kind: Kind, observed: np.ndarray, treatments: Sequence[int]) -> None:
@@ -114,7 +114,7 @@ class FiniteResponse(Response):
         return SequentialLogits(self.domain, tuple(self.order.tolist()), tuple(self.keys))
 
 
-class _MeanResponse(Response):
+class _MeanResponse(ResponseModel):
     """A regression of the mean, through the link that predicts better, beside one of the variance."""
 
     def __init__(self, treatments: Sequence[int], is_positive: bool) -> None:
@@ -244,7 +244,7 @@ class CountResponse(_MeanResponse):
         return Counts(self._inverse_link(is_positive=True), self.concentration)
 
 
-class HurdleResponse(Response):
+class HurdleResponse(ResponseModel):
     """Whether there is any, and then how much."""
 
     def __init__(self, treatments: Sequence[int]) -> None:

@@ -24,7 +24,7 @@ from butfor.learning.regression.features import Json
 from butfor.learning.regression.fitted_scm import Natural, Regressed, assemble
 from butfor.learning.regression.fitter import Fitter
 from butfor.learning.regression.kinds import Kind, Sample
-from butfor.learning.regression.learners import LEARNERS
+from butfor.learning.regression.learners import stored_learner
 from butfor.results.labels import distinct, spell
 
 
@@ -131,6 +131,6 @@ def _label(data: Any) -> Hashable:
 
 def _equation(data: Json, name: str, inputs: tuple[str, ...], fitter: Fitter) -> FittedEquation:
     """The file says which learner made it, whichever would be chosen today."""
-    learner = {one.stored_as: one for one in LEARNERS}[data["basis"]["type"]](fitter, name, inputs)
+    learner = stored_learner(data["basis"]["type"])(fitter, name, inputs)
     basis, conditional = learner.stored_basis(data["basis"]), stored_conditional(data["distribution"], learner.domain)
     return FittedEquation(name, learner.domain, inputs, basis, conditional, data["description"])
