@@ -48,9 +48,9 @@ def test_an_effect_that_the_graph_rules_out_is_said_to_be_assumed():
 def test_rows_with_no_outcome_are_no_counterparts():
     model, frame = fitted(coin(0.5), 1000)
     lost = frame.assign(y=frame.y.mask((frame.x == 1) & (frame.z > 0)))
-    gappy = line().with_posterior({"slope": np.ones((1, 8))}, lost)
-    assert gappy.effect("x", "y").overlap.poor and gappy.check("x", "y").overlap.poor
-    assert not model.effect("x", "y").overlap.poor and not gappy.effect("x", "ill").overlap.poor
+    incomplete = line().with_posterior({"slope": np.ones((1, 8))}, lost)
+    assert incomplete.effect("x", "y").overlap.poor and incomplete.check("x", "y").overlap.poor
+    assert not model.effect("x", "y").overlap.poor and not incomplete.effect("x", "ill").overlap.poor
 
 
 def test_a_ratios_sensitivity_says_that_it_moves_a_difference():

@@ -40,7 +40,7 @@ def columns(case, random, arrow, count=500):
     return {"z": z, "w": w, "x": x * 1.0, "y": y * 1.0}
 
 
-@pytest.mark.parametrize("case", ["curved", "skewed", "binary", "spread", "gaps"])
+@pytest.mark.parametrize("case", ["curved", "skewed", "binary", "spread", "missing"])
 def test_false_alarms_are_rare_and_a_missing_arrow_is_found(case):
     random = np.random.default_rng(0)
     alarms = [not checked(fork, columns(case, random, 0)).passed for _ in range(60)]
@@ -49,7 +49,7 @@ def test_false_alarms_are_rare_and_a_missing_arrow_is_found(case):
 
 
 def test_a_failure_names_the_arrow_and_has_the_size_of_the_partial_correlation():
-    result = checked(fork, columns("gaps", np.random.default_rng(1), 0.75, 30_000))
+    result = checked(fork, columns("missing", np.random.default_rng(1), 0.75, 30_000))
     (test,) = result
     assert (test.arrow, set(test.given)) == ("x -> y", {"z", "w"}) and test.strength == pytest.approx(0.6, abs=0.04)
     assert (
@@ -70,7 +70,7 @@ def test_roots_are_not_claimed_independent_and_labels_are_tested():
     assert {test.x for test in result} == {"b", "site"} and [test.arrow for test in result.failures] == ["site -> y"]
 
 
-def test_hidden_causes_leave_only_the_claims_that_still_hold():
+def test_latent_causes_leave_only_the_claims_that_still_hold():
     u, v, *noise = np.random.default_rng(3).normal(size=(5, 600))
     frame = pd.DataFrame({"x": u + noise[0], "m": u + v + noise[1], "y": v + noise[2]}).assign(
         z=lambda f: f.x + u[::-1]

@@ -67,7 +67,7 @@ def awkward():
     bf.sample("scores", bf.Normal(days, 1), shape=(2,))
 
 
-def test_arrays_branches_and_hidden_variables_are_checked_or_named():
+def test_arrays_branches_and_latent_variables_are_checked_or_named():
     names = ["genes", "treated", "dose", "days", "long", "scores"]
     frame = awkward.do(slope=1).draw(400, *names).to_pandas()
     fitted = awkward.with_posterior({"slope": np.ones((1, 8))}, frame)

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 
 import butfor as bf
-from butfor.analysis.checks.confounder_bounds import Benchmark, Span
+from butfor.analysis.checks.confounder_bounds import Benchmark, EffectInterval
 
 COUNT = 20_000
 
@@ -32,19 +32,19 @@ def least_squares(d, y, *others):
 
 def test_the_darfur_example_comes_out_as_in_sensemakr():
     # PySensemakr's output for the benchmark `female`.
-    effect = Span(0.09731582, (0.05166327, 0.14296836))
+    effect = EffectInterval(0.09731582, (0.05166327, 0.14296836))
     female = Benchmark(0.00908107, 0.10903392, unit=0.02325654 * 783**0.5)
     bound = female.bound(effect)
     assert (bound.treatment, bound.outcome, bound.adjusted) == pytest.approx((0.00916429, 0.12464092, 0.07522027), 1e-5)
     assert bound.interval == pytest.approx((0.03228297, 0.11815758), abs=5e-5)  # it spends one degree of freedom
     assert female.implied(3) == pytest.approx((0.02749286, 0.37405047, effect.value - 0.03039602), 1e-5)
     assert female.implied(bound.multiple)[2] == pytest.approx(effect.value)
-    mirrored = female.bound(Span(-effect.value, (-0.14296836, -0.05166327)))
+    mirrored = female.bound(EffectInterval(-effect.value, (-0.14296836, -0.05166327)))
     assert (mirrored.adjusted, *mirrored.interval) == pytest.approx(-np.array([bound.adjusted, *bound.interval[::-1]]))
 
 
 def test_a_twin_that_could_explain_all_the_outcome_keeps_an_interval():
-    bound = Benchmark(0.01, 0.8, unit=2.0).bound(Span(1.0, (0.7, 1.3)))
+    bound = Benchmark(0.01, 0.8, unit=2.0).bound(EffectInterval(1.0, (0.7, 1.3)))
     assert bound.outcome == 1 and bound.bias == pytest.approx(2 * np.sqrt(1 / 98))
     shares = np.linspace(0, 1, 10_001)
     ends = 1 - bound.bias * np.sqrt(shares) - 0.3 * np.sqrt((1 - shares) / (1 - bound.treatment))
@@ -82,11 +82,11 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 def test_the_bound_is_the_bias_that_a_planted_twin_causes(shape, is_binary):
     random = np.random.default_rng(1)
-    (columns, seen), (_, hidden) = shape(random), shape(random)
-    push = 0.8 * (seen + hidden)
+    (columns, seen), (_, latent) = shape(random), shape(random)
+    push = 0.8 * (seen + latent)
     d = (random.random(COUNT) < expit(push - push.mean())) * 1.0 if is_binary else push + random.normal(size=COUNT)
-    y = seen + hidden + random.normal(size=COUNT)
-    bias = least_squares(d, y, seen) - least_squares(d, y, seen, hidden)
+    y = seen + latent + random.normal(size=COUNT)
+    bias = least_squares(d, y, seen) - least_squares(d, y, seen, latent)
     found = effect_of(bias / 2, {**columns, "d": d, "y": y}).sensitivity
     assert found.yardstick.bias == pytest.approx(bias, rel=0.1)  # its standard error is about 3%
     assert found.bound.adjusted == pytest.approx(found.effect - found.yardstick.bias)
@@ -99,9 +99,9 @@ def normals():
 
 
 def test_the_bound_follows_the_contrast_and_the_sign(normals):
-    x, hidden, noise, error, _ = normals
-    d = x + hidden + noise
-    frame = {"x": x, "d": d, "y": error - 2 * d - x - hidden}
+    x, latent, noise, error, _ = normals
+    d = x + latent + noise
+    frame = {"x": x, "d": d, "y": error - 2 * d - x - latent}
     for contrast in ((0, 1), (-1, 2), (2, -1)):
         found, step = effect_of(-2.5, frame, contrast).sensitivity, contrast[1] - contrast[0]
         assert (found.bound.treatment, found.bound.outcome) == pytest.approx((1 / 2, 1 / 3), abs=0.04)
@@ -110,8 +110,8 @@ def test_the_bound_follows_the_contrast_and_the_sign(normals):
 
 
 def test_a_lost_interval_is_said_though_the_estimate_stands(normals):
-    x, hidden, noise, error, _ = normals
-    frame = {"x": x, "d": x + hidden + noise, "y": x + hidden + error}
+    x, latent, noise, error, _ = normals
+    frame = {"x": x, "d": x + latent + noise, "y": x + latent + error}
     bias = effect_of(1, frame).sensitivity.yardstick.bias
     assert "the interval would hold zero" in effect_of(bias + 0.005, frame).sensitivity.verdict
 
@@ -125,16 +125,16 @@ def test_the_yardstick_is_the_column_whose_twin_does_most_harm(normals):
 
 
 def test_a_subgroup_has_its_own_bound(normals):
-    x, hidden, noise, error, coin = normals
+    x, latent, noise, error, coin = normals
     group = (coin > 0) * 1
-    frame = {"x": x, "group": group, "d": x + hidden + noise, "y": (1 + 2 * group) * (x + hidden) + error}
+    frame = {"x": x, "group": group, "d": x + latent + noise, "y": (1 + 2 * group) * (x + latent) + error}
     effect = effect_of(1, frame, by="group")
     assert [effect[one].sensitivity.bound.bias for one in (0, 1)] == pytest.approx([0.5, 1.5], rel=0.15)
 
 
 def test_columns_that_stand_in_for_each_other_are_also_taken_together(normals):
-    x, hidden, noise, error, blur = normals
-    frame = {"x": x, "copy": x + blur / 20, "d": x + hidden + noise, "y": x + hidden + error}
+    x, latent, noise, error, blur = normals
+    frame = {"x": x, "copy": x + blur / 20, "d": x + latent + noise, "y": x + latent + error}
     found = effect_of(0.3, frame).sensitivity
     assert found.bound.bias < 0.02 and found.joint_bound.bias == pytest.approx(0.5, abs=0.05)
     assert "together could erase it" in found.verdict

@@ -42,7 +42,7 @@ def test_a_column_is_taken_for_what_it_is(kind, column):
     assert read_sample(pd.DataFrame({"x": column}), ["x"]).kinds["x"].name == kind
 
 
-def test_the_choices_are_printed_and_kept_with_the_gaps_counted(capsys):
+def test_the_choices_are_printed_and_kept_with_the_missing_values_counted(capsys):
     frame = {"size": ["small", "large", "medium", "small"] * 5, "y": [1, 2, None, 2, 1] * 4}
     fitted = bf.from_graph("size -> y", frame, kinds={"size": ["small", "medium", "large"]})
     assert "ordered (small, medium, large)" in capsys.readouterr().out

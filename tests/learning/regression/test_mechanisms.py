@@ -1,4 +1,4 @@
-"""Effects of fitted graphs, against least squares, closed forms and the laws that made the data."""
+"""Effects of fitted graphs, against least squares, closed forms and the distributions that made the data."""
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ import butfor as bf
 from butfor.core.families.shaped import PositiveShaped, Shaped
 from butfor.learning.regression.bases import Feature
 from butfor.learning.regression.fitted_scm import Natural
-from butfor.learning.regression.horseshoe import Gibbs, Mode, Prior, Quadratic
+from butfor.learning.regression.horseshoe import Gibbs, NormalPosterior, Prior, Quadratic
 from butfor.learning.regression.splines import curve
 from butfor.utils.backend import NUMPY
 
@@ -97,7 +97,7 @@ def test_unequal_variances_widen_the_interval_as_welchs_does():
     assert error_of(effect) == pytest.approx(np.hypot(stats.sem(y[t]), stats.sem(y[~t])), rel=0.08)
 
 
-OUTCOMES = {  # each with its average effect and its law
+OUTCOMES = {  # each with its average effect and its distribution
     "price": (lambda r, x, t, e: 16 + 4 * t + 3 * x + e, 4, "additive"),
     "growth": (lambda r, x, t, e: np.exp(t / 2 + x / 2 + e / 2), np.expm1(0.5) * np.exp(0.25), "log link"),
     "visits": (lambda r, x, t, e: r.poisson(np.exp(t / 2 + x / 2 + e / 2)), np.expm1(0.5) * np.exp(0.25), "negative"),
@@ -108,11 +108,11 @@ OUTCOMES = {  # each with its average effect and its law
 
 @pytest.mark.parametrize("name", OUTCOMES)
 def test_each_kind_of_outcome_keeps_its_mean_effect(name):
-    outcome, truth, law = OUTCOMES[name]
+    outcome, truth, distribution = OUTCOMES[name]
     random, x, t, noise = confounded(1500)
     frame = pd.DataFrame({"x": x, "t": t, "y": outcome(random, x, t, noise)})
     fitted = fit("{x, t} -> y", frame)
-    assert law in fitted.kinds["y"].law
+    assert distribution in fitted.kinds["y"].law
     assert agrees(fitted.effect("t", "y"), truth, widest=0.12)
     assert fitted.draw(500, "y")["y"].min() >= 0
     rows = frame[frame.t == 0].head(6)
@@ -199,12 +199,12 @@ def test_curves_are_natural_splines_that_are_uncorrelated_with_the_line():
 
 
 @pytest.mark.parametrize("family", [Shaped, PositiveShaped])
-def test_a_shaped_law_has_its_mean_its_density_and_its_inverse(family):
-    law, z = family.through(np.array([-1.0, 0, 1]), np.array([-0.2, 0, 0.9])), np.linspace(-9, 9, 180_001)
-    values = law.quantile(NUMPY, z)
-    assert integrate.trapezoid(values * stats.norm.pdf(z), z) == pytest.approx(law.known_mean, abs=1e-7)
-    assert integrate.trapezoid(np.exp(law.log_density(NUMPY, values)), values) == pytest.approx(1, abs=1e-3)
-    assert law.noise_at(NUMPY, values) == pytest.approx(z)
+def test_a_shaped_distribution_has_its_mean_its_density_and_its_inverse(family):
+    distribution, z = family.through(np.array([-1.0, 0, 1]), np.array([-0.2, 0, 0.9])), np.linspace(-9, 9, 180_001)
+    values = distribution.quantile(NUMPY, z)
+    assert integrate.trapezoid(values * stats.norm.pdf(z), z) == pytest.approx(distribution.known_mean, abs=1e-7)
+    assert integrate.trapezoid(np.exp(distribution.log_density(NUMPY, values)), values) == pytest.approx(1, abs=1e-3)
+    assert distribution.noise_at(NUMPY, values) == pytest.approx(z)
 
 
 def test_the_chains_have_the_horseshoes_posterior():
@@ -214,7 +214,10 @@ def test_the_chains_have_the_horseshoes_posterior():
     scales = 0.1 * random.standard_cauchy((10**6, 1)) * random.standard_cauchy((10**6, 2))
     prior = scales * random.normal(size=(10**6, 2))
     weights = np.exp(-((prior - centre) @ precision * (prior - centre) + prior**2 / 4).sum(axis=1) / 2)
-    chains, likelihood = Gibbs(Mode(Prior(features, 2.0)), 20, random), Quadratic(centre, np.zeros(2), precision)
+    chains, likelihood = (
+        Gibbs(NormalPosterior(Prior(features, 2.0)), 20, random),
+        Quadratic(centre, np.zeros(2), precision),
+    )
     draws = np.concatenate([chains.sweep(likelihood, 1)[0][:, 0] for _ in range(600)][50:])
     for power in (1, 2):
         assert np.mean(draws**power, axis=0) == pytest.approx(weights @ prior**power / weights.sum(), abs=0.015)

@@ -24,21 +24,21 @@ def _numbers_that_are_codes(random):
     return {"site": site}, random.normal(size=31)[site]
 
 
-def fitted(confounding, gaps=0):
+def fitted(confounding, missing=0):
     random = np.random.default_rng(0)
     columns, cause = confounding(random)
     t = random.random(ROWS) < expit(cause - cause.mean())
     y = t + 2 * cause + random.normal(size=ROWS)
-    frame = {**columns, "t": np.where(np.arange(ROWS) < gaps, np.nan, t), "y": y}
+    frame = {**columns, "t": np.where(np.arange(ROWS) < missing, np.nan, t), "y": y}
     return bf.from_graph(f"{{{' '.join(columns)}}} -> {{t y}}; t -> y", frame, quiet=True)
 
 
 @pytest.mark.parametrize(
-    ("confounding", "gaps"),
+    ("confounding", "missing"),
     [(_curve_in_one_group, 0), (_product_among_many, 0), (_numbers_that_are_codes, 20)],
 )
-def test_confounding_beyond_lines_and_curves_is_adjusted_for(confounding, gaps):
-    low, high = fitted(confounding, gaps).effect("t", "y").interval(0.99)
+def test_confounding_beyond_lines_and_curves_is_adjusted_for(confounding, missing):
+    low, high = fitted(confounding, missing).effect("t", "y").interval(0.99)
     assert 0.7 < low < 1 < high < 1.3
 
 

@@ -78,7 +78,7 @@ def test_every_kind_of_mechanism_comes_back_whole(tmp_path):
     xr.testing.assert_equal(again.to_arviz(), fitted.to_arviz())
 
 
-def test_missing_cells_and_hidden_causes_come_back_whole(tmp_path):
+def test_missing_values_and_latent_causes_come_back_whole(tmp_path):
     random = np.random.default_rng(2)
     u, z, noises = random.normal(size=300), random.normal(size=300), random.normal(size=(3, 300))
     t = (u + z + noises[0] > 0).astype(int)

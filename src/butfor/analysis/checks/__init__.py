@@ -1,1 +1,1 @@
-"""Holding a fitted model against its data, and an effect against what could undo it."""
+"""Checks of a fitted model against its data, and the sensitivity of an effect to unobserved confounding."""

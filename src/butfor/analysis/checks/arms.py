@@ -13,7 +13,7 @@ from butfor.core.scm import find_state, is_number
 from butfor.core.terms.rounding import find_number
 from butfor.results.labels import spell
 
-_FEW_VALUES = 10
+_FEW_VALUES = 10  # a number with no more has an arm for each, and is not a dose
 _WINDOW = 0.1  # the share of the rows on either side of a dose that count as having had it
 
 

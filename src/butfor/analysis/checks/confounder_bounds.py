@@ -1,8 +1,8 @@
-"""What a hidden confounder could do if it were as strong as some measured ones.
+"""What an unobserved confounder could do if it were as strong as some measured ones.
 
-These are the formal bounds of Cinelli and Hazlett (2020, section 4.4). A column's own partial R² would understate its
-twin: the twin has less of the treatment left to explain, and to condition on the treatment ties the two together, which
-hides part of the column's effect on the outcome.
+These are the formal bounds of Cinelli and Hazlett (2020, section 4.4). A column's own partial R² would understate an
+equally strong confounder, for two reasons. That confounder has less of the treatment's variance left to explain. And
+conditioning on the treatment correlates the two, which hides part of the column's effect on the outcome.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import numpy as np
 _STEPS = 2**50  # into which the search for a multiple cuts its range
 
 
-class Span(NamedTuple):
+class EffectInterval(NamedTuple):
     """An effect with its 95% interval, if it has one."""
 
     value: float
@@ -28,7 +28,7 @@ class Span(NamedTuple):
 
 
 class Bound(NamedTuple):
-    """The most that a hidden confounder as strong as some columns could explain and do.
+    """The most that an unobserved confounder as strong as some columns could explain and do.
 
     Where there is no bound, `treatment` and `outcome` are 1, `bias` is infinite, and nothing is adjusted.
     """
@@ -64,7 +64,7 @@ class Benchmark:
         of_outcome = min(growth * self.outcome / (1 - self.outcome), 1.0)
         return of_treatment, of_outcome, self.unit * math.sqrt(of_outcome * of_treatment / (1 - of_treatment))
 
-    def bound(self, effect: Span) -> Bound:
+    def bound(self, effect: EffectInterval) -> Bound:
         of_treatment, of_outcome, bias = self.implied(1.0)
         multiple = self._erasing(abs(effect.value))
         if math.isinf(bias):
@@ -80,7 +80,7 @@ class Benchmark:
         step = self.limit / _STEPS
         return step * bisect.bisect_left(range(_STEPS), size, key=lambda steps: self.implied(steps * step)[2])
 
-    def _interval(self, effect: Span, of_treatment: float, of_outcome: float) -> tuple[float, float] | None:
+    def _interval(self, effect: EffectInterval, of_treatment: float, of_outcome: float) -> tuple[float, float] | None:
         """The adjusted interval that reaches furthest towards zero, among confounders within the bound."""
         if effect.interval is None:
             return None

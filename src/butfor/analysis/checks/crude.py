@@ -1,4 +1,4 @@
-"""The comparison that adjusts for nothing."""
+"""The crude comparison, which adjusts for nothing. Two arms get the variance of Welch (1947)."""
 
 from __future__ import annotations
 

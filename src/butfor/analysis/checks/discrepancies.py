@@ -1,4 +1,4 @@
-"""Ways in which a column can differ from its replicates. In each array the column is line 0, and they are the rest."""
+"""Discrepancies between a column and its replicates. In each array, line 0 is the column itself."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from scipy import special
 from butfor.analysis.checks.findings import LEVEL, percent
 from butfor.analysis.checks.regressors import ColumnBasis, orthonormal, residuals, with_constant
 
-_MOST_PAIRED = 12  # parents, whose interactions are looked at
-_MOST_LEVELS = 8
-# Smaller misfits than these are let pass, however sure the rows make them.
-_LEAST_GAP, _LEAST_SPREAD, _LEAST_ZEROS, _LEAST_EXPLAINED = 0.05, 0.1, 0.02, 0.01
+_MOST_PAIRED = 12  # parents whose interactions are tested, as the pairs grow with their square
+_MOST_LEVELS = 8  # the rarer ones have too few rows to be tested
+# Smaller misfits than these pass, however significant many rows make them.
+_LEAST_MISCALIBRATION, _LEAST_SPREAD, _LEAST_ZEROS, _LEAST_EXPLAINED = 0.05, 0.1, 0.02, 0.01
 
 
 @dataclass(frozen=True)
@@ -54,15 +54,17 @@ def quantiles(lines: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 def calibration(places: np.ndarray) -> Discrepancy:
-    """The largest gap between a predicted quantile's level and the share of the rows that lie below it."""
+    """The largest distance between a predicted quantile's level and the share of the rows that lie below it."""
     levels = np.arange(1, 20) / 20
     below = np.array([np.bincount((line * 20).astype(int), minlength=20).cumsum()[:19] for line in places])
-    gaps = np.abs(below / places.shape[1] - levels)
-    worst, largest = gaps[0].argmax(), gaps.max(axis=1)
+    distances = np.abs(below / places.shape[1] - levels)
+    worst, largest = distances[0].argmax(), distances.max(axis=1)
     share, level = below[0, worst] / places.shape[1], levels[worst]
     text = f"{percent(share)} of the rows lie below their predicted {level:.0%} quantile"
     p_value = _p_value(np.log(largest + 1e-9))
-    return Discrepancy("calibration", float(share), float(level), p_value, bool(largest[0] > _LEAST_GAP), text)
+    return Discrepancy(
+        "calibration", float(share), float(level), p_value, bool(largest[0] > _LEAST_MISCALIBRATION), text
+    )
 
 
 def spread(lines: np.ndarray) -> Discrepancy:
@@ -84,7 +86,7 @@ def zeros(lines: np.ndarray) -> Discrepancy:
 
 
 def indicators(lines: np.ndarray) -> np.ndarray:
-    """Of shape (levels, lines, rows), for the commonest levels. One of two says it all."""
+    """Of shape (levels, lines, rows), for the commonest levels. Of two levels, only one is needed."""
     levels, counts = np.unique(lines[:2], return_counts=True)
     chosen = levels[-1:] if len(levels) <= 2 else levels[np.argsort(-counts)][:_MOST_LEVELS]
     return (lines == chosen[:, None, None]).astype(float)
@@ -99,9 +101,11 @@ def reliability(scores: np.ndarray) -> Discrepancy:
             shares, expected = level[:, rows].mean(axis=1), float(chance[rows].mean())
             squares += (shares - expected) ** 2 / (expected * (1 - expected) + 1 / len(rows))
             worst = max(worst, (abs(float(shares[0]) - expected), float(shares[0]), expected))
-    gap, observed, expected = worst
+    distance, observed, expected = worst
     text = f"in a fifth of the rows, a value with a predicted chance of {percent(expected)} has {percent(observed)}"
-    return Discrepancy("calibration", observed, expected, _p_value(np.cbrt(squares)), gap > _LEAST_GAP, text)
+    return Discrepancy(
+        "calibration", observed, expected, _p_value(np.cbrt(squares)), distance > _LEAST_MISCALIBRATION, text
+    )
 
 
 def curvatures(scores: np.ndarray, parents: Mapping[str, tuple[np.ndarray, ColumnBasis]]) -> Iterator[Discrepancy]:

@@ -1,4 +1,4 @@
-"""An effect of a fitted model, with what its rows say of it. Each companion is worked out when first read."""
+"""A fitted model's effect, with its crude comparison, overlap and sensitivity. Each is computed when first read."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from butfor.analysis.checks.arms import Treatment
-from butfor.analysis.checks.confounder_bounds import Span
+from butfor.analysis.checks.confounder_bounds import EffectInterval
 from butfor.analysis.checks.crude import Crude, crude
 from butfor.analysis.checks.overlap import Overlap, overlap
 from butfor.analysis.checks.population import Population, population, read, term_of
 from butfor.analysis.checks.sensitivity import Sensitivity, sensitivity
 from butfor.analysis.checks.training_data import Data
 from butfor.analysis.effects import treatment_effects
-from butfor.analysis.effects.contrasts import Comparison
+from butfor.analysis.effects.contrasts import Contrast
 from butfor.inference.queries.planner import Options
 from butfor.inference.queries.story import Given
 from butfor.inference.rows.query import Query
@@ -27,13 +27,13 @@ from butfor.results.estimate import Estimate
 from butfor.results.indexed import Indexed
 from butfor.utils.errors import ButforError
 
-_MOST_DOSES = 5  # at which overlap is looked at
+_MOST_DOSES = 5  # at which overlap is judged; each needs a propensity model
 
 
 @dataclass(frozen=True, eq=False)
 class Question:
     query: Query
-    comparison: Comparison
+    comparison: Contrast
     by: tuple[Expr, ...]
     options: Options
     estimator: treatment_effects.Estimator = treatment_effects.effect  # also gives the effect on the other scale
@@ -47,7 +47,7 @@ class Question:
         data = Data.of(self.query.prior, posterior)
         return Treatment(data, name) if data.is_scalar(name) else None
 
-    def on_scale(self, scale: str, known: Indexed) -> Span | None:
+    def on_scale(self, scale: str, known: Indexed) -> EffectInterval | None:
         """The total effect as a difference or as a ratio."""
         try:
             if self.comparison.is_ratio != (scale == "ratio"):
@@ -57,9 +57,9 @@ class Question:
             return None
         mean = known.average() if known.has_rows else known
         try:
-            return Span(mean.value, mean.interval())
+            return EffectInterval(mean.value, mean.interval())
         except ButforError:
-            return Span(mean.value, None)
+            return EffectInterval(mean.value, None)
 
 
 class Effect(Indexed):

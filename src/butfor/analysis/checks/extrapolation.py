@@ -1,4 +1,4 @@
-"""Whether the rows have seen anything like what is supposed of them."""
+"""Whether an intervention takes units outside the region that the training rows cover."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from butfor.analysis.checks.population import population, read, term_of
 from butfor.analysis.checks.training_data import Data
 from butfor.modeling.worlds.expressions import Expr
 
-_MOST_OUTSIDE = 0.05  # share of the rows
+_MOST_OUTSIDE = 0.05  # share of the rows, the same as overlap allows
 
 
 def extrapolation(data: Data, name: str, value: Any) -> str | None:
-    """A caution, if setting a column to a value or a rule takes many rows where no like rows are."""
+    """A caution, if setting a column to a value or a rule leaves many rows with no comparable ones."""
     treatment = Treatment(data, name)
     if not isinstance(value, Expr):
         code = treatment.code(value)

@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from butfor.results.display import Printable
 
 LEVEL = 0.05  # the chance of any false alarm in a list
-MOST_SHOWN = 12
+MOST_SHOWN = 12  # lines of a printed table
 
 
 class Finding(Protocol):

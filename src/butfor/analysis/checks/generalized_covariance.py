@@ -25,13 +25,13 @@ from butfor.analysis.checks.regressors import (
 from butfor.analysis.checks.training_data import Data, complete
 from butfor.core.data.columns import subsample
 
-_LEAST_SPARE_ROWS = 20  # beyond the regressors
-_MOST_PRODUCTS = 80
+_LEAST_SPARE_ROWS = 20  # beyond the regressors, for the statistic to be near chi-squared
+_MOST_PRODUCTS = 80  # of the given columns; a regression costs the square of its width
 _MOST_LEVELS = 8  # of a column under test: the rarer ones share one
 
 
-class Dependence(NamedTuple):
-    strength: float  # the largest partial correlation between functions of the two columns, less what chance gives
+class Association(NamedTuple):
+    strength: float  # the largest partial correlation between functions of the two columns, less its bias
     p_value: float
     rows: int
 
@@ -41,7 +41,7 @@ class Tester:
         self.data = data
         self._functions: dict[str, np.ndarray] = {}
 
-    def against(self, name: str, others: Sequence[str], given: Sequence[str]) -> Iterator[Dependence | None]:
+    def against(self, name: str, others: Sequence[str], given: Sequence[str]) -> Iterator[Association | None]:
         """The test of one column against each of the others, or None where too few rows have them all."""
         rows = self.data.rows
         positions = subsample(complete(rows, [name, *given]))
@@ -102,7 +102,7 @@ class Tester:
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
-    """From -1 to 1, with ties in the middle of their stretch."""
+    """From -1 to 1, with ties at their mean rank."""
     _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
     return ((2 * counts.cumsum() - counts) / len(values) - 1)[places]
 
@@ -121,15 +121,15 @@ def _whitened(left: np.ndarray) -> np.ndarray:
     return left @ (directions[:, kept] / np.sqrt(spectrum[kept]))
 
 
-def _dependence(first: np.ndarray, second: np.ndarray, freedom: np.ndarray, spare: int) -> Dependence:
+def _dependence(first: np.ndarray, second: np.ndarray, freedom: np.ndarray, spare: int) -> Association:
     """`freedom` is one minus each row's leverage, and `spare` the rows beyond the regressors."""
     first, second = _whitened(first), _whitened(second)
     correlations = first.T @ second
     if not correlations.size:
-        return Dependence(0.0, 1.0, len(first))
+        return Association(0.0, 1.0, len(first))
     products = ((first / np.sqrt(freedom)[:, None])[:, :, None] * second[:, None, :]).reshape(len(first), -1)
     scores = correlations.ravel()
     # The first variance fails where the spreads differ by row, and the second where two rare levels seldom meet.
     statistic = min(spare * scores @ scores, scores @ np.linalg.pinv(products.T @ products, hermitian=True) @ scores)
     strength = np.sqrt(max(np.linalg.norm(correlations, 2) ** 2 - scores.size / spare, 0.0))
-    return Dependence(float(strength), float(special.chdtrc(scores.size, statistic)), len(first))
+    return Association(float(strength), float(special.chdtrc(scores.size, statistic)), len(first))

@@ -75,7 +75,7 @@ class Independences(Findings[IndependenceTest]):
         shown = self.failures[:MOST_SHOWN]
         grid = [[str(test), f"{test.strength:.2f}", p_text(test.p_value), test.arrow] for test in shown]
         header = ["the graph says", "partial correlation", "p", "perhaps missing"]
-        advice = ["The arrow may point the other way, or stand for a hidden common cause."] * bool(grid)
+        advice = ["The arrow may point the other way, or stand for an unobserved common cause."] * bool(grid)
         how = "corrected for their number"
         return Sheet(self.verdict, how, [header, *grid] if grid else (), notes=[*advice, *self.notes])
 

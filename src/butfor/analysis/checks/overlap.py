@@ -1,4 +1,7 @@
-"""Whether the rows that a question is about have counterparts at each value of the treatment."""
+"""Overlap (positivity): whether the units asked about have comparable rows at each value of the treatment.
+
+It is judged by propensity scores, and by the effective sample size (Kish, 1965) of each arm after weighting.
+"""
 
 from __future__ import annotations
 
@@ -24,10 +27,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _RARE = 1 / 20  # of an arm's overall share: a unit with less chance of it has almost no counterpart there
-_MOST_UNMATCHED = 0.05
-_LEAST_EFFECTIVE = 0.05  # as a share of an arm's rows
+_MOST_UNMATCHED = 0.05  # share of a population; the tails of any continuous cause leave a few
+_LEAST_EFFECTIVE = 0.05  # as a share of an arm's rows; below it, a few weights decide the answer
 _FEWEST = 5  # effective rows, which are enough for a population of a few units
-_MOST_SCORED = 10_000
+_MOST_SCORED = 10_000  # rows, which give a share to within half a percent
 
 
 @dataclass(frozen=True)
@@ -105,14 +108,14 @@ def overlap(
     outcomes: Iterable[str] = (),
 ) -> Overlap | None:
     """None if no row of any population has all the columns. A row that lacks the `outcomes` is no one's counterpart."""
-    chances, data = _Chances(treatment, given), treatment.data
+    chances, data = _Propensities(treatment, given), treatment.data
     told = complete(data.rows, [name for name in outcomes if name in data.observed])
     arms = [arm for population in populations for arm in _arms(chances, codes, population, told)]
     return Overlap(treatment.name, given, arms) if arms else None
 
 
-class _Chances:
-    """The chance of being among some training rows. Each set, with its complement, is fitted once."""
+class _Propensities:
+    """The propensity score for a set of training rows. Each set, with its complement, is fitted once."""
 
     def __init__(self, treatment: Treatment, given: Sequence[str]) -> None:
         self.treatment, self.given = treatment, given
@@ -130,7 +133,7 @@ class _Chances:
         return self._fitted[key](rows, positions)
 
 
-def _arms(chances: _Chances, codes: Sequence[float], population: Population, told: np.ndarray) -> Iterator[Arm]:
+def _arms(chances: _Propensities, codes: Sequence[float], population: Population, told: np.ndarray) -> Iterator[Arm]:
     treatment, usable, training = chances.treatment, chances.usable, chances.treatment.data.rows
     if population.units is None:
         rows, members = training, subsample(usable & population.eligible & population.treated, _MOST_SCORED)
@@ -153,7 +156,7 @@ def _arms(chances: _Chances, codes: Sequence[float], population: Population, tol
 
 
 def _reweighted(own: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """Weights that give an arm's chances the spread that they have in other units, in bins of their log odds."""
+    """Weights that give an arm's propensity scores the distribution of other units', in bins of the log odds."""
     edges = special.expit(np.arange(-10, 10.5, 0.5))
     places = np.searchsorted(edges, own), np.searchsorted(edges, theirs)
     have, wanted = (np.bincount(found, minlength=len(edges) + 1)[places[0]] for found in places)

@@ -36,7 +36,7 @@ def term_of(data: Data, expr: Expr, is_event: bool = False) -> Term | None:
 
 
 def read(term: Term, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    """A term's value in each row, and whether the row has the cells for it."""
+    """A term's value in each row, and whether the row has all the values that it reads."""
     cells = {
         leaf: rows.columns[name].values for leaf, name in zip(leaves([term], Leaf), referenced([term]), strict=True)
     }
@@ -46,7 +46,7 @@ def read(term: Term, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True, eq=False)
 class Population:
-    """Whom a question is about, and which training rows can speak for them.
+    """The units that a question is about, and the training rows that represent them.
 
     `eligible` rows meet the evidence on what comes before the treatment, and `treated` ones that on the treatment
     itself. `units` are given in place of training rows: a frame, or the rows with a continuous cause pinned to a value.

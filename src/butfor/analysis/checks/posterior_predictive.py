@@ -1,4 +1,4 @@
-"""What a variable would have been in the training rows, were its fitted mechanism right."""
+"""Replicates of a column from the posterior predictive distribution, given each training row's causes."""
 
 from __future__ import annotations
 
@@ -19,15 +19,15 @@ from butfor.utils.backend import NUMPY
 
 
 @dataclass(frozen=True, eq=False)
-class Mechanism:
+class Replicator:
     """A variable as a term of a row's cells, the parameters and noise."""
 
     term: Term
     draws: dict[Term, np.ndarray]
 
     @classmethod
-    def of(cls, data: Data, name: str) -> Mechanism | None:
-        """None if it reads a hidden variable of which other columns say something, or a covariate with no column."""
+    def of(cls, data: Data, name: str) -> Replicator | None:
+        """None if it reads a latent variable that other columns are evidence on, or a covariate with no column."""
         known, scene = learned(data.structure, data.posterior.draws).leaves, data.scene
         term = scene.worlds.equation(scene.current, name)[0]
         if data.structure.sketch:  # it may read another column's natural value, which in the rows is the cell

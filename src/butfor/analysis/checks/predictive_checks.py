@@ -1,4 +1,4 @@
-"""Predictive checks: each column against what its fitted mechanism makes of the same rows' causes."""
+"""Posterior predictive checks (Gelman, Meng and Stern, 1996) of each column, given its causes."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from butfor.analysis.checks import discrepancies
 from butfor.analysis.checks.discrepancies import Discrepancy
 from butfor.analysis.checks.findings import MOST_SHOWN, Findings, p_text
-from butfor.analysis.checks.posterior_predictive import Mechanism
+from butfor.analysis.checks.posterior_predictive import Replicator
 from butfor.analysis.checks.regressors import ColumnBasis
 from butfor.analysis.checks.training_data import Data, complete, holm
 from butfor.core.data.columns import subsample
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 
     from matplotlib.figure import Figure
 
-_REPLICATES = 100
-_LEAST_ROWS, _MOST_ROWS = 20, 4000
+_REPLICATES = 100  # enough for a statistic's mean and spread, from which its p-value comes
+_LEAST_ROWS, _MOST_ROWS = 20, 4000  # fewer show nothing, and more show only misfits too small to report
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class MechanismCheck:
 
 
 class Mechanisms(Findings[MechanismCheck]):
-    """A check for each variable that has a law and a column. `mechanisms["y"]` picks one."""
+    """A check for each variable that has a distribution and a column. `mechanisms["y"]` picks one."""
 
     kind = "mechanisms"
 
@@ -114,12 +114,12 @@ def _check(data: Data, name: str, random: np.random.Generator) -> MechanismCheck
     """The check, or why there is none."""
     if not data.is_scalar(name):
         return "being arrays"
-    if (mechanism := Mechanism.of(data, name)) is None:
-        return "as they share a hidden cause with another column"
-    positions = subsample(complete(data.rows, [name, *mechanism.inputs]), _MOST_ROWS)
+    if (replicator := Replicator.of(data, name)) is None:
+        return "as they share a latent cause with another column"
+    positions = subsample(complete(data.rows, [name, *replicator.inputs]), _MOST_ROWS)
     if len(positions) < _LEAST_ROWS:
         return f"with fewer than {_LEAST_ROWS} complete rows"
-    replicates = mechanism.replicates(data.rows, positions, _REPLICATES, random)
+    replicates = replicator.replicates(data.rows, positions, _REPLICATES, random)
     if not np.isfinite(replicates).all():
         return "as their predictions are not all finite"
     lines = np.vstack([data.rows.columns[name].values[positions], replicates])
@@ -131,7 +131,8 @@ def _check(data: Data, name: str, random: np.random.Generator) -> MechanismCheck
         scores = np.clip(lines, *np.quantile(lines[:2], [0.002, 0.998]))[None]
         found = [discrepancies.calibration(places), discrepancies.spread(lines)]
         found += [discrepancies.zeros(lines)] if (lines == 0).any() else []
-    columns = {other: data.rows.columns[other].values[positions] for other in mechanism.inputs if data.is_scalar(other)}
+    scalars = filter(data.is_scalar, replicator.inputs)
+    columns = {other: data.rows.columns[other].values[positions] for other in scalars}
     parents = {other: (values, ColumnBasis(values, data.is_labelled(other), 5)) for other, values in columns.items()}
     found += discrepancies.curvatures(scores, parents)
     tenths = np.bincount((places[0] * 10).astype(int), minlength=10) / len(positions)

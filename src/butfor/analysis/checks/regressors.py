@@ -14,7 +14,7 @@ from butfor.learning.regression.splines import Curve, curve_through
 
 MOST_LEVELS = 30  # the rarer labels share one
 _FEW_VALUES = 6  # a number with no more is taken level by level
-_FAR = 8.0  # standard deviations
+_FAR = 8.0  # standard deviations, at which a factor is clipped so that one outlier does not decide a product
 
 
 class ColumnBasis:

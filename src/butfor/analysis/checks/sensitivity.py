@@ -1,4 +1,4 @@
-"""How strong a hidden confounder would have to be to erase an effect.
+"""How strong an unobserved confounder would have to be to erase an effect.
 
 The robustness value is that of Cinelli and Hazlett (2020), and the E-value that of VanderWeele and Ding (2017).
 """
@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from butfor.analysis.checks.arms import Treatment
-from butfor.analysis.checks.confounder_bounds import Benchmark, Bound, Span
+from butfor.analysis.checks.confounder_bounds import Benchmark, Bound, EffectInterval
 from butfor.analysis.checks.findings import number, percent
 from butfor.analysis.checks.regressors import MOST_LEVELS, Regressors, spline_size
 from butfor.analysis.checks.training_data import Data, complete
@@ -22,11 +22,11 @@ from butfor.core.data.columns import subsample
 from butfor.results.display import Printable, Sheet
 from butfor.results.labels import plain
 
-_MOST_INDICATORS, _MOST_PRODUCTS = 500, 100
+_MOST_INDICATORS, _MOST_PRODUCTS = 500, 100  # regressors; each column's benchmark solves a system of this size
 
 
 class Yardstick(NamedTuple):
-    """A measured column: its partial R² with each, and how far a hidden one that is as strong could move the effect."""
+    """A measured column: its partial R² with each, and the bias that an equally strong confounder could cause."""
 
     name: str
     treatment: float
@@ -39,8 +39,8 @@ class Sensitivity(Printable):
     """`robustness` is the share of the remaining variance of both treatment and outcome that would erase the effect.
 
     `robustness_interval` would bring its 95% interval to zero. For a binary outcome, `e_value` and `e_value_interval`
-    are the risk ratios with both that would do the same. `yardstick` is the adjusted column whose hidden twin could do
-    most harm, and `bound` is what that twin could do. `joint_bound` is for a twin of all the columns together.
+    are the risk ratios with both that would do the same. `yardstick` is the adjusted column that matters most, and
+    `bound` is what an equally strong confounder could do. `joint_bound` is the same for all the columns together.
     """
 
     effect: float
@@ -63,7 +63,7 @@ class Sensitivity(Printable):
         interval = "" if reach is None else f", or {percent(reach)} for its 95% interval to reach zero"
         interval = "; its 95% interval already holds zero" if reach == 0 else interval
         found = [
-            f"To erase the effect, a hidden confounder would have to explain {percent(self.robustness)} of the "
+            f"To erase the effect, an unobserved confounder would have to explain {percent(self.robustness)} of the "
             f"remaining variance of both treatment and outcome (the robustness value){interval}."
         ]
         if self.e_value is not None:
@@ -110,7 +110,7 @@ class Sensitivity(Printable):
         return plain({"kind": "sensitivity", **parts, "text": self.verdict})
 
     def _sheet(self) -> Sheet:
-        return Sheet("Sensitivity to a hidden confounder", "robustness value", lines=self.sentences)
+        return Sheet("Sensitivity to an unobserved confounder", "robustness value", lines=self.sentences)
 
 
 def robustness_value(partial_f: float) -> float:
@@ -129,8 +129,8 @@ def sensitivity(
     outcome: np.ndarray,
     rows: np.ndarray,
     given: Sequence[str],
-    difference: Span,
-    ratio: Span | None,
+    difference: EffectInterval,
+    ratio: EffectInterval | None,
 ) -> Sensitivity | None:
     """None if the `rows` leave the treatment or the outcome no variance for a confounder to explain."""
     data, rows = treatment.data, rows & complete(treatment.data.rows, given)

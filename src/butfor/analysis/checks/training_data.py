@@ -22,7 +22,7 @@ from butfor.utils.errors import ButforError
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """`rows` leaves out experiments, and the rows in which a variable that the others draw was set from outside."""
+    """`rows` leaves out experiments, and rows with an intervention that not all the others had."""
 
     structure: SCM
     posterior: Posterior
@@ -60,8 +60,8 @@ class Data:
 
     @cached_property
     def free(self) -> list[str]:
-        """The columns of which the model says nothing: they keep whatever joint law they have."""
-        if sketch := self.structure.sketch:  # a root with gaps has a law only to fill them
+        """The columns of which the model says nothing: they keep their empirical joint distribution."""
+        if sketch := self.structure.sketch:  # a root's distribution serves only to impute it
             return [name for name in self.observed if not sketch.links.parents[name]]
         return [name for name in self.observed if self.structure[name].role == "covariate" or name in self.assigned]
 
@@ -86,7 +86,7 @@ class Data:
 
 
 def complete(rows: Rows, names: Iterable[str]) -> np.ndarray:
-    """Which rows have all these columns full."""
+    """Which rows have no missing value in these columns."""
     full = np.ones(rows.count, bool)
     for name in names:
         if (empty := rows.columns[name].empty) is not None:
@@ -95,7 +95,7 @@ def complete(rows: Rows, names: Iterable[str]) -> np.ndarray:
 
 
 def holm(p_values: Sequence[float]) -> np.ndarray:
-    """P-values corrected for their number, whatever their dependence (Holm's steps)."""
+    """P-values corrected for their number, whatever their dependence (Holm, 1979)."""
     order, adjusted = np.argsort(p_values), np.empty(len(p_values))
     scaled = np.asarray(p_values, float)[order] * np.arange(len(order), 0, -1)
     adjusted[order] = np.minimum(np.maximum.accumulate(scaled), 1.0)

@@ -1,4 +1,7 @@
-"""Reading the arguments of `effect` as the worlds that it compares."""
+"""Reading the arguments of `effect` as the worlds that it compares.
+
+With mediators, the parts are the natural direct and indirect effects of Pearl (2001).
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ Pair = tuple[Expr, Expr | None]
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class Contrast:
     """For each cell of the axes, the outcome in one world against the outcome in another, or against nothing."""
 
     name: str
@@ -34,7 +37,7 @@ class Comparison:
     def is_curve(self) -> bool:
         return self.pairs[0][1] is None
 
-    def at_dose(self, position: int) -> Comparison:
+    def at_dose(self, position: int) -> Contrast:
         """The total effect, or the mean, at one of the doses."""
         values = (self.values[position],) if self.is_curve else (self.values[0], self.values[position + 1])
         return replace(self, pairs=[self.pairs[position]], axes=[], values=values)
@@ -46,7 +49,7 @@ class Comparison:
         return [after if before is None else after - before for after, before in self.pairs]
 
 
-def read(query: Query, treatment: Any, outcome: Any, contrast: Any, doses: Any, through: Any, scale: Any) -> Comparison:
+def read(query: Query, treatment: Any, outcome: Any, contrast: Any, doses: Any, through: Any, scale: Any) -> Contrast:
     if scale not in ("difference", "ratio"):
         raise ButforError(f"scale={scale!r} is not known.", 'Use "difference" or "ratio".')
     name, quantity = _variable(query, treatment, "treatment"), as_quantity(outcome)
@@ -67,9 +70,7 @@ def read(query: Query, treatment: Any, outcome: Any, contrast: Any, doses: Any, 
             )
         levels = _doses(doses)
         curve = [(quantity.do({name: dose}), None) for dose in levels]
-        return Comparison(
-            f"response of {quantity} to {name}", curve, [_dose_axis(name, levels)], name, quantity, levels
-        )
+        return Contrast(f"response of {quantity} to {name}", curve, [_dose_axis(name, levels)], name, quantity, levels)
     start, end = _contrast(query, name, contrast)
     is_range = _is_collection(end) and _depth(end) > len(query.prior[name].domain.shape)
     ends = _doses(end) if is_range else (end,)
@@ -81,7 +82,7 @@ def read(query: Query, treatment: Any, outcome: Any, contrast: Any, doses: Any, 
         crossed = [quantity.do({name: dose, **held}) for dose in ends]
         pairs += [*((middle, before) for middle in crossed), *zip(afters, crossed, strict=True)]
         axes, title = [Axis("part", _PARTS), *axes], f"{title} through {', '.join(mediators)}"
-    return Comparison(title, pairs, axes, name, quantity, (start, *ends), scale == "ratio")
+    return Contrast(title, pairs, axes, name, quantity, (start, *ends), scale == "ratio")
 
 
 def _is_collection(item: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Effects of a treatment: comparisons of an outcome's mean between worlds."""
+"""Treatment effects by the g-formula (Robins, 1986): an outcome's mean, compared between worlds."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from butfor.analysis.effects.contrasts import Comparison
+from butfor.analysis.effects.contrasts import Contrast
 from butfor.core.scm import Check, Covariate
 from butfor.core.terms import ops
 from butfor.core.terms.program import evaluate
@@ -31,14 +31,14 @@ from butfor.results import Estimate
 from butfor.results.indexed import Axis, Indexed
 from butfor.utils.errors import ButforError
 
-_MOST_SUBGROUPS = 200
+_MOST_SUBGROUPS = 200  # each adds outputs to one problem, and more cannot be read as a table
 _SMALLEST_SUBGROUP = 10  # training rows, at one value of a continuous covariate
 
 # The answer has an axis for each expression that makes subgroups, and then those of the comparison.
-Estimator = Callable[[Query, Comparison, Sequence[Expr], Options], Indexed]
+Estimator = Callable[[Query, Contrast, Sequence[Expr], Options], Indexed]
 
 
-def effect(query: Query, comparison: Comparison, by: Sequence[Expr], options: Options) -> Indexed:
+def effect(query: Query, comparison: Contrast, by: Sequence[Expr], options: Options) -> Indexed:
     """The default `Estimator`: the g-formula, with the model's own mechanisms."""
     axes, subgroups = _subgroups(query, by, options)
     own = means.quantity(query.sketch(), comparison.pairs[0][0])[0].shape
@@ -73,7 +73,7 @@ def effect(query: Query, comparison: Comparison, by: Sequence[Expr], options: Op
     return wrapped(query, solve(query, asking, options, reduced=reduced), comparison.name, shape, axes)
 
 
-def breakdown(query: Query, comparison: Comparison, splits: Sequence[Expr], options: Options) -> list[Indexed]:
+def breakdown(query: Query, comparison: Contrast, splits: Sequence[Expr], options: Options) -> list[Indexed]:
     """A fitted model's one difference, its two means, and then the difference by each split, in a single pass."""
     ((after, before),) = comparison.pairs
     assert before is not None
@@ -114,7 +114,7 @@ def _subgroups(query: Query, by: Sequence[Expr], options: Options) -> tuple[list
 
 
 def _refuse_thin_subgroups(query: Query, expr: Expr) -> None:
-    """A subgroup of the population cannot be told from the row or two that have some value of a covariate."""
+    """The row or two at one value of a continuous covariate cannot represent a subgroup of the population."""
     training = query.posterior and query.posterior.rows
     if not training or query.units:
         return
@@ -133,7 +133,7 @@ def _refuse_thin_subgroups(query: Query, expr: Expr) -> None:
         )
 
 
-def _refuse_zero(denominators: np.ndarray, comparison: Comparison, may_be_empty: bool) -> None:
+def _refuse_zero(denominators: np.ndarray, comparison: Contrast, may_be_empty: bool) -> None:
     """The mean of a ratio does not exist where its denominator, by draw along the first axis, can be zero."""
     is_empty = (denominators == 0).all(axis=(0, -1))[:, None] & may_be_empty
     if ((denominators.min(axis=0) <= 0) & (denominators.max(axis=0) >= 0) & ~is_empty).any():
@@ -153,7 +153,7 @@ def _present(scene: Scene, by: Sequence[Expr]) -> list[Check]:
 
 def _one_unit(
     query: Query,
-    comparison: Comparison,
+    comparison: Contrast,
     by: Sequence[Expr],
     subgroups: list[list[Any]],
     axes: list[Axis],
@@ -176,7 +176,7 @@ def _one_unit(
             np.reshape([below.value - 4 * below.stderr, below.value + 4 * below.stderr], (2, 1, -1)), comparison, False
         )
         ratio, atol = mean(after, subgroup, rough).value / below.value, options.precision.atol
-        # What is left of the numerator has the ratio's error, the two means' correlation included.
+        # The delta method: the mean of after - ratio * before has the ratio's error, with the two means' correlation.
         fine = replace(
             options, precision=replace(options.precision, atol=atol and atol * float(np.abs(below.value).min()))
         )

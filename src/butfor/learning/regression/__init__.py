@@ -1,1 +1,1 @@
-"""From a table and a graph to a fitted structure: one Bayesian regression for each variable that has parents."""
+"""From a table and a graph to a fitted structural causal model: a Bayesian regression for each mechanism."""

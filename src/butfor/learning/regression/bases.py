@@ -13,12 +13,14 @@ from butfor.learning.regression.kinds import Kind
 from butfor.learning.regression.splines import Curve, curve
 from butfor.results.labels import spell
 
+# A fit costs the square of its columns for each row, so each kind of term has a limit.
 _MOST_CURVE_COLUMNS = 240  # of all inputs together
-_MOST_FREE_LABELS = 12
-_MOST_PAIRS = 66
-_CURVES_IN_PRODUCTS, CURVES_IN_SURFACES = 3, 4
-_FEWEST_STEPS, _MOST_STEPS, _MOST_CODES = 6, 50, 150
+_MOST_PAIRS = 66  # products of lines: all the pairs of twelve inputs
 _ROOM_FOR_GUESSES, _MOST_PRODUCTS = 120, 400  # columns of products: with guessed treatments, and with any one
+_CURVES_IN_PRODUCTS, CURVES_IN_SURFACES = 3, 4  # the smoothest of an input's curves
+_MOST_STEPS, _MOST_CODES = 50, 150  # of one input: among its quantiles, and between its distinct values
+_FEWEST_STEPS = 6  # the curves already follow fewer
+_MOST_FREE_LABELS = 12  # more are shrunk together, as each then has few rows
 
 
 class Input(NamedTuple):
@@ -52,7 +54,10 @@ def cuts(values: np.ndarray) -> np.ndarray:
 
 
 class Smooth(Products):
-    """The default basis. `treatments` are positions among the inputs, likeliest first, of which `certain` are sure."""
+    """The default basis.
+
+    `treatments` are positions among the inputs, likeliest first. The user named `certain` of them.
+    """
 
     def __init__(
         self, inputs: Sequence[Input], rows: int, treatments: Sequence[int], certain: int, extras: Sequence[Extra] = ()

@@ -1,4 +1,4 @@
-"""What was made of each column, as data and in print."""
+"""The kind and the distribution that were chosen for each column, as data and in print."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ _MOST_STATES_SHOWN = 5
 class Chosen(NamedTuple):
     kind: str
     states: Labels | None
-    missing: int  # how many cells are empty
+    missing: int  # how many values are missing
     inputs: tuple[str, ...]  # that it is regressed on
-    law: str
+    law: str  # the distribution, in words
 
 
 class Choices(Printable, Mapping[str, Chosen]):
-    """For each variable, causes first: its kind, its states, its count of empty cells, its inputs and its law."""
+    """For each variable, causes first: its kind, states, number of missing values, inputs and distribution."""
 
     def __init__(self, chosen: Mapping[str, Chosen], rows: int, notes: tuple[str, ...] = ()) -> None:
         self._chosen, self.rows, self.notes = chosen, rows, notes
@@ -41,10 +41,12 @@ class Choices(Printable, Mapping[str, Chosen]):
         return {"rows": self.rows, "columns": columns, "notes": list(self.notes)}
 
     def _sheet(self) -> Sheet:
-        grid = [["column", "kind", "empty", "law"]]
+        grid = [["column", "kind", "missing", "distribution"]]
         grid += [[name, _kind(one), f"{one.missing:,}" * bool(one.missing), one.law] for name, one in self.items()]
-        has_gaps = any(one.missing for one in self.values())
-        notes = ["Empty cells are taken as missing at random, and no row is dropped."] * has_gaps + [*self.notes]
+        has_missing = any(one.missing for one in self.values())
+        notes = ["Missing values are assumed to be missing at random, and no row is dropped."] * has_missing + [
+            *self.notes
+        ]
         return Sheet("what each column is taken to be", f"{self.rows:,} rows; `kinds=` overrides", grid, notes=notes)
 
 

@@ -1,4 +1,4 @@
-"""The distribution of a variable given its features and parameters. These hold numbers, and nothing of the fit."""
+"""The distribution of a variable given its features and parameters. These keep neither the rows nor the learner."""
 
 from __future__ import annotations
 
@@ -192,7 +192,7 @@ class Counts(Conditional, stored_as="counts"):
 
 @dataclass(frozen=True, eq=False)
 class ZeroHurdle(Conditional, stored_as="hurdle"):
-    """Zero, or else an amount."""
+    """Zero, or else a positive amount: the hurdle model of Cragg (1971)."""
 
     amount: Conditional
 

@@ -9,7 +9,7 @@ import numpy as np
 from butfor.learning.regression.features import Basis
 from butfor.utils.backend import NUMPY
 
-_BLOCK, _MOST_KEPT = 1 << 20, 1 << 25  # numbers
+_BLOCK, _MOST_KEPT = 1 << 20, 1 << 25  # numbers: 8 MB at a time, and 256 MB kept between passes
 
 
 class Design:

@@ -19,7 +19,7 @@ from butfor.inference.rows.inputs import Inputs
 from butfor.learning.regression.conditionals import Conditional, EquationTerms, Parameters
 from butfor.learning.regression.features import Basis
 
-_BLOCK = 1 << 21  # numbers
+_BLOCK = 1 << 21  # features evaluated at a time, which is 16 MB
 
 Columns = Mapping[str, np.ndarray]
 Values = dict[str, np.ndarray]  # of a mechanism's parameters

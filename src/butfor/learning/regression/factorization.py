@@ -1,8 +1,8 @@
-"""Tian's factorisation, as regressions.
+"""The c-component factorisation of Tian and Pearl (2002), as regressions.
 
-In any causal order, a variable depends on those before it only through its pillow: its district among them, and that
-district's parents. If it reads the district's members at their natural values, the regressions give the law under an
-intervention too, so long as no target is both in a district and a parent of one of its members.
+In any causal order, a variable depends on those before it only through its Markov pillow: its district (c-component)
+among them, and that district's parents. If it reads the district's members at their natural values, the regressions
+also give the interventional distribution, unless a target is both in a district and a parent of one of its members.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ class Pillow(NamedTuple):
 
 
 class Factorisation:
-    """`first` come before all else. Among those, a variable comes after any that fewer of the `worlds` move."""
+    """Orders `first` and their ancestors before the rest, and then variables by how many of the `worlds` move them."""
 
     def __init__(self, graph: Graph, first: Iterable[str] = (), worlds: Iterable[Collection[str]] = ()) -> None:
         self.graph, links = graph, graph.links
@@ -60,7 +60,7 @@ class Factorisation:
         return frozenset()
 
     def inputs(self) -> dict[str, tuple[Sequence[str], Sequence[str]]]:
-        """What each variable reads as it is, and at its natural value. Roots keep their joint law, and read nothing."""
+        """What each variable reads under intervention, and what at its natural value. Roots read nothing."""
         found: dict[str, tuple[Sequence[str], Sequence[str]]] = {}
         for name, (members, parents) in self.pillows.items():
             natural = list(self.graph.in_order(members - parents - {name})) if parents else []

@@ -63,7 +63,7 @@ class Levels:
 
 @dataclass(frozen=True, eq=False)
 class Steps:
-    """A label for each stretch between cuts."""
+    """An indicator for each interval between cuts."""
 
     cuts: np.ndarray
     levels: Levels
@@ -78,7 +78,7 @@ class Steps:
 
 
 class InputColumns(NamedTuple):
-    """Some singles: the input that they read, how, and their places."""
+    """The features of one input alone, which are called singles: the input, their reader, and their places."""
 
     position: int
     reader: Levels | Curve | Steps
@@ -121,7 +121,7 @@ class Products(Basis, Expansion):
         return result
 
     def dot(self, coefficients: np.ndarray, inputs: Sequence[np.ndarray]) -> np.ndarray:
-        """What is the same in all draws goes through BLAS, which leaves a few terms in the inputs that are not."""
+        """Inputs that are the same in all draws go through BLAS. That leaves a few terms in the other inputs."""
         is_moving = tuple(len(values) > 1 for values in inputs)
         still = np.broadcast_shapes((1, 1, 1), *[values.shape for values in inputs if len(values) == 1])
         count = 1 + sum(len(source.places) for source in self.sources)

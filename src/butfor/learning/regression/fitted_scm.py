@@ -1,4 +1,4 @@
-"""Fitted mechanisms as an ordinary structure and posterior."""
+"""Fitted mechanisms as an ordinary structural causal model and posterior."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Natural:
 
 
 class Regressed(SCM):
-    """A structure that `fitter` made of these `inputs`. It can make others of the same rows.
+    """The model that `fitter` made from these `inputs`. The fitter can make others from the same rows.
 
     `titles` names the parameter that each equation reads under each of its keys, and `draws` holds the fit's own.
     """
@@ -108,7 +108,7 @@ def _choices(fitter: Fitter, inputs: Inputs, equations: Mapping[str, FittedEquat
 
 @dataclass(frozen=True, eq=False)
 class _Likelihood:
-    """Of each row under each draw, given its roots."""
+    """The log likelihood of each row under each draw, given its roots."""
 
     rows: Rows
     equations: Mapping[str, FittedEquation]

@@ -1,4 +1,4 @@
-"""From what each variable is regressed on to a structure and its posterior."""
+"""From what each variable is regressed on to a structural causal model and its posterior."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Fitter:
         self.notes = tuple(notes)  # on what the graph's marks and the absent columns are taken to mean
 
     def fit_factors(self, factorisation: Factorisation) -> tuple[Regressed, Posterior]:
-        """With no hidden causes, every factorisation regresses each variable on its parents."""
+        """With no latent confounders, every factorisation regresses each variable on its parents."""
         if (key := frozenset((inputs := _inputs(factorisation)).items())) not in self._models:
             self._models[key] = self.fit(inputs)
         return self._models[key]
@@ -56,7 +56,7 @@ class Fitter:
     def fit(self, inputs: Inputs) -> tuple[Regressed, Posterior]:
         """`inputs` lists, causes first, every variable with what it is regressed on.
 
-        Those with none keep their joint law in the rows, and a `Natural` input is not moved by setting its variable.
+        Those with none keep their empirical joint distribution. Setting a variable does not move a `Natural` input.
         """
         inputs = self._with_roots_joined(inputs)
         columns = {name: tuple(map(str, own)) for name, own in inputs.items()}
@@ -79,7 +79,7 @@ class Fitter:
         return self._fitted[name, inputs]
 
     def _with_roots_joined(self, inputs: Inputs) -> dict[str, tuple[str | Natural, ...]]:
-        """A root with gaps needs a law. It gets one given the roots before it that it is most closely tied to."""
+        """To be imputed, a root is regressed on the earlier roots that are most correlated with it."""
         roots = sorted((name for name in inputs if not inputs[name]), key=lambda name: -self.sample.seen(name).sum())
         joined: dict[str, tuple[str | Natural, ...]] = {}
         for name in roots:

@@ -1,4 +1,4 @@
-"""A basis that the user writes as a formula. It is worked out again in every world."""
+"""A basis that the user writes as a formula (Wilkinson and Rogers, 1973). It is evaluated again in every world."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _HINT = 'Write it as in "age + I(age**2) + treated * C(site)", with `backticks` 
 
 
 class Formula(Basis):
-    """Its terms are not shrunk. An input that is no parent, and stands in for a hidden cause, is added as it is."""
+    """Its terms are not shrunk. An input that is no parent, and stands in for a latent cause, is added as it is."""
 
     def __init__(self, name: str, text: Any, inputs: Sequence[Input], sample: Sample, parents: Collection[str]) -> None:
         self.variable, self.text, self.inputs = name, text, inputs
@@ -35,7 +35,7 @@ class Formula(Basis):
         for one in inputs:
             if one.name not in parents:
                 terms.append(Term([Factor(one.name, eval_method="lookup")]))
-        # An empty cell holds some other row's value, which will do to find centres, knots and levels.
+        # A missing value is held as another row's value, which is enough to find centres, knots and levels.
         columns = [sample.rows.columns[one.name].values for one in inputs]
         self._read = variables(terms, [one.name for one in inputs])
         with warnings.catch_warnings(action="ignore"):  # of values outside some `levels=`, which the next step refuses

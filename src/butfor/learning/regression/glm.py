@@ -1,7 +1,8 @@
-"""One regression of a mean on a basis, from its rows to a quadratic likelihood.
+"""A generalised linear model (Nelder and Wedderburn, 1972), from its rows to a quadratic likelihood.
 
-The estimating equation is the link's canonical one, so the residuals of each arm sum to zero whatever the law is. For a
-chance, that is the Bernoulli score. For an amount it is only a working likelihood, whose noise is measured in the rows.
+The estimating equation is the link's canonical one, so the residuals of each arm sum to zero under any distribution.
+For a probability, that is the Bernoulli score. For an amount it is a quasi-likelihood (Wedderburn, 1974), and the draws
+get the sandwich covariance (White, 1980).
 """
 
 from __future__ import annotations
@@ -15,15 +16,17 @@ from scipy.special import expit
 
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.features import Basis, Feature
-from butfor.learning.regression.horseshoe import Mode, Prior, Quadratic, cholesky
+from butfor.learning.regression.horseshoe import NormalPosterior, Prior, Quadratic, cholesky
 
 Link = Literal["identity", "log", "logit"]
 _WIDTHS = {"identity": 5.0, "log": 1.5, "logit": 1.5}  # of a standardised coefficient's prior
-_MOST_STEPS, _LONGEST_STEP, _SETTLED = 30, 2.5, 0.01
+_MOST_STEPS = 30  # Newton's method needs far fewer, unless the rows are separable
+_LONGEST_STEP = 2.5  # in the predictor; the quadratic expansion fails further out
+_SETTLED = 0.01  # a squared step for each coefficient, in posterior variances
 _MANY_ROWS = 100  # for each coefficient, with which their uncertainty no longer moves a mean
-_FEW_ROWS = 20_000
-_LEAST_SLOPE = 1e-3
-_MOST_DIRECTIONS = 8
+_FEW_ROWS = 20_000  # up to which that uncertainty is cheap enough to be always allowed for
+_LEAST_SLOPE = 1e-3  # so that a mean near zero does not dominate the dispersion
+_MOST_DIRECTIONS = 8  # of confounding; each costs a regression and an unshrunk coefficient
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 
 
@@ -45,7 +48,7 @@ class Regression:
         identity = np.eye(len(features))
         self.mixing = np.column_stack([identity[:, :free], *directions, identity[:, free:]])
         features[free:free] = [Feature("", frozenset([0]))] * len(directions)
-        self.mode = Mode(Prior(features, _WIDTHS[link]))
+        self.mode = NormalPosterior(Prior(features, _WIDTHS[link]))
         self.likelihood: Quadratic
 
     def _gram_of(self, design: Design) -> np.ndarray:
@@ -58,7 +61,7 @@ class Regression:
         self._gram = None
 
     def learn(self, design: Design, outcome: np.ndarray, steps: int = 0) -> None:
-        """Move to the posterior's centre, and expand the likelihood there. `steps` limits the way there."""
+        """Take Newton steps to the posterior's centre, at most `steps` if given, and expand the likelihood there."""
         outcome, mode = (outcome - self.centre) / self.unit, self.mode
         predictor, spread = design.times(self.mixing @ mode.mean), np.zeros(design.count)
         for step in range(steps or _MOST_STEPS):
@@ -95,7 +98,7 @@ class Regression:
         return Quadratic(self.mode.mean, gradient @ self.mixing, precision, misfit, design.count)
 
     def assessed(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
-        """The rows' fitted means, and the share that each row's own outcome has in its mean."""
+        """The rows' fitted means and leverages."""
         spread = self._spread(design)
         mean, slope = _moments(self.link, design.times(self.mixing @ self.mode.mean), spread)
         return self.centre + self.unit * mean, np.minimum(spread * slope / self.mode.dispersion, 0.95)
@@ -105,9 +108,9 @@ class Regression:
         return (outcome - self.centre) / self.unit - mean
 
     def measure_noise(self, design: Design, outcome: np.ndarray) -> None:
-        """Have the draws spread as the rows' own residuals say, whatever their variances and tails are.
+        """Give the draws the sandwich covariance, which holds whatever the residuals' variances and tails are.
 
-        A row that largely decides its own mean hides its noise, and borrows the typical row's.
+        The residual of a row with high leverage says little of its noise, so it borrows the typical variance.
         """
         fitted, leverage = self.assessed(design)
         typical = self.mode.dispersion * (fitted / self.unit if self.link == "log" else 1.0)
@@ -140,8 +143,8 @@ def _moments(link: Link, predictor: np.ndarray, spread: np.ndarray) -> tuple[np.
         mean = np.exp(np.clip(predictor + np.minimum(spread, 4) / 2, -25, 25))
         return mean, mean
     nodes, weights = (_NODES, _NODE_WEIGHTS / _NODE_WEIGHTS.sum()) if spread.any() else (np.zeros(1), np.ones(1))
-    chances = expit(predictor + np.sqrt(spread) * nodes[:, None])
-    return weights @ chances, weights @ (chances * (1 - chances))
+    probabilities = expit(predictor + np.sqrt(spread) * nodes[:, None])
+    return weights @ probabilities, weights @ (probabilities * (1 - probabilities))
 
 
 def _confounded(basis: Basis, gram: np.ndarray, count: int, treatments: Sequence[int]) -> list[np.ndarray]:
@@ -152,7 +155,7 @@ def _confounded(basis: Basis, gram: np.ndarray, count: int, treatments: Sequence
         is_shrunk = np.array([bool(features[at].family) for at in others])
         own = [at for at, feature in enumerate(features) if feature.inputs == {treatment} and not feature.family]
         for at in own[: _MOST_DIRECTIONS - len(found)] if is_shrunk.any() else ():
-            mode = Mode(Prior([features[other] for other in others], _WIDTHS["identity"]))
+            mode = NormalPosterior(Prior([features[other] for other in others], _WIDTHS["identity"]))
             mode.tune(Quadratic(mode.mean, gram[others, at], gram[np.ix_(others, others)], gram[at, at], count), 5)
             direction = np.zeros(len(features))
             direction[others] = mode.mean * is_shrunk

@@ -1,7 +1,7 @@
-"""Coefficients under a grouped horseshoe prior, given a likelihood that is quadratic in them.
+"""Coefficients under a grouped horseshoe prior (Carvalho, Polson and Scott, 2010), given a quadratic likelihood.
 
 A shrunk coefficient is normal, with a scale that is its weight times two half-Cauchy numbers: its group's and its
-family's. Every coefficient also meets a wide normal, which holds whatever the data leave open.
+family's. Every coefficient also has a wide normal prior, which bounds those that the data do not identify.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from scipy.linalg import lapack
 from butfor.learning.regression.features import Feature
 
 _TYPICAL = 0.1  # the size of a shrunk term, where the outcome's is 1
-_INTERCEPT_WIDTH = 10.0
-_NARROWEST = 1e-5  # of a half-Cauchy number
+_INTERCEPT_WIDTH = 10.0  # nearly flat, as the outcome is standardised
+_NARROWEST = 1e-5  # of a half-Cauchy number, so that the precisions stay finite
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +80,7 @@ def cholesky(matrix: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     return factor
 
 
-class Mode:
+class NormalPosterior:
     """The normal posterior under scales that are tuned to the data. It says where to expand a likelihood."""
 
     def __init__(self, prior: Prior) -> None:
@@ -91,7 +91,7 @@ class Mode:
         self.freedom = 0.0  # the effective number of coefficients
 
     def tune(self, likelihood: Quadratic, rounds: int) -> None:
-        """MacKay's fixed point for the evidence, drawn towards a scale that the family has in common."""
+        """The evidence update of MacKay (1992), with each group's scale drawn towards its family's."""
         prior = self.prior
         for _ in range(rounds):
             precisions = prior.precisions(self.scales)
@@ -113,9 +113,9 @@ class Mode:
 
 
 class Gibbs:
-    """Chains that draw all coefficients at once, and each scale both with them held and with them moving along."""
+    """Draws all coefficients at once, and then the scales, both centred and non-centred (Yu and Meng, 2011)."""
 
-    def __init__(self, mode: Mode, chains: int, random: np.random.Generator) -> None:
+    def __init__(self, mode: NormalPosterior, chains: int, random: np.random.Generator) -> None:
         self.prior, self.random = mode.prior, random
         self.own = mode.scales * np.exp(random.normal(size=(chains, len(mode.scales))))
         self.shared = np.ones((chains, len(self.prior.family_starts)))
@@ -124,7 +124,7 @@ class Gibbs:
     def sweep(self, likelihood: Quadratic, count: int) -> tuple[np.ndarray, np.ndarray]:
         """For each chain, so many draws of the coefficients and of the dispersion. Then the scales move on.
 
-        The chain follows the likelihood as it stands. The draws have the same centres, and the gradient's true noise.
+        The chain follows the working likelihood. The returned draws have the same means, and the sandwich covariance.
         """
         prior, random, weights = self.prior, self.random, 1 / self.dispersion[:, None]
         precisions = prior.precisions(self.own * self.shared[:, prior.families])
@@ -164,7 +164,7 @@ class Gibbs:
         self.shared = np.where(is_taken, shared, self.shared)
 
     def _scales(self, scales: np.ndarray, squares: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """A half-Cauchy number's square is inverse gamma, at a rate that is gamma."""
+        """A half-Cauchy number's square is inverse gamma, at a rate that is gamma (Makalic and Schmidt, 2016)."""
         rates = self.random.exponential(size=scales.shape) / (1 + scales**-2.0)
         return np.sqrt((rates + squares / 2) / self.random.gamma((sizes + 1) / 2, size=scales.shape))
 

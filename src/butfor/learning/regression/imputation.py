@@ -1,4 +1,4 @@
-"""Empty cells as unknowns: they are drawn given the parameters, and the parameters given them, in turn."""
+"""Data augmentation (Tanner and Wong, 1987): missing values and parameters are drawn in turn, given each other."""
 
 from __future__ import annotations
 
@@ -11,10 +11,11 @@ from butfor.learning.regression.kinds import Sample
 from butfor.learning.regression.learner_interface import CHAINS, DRAWS, WARM_UP, Learner
 from butfor.utils.progress import Progress
 
-_CANDIDATES = 6
-_GUESSES, _MOST_ROWS = 4, 20_000
+_CANDIDATES = 6  # the fewest for a missing value; each costs a density of every child
+_GUESSES = 4  # passes of the linear start, as each column's guesses improve the others'
+_MOST_ROWS = 20_000  # that are plenty for that start
 _ROUNDS = (100, 40, 20, 8)  # that the draws are shared among
-_ROUNDS_BY_SHARE = ((0.3, 100), (0.08, 40), (0.0, 20))  # of a column that is missing
+_ROUNDS_BY_SHARE = ((0.3, 100), (0.08, 40), (0.0, 20))  # by the largest share of a column that is missing
 _AFFORDABLE = 4e8  # features of rows, in all rounds together
 _COST_OF_A_ROUND = 300_000  # for one regression, however few its rows
 
@@ -38,10 +39,10 @@ def sample_together(sample: Sample, learners: Sequence[Learner], used: Mapping[s
     chain = _Imputation(sample, learners, used)
     cost = sum(len(learner.basis.features) * used[learner.name].sum() + _COST_OF_A_ROUND for learner in learners)
     share = max(len(rows) / used[learner.name].sum() for learner, rows in chain.missing.items())
-    # The more is missing, the more slowly the cells and the parameters forget each other.
+    # The more is missing, the more slowly the chain mixes.
     wanted = next(count for least, count in _ROUNDS_BY_SHARE if share >= least)
     rounds = next((count for count in _ROUNDS if count <= wanted and count * cost <= _AFFORDABLE), _ROUNDS[-1])
-    # The forms of the laws are chosen again as the first, crude fillings are forgotten.
+    # The distributions' forms are chosen again at each stage, as the chain forgets its crude start.
     stages = (2, 4, rounds // 5, max(rounds // 10, 2)) if rounds > 20 or share > 0.3 else (3, 2)
     kept: dict[str, list[Values]] = {learner.name: [] for learner in learners}
     with Progress("Fitting", sum(stages) + rounds) as bar:
@@ -81,7 +82,7 @@ class _Imputation:
                     self._guess(learner, rows, sample)
 
     def _guess(self, learner: Learner, rows: np.ndarray, sample: Sample) -> None:
-        """A start from a line in the variable's neighbours. Flexible mechanisms would long remember a worse one."""
+        """Start from a linear regression on the variable's neighbours. Flexible mechanisms overfit a worse start."""
         family = [one for one in self.learners if one is learner or learner.name in one.inputs]
         names = {name: None for one in family for name in (one.name, *one.inputs) if name != learner.name}
         own, seen = self.columns[learner.name], np.flatnonzero(sample.seen(learner.name))
@@ -102,7 +103,7 @@ class _Imputation:
         own[rows] = guesses
 
     def advance(self, count: int) -> dict[str, Values]:
-        """Draw the parameters, and fill the cells under their last draw."""
+        """Draw the parameters, and impute under their last draw."""
         draws = {learner.name: learner.sample(count) for learner in self.learners}
         latest = {name: {key: array[0, -1] for key, array in values.items()} for name, values in draws.items()}
         for learner, rows in self.missing.items():
@@ -112,7 +113,7 @@ class _Imputation:
         return draws
 
     def _fill(self, learner: Learner, rows: np.ndarray, latest: Mapping[str, Values]) -> None:
-        """Each cell takes its old value or a new one from its own law, by how well they explain its effects."""
+        """Choose among the old value and new draws from the variable's distribution, by its children's likelihood."""
         children = [child for child in self.learners if learner.name in child.inputs]
         names = {name for one in (learner, *children) for name in (one.name, *one.inputs)}
         count = max(_CANDIDATES, min(2000 // len(rows), 40))

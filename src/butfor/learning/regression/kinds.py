@@ -24,10 +24,10 @@ from butfor.utils.name_matching import respelled, tidy
 
 _NUMERIC = ("continuous", "positive", "count")
 KINDS = (*_NUMERIC, "binary", "ordered", "labelled")
-MOST_LABELS = 300
+MOST_LABELS = 300  # each is a column of every regression that reads it
 _MOST_LEVELS, _ROWS_PER_LEVEL = 10, 4  # of numbers that are taken as ordered
-_TINY = 1e-70
-_LARGEST_COUNT = 10_000
+_TINY = 1e-70  # fourth powers of it and of its inverse are still finite
+_LARGEST_COUNT = 10_000  # larger counts are as good as continuous
 _LEAST_RATIO = 4  # of the largest to the smallest value, below which a logarithm is nearly a straight line
 
 
@@ -47,7 +47,7 @@ class Sample:
     rows: Rows
 
     def seen(self, name: str) -> np.ndarray:
-        """For each row, whether its cell is full."""
+        """For each row, whether its value is observed."""
         empty = self.rows.columns[name].empty
         return np.ones(self.rows.count, bool) if empty is None else ~empty
 
@@ -81,7 +81,7 @@ def read_sample(data: Any, names: Sequence[str], kinds: Any = None) -> Sample:
     if frame.count < 2:
         raise ButforError("The data have fewer than two rows.", "Check any filter that made the frame.")
     found = {name: _kind(name, *_distinct(frame, name), asked.get(name)) for name in names}
-    # Read as sampled variables, which may have gaps.
+    # Read as sampled variables, which may have missing values.
     variables = [
         Variable(name, "sample", kind.domain, Covariate(name, (), kind.domain.dtype)()) for name, kind in found.items()
     ]
@@ -163,7 +163,7 @@ def _distinct_items(name: str, coded: Coded) -> tuple[np.ndarray | list[Hashable
 
 def _kind(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None, asked: Any) -> Kind:
     if not len(values):
-        raise ButforError(f"The column {name!r} is empty in every row.", f"Fill it, or mark {name!r} as hidden.")
+        raise ButforError(f"The column {name!r} is empty in every row.", f"Fill it, or mark {name!r} as latent.")
     if isinstance(values, np.ndarray) and not _TINY < (np.abs(values.astype(float)).max() or 1) < 1 / _TINY:
         raise ButforError(f"The column {name!r} has numbers too large or too small to square.", "Change its unit.")
     if isinstance(asked, list | tuple):
@@ -192,7 +192,7 @@ def _kind(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None, a
 
 
 def _doubt(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None) -> ButforError | None:
-    """Whether some value seems not to be one of its own, but a missing value or another one mistyped."""
+    """An error, if some value looks like a code for a missing value or like a mistyped label."""
     if isinstance(values, np.ndarray):
         return sentinels.doubt(name, values, counts) if is_ordered is None else None
     texts = {label: int(count) for label, count in zip(values, counts, strict=True) if isinstance(label, str)}

@@ -1,4 +1,4 @@
-"""Holding a drawn graph against a frame's columns: what is hidden, and what only looks so."""
+"""Matching a graph with a frame's columns: which variables are latent, and which are only misspelt."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ _NEAR = 0.66  # one wrong letter in three
 
 
 def with_hidden(graph: Graph, columns: Sequence[str], treatments: Sequence[str] = ()) -> tuple[Graph, list[str]]:
-    """The graph with every variable that lacks a column marked as hidden, and notes on what the marks mean."""
+    """The graph with every variable that lacks a column marked as latent, and notes on what the marks mean."""
     needed = {*treatments, *graph.exposures, *graph.outcomes}
     if wrong := [name for name in graph.hidden if name in needed]:
         raise ButforError(f"{wrong[0]!r} is a treatment or an outcome, and is marked as hidden.", "Remove the mark.")
@@ -31,12 +31,12 @@ def with_hidden(graph: Graph, columns: Sequence[str], treatments: Sequence[str] 
     if absent:
         notes.append(f"The data have no column for {listing(absent)}: treated as hidden.")
     if unused := [name for name in graph.hidden if name in columns and name not in graph.selected]:
-        notes.append(f"The graph marks {listing(unused)} as hidden, so the column of that name is not used.")
+        notes.append(f"The graph marks {listing(unused)} as latent, so the column of that name is not used.")
     return graph, notes
 
 
 def _refuse_misspelling(name: str, columns: Sequence[str], is_needed: bool) -> None:
-    """A misspelt confounder, taken as hidden, would go unadjusted for."""
+    """A misspelt confounder, taken as latent, would go unadjusted for."""
     near = sorted((column for column in columns if _likeness(name, column) >= _NEAR), key=lambda c: -_likeness(name, c))
     guess = f"Did you mean {' or '.join(map(repr, near[:3]))}?" if near else f"The columns are {listing(columns)}."
     if near or is_needed:
@@ -54,7 +54,7 @@ def _likeness(name: str, column: str) -> float:
 
 
 def _selection(graph: Graph, absent: Sequence[str]) -> list[str]:
-    """Selection on roots alone changes only their joint law, which is kept as it is in the rows."""
+    """Selection on roots alone changes only their joint distribution, which is kept as it is in the rows."""
     links = graph.links
     for name in graph.selected:
         causes = links.parents[name]

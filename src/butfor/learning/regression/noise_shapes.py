@@ -10,18 +10,18 @@ from scipy.special import ndtr
 from butfor.core.families.shaped import PositiveShaped, Shaped
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.features import Feature
-from butfor.learning.regression.horseshoe import Mode, Prior, Quadratic
+from butfor.learning.regression.horseshoe import NormalPosterior, Prior, Quadratic
 
-_STEPS = 7
-LOG_VARIANCE_REACH = 7.0  # either way from the typical row's
-_NOT_NORMAL = 14.0  # Jarque and Bera's statistic, which normal residuals pass once in 1,000
+_STEPS = 7  # of Fisher scoring; the variances need only be rough
+LOG_VARIANCE_REACH = 7.0  # either way from the typical row's, so that a far row's variance stays finite
+_NOT_NORMAL = 14.0  # the statistic of Jarque and Bera (1980), which normal residuals exceed once in 1,000
 
 
 class Variances(NamedTuple):
     """The features times `coefficients` are the log variance, less its mean."""
 
     coefficients: np.ndarray
-    is_plain: bool  # whether the data show beyond doubt that the variances differ
+    are_unequal: bool  # whether the data show beyond doubt that the variances differ
 
     def of(self, design: Design) -> np.ndarray:
         return np.exp(np.clip(design.times(self.coefficients), -LOG_VARIANCE_REACH, LOG_VARIANCE_REACH))
@@ -42,7 +42,7 @@ def variances(design: Design, squares: np.ndarray, mean: np.ndarray) -> Variance
     shrunk.append(Feature("", frozenset([0]), "mean", weight=3.0))
     projection = np.column_stack([identity[:, [0, *chosen]], mean * (1 - identity[0]) / size])
     small, squares = design.projected(projection), squares / squares.mean()
-    mode, logs = Mode(Prior([features[0], *shrunk], 2.0)), np.zeros(design.count)
+    mode, logs = NormalPosterior(Prior([features[0], *shrunk], 2.0)), np.zeros(design.count)
     gram = small.sums(logs, np.ones(design.count))[1]
     for _ in range(_STEPS):
         excess, start = squares * np.exp(-logs) - 1, mode.mean
@@ -57,7 +57,7 @@ def variances(design: Design, squares: np.ndarray, mean: np.ndarray) -> Variance
 
 
 def additive_shape(residuals: np.ndarray) -> Shaped | None:
-    """The law of residuals over their size, or None if they could well be normal."""
+    """The distribution of residuals over their size, or None if they could well be normal."""
     if not residuals.std():
         return None
     standard = (residuals - residuals.mean()) / residuals.std()
@@ -67,7 +67,7 @@ def additive_shape(residuals: np.ndarray) -> Shaped | None:
 
 
 def relative_shape(ratios: np.ndarray) -> PositiveShaped:
-    """The law of positive outcomes over their means."""
+    """The distribution of positive outcomes over their means."""
     return PositiveShaped.through(*_quantiles(np.log(ratios)))
 
 

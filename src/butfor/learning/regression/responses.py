@@ -1,4 +1,4 @@
-"""Learning a variable's distribution given its inputs, for each kind: what it regresses, and which form it takes."""
+"""For each kind of variable: which regressions it needs, and which form its distribution takes."""
 
 from __future__ import annotations
 
@@ -24,9 +24,9 @@ from butfor.learning.regression.kinds import Kind
 from butfor.results.labels import spell
 from butfor.utils.errors import ButforError
 
-MOST_PREDICTED_LABELS = 60
-_MOST_JUDGED = 20_000  # rows that choose a link and shape the noise
-_MOST_NEGATIVE = 0.004  # share of a positive variable's draws
+MOST_PREDICTED_LABELS = 60  # each needs a regression
+_MOST_JUDGED = 20_000  # rows, which are plenty to choose a link and the noise's shape
+_MOST_NEGATIVE = 0.004  # share of a positive variable's draws, past which its noise is made multiplicative
 
 
 class ResponseModel:
@@ -36,11 +36,11 @@ class ResponseModel:
     description: str
 
     def learn(self, design: Design, outcome: np.ndarray) -> None:
-        """Choose the law's form, and fit it from the start."""
+        """Choose the distribution's form, and fit it from the start."""
         raise NotImplementedError
 
     def refresh(self, design: Design, outcome: np.ndarray) -> None:
-        """Follow a change in some cells, keeping the form."""
+        """Follow a new imputation, keeping the form."""
         raise NotImplementedError
 
     def targets(self, outcome: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
@@ -80,9 +80,9 @@ class FiniteResponse(ResponseModel):
         self.states = self.domain.states or ()
         if len(self.states) > MOST_PREDICTED_LABELS:
             raise ButforError(
-                f"{name!r} has {len(self.states)} labels, and parents or empty cells, which allow only "
+                f"{name!r} has {len(self.states)} labels. A variable with parents or missing values can have only "
                 f"{MOST_PREDICTED_LABELS}.",
-                "Group its rarer labels, and give the empty cells a label of their own.",
+                "Group its rarer labels, and give the missing values a label of their own.",
             )
         self.held = self.domain.held(self.states)
         counts = np.array([np.sum(observed == state) for state in self.held])
@@ -150,7 +150,7 @@ class _MeanResponse(ResponseModel):
         return regression, *regression.assessed(design)
 
     def _is_log(self, outcome: np.ndarray, *candidates: tuple[Regression, np.ndarray, np.ndarray]) -> bool:
-        """Whether the log link predicts left-out rows plainly better or, where it is likely, not plainly worse."""
+        """Whether the log link predicts left-out rows clearly better or, where it is likely, not clearly worse."""
         (_, straight, _), (_, curved, _) = candidates
         sizes = np.maximum((straight + curved) / 2, outcome.mean() / 4)
         losses = [((outcome - fitted) / (1 - leverage)) ** 2 / sizes for _, fitted, leverage in candidates]
@@ -180,7 +180,7 @@ class AmountResponse(_MeanResponse):
     family: Family
 
     def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:
-        sizes = np.sqrt(variances) if self.variances.is_plain else np.ones(len(outcome))
+        sizes = np.sqrt(variances) if self.variances.are_unequal else np.ones(len(outcome))
         # The scale, as a multiple of the root of the regression's dispersion.
         typical = np.sqrt(np.mean((residuals / sizes) ** 2) / self.mean.mode.dispersion)
         self.typical = max(typical, 1e-3 * self.mean.unit)
@@ -191,14 +191,14 @@ class AmountResponse(_MeanResponse):
             self.family = noise_shapes.relative_shape(outcome / np.maximum(fitted, self.floor))
             self.description += ", with noise in proportion"
         else:
-            self.description += ", with unequal variances" * self.variances.is_plain + ", not normal" * bool(shape)
+            self.description += ", with unequal variances" * self.variances.are_unequal + ", not normal" * bool(shape)
 
     def _needs_ratios(self, means: np.ndarray, residuals: np.ndarray, sizes: np.ndarray) -> bool:
         """Whether the residuals grow with the mean, or adding them to other rows' means would give negative amounts."""
         standard = np.sort(residuals / sizes)
         if np.searchsorted(standard, -means / sizes).mean() > _MOST_NEGATIVE * len(standard):
             return True
-        is_growing = self.variances.is_plain or self.mean.link == "log"
+        is_growing = self.variances.are_unequal or self.mean.link == "log"
         return is_growing and _log_size(residuals, means) < _log_size(residuals, sizes) + 0.03
 
     @property
@@ -213,7 +213,7 @@ class AmountResponse(_MeanResponse):
         mean = self._inverse_link(self._is_relative)
         if self._is_relative:
             return Multiplicative(mean, self.family)
-        if not self.variances.is_plain:
+        if not self.variances.are_unequal:
             return Additive(mean, self.family)
         log_scale = unstandardised(self.mean.basis, self.variances.coefficients / 2)
         return Additive(mean, self.family, log_scale, noise_shapes.LOG_VARIANCE_REACH / 2)
@@ -245,7 +245,7 @@ class CountResponse(_MeanResponse):
 
 
 class HurdleResponse(ResponseModel):
-    """Whether there is any, and then how much."""
+    """A logistic regression of whether it is positive, and a regression of the positive values."""
 
     def __init__(self, treatments: Sequence[int]) -> None:
         self.treatments, self.amount = treatments, AmountResponse(treatments, is_positive=True)

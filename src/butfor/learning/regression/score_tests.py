@@ -1,4 +1,4 @@
-"""Terms that the default basis lacks and a fit's residuals call for. There are too many to include them all unasked."""
+"""Score tests (Rao, 1948) on a fit's residuals, for terms that are too many for the default basis to have them all."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from scipy.special import chdtrc
 from butfor.learning.regression.bases import CURVES_IN_SURFACES, Extra, Input, Smooth, cuts
 
 _FALSE_ALARMS = 0.05  # the chance that residuals with no pattern call for any term
-_LEAST_SHARE = 0.002  # of the residuals' variance
-_COLUMNS_AT_ONCE, _WIDEST = 60, 160
-_MOST_SINGLES = 1000
+_LEAST_SHARE = 0.002  # of the residuals' variance; with many rows, even a negligible term is significant
+_COLUMNS_AT_ONCE, _WIDEST = 60, 160  # of a round's terms and of one term, to keep the next fit quick
+_MOST_SINGLES = 1000  # the tests cost the square of this for each row
 
 
 class _Test(NamedTuple):
@@ -28,13 +28,13 @@ class _Test(NamedTuple):
 
 
 def called_for(basis: Smooth, inputs: Sequence[Input], residuals: Sequence[np.ndarray]) -> list[Extra]:
-    """The plainest by score tests, which allow for unequal variances. `inputs` hold the residuals' rows."""
+    """The most significant terms, allowing for unequal variances. `inputs` hold the residuals' rows."""
     tests = [test for left in residuals for test in (*_products(basis, inputs, left), *_steps(inputs, left))]
     found, width = list[Extra](), 0
     for test in sorted(tests, key=lambda test: -test.excess / test.width**0.5):
-        is_plain = chdtrc(test.width, test.score) * len(tests) < _FALSE_ALARMS
+        is_significant = chdtrc(test.width, test.score) * len(tests) < _FALSE_ALARMS
         is_new = test.extra not in (*basis.extras, *found)
-        if is_plain and is_new and test.excess > _LEAST_SHARE * len(residuals[0]) and width <= _COLUMNS_AT_ONCE:
+        if is_significant and is_new and test.excess > _LEAST_SHARE * len(residuals[0]) and width <= _COLUMNS_AT_ONCE:
             found.append(test.extra)
             width += test.width
     return found
@@ -60,11 +60,11 @@ def _products(basis: Smooth, inputs: Sequence[Input], residuals: np.ndarray) -> 
 
 
 def _steps(inputs: Sequence[Input], residuals: np.ndarray) -> Iterator[_Test]:
-    """For each number, a test of its stretches. They show thresholds, and numbers that are only codes."""
+    """For each number, a test of its intervals. They show thresholds, and numbers that are only codes."""
     for one in inputs:
         if one.is_number and len(own := cuts(one.observed)):
-            stretches = np.searchsorted(own, one.observed)
-            sums = np.bincount(stretches, residuals), np.bincount(stretches, residuals**2)
+            intervals = np.searchsorted(own, one.observed)
+            sums = np.bincount(intervals, residuals), np.bincount(intervals, residuals**2)
             yield _Test(Extra(frozenset([one.name])), len(own) + 1, _squared(*sums).sum())
 
 

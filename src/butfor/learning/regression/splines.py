@@ -1,4 +1,4 @@
-"""The line and the curves that a regression reads of one number."""
+"""Natural cubic splines (Green and Silverman, 1994): the line and the curves that a regression reads of a number."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MOST_ROWS = 20_000  # that shape a curve
+_MOST_ROWS = 20_000  # which are plenty to place knots and to decorrelate the curves
 
 
 class Located(NamedTuple):

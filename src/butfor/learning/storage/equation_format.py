@@ -29,7 +29,7 @@ from butfor.results.labels import distinct, spell
 
 
 def specification(structure: Regressed) -> Json:
-    """What was asked for, as against what the rows decided."""
+    """What the user specified, without what was learned from the rows."""
     fitter = structure.fitter
     return {
         "kinds": {name: _kind_data(kind) for name, kind in fitter.sample.kinds.items()},

@@ -18,7 +18,7 @@ from butfor.learning.mcmc.studies import Study
 from butfor.modeling.worlds.expressions import Literal, read_step
 from butfor.utils.errors import ButforError
 
-# Whatever changes the meaning of a stored file raises this, and adds a migration and a file to tests/storage/files.
+# Whatever changes the meaning of a stored file raises this, and adds a migration and a test file.
 FORMAT_VERSION = 1
 _VERSION, _MANIFEST, _INTERVENED = "butfor_format_version", "butfor_manifest", "intervened"
 
@@ -26,7 +26,7 @@ Manifest = dict[str, Any]
 
 
 def write_manifest(tree: xr.DataTree, posterior: Posterior, extra: Manifest) -> None:
-    """Mark a tree, and add what its groups do not say of the fit."""
+    """Write the format's version in a tree, with what its groups do not say of the fit."""
     record, study = posterior.record, posterior.record.gathered
     manifest = {
         "method": record.method,
@@ -49,7 +49,7 @@ def write_manifest(tree: xr.DataTree, posterior: Posterior, extra: Manifest) -> 
 
 
 def read_manifest(groups: Mapping[str, Any]) -> Manifest:
-    """It is empty for draws that have no mark: another library's, or those of butfor 0.1."""
+    """It is empty for draws that have no format version: another library's, or those of butfor 0.1."""
     attributes = getattr(groups["posterior"], "attrs", {})
     if _VERSION not in attributes:
         return {}

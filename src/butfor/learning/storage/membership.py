@@ -20,7 +20,7 @@ from butfor.learning.mcmc.joint_density import RowLikelihood
 from butfor.learning.regression.fitted_scm import Regressed
 from butfor.utils.errors import ButforError, counted, listing
 
-_SCORED_DRAWS = 8
+_SCORED_DRAWS = 8  # two would tell most models apart, and each costs a pass over the rows
 _SAME_SCORE = 0.1  # in log density: far above a solver's error, and too little to move a posterior
 _MARGIN = 0.25  # of the range of a fit's own draws, which leaves about five standard deviations either way
 
@@ -40,7 +40,7 @@ def require_within_priors(structure: SCM, posterior: Posterior, fixed: Collectio
 
 
 def scores(structure: SCM, posterior: Posterior) -> dict[str, Any]:
-    """The log posterior density of a few draws, factor by factor. It tells models apart by meaning, not by text."""
+    """The log posterior density of a few draws, factor by factor. It changes only if the model's meaning does."""
     study = posterior.record.gathered
     fixed = study.scene.current.overrides if study else ()
     chosen = np.arange(_SCORED_DRAWS) * posterior.count // _SCORED_DRAWS
