@@ -19,7 +19,7 @@ from butfor.utils.backend import NUMPY, Array, Backend
 _MOST_ROWS = 5000  # in the arm and outside it; more would not change a verdict on overlap
 _MOST_PRODUCTS = 28  # all the pairs of eight causes
 _ROWS_PER_SLOPE = 5  # with fewer, least squares gives a row's own dose away, and the arms would seem far apart
-_SPREAD = 3.0  # of each feature. It widens the prior's tails, which would rule out the extreme scores that are sought
+_SPREAD = 3.0  # of each feature; at 1, the prior shrinks away the extreme scores that show poor overlap
 
 Blocks = list[tuple[str, np.ndarray]]  # columns that share a prior scale, each with its family
 
@@ -70,7 +70,7 @@ def _matrix(blocks: Blocks) -> np.ndarray:
 
 
 class _Standardised(Basis):
-    """Its one input is the `matrix` of some blocks."""
+    """Rescales its one input, which is the `matrix` of some blocks."""
 
     def __init__(self, blocks: Blocks, matrix: np.ndarray) -> None:
         self.features = [Feature("1")]

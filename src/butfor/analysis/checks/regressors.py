@@ -59,7 +59,7 @@ class ColumnBasis:
         return [(degree, line**degree) for degree in range(1, most + 1)]
 
 
-def scalars(rows: Rows, name: str, positions: np.ndarray) -> list[np.ndarray]:
+def _scalars(rows: Rows, name: str, positions: np.ndarray) -> list[np.ndarray]:
     """A column's values in some rows, for each of its elements."""
     return list(rows.columns[name].values[positions].reshape(len(positions), -1).T)
 
@@ -70,19 +70,17 @@ class Regressors:
     def __init__(
         self, data: Data, names: Sequence[str], positions: np.ndarray, size: int, most_levels: int = MOST_LEVELS
     ) -> None:
-        self.bases = {
-            name: [
-                ColumnBasis(one, data.is_labelled(name), size, most_levels)
-                for one in scalars(data.rows, name, positions)
-            ]
+        self.names = names
+        self.bases = [
+            (name, ColumnBasis(values, data.is_labelled(name), size, most_levels))
             for name in names
-        }
+            for values in _scalars(data.rows, name, positions)
+        ]
 
-    def elements(self, rows: Rows, positions: np.ndarray) -> Iterator[tuple[str, ColumnBasis, np.ndarray]]:
+    def elements(self, rows: Rows, positions: np.ndarray) -> list[tuple[str, ColumnBasis, np.ndarray]]:
         """For each element of each column: the column's name, the element's basis, and its values."""
-        for name, bases in self.bases.items():
-            for basis, values in zip(bases, scalars(rows, name, positions), strict=True):
-                yield name, basis, values
+        columns = [values for name in self.names for values in _scalars(rows, name, positions)]
+        return [(*one, values) for one, values in zip(self.bases, columns, strict=True)]
 
     def matrix(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
         blocks = [basis(values) for _, basis, values in self.elements(rows, positions)]
@@ -90,21 +88,19 @@ class Regressors:
 
     def pairs(self, rows: Rows, positions: np.ndarray) -> Iterator[tuple[tuple[str, str], np.ndarray]]:
         """The simplest interactions of two columns, each with their names."""
-        for (first, left), (second, right) in combinations(self._factors(rows, positions, 1), 2):
+        lines = [(name, basis.powers(values, 1)) for name, basis, values in self.elements(rows, positions)]
+        for (first, left), (second, right) in combinations(lines, 2):
             yield from (((first, second), one * other) for (_, one), (_, other) in product(left, right))
 
     def products(self, rows: Rows, positions: np.ndarray, highest: int) -> Iterator[np.ndarray]:
         """Interactions of two columns and of more, by rising degree."""
-        factors = [powers for _, powers in self._factors(rows, positions, highest - 1)]
+        factors = [basis.powers(values, highest - 1) for _, basis, values in self.elements(rows, positions)]
         for degree in range(2, highest + 1):
             for count in range(2, degree + 1):
                 for chosen in combinations(factors, count):
                     for parts in product(*chosen):
                         if sum(own for own, _ in parts) == degree:
                             yield np.prod([values for _, values in parts], axis=0)
-
-    def _factors(self, rows: Rows, positions: np.ndarray, most: int) -> list[tuple[str, list[tuple[int, np.ndarray]]]]:
-        return [(name, basis.powers(values, most)) for name, basis, values in self.elements(rows, positions)]
 
 
 def spline_size(rows: int, columns: int, most: int) -> int:

@@ -9,7 +9,7 @@ from butfor.core.scm import Labels
 from butfor.results.display import Printable, Sheet, abridged
 from butfor.results.labels import plain, spell
 
-_MOST_STATES_SHOWN = 5
+_MOST_STATES_SHOWN = 5  # so that a column fits on one line
 
 
 class Chosen(NamedTuple):
