@@ -24,21 +24,21 @@ def _numbers_that_are_codes(random):
     return {"site": site}, random.normal(size=31)[site]
 
 
-def fitted(confounding, gaps=0):
+def fitted(confounding, missing=0):
     random = np.random.default_rng(0)
     columns, cause = confounding(random)
     t = random.random(ROWS) < expit(cause - cause.mean())
     y = t + 2 * cause + random.normal(size=ROWS)
-    frame = {**columns, "t": np.where(np.arange(ROWS) < gaps, np.nan, t), "y": y}
+    frame = {**columns, "t": np.where(np.arange(ROWS) < missing, np.nan, t), "y": y}
     return bf.from_graph(f"{{{' '.join(columns)}}} -> {{t y}}; t -> y", frame, quiet=True)
 
 
 @pytest.mark.parametrize(
-    ("confounding", "gaps"),
+    ("confounding", "missing"),
     [(_curve_in_one_group, 0), (_product_among_many, 0), (_numbers_that_are_codes, 20)],
 )
-def test_confounding_beyond_lines_and_curves_is_adjusted_for(confounding, gaps):
-    low, high = fitted(confounding, gaps).effect("t", "y").interval(0.99)
+def test_confounding_beyond_lines_and_curves_is_adjusted_for(confounding, missing):
+    low, high = fitted(confounding, missing).effect("t", "y").interval(0.99)
     assert 0.7 < low < 1 < high < 1.3
 
 
@@ -52,6 +52,6 @@ def test_residuals_with_no_pattern_call_for_no_terms():
 
 
 def test_terms_found_in_some_of_many_rows_are_fitted_to_them_all(monkeypatch):
-    monkeypatch.setattr("butfor.learning.regression.fitter.subsample", lambda mask: np.flatnonzero(mask)[:300])
+    monkeypatch.setattr("butfor.learning.regression.learners.subsample", lambda mask: np.flatnonzero(mask)[:300])
     low, high = fitted(_curve_in_one_group).effect("t", "y").interval(0.99)
     assert 0.7 < low < 1 < high < low + 0.4

@@ -8,17 +8,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from butfor.learning.regression.features import Feature, Levels, Products, Source, Steps
+from butfor.learning.regression.features import Feature, InputColumns, Levels, Products, Steps
 from butfor.learning.regression.kinds import Kind
 from butfor.learning.regression.splines import Curve, curve
 from butfor.results.labels import spell
 
+# A fit costs the square of its columns for each row, so each kind of term has a limit.
 _MOST_CURVE_COLUMNS = 240  # of all inputs together
-_MOST_FREE_LABELS = 12
-_MOST_PAIRS = 66
-_CURVES_IN_PRODUCTS, CURVES_IN_SURFACES = 3, 4
-_FEWEST_STEPS, _MOST_STEPS, _MOST_CODES = 6, 50, 150
+_MOST_PAIRS = 66  # products of lines: all the pairs of twelve inputs
 _ROOM_FOR_GUESSES, _MOST_PRODUCTS = 120, 400  # columns of products: with guessed treatments, and with any one
+_CURVES_IN_PRODUCTS, CURVES_IN_SURFACES = 3, 4  # the smoothest of an input's curves
+_MOST_STEPS, _MOST_CODES = 50, 150  # of one input: among its quantiles, and between its distinct values
+_FEWEST_STEPS = 6  # the curves already follow fewer
+_MOST_FREE_LABELS = 12  # more are shrunk together, as each then has few rows
 
 
 class Input(NamedTuple):
@@ -52,7 +54,10 @@ def cuts(values: np.ndarray) -> np.ndarray:
 
 
 class Smooth(Products):
-    """The default basis. `treatments` are positions among the inputs, likeliest first, of which `certain` are sure."""
+    """The default basis.
+
+    `treatments` are positions among the inputs, likeliest first. The user named `certain` of them.
+    """
 
     def __init__(
         self, inputs: Sequence[Input], rows: int, treatments: Sequence[int], certain: int, extras: Sequence[Extra] = ()
@@ -78,12 +83,14 @@ class Smooth(Products):
         pairs = [self._products(a, b, "pairs") for a, b in itertools.combinations(self._lines, 2)]
         if sum(map(len, pairs)) <= _MOST_PAIRS:
             columns = {key: feature for products in pairs for key, feature in products.items()} | columns
-        self._steps: list[Source] = []
+        self._steps: list[InputColumns] = []
         for extra in extras:
             columns = self._extra(inputs, extra) | columns
         self._columns = frozenset(columns)
         ordered = sorted(columns, key=lambda key: (columns[key].family, columns[key].group, key))
-        sources = [Source(at, reader, self._lines[at] + self._curves[at]) for at, reader in enumerate(self._readers)]
+        sources = [
+            InputColumns(at, reader, self._lines[at] + self._curves[at]) for at, reader in enumerate(self._readers)
+        ]
         super().__init__(sources + self._steps, ordered, [columns[key] for key in ordered])
 
     def _read(self, position: int, one: Input, most: int) -> None:
@@ -121,7 +128,7 @@ class Smooth(Products):
         name, own, start = inputs[at].name, cuts(inputs[at].observed), len(self._singles)
         counts = np.bincount(np.searchsorted(own, inputs[at].observed))
         steps = Steps(own, Levels(np.arange(len(counts)), counts / counts.sum()))
-        self._steps.append(Source(at, steps, list(range(start, start + len(counts)))))
+        self._steps.append(InputColumns(at, steps, list(range(start, start + len(counts)))))
         self._singles += [
             Feature(f"step {n + 1} of {name}", frozenset([at]), "steps", name) for n in range(len(counts))
         ]

@@ -1,4 +1,4 @@
-"""A basis that the user writes as a formula. It is worked out again in every world."""
+"""A basis that the user writes as a formula (Wilkinson and Rogers, 1973). It is evaluated again in every world."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from formulaic.utils.stateful_transforms import stateful_eval
 
 from butfor.core.terms.layout import same_batch
 from butfor.learning.regression.bases import Input
-from butfor.learning.regression.features import Basis, Feature
+from butfor.learning.regression.features import Basis, Feature, Json
 from butfor.learning.regression.formula_syntax import parse, variables
 from butfor.learning.regression.kinds import Sample
 from butfor.results.labels import spell
@@ -26,7 +26,7 @@ _HINT = 'Write it as in "age + I(age**2) + treated * C(site)", with `backticks` 
 
 
 class Formula(Basis):
-    """Its terms are not shrunk. An input that is no parent, and stands in for a hidden cause, is added as it is."""
+    """Its terms are not shrunk. An input that is no parent, and stands in for a latent cause, is added as it is."""
 
     def __init__(self, name: str, text: Any, inputs: Sequence[Input], sample: Sample, parents: Collection[str]) -> None:
         self.variable, self.text, self.inputs = name, text, inputs
@@ -35,7 +35,7 @@ class Formula(Basis):
         for one in inputs:
             if one.name not in parents:
                 terms.append(Term([Factor(one.name, eval_method="lookup")]))
-        # An empty cell holds some other row's value, which will do to find centres, knots and levels.
+        # A missing value is held as another row's value, which is enough to find centres, knots and levels.
         columns = [sample.rows.columns[one.name].values for one in inputs]
         self._read = variables(terms, [one.name for one in inputs])
         with warnings.catch_warnings(action="ignore"):  # of values outside some `levels=`, which the next step refuses
@@ -54,6 +54,14 @@ class Formula(Basis):
         self.whitening = np.eye(values.shape[1])
         rest = slice(has_intercept, None)
         self.whitening[rest, rest] = _whitening((values - self.centre)[:, rest])
+
+    def to_data(self) -> Json:
+        return {"type": "formula", "labels": [one.label for one in self.features], "sizes": self.sizes.tolist()}
+
+    def require_same_columns(self, data: Json) -> None:
+        if len(self.sizes) != len(data["sizes"]) or not np.allclose(self.sizes, data["sizes"], rtol=1e-6, atol=0):
+            remedy = "Fit again, or open it with the version of formulaic that fitted it."
+            raise self._error("no longer gives the columns that it was fitted with", remedy)
 
     def _error(self, problem: str, remedy: str) -> ButforError:
         return ButforError(f"The formula of {self.variable!r}, {self.text!r}, {problem}.", remedy)
