@@ -83,7 +83,8 @@ def loss_behind(dyke):
 
 def test_each_row_finds_its_own_tail():
     dykes = np.array([0, 4.3, 5, 5.5, *[9] * 200, 4.8])
-    assert agrees(flood.do(usual=10).units({"dyke": dykes}).mean("loss"), loss_behind(dykes), most=0.2)
+    found = flood.do(usual=10).units({"dyke": dykes}).mean("loss")
+    assert all(agrees(found[row], loss_behind(dykes[row])) for row in (0, 1, 2, 3, 4, 204))
 
 
 def test_so_does_each_element_of_an_array():
