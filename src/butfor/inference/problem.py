@@ -32,7 +32,7 @@ class InfiniteDensityError(ButforError):
     def __init__(self) -> None:
         super().__init__(
             "The evidence has an infinite or undefined density for some units.",
-            "A value at the very edge of a law's range can do that: observe a small interval instead.",
+            "A value at the very edge of a distribution's range can do that: observe a small interval instead.",
         )
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import butfor as bf
-from butfor.analysis.checks.effect_result import Effect, Question
+from butfor.analysis.checks.effect_result import Effect, EffectQuestion
 from butfor.analysis.effects import contrasts
 from butfor.inference.queries.planner import Options
 from butfor.results.indexed import Indexed
@@ -39,7 +39,7 @@ def test_the_sensitivity_of_another_estimators_effect_is_from_that_estimator_on_
         (),
         Options.read(0, "auto", None, None),
     )
-    effect = Effect(weighting(*asked), Question(*asked, weighting))
+    effect = Effect(weighting(*asked), EffectQuestion(*asked, weighting))
     before, after = frame.groupby(["t", "z"]).y.mean().unstack() @ frame.z.value_counts(normalize=True)
     ratio = after / before
     assert effect.value == pytest.approx(after - before) == effect.sensitivity.effect

@@ -21,7 +21,7 @@ QUICK = {"Levy", "RightTruncated Logistic", "mixture of supports", "count and de
 rows = pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in TABLE]
 )
-pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:laws.catalogue", "ignore::RuntimeWarning:scipy")
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning:scipy")
 
 
 def classes_in(law):

@@ -41,7 +41,7 @@ def test_the_default_error_is_a_hundredth_of_the_deviation():
 def test_atol_and_samples():
     assert ladder.prob(y > 1, atol=2e-4).stderr <= 2e-4
     assert 100_000 <= ladder.mean(y, method="sample", samples=100_000).samples < 105_000
-    with pytest.raises(bf.ButforError, match="out of the sampler's reach"):
+    with pytest.raises(bf.ButforError, match="out of reach"):
         ladder.prob(z > 1, atol=1e-15)
 
 

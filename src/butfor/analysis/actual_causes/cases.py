@@ -79,7 +79,7 @@ def list_cases(query: Query, observe: Callable[[Scene], object], board: Switchbo
             return _under_posterior(query, asking(inputs), terms, count, options)
         query.require_possible(draw_terms(query, asking([TRUE]), 1, options).answered, options)
 
-    def exactly(problem: Problem, budget: Budget) -> Cases:
+    def exactly(_: object, problem: Problem, budget: Budget) -> Cases:  # only elimination can list cases
         return Cases(terms, *_enumerated(problem, inputs, budget, must=options.method == "exact"), "exact")
 
     def by_sampling(problem: Problem) -> Cases:

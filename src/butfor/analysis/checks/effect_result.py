@@ -31,7 +31,7 @@ _MOST_DOSES = 5  # at which overlap is judged; each needs a propensity model
 
 
 @dataclass(frozen=True, eq=False)
-class Question:
+class EffectQuestion:
     query: Query
     comparison: Contrast
     by: tuple[Expr, ...]
@@ -82,7 +82,7 @@ class Effect(Indexed):
     (-2, -2, False)
     """
 
-    def __init__(self, answer: Indexed, question: Question, is_total: bool = True) -> None:
+    def __init__(self, answer: Indexed, question: EffectQuestion, is_total: bool = True) -> None:
         super().__init__(
             answer.value,
             answer.stderr,
@@ -125,7 +125,7 @@ class Effect(Indexed):
 
     @cached_property
     def sensitivity(self) -> Sensitivity | None:
-        """How strong a hidden confounder would have to be to erase an effect that is got by adjustment."""
+        """How strong an unobserved confounder would have to be to erase an effect that comes from adjustment."""
         if not self._compared or self._adjustment is None or self._is_assumed:
             return None
         _, _, outcome, rows = self._compared

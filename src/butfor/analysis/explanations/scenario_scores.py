@@ -12,9 +12,9 @@ from butfor.analysis.explanations.inquiry import Inquiry
 from butfor.analysis.explanations.scenarios import Mixture, Scenario, Suppositions
 from butfor.core.terms.layout import stack
 from butfor.core.terms.term import Term
-from butfor.inference.exact import exact_engine as exact
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.problem import Problem
+from butfor.inference.queries.engines import Engine
 from butfor.inference.queries.planner import MOST_ELIMINATIONS, Options, answer
 from butfor.inference.queries.pose import coupling_notes, pose
 from butfor.inference.queries.story import Scene
@@ -85,11 +85,11 @@ def score(inquiry: Inquiry, mixtures: Sequence[Mixture], options: Options) -> Sc
     problem = replace(problem, outputs=tuple(events.terms))
     notes = coupling_notes(scene, problem)
 
-    def exactly(problem: Problem, budget: Budget) -> ScenarioRun:
+    def exactly(engine: Engine, problem: Problem, budget: Budget) -> ScenarioRun:
         if options.method == "auto":
             work = budget.work * _FULL_BUDGETS // max(len(events.terms), _FULL_BUDGETS)
             budget = Budget(cells=min(budget.cells, work // 10), work=work)
-        return ScenarioRun(events, _one_by_one(problem, budget), "exact", notes)
+        return ScenarioRun(events, _one_by_one(engine, problem, budget), "exact", notes)
 
     def by_sampling(problem: Problem) -> ScenarioRun:
         together = replace(problem, outputs=(stack(problem.outputs),))
@@ -140,14 +140,14 @@ def _with_data(
     return ScenarioRun(events, found.value[:count], solved.method, solved.notes, solved.samples, error_of)
 
 
-def _one_by_one(problem: Problem, budget: Budget) -> np.ndarray:
+def _one_by_one(engine: Engine, problem: Problem, budget: Budget) -> np.ndarray:
     """Each event's probability by itself, so that worlds of different scenarios are never coupled."""
     count, checks = len(problem.outputs), problem.checks
 
     def mean(place: int) -> np.ndarray:
         # Checks come in the order of their worlds, so a stretch of them is about few worlds.
         stretch = checks[place * len(checks) // count : (place + 1) * len(checks) // count]
-        return exact.mean(replace(problem, outputs=(problem.outputs[place],), checks=stretch), budget, in_parts=True)
+        return engine.mean(replace(problem, outputs=(problem.outputs[place],), checks=stretch), budget, in_parts=True)
 
     means = np.zeros(count)
     with Progress("Scoring scenarios", count) as bar:

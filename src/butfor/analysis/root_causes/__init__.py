@@ -1,7 +1,9 @@
 """Root causes: one unit's outcome, split among the noises of its ancestors by Shapley values.
 
-`game` says who the players are and what a coalition is worth. `finite` puts the game to the exact engine, `sampled`
-plays it on draws of the unit's noise, and `spread` repeats that under each draw of the parameters.
+The game is that of Budhathoki, Minorics, Blöbaum and Janzing (2022), on the outcome's own scale.
+
+`game` says who the players are and what a coalition is worth. `exact_shares` puts the game to the exact engine, and
+`sampled_shares` plays it on draws of the unit's noise.
 """
 
 from butfor.analysis.root_causes.attribute import attribute

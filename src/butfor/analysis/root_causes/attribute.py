@@ -17,14 +17,16 @@ from butfor.inference.queries.planner import Options
 from butfor.inference.queries.story import Given, Units
 from butfor.inference.rows.column_binding import bind
 from butfor.inference.rows.query import Query
+from butfor.inference.sampling.stopping import STOPPED_SHORT
 from butfor.modeling.worlds.expressions import Expr, Symbol
 from butfor.results.indexed import Dimension, Indexed
 from butfor.utils.backend import NUMPY
 from butfor.utils.errors import ButforError
 
 _MOST_NUMBERS = 100_000_000
-_SHORT = "Sampling stopped at its default limit, short of its usual precision; `samples=` asks for more."
-_SLOW_INTERVALS = "Intervals are not shown, as they are slow for so unusual a row with gaps. `.interval()` gives them."
+_SLOW_INTERVALS = (
+    "Intervals are not shown, as they are slow for so unusual a row with missing values. `.interval()` gives them."
+)
 _FEW_DRAWS = "The errors stay above their usual size. `samples=`, or a fit with more draws, makes them smaller."
 
 
@@ -32,7 +34,7 @@ def attribute(query: Query, outcome: Expr, row: Any, options: Options) -> Attrib
     has_rows = query.units is not None
     query = _with_row(query, row)
     training = query.posterior and query.posterior.rows
-    game_of = functools.partial(Game, outcome=outcome, with_law=training.columns if training else ())
+    game_of = functools.partial(Game, outcome=outcome, with_distribution=training.columns if training else ())
     game, count = game_of(query.sketch()), query.inputs.count
     if count * len(game.players) > _MOST_NUMBERS:
         raise ButforError(f"{count:,} rows with {len(game.players):,} shares each are too many.", "Give fewer rows.")
@@ -46,10 +48,10 @@ def attribute(query: Query, outcome: Expr, row: Any, options: Options) -> Attrib
         found = sampled_shares.sample(pairs, options.precision)
     else:
         value = sampled_shares.with_total(exact)
-        found = sampled_shares.Sampled(value, 0 * value, np.zeros(value.shape[1]), 0)
+        found = sampled_shares.SampledShares(value, 0 * value, np.zeros(value.shape[1]), 0)
     answered = ~np.isnan(found.value[:, 0])
     notes = [*query.inputs.frame.notes, *query.require_possible(answered, options), *game.notes()]
-    notes += [*(pairs.notes if pairs else ()), *[_FEW_DRAWS if query.posterior else _SHORT] * found.is_short]
+    notes += [*(pairs.notes if pairs else ()), *[_FEW_DRAWS if query.posterior else STOPPED_SHORT] * found.is_short]
     notes += [_SLOW_INTERVALS] * bool(query.posterior and pairs and pairs.is_tight)
     how = {"method": "sample" if pairs else "exact", "samples": found.samples, "notes": tuple(dict.fromkeys(notes))}
     numbers = _Numbers(query, found, pairs if query.posterior else None, np.flatnonzero(answered), how)
@@ -96,7 +98,7 @@ class _Numbers:
     def __init__(
         self,
         query: Query,
-        found: sampled_shares.Sampled,
+        found: sampled_shares.SampledShares,
         pairs: Pairs | None,
         answered: np.ndarray,
         how: dict[str, Any],

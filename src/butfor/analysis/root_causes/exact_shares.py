@@ -50,7 +50,7 @@ def shares(query: Query, game_of: Callable[[Scene], Game], width: int, options: 
         raise _GivesWayError
 
     def solve(problem: Problem) -> np.ndarray:
-        return planner.answer(problem, options, _integrated, give_way)
+        return planner.answer(problem, options, lambda _, *task: _integrated(*task), give_way)
 
     result = np.full((query.inputs.count, width), np.nan)
     try:

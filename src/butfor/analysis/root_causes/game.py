@@ -45,10 +45,10 @@ class OwnLabel(Leaf):
 
 
 class Game:
-    """Players are the variables whose noise the outcome reads, and those of its covariates that have a law."""
+    """Players are the variables whose noise the outcome reads, and those of its covariates that have a distribution."""
 
-    def __init__(self, scene: Scene, outcome: Expr, with_law: Collection[str]) -> None:
-        self.structure, self.with_law = scene.structure, with_law
+    def __init__(self, scene: Scene, outcome: Expr, with_distribution: Collection[str]) -> None:
+        self.structure, self.with_distribution = scene.structure, with_distribution
         value = scene.value(outcome)
         if value.term.shape:
             raise ButforError(
@@ -62,7 +62,7 @@ class Game:
         checks = [check for check in scene.worlds.checks() if read.issuperset(leaves(check.terms, Leaf))]
         self.checks: list[Check] = [c for c in (*checks, means.presence(value, outcome)) if c.failed is not FALSE]
         self.roots = [self.payoff, *(term for check in self.checks for term in check.terms)]
-        self.pieces = self._pieces(_roots_with_laws(scene))
+        self.pieces = self._pieces(_imputed_roots(scene))
         names = dict.fromkeys(filter(None, self.pieces.values()))
         self.players = tuple(sorted(names, key=lambda name: self.structure.ranks.get(name, -1)))
         if not self.players:
@@ -79,7 +79,7 @@ class Game:
             if term in roots:
                 found[term] = roots[term]
             elif isinstance(term.op, Covariate):
-                found[term] = term.op.name if term.op.name in self.with_law else None
+                found[term] = term.op.name if term.op.name in self.with_distribution else None
             elif isinstance(term.op, Noise) or (isinstance(term.op, Chance) and is_settled(term)):
                 name = owner(term).name
                 found[term] = None if name in self.structure.learned else name
@@ -91,11 +91,13 @@ class Game:
         for term in walk(self.roots, is_piece):
             if isinstance(term.op, Chance) and not term.op.structural:
                 name = owner(term).name
-                raise no_structural_form(self.structure, name, term.op, f"The law of {name!r} turns on other variables")
+                raise no_structural_form(
+                    self.structure, name, term.op, f"The distribution of {name!r} turns on other variables"
+                )
         return found | ({self.own_label: None} if self.labels else {})
 
     def revealed(self, piece: Term) -> Term:
-        """The term whose law given the evidence is that of a piece."""
+        """The term whose distribution given the evidence is that of a piece."""
         if piece is self.own_label:
             return self.outcome
         return _Revealed()(piece) if isinstance(piece.op, Noise) or piece.op == race else piece
@@ -117,11 +119,11 @@ class Game:
         fixed = [cast(Any, piece.op).name for piece, player in self.pieces.items() if _is_fixed(piece, player)]
         if not fixed:
             return found
-        return *found, f"Covariates with no law get no share, and keep the row's values: {', '.join(fixed)}."
+        return *found, f"Covariates with no distribution get no share, and keep the row's values: {', '.join(fixed)}."
 
 
-def _roots_with_laws(scene: Scene) -> dict[Term, str]:
-    """A graph's root that had gaps is regressed on other roots. Those are not its causes, so it keeps its value."""
+def _imputed_roots(scene: Scene) -> dict[Term, str]:
+    """A graph's root is imputed from other roots. Those are not its causes, so it keeps its value."""
     sketch = scene.structure.sketch
     return {
         world.values[variable.name].term: variable.name

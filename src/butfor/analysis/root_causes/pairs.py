@@ -1,4 +1,4 @@
-"""Drawing the pairs: units from their law given the rows, and strangers from the model's own."""
+"""Drawing the pairs: units from their distribution given the rows, and baselines from the model's own."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ from butfor.inference.rows.row_draws import draws_under
 from butfor.inference.sampling import sobol
 from butfor.inference.sampling.accumulators import GROUPS
 from butfor.inference.sampling.proposal import cut
+from butfor.inference.sampling.streams import Stream
 from butfor.utils.backend import NUMPY
 
 MOST_NUMBERS = 1 << 22  # held at once, for the moves of all pairs
 _LONGEST_RUN, _COST_OF_A_CANDIDATE = 32, 16
 _EXAMPLES = 64  # of rows and draws, in which to look for tails
-_STRANGERS = 21  # a stream of the seed
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,14 @@ class BaselineSamples:
 
 
 class Results(NamedTuple):
-    """For each row: what `Board.play` gives each pair, and the variance of the strangers' payoffs; or NaN."""
+    """For each row: what `Board.play` gives each pair, and the variance of the baselines' payoffs; or NaN."""
 
     numbers: np.ndarray
     variance: np.ndarray
 
 
 class Pairs:
-    """Each stranger comes with its mirror image, who has the opposite noise and has the players join in reverse."""
+    """Each baseline comes with its mirror image, who has the opposite noise and has the players join in reverse."""
 
     def __init__(self, query: Query, game_of: Callable[[Scene], Game], game: Game, options: Options) -> None:
         self.query, self.game_of, self.game = query, game_of, game
@@ -72,8 +72,8 @@ class Pairs:
         self.work = 0  # roughly how many numbers have been computed
         self.is_tight = False  # whether some row's noise can be found under only a few draws of the parameters at once
 
-    def strangers(self, stream: tuple[int, ...], replicates: int, points: int) -> BaselineSamples:
-        random = np.random.default_rng([self.options.precision.seed, _STRANGERS, *stream])
+    def baselines(self, stream: tuple[int, ...], replicates: int, points: int) -> BaselineSamples:
+        random = np.random.default_rng([self.options.precision.seed, Stream.BASELINE, *stream])
         dimensions = sum(source.size for source in self.noises) + 2
         noise = sobol.normal(NUMPY, sobol.net(dimensions, points), sobol.scrambles(random, dimensions, replicates))
         order = np.tile(np.arange(self.board.count, dtype=np.int32), (replicates * points, 1))
@@ -84,7 +84,7 @@ class Pairs:
     ) -> Iterator[tuple[slice, Results]]:
         """The results of some rows at a time, with a `run` of pairs under each of these draws of the parameters.
 
-        `meet` gives the strangers for all the pairs of some rows. Rounds with another `number` are independent.
+        `meet` gives the baselines for all the pairs of some rows. Rounds with another `number` are independent.
         """
         chosen = np.repeat(draws, run)
         step = max(MOST_NUMBERS // (self.width * len(chosen)), 1)
@@ -136,9 +136,9 @@ class Pairs:
         log_ratio, is_moved, *moved = evaluate(
             [mixture.log_ratio, mixture.is_moved, *mixture.values.values()], baseline | {picker: noise[-1]}
         )
-        strange = self.board.moves_of(baseline | dict(zip(mixture.values, moved, strict=True)))
+        redrawn = self.board.moves_of(baseline | dict(zip(mixture.values, moved, strict=True)))
         centre = self.board.moves_of(baseline | {source: 0 * baseline[source] for source in mixture.values})
-        numbers, usual = self.board.play(own, strange, turns, is_moved), self.board.play(own, centre, turns)
+        numbers, usual = self.board.play(own, redrawn, turns, is_moved), self.board.play(own, centre, turns)
         return np.where(np.isnan(numbers), usual, usual + (numbers - usual) * np.exp(-log_ratio)[:, None])
 
     def _tails(self, baseline: Batches) -> Mixture | None:

@@ -11,12 +11,10 @@ from butfor.analysis.root_causes.pairs import MOST_NUMBERS, BaselineSamples, Pai
 from butfor.core.terms.term import BOOL
 from butfor.inference.rows.parts import standard_error
 from butfor.inference.sampling.accumulators import GROUPS
-from butfor.inference.sampling.monte_carlo import Precision
 from butfor.inference.sampling.numpy_runner import power_of_two
-from butfor.utils.errors import ButforError
+from butfor.inference.sampling.stopping import Precision, out_of_reach, shortfalls
 from butfor.utils.progress import Progress
 
-_USUAL_ERROR = 0.01  # of the outcome's standard deviation, or of its distance from the usual value if that is more
 _FIRST_WORK, _MOST_WORK, _MOST_WORK_FOR_ATOL = 1 << 24, 1 << 31, 1 << 37  # numbers computed
 _FEWEST_POINTS, _FEWEST_FOR_AN_EVENT, _FIRST_POINTS = 4, 16, 128  # in each group
 _DRAWS_IN_A_GROUP = 16  # of the parameters, at the least
@@ -28,7 +26,7 @@ _SPREAD = 1 << 20  # sets the rounds for intervals apart from the others
 
 
 @dataclass(frozen=True)
-class Sampled:
+class SampledShares:
     """For each row: the shares, the outcome, the usual outcome and their difference. NaN where it is impossible."""
 
     value: np.ndarray
@@ -42,7 +40,7 @@ def with_total(numbers: np.ndarray) -> np.ndarray:
     return np.concatenate([numbers, numbers[..., -2:-1] - numbers[..., -1:]], axis=-1)
 
 
-def sample(pairs: Pairs, precision: Precision) -> Sampled:
+def sample(pairs: Pairs, precision: Precision) -> SampledShares:
     count, width = pairs.query.inputs.count, pairs.board.count + 3
     value, stderr, deviations = np.empty((count, width)), np.empty((count, width)), np.zeros((GROUPS, width))
     samples, is_short, step = [], False, max(MOST_NUMBERS // (GROUPS * width), 1)
@@ -55,11 +53,11 @@ def sample(pairs: Pairs, precision: Precision) -> Sampled:
             deviations += np.nansum(np.where(stderr[rows] > 0, offsets, 0.0), axis=1)
             samples.append(2 * GROUPS * int(tally.points.min()))
     answered = max(int(np.isfinite(value[:, 0]).sum()), 1)
-    return Sampled(value, stderr, standard_error(deviations / answered), min(samples), is_short)
+    return SampledShares(value, stderr, standard_error(deviations / answered), min(samples), is_short)
 
 
-def _the_same(strangers: BaselineSamples, rows: np.ndarray) -> BaselineSamples:
-    return strangers.repeated(len(rows))
+def _the_same(baselines: BaselineSamples, rows: np.ndarray) -> BaselineSamples:
+    return baselines.repeated(len(rows))
 
 
 class _Tally:
@@ -97,8 +95,7 @@ class _Tally:
             is_stuck = has_used_all and (shortfall > 0.7 * before)[pending].all()
             if is_stuck or done >= most or (precision.atol and done >= 1024 and done * worst > 16 * most):
                 if precision.atol:
-                    remedy = "Ask for a larger `atol`" + ", or fit with more draws" * bool(self.pairs.query.posterior)
-                    raise ButforError(f"A standard error of {precision.atol:g} is out of reach.", f"{remedy}.")
+                    raise out_of_reach(precision.atol, bool(self.pairs.query.posterior))
                 return False
             before, points = shortfall, power_of_two(int(done * min(max(1.5 * worst - 1, 1), 8)))
         return True
@@ -110,7 +107,7 @@ class _Tally:
             offset = np.random.default_rng([pairs.options.precision.seed, self.rounds]).random()
             count = GROUPS * min(points, max(_DRAWS_IN_A_GROUP, points // 8))
             draws = ((np.arange(count) + offset) * pairs.query.inputs.depth / count).astype(int)
-            meet = functools.partial(_the_same, pairs.strangers((self.rounds,), GROUPS, points))
+            meet = functools.partial(_the_same, pairs.baselines((self.rounds,), GROUPS, points))
             results = pairs.results(self.rows[pending], draws, GROUPS * points // count, meet, self.rounds)
             for part, (found, variances) in results:
                 by_group = found.reshape(len(found), GROUPS, points, -1).sum(axis=2)
@@ -121,6 +118,7 @@ class _Tally:
             self.rounds, wanted = self.rounds + 1, wanted - points
 
     def _scale(self) -> np.ndarray:
+        """The outcome's standard deviation, or its distance from the usual value if that is more."""
         total = self.sums[..., -1].mean(axis=0) / self.points
         return np.maximum(np.sqrt(self.variances / self.points), np.abs(total))
 
@@ -139,9 +137,7 @@ class _Tally:
 
     def _shortfall(self, atol: float | None) -> np.ndarray:
         """How many times more samples each row needs. An event that has not yet been seen to vary is rare."""
-        stderr = self.result()[1].max(axis=1)
-        wanted = atol or _USUAL_ERROR * np.maximum(self._scale(), 0.1 * self.is_event)
-        return np.divide(stderr, wanted, out=np.zeros(len(stderr)), where=stderr > 0) ** 2
+        return shortfalls(self.result()[1].max(axis=1), np.maximum(self._scale(), 0.1 * self.is_event), atol)
 
 
 def _evenly(count: int, most: int) -> np.ndarray:
@@ -151,7 +147,7 @@ def _evenly(count: int, most: int) -> np.ndarray:
 def spread(pairs: Pairs, rows: np.ndarray) -> np.ndarray:
     """How far the rows' mean numbers are from their posterior mean, under each of some draws of the parameters.
 
-    All draws of a row meet the same strangers. Sampling error still adds to the spread, so the work is done in two
+    All draws of a row meet the same baselines. Sampling error still adds to the spread, so the work is done in two
     independent halves, and only as much of the spread is kept as those have in common.
     """
     draws, rows = _evenly(pairs.query.inputs.depth, _DRAWS_FOR_SPREAD), rows[_evenly(len(rows), _ROWS_FOR_SPREAD)]
@@ -176,7 +172,7 @@ def _halves(pairs: Pairs, rows: np.ndarray, draws: np.ndarray, points: int, numb
         return np.concatenate([_halves(pairs, rows, part, points, number) for part in parts], axis=1)
 
     def meet(some: np.ndarray) -> BaselineSamples:
-        return pairs.strangers((number, int(some[0])), 2 * len(some), points).repeated(len(draws), len(some))
+        return pairs.baselines((number, int(some[0])), 2 * len(some), points).repeated(len(draws), len(some))
 
     total = np.zeros((len(draws), 2, pairs.board.count + 2))
     for _, (found, _) in pairs.results(rows, np.repeat(draws, 2), points, meet, number + int(draws[0])):

@@ -1,4 +1,4 @@
-"""Shapley values of pairs of units: the one to explain, and a stranger whose noise is drawn afresh.
+"""Shapley values of pairs of units: the one to explain, and a baseline unit whose noise is drawn afresh.
 
 They are linear in the game, so their mean over such pairs is the Shapley value of the mean outcome.
 """
@@ -29,7 +29,7 @@ Batches = Mapping[Term, np.ndarray]
 class Board:
     """The payoff as a program of *moves*: the largest terms that only one player has a say in.
 
-    A move is worked out once for the unit and once for the stranger. Only what joins them is run for each coalition.
+    A move is worked out once for the unit and once for the baseline. Only what joins them is run for each coalition.
     """
 
     def __init__(self, game: Game) -> None:
@@ -52,11 +52,11 @@ class Board:
     def play(
         self,
         own: Sequence[np.ndarray],
-        strange: Sequence[np.ndarray],
+        redrawn: Sequence[np.ndarray],
         turns: np.ndarray,
         excused: np.ndarray | bool = False,
     ) -> np.ndarray:
-        """For each pair: the shares, the unit's payoff and the stranger's. Players join in the order of `turns`.
+        """For each pair: the shares, the unit's payoff and the baseline's. Players join in the order of `turns`.
 
         A pair that is `excused` gets NaN where it makes a distribution invalid, and any other raises.
         """
@@ -67,7 +67,7 @@ class Board:
         def play_part(start: int) -> np.ndarray:
             part = slice(start, start + size)
             inputs = []
-            for player, mine, other in zip(self.moves.values(), own, strange, strict=True):
+            for player, mine, other in zip(self.moves.values(), own, redrawn, strict=True):
                 kept = mine[part, None, None]
                 if player is not None:
                     keeps = self._keeps(player, turns[part])

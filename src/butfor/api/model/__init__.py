@@ -172,12 +172,12 @@ class Model(ModelExplanations, ModelFitting):
         >>> figure = coin.plot("coin.svg")
         """
         from butfor.graphs.plates import draw_plate
-        from butfor.inference.queries.world_graph import parameter_readers, with_hidden
+        from butfor.inference.queries.world_graph import parameter_readers, with_latent
 
         scene, rows = self._plain_scene(), self._posterior.rows if self._posterior else None
         observed = self._posterior.observed if self._posterior else None
         caption = counted(rows.count, "unit") if rows else "each unit"
-        return draw_plate(with_hidden(scene, observed or self.variables), parameter_readers(scene), caption, path)
+        return draw_plate(with_latent(scene, observed or self.variables), parameter_readers(scene), caption, path)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a fit, with its training rows, or a finite model's current world as a Bayesian network.

@@ -336,22 +336,22 @@ class ModelQueries(ModelBase):
         answer = treatment_effects.effect(query, comparison, groups, options)
         if not query.posterior or query.is_partitioned:
             return answer
-        from butfor.analysis.checks.effect_result import Effect, Question
+        from butfor.analysis.checks.effect_result import Effect, EffectQuestion
 
-        return Effect(answer, Question(query, comparison, tuple(groups), options))
+        return Effect(answer, EffectQuestion(query, comparison, tuple(groups), options))
 
     def _breakdown(
         self, treatment: str, outcome: Expr, contrast: tuple[Any, Any], splits: list[Expr], seed: int
     ) -> tuple[Effect, Indexed, list[Effect]]:
         """For a fitted model: an effect, the two means that it compares, and the effect by each split."""
-        from butfor.analysis.checks.effect_result import Effect, Question
+        from butfor.analysis.checks.effect_result import Effect, EffectQuestion
         from butfor.analysis.effects import contrasts, treatment_effects
 
         query, options = self._query(), Options.read(seed, "auto", None, None)
         comparison = contrasts.read(query, treatment, outcome, contrast, None, (), "difference")
         query = self._suited([*comparison.sides(), *splits]) if self._is_confounded else query
         whole, ends, *parts = treatment_effects.breakdown(query, comparison, splits, options)
-        questions = [Question(query, comparison, by, options) for by in [(), *((expr,) for expr in splits)]]
+        questions = [EffectQuestion(query, comparison, by, options) for by in [(), *((expr,) for expr in splits)]]
         effect, *subgroups = map(Effect, [whole, *parts], questions)
         return effect, ends, subgroups
 

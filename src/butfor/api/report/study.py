@@ -14,8 +14,8 @@ from butfor.core.scm import Labels
 from butfor.graphs import Graph
 from butfor.inference.rows.frames import open_frame
 from butfor.io.tables.file_layout import FileLayout
-from butfor.learning.regression.kinds import Sample, by_variable, read_columns, read_sample
-from butfor.learning.regression.latent_nodes import with_hidden
+from butfor.learning.regression.kinds import TrainingSample, by_variable, read_columns, read_sample
+from butfor.learning.regression.latent_nodes import with_latent
 from butfor.utils.files import as_path, format_suffix
 
 
@@ -31,12 +31,12 @@ class ObservationalStudy:
             self.file, data = as_path(data), read_columns(data, list(graph.observed), kinds, layout)
         self.frame, self.formulas, self._drawn = data, formulas, graph
         self.columns = open_frame(data).spelt_as(graph.observed, graph.nodes)  # `frame` keeps its own names
-        self.graph, self.graph_notes = with_hidden(graph, self.columns.names, graph.known(asked))
+        self.graph, self.graph_notes = with_latent(graph, self.columns.names, graph.known(asked))
         self.variables = list(self.graph.in_order(self.graph.observed))
         self.kinds = by_variable("kinds", kinds, self.variables)
         attributes = getattr(data, "attrs", None)
         self.table_notes: list[str] = list(attributes.get("notes", ())) if isinstance(attributes, Mapping) else []
-        self._samples: dict[str, Sample] = {}
+        self._samples: dict[str, TrainingSample] = {}
 
     @property
     def has_value_labels(self) -> bool:
@@ -65,7 +65,7 @@ class ObservationalStudy:
         sample = self._sample(name)
         return np.where(sample.seen(name), sample.rows.columns[name].values, np.nan)
 
-    def _sample(self, name: str) -> Sample:
+    def _sample(self, name: str) -> TrainingSample:
         if name not in self._samples:
             self.graph.require_observed(self.graph.known([name]))
             own = {name: self.kinds[name]} if name in self.kinds else None

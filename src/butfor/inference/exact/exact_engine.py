@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from butfor.core.terms import elements, linear
-from butfor.core.terms.noise_terms import Chance, Observed, copies
+from butfor.core.terms.noise_terms import Chance, Observed, copies, race
 from butfor.core.terms.tabulation import Tabulated, TooLargeError, fixed, merge_close
-from butfor.core.terms.term import constant, walk
+from butfor.core.terms.term import constant, leaves, walk
 from butfor.inference.abduction.conditioning import conjuncts
 from butfor.inference.exact.backward_pass import Product
 from butfor.inference.exact.elimination import Budget
@@ -34,6 +34,11 @@ def _scalar(problem: Problem) -> Problem:
 
 def _is_discrete(op: object) -> bool:
     return isinstance(op, Chance) and op.discrete
+
+
+def may_take(problem: Problem) -> bool:
+    draws = [term for term in leaves(problem.terms, Chance) if term.op != race]
+    return all(term.op.state_count(*term.args[1:]) for term in draws)  # type: ignore[attr-defined]
 
 
 def mean(problem: Problem, budget: Budget, in_parts: bool) -> np.ndarray:

@@ -49,7 +49,7 @@ _MOST_TERMS = 6000  # that summing out may build
 
 @dataclass(frozen=True)
 class _Copy:
-    """A draw in one world: hidden, with the term that stands for it, or seen, with its value."""
+    """A draw in one world: latent, with the term that stands for it, or seen, with its value."""
 
     chance: Chance
     arguments: tuple[Term, ...]
@@ -151,10 +151,10 @@ class _Summing:
             return False
         seen = [term for term in self.seen if all(term is not copy.term for copy in group)]
         touched = product(factor for factor in self.factors if self.mask(*factor) & own)
-        hidden = [copy.term for copy in group if copy.value is None]
+        latent = [copy.term for copy in group if copy.value is None]
         if self.mask(*seen, *(term for copy in group for term in copy.arguments)) & own:
             return False
-        cases = [substitute([self.output, *touched], dict(zip(hidden, state, strict=True))) for state in states]
+        cases = [substitute([self.output, *touched], dict(zip(latent, state, strict=True))) for state in states]
         if self.mask(*itertools.chain(*cases)) & own:
             return False
         self.budget, self.seen = budget, seen
@@ -165,13 +165,13 @@ class _Summing:
 
     def _sum_counts(self, group: list[_Copy], own: int) -> bool:
         """Sum over the stretch of noise that one seen count leaves, if only the output reads the other copies."""
-        seen, hidden = [copy for copy in group if copy.value], [copy.term for copy in group if copy.value is None]
+        seen, latent = [copy for copy in group if copy.value], [copy.term for copy in group if copy.value is None]
         are_counts = all(isinstance(c.chance, Draw) and c.chance.discrete and not c.term.shape for c in group)
         if len(seen) != 1 or not are_counts or not self.mask(self.output) & own:
             return False
         (known,) = seen
         low, high = (NoiseAt(known.chance)(ops.sub(known.value, less), *known.arguments) for less in (1, 0))
-        mean = MeanOverCounts.of(self.output, hidden, low, high)
+        mean = MeanOverCounts.of(self.output, latent, low, high)
         others = [condition for condition in self.seen if condition is not known.term]
         if self.mask(mean, *others, *itertools.chain(*self.factors)) & own:
             return False
@@ -200,7 +200,7 @@ class _Summing:
 
 
 def _states(group: list[_Copy]) -> list[tuple[Term, ...]] | None:
-    """The values that the hidden copies can have together, if they are few and their joint law has a closed form."""
+    """The joint values of the latent copies, if they are few and their distribution has a closed form."""
     if len(group) == 1 and group[0].value:
         return [()]
     if not group or any(copy.term.shape or not copy.chance.discrete for copy in group):
@@ -215,8 +215,8 @@ def _states(group: list[_Copy]) -> list[tuple[Term, ...]] | None:
 
 
 def _joint_chance(group: list[_Copy], state: tuple[Term, ...]) -> Term:
-    hidden = iter(state)
-    pairs = [(copy, copy.value or next(hidden)) for copy in group]
+    latent = iter(state)
+    pairs = [(copy, copy.value or next(latent)) for copy in group]
     first, value = pairs[0]
     if len(pairs) == 1 and first.chance == Draw(BERNOULLI):
         return ops.where(ops.eq(value, 1), *first.arguments[::-1])

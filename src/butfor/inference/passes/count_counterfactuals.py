@@ -26,9 +26,9 @@ class TooManyCountsError(Exception):
 
 @dataclass(frozen=True)
 class MeanOverCounts(Op):
-    """`(low, high, *arguments of each law, *the rest)`. The program takes the counts, and then the rest."""
+    """`(low, high, *arguments of each draw, *the rest)`. The program takes the counts, and then the rest."""
 
-    laws: tuple[tuple[Chance, int], ...]  # with the number of its arguments
+    chances: tuple[tuple[Chance, int], ...]  # with the number of its arguments
     program: Program
     shape: Shape
     calls_python = True
@@ -37,8 +37,8 @@ class MeanOverCounts(Op):
     @staticmethod
     def of(output: Term, draws: Sequence[Term], low: Term, high: Term) -> Term:
         program, rest = separate([output], draws)
-        laws = tuple((draw.op, len(draw.args) - 1) for draw in draws if isinstance(draw.op, Chance))
-        return MeanOverCounts(laws, program, output.shape)(low, high, *(a for d in draws for a in d.args[1:]), *rest)
+        chances = tuple((draw.op, len(draw.args) - 1) for draw in draws if isinstance(draw.op, Chance))
+        return MeanOverCounts(chances, program, output.shape)(low, high, *(a for d in draws for a in d.args[1:]), *rest)
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return self.shape, FLOAT
@@ -60,16 +60,16 @@ class MeanOverCounts(Op):
 
         passed = mass(low, side, scale)
         whole = mass(high, side, scale) - passed
-        counts = [law.evaluate(NUMPY, np.nextafter(low, np.inf), *own) for law, own in self._laws_in(inputs)]
+        counts = [op.evaluate(NUMPY, np.nextafter(low, np.inf), *own) for op, own in self._draws_in(inputs)]
         for _ in range(_MOST_CUTS):
             if not active.size:
                 return means
-            laws = self._laws_in(inputs)
-            edges = [law.noise_at(NUMPY, count, *own) for (law, own), count in zip(laws, counts, strict=True)]
+            chances = self._draws_in(inputs)
+            edges = [op.noise_at(NUMPY, count, *own) for (op, own), count in zip(chances, counts, strict=True)]
             cut = np.minimum.reduce([high, *edges])
             reached = mass(cut, side, scale)
             share = ((reached - passed) / whole).reshape(-1, *(1,) * len(self.shape))
-            (value,) = self.program.run(NUMPY, [*counts, *inputs[sum(size for _, size in self.laws) :]], [])
+            (value,) = self.program.run(NUMPY, [*counts, *inputs[sum(size for _, size in self.chances) :]], [])
             means[active] += np.where(share == 0, 0.0, share * value)
             going = np.flatnonzero(cut < high)
             counts = [(count + (edge <= cut)).astype(INT)[going] for count, edge in zip(counts, edges, strict=True)]
@@ -77,9 +77,9 @@ class MeanOverCounts(Op):
             active, high, side, scale, passed, whole, *inputs = _of_units(going, state, len(active))
         raise TooManyCountsError
 
-    def _laws_in(self, inputs: list[Array]) -> list[tuple[Chance, list[Array]]]:
-        ends = np.cumsum([size for _, size in self.laws])
-        return [(law, inputs[end - size : end]) for (law, size), end in zip(self.laws, ends, strict=True)]
+    def _draws_in(self, inputs: list[Array]) -> list[tuple[Chance, list[Array]]]:
+        ends = np.cumsum([size for _, size in self.chances])
+        return [(op, inputs[end - size : end]) for (op, size), end in zip(self.chances, ends, strict=True)]
 
 
 def _of_units(chosen: Array, arrays: list[Array], units: int) -> list[Array]:

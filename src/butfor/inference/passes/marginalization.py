@@ -1,4 +1,4 @@
-"""Small finite draws, which the sampler need not leave to luck."""
+"""Small finite draws in a sampler: marginalised out of the evidence, and oversampled where a state is rare."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def log_chances(draw: Term) -> list[Term]:
 
 
 def redraw(draw: Term, chances: Term, rewriter: Rewriter) -> Term:
-    """Draw the state from other chances, and the noise from its law given that state."""
+    """Draw the state from other chances, and the noise from its distribution given that state."""
     assert isinstance(draw.op, Chance)
     noise = owner(draw)
     state = Pick(ordered=True)(replace(noise, shape=(), part=(*noise.part, -2))(), chances)
@@ -49,7 +49,7 @@ def redraw(draw: Term, chances: Term, rewriter: Rewriter) -> Term:
 
 
 def sum_out(factors: list[Likelihood], rewriter: Rewriter, allowance: int = 0) -> list[Likelihood]:
-    """Weigh the evidence under each state of a hidden draw, and pick the state by that weight.
+    """Weigh the evidence under each state of a latent draw, and pick the state by that weight.
 
     The unit's weight is then the sum over states. Equal terms merge, so along a chain this is the forward algorithm.
     A caller that cannot sample what is left gives an `allowance` of terms, and every draw that fits in it is summed.

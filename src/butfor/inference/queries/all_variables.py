@@ -71,9 +71,9 @@ def _posed(scene: Scene, exprs: Sequence[Expr]) -> tuple[Problem, list[tables.Ax
 
 def _posed_marginals(scene: Scene, exprs: Sequence[Expr], budget: Budget) -> list[Table]:
     problem, axes = _posed(scene, exprs)
-    laws, notes = exact.marginals(problem, budget), coupling_notes(scene, problem)
+    marginals, notes = exact.marginals(problem, budget), coupling_notes(scene, problem)
     found = []
-    for expr, axis, (numbers, logs) in zip(exprs, axes, laws, strict=True):
+    for expr, axis, (numbers, logs) in zip(exprs, axes, marginals, strict=True):
         (own,), values = tables.arranged([axis], [numbers], logs, 1)
         found.append(Table([str(expr)], [own.shown], values, 0.0, method="exact", notes=notes))
     return found

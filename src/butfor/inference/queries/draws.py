@@ -11,14 +11,15 @@ from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
 from butfor.core.terms.noise_terms import noises, owner
 from butfor.core.terms.term import FALSE, FLOAT, TRUE, Term
-from butfor.inference.exact import exact_engine as exact
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.problem import Problem
+from butfor.inference.queries.engines import Engine
 from butfor.inference.queries.planner import Options, answer, size_text
 from butfor.inference.queries.pose import coupling_notes, pose
 from butfor.inference.queries.story import Scene
 from butfor.inference.sampling import monte_carlo as sampling
 from butfor.inference.sampling.accumulators import DrawTally
+from butfor.inference.sampling.stopping import Precision
 from butfor.modeling.worlds.expressions import Expr, Symbol, named
 from butfor.modeling.worlds.values import Value
 from butfor.results import Draws
@@ -68,12 +69,12 @@ def solve(problem: Problem, count: int, options: Options) -> tuple[list[np.ndarr
     """Draws of the outputs, the method that gave them, and its notes."""
     seed = options.precision.seed
 
-    def exactly(problem: Problem, budget: Budget) -> tuple[list[np.ndarray], str, tuple[str, ...]]:
-        return exact.draws(problem, budget, count, seed), "exact", ()
+    def exactly(engine: Engine, problem: Problem, budget: Budget) -> tuple[list[np.ndarray], str, tuple[str, ...]]:
+        return engine.draws(problem, budget, count, seed), "exact", ()
 
     def by_sampling(problem: Problem) -> tuple[list[np.ndarray], str, tuple[str, ...]]:
         least = max(count, options.precision.samples or 0)
-        sampled = sampling.sample(problem, lambda: DrawTally(count, seed), sampling.Precision(seed), least)
+        sampled = sampling.sample(problem, lambda: DrawTally(count, seed), Precision(seed), least)
         return sampled.tally.result(), sampled.method, sampled.notes
 
     return answer(problem, options, exactly, by_sampling)

@@ -9,10 +9,10 @@ import numpy as np
 from butfor.core.scm import Check
 from butfor.core.terms import ops
 from butfor.core.terms.term import BOOL, Term
-from butfor.inference.exact import exact_engine as exact
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.passes.rare_events import reaching_tails
 from butfor.inference.problem import Problem
+from butfor.inference.queries.engines import Engine
 from butfor.inference.queries.planner import Options, answer
 from butfor.inference.queries.pose import coupling_notes, has_several_worlds, pose
 from butfor.inference.queries.story import Scene
@@ -64,8 +64,8 @@ def solve(
 ) -> Estimate:
     is_event = problem.outputs[0].dtype == BOOL
 
-    def exactly(problem: Problem, budget: Budget) -> Estimate:
-        value = exact.mean(problem, budget, in_parts)
+    def exactly(engine: Engine, problem: Problem, budget: Budget) -> Estimate:
+        value = engine.mean(problem, budget, in_parts)
         return Estimate(
             _finite(value, name), _finite(np.zeros(value.shape), name), method="exact", name=name, notes=notes
         )

@@ -54,13 +54,13 @@ def nodes(scene: Scene) -> list[NetworkNode]:
 
 
 def _require_valid(scene: Scene) -> None:
-    """A law may be invalid only where its parents cannot be. Such a row is saved as uniform."""
+    """A distribution may be invalid only where its parents cannot be. Such a row is saved as uniform."""
     try:
         exact.table(pose(scene, []), BUDGETS["exact"])
     except (TooLargeError, NotFiniteError):
         raise ButforError(
-            "Some states of a variable's parents make its law invalid, and it is too costly to rule them out.",
-            "Give it a valid law for every state of its parents.",
+            "Some states of a variable's parents make its distribution invalid, and it is too costly to rule them out.",
+            "Give it a valid distribution for every state of its parents.",
         ) from None
 
 

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.tabulation import TooLargeError
-from butfor.inference.exact import exact_engine as exact
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.passes.conditional_means import conditional_means
 from butfor.inference.problem import Problem
+from butfor.inference.queries.engines import ENGINES, Engine
 from butfor.inference.sampling import monte_carlo as sampling
-from butfor.inference.sampling.monte_carlo import Precision
+from butfor.inference.sampling.stopping import Precision
 from butfor.utils.errors import ButforError
 
 Answer = TypeVar("Answer")
@@ -55,28 +55,36 @@ def whole_number(name: str, value: Any, least: int) -> int:
 def answer(
     problem: Problem,
     options: Options,
-    exactly: Callable[[Problem, Budget], Answer],
+    exactly: Callable[[Engine, Problem, Budget], Answer],
     by_sampling: Callable[[Problem], Answer],
     for_means: bool = False,
 ) -> Answer:
     """Exactly if that is feasible, for the whole problem or else for the part that matters. Otherwise by sampling."""
+    obstacles: list[Exception] = []
     if options.method != "sample":
-        try:
-            return exactly(problem, BUDGETS[options.method])
-        except (NotFiniteError, TooLargeError) as error:
-            obstacle: Exception = error
+        for found in _exact_answers(problem, BUDGETS[options.method], exactly, obstacles):
+            return found
     is_simplified = for_means and options.method != "sample"
     relevant, rest = (replace(problem, outputs=conditional_means(problem)) if is_simplified else problem).parted()
     if rest.terms:
         verify(rest, options)
     if options.method != "sample" and (rest.terms or noises(relevant.terms) != noises(problem.terms)):
+        for found in _exact_answers(relevant, BUDGETS[options.method], exactly, obstacles):
+            return found
+    if options.method == "exact":
+        raise no_exact_answer(obstacles[-1])
+    return by_sampling(relevant)
+
+
+def _exact_answers(
+    problem: Problem, budget: Budget, ask: Callable[[Engine, Problem, Budget], Answer], obstacles: list[Exception]
+) -> Iterator[Answer]:
+    """The answer of each engine that takes the problem. Why any other declines is added to `obstacles`."""
+    for engine in ENGINES:
         try:
-            return exactly(relevant, BUDGETS[options.method])
-        except (NotFiniteError, TooLargeError) as error:
-            obstacle = error
-    if options.method != "exact":
-        return by_sampling(relevant)
-    raise no_exact_answer(obstacle)
+            yield ask(engine, problem, budget)
+        except (NotFiniteError, TooLargeError) as obstacle:
+            obstacles.append(obstacle)
 
 
 def no_exact_answer(obstacle: Exception) -> ButforError:
@@ -90,9 +98,7 @@ def no_exact_answer(obstacle: Exception) -> ButforError:
 
 def verify(problem: Problem, options: Options) -> None:
     """Evidence that has no bearing on the question must still be possible."""
-    try:
-        exact.table(problem, BUDGETS["auto"])
-    except (NotFiniteError, TooLargeError):
+    if not any(_exact_answers(problem, BUDGETS["auto"], lambda engine, *task: engine.table(*task), [])):
         sampling.verify(problem, options.precision.seed, options.precision.samples)
 
 

@@ -21,7 +21,7 @@ from butfor.utils.errors import ButforError, listing
 class MissingCovariateError(ButforError):
     def __init__(self, names: list[str]) -> None:
         super().__init__(
-            f"The covariate {listing(names)} has no value, and no law to draw one from.",
+            f"The covariate {listing(names)} has no value, and no distribution to draw one from.",
             f"Supply it with given({names[0]}=...), or with do({names[0]}=...) before any evidence that needs it.",
         )
         self.names = names
@@ -86,7 +86,7 @@ def _with_covariates(problem: Problem, lenient: bool) -> Problem:
 
 
 def _refuse_redrawing(scene: Scene, outputs: Sequence[Term], abduction: Abduction) -> None:
-    """Refuse a variable whose law differs between worlds, unless its copies can share their noise or need not."""
+    """Refuse a variable whose distribution differs between worlds, unless its copies can or need not share noise."""
     changed = _changed(scene)
     draws: dict[tuple[str, tuple[int, ...]], list[Chance]] = {}
     kinds: dict[str, set[bool]] = {}
@@ -105,11 +105,11 @@ def _refuse_redrawing(scene: Scene, outputs: Sequence[Term], abduction: Abductio
         if not needs_coupling(scene, outputs, name):
             harmless.add(name)
         elif lacking and is_lacking:
-            raise no_structural_form(scene.structure, name, lacking, f"{name!r} has another law in each world")
+            raise no_structural_form(scene.structure, name, lacking, f"{name!r} has another distribution in each world")
         else:
             raise ButforError(
-                f"{name!r} has an unordered law in one world and an ordered one in another, so they share no noise.",
-                'Declare it with noise="ordered", or keep its new law within its states.',
+                f"{name!r} has unordered states in one world and ordered ones in another, so they share no noise.",
+                'Declare it with noise="ordered", or keep its new distribution within its states.',
                 scene.structure[name].place,
             )
 
@@ -160,10 +160,10 @@ def notes_on_coupling(draws: Iterable[tuple[str, Chance]]) -> tuple[str, ...]:
     )
 
 
-def no_structural_form(structure: SCM, name: str, law: Chance, change: str) -> ButforError:
-    """The refusal to carry a unit's noise from one of a variable's laws to another. `change` says why it has two."""
+def no_structural_form(structure: SCM, name: str, op: Chance, change: str) -> ButforError:
+    """The refusal to carry a unit's noise between a variable's distributions. `change` says why it has two."""
     return ButforError(
-        f"{change}, and {law.name} has no structural form that says what a unit keeps from one law to the other.",
-        "Build it with bf.define from laws that have one, such as Normal, Gamma or Choice.",
+        f"{change}, and {op.name} has no structural form that says what a unit keeps from one to the other.",
+        "Build it with bf.define from distributions that have one, such as Normal, Gamma or Choice.",
         structure[name].place if name in structure.variables else None,
     )

@@ -130,7 +130,7 @@ class Plain:
         return self.catalogue.number(expr.text)
 
     def product(self, wanted: Sequence[int], is_whole: bool = False) -> Product:
-        """Factors whose product is the joint law of the wanted variables and the evidence, up to a constant."""
+        """Factors whose product is proportional to the distribution of the wanted variables given the evidence."""
         weighed = [number for factor in self.weights.values() for number in factor.scope]
         found, links = self.catalogue.factors([*wanted, *weighed], self.seen, self.done, is_whole)
         if not self.is_consistent:
@@ -143,7 +143,7 @@ class Plain:
                 found.append(Factor((number,), (np.arange(self.catalogue.sizes[number]) == position) * 1.0, 0.0))
         return Product(found, links, self.catalogue.sizes)
 
-    def _law(self, kept: Scope) -> Factor:
+    def _joint(self, kept: Scope) -> Factor:
         product = self.product(kept)
         eliminated = eliminate(product.factors, product.links, product.sizes, kept, self.budget)
         if not eliminated.is_possible:
@@ -155,17 +155,19 @@ class Plain:
         kept = tuple(sorted(set(numbers)))
         if len(kept) < len(numbers) or math.prod([self.catalogue.sizes[number] for number in kept]) > MOST_CELLS:
             raise NotListedError
-        law = self._law(kept)
+        joint = self._joint(kept)
         if len(kept) > 1:
-            law = law.holding(kept, law.values.transpose([*map(kept.index, numbers)]))
+            joint = joint.holding(kept, joint.values.transpose([*map(kept.index, numbers)]))
         names = [expr.text for expr in (*exprs, *by)]
-        cells = law.normalised(tuple(range(len(exprs))) if by else None)
+        cells = joint.normalised(tuple(range(len(exprs))) if by else None)
         return Table(names, map(self.catalogue.states, names), cells, 0.0, by=len(by), method="exact")
 
     def marginals(self, exprs: Sequence[Expr]) -> list[Table]:
         numbers = [self.number(expr) for expr in exprs]
-        laws = zip(exprs, self.product(numbers).marginals(numbers, self.budget), strict=True)
-        return [Table([expr.text], [self.catalogue.states(expr.text)], law, 0.0, method="exact") for expr, law in laws]
+        marginals = zip(exprs, self.product(numbers).marginals(numbers, self.budget), strict=True)
+        return [
+            Table([expr.text], [self.catalogue.states(expr.text)], own, 0.0, method="exact") for expr, own in marginals
+        ]
 
     def most_probable(self, exprs: Sequence[Expr]) -> Assignment:
         numbers = [self.number(expr) for expr in exprs]
@@ -183,8 +185,8 @@ class Plain:
         return self._average(self._tried(expr, values.event), f"prob({expr})")
 
     def _average(self, quantity: Factor, name: str) -> Estimate:
-        law = self._law(quantity.scope).normalised()
-        return Estimate(float((law * quantity.values).sum() / law.sum()), 0.0, method="exact", name=name)
+        joint = self._joint(quantity.scope).normalised()
+        return Estimate(float((joint * quantity.values).sum() / joint.sum()), 0.0, method="exact", name=name)
 
 
 def _number(value: Value, expr: Expr) -> Term:

@@ -18,15 +18,16 @@ from butfor.core.terms.tabulation import merge_close
 from butfor.core.terms.term import BOOL, FLOAT, constant
 from butfor.inference.abduction.conditioning import Event
 from butfor.inference.abduction.equalities import Solver
-from butfor.inference.exact import exact_engine as exact
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
+from butfor.inference.queries.engines import Engine
 from butfor.inference.queries.means import presence
 from butfor.inference.queries.planner import Options, answer, size_text
 from butfor.inference.queries.pose import coupling_notes, pose
 from butfor.inference.queries.story import Scene
 from butfor.inference.sampling import monte_carlo as sampling
 from butfor.inference.sampling.accumulators import TableTally
+from butfor.inference.sampling.stopping import Precision
 from butfor.modeling.worlds.expressions import Expr, Symbol
 from butfor.modeling.worlds.values import Value
 from butfor.results import Table
@@ -70,8 +71,8 @@ def table(scene: Scene, exprs: Sequence[Expr], by: Sequence[Expr], options: Opti
     refuse_continuous(problem, every)
     names, notes = tuple(map(str, every)), coupling_notes(scene, problem)
 
-    def exactly(problem: Problem, budget: Budget) -> Table:
-        numbers, logs = exact.table(problem, budget)
+    def exactly(engine: Engine, problem: Problem, budget: Budget) -> Table:
+        numbers, logs = engine.table(problem, budget)
         own, values = arranged(axes, numbers, logs, len(exprs))
         return Table(
             names,
@@ -160,7 +161,7 @@ def _sampled_cells(
     if count == len(axes):
         return axes, {(): sampling.sample(problem, TableTally, options.precision)}
     survey = sampling.sample(
-        replace(problem, outputs=problem.outputs[count:]), TableTally, sampling.Precision(options.precision.seed)
+        replace(problem, outputs=problem.outputs[count:]), TableTally, Precision(options.precision.seed)
     )
     seen = zip(*survey.tally.columns, strict=True)
     conditions = [axis.including(np.array(values))[0] for axis, values in zip(axes[count:], seen, strict=True)]

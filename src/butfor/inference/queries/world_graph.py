@@ -56,7 +56,7 @@ def _is_hidden_cause(scene: Scene, source: Leaf) -> bool:
     return isinstance(source, Noise) or (isinstance(source, Covariate) and source.name in scene.current.overrides)
 
 
-def with_hidden(scene: Scene, observed: Collection[str]) -> Graph:
+def with_latent(scene: Scene, observed: Collection[str]) -> Graph:
     """The graph with the other variables marked as hidden."""
     whole = graph(scene)
     return whole.replace(hidden=[name for name in whole.nodes if name not in observed and name not in whole.intervened])
@@ -64,7 +64,7 @@ def with_hidden(scene: Scene, observed: Collection[str]) -> Graph:
 
 def observed_graph(scene: Scene, observed: Collection[str]) -> Graph:
     """The latent projection. A defined variable has no noise, so its effects share only what it passes on."""
-    marked, variables = with_hidden(scene, observed), scene.structure.variables
+    marked, variables = with_latent(scene, observed), scene.structure.variables
     passed = {name for name in marked.hidden if name in variables and variables[name].role == "define"}
     passed -= {name for pair in marked.bidirected for name in pair}  # noise reaches these through a parameter
     spliced = marked.replace(hidden=()).hide(list(passed))

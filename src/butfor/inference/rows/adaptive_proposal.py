@@ -20,16 +20,16 @@ from butfor.inference.rows.grid import Grid, joined
 from butfor.inference.rows.inputs import Inputs
 from butfor.inference.rows.tiles import Points, Tile
 from butfor.inference.sampling.proposal import Proposal
+from butfor.inference.sampling.streams import Stream
 
 _MOST_NOISES = 24
 _FROM_THE_PRIOR = 0.2  # of the samples
 _MOST_TRIALS, _DRAWS, _POINTS = 12, 16, 256
-_WIDER, _NARROWEST = 1.4, 0.15  # than the noise's law given the evidence; and at all, in standard deviations
-_UNMOVED = 0.25  # a law whose centre and spread are both so near the standard normal's is taken for it
-_STREAM = 16
+_WIDER, _NARROWEST = 1.4, 0.15  # than the noise's distribution given the evidence; and at all, in standard deviations
+_UNMOVED = 0.25  # a distribution whose centre and spread are both so near the standard normal's is taken for it
 
 
-class Aim:
+class AdaptiveProposal:
     """The proposal with its noise drawn around a centre for each row, which trials find."""
 
     def __init__(self, proposal: Proposal, sources: Sequence[Term]) -> None:
@@ -46,19 +46,19 @@ class Aim:
         self._trial = Grid([self.proposal.weight.log, *moved.values()])
 
     @staticmethod
-    def of(proposal: Proposal) -> Aim | None:
+    def of(proposal: Proposal) -> AdaptiveProposal | None:
         """None if the weights rest on no single noise or on too many, or if point masses compete with densities."""
         sources = [source for source in noises([proposal.weight.log]) if not source.shape]
         is_possible = 0 < len(sources) <= _MOST_NOISES and proposal.weight.order.value is not None
-        return Aim(proposal, sources) if is_possible else None
+        return AdaptiveProposal(proposal, sources) if is_possible else None
 
     def taken(self, inputs: Inputs, seed: int) -> Inputs:
-        """The inputs with each row's centres and spreads. Every trial aims by the one before."""
+        """The inputs with each row's centres and spreads. Each pilot run uses those of the one before."""
         centres, spreads = np.zeros((inputs.count, len(self.centres))), np.ones((inputs.count, len(self.centres)))
         unsettled = np.arange(inputs.count)
         for trial in range(_MOST_TRIALS):
             some = self._with(inputs, centres, spreads).of_draws(np.arange(_DRAWS) * inputs.depth // _DRAWS)
-            before, points = centres[unsettled], Points((seed, _STREAM, trial), _POINTS)
+            before, points = centres[unsettled], Points((seed, Stream.ADAPTATION, trial), _POINTS)
             for rows, (moments,) in self._trial.sweep(some.of_rows(unsettled), _moments, points):
                 mean, square = np.split(moments.mean(axis=0), 2, axis=1)
                 spread = np.sqrt(np.maximum(square - mean**2, 0))

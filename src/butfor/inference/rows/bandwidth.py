@@ -1,4 +1,4 @@
-"""Weights on the rows around a point, under which their other columns follow the law that they have at that point."""
+"""Kernel weights on the rows around a point, with a bandwidth under which the other columns are as at that point."""
 
 from __future__ import annotations
 

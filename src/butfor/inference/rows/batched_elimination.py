@@ -1,4 +1,4 @@
-"""Exact means for all the rows of a finite model together, whatever their gaps."""
+"""Exact means for all the rows of a finite model together, whatever their missing values."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class Batched:
 
 
 def all_rows(query: Query, asking: Outputs, options: Options) -> Batched | None:
-    """The means of every row, or None if the rows must be posed by their gaps."""
+    """The means of every row, or None if the rows must be posed by their missing values."""
     if query.posterior or not query.units or options.method == "sample":
         return None
     columns, budget = query.units.rows.columns, BUDGETS[options.method]

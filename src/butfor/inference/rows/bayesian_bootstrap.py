@@ -1,4 +1,4 @@
-"""How much an average over the training rows would differ had other rows been gathered: the Bayesian bootstrap."""
+"""The Bayesian bootstrap (Rubin, 1981): how much an average over the training rows would differ with other rows."""
 
 from __future__ import annotations
 

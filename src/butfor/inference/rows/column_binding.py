@@ -127,7 +127,7 @@ class _Reader:
             return Column(values.reshape(count, *shape))
         values, empty = values.reshape(count, *shape), empty.reshape(count, *shape)
         if self.variable.role == "covariate":
-            remedy = "A covariate has no law to infer them from: fill or drop those rows, or declare it with bf.sample."
+            remedy = "A covariate cannot be imputed: fill or drop those rows, or declare it with bf.sample."
             raise self._error("is empty", empty, remedy)
         filler = values.flat[empty.argmin()] if not empty.all() else values.dtype.type(0)
         return Column(np.where(empty, filler, values), empty)
@@ -151,7 +151,7 @@ class _Reader:
         return found
 
     def _converted(self, found: Cells) -> tuple[np.ndarray, np.ndarray]:
-        own = self.variable.own_domain.labels  # an empty cell of a path with gaps is not seen either
+        own = self.variable.own_domain.labels  # an empty cell of a path with missing values is not seen either
         states = own or self.domain.states or ((False, True) if self.domain.dtype == BOOL else None)
         if states and (self.domain.labelled or self.domain.dtype == BOOL or not self.is_open):
             return self._states(found if isinstance(found, Coded) else _coded(found), states)
@@ -191,9 +191,9 @@ class _Reader:
         if self.domain.dtype == INT and numbers.dtype.kind == "f":
             if (wrong := (numbers != np.rint(numbers)) | (np.abs(numbers) >= 2**63)).any():
                 problem = f"has {float(numbers[wrong.argmax()])!r}, which is not a whole number,"
-                raise self._error(problem, wrong, "Round the column, or give the variable a continuous law.")
+                raise self._error(problem, wrong, "Round the column, or give the variable a continuous distribution.")
         if self.domain.dtype == INT and (wrong := np.abs(numbers) > LARGEST_COUNT).any():
-            raise self._error("has a count beyond 2**53", wrong, "Give the variable a continuous law.")
+            raise self._error("has a count beyond 2**53", wrong, "Give the variable a continuous distribution.")
         # Always a copy: a model never changes, and any frame may share its memory with an array that does.
         return np.array(numbers, INT if self.domain.dtype == INT else FLOAT), empty
 

@@ -26,9 +26,9 @@ from butfor.inference.rows.inputs import Inputs
 from butfor.inference.rows.tiles import Points, Tile
 from butfor.inference.sampling.numpy_runner import power_of_two
 from butfor.inference.sampling.proposal import propose
+from butfor.inference.sampling.streams import Stream
 
 _CELLS, _SAMPLES = 1 << 21, 1 << 16  # rows times draws that are tried; and times points, where there is noise
-_STREAM = 11
 _UNBOUNDED = (families.NORMAL, families.STUDENT_T, families.CAUCHY, families.LAPLACE, families.LOGISTIC)
 _ON_A_FIXED_SET = (
     families.BERNOULLI,
@@ -136,7 +136,9 @@ def _by_sampling(problem: Problem, grid: Grid, inputs: Inputs, options: Options)
     unproven, doubts = np.arange(inputs.count), np.zeros(inputs.count, int)
     for count in (least, *(more for more in (64, 4096) if more > least)):
         own, proven = inputs.of_rows(unproven), np.zeros(len(unproven), bool)
-        for rows, (fits, failed) in grid.sweep(own, digest, Points((options.precision.seed, _STREAM), count)):
+        for rows, (fits, failed) in grid.sweep(
+            own, digest, Points((options.precision.seed, Stream.FEASIBILITY), count)
+        ):
             single_row.excuse(problem, own, rows, failed, options)
             proven[rows], doubts[unproven[rows]] = fits.all(axis=0), fits.argmin(axis=0)
         if not len(unproven := unproven[~proven]):

@@ -1,4 +1,4 @@
-"""Means by sampling the noise that is left, with weights normalised within each row and draw of the parameters."""
+"""Self-normalised importance sampling for many units, with weights normalised within each row and posterior draw."""
 
 from __future__ import annotations
 
@@ -15,13 +15,15 @@ from butfor.inference.passes.conditional_means import sampled_features
 from butfor.inference.passes.rare_events import reaching_tails
 from butfor.inference.problem import Problem
 from butfor.inference.rows import single_row
-from butfor.inference.rows.adaptive_proposal import Aim
+from butfor.inference.rows.adaptive_proposal import AdaptiveProposal
 from butfor.inference.rows.grid import Grid, joined
 from butfor.inference.rows.inputs import Inputs, Selection
 from butfor.inference.rows.parts import Effort, Part, Recorder, batch_means, standard_error
 from butfor.inference.rows.tiles import Condensing, Points
 from butfor.inference.sampling.numpy_runner import power_of_two
 from butfor.inference.sampling.proposal import Proposal, propose
+from butfor.inference.sampling.stopping import shortfalls
+from butfor.inference.sampling.streams import Stream
 
 _FIRST_ROUND, MOST_BY_DEFAULT = 1 << 20, 1 << 26  # samples, in all rows together
 _FEWEST, _MOST_FOR_A_ROW = 256, 1 << 21
@@ -33,7 +35,6 @@ _POINTS_FOR_SPREAD, _DRAWS_FOR_SPREAD = 4096, 1000
 _FEWER_POINTS, _DRAWS_FOR_A_TRIAL, _SPREAD_ERROR = (256, 1024, 4096), 16, 0.06
 _FEWER_FOR_A_ROW = (128, 256, 1024)
 _COSTLY, _MOST_COSTLY = 40, 1 << 17  # features in one sample, and such samples of a row
-_VALUES, _SPREAD = 12, 13  # streams of the seed
 
 
 class Sampler:
@@ -54,9 +55,9 @@ class Sampler:
         is_costly = sampled_features(relevant.terms) > _COSTLY
         return Sampler(propose(relevant, boost and not is_costly), is_costly)
 
-    def aimed(self, inputs: Inputs, seed: int) -> tuple[Sampler, Inputs] | None:
-        aim = Aim.of(self.proposal)
-        return (Sampler(aim.proposal, self.is_costly), aim.taken(inputs, seed)) if aim else None
+    def adapted(self, inputs: Inputs, seed: int) -> tuple[Sampler, Inputs] | None:
+        adaptive = AdaptiveProposal.of(self.proposal)
+        return (Sampler(adaptive.proposal, self.is_costly), adaptive.taken(inputs, seed)) if adaptive else None
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,7 @@ def effective(weights: np.ndarray) -> np.ndarray:
 def means(problem: Problem, outputs: Sequence[Term], inputs: Inputs, effort: Effort) -> Iterator[Part]:
     """`outputs` have the same means as the problem's own.
 
-    Each row is sampled until its error is small. One whose weights collapse has its noise aimed, then gets more points
+    Each row is sampled until its error is small. One whose weights collapse gets an adapted proposal, then gets more points
     for each draw, and in the end an engine of its own.
     """
     events = np.concatenate([np.full(term.size, term.dtype == BOOL) for term in problem.outputs])
@@ -118,7 +119,7 @@ def means(problem: Problem, outputs: Sequence[Term], inputs: Inputs, effort: Eff
     )
     enough = USUAL_SAMPLES * (1 if sampler.is_costly else 4)
     first = asked or min(max(_FIRST_ROUND // effort.rows, 2048), enough, most)
-    blind, waiting = sampler, [(sampler, inputs, 0, first)]
+    from_prior, waiting = sampler, [(sampler, inputs, 0, first)]
     while waiting:
         sampler, inputs, stage, wanted = waiting.pop()
         if stage == len(_WEIGHTED_POINTS):
@@ -128,9 +129,9 @@ def means(problem: Problem, outputs: Sequence[Term], inputs: Inputs, effort: Eff
         is_last = 1.5 * run.samples >= most or (run.has_every_draw and run.samples >= enough)
         part, collapsed, rough = run.part(problem, events, keep_rough=is_last)
         yield replace(part, is_short=is_last and not asked and run.samples < USUAL_SAMPLES and bool(rough.any()))
-        can_aim = sampler is blind and collapsed.any()
-        if can_aim and (aimed := blind.aimed(inputs.where(collapsed > 0), effort.options.precision.seed)):
-            waiting.append((*aimed, 0, wanted))
+        can_adapt = sampler is from_prior and collapsed.any()
+        if can_adapt and (adapted := from_prior.adapted(inputs.where(collapsed > 0), effort.options.precision.seed)):
+            waiting.append((*adapted, 0, wanted))
         else:
             for following in np.unique(collapsed[collapsed > 0]):
                 waiting.append((sampler, inputs.where(collapsed == following), int(following), wanted))
@@ -151,7 +152,7 @@ class _Round:
         self.has_every_draw = self.has_parameters and depth == inputs.depth
         self.for_every_draw = inputs.depth * self.least * replicates if self.has_parameters else _MOST_FOR_A_ROW
         count = power_of_two(max(2 * math.ceil(wanted / (self.used.depth * replicates)) - 1, self.least))
-        seed = (effort.options.precision.seed, _VALUES, stage, wanted, inputs.first)
+        seed = (effort.options.precision.seed, Stream.ROW_MEANS, stage, wanted, inputs.first)
         self.points = Points(seed, min(count, _MOST_POINTS), replicates * max(count // _MOST_POINTS, 1))
         self.samples = self.used.depth * self.points.count * self.points.replicates
 
@@ -170,8 +171,8 @@ class _Round:
             values[:, (worst < LEAST_EFFECTIVE) | is_wrong] = np.nan
             mean, batches = values.mean(axis=0), batch_means(values, self.effort.batches)
             variance = np.where(events, mean * (1 - mean), variances.mean(axis=0) + values.var(axis=0))
-            allowed = 0.009 * np.sqrt(np.maximum(variance, 0)) + 1e-12 * np.abs(mean)
-            rough[rows] = (standard_error(batches - batches.mean(axis=0)) > allowed).any(axis=1)
+            deviation = np.sqrt(np.maximum(variance, 0)) + 1e-10 * np.abs(mean)  # so that rounding is no error
+            rough[rows] = (shortfalls(standard_error(batches - batches.mean(axis=0)), deviation) > 1).any(axis=1)
             values[:, rough[rows] & (not keep_rough)] = np.nan
             recorder.add(rows, values)
         by_draw = functools.partial(_by_draw, self.sampler, replace(self.points, count=self.least))
@@ -185,7 +186,7 @@ def _by_draw(sampler: Sampler, least: Points, inputs: Inputs, summed: bool) -> I
     in_all = 4 * _POINTS_FOR_SPREAD // ((4 if sampler.is_weighted else 16) if sampler.is_costly else 1)
     count = power_of_two(max(in_all // inputs.count, 1)) if summed else _POINTS_FOR_SPREAD
     count = max(count // 2, least.count) if sampler.is_weighted else count
-    points = Points((*least.seed, _SPREAD), count, 2 if sampler.is_weighted else 1, common=True)
+    points = Points((*least.seed, Stream.ROW_INTERVALS), count, 2 if sampler.is_weighted else 1, common=True)
     counts = np.broadcast_to(_fewest_points(sampler, points, inputs, summed), inputs.count).copy()
     for own in sorted({*counts.tolist(), count}):
         if not len(chosen := np.flatnonzero(counts == own)):

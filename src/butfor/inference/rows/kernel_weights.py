@@ -24,7 +24,7 @@ from butfor.utils.errors import ButforError, listing
 
 _FEW_VALUES = 10
 _FEWEST_COPIES, _COPIES_PER_ROW = 256, 4  # of the near rows, by which their weights are told
-_LOST_WORTH = 3  # rows: a spread that few rows give is too small, and has the tails of Student's law
+_LOST_WORTH = 3  # rows: a spread that few rows give is too small, and has the tails of Student's distribution
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""What a question is put to, when that is more than one unit under known laws."""
+"""What a question is put to, when that is more than one unit under known distributions."""
 
 from __future__ import annotations
 

@@ -66,7 +66,7 @@ def _cells(structure: SCM, rows: Rows, row: int) -> Iterator[tuple[str, Any]]:
 
 
 def _as_written(numbers: np.ndarray, labels: Labels | None, empty: Any = False) -> Any:
-    """A value as a user would give it: with labels for positions, and None in its gaps."""
+    """A value as a user would give it: with labels for positions, and None in its missing values."""
     found = np.fromiter(labels, object).take(numbers.ravel(), mode="clip") if labels else numbers.ravel().astype(object)
     found[np.broadcast_to(empty, numbers.shape).ravel()] = None
     return found.reshape(numbers.shape) if numbers.shape else found[0]

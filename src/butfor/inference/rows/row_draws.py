@@ -27,7 +27,9 @@ from butfor.inference.rows.query import Query
 from butfor.inference.rows.row_groups import Outputs
 from butfor.inference.rows.row_planner import not_exact
 from butfor.inference.rows.tiles import Points, Tile
-from butfor.inference.sampling.monte_carlo import FIRST_ROUND, Precision
+from butfor.inference.sampling.monte_carlo import FIRST_ROUND
+from butfor.inference.sampling.stopping import Precision
+from butfor.inference.sampling.streams import Stream
 from butfor.modeling.worlds.expressions import Expr
 from butfor.modeling.worlds.values import Value
 from butfor.results import Draws
@@ -35,9 +37,8 @@ from butfor.results.rowwise import RowDraws
 
 _CANDIDATES = (256, 1024, 4096, 32768)  # among which each draw is picked by weight
 _LEAST_EFFECTIVE, _LEAST_IN_ANY_DRAW = 50, 5  # a pick's bias falls as one over it, so the first is a harmonic mean
-_WORTH_AIMING = 1 << 14  # candidates of a row, which cost more than the aim's trials
+_WORTH_ADAPTING = 1 << 14  # candidates of a row, which cost more than the pilot runs
 _FEW_DRAWS = 32
-_PARAMETERS, _NOISE = 14, 15  # streams of the seed
 
 
 class _CollapsedError(Exception):
@@ -118,13 +119,13 @@ def _refuse_nan(name: str, numbers: np.ndarray, exists: np.ndarray, inputs: Inpu
 
 
 def draw_terms(query: Query, asking: Outputs, count: int, options: Options) -> Drawn:
-    random, depth = np.random.default_rng([options.precision.seed, _PARAMETERS]), query.inputs.depth
+    random, depth = np.random.default_rng([options.precision.seed, Stream.PARAMETER_ORDER]), query.inputs.depth
     ordinary.require_room(count)
     # With no posterior, each draw has parameters of its own, from their priors.
     order = random.permutation(depth) if query.posterior else np.arange(depth := count)
     fewer = np.resize(order[:_FEW_DRAWS], count)
     drawn = draws_under(query, asking, np.resize(order, count), fewer, options, shared=depth)
-    note = f"The evidence pins the hidden variables tightly, so only {_FEW_DRAWS} draws of the parameters were used."
+    note = f"The evidence pins the latent variables tightly, so only {_FEW_DRAWS} draws of the parameters were used."
     return replace(drawn, notes={**drawn.notes, note: None}) if drawn.chosen is fewer else drawn
 
 
@@ -194,10 +195,10 @@ class _Drawing:
             return self._singly(inputs, has_parameters)
         least = 1 << (max(samples // len(self.chosen), 1) - 1).bit_length()
         sizes = sorted({min(max(size, least), _CANDIDATES[-1]) for size in _CANDIDATES}) if sampler.is_weighted else [1]
-        cheap = [size for size in sizes if size == 1 or size * (len(self.chosen) // self.run) < _WORTH_AIMING]
+        cheap = [size for size in sizes if size == 1 or size * (len(self.chosen) // self.run) < _WORTH_ADAPTING]
         inputs = self._in_turn(sampler, inputs, cheap)
-        aimed = sampler.aimed(inputs, self.options.precision.seed) if inputs.count else None
-        inputs = self._in_turn(*aimed, sizes) if aimed else self._in_turn(sampler, inputs, sizes[len(cheap) :])
+        adapted = sampler.adapted(inputs, self.options.precision.seed) if inputs.count else None
+        inputs = self._in_turn(*adapted, sizes) if adapted else self._in_turn(sampler, inputs, sizes[len(cheap) :])
         is_sampled = varies & CHANCE or self.options.method == "sample"
         self.drawn.methods.add("sample" if is_sampled else "posterior" if has_parameters else "exact")
         if inputs.count and has_parameters and len(set(self.chosen)) > _FEW_DRAWS:
@@ -238,7 +239,7 @@ class _Drawing:
         run = self.run if sampler.is_weighted else 1
         used, collapsed = inputs.of_draws(self.chosen[::run]), np.zeros(inputs.count, bool)
         self.drawn.tried += used.depth * inputs.count * candidates
-        points = Points((self.options.precision.seed, _NOISE, inputs.first), candidates)
+        points = Points((self.options.precision.seed, Stream.ROW_DRAWS, inputs.first), candidates)
         targets = [self._target(slot, inputs) for slot in self.slots]
         for rows, (wrong, worth) in sampler.grid.sweep(used, digest, points, store):
             places, is_wrong = inputs.places(rows), wrong.any(axis=0)

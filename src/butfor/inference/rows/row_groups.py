@@ -42,7 +42,7 @@ def groups(
     draw: Mapping[Term, np.ndarray] | None = None,
     lenient: bool = False,
 ) -> Iterator[Group]:
-    """The problems of a story with one `Units`: one for each pattern of gaps, or more if its form turns on the cells.
+    """A problem for each pattern of missing values in a story's `Units`, or more if its form turns on the cells.
 
     Pass `learned(structure, names)` for parameters to be leaves too, and a typical `draw` of them if there is one.
     `lenient` is as for `pose`.

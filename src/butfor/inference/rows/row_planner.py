@@ -24,7 +24,7 @@ from butfor.inference.rows import (
     bayesian_bootstrap,
     closed_forms,
     empirical_covariates,
-    finite_rows,
+    exact_rows,
     importance_sampling,
     partition_average,
 )
@@ -35,6 +35,7 @@ from butfor.inference.rows.parts import MOST_NUMBERS, Effort, Part
 from butfor.inference.rows.query import Posed, Query
 from butfor.inference.rows.row_groups import Outputs
 from butfor.inference.rows.solution import Average, Solution, Solved, no_average
+from butfor.inference.sampling.stopping import out_of_reach
 from butfor.utils.errors import ButforError
 
 _MOST_FOR_ATOL = 1 << 33  # samples, in all rows together
@@ -62,8 +63,7 @@ def solve(
             return solved
         samples = int(solved.samples * min(max(1.3 * (errors[-1] / atol) ** 2, 4), 64))
         if errors[-1] > 0.9 * errors[-2] or samples * solved.rows > _MOST_FOR_ATOL:
-            remedy = "Ask for a larger `atol`" + (", or fit with more draws." if query.posterior else ".")
-            raise ButforError(f"A standard error of {atol:g} is out of reach: it stays at {errors[-1]:.2g}.", remedy)
+            raise out_of_reach(atol, bool(query.posterior), errors[-1])
         options = replace(options, precision=replace(options.precision, samples=samples))
 
 
@@ -112,7 +112,7 @@ def _parts(problem: Problem, inputs: Inputs, effort: Effort, counts: bool = True
     if has_parameters and options.method == "exact":
         raise not_exact()
     if not is_formula and not has_parameters and options.method != "sample":
-        if part := finite_rows.exact_means(problem, inputs, effort):
+        if part := exact_rows.exact_means(problem, inputs, effort):
             yield part
             return
     inputs = inputs.where(possible_rows(problem, inputs, options))

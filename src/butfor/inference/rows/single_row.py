@@ -58,7 +58,7 @@ def excuse(problem: Problem, inputs: Inputs, rows: slice, wrong: np.ndarray, opt
 def require_few(problem: Problem, inputs: Inputs, questions: int) -> None:
     if questions > MOST_SAMPLED:
         error = ButforError(
-            "The evidence pins the hidden variables too tightly for many rows to be sampled together.",
+            "The evidence pins the latent variables too tightly for many rows to be sampled together.",
             f"Ask about at most {max(MOST_SAMPLED * inputs.count // questions, 1)} such rows at a time"
             + (", or fix the parameters with `do`." if Dependencies().of(problem.terms) & DRAW else "."),
         )
@@ -66,7 +66,7 @@ def require_few(problem: Problem, inputs: Inputs, questions: int) -> None:
 
 
 def no_spread(inputs: Inputs, rows: np.ndarray) -> ButforError:
-    problem = "The evidence pins the hidden variables too tightly for a mean under every draw of the parameters."
+    problem = "The evidence pins the latent variables too tightly for a mean under every draw of the parameters."
     return in_rows(ButforError(problem, "Use the value and its error, or `draw` for the unit's spread."), inputs, rows)
 
 

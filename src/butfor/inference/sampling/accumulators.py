@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from butfor.inference.sampling.stopping import shortfalls
+from butfor.inference.sampling.streams import Stream
 from butfor.utils.backend import Array
 from butfor.utils.errors import ButforError
 
@@ -128,13 +130,7 @@ class Accumulator(ABC):
 
 
 def _shortfall(error: np.ndarray, floored: np.ndarray, deviation: np.ndarray, atol: float | None) -> float:
-    if atol is not None:
-        return float(np.max(floored / atol, initial=0.0) ** 2)
-    # A little under 1%, as the deviation is an estimate too.
-    return float(
-        np.max(np.divide(error, 0.009 * deviation, out=np.zeros(np.shape(error)), where=deviation > 0), initial=0.0)
-        ** 2
-    )
+    return float(np.max(shortfalls(floored if atol else error, deviation, atol), initial=0.0))
 
 
 class MeanTally(Accumulator):
@@ -268,7 +264,9 @@ class DrawTally(Accumulator):
 
     def _summarise(self, batch: Batch, weights: np.ndarray | None) -> Any:
         logs = np.zeros(batch.count) if batch.log_weights is None else batch.log_weights
-        priorities = logs + np.random.default_rng([self.seed, 1, batch.first]).exponential(size=batch.count)
+        priorities = logs + np.random.default_rng([self.seed, Stream.PRIORITIES, batch.first]).exponential(
+            size=batch.count
+        )
         kept = np.flatnonzero(priorities > -np.inf)
         return [column[kept] for column in (priorities, logs, *batch.values)]
 
@@ -302,7 +300,7 @@ class DrawTally(Accumulator):
         return 1.0 if 1 / (shares @ shares) >= 0.999 * self.wanted else 2.0
 
     def result(self) -> list[np.ndarray]:
-        shares, random = self._shares(), np.random.default_rng([self.seed, 2])
+        shares, random = self._shares(), np.random.default_rng([self.seed, Stream.RESAMPLING])
         spots = (np.arange(self.wanted) + random.uniform(0.001, 0.999)) / self.wanted
         rows = random.permutation(np.minimum(np.searchsorted(np.cumsum(shares), spots), len(shares) - 1))
         return [column[rows] for column in self.parts[0][2:]]

@@ -1,6 +1,6 @@
-"""Hidden variables by their values, in place of their noise.
+"""Latent variables by their values, in place of their noise.
 
-When evidence pins a hidden variable down, its parents can move only if its noise moves to make up for them, along a
+When evidence pins a latent variable down, its parents can move only if its noise moves to make up for them, along a
 thin curved ridge. With its value as the coordinate, or held still if it is discrete, the ridge is gone.
 """
 

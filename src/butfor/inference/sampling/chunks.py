@@ -13,13 +13,12 @@ from butfor.inference.sampling.accumulators import Accumulator, Batch, Digest, S
 from butfor.inference.sampling.compiled_runner import Staged
 from butfor.inference.sampling.numpy_runner import Runner
 from butfor.inference.sampling.proposal import Proposal
+from butfor.inference.sampling.streams import Stream
 from butfor.utils.backend import NUMPY, Array, Backend
 from butfor.utils.workers import in_parallel
 
 if TYPE_CHECKING:
     from butfor.utils.backend.devices import Devices
-
-_SCRAMBLES = 4  # a stream of the seed
 
 
 class Chunk(NamedTuple):
@@ -86,7 +85,7 @@ class Chunks:
         return Batch(results[3:], logs, float(order), first, replicates, len(wrong))
 
     def _seeds(self, first: int, replicates: int) -> np.ndarray:
-        random = np.random.default_rng([self.seed, _SCRAMBLES, first])
+        random = np.random.default_rng([self.seed, Stream.SCRAMBLES, first])
         return sobol.scrambles(random, self.runner.dimensions, replicates)
 
     def _noise(self, first: int, replicates: int, points: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Deciding how much to sample, and by which method."""
+"""Self-normalised importance sampling for one unit, in rounds until the error is small. SMC takes over if it fails."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from butfor.inference.sampling.accumulators import GROUPS, Accumulator, Batch, D
 from butfor.inference.sampling.chunks import Chunk, Chunks
 from butfor.inference.sampling.numpy_runner import CALLS_ON_A_DEVICE, power_of_two
 from butfor.inference.sampling.proposal import Proposal, propose
-from butfor.utils.errors import ButforError
+from butfor.inference.sampling.stopping import STOPPED_SHORT, Precision, out_of_reach
+from butfor.inference.sampling.streams import Stream
 from butfor.utils.progress import Progress
 from butfor.utils.workers import Shared, one_blas_thread, spread
 
@@ -33,15 +34,7 @@ _SHORTEST_ROUND, _CELLS_PER_ROUND = 1 << 12, 1 << 26
 _LOOPS_COMPILE_FROM = 1 << 27  # numbers computed, from which a program with loops repays a wide device
 _MOST_ON_A_DEVICE = 1 << 20  # units in one call
 _USUAL_SMC_RUNS, _SMC_RUNS_BY_DEFAULT, _MOST_SMC_RUNS, _SWEEPS = 4, 12, 200, 5
-_SMC = 3  # a stream of the seed; the tallies use 1 and 2, and the chunks 4
 AnyTally = TypeVar("AnyTally", bound=Accumulator)
-
-
-@dataclass(frozen=True)
-class Precision:
-    seed: int = 0
-    samples: int | None = None
-    atol: float | None = None
 
 
 @dataclass(frozen=True)
@@ -54,7 +47,7 @@ class Sampled(Generic[AnyTally]):
 def sample(
     problem: Problem, new_tally: Callable[[], AnyTally], precision: Precision, least: int = 0
 ) -> Sampled[AnyTally]:
-    """Fill a tally from the law of the outputs given the evidence. `least` samples are known to be needed."""
+    """Fill a tally from the distribution of the outputs given the evidence. `least` samples are known to be needed."""
     tally = new_tally()
     sampler = _Sampler(propose(problem, boost=not isinstance(tally, DrawTally)), new_tally(), precision.seed, least)
     method = "sample"
@@ -65,8 +58,8 @@ def sample(
     notes: tuple[str, ...] = ()
     if precision.samples is None and tally.shortfall(precision.atol) > 1.25:
         if precision.atol is not None:
-            raise _out_of_reach(precision.atol)
-        notes = ("Sampling stopped at its default limit, short of its usual precision; `samples=` asks for more.",)
+            raise out_of_reach(precision.atol)
+        notes = (STOPPED_SHORT,)
     return Sampled(tally, method, notes)
 
 
@@ -76,11 +69,7 @@ def verify(problem: Problem, seed: int, samples: int | None = None) -> None:
     sampler.add(tally, max(FIRST_ROUND, samples or 0) if problem.checks else FIRST_ROUND)
     if not tally.effective:
         sampler.blame_checks()
-        smc.require_possible(sampler.proposal, np.random.default_rng([seed, _SMC]))
-
-
-def _out_of_reach(atol: float) -> ButforError:
-    return ButforError(f"A standard error of {atol:g} is out of the sampler's reach.", "Ask for a larger `atol`.")
+        smc.require_possible(sampler.proposal, np.random.default_rng([seed, Stream.SMC]))
 
 
 class _Sampler:
@@ -114,7 +103,7 @@ class _Sampler:
             if shortfall <= 1 or tally.count >= most:
                 return True
             if precision.atol and tally.count >= MOST_BY_DEFAULT and tally.count * shortfall > 2 * most:
-                raise _out_of_reach(precision.atol)
+                raise out_of_reach(precision.atol)
             self.add(tally, int(tally.count * min(max(shortfall * 1.1 - 1, 0.5), 7)))
         return False
 
@@ -162,7 +151,7 @@ class _Sampler:
         return len(found) * power_of_two(min(units // self.chunk, 2 * math.ceil(replicates / len(found)) - 1))
 
     def blame_checks(self) -> None:
-        """When no unit fits the evidence, an invalid law is the likelier cause, if every unit has one."""
+        """When no unit fits the evidence, an invalid distribution is the likelier cause, if every unit has one."""
         noise = np.random.default_rng(self.seed).standard_normal((self.runner.dimensions, 64))
         if self.runner.on(noise)[0].all():
             raise self.proposal.error_at(noise[:, 0])
@@ -174,7 +163,7 @@ def _fill_by_smc(sampler: _Sampler, tally: Accumulator, precision: Precision, ba
     wanted = precision.samples or sampler.least
     for run in range(runs):
         try:
-            random = np.random.default_rng([precision.seed, _SMC, run])
+            random = np.random.default_rng([precision.seed, Stream.SMC, run])
             islands = smc.settled_islands(sampler.proposal, random, effort, bar.advance)
         except ImpossibleEvidenceError:
             sampler.blame_checks()

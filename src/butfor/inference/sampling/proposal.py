@@ -20,7 +20,7 @@ from butfor.inference.abduction.truncation import narrow
 from butfor.inference.abduction.weights import Likelihood, product
 from butfor.inference.passes import marginalization
 from butfor.inference.passes.sum_conditioning import condition_sum, joined
-from butfor.inference.problem import Problem, Weight
+from butfor.inference.problem import InfiniteDensityError, Problem, Weight
 from butfor.utils.errors import ButforError
 
 _MOST_ELEMENTS = 5000
@@ -49,10 +49,7 @@ class Proposal:
         for check, failed, shown in zip(self.checks, results[::2], results[1::2], strict=True):
             if failed[0]:
                 return check.error(shown[0])
-        return ButforError(
-            "The evidence has an infinite or undefined density for some units.",
-            "A value at the very edge of a law's range can do that: observe a small interval instead.",
-        )
+        return InfiniteDensityError()
 
 
 def cut(noise: np.ndarray, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:
@@ -85,7 +82,7 @@ def propose(problem: Problem, boost: bool) -> Proposal:
 
 
 def _factors(weight: Weight) -> list[Likelihood]:
-    """The weight as separate factors, so that each hidden draw is summed out of only its own."""
+    """The weight as separate factors, so that each latent draw is summed out of only its own."""
     if weight.order.value is None:
         return [Likelihood.of_density(weight.log, weight.order)]
     parts, waiting = [], [weight.log]
@@ -99,14 +96,14 @@ def _factors(weight: Weight) -> list[Likelihood]:
 
 
 def _gains_from_splitting(problem: Problem) -> bool:
-    """Whether evidence rests on an array of hidden finite draws, or narrows only part of an array."""
-    hidden = any(term.shape and isinstance(term.op, Chance) and term.op.discrete for term in walk(problem.evidence))
+    """Whether evidence rests on an array of latent finite draws, or narrows only part of an array."""
+    latent = any(term.shape and isinstance(term.op, Chance) and term.op.discrete for term in walk(problem.evidence))
     partial = any(isinstance(arg.op, Take) for condition in problem.conditions for arg in condition.args)
-    return (hidden or partial) and elements.can_split(problem.terms, _MOST_ELEMENTS)
+    return (latent or partial) and elements.can_split(problem.terms, _MOST_ELEMENTS)
 
 
 def _without_needless_races(roots: list[Term]) -> list[Term]:
-    """A draw with no other copy has the same law under either coupling, and the ordered one needs less noise."""
+    """The coupling of a draw with no other copy does not matter, and the ordered one needs less noise."""
     lone = {
         draw: source
         for source, (draw, *others) in copies(walk(roots)).items()

@@ -1,4 +1,4 @@
-"""Sequential Monte Carlo over the noise that evidence bears on.
+"""A sequential Monte Carlo sampler (Del Moral, Doucet and Jasra, 2006) over the noise that evidence bears on.
 
 Units first close in on the hard constraints, level by level, and then take on the likelihood by tempering. They live
 on islands that never exchange units, so the islands' disagreement is the standard error. An island's weight is its
@@ -31,7 +31,7 @@ class CollapseError(ButforError):
     def __init__(self) -> None:
         super().__init__(
             "The evidence is too sharp for the sampler: even with SMC the answer would rest on a handful of units.",
-            "Observe fewer variables, give very precise measurements more noise, or fix hidden causes with `do`.",
+            "Observe fewer variables, give very precise measurements more noise, or fix latent causes with `do`.",
         )
 
 
@@ -118,7 +118,7 @@ class Islands:
 def settled_islands(
     proposal: Proposal, random: np.random.Generator, least_effort: int, on_stage: OnStage = None
 ) -> Islands:
-    """Islands that follow the noise's law given the evidence."""
+    """Islands that follow the noise's distribution given the evidence."""
     for effort in range(least_effort, len(EFFORTS)):
         with contextlib.suppress(CollapseError):
             islands = Islands(proposal, effort, random, on_stage)

@@ -1,4 +1,4 @@
-"""Scrambled Sobol noise. Each replicate is the same net under a scramble of its own, made where the program runs."""
+"""Randomised quasi-Monte Carlo: each replicate is the same Sobol net under a scramble of its own (Owen, 1995)."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from butfor.learning.regression import imputation
 from butfor.learning.regression.equations import FittedEquation, Values
 from butfor.learning.regression.fitted_scm import Natural, Regressed, assemble
-from butfor.learning.regression.kinds import Sample
+from butfor.learning.regression.kinds import TrainingSample
 from butfor.learning.regression.learner_interface import DRAWS, WARM_UP
 from butfor.learning.regression.learners import learner_for
 
@@ -26,7 +26,7 @@ class Fitter:
 
     def __init__(
         self,
-        sample: Sample,
+        sample: TrainingSample,
         graph: Graph,
         treatments: Sequence[str],
         formulas: Mapping[str, str],

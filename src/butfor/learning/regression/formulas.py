@@ -17,7 +17,7 @@ from butfor.core.terms.layout import same_batch
 from butfor.learning.regression.bases import Input
 from butfor.learning.regression.features import Basis, Feature, Json
 from butfor.learning.regression.formula_syntax import parse, variables
-from butfor.learning.regression.kinds import Sample
+from butfor.learning.regression.kinds import TrainingSample
 from butfor.results.labels import spell
 from butfor.utils.backend import NUMPY, Array, Backend
 from butfor.utils.errors import ButforError, listing
@@ -28,7 +28,9 @@ _HINT = 'Write it as in "age + I(age**2) + treated * C(site)", with `backticks` 
 class Formula(Basis):
     """Its terms are not shrunk. An input that is no parent, and stands in for a latent cause, is added as it is."""
 
-    def __init__(self, name: str, text: Any, inputs: Sequence[Input], sample: Sample, parents: Collection[str]) -> None:
+    def __init__(
+        self, name: str, text: Any, inputs: Sequence[Input], sample: TrainingSample, parents: Collection[str]
+    ) -> None:
         self.variable, self.text, self.inputs = name, text, inputs
         self._levels: dict[str, list[Any]] = {}  # that the rows have, of each categorical factor
         terms = list(self._parsed(parents))

@@ -13,7 +13,7 @@ from butfor.learning.regression.factorization import Factorisation
 from butfor.learning.regression.fitted_scm import Regressed
 from butfor.learning.regression.fitter import Fitter
 from butfor.learning.regression.kinds import by_variable, read_columns, read_sample
-from butfor.learning.regression.latent_nodes import with_hidden
+from butfor.learning.regression.latent_nodes import with_latent
 from butfor.utils.errors import ButforError
 
 
@@ -25,7 +25,7 @@ def fit_graph(
         data = read_columns(data, list(graph.observed), kinds)
     treatments = graph.known([] if treatment is None else treatment) or list(graph.exposures)
     data = open_frame(data).spelt_as(graph.observed, graph.nodes)
-    graph, notes = with_hidden(graph, data.names, treatments)
+    graph, notes = with_latent(graph, data.names, treatments)
     graph = graph.hide()
     names = list(graph.position)
     formulas = by_variable("formulas", formulas, names)

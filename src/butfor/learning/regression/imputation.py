@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from butfor.learning.regression.equations import Values
-from butfor.learning.regression.kinds import Sample
+from butfor.learning.regression.kinds import TrainingSample
 from butfor.learning.regression.learner_interface import CHAINS, DRAWS, WARM_UP, Learner
 from butfor.utils.progress import Progress
 
@@ -20,7 +20,7 @@ _AFFORDABLE = 4e8  # features of rows, in all rounds together
 _COST_OF_A_ROUND = 300_000  # for one regression, however few its rows
 
 
-def rows_in_use(sample: Sample, inputs: Mapping[str, Sequence[str]]) -> dict[str, np.ndarray]:
+def rows_in_use(sample: TrainingSample, inputs: Mapping[str, Sequence[str]]) -> dict[str, np.ndarray]:
     """For each variable, the rows that have it or one of its effects. In the rest it integrates out by itself."""
     used = {name: sample.seen(name) for name in inputs}
     for name in reversed(list(inputs)):
@@ -29,12 +29,14 @@ def rows_in_use(sample: Sample, inputs: Mapping[str, Sequence[str]]) -> dict[str
     return used
 
 
-def imputed(sample: Sample, used: Mapping[str, np.ndarray]) -> set[str]:
+def imputed(sample: TrainingSample, used: Mapping[str, np.ndarray]) -> set[str]:
     """The variables that are missing in rows which need them."""
     return {name for name, rows in used.items() if (rows & ~sample.seen(name)).any()}
 
 
-def sample_together(sample: Sample, learners: Sequence[Learner], used: Mapping[str, np.ndarray]) -> dict[str, Values]:
+def sample_together(
+    sample: TrainingSample, learners: Sequence[Learner], used: Mapping[str, np.ndarray]
+) -> dict[str, Values]:
     """The draws of mechanisms, causes first, that read or give a missing value. They are one chain, cut in parts."""
     chain = _Imputation(sample, learners, used)
     cost = sum(len(learner.basis.features) * used[learner.name].sum() + _COST_OF_A_ROUND for learner in learners)
@@ -66,7 +68,7 @@ def sample_together(sample: Sample, learners: Sequence[Learner], used: Mapping[s
 
 
 class _Imputation:
-    def __init__(self, sample: Sample, learners: Sequence[Learner], used: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, sample: TrainingSample, learners: Sequence[Learner], used: Mapping[str, np.ndarray]) -> None:
         self.learners, self.used = learners, used
         self.columns = {name: column.values for name, column in sample.rows.columns.items()}
         self.missing = {
@@ -81,7 +83,7 @@ class _Imputation:
                 if learner.domain.ordered:
                     self._guess(learner, rows, sample)
 
-    def _guess(self, learner: Learner, rows: np.ndarray, sample: Sample) -> None:
+    def _guess(self, learner: Learner, rows: np.ndarray, sample: TrainingSample) -> None:
         """Start from a linear regression on the variable's neighbours. Flexible mechanisms overfit a worse start."""
         family = [one for one in self.learners if one is learner or learner.name in one.inputs]
         names = {name: None for one in family for name in (one.name, *one.inputs) if name != learner.name}

@@ -40,7 +40,7 @@ class Kind:
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class TrainingSample:
     """The columns of a frame that are variables, each with its kind."""
 
     kinds: Mapping[str, Kind]
@@ -74,7 +74,7 @@ class Sample:
         return round(abs(float(np.corrcoef(pair)[0, 1])), 9)
 
 
-def read_sample(data: Any, names: Sequence[str], kinds: Any = None) -> Sample:
+def read_sample(data: Any, names: Sequence[str], kinds: Any = None) -> TrainingSample:
     """The named columns. `kinds` overrides what some of them look like: a kind, or the ordered list of its labels."""
     asked = by_variable("kinds", kinds, names)
     frame = open_frame(data, _needed(names, kinds)).spelt_as(names)
@@ -85,7 +85,7 @@ def read_sample(data: Any, names: Sequence[str], kinds: Any = None) -> Sample:
     variables = [
         Variable(name, "sample", kind.domain, Covariate(name, (), kind.domain.dtype)()) for name, kind in found.items()
     ]
-    return Sample(found, bind(SCM("graph", variables), frame))
+    return TrainingSample(found, bind(SCM("graph", variables), frame))
 
 
 def read_columns(path: FileName, names: Sequence[str], kinds: Any, layout: FileLayout | None = None) -> Any:

@@ -13,7 +13,7 @@ from butfor.utils.errors import ButforError, listing
 _NEAR = 0.66  # one wrong letter in three
 
 
-def with_hidden(graph: Graph, columns: Sequence[str], treatments: Sequence[str] = ()) -> tuple[Graph, list[str]]:
+def with_latent(graph: Graph, columns: Sequence[str], treatments: Sequence[str] = ()) -> tuple[Graph, list[str]]:
     """The graph with every variable that lacks a column marked as latent, and notes on what the marks mean."""
     needed = {*treatments, *graph.exposures, *graph.outcomes}
     if wrong := [name for name in graph.hidden if name in needed]:

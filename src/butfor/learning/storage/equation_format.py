@@ -23,7 +23,7 @@ from butfor.learning.regression.factorization import Factorisation
 from butfor.learning.regression.features import Json
 from butfor.learning.regression.fitted_scm import Natural, Regressed, assemble
 from butfor.learning.regression.fitter import Fitter
-from butfor.learning.regression.kinds import Kind, Sample
+from butfor.learning.regression.kinds import Kind, TrainingSample
 from butfor.learning.regression.learners import stored_learner
 from butfor.results.labels import distinct, spell
 
@@ -72,7 +72,9 @@ def from_data(
     cells = {name: _column(np.array(columns[data["columns"][name]]), kind.domain) for name, kind in kinds.items()}
     if {len(column.values) for column in cells.values()} != {study["rows"]}:
         raise ValueError("it lacks some of its rows")
-    sample = Sample(kinds, Rows(cells, study["rows"], unbound=tuple(study["unused"]), notes=tuple(study["notes"])))
+    sample = TrainingSample(
+        kinds, Rows(cells, study["rows"], unbound=tuple(study["unused"]), notes=tuple(study["notes"]))
+    )
     graph = Graph(**data["graph"])
     fitter = Fitter(sample, graph, data["treatments"], data["formulas"], data["seed"], data["notes"])
     inputs = {

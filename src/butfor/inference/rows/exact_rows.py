@@ -1,10 +1,9 @@
-"""Exact means for the rows of a problem whose hidden variables are all finite."""
+"""Exact means for rows, by putting each distinct one to the exact engines."""
 
 from __future__ import annotations
 
-from butfor.core.terms.noise_terms import Chance, race
-from butfor.core.terms.term import leaves
 from butfor.inference.problem import Problem
+from butfor.inference.queries.engines import ENGINES
 from butfor.inference.rows import single_row
 from butfor.inference.rows.inputs import Inputs
 from butfor.inference.rows.parts import Effort, Part
@@ -19,8 +18,7 @@ def exact_means(problem: Problem, inputs: Inputs, effort: Effort) -> Part | None
     """
     if effort.options.method == "auto":
         relevant = problem.parted()[0]
-        draws = [term for term in leaves(relevant.terms, Chance) if term.op != race]
-        if not all(term.op.state_count(*term.args[1:]) for term in draws):  # type: ignore[attr-defined]
+        if not any(engine.may_take(relevant) for engine in ENGINES):
             return None
         if len(inputs.distinct(problem.terms)[0]) > _MOST_KINDS:
             return None
