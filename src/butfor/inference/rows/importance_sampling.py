@@ -106,7 +106,7 @@ def effective(weights: np.ndarray) -> np.ndarray:
 def means(problem: Problem, outputs: Sequence[Term], inputs: Inputs, effort: Effort) -> Iterator[Part]:
     """`outputs` have the same means as the problem's own.
 
-    Each row is sampled until its error is small. One whose weights collapse gets an adapted proposal, then gets more points
+    Each row is sampled until its error is small. One whose weights collapse gets an adapted proposal, then more points
     for each draw, and in the end an engine of its own.
     """
     events = np.concatenate([np.full(term.size, term.dtype == BOOL) for term in problem.outputs])
