@@ -14,6 +14,7 @@ x, y = bf.variables("x y")
     ("distribution", "mean"),
     [
         (lambda x: bf.Normal(3 * x, 2), 6),
+        (lambda x: bf.LogNormal(x, 0.5), math.exp(2.625)),
         (lambda x: bf.Uniform(x, x + 1), 2.5),
         (lambda x: bf.Gamma(jnp.exp(x), 4), math.exp(2.5) / 4),
         (lambda x: bf.Poisson(jnp.exp(-x)), math.exp(-1.5)),
@@ -41,6 +42,28 @@ def test_a_zero_mean_does_not_hide_a_factor_that_is_not_a_number():
     model = bf.model(lambda: [bf.sample(name, bf.Normal(0, 1)) for name in "xy"])
     with pytest.raises(bf.ButforError):
         model.mean(x * y.apply(jnp.log))
+    with pytest.raises(bf.ButforError, match="NaN or infinite"):
+        model.do(y=bf.Poisson(2)).mean(x * y.apply(jnp.log))
+
+
+@pytest.mark.parametrize("scale", [bf.HalfCauchy(1), bf.Pareto(1, 0.5), bf.InverseGamma(0.5, 1)])
+def test_a_scale_that_has_no_mean_leaves_none(scale):
+    model = bf.model(lambda: bf.sample("y", bf.Normal(3, bf.sample("x", scale))))
+    with pytest.raises(bf.ButforError, match="does not exist"):
+        model.mean(y)
+
+
+def test_a_ratio_of_normals_is_not_called_certain():
+    assert bf.model(lambda: [bf.sample(name, bf.Normal(0, 1)) for name in "xy"]).mean(x / y).stderr > 0.01
+
+
+def test_a_log_offset_may_have_no_exposure():
+    @bf.model
+    def visits():
+        bf.sample("y", bf.Poisson(jnp.exp(jnp.log(bf.covariate("n")) + bf.sample("x", bf.Normal(0, 0.5)))))
+
+    assert visits.given(n=0.0).mean(y).value == 0
+    assert visits.units({"n": [0.0, 2.0]}).mean(y).value == pytest.approx([0, 2 * math.exp(0.125)])
 
 
 def test_an_event_that_is_summed_out_in_part_keeps_its_least_error():

@@ -123,3 +123,13 @@ def test_a_posterior_under_which_there_is_no_mean_is_refused():
     model = bf.model(lambda: bf.sample("x", bf.Pareto(1, bf.parameter("index", bf.Gamma(2, 1)))))
     with pytest.raises(bf.ButforError, match="does not exist"):
         model.with_posterior({"index": [np.linspace(0.7, 0.9, 40)]}).mean(x)
+
+
+@pytest.mark.parametrize("gate", [bf.Bernoulli(0.1), bf.Normal(0.5 + stats.norm.ppf(0.1), 1)])
+def test_a_tail_counts_behind_a_branch_that_is_mostly_closed(gate):
+    @bf.model
+    def claims():
+        is_open, size = bf.sample("gate", gate) > 0.5, bf.sample("x", bf.Normal(0, 1))
+        bf.define("y", 1e9 * (size > 5) if is_open else 0.0)
+
+    assert agrees(claims.mean(y), 1e8 * stats.norm.sf(5), most=0.1)

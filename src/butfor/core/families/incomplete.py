@@ -39,7 +39,7 @@ def beta_tails(logit: Array, a: Array, b: Array) -> Pair:
     """The logs of P(X <= x) and P(X > x), for X ~ Beta(a, b)."""
     mirrored = logit > 0  # so that SciPy sees the one of x and 1 - x that floats hold well
     logit, a, b = -np.abs(logit), np.where(mirrored, b, a), np.where(mirrored, a, b)
-    lower, upper = _scipy_tails(NUMPY.special.betainc, NUMPY.special.betaincc, a, b, NUMPY.special.expit(logit))
+    lower, upper = _scipy_tails(NUMPY.special.betainc, _upper_beta, a, b, NUMPY.special.expit(logit))
     far = np.minimum(lower, logit) < _LOG_UNDERFLOW
     if far.any():
         lower[far] = _far_lower_beta(logit[far], a[far], b[far])
@@ -48,6 +48,13 @@ def beta_tails(logit: Array, a: Array, b: Array) -> Pair:
     if far.any():
         upper[far] = _far_lower_beta(-logit[far], b[far], a[far])
     return np.where(mirrored, upper, lower), np.where(mirrored, lower, upper)
+
+
+def _upper_beta(a: Array, b: Array, x: Array) -> Array:
+    """SciPy's own is ten times slower than its mirror image, so it is kept for where 1 - x loses the digits of x."""
+    upper, small = NUMPY.special.betainc(b, a, 1 - x), x < 0.01
+    upper[small] = NUMPY.special.betaincc(a[small], b[small], x[small])
+    return upper
 
 
 def invert_gamma(z: Array, tails: Pair, a: Array) -> Array:

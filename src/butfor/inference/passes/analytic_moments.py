@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from butfor.core import families
-from butfor.core.distributions.equation import may_be_nan
 from butfor.core.families import BERNOULLI
 from butfor.core.families.family import Family
 from butfor.core.terms import ops
@@ -35,6 +34,7 @@ _MEANS: dict[Family, Callable[..., Any]] = {
     families.BINOMIAL: ops.mul,
     families.NEGATIVE_BINOMIAL: ops.div,
 }
+_HEAVY_TAILED = (families.CAUCHY, families.HALF_CAUCHY, families.STUDENT_T, families.INVERSE_GAMMA)
 
 
 class Expectations:
@@ -65,10 +65,12 @@ class Expectations:
         if op is ops.mul or op is ops.scale or isinstance(op, Contract):
             left = yield self._simpler(args[0], tied | self.mask(args[1]))
             right = yield self._simpler(args[1], tied | self.mask(left))
-            is_zero = any(
-                one.always(0) and not self._may_be_nan(other) for one, other in ((left, right), (right, left))
-            )
-            return constant(0.0) if is_zero else op(left, right)
+            if left.always(0) or right.always(0):
+                return term if self._may_have_no_mean(right if left.always(0) else left) else constant(0.0)
+            return op(left, right)
+        if op is ops.div and self.mask(args[1]):
+            above = yield self._simpler(args[0], tied | self.mask(args[1]))
+            return term if above.always(0) else op(above, args[1])
         if op is ops.div or isinstance(op, Lookup):
             return op((yield self._simpler(args[0], tied | self.mask(*args[1:]))), *args[1:])
         if op is ops.where:
@@ -81,10 +83,10 @@ class Expectations:
             for arg in args:
                 means.append((yield self._simpler(arg, tied)))
             return op(*means)
-        if self._is_free_draw(term, tied) and op.family in _MEANS:  # type: ignore[attr-defined]
-            mean = ops.to_float(_MEANS[op.family](*args[1:]))  # type: ignore[attr-defined]
-            has_none = mean.value is not None and np.isnan(mean.value).any()
-            return term if has_none else (yield self._simpler(mean, tied))
+        if isinstance(op, Draw) and op.family in _MEANS and self._is_free_draw(term, tied):
+            mean = ops.to_float(_MEANS[op.family](*args[1:]))
+            may_be_nan = self.mask(mean) or (mean.value is not None and np.isnan(mean.value).any())
+            return term if may_be_nan and op.family in _HEAVY_TAILED else (yield self._simpler(mean, tied))
         if isinstance(op, Draw) and op.family.known_mean is not None and self._is_free_draw(term, tied):
             return constant(op.family.known_mean)
         if op is ops.exp and (exponent := self._without_a_normal(args[0], tied)):
@@ -121,9 +123,16 @@ class Expectations:
         parts = [ops.mul(value, take(chances, at)) for at, value in enumerate(values) if not value.always(0)]
         return ops.fold(ops.add, parts, constant(0.0))
 
-    def _may_be_nan(self, factor: Term) -> bool:
-        """Zero times such a factor is left to the sampler, which reports the units in which it is not a number."""
-        return bool(self.mask(factor)) and may_be_nan(factor)
+    def _may_have_no_mean(self, factor: Term) -> bool:
+        """A zero mean times such a factor is not known to be zero, so the product is left to the sampler."""
+        for term in walk([factor], lambda term: not self.mask(term)):
+            if isinstance(term.op, Draw) and term.op.family in _HEAVY_TAILED:
+                return True
+            if term.op in (ops.div, ops.log) and self.mask(term.args[-1]):  # which are unbounded near zero
+                return True
+            if term.op is ops.exp and any(part.op == Draw(families.EXPONENTIAL) for part in walk([term])):  # a Pareto
+                return True
+        return False
 
     def _is_free_draw(self, term: Term, tied: int) -> bool:
         if not isinstance(term.op, Draw) or type(term.args[0].op) is not Noise:
@@ -134,19 +143,20 @@ class Expectations:
         """An exponent `a + b z`, for a normal z, counts as `a + b**2 / 2`."""
         for draw in reversed(walk([exponent], lambda term: not self.mask(term) & ~tied)):
             is_normal = draw.op == Draw(families.NORMAL) and self._is_free_draw(draw, tied)
-            if is_normal and self._is_affine(exponent, draw):
-                zero, one = (broadcast(constant(value), draw.shape) for value in (0.0, 1.0))
-                start, end = (substitute([exponent], {draw: value})[0] for value in (zero, one))
-                return ops.add(start, ops.mul(0.5, ops.IntegerPower(2)(ops.sub(end, start))))
+            if is_normal and (slope := self._slope(exponent, draw)) is not None:
+                (start,) = substitute([exponent], {draw: broadcast(constant(0.0), draw.shape)})
+                return ops.add(start, ops.mul(0.5, ops.IntegerPower(2)(slope)))
         return None
 
-    def _is_affine(self, root: Term, draw: Term) -> bool:
-        own = self.mask(draw)
+    def _slope(self, root: Term, draw: Term) -> Term | None:
+        """The term's slope in the draw, if it is affine in that."""
+        own, slopes = self.mask(draw), {draw: constant(1.0)}
         for term in walk([root], lambda term: term is draw or not self.mask(term) & own):
-            carrying = [position for position, arg in enumerate(term.args) if self.mask(arg) & own]
-            is_scaled = (
-                len(carrying) == 1 if term.op in (ops.mul, ops.scale) else term.op is ops.div and carrying == [0]
-            )
-            if term.op not in _SIGNS and not is_scaled:
-                return False
-        return True
+            carrying = [position for position, arg in enumerate(term.args) if arg in slopes]
+            if term.op in _SIGNS:
+                slopes[term] = term.op(*(slopes.get(arg, constant(0.0)) for arg in term.args))
+            elif len(carrying) == 1 if term.op in (ops.mul, ops.scale) else term.op is ops.div and carrying == [0]:
+                slopes[term] = term.op(*(slopes.get(arg, arg) for arg in term.args))
+            else:
+                return None
+        return slopes[root]

@@ -19,16 +19,18 @@ from butfor.core.terms.bundles import Bundle
 from butfor.core.terms.noise_terms import Chance, Draw, noises
 from butfor.core.terms.opaque import External, JaxOp
 from butfor.core.terms.program import evaluate
-from butfor.core.terms.term import BOOL, Term, constant, resting_on, substitute, walk
+from butfor.core.terms.term import BOOL, Shape, Term, constant, resting_on, substitute, walk
 from butfor.inference.abduction.discrete import MOST_STATES
 from butfor.inference.abduction.weights import ONE
 from butfor.inference.passes.defensive_mixture import Mixture, defensive_mixture
 from butfor.inference.problem import Problem
+from butfor.utils.backend import NUMPY
 from butfor.utils.errors import ButforError
 
 Examples = Mapping[Term, np.ndarray]  # equally many values of each leaf that is not noise, such as cells and parameters
 
 _MOST_TERMS, _MOST_DIMENSIONS, _MOST_WORK = 400, 32, 1 << 23  # past these, the search costs more than the samples
+_MOST_STARTS, _MOST_POINTS = 16, 1 << 13  # of parallel rays; and on all of them, which is half a first round
 _MOST_CENTRES = 64  # one for each way along each dimension
 _DISTANCES = np.arange(0.5, 12.1, 0.5)  # standard deviations along a ray
 _FAR = _DISTANCES >= 4  # where a first round of samples has fewer than one
@@ -112,7 +114,7 @@ def _free_noises(problem: Problem) -> list[Term]:
 
 
 class _Probe:
-    """Computes quantities at points of the free noise, where other noise is 0. A case is an element in an example."""
+    """Computes quantities along rays in the free noise. A case is an element of a quantity in an example."""
 
     def __init__(self, quantities: Sequence[Term], free: Sequence[Term], examples: Examples) -> None:
         self.quantities, self.free, self.examples = quantities, free, examples
@@ -122,9 +124,10 @@ class _Probe:
         parts = np.split(points, np.cumsum([source.size for source in self.free])[:-1], axis=1)
         return {source: part.reshape(-1, *source.shape) for source, part in zip(self.free, parts, strict=True)}
 
-    def at(self, points: np.ndarray, terms: Sequence[Term], count: int) -> np.ndarray:
-        """Of shape (points, examples, elements), for the first `count` examples."""
+    def at(self, points: np.ndarray, terms: Sequence[Term], count: int, others: Examples | None = None) -> np.ndarray:
+        """Of shape (points, examples, elements), for the first `count` examples. Other noise is 0 unless given."""
         inputs = {source: np.zeros((1, *source.shape)) for source in noises(terms)}
+        inputs |= {source: values.repeat(count, axis=0) for source, values in (others or {}).items()}
         inputs |= {leaf: values[np.tile(np.arange(count), len(points))] for leaf, values in self.examples.items()}
         found = evaluate(terms, inputs | self.by_source(points.repeat(count, axis=0)))
         return np.concatenate([values.reshape(len(points), count, -1) for values in found], axis=2, dtype=float)
@@ -141,15 +144,33 @@ class _Probe:
         return np.unique(np.concatenate([rays, -rays]).round(2) + 0.0, axis=0)
 
     def masses(self, rays: np.ndarray, cost: int) -> np.ndarray | None:
-        """How much each point adds to the mean, of shape (cases, rays, distances). None if it costs too much."""
-        points = (rays[:, None] * _DISTANCES[:, None]).reshape(-1, rays.shape[1])
-        if not (count := min(self.count, _MOST_WORK // (len(points) * cost))):
+        """How much each point adds to the mean, of shape (cases, rays, distances). None if it costs too much.
+
+        It is averaged over a few typical values of the noise across each ray, as a branch may be closed at the median.
+        """
+        distances = np.append(0.0, _DISTANCES)
+        length = len(rays) * len(distances)
+        starts = int(np.clip(_MOST_POINTS // length, 1, _MOST_STARTS))
+        if not (count := min(self.count, _MOST_WORK // (starts * length * cost))):
             return None
-        values = self.at(np.concatenate([0 * points[:1], points]), self.quantities, count).reshape(len(points) + 1, -1)
+        random = np.random.default_rng(0)
+        across = _latin_hypercube(starts, (rays.shape[1],), random)[:, None, None]
+        units = rays[:, None] / np.linalg.norm(rays, axis=1)[:, None, None]
+        points = across - (across * units).sum(axis=3, keepdims=True) * units + rays[:, None] * distances[:, None]
+        others = [source for source in noises(self.quantities) if source not in self.free]
+        others_at = {source: _latin_hypercube(starts, source.shape, random).repeat(length, axis=0) for source in others}
+        values = self.at(points.reshape(-1, rays.shape[1]), self.quantities, count, others_at)
+        values = values.reshape(starts, len(rays), len(distances), -1)
         with np.errstate(all="ignore"):
-            changes = np.abs(values[1:] - values[0])
-        changes = np.where(np.isfinite(changes) & (changes > 1e-9 * np.abs(values[0])), changes, 0.0)
-        return changes.T.reshape(-1, len(rays), len(_DISTANCES)) * np.exp(-(_DISTANCES**2) / 2)
+            changes = np.abs(values[:, :, 1:] - values[:, :, :1])
+        changes = np.where(np.isfinite(changes) & (changes > 1e-9 * np.abs(values[:, :, :1])), changes, 0.0)
+        return np.moveaxis((changes / starts).sum(axis=0), 2, 0) * np.exp(-(_DISTANCES**2) / 2)
+
+
+def _latin_hypercube(count: int, shape: Shape, random: np.random.Generator) -> np.ndarray:
+    """Standard normal points that have evenly spaced quantiles in every element."""
+    quantiles = NUMPY.special.ndtri((np.arange(count) + 0.5) / count)
+    return random.permuted(np.multiply.outer(quantiles, np.ones(shape)), axis=0)
 
 
 def _never_fades(masses: np.ndarray) -> bool:

@@ -117,6 +117,8 @@ def means(problem: Problem, outputs: Sequence[Term], inputs: Inputs, effort: Eff
     most = asked or min(
         max(MOST_BY_DEFAULT // effort.rows, _FEWEST), _MOST_COSTLY if sampler.is_costly else _MOST_FOR_A_ROW
     )
+    if reaching is not problem:  # the weights shrink the samples' spread far below the quantity's, which sets the aim
+        most = asked or min(most, USUAL_SAMPLES)
     enough = USUAL_SAMPLES * (1 if sampler.is_costly else 4)
     first = asked or min(max(_FIRST_ROUND // effort.rows, 2048), enough, most)
     from_prior, waiting = sampler, [(sampler, inputs, 0, first)]
