@@ -41,12 +41,14 @@ _STEEP = (ops.exp, ops.expm1, ops.power, ops.positive_power, ops.sinh, ops.cosh)
 
 
 def reaching_tails(problem: Problem, quantities: Sequence[Term], name: str, examples: Examples) -> Problem:
-    """A problem whose outputs have the same means, and whose samples show the errors of the `quantities` among them."""
-    relevant = problem.parted()[0]
-    if any(isinstance(term.op, Bundle | External | JaxOp) for term in walk(relevant.terms)):
+    """A problem whose outputs have the same means, and whose samples show the errors of the `quantities` among them.
+
+    It takes a problem from which the evidence that has no bearing on the outputs has been parted.
+    """
+    if any(isinstance(term.op, Bundle | External | JaxOp) for term in walk(problem.terms)):
         return problem
-    free = _free_noises(relevant)
-    if not (mixture := tail_mixture(quantities, free, examples, None if relevant.evidence else name)):
+    free = _free_noises(problem)
+    if not (mixture := tail_mixture(quantities, free, examples, None if problem.evidence else name)):
         return problem
     centred = substitute(
         problem.outputs, {source: constant(np.zeros(source.shape)) for source in noises(problem.outputs)}

@@ -112,12 +112,13 @@ def means(problem: Problem, outputs: Sequence[Term], inputs: Inputs, effort: Eff
     events = np.concatenate([np.full(term.size, term.dtype == BOOL) for term in problem.outputs])
     quantities = [output for output, own in zip(outputs, problem.outputs, strict=True) if own.dtype != BOOL]
     problem = replace(problem, outputs=tuple(outputs))
-    reaching = reaching_tails(problem, quantities, "The mean", inputs.examples(quantities))
+    relevant = problem.parted()[0]
+    reaching = reaching_tails(relevant, quantities, "The mean", inputs.examples(quantities))
     sampler, asked = Sampler.of(reaching, boost=True), effort.options.precision.samples
     most = asked or min(
         max(MOST_BY_DEFAULT // effort.rows, _FEWEST), _MOST_COSTLY if sampler.is_costly else _MOST_FOR_A_ROW
     )
-    if reaching is not problem:  # the weights shrink the samples' spread far below the quantity's, which sets the aim
+    if reaching is not relevant:  # the samples now vary far less than the quantity, and would be refined without need
         most = asked or min(most, USUAL_SAMPLES)
     enough = USUAL_SAMPLES * (1 if sampler.is_costly else 4)
     first = asked or min(max(_FIRST_ROUND // effort.rows, 2048), enough, most)
