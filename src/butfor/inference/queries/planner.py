@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -60,31 +61,31 @@ def answer(
     for_means: bool = False,
 ) -> Answer:
     """Exactly if that is feasible, for the whole problem or else for the part that matters. Otherwise by sampling."""
-    obstacles: list[Exception] = []
     if options.method != "sample":
-        for found in _exact_answers(problem, BUDGETS[options.method], exactly, obstacles):
-            return found
+        try:
+            return _by_any_engine(exactly, problem, BUDGETS[options.method])
+        except (NotFiniteError, TooLargeError) as error:
+            obstacle: Exception = error
     is_simplified = for_means and options.method != "sample"
     relevant, rest = (replace(problem, outputs=conditional_means(problem)) if is_simplified else problem).parted()
     if rest.terms:
         verify(rest, options)
     if options.method != "sample" and (rest.terms or noises(relevant.terms) != noises(problem.terms)):
-        for found in _exact_answers(relevant, BUDGETS[options.method], exactly, obstacles):
-            return found
+        try:
+            return _by_any_engine(exactly, relevant, BUDGETS[options.method])
+        except (NotFiniteError, TooLargeError) as error:
+            obstacle = error
     if options.method == "exact":
-        raise no_exact_answer(obstacles[-1])
+        raise no_exact_answer(obstacle)
     return by_sampling(relevant)
 
 
-def _exact_answers(
-    problem: Problem, budget: Budget, ask: Callable[[Engine, Problem, Budget], Answer], obstacles: list[Exception]
-) -> Iterator[Answer]:
-    """The answer of each engine that takes the problem. Why any other declines is added to `obstacles`."""
-    for engine in ENGINES:
-        try:
-            yield ask(engine, problem, budget)
-        except (NotFiniteError, TooLargeError) as obstacle:
-            obstacles.append(obstacle)
+def _by_any_engine(ask: Callable[[Engine, Problem, Budget], Answer], problem: Problem, budget: Budget) -> Answer:
+    """The answer of the first engine that takes the problem. If all decline, it raises the last one's reason."""
+    for engine in ENGINES[:-1]:
+        with contextlib.suppress(NotFiniteError, TooLargeError):
+            return ask(engine, problem, budget)
+    return ask(ENGINES[-1], problem, budget)
 
 
 def no_exact_answer(obstacle: Exception) -> ButforError:
@@ -98,7 +99,9 @@ def no_exact_answer(obstacle: Exception) -> ButforError:
 
 def verify(problem: Problem, options: Options) -> None:
     """Evidence that has no bearing on the question must still be possible."""
-    if not any(_exact_answers(problem, BUDGETS["auto"], lambda engine, *task: engine.table(*task), [])):
+    try:
+        _by_any_engine(lambda engine, *task: engine.table(*task), problem, BUDGETS["auto"])
+    except (NotFiniteError, TooLargeError):
         sampling.verify(problem, options.precision.seed, options.precision.samples)
 
 
