@@ -12,7 +12,7 @@ from butfor.analysis.root_causes.game import Game
 from butfor.analysis.root_causes.shapley_values import Batches, Board
 from butfor.core.scm import Covariate
 from butfor.core.terms.input_leaves import Parameter
-from butfor.core.terms.noise_terms import noises
+from butfor.core.terms.noise_terms import cut, noises
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import Term, leaves
 from butfor.inference.passes.defensive_mixture import Mixture
@@ -24,7 +24,6 @@ from butfor.inference.rows.query import Query
 from butfor.inference.rows.row_draws import draws_under
 from butfor.inference.sampling import sobol
 from butfor.inference.sampling.accumulators import GROUPS
-from butfor.inference.sampling.proposal import cut
 from butfor.inference.sampling.streams import Stream
 from butfor.utils.backend import NUMPY
 

@@ -6,6 +6,7 @@ An ordered draw is the inverse CDF of its noise. An unordered one uses the Gumbe
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -49,6 +50,16 @@ def successor(source: Term) -> Term:
 def noises(roots: Any) -> list[Term]:
     """The noises under the roots, causes first."""
     return sorted((term for term in walk(roots) if type(term.op) is Noise), key=lambda term: noise_of(term).order)
+
+
+def cut(noise: np.ndarray, shapes: Sequence[Shape]) -> list[np.ndarray]:
+    """A batch for each source, from a matrix with a row for each number and a column for each unit."""
+    batches, start = [], 0
+    for shape in shapes:
+        size = int(np.prod(shape, dtype=int)) if shape else 1
+        batches.append(noise[start : start + size].T.reshape(noise.shape[1], *shape) if shape else noise[start])
+        start += size
+    return batches
 
 
 class Chance(Op):

@@ -16,7 +16,7 @@ from butfor.core.families import NORMAL
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Expansion, reduce_all
 from butfor.core.terms.bundles import Bundle
-from butfor.core.terms.noise_terms import Chance, Draw, noises
+from butfor.core.terms.noise_terms import Chance, Draw, cut, noises
 from butfor.core.terms.opaque import External, JaxOp
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import BOOL, Shape, Term, constant, resting_on, substitute, walk
@@ -123,8 +123,7 @@ class _Probe:
         self.count = min(map(len, examples.values()), default=1)
 
     def by_source(self, points: np.ndarray) -> dict[Term, np.ndarray]:
-        parts = np.split(points, np.cumsum([source.size for source in self.free])[:-1], axis=1)
-        return {source: part.reshape(-1, *source.shape) for source, part in zip(self.free, parts, strict=True)}
+        return dict(zip(self.free, cut(points.T, [source.shape for source in self.free]), strict=True))
 
     def at(self, points: np.ndarray, terms: Sequence[Term], count: int, others: Examples | None = None) -> np.ndarray:
         """Of shape (points, examples, elements), for the first `count` examples. Other noise is 0 unless given."""

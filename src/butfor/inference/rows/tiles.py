@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from butfor.core.terms.noise_terms import cut
 from butfor.core.terms.program import Program
 from butfor.core.terms.term import Shape
 from butfor.inference.sampling import sobol
-from butfor.inference.sampling.proposal import cut
 from butfor.utils.backend import NUMPY, Array, Backend
 from butfor.utils.workers import remembered
 

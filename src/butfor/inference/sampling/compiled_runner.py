@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from butfor.core.terms.bundles import Bundle
+from butfor.core.terms.noise_terms import cut
 from butfor.core.terms.program import Program, lay_out
 from butfor.core.terms.term import Shape, Term, walk
 from butfor.inference.sampling import sobol
 from butfor.inference.sampling.numpy_runner import MOST_COMPILED_STEPS
-from butfor.inference.sampling.proposal import cut
 from butfor.utils.backend import NUMPY, Array, Backend
 from butfor.utils.workers import in_parallel, remembered
 

@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 
 from butfor.core.terms.bundles import Bundle, focused
+from butfor.core.terms.noise_terms import cut
 from butfor.core.terms.opaque import External
 from butfor.core.terms.program import lay_out
 from butfor.core.terms.term import Term, walk
-from butfor.inference.sampling.proposal import cut
 from butfor.utils.backend import NUMPY
 from butfor.utils.workers import in_parallel
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from butfor.core.scm import Check
 from butfor.core.terms import elements, ops
 from butfor.core.terms.layout import Take
-from butfor.core.terms.noise_terms import Chance, Pick, copies, noise_of, noises, observation
+from butfor.core.terms.noise_terms import Chance, Pick, copies, cut, noise_of, noises, observation
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import Term, walk
@@ -50,16 +49,6 @@ class Proposal:
             if failed[0]:
                 return check.error(shown[0])
         return InfiniteDensityError()
-
-
-def cut(noise: np.ndarray, shapes: Sequence[tuple[int, ...]]) -> list[np.ndarray]:
-    """A batch for each source, from a matrix with a row for each number and a column for each unit."""
-    batches, start = [], 0
-    for shape in shapes:
-        size = int(np.prod(shape, dtype=int)) if shape else 1
-        batches.append(noise[start : start + size].T.reshape(noise.shape[1], *shape) if shape else noise[start])
-        start += size
-    return batches
 
 
 def propose(problem: Problem, boost: bool) -> Proposal:
