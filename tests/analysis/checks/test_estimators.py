@@ -7,7 +7,7 @@ import pytest
 import butfor as bf
 from butfor.analysis.checks.effect_result import Effect, EffectQuestion
 from butfor.analysis.effects import contrasts
-from butfor.inference.queries.planner import Options
+from butfor.inference.options import Options
 from butfor.results.indexed import Indexed
 
 

@@ -47,7 +47,7 @@ def test_the_effect_is_against_the_placebo_and_beside_the_crude_difference(analy
 @pytest.mark.parametrize("room", [10**9, 200_000])
 def test_one_pass_gives_what_separate_questions_would(monkeypatch, room):
     with monkeypatch.context() as patch:
-        patch.setattr("butfor.inference.rows.closed_forms._MOST_COEFFICIENTS", room)
+        patch.setattr("butfor.inference.planning.closed_forms._MOST_COEFFICIENTS", room)
         analysis = bf.analyse(ROWS, GRAPH, TREATMENT, OUTCOME)
     model, pair = analysis.model, ("placebo", "drug")
     for together, alone in [

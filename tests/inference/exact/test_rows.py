@@ -7,7 +7,7 @@ from inference.exact.joint import Joint
 
 import butfor as bf
 from butfor.inference.exact import batches
-from butfor.inference.rows import query
+from butfor.inference.posing import query
 
 
 @pytest.fixture(params=["whole", "in chunks", "narrowed", "singly"])

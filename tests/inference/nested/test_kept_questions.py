@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import butfor as bf
-from butfor.inference.nested import question_cache
 from butfor.inference.queries import means, tables
+from butfor.inference.queries import repeats as question_cache
 
 mood, count, score = bf.variables("mood count score")
 

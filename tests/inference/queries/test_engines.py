@@ -7,7 +7,7 @@ import butfor as bf
 from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.program import evaluate
 from butfor.inference.exact.network import NotFiniteError
-from butfor.inference.queries.engines import ENGINES
+from butfor.inference.planning.engines import ENGINES
 
 
 class Quadrature:

@@ -3,7 +3,7 @@ import pytest
 
 from butfor.api.model import Model
 from butfor.core.data.posterior import Posterior
-from butfor.inference.rows.column_binding import bind
+from butfor.inference.posing.column_binding import bind
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import butfor as bf
-from butfor.inference.rows.column_binding import bind
+from butfor.inference.posing.column_binding import bind
 
 
 class Mood(enum.Enum):

@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 
 import butfor as bf
-from butfor.inference.rows import closed_forms
+from butfor.inference.planning import closed_forms
 
 x, y, u, age, treated, slope = bf.variables("x y u age treated slope")
 RANDOM = np.random.default_rng(0)

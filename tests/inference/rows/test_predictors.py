@@ -6,7 +6,7 @@ import pytest
 from scipy import special
 
 import butfor as bf
-from butfor.inference.rows import grid
+from butfor.inference.execution import grid
 from butfor.learning.regression.bases import Extra, Input, Smooth
 from butfor.utils.backend import NUMPY
 

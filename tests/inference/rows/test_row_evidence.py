@@ -6,10 +6,10 @@ from scipy import special, stats
 
 import butfor as bf
 from butfor.core.terms.program import evaluate
-from butfor.inference.queries.story import Units
-from butfor.inference.rows.column_binding import bind
-from butfor.inference.rows.parameters import learned
-from butfor.inference.rows.row_groups import cells_of, groups
+from butfor.inference.posing.column_binding import bind
+from butfor.inference.posing.parameters import learned
+from butfor.inference.posing.row_groups import cells_of, groups
+from butfor.inference.posing.story import Units
 from butfor.inference.sampling.proposal import propose
 
 

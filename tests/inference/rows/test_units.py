@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import butfor as bf
-from butfor.inference.rows import grid, tiles
+from butfor.inference.execution import grid, tiles
 
 x, y, z, dose = bf.variables("x y z dose")
 

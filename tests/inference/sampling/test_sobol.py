@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from butfor.inference.sampling import sobol
+from butfor.inference.execution import sobol
 from butfor.utils.backend import NUMPY
 from butfor.utils.backend.jit import JAX
 

@@ -10,7 +10,7 @@ from learning.confounding.hidden_causes import Linear, random_graph
 import butfor as bf
 from butfor.core.scm import SCM, Covariate, Domain, Variable
 from butfor.core.terms.term import FLOAT
-from butfor.inference.queries.story import Done
+from butfor.inference.posing.story import Done
 from butfor.learning.confounding.identification import factorisation
 from butfor.learning.confounding.question_needs import Needs
 from butfor.modeling.worlds.expressions import read_step

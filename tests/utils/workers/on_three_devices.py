@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import butfor as bf
-from butfor.inference.rows import grid
+from butfor.inference.execution import grid
 from butfor.inference.sampling import monte_carlo
 from butfor.utils.backend.jit import Compiled
 

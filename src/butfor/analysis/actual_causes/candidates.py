@@ -13,7 +13,7 @@ from butfor.core.distributions import is_distribution
 from butfor.core.scm import SCM, Variable, referenced
 from butfor.core.terms.tabulation import merge_close
 from butfor.core.terms.term import BOOL, FLOAT, Shape
-from butfor.inference.queries.story import Scene
+from butfor.inference.posing.story import Scene
 from butfor.modeling.worlds.expressions import Do, Expr, Index, Literal, Symbol, named, parts, read_intervention
 from butfor.modeling.worlds.targets import elements, fitted, targets
 from butfor.modeling.worlds.values import literal

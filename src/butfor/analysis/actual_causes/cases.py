@@ -23,15 +23,16 @@ from butfor.core.terms.term import FLOAT, TRUE, Term, constant, leaves, substitu
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.exact.support import support
+from butfor.inference.options import Options
+from butfor.inference.parts import GROUPS
+from butfor.inference.planning.single import BUDGETS, answer
+from butfor.inference.posing.pose import no_structural_form
+from butfor.inference.posing.query import Query
+from butfor.inference.posing.row_groups import Outputs
+from butfor.inference.posing.story import Scene
 from butfor.inference.problem import Problem
 from butfor.inference.queries import draws
-from butfor.inference.queries.planner import BUDGETS, Options, answer
-from butfor.inference.queries.pose import no_structural_form
-from butfor.inference.queries.story import Scene
-from butfor.inference.rows.query import Query
-from butfor.inference.rows.row_draws import draw_terms
-from butfor.inference.rows.row_groups import Outputs
-from butfor.inference.sampling.accumulators import GROUPS
+from butfor.inference.queries.row_draws import draw_terms
 from butfor.modeling.worlds.expressions import Computed
 from butfor.modeling.worlds.values import Value
 from butfor.utils.backend import NUMPY
@@ -214,7 +215,7 @@ def _count(options: Options) -> int:
 
 def _under_posterior(query: Query, asking: Outputs, terms: list[Term], count: int, options: Options) -> Cases:
     """Each case has a draw of the parameters, under which it is drawn given the evidence."""
-    drawn, depth = draw_terms(query, asking, count, options), query.inputs.depth
+    drawn, depth = draw_terms(query, asking, count, options), query.batch.depth
     query.require_possible(drawn.answered, options)
     found = [array[0] for array in drawn.arrays]
     runs = np.unique(drawn.chosen * min(GROUPS, depth) // depth, return_inverse=True)[1]

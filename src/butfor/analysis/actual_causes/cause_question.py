@@ -18,12 +18,12 @@ from butfor.analysis.actual_causes.switchboard import Switchboard, observe, wire
 from butfor.analysis.actual_causes.trials import Trials
 from butfor.core.terms import ops
 from butfor.core.terms.tabulation import merge_close
+from butfor.inference.options import Options
+from butfor.inference.posing.pose import coupling_notes
+from butfor.inference.posing.query import Query
+from butfor.inference.posing.story import Scene
 from butfor.inference.problem import Problem
-from butfor.inference.queries.planner import Options
-from butfor.inference.queries.pose import coupling_notes
-from butfor.inference.queries.story import Scene
-from butfor.inference.rows.query import Query
-from butfor.inference.rows.row_by_row import each_row
+from butfor.inference.queries.row_by_row import each_row
 from butfor.modeling.worlds.expressions import Expr
 from butfor.results import Estimate
 from butfor.results.display import measured, provenance

@@ -11,7 +11,7 @@ from butfor.core.scm import Check
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import lookup, reduce_all
 from butfor.core.terms.term import FALSE, INT, TRUE, Leaf, Term, constant
-from butfor.inference.queries.story import Scene
+from butfor.inference.posing.story import Scene
 from butfor.modeling.worlds import values
 from butfor.modeling.worlds.expressions import Computed, Expr, Symbol, where
 from butfor.modeling.worlds.interventions import Intervention

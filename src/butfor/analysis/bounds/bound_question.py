@@ -17,17 +17,17 @@ from butfor.core.terms import linear, ops
 from butfor.core.terms.tabulation import TooLargeError
 from butfor.core.terms.term import BOOL, TRUE, Term
 from butfor.inference.exact.network import NotFiniteError
+from butfor.inference.options import Options
+from butfor.inference.parts import GROUPS
+from butfor.inference.planning.one_by_one import reseeded
+from butfor.inference.planning.solution import Average
+from butfor.inference.posing.pose import MissingCovariateError
+from butfor.inference.posing.query import Query
+from butfor.inference.posing.story import Done, Given, Scene, Story
 from butfor.inference.problem import ImpossibleEvidenceError
 from butfor.inference.queries import means
-from butfor.inference.queries.planner import Options
-from butfor.inference.queries.pose import MissingCovariateError
-from butfor.inference.queries.story import Done, Given, Scene, Story
-from butfor.inference.rows.query import Query
-from butfor.inference.rows.row_by_row import each_draw, each_row, from_training_rows
-from butfor.inference.rows.row_planner import not_exact
-from butfor.inference.rows.single_row import reseeded
-from butfor.inference.rows.solution import Average
-from butfor.inference.sampling.accumulators import GROUPS
+from butfor.inference.queries.row_by_row import each_draw, each_row, from_training_rows
+from butfor.inference.queries.solving import not_exact
 from butfor.modeling.worlds import values
 from butfor.modeling.worlds.expressions import Computed, Expr, Operation, Symbol, read_step, throughout
 from butfor.modeling.worlds.values import Value

@@ -15,8 +15,8 @@ from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
 from butfor.core.terms.noise_terms import Chance, LogDensity
 from butfor.core.terms.term import FALSE, Term, constant, leaves, substitute, walk
-from butfor.inference.queries.pose import pose
-from butfor.inference.queries.story import Scene
+from butfor.inference.posing.pose import pose
+from butfor.inference.posing.story import Scene
 
 
 @dataclass(frozen=True)

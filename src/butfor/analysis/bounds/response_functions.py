@@ -14,7 +14,7 @@ from butfor.core.scm import SCM, Variable
 from butfor.core.terms import ops
 from butfor.core.terms.noise_terms import Noise
 from butfor.core.terms.term import BOOL, INT, Op, Shape, Term, constant, walk
-from butfor.inference.queries.story import Scene
+from butfor.inference.posing.story import Scene
 from butfor.modeling.worlds.expressions import Symbol
 from butfor.utils.backend import Array, Backend
 from butfor.utils.errors import ButforError

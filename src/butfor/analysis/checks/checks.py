@@ -13,7 +13,7 @@ from butfor.analysis.checks.predictive_checks import Mechanisms, mechanisms
 from butfor.analysis.checks.training_data import Data
 from butfor.core.data.posterior import Posterior
 from butfor.core.scm import SCM
-from butfor.inference.queries.story import Done, Story
+from butfor.inference.posing.story import Done, Story
 from butfor.results.display import Printable
 from butfor.utils.errors import ButforError
 

@@ -18,9 +18,9 @@ from butfor.analysis.checks.sensitivity import Sensitivity, sensitivity
 from butfor.analysis.checks.training_data import Data
 from butfor.analysis.effects import treatment_effects
 from butfor.analysis.effects.contrasts import Contrast
-from butfor.inference.queries.planner import Options
-from butfor.inference.queries.story import Given
-from butfor.inference.rows.query import Query
+from butfor.inference.options import Options
+from butfor.inference.posing.query import Query
+from butfor.inference.posing.story import Given
 from butfor.modeling.worlds.expressions import Expr, named
 from butfor.results.display import Sheet
 from butfor.results.estimate import Estimate

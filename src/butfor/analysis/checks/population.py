@@ -15,7 +15,7 @@ from butfor.core.terms import ops
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import Leaf, Term, leaves
 from butfor.inference.abduction.conditioning import conjuncts
-from butfor.inference.queries.story import Given, Story, Units
+from butfor.inference.posing.story import Given, Story, Units
 from butfor.modeling.worlds import values
 from butfor.modeling.worlds.expressions import Actual, Do, Expr, parts
 from butfor.modeling.worlds.world import World, Worlds

@@ -13,8 +13,8 @@ from butfor.core.terms.input_leaves import ROW, Cell, Dependencies, Parameter
 from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.program import evaluate, lay_out
 from butfor.core.terms.term import Term, leaf_names, leaves, substitute, walk
-from butfor.inference.rows.parameters import learned
-from butfor.inference.rows.row_groups import cells_of
+from butfor.inference.posing.parameters import learned
+from butfor.inference.posing.row_groups import cells_of
 from butfor.utils.backend import NUMPY
 
 

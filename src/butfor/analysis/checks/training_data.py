@@ -13,7 +13,7 @@ from butfor.core.data.columns import Rows
 from butfor.core.data.posterior import Posterior
 from butfor.core.scm import SCM
 from butfor.graphs import Graph
-from butfor.inference.queries.story import Done, Scene, Story
+from butfor.inference.posing.story import Done, Scene, Story
 from butfor.inference.queries.world_graph import observed_graph
 from butfor.modeling.worlds.interventions import Intervention
 from butfor.modeling.worlds.targets import targets

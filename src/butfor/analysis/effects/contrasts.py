@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from butfor.core.terms.term import BOOL, TRUE
-from butfor.inference.rows.query import Query
+from butfor.inference.posing.query import Query
 from butfor.modeling.worlds.expressions import Expr, Symbol, as_quantity
 from butfor.results.indexed import Dimension
 from butfor.utils.errors import ButforError, listing
@@ -118,7 +118,7 @@ def _contrast(query: Query, name: str, contrast: Any) -> tuple[Any, Any]:
     states, variable = query.prior.states(name), query.prior[name]
     if variable.domain.dtype == BOOL or (states and not variable.domain.labelled and set(states) == {0, 1}):
         return 0, 1
-    units = None if query.is_partitioned else query.inputs.frame
+    units = None if query.is_partitioned else query.batch.frame
     frames = [frame for frame in (query.posterior and query.posterior.rows, units) if frame]
     columns = [frame.columns[name].values for frame in frames if name in frame.columns]
     if variable.role == "covariate" and not states and columns and np.isin(np.concatenate(columns), (0, 1)).all():

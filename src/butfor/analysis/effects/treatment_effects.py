@@ -16,16 +16,17 @@ from butfor.core.terms import ops
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import Leaf, Shape, Term, constant, leaves
 from butfor.inference.abduction.conditioning import Event
+from butfor.inference.options import Options
+from butfor.inference.planning.solution import Average
+from butfor.inference.posing.kernel_weights import is_continuous
+from butfor.inference.posing.quantities import presence, quantity
+from butfor.inference.posing.query import Query
+from butfor.inference.posing.story import Scene
 from butfor.inference.problem import ImpossibleEvidenceError
 from butfor.inference.queries import means
-from butfor.inference.queries.planner import Options
-from butfor.inference.queries.story import Scene
-from butfor.inference.rows.kernel_weights import is_continuous
-from butfor.inference.rows.query import Query
-from butfor.inference.rows.row_means import wrapped
-from butfor.inference.rows.row_planner import solve
-from butfor.inference.rows.row_tables import axes_of
-from butfor.inference.rows.solution import Average
+from butfor.inference.queries.row_means import wrapped
+from butfor.inference.queries.row_tables import axes_of
+from butfor.inference.queries.solving import solve
 from butfor.modeling.worlds.expressions import Expr
 from butfor.results import Estimate
 from butfor.results.indexed import Dimension, Indexed
@@ -41,14 +42,14 @@ Estimator = Callable[[Query, Contrast, Sequence[Expr], Options], Indexed]
 def effect(query: Query, comparison: Contrast, by: Sequence[Expr], options: Options) -> Indexed:
     """The default `Estimator`: the g-formula, with the model's own mechanisms."""
     axes, subgroups = _subgroups(query, by, options)
-    own = means.quantity(query.sketch(), comparison.pairs[0][0])[0].shape
+    own = quantity(query.sketch(), comparison.pairs[0][0])[0].shape
     axes += comparison.axes
     shape = (*(len(axis.labels) for axis in axes), *own)
     if query.is_plain:
         return _one_unit(query, comparison, by, subgroups, axes, shape, options)
 
     def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
-        read = [means.quantity(scene, side) for side in comparison.sides()]
+        read = [quantity(scene, side) for side in comparison.sides()]
         terms, checks = [term for term, _ in read], [check for _, check in read]
         if not by:
             return terms, checks
@@ -80,7 +81,7 @@ def breakdown(query: Query, comparison: Contrast, splits: Sequence[Expr], option
     parted = [_subgroups(query, [expr], options) for expr in splits]
 
     def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
-        read = [means.quantity(scene, side) for side in (after - before, before, after)]
+        read = [quantity(scene, side) for side in (after - before, before, after)]
         terms, checks = [ops.to_float(term) for term, _ in read], [check for _, check in read]
         members = [_member(scene, [e], one) for e, (_, groups) in zip(splits, parted, strict=True) for one in groups]
         return [*terms, *(ops.where(one, terms[0], 0.0) for one in members), *members], checks + _present(scene, splits)
@@ -148,7 +149,7 @@ def _member(scene: Scene, by: Sequence[Expr], subgroup: Sequence[Any]) -> Term:
 
 
 def _present(scene: Scene, by: Sequence[Expr]) -> list[Check]:
-    return [means.presence(scene.value(expr), expr) for expr in by]
+    return [presence(scene.value(expr), expr) for expr in by]
 
 
 def _one_unit(

@@ -15,7 +15,7 @@ from butfor.core.terms.layout import reshape
 from butfor.core.terms.noise_terms import Draw, noise, noise_of, noises
 from butfor.core.terms.term import FALSE, TRUE, Term, constant, leaves, substitute
 from butfor.inference.abduction.conditioning import Event
-from butfor.inference.queries.story import Scene
+from butfor.inference.posing.story import Scene
 from butfor.modeling.worlds.expressions import Expr
 from butfor.modeling.worlds.values import Value
 from butfor.utils.errors import ButforError

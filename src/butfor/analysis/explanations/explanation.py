@@ -12,8 +12,8 @@ import numpy as np
 from butfor.analysis.explanations.inquiry import Inquiry, read_targets, require_among
 from butfor.analysis.explanations.scenario_scores import score
 from butfor.analysis.explanations.scenarios import Members, Mixture, Scenario, Suppositions, lists_causes, mixture
-from butfor.inference.queries.planner import Options
-from butfor.inference.queries.story import Deferred
+from butfor.inference.options import Options
+from butfor.inference.posing.story import Deferred
 from butfor.modeling.worlds.expressions import Expr, as_quantity
 from butfor.results import Draws, Estimate
 from butfor.results.display import MOST_ROWS, Printable, Sheet, measured, provenance

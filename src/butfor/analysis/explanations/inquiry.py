@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from butfor.core.scm import SCM, referenced
-from butfor.inference.queries.story import Scene
-from butfor.inference.rows.query import Query
+from butfor.inference.posing.query import Query
+from butfor.inference.posing.story import Scene
 from butfor.modeling.worlds.expressions import Expr, Index, Symbol, named
 from butfor.modeling.worlds.interventions import Intervention, Selection
 from butfor.modeling.worlds.targets import elements, targets

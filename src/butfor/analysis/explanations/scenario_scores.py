@@ -13,11 +13,12 @@ from butfor.analysis.explanations.scenarios import Mixture, Scenario, Suppositio
 from butfor.core.terms.layout import stack
 from butfor.core.terms.term import Term
 from butfor.inference.exact.elimination import Budget
+from butfor.inference.options import Options
+from butfor.inference.planning.engines import Engine
+from butfor.inference.planning.single import MOST_ELIMINATIONS, answer
+from butfor.inference.posing.pose import coupling_notes, pose
+from butfor.inference.posing.story import Scene
 from butfor.inference.problem import Problem
-from butfor.inference.queries.engines import Engine
-from butfor.inference.queries.planner import MOST_ELIMINATIONS, Options, answer
-from butfor.inference.queries.pose import coupling_notes, pose
-from butfor.inference.queries.story import Scene
 from butfor.inference.sampling import monte_carlo as sampling
 from butfor.inference.sampling.accumulators import EventsTally, reach
 from butfor.results import Estimate
@@ -114,8 +115,8 @@ def _with_data(
     inquiry: Inquiry, scenarios: list[Scenario], mixtures: Sequence[Mixture], options: Options
 ) -> ScenarioRun:
     """Scores averaged over a posterior."""
-    from butfor.inference.rows.row_planner import solve
-    from butfor.inference.rows.solution import Average
+    from butfor.inference.planning.solution import Average
+    from butfor.inference.queries.solving import solve
 
     events = Events.merged(_successes(inquiry.query.sketch(), inquiry, scenarios), scenarios)
     count = len(events.terms)

@@ -13,7 +13,7 @@ from butfor.analysis.explanations.inquiry import Inquiry, is_path
 from butfor.core import distributions
 from butfor.core.terms import ops
 from butfor.core.terms.term import FALSE, TRUE, Term
-from butfor.inference.queries.story import Scene
+from butfor.inference.posing.story import Scene
 from butfor.modeling.worlds import values
 from butfor.modeling.worlds.events import between
 from butfor.modeling.worlds.expressions import Computed, Expr, Symbol, as_value, fresh, read_step, where

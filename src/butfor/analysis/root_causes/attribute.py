@@ -13,10 +13,10 @@ from butfor.analysis.root_causes import exact_shares, sampled_shares
 from butfor.analysis.root_causes.attribution import Attribution
 from butfor.analysis.root_causes.game import Game
 from butfor.analysis.root_causes.pairs import Pairs
-from butfor.inference.queries.planner import Options
-from butfor.inference.queries.story import Given, Units
-from butfor.inference.rows.column_binding import bind
-from butfor.inference.rows.query import Query
+from butfor.inference.options import Options
+from butfor.inference.posing.column_binding import bind
+from butfor.inference.posing.query import Query
+from butfor.inference.posing.story import Given, Units
 from butfor.inference.sampling.stopping import STOPPED_SHORT
 from butfor.modeling.worlds.expressions import Expr, Symbol
 from butfor.results.indexed import Dimension, Indexed
@@ -35,7 +35,7 @@ def attribute(query: Query, outcome: Expr, row: Any, options: Options) -> Attrib
     query = _with_row(query, row)
     training = query.posterior and query.posterior.rows
     game_of = functools.partial(Game, outcome=outcome, with_distribution=training.columns if training else ())
-    game, count = game_of(query.sketch()), query.inputs.count
+    game, count = game_of(query.sketch()), query.batch.count
     if count * len(game.players) > _MOST_NUMBERS:
         raise ButforError(f"{count:,} rows with {len(game.players):,} shares each are too many.", "Give fewer rows.")
     exact, pairs = None, None
@@ -50,7 +50,7 @@ def attribute(query: Query, outcome: Expr, row: Any, options: Options) -> Attrib
         value = sampled_shares.with_total(exact)
         found = sampled_shares.SampledShares(value, 0 * value, np.zeros(value.shape[1]), 0)
     answered = ~np.isnan(found.value[:, 0])
-    notes = [*query.inputs.frame.notes, *query.require_possible(answered, options), *game.notes()]
+    notes = [*query.batch.frame.notes, *query.require_possible(answered, options), *game.notes()]
     notes += [*(pairs.notes if pairs else ()), *[_FEW_DRAWS if query.posterior else STOPPED_SHORT] * found.is_short]
     notes += [_SLOW_INTERVALS] * bool(query.posterior and pairs and pairs.is_tight)
     how = {"method": "sample" if pairs else "exact", "samples": found.samples, "notes": tuple(dict.fromkeys(notes))}
@@ -85,7 +85,7 @@ def _title(query: Query, game: Game, outcome: Expr, row: int | None) -> str:
         return str(outcome)
     name = str(outcome) if isinstance(outcome, Symbol) else ""
     givens = [part.observed[name] for part in query.story if isinstance(part, Given) and name in part.observed]
-    column = query.inputs.frame.columns.get(name)
+    column = query.batch.frame.columns.get(name)
     if row is not None and column is not None and (column.empty is None or not column.empty[row]):
         givens.append(game.labels[column.values[row]])
     is_actual = isinstance(query.story[-1], Given | Units)

@@ -25,13 +25,11 @@ from butfor.inference.exact.backward_pass import Product
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.exact.factors import Factor, from_values
 from butfor.inference.exact.network import NotFiniteError
-from butfor.inference.problem import Problem
-from butfor.inference.queries import planner
-from butfor.inference.queries.means import not_a_number
-from butfor.inference.queries.planner import Options
-from butfor.inference.queries.story import Scene
-from butfor.inference.rows import single_row
-from butfor.inference.rows.query import Query
+from butfor.inference.options import Options
+from butfor.inference.planning import one_by_one, single
+from butfor.inference.posing.query import Query
+from butfor.inference.posing.story import Scene
+from butfor.inference.problem import Problem, not_a_number
 from butfor.utils.progress import Progress
 
 _SWITCH = -10  # the part of a player's noise that says whether it is in the coalition
@@ -50,19 +48,19 @@ def shares(query: Query, game_of: Callable[[Scene], Game], width: int, options: 
         raise _GivesWayError
 
     def solve(problem: Problem) -> np.ndarray:
-        return planner.answer(problem, options, lambda _, *task: _integrated(*task), give_way)
+        return single.answer(problem, options, lambda _, *task: _integrated(*task), give_way)
 
-    result = np.full((query.inputs.count, width), np.nan)
+    result = np.full((query.batch.count, width), np.nan)
     try:
         with Progress("Rows", len(result)) as bar:
             for posed in query.posed(lambda scene: _switched(game_of(scene)))[1]:
-                firsts, kinds = posed.inputs.distinct(posed.problem.terms)
+                firsts, kinds = posed.batch.distinct(posed.problem.terms)
                 found = np.full((len(firsts), width), np.nan)
                 for kind, row in enumerate(firsts):
-                    numbers = single_row.ask(posed.problem, posed.inputs, row, 0, solve)
+                    numbers = one_by_one.ask(posed.problem, posed.batch, row, 0, solve)
                     found[kind] = np.nan if numbers is None else numbers
                     bar.advance(len(kinds) / len(firsts))
-                result[posed.inputs.positions] = found[kinds]
+                result[posed.batch.positions] = found[kinds]
     except _GivesWayError:
         return None
     return result
@@ -123,4 +121,4 @@ def _at(chance: float, whole: Product, switches: list[int], *extra: Factor) -> P
 
 def no_exact_shares(query: Query) -> Exception:
     reason = "they rest on draws from the posterior" if query.posterior else "some of the noise is continuous"
-    return planner.no_exact_answer(NotFiniteError(reason))
+    return single.no_exact_answer(NotFiniteError(reason))

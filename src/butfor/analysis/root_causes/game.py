@@ -14,9 +14,9 @@ from butfor.core.terms import ops
 from butfor.core.terms.input_leaves import CHANCE, Dependencies
 from butfor.core.terms.noise_terms import Chance, Noise, noise_of, owner, race
 from butfor.core.terms.term import FALSE, Leaf, Shape, Term, leaves, walk
-from butfor.inference.queries import means
-from butfor.inference.queries.pose import no_structural_form, notes_on_coupling
-from butfor.inference.queries.story import Scene
+from butfor.inference.posing.pose import no_structural_form, notes_on_coupling
+from butfor.inference.posing.quantities import presence, quantity
+from butfor.inference.posing.story import Scene
 from butfor.modeling.worlds.expressions import Expr
 from butfor.utils.backend import Array, Backend
 from butfor.utils.errors import ButforError
@@ -57,10 +57,10 @@ class Game:
             )
         self.labels, self.outcome = value.labels, value.term
         self.own_label = OwnLabel(str(outcome), (), value.term.dtype)()
-        self.payoff = ops.eq(value.term, self.own_label) if value.labels else means.quantity(scene, outcome)[0]
+        self.payoff = ops.eq(value.term, self.own_label) if value.labels else quantity(scene, outcome)[0]
         read = set(leaves([self.payoff], Leaf))
         checks = [check for check in scene.worlds.checks() if read.issuperset(leaves(check.terms, Leaf))]
-        self.checks: list[Check] = [c for c in (*checks, means.presence(value, outcome)) if c.failed is not FALSE]
+        self.checks: list[Check] = [c for c in (*checks, presence(value, outcome)) if c.failed is not FALSE]
         self.roots = [self.payoff, *(term for check in self.checks for term in check.terms)]
         self.pieces = self._pieces(_imputed_roots(scene))
         names = dict.fromkeys(filter(None, self.pieces.values()))

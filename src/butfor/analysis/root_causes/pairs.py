@@ -15,15 +15,15 @@ from butfor.core.terms.input_leaves import Parameter
 from butfor.core.terms.noise_terms import cut, noises
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import Term, leaves
+from butfor.inference.execution import sobol
+from butfor.inference.options import Options
+from butfor.inference.parts import GROUPS
 from butfor.inference.passes.defensive_mixture import Mixture
 from butfor.inference.passes.rare_events import tail_mixture
-from butfor.inference.queries.planner import Options
-from butfor.inference.queries.story import Scene, Units
-from butfor.inference.rows import single_row
-from butfor.inference.rows.query import Query
-from butfor.inference.rows.row_draws import draws_under
-from butfor.inference.sampling import sobol
-from butfor.inference.sampling.accumulators import GROUPS
+from butfor.inference.planning import one_by_one
+from butfor.inference.posing.query import Query
+from butfor.inference.posing.story import Scene, Units
+from butfor.inference.queries.row_draws import draws_under
 from butfor.inference.sampling.streams import Stream
 from butfor.utils.backend import NUMPY
 
@@ -89,7 +89,7 @@ class Pairs:
         step = max(MOST_NUMBERS // (self.width * len(chosen)), 1)
         for start in range(0, len(rows), step):
             part = slice(start, start + step)
-            options = single_row.reseeded(self.options, number * self.query.inputs.count + int(rows[start]))
+            options = one_by_one.reseeded(self.options, number * self.query.batch.count + int(rows[start]))
             yield part, self._results(rows[part], chosen, min(run, _LONGEST_RUN), meet, options)
 
     def _results(
@@ -116,7 +116,7 @@ class Pairs:
             for piece, array in zip(self.game.pieces, drawn.arrays, strict=True)
         }
         used = np.tile(drawn.chosen, count)
-        parameters = {leaf: self.query.inputs.draws[leaf][used] for leaf in self.parameters}
+        parameters = {leaf: self.query.batch.draws[leaf][used] for leaf in self.parameters}
         own = self.board.moves_of(pieces | parameters)
         fixed = {piece: pieces[piece] for piece, player in self.game.pieces.items() if not player} | parameters
         tiled, played = meet(rows[drawn.answered]), []

@@ -9,10 +9,10 @@ import numpy as np
 
 from butfor.analysis.root_causes.pairs import MOST_NUMBERS, BaselineSamples, Pairs
 from butfor.core.terms.term import BOOL
-from butfor.inference.rows.parts import standard_error
-from butfor.inference.sampling.accumulators import GROUPS
-from butfor.inference.sampling.numpy_runner import power_of_two
-from butfor.inference.sampling.stopping import Precision, out_of_reach, shortfalls
+from butfor.inference.execution.sobol import power_of_two
+from butfor.inference.options import Precision
+from butfor.inference.parts import GROUPS, standard_error
+from butfor.inference.sampling.stopping import out_of_reach, shortfalls
 from butfor.utils.progress import Progress
 
 _FIRST_WORK, _MOST_WORK, _MOST_WORK_FOR_ATOL = 1 << 24, 1 << 31, 1 << 37  # numbers computed
@@ -41,7 +41,7 @@ def with_total(numbers: np.ndarray) -> np.ndarray:
 
 
 def sample(pairs: Pairs, precision: Precision) -> SampledShares:
-    count, width = pairs.query.inputs.count, pairs.board.count + 3
+    count, width = pairs.query.batch.count, pairs.board.count + 3
     value, stderr, deviations = np.empty((count, width)), np.empty((count, width)), np.zeros((GROUPS, width))
     samples, is_short, step = [], False, max(MOST_NUMBERS // (GROUPS * width), 1)
     with Progress("Attributing") as bar:
@@ -79,7 +79,7 @@ class _Tally:
             self._add(pending, -(-precision.samples // (2 * GROUPS)), bar)
             return True
         fewest = _FEWEST_FOR_AN_EVENT if self.is_event else _FEWEST_POINTS
-        points = power_of_two(min(max(_FIRST_WORK // (work * self.pairs.query.inputs.count), fewest), _FIRST_POINTS))
+        points = power_of_two(min(max(_FIRST_WORK // (work * self.pairs.query.batch.count), fewest), _FIRST_POINTS))
         most = _MOST_WORK_FOR_ATOL // work if precision.atol else min(_MOST_WORK // work, _MOST_SAMPLES // GROUPS)
         before = np.full(len(self.rows), np.inf)
         while len(pending):
@@ -90,7 +90,7 @@ class _Tally:
                 break
             done, worst = int(self.points[pending[0]]), float(shortfall[pending].min())
             # More samples cannot make up for too few draws of the parameters.
-            depth = self.pairs.query.inputs.depth
+            depth = self.pairs.query.batch.depth
             has_used_all = depth > 1 and GROUPS * done >= (32 if precision.atol else 4) * max(depth, 1024)
             is_stuck = has_used_all and (shortfall > 0.7 * before)[pending].all()
             if is_stuck or done >= most or (precision.atol and done >= 1024 and done * worst > 16 * most):
@@ -106,7 +106,7 @@ class _Tally:
             points = power_of_two(min(wanted, MOST_NUMBERS // (GROUPS * pairs.width), 1 << 15))
             offset = np.random.default_rng([pairs.options.precision.seed, self.rounds]).random()
             count = GROUPS * min(points, max(_DRAWS_IN_A_GROUP, points // 8))
-            draws = ((np.arange(count) + offset) * pairs.query.inputs.depth / count).astype(int)
+            draws = ((np.arange(count) + offset) * pairs.query.batch.depth / count).astype(int)
             meet = functools.partial(_the_same, pairs.baselines((self.rounds,), GROUPS, points))
             results = pairs.results(self.rows[pending], draws, GROUPS * points // count, meet, self.rounds)
             for part, (found, variances) in results:
@@ -150,7 +150,7 @@ def spread(pairs: Pairs, rows: np.ndarray) -> np.ndarray:
     All draws of a row meet the same baselines. Sampling error still adds to the spread, so the work is done in two
     independent halves, and only as much of the spread is kept as those have in common.
     """
-    draws, rows = _evenly(pairs.query.inputs.depth, _DRAWS_FOR_SPREAD), rows[_evenly(len(rows), _ROWS_FOR_SPREAD)]
+    draws, rows = _evenly(pairs.query.batch.depth, _DRAWS_FOR_SPREAD), rows[_evenly(len(rows), _ROWS_FOR_SPREAD)]
     halves, done, work_before = np.zeros((2, len(draws), pairs.board.count + 3)), 0, pairs.work
     while True:
         room = MOST_NUMBERS // (2 * len(draws) * pairs.width)

@@ -15,8 +15,8 @@ from butfor.core.terms import ops
 from butfor.core.terms.input_leaves import Dependencies
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import Term, walk
-from butfor.inference.queries.means import not_a_number
-from butfor.inference.rows.batch_axes import laid_out, with_predictors
+from butfor.inference.execution.batch_axes import laid_out, with_predictors
+from butfor.inference.problem import not_a_number
 from butfor.inference.sampling.numpy_runner import Runner
 from butfor.utils.backend import NUMPY
 from butfor.utils.workers.threads import in_parallel

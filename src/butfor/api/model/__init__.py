@@ -14,7 +14,7 @@ from butfor.api.model.causal_queries import ModelExplanations
 from butfor.api.model.fitting import ModelFitting
 from butfor.core.scm import SCM, Labels
 from butfor.inference.nested.model_source import ModelSource, is_tracing
-from butfor.inference.queries.story import Done, Scene
+from butfor.inference.posing.story import Done, Scene
 from butfor.modeling.worlds.expressions import Expr, read_step
 from butfor.utils.errors import ButforError, counted
 from butfor.utils.files import as_path

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from butfor.inference.queries.story import read_evidence
+from butfor.inference.posing.story import read_evidence
 from butfor.modeling.worlds.expressions import Expr, as_quantity, throughout
 from butfor.utils.errors import ButforError
 

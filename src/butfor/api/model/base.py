@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from butfor.core.data.posterior import Posterior
 from butfor.core.scm import SCM
 from butfor.inference.nested.model_source import ModelSource, is_tracing
-from butfor.inference.queries.story import Done, Given, Scene, Story, Units, read_evidence
+from butfor.inference.posing.story import Done, Given, Scene, Story, Units, read_evidence
 from butfor.modeling.worlds.expressions import Expr, read_step
 from butfor.modeling.worlds.targets import targets
 from butfor.utils.errors import ButforError
 from butfor.utils.misuse import Public
 
 if TYPE_CHECKING:
-    from butfor.inference.rows.query import Query
+    from butfor.inference.posing.query import Query
 
 
 class ModelBase(Public):
@@ -60,7 +60,7 @@ class ModelBase(Public):
 
     def _query(self) -> Query:
         """For reading a question's arguments. It is put to `_suited`."""
-        from butfor.inference.rows.query import Query
+        from butfor.inference.posing.query import Query
 
         return Query(self._structure, self._story, self._posterior)
 
@@ -82,7 +82,7 @@ class ModelBase(Public):
         """`ask(query, *arguments)`: now, or for a Dask frame when the answer is computed."""
         if not query.is_partitioned:
             return ask(query, *arguments)
-        from butfor.inference.rows.lazy_rows import LazyRows
+        from butfor.inference.queries.lazy_rows import LazyRows
 
         return LazyRows(query, lambda own: ask(own, *arguments))
 
@@ -178,7 +178,7 @@ class ModelBase(Public):
         >>> line.units({"x": [1.0, 2.0], "y": [2.5, 3.0]}).do(x=0).mean("y").value.round(3).tolist()
         [0.5, -1.0]
         """
-        from butfor.inference.rows.column_binding import bind
+        from butfor.inference.posing.column_binding import bind
 
         if impossible not in ("raise", "nan"):
             raise ButforError(f"impossible={impossible!r} is not known.", 'Use "raise" or "nan".')
@@ -186,7 +186,7 @@ class ModelBase(Public):
             raise ButforError("This model already has its `units`.", "Join the frames, and give them once.")
         structure = self._structure
         if (dask := sys.modules.get("dask.dataframe")) and isinstance(frame, dask.DataFrame):
-            from butfor.inference.rows.partitions import Partitioned
+            from butfor.inference.posing.partitions import Partitioned
 
             told: Units = Partitioned(structure, frame, impossible == "nan")
         else:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from butfor.api.model.arguments import Method, as_event
 from butfor.api.model.queries import ModelQueries
 from butfor.inference.nested.model_source import is_tracing
-from butfor.inference.queries.planner import Options, whole_number
+from butfor.inference.options import Options, whole_number
 from butfor.modeling.worlds.expressions import Expr, as_quantity
 from butfor.utils.errors import ButforError
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from butfor.analysis.bounds import Bounds, Causation
     from butfor.analysis.explanations.explanation import Explanation
     from butfor.analysis.root_causes import Attribution
-    from butfor.inference.rows.query import Query
+    from butfor.inference.posing.query import Query
     from butfor.results.per_row import EachRow
 
 
@@ -77,7 +77,7 @@ class ModelExplanations(ModelQueries):
         """
         from butfor.analysis.explanations.explanation import Explanation
         from butfor.analysis.explanations.inquiry import Inquiry
-        from butfor.inference.rows.row_by_row import each_row
+        from butfor.inference.queries.row_by_row import each_row
 
         if is_tracing():
             raise ButforError("A model cannot `explain` another in its body.", "Ask for a `prob` of counterfactuals.")

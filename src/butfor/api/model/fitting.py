@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from butfor.api.model.base import ModelBase
 from butfor.core.data.posterior import Posterior
-from butfor.inference.queries.planner import whole_number
+from butfor.inference.options import whole_number
 from butfor.results import Summary
 from butfor.utils.errors import ButforError
 

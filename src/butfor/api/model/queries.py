@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal
 from butfor.api.model.arguments import Method, as_event, as_quantities
 from butfor.api.model.base import ModelBase
 from butfor.inference.nested.model_source import ModelSource, is_tracing
+from butfor.inference.options import Options, whole_number
+from butfor.inference.posing.story import Units
 from butfor.inference.queries import all_variables, draws, means, single_world, tables
-from butfor.inference.queries.planner import Options, whole_number
 from butfor.inference.queries.single_world import Answer, Plain
-from butfor.inference.queries.story import Units
 from butfor.modeling.worlds.expressions import Expr, Symbol, as_quantity
 from butfor.results import Assignment, Draws, Estimate, Table
 from butfor.utils.errors import ButforError
@@ -71,7 +71,7 @@ class ModelQueries(ModelBase):
             return self._nested("mean", options, [as_quantity(quantity)])
         expr = as_quantity(quantity)
         if self._is_many:
-            from butfor.inference.rows.row_means import mean
+            from butfor.inference.queries.row_means import mean
 
             return self._of_many(mean, self._suited([expr]), expr, options)
         found = self._plainly(options, Plain.mean, expr)
@@ -114,7 +114,7 @@ class ModelQueries(ModelBase):
         if is_tracing():
             return self._nested("prob", options, [event])
         if self._is_many:
-            from butfor.inference.rows.row_means import prob
+            from butfor.inference.queries.row_means import prob
 
             return self._of_many(prob, self._suited([event]), event, options)
         found = self._plainly(options, Plain.prob, event)
@@ -165,7 +165,7 @@ class ModelQueries(ModelBase):
         if is_tracing():
             return self._nested("table", options, exprs, conditions)
         if self._is_many:
-            from butfor.inference.rows.row_tables import axes_of, table
+            from butfor.inference.queries.row_tables import axes_of, table
 
             if (query := self._suited([*exprs, *conditions])).is_partitioned:
                 axes_of(query, [*exprs, *conditions], options)  # it refuses those that partitions might differ in
@@ -227,7 +227,7 @@ class ModelQueries(ModelBase):
         options = Options.read(seed, method, samples, atol)
         count = whole_number("the number of draws", count, 1)
         if self._is_many:
-            from butfor.inference.rows.row_draws import draw
+            from butfor.inference.queries.row_draws import draw
 
             return self._of_many(draw, self._suited(columns.values()), count, columns, options)
         return draws.draw(self._scene(), count, columns, options)
@@ -261,7 +261,7 @@ class ModelQueries(ModelBase):
         >>> line.simulate({"x": [1.0, 2.0, 3.0]}, 50)["y"].shape
         (3, 50)
         """
-        from butfor.inference.rows.simulation import design_rows
+        from butfor.inference.posing.simulation import design_rows
 
         if any(isinstance(part, Units) for part in self._story):
             raise ButforError("`simulate` takes its own rows.", "Leave out `units`, or `draw` from those units.")
@@ -469,7 +469,7 @@ class ModelQueries(ModelBase):
         """The exact answer of a question that has been asked with other numbers, or None."""
         if options.method == "sample" or not isinstance(self._source, ModelSource):  # a network has no such numbers
             return None
-        from butfor.inference.nested.question_cache import attempt
+        from butfor.inference.queries.repeats import attempt
 
         return attempt(self._structure, self._story, kind, quantities, list(by))
 

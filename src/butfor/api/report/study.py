@@ -12,8 +12,8 @@ import numpy as np
 from butfor.api.model import Model, from_graph
 from butfor.core.scm import Labels
 from butfor.graphs import Graph
-from butfor.inference.rows.frames import open_frame
 from butfor.io.tables.file_layout import FileLayout
+from butfor.io.tables.frames import open_frame
 from butfor.learning.regression.kinds import TrainingSample, by_variable, read_columns, read_sample
 from butfor.learning.regression.latent_nodes import with_latent
 from butfor.utils.files import as_path, format_suffix

@@ -29,8 +29,8 @@ from butfor.inference.exact.factors import Factor
 from butfor.inference.exact.matrix_products import sum_product
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.nested.symbolic_factors import FactorGroup, FactorLayout, Piece
+from butfor.inference.posing.axes import Axis
 from butfor.inference.problem import Problem
-from butfor.inference.queries.tables import Axis
 from butfor.utils.backend import NUMPY, Array, Backend
 from butfor.utils.backend.jit import JAX
 

@@ -17,8 +17,8 @@ from butfor.inference.nested.differentiable_elimination import FAILS, IMPOSSIBLE
 from butfor.inference.nested.model_source import Hole
 from butfor.inference.nested.nested_tables import Tabled, tabled
 from butfor.inference.nested.shapes import Shape
-from butfor.inference.queries.story import Story
-from butfor.inference.queries.tables import Axis
+from butfor.inference.posing.axes import Axis
+from butfor.inference.posing.story import Story
 from butfor.modeling.capture.declarations import described
 from butfor.modeling.capture.random_values import (
     OneOf,

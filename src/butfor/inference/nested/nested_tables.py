@@ -19,12 +19,13 @@ from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.nested.differentiable_elimination import FAILS, IMPOSSIBLE, summed
 from butfor.inference.nested.shapes import Argument, Shape, Sight
 from butfor.inference.nested.symbolic_factors import ContinuousInput
+from butfor.inference.parts import size_text
+from butfor.inference.planning.single import BUDGETS
+from butfor.inference.posing.axes import Axis, declared_axis
+from butfor.inference.posing.pose import pose
+from butfor.inference.posing.quantities import presence
+from butfor.inference.posing.story import Done, Given, Scene
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
-from butfor.inference.queries.means import presence
-from butfor.inference.queries.planner import BUDGETS, size_text
-from butfor.inference.queries.pose import pose
-from butfor.inference.queries.story import Done, Given, Scene
-from butfor.inference.queries.tables import Axis, declared_axis
 from butfor.modeling.worlds import values
 from butfor.modeling.worlds.expressions import Expr, Symbol
 from butfor.modeling.worlds.values import Value

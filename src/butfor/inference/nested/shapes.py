@@ -10,7 +10,7 @@ import numpy as np
 
 from butfor.core.distributions.choice import finite_domain
 from butfor.core.scm import SCM, Domain
-from butfor.inference.queries.story import Done, Given, Story
+from butfor.inference.posing.story import Done, Given, Story
 from butfor.modeling.capture.declarations import described
 from butfor.modeling.capture.random_values import OneOf, enumerated, index_of, options_of
 from butfor.modeling.worlds.expressions import (

@@ -1,1 +1,1 @@
-"""Posing a question to a story, choosing its engine, and wrapping the answer."""
+"""The questions that a model answers, each from its arguments to its result."""

@@ -18,13 +18,15 @@ from butfor.inference.exact import exact_engine as exact
 from butfor.inference.exact.catalogue import NotListedError, finite_states
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.exact.network import NotFiniteError
+from butfor.inference.options import Options
+from butfor.inference.parts import size_text
+from butfor.inference.planning.single import BUDGETS, no_exact_answer
+from butfor.inference.posing.pose import coupling_notes, pose
+from butfor.inference.posing.quantities import presence
+from butfor.inference.posing.story import Scene, Story
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
 from butfor.inference.queries import single_world, tables
-from butfor.inference.queries.means import presence
-from butfor.inference.queries.planner import BUDGETS, Options, no_exact_answer, size_text
-from butfor.inference.queries.pose import coupling_notes, pose
 from butfor.inference.queries.single_world import Plain
-from butfor.inference.queries.story import Scene, Story
 from butfor.inference.sampling import monte_carlo as sampling
 from butfor.inference.sampling.accumulators import MeanTally
 from butfor.modeling.worlds.expressions import Expr, Symbol

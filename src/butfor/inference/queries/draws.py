@@ -12,14 +12,15 @@ from butfor.core.terms.arrays import reduce_all
 from butfor.core.terms.noise_terms import noises, owner
 from butfor.core.terms.term import FALSE, FLOAT, TRUE, Term
 from butfor.inference.exact.elimination import Budget
+from butfor.inference.options import Options, Precision
+from butfor.inference.parts import size_text
+from butfor.inference.planning.engines import Engine
+from butfor.inference.planning.single import answer
+from butfor.inference.posing.pose import coupling_notes, pose
+from butfor.inference.posing.story import Scene
 from butfor.inference.problem import Problem
-from butfor.inference.queries.engines import Engine
-from butfor.inference.queries.planner import Options, answer, size_text
-from butfor.inference.queries.pose import coupling_notes, pose
-from butfor.inference.queries.story import Scene
 from butfor.inference.sampling import monte_carlo as sampling
 from butfor.inference.sampling.accumulators import DrawTally
-from butfor.inference.sampling.stopping import Precision
 from butfor.modeling.worlds.expressions import Expr, Symbol, named
 from butfor.modeling.worlds.values import Value
 from butfor.results import Draws

@@ -13,9 +13,10 @@ from butfor.inference.exact import exact_engine as exact
 from butfor.inference.exact.catalogue import finite_states, held, tabulated
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.exact.network import NotFiniteError
-from butfor.inference.queries.planner import BUDGETS, size_text
-from butfor.inference.queries.pose import pose
-from butfor.inference.queries.story import Scene
+from butfor.inference.parts import size_text
+from butfor.inference.planning.single import BUDGETS
+from butfor.inference.posing.pose import pose
+from butfor.inference.posing.story import Scene
 from butfor.io.networks import NetworkNode, network_limits
 from butfor.modeling.worlds.expressions import Symbol
 from butfor.utils.errors import ButforError

@@ -5,29 +5,27 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from butfor.core.scm import SCM, Labels
+from butfor.core.scm import SCM
 from butfor.core.terms import ops
-from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.tabulation import merge_close
-from butfor.core.terms.term import BOOL, FLOAT, constant
+from butfor.core.terms.term import constant
 from butfor.inference.abduction.conditioning import Event
-from butfor.inference.abduction.equalities import Solver
 from butfor.inference.exact.elimination import Budget
+from butfor.inference.options import Options, Precision
+from butfor.inference.parts import size_text
+from butfor.inference.planning.engines import Engine
+from butfor.inference.planning.single import answer
+from butfor.inference.posing.axes import Axis, declared_axis, refuse_continuous
+from butfor.inference.posing.pose import coupling_notes, pose
+from butfor.inference.posing.quantities import presence
+from butfor.inference.posing.story import Scene
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
-from butfor.inference.queries.engines import Engine
-from butfor.inference.queries.means import presence
-from butfor.inference.queries.planner import Options, answer, size_text
-from butfor.inference.queries.pose import coupling_notes, pose
-from butfor.inference.queries.story import Scene
 from butfor.inference.sampling import monte_carlo as sampling
 from butfor.inference.sampling.accumulators import TableTally
-from butfor.inference.sampling.stopping import Precision
 from butfor.modeling.worlds.expressions import Expr, Symbol
 from butfor.modeling.worlds.values import Value
 from butfor.results import Table
@@ -36,29 +34,6 @@ from butfor.utils.errors import ButforError
 MOST_CELLS = 100_000_000
 MOST_SIDES = 32
 MOST_SAMPLED_CONDITIONS = 2000
-
-
-@dataclass(frozen=True)
-class Axis:
-    """The values along one side of a table, as the engines hold them and as the user knows them."""
-
-    name: str
-    numbers: np.ndarray
-    labels: Labels | None
-
-    @cached_property
-    def shown(self) -> Labels:
-        return self.labels or tuple(self.numbers.tolist())
-
-    def including(self, found: np.ndarray) -> tuple[Axis, np.ndarray]:
-        """The axis with these values on it, and the place of each."""
-        if self.labels:
-            return self, found
-        if np.isnan(found).any():
-            raise ButforError("A quantity of this table is NaN for some units.", "Exclude them with `given`.")
-        numbers, places = merge_close(np.concatenate([self.numbers.astype(np.result_type(self.numbers, found)), found]))
-        numbers[places[: len(self.numbers)]] = self.numbers
-        return Axis(self.name, numbers, None), places[len(self.numbers) :]
 
 
 def table(scene: Scene, exprs: Sequence[Expr], by: Sequence[Expr], options: Options) -> Table:
@@ -89,26 +64,6 @@ def table(scene: Scene, exprs: Sequence[Expr], by: Sequence[Expr], options: Opti
         return _sampled_table(names, own, cells, len(by), notes)
 
     return answer(problem, options, exactly, by_sampling)
-
-
-def declared_axis(scene: Scene, value: Value, expr: Expr) -> Axis:
-    if value.term.shape:
-        raise ButforError(f"`{expr}` is an array, and a table's sides are single values.", f"Index it: {expr}[0].")
-    if value.labels:
-        return Axis(str(expr), np.arange(len(value.labels)), value.labels)
-    states = (
-        (False, True) if value.term.dtype == BOOL else value.variable and scene.structure.states(value.variable.name)
-    )
-    return Axis(str(expr), np.array(states) if states else np.zeros(0, value.term.dtype), None)
-
-
-def refuse_continuous(problem: Problem, exprs: Sequence[Expr]) -> None:
-    for term, expr in zip(problem.outputs, exprs, strict=True):
-        if term.dtype == FLOAT and Solver(Rewriter()).is_continuous(term):
-            raise ButforError(
-                f"`{expr}` is continuous, so it has no table.",
-                "Use `draw` or `mean`, or cut it into events such as x > 0.",
-            )
 
 
 def too_many_sides(structure: SCM, sides: Sequence[Expr]) -> ButforError:

@@ -10,7 +10,7 @@ from butfor.core.scm import Covariate, Reference, referenced
 from butfor.core.terms.noise_terms import Noise
 from butfor.core.terms.term import Leaf, Op, leaves
 from butfor.graphs import Graph
-from butfor.inference.queries.story import Scene
+from butfor.inference.posing.story import Scene
 from butfor.modeling.worlds.expressions import as_value, named
 from butfor.modeling.worlds.world import Override
 

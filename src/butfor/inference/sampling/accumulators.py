@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from butfor.inference.parts import GROUPS
 from butfor.inference.sampling.stopping import shortfalls
 from butfor.inference.sampling.streams import Stream
 from butfor.utils.backend import Array
 from butfor.utils.errors import ButforError
 
-GROUPS = 32  # independent groups of replicates, whose spread is the standard error
 _MOST_CELLS_SEEN = 500_000
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from butfor.inference.sampling import sobol
+from butfor.inference.execution import sobol
 from butfor.inference.sampling.accumulators import Accumulator, Batch, Digest, Sums
 from butfor.inference.sampling.compiled_runner import Staged
 from butfor.inference.sampling.numpy_runner import Runner

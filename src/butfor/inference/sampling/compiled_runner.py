@@ -16,8 +16,8 @@ from butfor.core.terms.bundles import Bundle
 from butfor.core.terms.noise_terms import cut
 from butfor.core.terms.program import Program, lay_out
 from butfor.core.terms.term import Shape, Term, walk
-from butfor.inference.sampling import sobol
-from butfor.inference.sampling.numpy_runner import MOST_COMPILED_STEPS
+from butfor.inference.execution import sobol
+from butfor.inference.execution.tiles import MOST_COMPILED_STEPS
 from butfor.utils.backend import NUMPY, Array, Backend
 from butfor.utils.workers import in_parallel, remembered
 

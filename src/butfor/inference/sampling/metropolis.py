@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from butfor.inference.sampling.numpy_runner import power_of_two
+from butfor.inference.execution.sobol import power_of_two
 from butfor.utils.workers import in_parallel
 
 Target = Callable[[np.ndarray], np.ndarray]  # the log density of each column

@@ -10,13 +10,16 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 import numpy as np
 
 from butfor.core.terms.bundles import Bundle
+from butfor.inference.execution.sobol import power_of_two
+from butfor.inference.execution.tiles import CALLS_ON_A_DEVICE
+from butfor.inference.options import Precision
+from butfor.inference.parts import GROUPS
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
 from butfor.inference.sampling import smc
-from butfor.inference.sampling.accumulators import GROUPS, Accumulator, Batch, DrawTally
+from butfor.inference.sampling.accumulators import Accumulator, Batch, DrawTally
 from butfor.inference.sampling.chunks import Chunk, Chunks
-from butfor.inference.sampling.numpy_runner import CALLS_ON_A_DEVICE, power_of_two
 from butfor.inference.sampling.proposal import Proposal, propose
-from butfor.inference.sampling.stopping import STOPPED_SHORT, Precision, out_of_reach
+from butfor.inference.sampling.stopping import STOPPED_SHORT, out_of_reach
 from butfor.inference.sampling.streams import Stream
 from butfor.utils.progress import Progress
 from butfor.utils.workers import Shared, one_blas_thread, spread

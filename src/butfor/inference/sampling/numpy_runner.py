@@ -12,11 +12,10 @@ from butfor.core.terms.noise_terms import cut
 from butfor.core.terms.opaque import External
 from butfor.core.terms.program import lay_out
 from butfor.core.terms.term import Term, walk
+from butfor.inference.execution.sobol import power_of_two
 from butfor.utils.backend import NUMPY
 from butfor.utils.workers import in_parallel
 
-MOST_COMPILED_STEPS = 600  # XLA's compile time grows faster than a program's length
-CALLS_ON_A_DEVICE = 3  # under way at once: enough to keep it busy, and few enough for its memory
 _CELLS_PER_PIECE, _CELLS_PER_CALL = 1 << 21, 1 << 14
 _LEAST_PIECE = 1 << 8
 _BLOCK = 1 << 11  # a solve pads anything less to a block of up to this size
@@ -56,7 +55,3 @@ class Runner:
             return self.on(noise)
         pieces = (noise[:, start : start + self.piece] for start in range(0, noise.shape[1], self.piece))
         return [np.concatenate(parts) for parts in zip(*in_parallel(self.on, pieces), strict=True)]
-
-
-def power_of_two(at_most: int) -> int:
-    return 1 << max(int(at_most), 1).bit_length() - 1

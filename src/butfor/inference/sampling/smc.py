@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from butfor.inference.parts import GROUPS
 from butfor.inference.problem import ImpossibleEvidenceError
-from butfor.inference.sampling.accumulators import GROUPS
 from butfor.inference.sampling.proposal import Proposal
 from butfor.inference.sampling.rejuvenation import Mixer, Tilt
 from butfor.utils.errors import ButforError

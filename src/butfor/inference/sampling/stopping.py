@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,6 @@ from butfor.utils.errors import ButforError
 
 _USUAL_ERROR = 0.009  # of a standard deviation: a little under 1%, as that is an estimate too
 STOPPED_SHORT = "Sampling stopped at its default limit, short of its usual precision; `samples=` asks for more."
-
-
-@dataclass(frozen=True)
-class Precision:
-    seed: int = 0
-    samples: int | None = None
-    atol: float | None = None
 
 
 def shortfalls(error: np.ndarray, deviation: Any, atol: float | None = None) -> np.ndarray:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from butfor.inference.queries.story import Given
-from butfor.inference.rows.query import Query
+from butfor.inference.posing.query import Query
+from butfor.inference.posing.story import Given
 from butfor.learning.confounding import identification
 from butfor.learning.confounding.question_needs import Needs
 from butfor.learning.regression.factorization import Factorisation

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
 from butfor.core.scm import SCM
-from butfor.inference.queries.story import Deferred, Done, Given, Story, Units
+from butfor.inference.posing.story import Deferred, Done, Given, Story, Units
 from butfor.modeling.worlds import targets as targeting
 from butfor.modeling.worlds.expressions import Actual, Do, Exists, Expr, Index, ReplacementMechanism, Symbol, parts
 from butfor.modeling.worlds.interventions import Step

@@ -14,7 +14,7 @@ from butfor.core.data.columns import Rows
 from butfor.core.data.posterior import Posterior
 from butfor.core.scm import SCM
 from butfor.core.terms.term import FLOAT
-from butfor.inference.rows.column_binding import bind
+from butfor.inference.posing.column_binding import bind
 from butfor.learning.mcmc.axes import labelled_axes
 from butfor.learning.mcmc.record import FitRecord
 from butfor.results.labels import distinct, spell

@@ -6,9 +6,9 @@ from typing import Any
 
 from butfor.core.data.posterior import Posterior
 from butfor.core.scm import SCM
-from butfor.inference.queries.planner import whole_number
-from butfor.inference.queries.story import Done, Scene, Story
-from butfor.inference.rows.column_binding import bind
+from butfor.inference.options import whole_number
+from butfor.inference.posing.column_binding import bind
+from butfor.inference.posing.story import Done, Scene, Story
 from butfor.learning.mcmc.studies import Study, read_assigned
 from butfor.modeling.worlds.expressions import as_value, read_step
 from butfor.utils.errors import ButforError

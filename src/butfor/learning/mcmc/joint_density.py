@@ -14,7 +14,7 @@ from butfor.core.terms.arrays import reduce_all
 from butfor.core.terms.noise_terms import Noise, noise_of, noises
 from butfor.core.terms.term import FALSE, TRUE, Term, leaf_names, leaves, rebuild
 from butfor.inference.abduction.weights import ZERO, Likelihood
-from butfor.inference.queries.story import Scene
+from butfor.inference.posing.story import Scene
 from butfor.learning.mcmc import latent_variables
 from butfor.learning.mcmc.column_likelihood import Scorer, SeenPath
 from butfor.learning.mcmc.coordinates import Unknown, unknowns_for

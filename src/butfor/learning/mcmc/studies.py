@@ -14,8 +14,8 @@ from butfor.core.data.columns import Rows
 from butfor.core.scm import SCM
 from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.term import BOOL, Term, constant
-from butfor.inference.queries.story import Scene
-from butfor.inference.rows.frames import cells, open_frame
+from butfor.inference.posing.story import Scene
+from butfor.io.tables.frames import cells, open_frame
 from butfor.learning.mcmc.density_leaves import Datum, by_row
 from butfor.utils.errors import ButforError, listing, suggest
 from butfor.utils.name_matching import respelled

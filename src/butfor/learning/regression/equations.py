@@ -14,8 +14,8 @@ from butfor.core.terms.input_leaves import Cell, Parameter
 from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import FLOAT, Term, constant
-from butfor.inference.rows.grid import Grid
-from butfor.inference.rows.inputs import Inputs
+from butfor.inference.batch import Batch
+from butfor.inference.execution.grid import Grid
 from butfor.learning.regression.conditionals import Conditional, EquationTerms, Parameters
 from butfor.learning.regression.features import Basis
 
@@ -49,7 +49,7 @@ class FittedEquation:
         rows = Rows({name: Column(columns[name]) for name in cells}, len(columns[self.name]))
         chains, length = next(iter(draws.values())).shape[:2]
         flat = {leaf: draws[key].reshape(chains * length, *leaf.shape) for key, leaf in parameters.items()}
-        inputs = Inputs(rows, slice(None), flat, chains * length)
+        inputs = Batch(rows, slice(None), flat, chains * length)
         for block, (logs,) in Grid([terms.log_density]).sweep(inputs, lambda results, tile: results):
             yield block, logs.reshape(chains, length, -1)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from butfor.core.data.posterior import Posterior
 from butfor.graphs import Graph
-from butfor.inference.queries.planner import whole_number
-from butfor.inference.rows.frames import open_frame
+from butfor.inference.options import whole_number
+from butfor.io.tables.frames import open_frame
 from butfor.learning.regression.factorization import Factorisation
 from butfor.learning.regression.fitted_scm import Regressed
 from butfor.learning.regression.fitter import Fitter

@@ -13,10 +13,10 @@ from butfor.core.data.columns import Rows
 from butfor.core.distributions.choice import finite_domain
 from butfor.core.scm import SCM, Covariate, Domain, Variable, is_number
 from butfor.core.terms.term import FLOAT, INT
-from butfor.inference.rows.column_binding import bind, number_of
-from butfor.inference.rows.frames import Coded, Frame, cells, open_frame
+from butfor.inference.posing.column_binding import bind, number_of
 from butfor.io.tables import sentinels
 from butfor.io.tables.file_layout import TAGGED_MISSING, FileLayout, option
+from butfor.io.tables.frames import Coded, Frame, cells, open_frame
 from butfor.io.tables.strays import stray
 from butfor.utils.errors import ButforError, counted, listing, suggest
 from butfor.utils.files import FileName

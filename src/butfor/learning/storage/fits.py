@@ -13,8 +13,8 @@ import xarray as xr
 from butfor.core.data.posterior import Posterior
 from butfor.core.scm import SCM
 from butfor.graphs import Graph
-from butfor.inference.queries.story import Story
-from butfor.inference.rows.column_binding import bind
+from butfor.inference.posing.column_binding import bind
+from butfor.inference.posing.story import Story
 from butfor.learning.mcmc import arviz_io
 from butfor.learning.mcmc.fit_arguments import gathering_scene
 from butfor.learning.regression.fitted_scm import Regressed

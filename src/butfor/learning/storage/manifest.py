@@ -13,7 +13,7 @@ import xarray as xr
 from butfor.core.data.columns import Rows
 from butfor.core.data.posterior import Posterior
 from butfor.core.scm import SCM
-from butfor.inference.queries.story import Done, Scene, Story
+from butfor.inference.posing.story import Done, Scene, Story
 from butfor.learning.mcmc.studies import Study
 from butfor.modeling.worlds.expressions import Literal, read_step
 from butfor.utils.errors import ButforError

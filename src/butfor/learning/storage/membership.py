@@ -13,7 +13,7 @@ from butfor.core.scm import SCM, Covariate, Reference
 from butfor.core.terms.noise_terms import Chance, Draw, Noise, Pick
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import TRUE, leaves
-from butfor.inference.rows.parameters import learned
+from butfor.inference.posing.parameters import learned
 from butfor.learning.mcmc.column_likelihood import Scorer
 from butfor.learning.mcmc.density_leaves import Coordinate, on_rows
 from butfor.learning.mcmc.joint_density import RowLikelihood

@@ -1,0 +1,94 @@
+"""What an engine finds for some of the rows: their means, and a way to get those under each draw of the parameters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from butfor.inference.batch import Batch, Selection
+from butfor.inference.options import Options
+
+MOST_NUMBERS = 400_000_000  # in an answer
+# Blocks of rows with their means, of shape (draws, rows, numbers). The flag says that only their sum is wanted.
+ByDraw = Callable[[Batch, bool], Iterator[tuple[Selection, np.ndarray]]]
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What all parts of a question share: its options, its number of rows, and its number of posterior draws."""
+
+    options: Options
+    rows: int
+    depth: int
+
+    @property
+    def groups(self) -> int:
+        """How many runs of consecutive draws there are. Their spread is the Monte Carlo error, the chains' included."""
+        return min(GROUPS, self.depth) if self.depth > 1 else GROUPS
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """`value` and `stderr` have a row for each of `batch`, and the elements of all outputs along it."""
+
+    batch: Batch
+    value: np.ndarray
+    stderr: np.ndarray | float = 0.0
+    deviations: np.ndarray | float = 0.0  # for each group, how far its sum over the rows is from that of `value`
+    by_draw: ByDraw | None = None  # None: the parameters play no part
+    depth: int = 0  # how many draws `by_draw` can afford
+    method: str = "exact"
+    samples: int = 0  # for each row
+    is_short: bool = False  # whether it stopped at its default limit, before its usual precision
+    counts_hits: bool = False  # whether a probability is the share of the draws in which an event holds
+
+
+def batch_means(by_draw: np.ndarray, groups: int) -> np.ndarray:
+    starts = np.arange(groups) * len(by_draw) // groups
+    sizes = np.diff([*starts, len(by_draw)]).reshape(-1, *[1] * (by_draw.ndim - 1))
+    return np.add.reduceat(by_draw, starts, axis=0) / sizes
+
+
+def standard_error(deviations: np.ndarray) -> np.ndarray:
+    """That of a mean, from how far each group is from it."""
+    count = len(deviations)
+    return np.sqrt(np.einsum("b...,b...->...", deviations, deviations) / (count * (count - 1)))
+
+
+class Recorder:
+    """Gathers a part, block by block. A row whose means are not all numbers is left out of it."""
+
+    def __init__(self, batch: Batch, size: int, groups: int) -> None:
+        self.batch, self.groups = batch, groups
+        self.value, self.stderr = np.empty((batch.count, size)), np.zeros((batch.count, size))
+        self.deviations = np.zeros((groups, size))
+        self.kept = np.ones(batch.count, bool)
+
+    def add(self, rows: slice, by_draw: np.ndarray) -> None:
+        with np.errstate(all="ignore"):
+            # From the first draw, so that a mean which does not move has no error at all.
+            offsets = batch_means(by_draw - by_draw[0], self.groups)
+            sizes = np.diff(np.arange(self.groups + 1) * len(by_draw) // self.groups)
+            offset = np.einsum("b,b...->...", sizes / len(by_draw), offsets)
+            self.value[rows], deviations = by_draw[0] + offset, offsets - offset
+            self.stderr[rows] = standard_error(deviations)
+        self.kept[rows] = np.isfinite(self.value[rows]).all(axis=1)
+        self.deviations += deviations[:, self.kept[rows]].sum(axis=1)
+
+    def part(self, by_draw: ByDraw | None, depth: int, method: str, samples: int) -> Part:
+        kept = slice(None) if self.kept.all() else self.kept
+        batch = self.batch.where(self.kept)
+        return Part(batch, self.value[kept], self.stderr[kept], self.deviations, by_draw, depth, method, samples)
+
+
+def size_text(cells: int) -> str:
+    if cells < 10**15:
+        return f"{cells:,} cells ({8 * cells / 2**30:,.1f} GiB)"
+    power = int(math.log10(cells))
+    return f"{cells / 10**power:.2f}e+{power} cells"
+
+
+GROUPS = 32  # independent groups of replicates, whose spread is the standard error

@@ -1,0 +1,147 @@
+"""The means of a question's outputs for every row, and their average, with the spread that the posterior gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+
+from butfor.core.terms.term import Shape
+from butfor.inference.parts import Effort, Part, batch_means, standard_error
+from butfor.utils.errors import ButforError
+
+
+@dataclass(frozen=True, eq=False)
+class Average:
+    """Some numbers about all the rows together, or about one unit."""
+
+    value: np.ndarray
+    deviations: np.ndarray  # of each group from the value
+    by_draw: Callable[[], np.ndarray]  # under each draw of the parameters
+    least_error: np.ndarray | float = 0.0
+    resampled: Callable[[], np.ndarray] | None = None  # `value` under other weightings of a sample of rows
+
+    @staticmethod
+    def of_draws(by_draw: np.ndarray, groups: int) -> Average:
+        offsets = by_draw - by_draw[0]
+        deviations = batch_means(offsets, groups) - offsets.mean(axis=0) if len(by_draw) > 1 else offsets[[0] * groups]
+        return Average(by_draw[0] + offsets.mean(axis=0), deviations, lambda: by_draw)
+
+    @property
+    def stderr(self) -> np.ndarray:
+        return np.hypot(standard_error(self.deviations), self.least_error)
+
+    def quantiles(self, levels: Sequence[float]) -> np.ndarray:
+        by_draw = self.by_draw()
+        if self.resampled is None:
+            return np.quantile(by_draw, levels, axis=0)
+        resampled = self.resampled()[: len(by_draw) if len(by_draw) > 1 else None]
+        found = np.quantile(by_draw + resampled - resampled.mean(axis=0), levels, axis=0)
+        both = np.concatenate([by_draw, resampled])  # which keep to the quantity's range, as their sum may not
+        return np.clip(found, both.min(axis=0), both.max(axis=0))
+
+    def transformed(self, function: Callable[[np.ndarray], np.ndarray]) -> Average:
+        """The posterior mean of a smooth function of the numbers, which lie along the last axis."""
+        with np.errstate(all="ignore"):
+            by_draw, step = function(self.by_draw()), 1e-4
+            slopes = (function(self.value + step * self.deviations) - function(self.value)) / step
+        resampled = self.resampled
+
+        def transformed() -> np.ndarray:
+            assert resampled
+            with np.errstate(all="ignore"):
+                return function(resampled())
+
+        return Average(by_draw.mean(axis=0), slopes, lambda: by_draw, resampled=transformed if resampled else None)
+
+
+def no_average() -> ButforError:
+    return ButforError("No row has an answer, so there is no average.", "Check the evidence against the model.")
+
+
+class Solution:
+    """Rows that no part has are impossible, and NaN."""
+
+    def __init__(self, parts: list[Part], size: int, effort: Effort, events: np.ndarray) -> None:
+        self.parts = [part for part in parts if part.batch.count]
+        self.size, self.effort, self.events = size, effort, events
+        self.method = max((part.method for part in self.parts), default="exact")
+        self.samples = min((part.samples for part in self.parts if part.samples), default=0)
+        self.answered = self._gathered([True] * len(self.parts), (), False)
+        self.value = self._within_range(self._gathered([part.value for part in self.parts], (size,), np.nan))
+        self.stderr = self._gathered([self._floored(part) for part in self.parts], (size,), np.nan)
+
+    def _gathered(self, arrays: list, shape: tuple[int, ...], blank: float) -> np.ndarray:
+        whole = (self.effort.rows, *shape)
+        if len(self.parts) == 1 and isinstance(self.parts[0].batch.positions, slice):
+            return arrays[0] if np.shape(arrays[0]) == whole else np.broadcast_to(arrays[0], whole)
+        result = np.full(whole, blank)
+        for part, array in zip(self.parts, arrays, strict=True):
+            result[part.batch.positions] = array
+        return result
+
+    def _floored(self, part: Part) -> np.ndarray | float:
+        """A sampled probability has room for two samples that every group missed."""
+        if not part.samples or not self.events.any() or not (part.method != "posterior" or part.counts_hits):
+            return part.stderr
+        return np.hypot(part.stderr, self.events * 2 / part.samples)
+
+    def _within_range(self, values: np.ndarray) -> np.ndarray:
+        return np.where(self.events, np.clip(values, 0, 1), values) if self.events.any() else values
+
+    def quantiles(self, levels: Sequence[float]) -> np.ndarray:
+        """Of each row's means, over the draws of the parameters: of shape (levels, rows, numbers)."""
+        result = np.stack([self.value] * len(levels))
+        for part in self.parts:
+            for rows, values in part.by_draw(part.batch.thinned(part.depth), False) if part.by_draw else ():
+                places = part.batch.places(rows)
+                result[:, places] += np.quantile(values, levels, axis=0) - values.mean(axis=0)
+        return self._within_range(result)
+
+    @property
+    def depth(self) -> int:
+        """How many draws of the parameters all parts can afford, or 0 if those play no part."""
+        return min((part.depth for part in self.parts if part.by_draw), default=0)
+
+    def average(self, most_draws: int = 0) -> Average:
+        count = sum(part.batch.count for part in self.parts)
+        if not count:
+            raise no_average()
+        value = np.sum([part.value.sum(axis=0) for part in self.parts], axis=0) / count
+        deviations = np.zeros((self.effort.groups, self.size))
+        for part in self.parts:
+            deviations += part.deviations / count
+        varying = [part for part in self.parts if part.by_draw]
+        depth = most_draws or self.depth or 1
+
+        @cache
+        def by_draw() -> np.ndarray:
+            total = np.zeros((depth, self.size))
+            for part in varying:
+                assert part.by_draw
+                for _, values in part.by_draw(part.batch.thinned(depth), True):
+                    total += values.sum(axis=1) / count
+            return self._within_range(value + (total - total.mean(axis=0)))
+
+        floors = [
+            self._floored(replace(part, stderr=0.0)) * (1 if part.method == "posterior" else 1 / count)
+            for part in self.parts
+        ]
+        return Average(self._within_range(value), deviations, by_draw, np.max(np.broadcast_arrays(*floors), axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    """`means` are for each row under `units`, and otherwise for the one unit."""
+
+    means: Solution | Average
+    method: str
+    samples: int
+    notes: tuple[str, ...]
+    shape: Shape = ()  # of the first output
+    rows: int = 1
+
+    def averaged(self) -> Average:
+        return self.means.average() if isinstance(self.means, Solution) else self.means

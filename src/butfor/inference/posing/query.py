@@ -1,0 +1,191 @@
+"""What a question is put to, when that is more than one unit under known distributions."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from butfor.core.data.columns import Rows
+from butfor.core.data.posterior import Posterior
+from butfor.core.scm import SCM, Check
+from butfor.core.terms.input_leaves import CHANCE, ROW, Cell
+from butfor.core.terms.term import Term, leaves
+from butfor.inference.batch import Batch
+from butfor.inference.options import Options
+from butfor.inference.planning.feasibility import possible_rows
+from butfor.inference.posing import empirical_covariates
+from butfor.inference.posing.kernel_weights import Nearby, nearby
+from butfor.inference.posing.parameters import learned
+from butfor.inference.posing.partitions import Partitioned
+from butfor.inference.posing.pose import MissingCovariateError, pose
+from butfor.inference.posing.row_groups import Example, Outputs, asked, groups
+from butfor.inference.posing.story import Scene, Seen, Story, Units
+from butfor.inference.problem import ImpossibleEvidenceError, Problem
+from butfor.results.indexed import Dimension
+from butfor.utils.errors import ButforError, listing
+
+_NO_ROWS = Rows({}, 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Posed:
+    """A problem for some rows. If they are `pooled`, it is about one unit, which is drawn from among them."""
+
+    scene: Scene
+    problem: Problem
+    batch: Batch
+    pooled: bool = False
+    near: Nearby | None = None  # if those rows stand in for the few that agree with the evidence
+
+    def matching(self) -> tuple[Problem, Batch, tuple[str, ...]]:
+        problem, batch, notes = empirical_covariates.matching(self.problem, self.batch)
+        return problem, batch, self.near.notes if self.near else notes
+
+
+@dataclass(frozen=True, eq=False)
+class Query:
+    prior: SCM
+    story: Story
+    posterior: Posterior | None
+
+    @cached_property
+    def structure(self) -> SCM:
+        return learned(self.prior, self.posterior.draws) if self.posterior else self.prior
+
+    @cached_property
+    def units(self) -> Units | None:
+        return next((part for part in self.story if isinstance(part, Units)), None)
+
+    @property
+    def is_partitioned(self) -> bool:
+        return isinstance(self.units, Partitioned)
+
+    @property
+    def is_plain(self) -> bool:
+        return not self.posterior and not self.units
+
+    @cached_property
+    def batch(self) -> Batch:
+        draws: dict[Term, np.ndarray] = {}
+        if self.posterior:
+            known = learned(self.prior, self.posterior.draws).leaves
+            draws = {known[name]: np.asarray(array, known[name].dtype) for name, array in self.posterior.flat.items()}
+        depth = self.posterior.count if self.posterior else 1
+        return Batch(self.units.rows if self.units else _NO_ROWS, slice(None), draws, depth)
+
+    @property
+    def row_axis(self) -> Dimension:
+        return Dimension.of_rows(self.batch.frame.index, self.batch.count)
+
+    def column(self, name: str) -> np.ndarray | None:
+        """What the rows hold for a numeric variable, with NaN in empty cells."""
+        column = self.batch.frame.columns.get(name)
+        if column is None or self.prior[name].domain.labelled:
+            return None
+        if column.empty is not None:
+            return np.where(column.empty, np.nan, column.values)
+        return np.broadcast_to(column.values, column.values.shape)  # which cannot be written to
+
+    def sketch(self) -> Scene:
+        """A scene with no rows in it, which tells the types and labels of expressions."""
+        return Scene(self.structure, tuple(Seen({}) if isinstance(part, Units) else part for part in self.story))
+
+    def posed(self, asking: Outputs) -> tuple[Sequence[Term], Iterator[Posed]]:
+        """The outputs before any evidence, for their types, and the problems. Rows that are in none are impossible."""
+        outputs: list[Term] = []
+
+        def noting(scene: Scene) -> tuple[Sequence[Term], Sequence[Check]]:
+            outputs[:], checks = asking(scene)
+            return tuple(outputs), checks
+
+        problems = self._problems(noting)
+        first = list(itertools.islice(problems, 1))
+        return tuple(outputs), itertools.chain(first, problems)
+
+    def _problems(self, asking: Outputs) -> Iterator[Posed]:
+        if not self.units:
+            yield self.for_one_unit(asking)
+            return
+        try:
+            for group in groups(self.structure, self.story, asking, self._first_draw, lenient=True):
+                if group.problem:
+                    yield Posed(group.scene, group.problem, replace(self.batch, positions=group.positions))
+        except MissingCovariateError as error:
+            raise ButforError(
+                f"The rows have no column for the covariate {listing(error.names)}, which the question needs.",
+                f"Add the column, or supply a value with given({error.names[0]}=...) before `units`.",
+            ) from None
+
+    @property
+    def _first_draw(self) -> dict[Term, np.ndarray]:
+        return {leaf: array[0] for leaf, array in self.batch.draws.items()}
+
+    def for_one_unit(self, asking: Outputs) -> Posed:
+        """Covariates that the story does not supply come from the training rows that are like those that it does."""
+        try:
+            return self._with_covariates(asking, _NO_ROWS, ())
+        except MissingCovariateError as error:
+            training = self.posterior and self.posterior.rows
+            if not training or not set(error.names) <= set(training.columns):
+                raise
+            posed = self._with_covariates(asking, training, error.names)
+        if not leaves(posed.problem.parted(CHANCE | ROW)[0].terms, Cell):
+            return posed
+        return self.among_training_rows(asking)
+
+    def among_training_rows(self, asking: Outputs) -> Posed:
+        training = self.posterior and self.posterior.rows
+        assert training
+        names = [name for name in training.columns if self.prior[name].role == "covariate"]
+        posed = self._with_covariates(asking, training, names)
+        near = nearby(posed.problem, training, self.prior)
+        return replace(posed, batch=replace(posed.batch, frame=near.rows), near=near) if near else posed
+
+    def _with_covariates(self, asking: Outputs, training: Rows, names: Iterable[str]) -> Posed:
+        masks = {name: np.ones(self.prior[name].domain.shape, bool) for name in names}
+        scene = Scene(self.structure, (Seen(masks), *self.story))
+        scene.example = Example(training, 0, self._first_draw)
+        return Posed(scene, pose(scene, *asked(scene, asking)), replace(self.batch, frame=training), bool(masks))
+
+    def require_possible(self, answered: np.ndarray, options: Options) -> tuple[str, ...]:
+        """Raise for the rows that got no answer, unless the caller has asked for NaN. Then they get a note."""
+        if answered.all():
+            return ()
+        if not self.units:
+            raise ImpossibleEvidenceError
+        rows, positions = self.units.rows, np.flatnonzero(~answered)
+        if self.units.allow_impossible:
+            return (f"The evidence is impossible in {rows.named(positions)}: NaN there, and left out of averages.",)
+        problem = f"The evidence is impossible in {rows.named(positions)}"
+        problem += ", under some or all draws of the parameters." if self.posterior else "."
+        raise ButforError(
+            problem + self._culprit(rows.take(positions[:1]), options),
+            'Correct the data, or ask for NaN in such rows with units(frame, impossible="nan").',
+        )
+
+    def _culprit(self, row: Rows, options: Options) -> str:
+        """The first column that a row cannot have, given those before it."""
+        names = [name for name in row.columns if self.prior[name].role != "covariate"]
+
+        def is_impossible(count: int) -> bool:
+            columns = {name: column for name, column in row.columns.items() if name not in names[count:]}
+            story = tuple(Units(replace(row, columns=columns)) if p is self.units else p for p in self.story)
+            found = replace(self, story=story)._problems(lambda scene: ((), ()))
+            return not any(possible_rows(posed.problem, posed.batch, options).any() for posed in found)
+
+        try:
+            count = bisect.bisect_left(range(len(names) + 1), True, key=is_impossible)
+        except ButforError:  # with fewer columns, the evidence may have no solution
+            return ""
+        if not 0 < count <= len(names):
+            return ""
+        name = names[count - 1]
+        value, labels = row.columns[name].values[0], self.prior[name].domain.labels
+        shown = np.fromiter(labels, object).take(value, mode="clip") if labels else value.tolist()
+        hint = " The model computes that variable, so the column can be dropped." * (self.prior[name].role == "define")
+        return f" In {row.named(np.zeros(1, int))} the column {name!r} cannot be {shown!r}.{hint}"

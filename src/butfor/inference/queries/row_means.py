@@ -1,0 +1,74 @@
+"""Means and probabilities for many rows, or under a posterior."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from butfor.core.scm import Check
+from butfor.core.terms.term import Shape, Term
+from butfor.inference.options import Options
+from butfor.inference.planning.solution import Average, Solution, Solved
+from butfor.inference.posing.query import Query
+from butfor.inference.posing.story import Scene
+from butfor.inference.queries import means
+from butfor.inference.queries.solving import solve
+from butfor.modeling.worlds.expressions import Do, Expr, Symbol
+from butfor.results.indexed import Dimension, Indexed
+
+
+def mean(query: Query, expr: Expr, options: Options) -> Indexed:
+    return _estimate(query, expr, means.quantity, "mean", options)
+
+
+def prob(query: Query, expr: Expr, options: Options) -> Indexed:
+    return _estimate(query, expr, means.event, "prob", options)
+
+
+def _estimate(
+    query: Query, expr: Expr, read: Callable[[Scene, Expr], tuple[Term, Check]], kind: str, options: Options
+) -> Indexed:
+    def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
+        term, present = read(scene, expr)
+        return [term], [present]
+
+    solved = solve(query, asking, options)
+    match expr:
+        case Symbol(name) | Do(inner=Symbol(name)) if isinstance(solved.means, Solution):
+            actual = query.column(name)
+        case _:
+            actual = None
+    return wrapped(query, solved, f"{kind}({expr})", solved.shape, actual=actual)
+
+
+def wrapped(
+    query: Query,
+    solved: Solved,
+    name: str,
+    shape: Shape,
+    axes: Sequence[Dimension] = (),
+    actual: np.ndarray | None = None,
+) -> Indexed:
+    """The numbers of each row in the given shape, whose first axes are `axes`."""
+    how: dict[str, Any] = {"method": solved.method, "samples": solved.samples, "notes": solved.notes}
+
+    def averaged(average: Average, name: str) -> Indexed:
+        value, stderr = (array.reshape(shape) for array in (average.value, average.stderr))
+        quantiles = average.quantiles if query.posterior else None
+        return Indexed(value, stderr, axes, quantiles=quantiles, name=name, **how)
+
+    found = solved.means
+    if not isinstance(found, Solution):
+        return averaged(found, name)
+    return Indexed(
+        found.value.reshape(-1, *shape),
+        found.stderr.reshape(-1, *shape),
+        [query.row_axis, *axes],
+        quantiles=found.quantiles if query.posterior else None,
+        average=lambda: averaged(found.average(), f"average of {name}"),
+        actual=actual,
+        name=name,
+        **how,
+    )
