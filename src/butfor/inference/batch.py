@@ -1,4 +1,4 @@
-"""The values that a problem's cells and parameters stand for."""
+"""The rows and the draws of the parameters that a problem is answered for. A single question has one of each."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from butfor.core.terms.input_leaves import Cell, Known, Parameter
 from butfor.core.terms.term import Term, constant, leaves, substitute
 from butfor.inference.abduction.conditioning import settled
 from butfor.inference.problem import Problem
+from butfor.utils.errors import ButforError
 
 Selection = np.ndarray | slice
 _EXAMPLE_ROWS, _EXAMPLE_DRAWS = 1024, 64  # to search so many costs a fraction of a first round of samples
@@ -63,8 +64,16 @@ class Batch:
         return self if depth >= self.depth else self.of_draws(np.arange(depth) * self.depth // depth)
 
     def repeated(self, depth: int) -> Batch:
-        """For a problem with no parameter in it: so many draws, which differ only in their noise."""
-        return replace(self, draws={}, depth=depth)
+        """So many copies of the first draw, which will differ only in their noise."""
+        draws = {leaf: np.broadcast_to(array[:1], (depth, *array.shape[1:])) for leaf, array in self.draws.items()}
+        return replace(self, draws=draws, depth=depth)
+
+    def is_single(self, problem: Problem) -> bool:
+        """Whether the problem is about one unit, and reads nothing of the batch."""
+        return self.count == 1 and not self.frame.columns and not (self.draws and leaves(problem.terms, Known))
+
+    def blamed(self, error: ButforError, rows: np.ndarray) -> ButforError:
+        return self.frame.blamed(error, np.asarray(self.places(rows))) if self.frame.columns else error
 
     def given(self, problem: Problem, row: int, draw: int) -> Problem:
         """The ordinary problem of one row under one draw."""
@@ -78,6 +87,8 @@ class Batch:
 
     def examples(self, terms: Sequence[Term]) -> dict[Term, np.ndarray]:
         """The terms' cells and parameters in some rows and draws: each column's extremes, and then any, at random."""
+        if not leaves(terms, Known):
+            return {}
         cells, random = {leaf: self.cells(leaf) for leaf in leaves(terms, Cell)}, np.random.default_rng(0)
         columns = [own.reshape(self.count, -1) for own in cells.values()]
         extremes = [find(own, axis=0) for own in columns for find in (np.argmin, np.argmax)]
@@ -91,3 +102,6 @@ class Batch:
     def distinct(self, terms: list[Term]) -> tuple[np.ndarray, np.ndarray]:
         """One row of each kind, by the cells that the terms read, and the kind of every row."""
         return kinds_of_row(self.count, map(self.cells, leaves(terms, Cell)))
+
+
+SINGLE = Batch(Rows({}, 1), slice(None), {}, 1)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from butfor.core.terms.term import BOOL, Term
 from butfor.inference.batch import Batch, Selection
 from butfor.inference.options import Options
 
@@ -21,8 +22,10 @@ class Effort:
     """What all parts of a question share: its options, its number of rows, and its number of posterior draws."""
 
     options: Options
-    rows: int
-    depth: int
+    rows: int = 1
+    depth: int = 1
+    name: str = "The answer"  # in messages
+    in_parts: bool = True  # whether the parts of a sum are in different worlds, and so best taken one at a time
 
     @property
     def groups(self) -> int:
@@ -43,7 +46,17 @@ class Part:
     method: str = "exact"
     samples: int = 0  # for each row
     is_short: bool = False  # whether it stopped at its default limit, before its usual precision
-    counts_hits: bool = False  # whether a probability is the share of the draws in which an event holds
+    least_error: np.ndarray | float = 0.0  # room for what every group has missed, which `stderr` leaves out
+
+
+def events_among(outputs: Sequence[Term]) -> np.ndarray:
+    """Which of the outputs' elements, side by side, have a probability for a mean."""
+    return np.repeat([term.dtype == BOOL for term in outputs], [term.size for term in outputs])
+
+
+def group_of(draws: np.ndarray, depth: int, groups: int) -> np.ndarray:
+    """The run of consecutive draws that each is in, as `batch_means` cuts them."""
+    return ((draws + 1) * groups - 1) // depth
 
 
 def batch_means(by_draw: np.ndarray, groups: int) -> np.ndarray:

@@ -7,9 +7,9 @@ import pytest
 from modeling.dynamics.epidemic import epidemic
 
 import butfor as bf
-from butfor.analysis.explanations import scenario_scores
 from butfor.core.terms.bundles import Bundle
 from butfor.core.terms.term import leaves
+from butfor.inference.planning import single
 
 POLICIES = ["lockdown", "mask"]
 EFFICIENCIES = ["lockdown_efficiency", "mask_efficiency"]
@@ -64,10 +64,8 @@ def test_the_necessity_world_of_the_lockdown(why, is_held, mean, chance):
 
 
 def test_sixteen_scenarios_come_to_six_solves(monkeypatch):
-    problems, answer = [], scenario_scores.answer
-    monkeypatch.setattr(
-        scenario_scores, "answer", lambda problem, *rest: problems.append(problem) or answer(problem, *rest)
-    )
+    problems, means = [], single.means
+    monkeypatch.setattr(single, "means", lambda problem, effort: problems.append(problem) or means(problem, effort))
     why = both.explain(too_high, POLICIES, EFFICIENCIES, samples=64)
     why.score("mask", held=EFFICIENCIES[:1])
     assert [len(leaves(problem.terms, Bundle)) for problem in problems] == [6]

@@ -13,7 +13,7 @@ from butfor.inference.posing import query
 @pytest.fixture(params=["whole", "in chunks", "narrowed", "singly"])
 def route(request, monkeypatch):
     """Small networks are sent down the routes that large ones take. None may pose the rows by their gaps."""
-    monkeypatch.setattr(query.Query, "posed", None)
+    monkeypatch.setattr(query, "groups", None)
     if request.param != "whole":
         monkeypatch.setattr(batches, "_CELLS_AT_ONCE", 40)
     if request.param == "narrowed":

@@ -80,8 +80,11 @@ def test_a_hidden_continuous_cause_is_weighed_within_each_row():
     frame = pd.DataFrame({"x": random.normal(size=40), "y": random.normal(size=40)})
     found = ladder.units(frame).mean(z)
     scores = (found.value - frame.y / 3) / found.stderr
-    assert np.abs(scores).max() < 4.5 and 0.4 < scores.std() < 1.5
+    assert np.abs(scores).max() < 4.5 and scores.std() < 1.5
     assert found.stderr.max() < 0.01 * np.sqrt(1 / 3)
+    # A smooth mean over one noise has little error beyond the room for two samples. A rough one shows the calibration.
+    rough = ladder.units(frame).mean(bf.where((z * 1e6) % 1 < 0.5, z + 1, z - 1), method="sample")
+    assert 0.6 < ((rough.value - frame.y / 3) / rough.stderr).std() < 1.5
     assert abs(found.average().value - frame.y.mean() / 3) < 4 * found.average().stderr
     assert ladder.units(frame.head(2)).mean(z, atol=2e-5).stderr.max() <= 2e-5
 

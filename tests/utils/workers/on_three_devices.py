@@ -6,7 +6,6 @@ import pytest
 
 import butfor as bf
 from butfor.inference.execution import grid
-from butfor.inference.sampling import monte_carlo
 from butfor.utils.backend.jit import Compiled
 
 calls = []  # for each compiled call, how many devices it had and how many numbers came back
@@ -51,7 +50,6 @@ grid.COMPILE_FROM = 0
 on_one_and_three(lambda: pair.units({"y": np.linspace(-1, 1, 5)}).mean("x", samples=16384))
 
 # The Beta's quantile is the host's, and the solve is still the devices'.
-monte_carlo.COMPILE_FROM, monte_carlo._CHUNK = 0, 256
 calls.clear()
 left = decay.mean("left", samples=8192)
 assert {count for count, _ in calls} == {3}

@@ -19,22 +19,20 @@ from butfor.core.terms.arrays import lookup, reduce_all
 from butfor.core.terms.input_leaves import CHANCE, ROW, Known
 from butfor.core.terms.noise_terms import Chance, Noise, Pick, copies, origin, owner
 from butfor.core.terms.tabulation import Tabulation, TooLargeError
-from butfor.core.terms.term import FLOAT, TRUE, Term, constant, leaves, substitute, walk
+from butfor.core.terms.term import TRUE, Term, constant, leaves, substitute, walk
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.exact.support import support
 from butfor.inference.options import Options
 from butfor.inference.parts import GROUPS
-from butfor.inference.planning.single import BUDGETS, answer
+from butfor.inference.planning.engines import BUDGETS
+from butfor.inference.planning.single import answer
 from butfor.inference.posing.pose import no_structural_form
 from butfor.inference.posing.query import Query
 from butfor.inference.posing.row_groups import Outputs
 from butfor.inference.posing.story import Scene
 from butfor.inference.problem import Problem
-from butfor.inference.queries import draws
-from butfor.inference.queries.row_draws import draw_terms
-from butfor.modeling.worlds.expressions import Computed
-from butfor.modeling.worlds.values import Value
+from butfor.inference.queries.draws import draw_terms
 from butfor.utils.backend import NUMPY
 
 DEFAULT_SAMPLES = 10_000  # for a standard error of 1% of the standard deviation
@@ -77,18 +75,13 @@ def list_cases(query: Query, observe: Callable[[Scene], object], board: Switchbo
     if query.posterior:
         problem = problem.parted(CHANCE | ROW)[0]
         if leaves(problem.terms, Known):
-            return _under_posterior(query, asking(inputs), terms, count, options)
+            return _sampled(query, asking(inputs), terms, count, options)
         query.require_possible(draw_terms(query, asking([TRUE]), 1, options).answered, options)
 
     def exactly(_: object, problem: Problem, budget: Budget) -> Cases:  # only elimination can list cases
         return Cases(terms, *_enumerated(problem, inputs, budget, must=options.method == "exact"), "exact")
 
-    def by_sampling(problem: Problem) -> Cases:
-        if query.posterior:
-            return _under_posterior(query, asking(inputs), terms, count, options)
-        return _sampled(posed.scene, terms, count, options)
-
-    return answer(problem, options, exactly, by_sampling)
+    return answer(problem, options, exactly, lambda _: _sampled(query, asking(inputs), terms, count, options))
 
 
 def _switched(terms: list[Term]) -> dict[Term, None]:
@@ -213,8 +206,8 @@ def _count(options: Options) -> int:
     return precision.samples or (math.ceil(max(0.6 / precision.atol, 4) ** 2) if precision.atol else DEFAULT_SAMPLES)
 
 
-def _under_posterior(query: Query, asking: Outputs, terms: list[Term], count: int, options: Options) -> Cases:
-    """Each case has a draw of the parameters, under which it is drawn given the evidence."""
+def _sampled(query: Query, asking: Outputs, terms: list[Term], count: int, options: Options) -> Cases:
+    """Each case is drawn given the evidence, under a draw of the parameters if there is a posterior."""
     drawn, depth = draw_terms(query, asking, count, options), query.batch.depth
     query.require_possible(drawn.answered, options)
     found = [array[0] for array in drawn.arrays]
@@ -223,24 +216,6 @@ def _under_posterior(query: Query, asking: Outputs, terms: list[Term], count: in
     batches = (counts / counts.sum(axis=0)).T if runs.any() else None
     method = "smc" if "smc" in drawn.methods else "sample"
     return Cases(terms, columns, counts.sum(axis=1), method, count, tuple(drawn.notes), batches)
-
-
-def _sampled(scene: Scene, terms: list[Term], count: int, options: Options) -> Cases:
-    inputs = _inputs(terms)
-    # A branch that is not taken may hold NaN, which `draw` would refuse.
-    missing = {term: ops.is_nan(term) for term in inputs if term.dtype == FLOAT}
-    wanted = [
-        *(ops.where(missing[term], 0.0, term) if term in missing else term for term in inputs),
-        *missing.values(),
-        TRUE,
-    ]
-    asked = {str(at): Computed("a case", Value(term)) for at, term in enumerate(wanted)}
-    drawn = draws.draw(scene, count, asked, options)
-    found = {term: drawn[str(at)] for at, term in enumerate(inputs)}
-    for at, term in enumerate(missing, start=len(inputs)):
-        found[term] = np.where(drawn[str(at)], np.nan, found[term])
-    columns, weights = _merged(inputs, list(found.values()), np.ones(count))
-    return Cases(terms, columns, weights, "smc" if drawn.method == "smc" else "sample", count, drawn.notes)
 
 
 def _merged(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -19,17 +20,17 @@ from butfor.core.terms.term import BOOL, TRUE, Term
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.options import Options
 from butfor.inference.parts import GROUPS
+from butfor.inference.planning.engines import not_exact
 from butfor.inference.planning.one_by_one import reseeded
 from butfor.inference.planning.solution import Average
 from butfor.inference.posing.pose import MissingCovariateError
 from butfor.inference.posing.query import Query
-from butfor.inference.posing.story import Done, Given, Scene, Story
+from butfor.inference.posing.story import Deferred, Done, Given, Scene, Story
 from butfor.inference.problem import ImpossibleEvidenceError
 from butfor.inference.queries import means
 from butfor.inference.queries.row_by_row import each_draw, each_row, from_training_rows
-from butfor.inference.queries.solving import not_exact
 from butfor.modeling.worlds import values
-from butfor.modeling.worlds.expressions import Computed, Expr, Operation, Symbol, read_step, throughout
+from butfor.modeling.worlds.expressions import Expr, Operation, Symbol, read_step, throughout
 from butfor.modeling.worlds.values import Value
 from butfor.results import Estimate
 from butfor.results.indexed import Indexed
@@ -91,11 +92,11 @@ def _averaged(estimates: list[Estimate]) -> Indexed:
 
 def _under_known_distributions(structure: SCM, story: Story, expr: Expr, options: Options) -> Bounds:
     with_marks = marked(structure)
-    plain, scene = Scene(structure, story), Scene(with_marks, story)
+    query, scene = Query(structure, story, None), Scene(with_marks, story)
     value = scene.value(expr)
     if value.term.shape:
         raise ButforError(f"`{expr}` is an array, and bounds are for one number.", f"Index it: {expr}[0].")
-    estimate = (means.prob if value.term.dtype == BOOL else means.mean)(plain, expr, options)
+    estimate = (means.prob if value.term.dtype == BOOL else means.mean)(query, expr, options)
     if all(_is_free(Scene(with_marks, story), part) for part in _summands(expr)):
         return Bounds(estimate, estimate, estimate, (), sharp=True)
     quantity, evidence = _quantity(value, expr), [event.term for event in scene.events]
@@ -108,13 +109,21 @@ def _under_known_distributions(structure: SCM, story: Story, expr: Expr, options
             return _by_programs(structure, scene, copies, quantity, estimate)
         except (NotFiniteError, TooLargeError) as error:
             obstacle = error
+    (plain := query.sketch()).value(expr)
     if len(copies) == 1 and (ends := extremes(plain, next(iter(copies.values())), quantity, evidence)):
         low, high = (
-            means.mean(plain, Computed(f"{side} bound of {expr}", Value(term)), options)
-            for side, term in (("the lower", ends.low), ("the upper", ends.high))
+            means.mean(
+                query, Deferred(f"the {side} bound of {expr}", functools.partial(_in_worlds_of, expr, term)), options
+            )
+            for side, term in (("lower", ends.low), ("upper", ends.high))
         )
         return Bounds(low, high, estimate, tuple(copies), ends.is_sharp)
     raise _refusal(list(copies), obstacle)
+
+
+def _in_worlds_of(expr: Expr, term: Term, scene: Scene) -> Value:
+    scene.value(expr)  # the scene then knows of the worlds that the term reads
+    return Value(term)
 
 
 def _quantity(value: Value, expr: Expr) -> Term:

@@ -14,21 +14,19 @@ from butfor.analysis.effects.contrasts import Contrast
 from butfor.core.scm import Check, Covariate
 from butfor.core.terms import ops
 from butfor.core.terms.program import evaluate
-from butfor.core.terms.term import Leaf, Shape, Term, constant, leaves
+from butfor.core.terms.term import Leaf, Term, constant, leaves
 from butfor.inference.abduction.conditioning import Event
 from butfor.inference.options import Options
-from butfor.inference.planning.solution import Average
+from butfor.inference.planning.solution import Average, Solved
 from butfor.inference.posing.kernel_weights import is_continuous
 from butfor.inference.posing.quantities import presence, quantity
 from butfor.inference.posing.query import Query
 from butfor.inference.posing.story import Scene
 from butfor.inference.problem import ImpossibleEvidenceError
-from butfor.inference.queries import means
-from butfor.inference.queries.row_means import wrapped
-from butfor.inference.queries.row_tables import axes_of
+from butfor.inference.queries.cell_means import axes_of
+from butfor.inference.queries.means import wrapped
 from butfor.inference.queries.solving import solve
 from butfor.modeling.worlds.expressions import Expr
-from butfor.results import Estimate
 from butfor.results.indexed import Dimension, Indexed
 from butfor.utils.errors import ButforError
 
@@ -45,10 +43,23 @@ def effect(query: Query, comparison: Contrast, by: Sequence[Expr], options: Opti
     own = quantity(query.sketch(), comparison.pairs[0][0])[0].shape
     axes += comparison.axes
     shape = (*(len(axis.labels) for axis in axes), *own)
-    if query.is_plain:
-        return _one_unit(query, comparison, by, subgroups, axes, shape, options)
+    if by and query.is_plain:
+        return wrapped(query, _given_each(query, comparison, by, subgroups, options), comparison.name, shape, axes)
+    return wrapped(query, _compared(query, comparison, by, subgroups, options), comparison.name, shape, axes)
+
+
+def _compared(
+    query: Query,
+    comparison: Contrast,
+    by: Sequence[Expr],
+    subgroups: list[list[Any]],
+    options: Options,
+    among: Callable[[Scene], Term] | None = None,
+) -> Solved:
+    """All subgroups in one problem: a subgroup's mean is its part of the whole mean, over its share of the units."""
 
     def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
+        scene.events += [Event(among(scene), "by")] if among else []
         read = [quantity(scene, side) for side in comparison.sides()]
         terms, checks = [term for term, _ in read], [check for _, check in read]
         if not by:
@@ -58,7 +69,7 @@ def effect(query: Query, comparison: Contrast, by: Sequence[Expr], options: Opti
         return [term for part in within for term in part], checks + _present(scene, by)
 
     if not by and not comparison.is_ratio:
-        return wrapped(query, solve(query, asking, options), comparison.name, shape, axes)
+        return solve(query, asking, options)
 
     def sides(numbers: np.ndarray) -> list[np.ndarray]:
         """Numerators and denominators, each of shape (..., subgroups, numbers)."""
@@ -68,10 +79,34 @@ def effect(query: Query, comparison: Contrast, by: Sequence[Expr], options: Opti
 
     def reduced(average: Average) -> Average:
         if comparison.is_ratio:
-            _refuse_zero(sides(average.by_draw())[1], comparison, may_be_empty=bool(by))
-        return average.transformed(lambda numbers: np.divide(*sides(numbers)).reshape(*numbers.shape[:-1], -1))
+            reach = average.value + np.outer([-4, 4], average.stderr)
+            possible = average.by_draw() if query.posterior or by else reach
+            _refuse_zero(sides(possible)[1], comparison, may_be_empty=bool(by))
+        ratio = average.transformed(lambda numbers: np.divide(*sides(numbers)).reshape(*numbers.shape[:-1], -1))
+        (above, below), floors = sides(average.value), sides(np.broadcast_to(average.least_error, average.value.shape))
+        with np.errstate(all="ignore"):
+            return replace(ratio, least_error=(np.hypot(floors[0], floors[1] * above / below) / abs(below)).ravel())
 
-    return wrapped(query, solve(query, asking, options, reduced=reduced), comparison.name, shape, axes)
+    return solve(query, asking, options, reduced=reduced)
+
+
+def _given_each(
+    query: Query, comparison: Contrast, by: Sequence[Expr], subgroups: list[list[Any]], options: Options
+) -> Solved:
+    """With no rows or draws to average over, a subgroup is evidence, so a rare one is answered as well as any."""
+
+    def within(subgroup: list[Any]) -> Solved | None:
+        try:
+            return _compared(query, comparison, (), [[]], options, lambda scene: _member(scene, by, subgroup))
+        except ImpossibleEvidenceError:
+            return None
+
+    found = [within(subgroup) for subgroup in subgroups]
+    if not (known := [solved for solved in found if solved]):
+        raise ImpossibleEvidenceError
+    notes = tuple(dict.fromkeys(note for solved in known for note in solved.notes))
+    means = Average.side_by_side([solved.averaged() if solved else None for solved in found])
+    return Solved(means, max(one.method for one in known), max(one.samples for one in known), notes)
 
 
 def breakdown(query: Query, comparison: Contrast, splits: Sequence[Expr], options: Options) -> list[Indexed]:
@@ -150,54 +185,3 @@ def _member(scene: Scene, by: Sequence[Expr], subgroup: Sequence[Any]) -> Term:
 
 def _present(scene: Scene, by: Sequence[Expr]) -> list[Check]:
     return [presence(scene.value(expr), expr) for expr in by]
-
-
-def _one_unit(
-    query: Query,
-    comparison: Contrast,
-    by: Sequence[Expr],
-    subgroups: list[list[Any]],
-    axes: list[Dimension],
-    shape: Shape,
-    options: Options,
-) -> Indexed:
-    """Ordinary questions, one for each cell."""
-
-    def mean(expr: Expr, subgroup: list[Any], options: Options = options) -> Estimate:
-        scene = Scene(query.prior, query.story)
-        scene.events += [Event(_member(scene, by, subgroup), "by")] * bool(by)
-        return means.mean(scene, expr, options)
-
-    def cell(after: Expr, before: Expr | None, subgroup: list[Any]) -> Estimate:
-        if before is None or not comparison.is_ratio:
-            return mean(after if before is None else after - before, subgroup)
-        rough = replace(options, precision=replace(options.precision, atol=None))
-        below = mean(before, subgroup, rough)
-        _refuse_zero(
-            np.reshape([below.value - 4 * below.stderr, below.value + 4 * below.stderr], (2, 1, -1)), comparison, False
-        )
-        ratio, atol = mean(after, subgroup, rough).value / below.value, options.precision.atol
-        # The delta method: the mean of after - ratio * before has the ratio's error, with the two means' correlation.
-        fine = replace(
-            options, precision=replace(options.precision, atol=atol and atol * float(np.abs(below.value).min()))
-        )
-        rest = mean(after - before * ratio, subgroup, fine)
-        is_exact = rest.exact and below.exact
-        value, stderr = ratio + (0 if is_exact else rest.value / below.value), rest.stderr / np.abs(below.value)
-        return Estimate(value, stderr, method=max(rest.method, below.method), samples=rest.samples, notes=rest.notes)
-
-    cells: list[Estimate | None] = []
-    for subgroup in subgroups:
-        try:
-            cells += [cell(after, before, subgroup) for after, before in comparison.pairs]
-        except ImpossibleEvidenceError:
-            cells += [None] * len(comparison.pairs)
-    if not (known := [one for one in cells if one is not None]):
-        raise ImpossibleEvidenceError
-    blank = np.full(known[0].shape, np.nan)
-    value, stderr = (
-        np.reshape([blank if c is None else getattr(c, n) for c in cells], shape) for n in ("value", "stderr")
-    )
-    notes = dict.fromkeys(note for one in known for note in one.notes)
-    method, samples = max(one.method for one in known), max(one.samples for one in known)
-    return Indexed(value, stderr, axes, name=comparison.name, method=method, samples=samples, notes=notes)

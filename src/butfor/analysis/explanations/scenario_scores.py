@@ -10,22 +10,15 @@ import numpy as np
 
 from butfor.analysis.explanations.inquiry import Inquiry
 from butfor.analysis.explanations.scenarios import Mixture, Scenario, Suppositions
-from butfor.core.terms.layout import stack
 from butfor.core.terms.term import Term
-from butfor.inference.exact.elimination import Budget
 from butfor.inference.options import Options
-from butfor.inference.planning.engines import Engine
-from butfor.inference.planning.single import MOST_ELIMINATIONS, answer
-from butfor.inference.posing.pose import coupling_notes, pose
+from butfor.inference.parts import standard_error
+from butfor.inference.planning.solution import Average
+from butfor.inference.posing.pose import coupling_notes
 from butfor.inference.posing.story import Scene
-from butfor.inference.problem import Problem
-from butfor.inference.sampling import monte_carlo as sampling
-from butfor.inference.sampling.accumulators import EventsTally, reach
+from butfor.inference.queries.solving import solve_posed
 from butfor.results import Estimate
 from butfor.utils.progress import Progress
-from butfor.utils.workers import in_parallel
-
-_FULL_BUDGETS = 4  # under "auto", the work that all scenarios together may take
 
 
 @dataclass(frozen=True)
@@ -77,28 +70,35 @@ class ScenarioRun:
 
 def score(inquiry: Inquiry, mixtures: Sequence[Mixture], options: Options) -> ScenarioRun:
     scenarios = list({scenario: None for mixture in mixtures for scenario in mixture})
-    if inquiry.query.posterior:
-        return _with_data(inquiry, scenarios, mixtures, options)
-    scene = inquiry.query.sketch()
-    problem = pose(scene, _successes(scene, inquiry, scenarios))
+    posed = inquiry.query.for_one_unit(lambda scene: (_successes(scene, inquiry, scenarios), ()))
     # Evidence turns variables into constants, so it is only afterwards that equal worlds show themselves.
-    events = Events.merged(problem.outputs, scenarios)
-    problem = replace(problem, outputs=tuple(events.terms))
-    notes = coupling_notes(scene, problem)
+    events = Events.merged(posed.problem.outputs, scenarios)
+    posed = replace(posed, problem=replace(posed.problem, outputs=tuple(events.terms)))
+    notes, count, reported = coupling_notes(posed.scene, posed.problem), len(events.terms), events.matrix(mixtures)
 
-    def exactly(engine: Engine, problem: Problem, budget: Budget) -> ScenarioRun:
-        if options.method == "auto":
-            work = budget.work * _FULL_BUDGETS // max(len(events.terms), _FULL_BUDGETS)
-            budget = Budget(cells=min(budget.cells, work // 10), work=work)
-        return ScenarioRun(events, _one_by_one(engine, problem, budget), "exact", notes)
+    def with_sums(average: Average) -> Average:
+        """So that `atol` covers them too."""
+        value, deviations = (
+            np.concatenate([own, own @ reported], axis=-1) for own in (average.value, average.deviations)
+        )
+        floors = np.max(average.least_error) * np.concatenate([np.ones(count), _reach(reported)])
+        return Average(value, deviations, lambda: value[None], floors)
 
-    def by_sampling(problem: Problem) -> ScenarioRun:
-        together = replace(problem, outputs=(stack(problem.outputs),))
-        found = sampling.sample(together, lambda: EventsTally(events.matrix(mixtures)), options.precision)
-        tally = found.tally
-        return ScenarioRun(events, tally.result()[0], found.method, notes + found.notes, tally.count, tally.error_of)
+    solved = solve_posed(inquiry.query, posed, options, with_sums)
+    found = solved.averaged()
 
-    return answer(problem, options, exactly, by_sampling)
+    def error_of(weights: np.ndarray) -> Any:
+        """The scores share their samples, so their errors do not add."""
+        floor = np.ravel(found.least_error)[0] * _reach(weights)
+        return np.hypot(standard_error(found.deviations[:, :count] @ weights), floor)
+
+    errors = None if solved.method == "exact" else error_of
+    return ScenarioRun(events, found.value[:count], solved.method, notes + solved.notes, solved.samples, errors)
+
+
+def _reach(weights: np.ndarray) -> np.ndarray:
+    """How far from 0 one sample of a weighted sum of events can be."""
+    return np.maximum(np.maximum(weights, 0).sum(axis=0), np.maximum(-weights, 0).sum(axis=0))
 
 
 def _successes(scene: Scene, inquiry: Inquiry, scenarios: Sequence[Scenario]) -> list[Term]:
@@ -109,50 +109,3 @@ def _successes(scene: Scene, inquiry: Inquiry, scenarios: Sequence[Scenario]) ->
             terms.append(suppositions.succeeds(scenario))
             bar.advance()
     return terms
-
-
-def _with_data(
-    inquiry: Inquiry, scenarios: list[Scenario], mixtures: Sequence[Mixture], options: Options
-) -> ScenarioRun:
-    """Scores averaged over a posterior."""
-    from butfor.inference.planning.solution import Average
-    from butfor.inference.queries.solving import solve
-
-    events = Events.merged(_successes(inquiry.query.sketch(), inquiry, scenarios), scenarios)
-    count = len(events.terms)
-    example = {place: scenario for scenario, place in events.places.items()}
-    distinct = [example[place] for place in range(1, count)]
-
-    def summed(average: Average, weights: np.ndarray) -> Average:
-        least = np.max(np.ravel(average.least_error)[:count]) * reach(weights)
-        return Average(
-            average.value @ weights, average.deviations @ weights, lambda: average.by_draw() @ weights, least
-        )
-
-    reported = np.hstack([np.eye(count), events.matrix(mixtures)])  # so that `atol` covers the sums too
-    solved = solve(
-        inquiry.query,
-        lambda scene: (_successes(scene, inquiry, distinct), ()),
-        options,
-        reduced=lambda average: summed(average, reported),
-    )
-    found, padding = solved.averaged(), np.eye(reported.shape[1], count)
-    error_of = None if solved.method == "exact" else lambda weights: summed(found, padding @ weights).stderr
-    return ScenarioRun(events, found.value[:count], solved.method, solved.notes, solved.samples, error_of)
-
-
-def _one_by_one(engine: Engine, problem: Problem, budget: Budget) -> np.ndarray:
-    """Each event's probability by itself, so that worlds of different scenarios are never coupled."""
-    count, checks = len(problem.outputs), problem.checks
-
-    def mean(place: int) -> np.ndarray:
-        # Checks come in the order of their worlds, so a stretch of them is about few worlds.
-        stretch = checks[place * len(checks) // count : (place + 1) * len(checks) // count]
-        return engine.mean(replace(problem, outputs=(problem.outputs[place],), checks=stretch), budget, in_parts=True)
-
-    means = np.zeros(count)
-    with Progress("Scoring scenarios", count) as bar:
-        for place, found in enumerate(in_parallel(mean, range(count), if_slow=True, most=MOST_ELIMINATIONS)):
-            means[place] = found
-            bar.advance()
-    return means

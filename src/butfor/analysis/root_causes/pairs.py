@@ -23,7 +23,7 @@ from butfor.inference.passes.rare_events import tail_mixture
 from butfor.inference.planning import one_by_one
 from butfor.inference.posing.query import Query
 from butfor.inference.posing.story import Scene, Units
-from butfor.inference.queries.row_draws import draws_under
+from butfor.inference.queries.draws import draws_under
 from butfor.inference.sampling.streams import Stream
 from butfor.utils.backend import NUMPY
 

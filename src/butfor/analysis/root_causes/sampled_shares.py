@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,13 +13,14 @@ from butfor.core.terms.term import BOOL
 from butfor.inference.execution.sobol import power_of_two
 from butfor.inference.options import Precision
 from butfor.inference.parts import GROUPS, standard_error
-from butfor.inference.sampling.stopping import out_of_reach, shortfalls
+from butfor.inference.sampling.stopping import Limits, shortfalls, until_precise
 from butfor.utils.progress import Progress
 
 _FIRST_WORK, _MOST_WORK, _MOST_WORK_FOR_ATOL = 1 << 24, 1 << 31, 1 << 37  # numbers computed
 _FEWEST_POINTS, _FEWEST_FOR_AN_EVENT, _FIRST_POINTS = 4, 16, 128  # in each group
 _DRAWS_IN_A_GROUP = 16  # of the parameters, at the least
-_MOST_SAMPLES = 1 << 22
+_PER_POINT = 2 * GROUPS  # samples: each group plays a baseline and its mirror image
+_MOST_SAMPLES = 1 << 23
 _ROUNDING = 1e-12
 _DRAWS_FOR_SPREAD, _ROWS_FOR_SPREAD, _POINTS_FOR_SPREAD, _LEAST_SIGNAL = 320, 1024, 16, 0.8
 _MOST_WORK_FOR_SPREAD = 1 << 29
@@ -51,7 +53,7 @@ def sample(pairs: Pairs, precision: Precision) -> SampledShares:
             is_short |= not tally.fill(precision, bar)
             value[rows], stderr[rows], offsets = tally.result()
             deviations += np.nansum(np.where(stderr[rows] > 0, offsets, 0.0), axis=1)
-            samples.append(2 * GROUPS * int(tally.points.min()))
+            samples.append(_PER_POINT * int(tally.points.min()))
     answered = max(int(np.isfinite(value[:, 0]).sum()), 1)
     return SampledShares(value, stderr, standard_error(deviations / answered), min(samples), is_short)
 
@@ -73,32 +75,19 @@ class _Tally:
 
     def fill(self, precision: Precision, bar: Progress) -> bool:
         """False if some row stays short of the usual precision."""
-        pending = np.arange(len(self.rows))
-        work = 2 * GROUPS * self.pairs.board.cost  # of one more point for one row
-        if precision.samples:
-            self._add(pending, -(-precision.samples // (2 * GROUPS)), bar)
-            return True
+        batch, work = self.pairs.query.batch, self.pairs.board.cost  # of one sample
         fewest = _FEWEST_FOR_AN_EVENT if self.is_event else _FEWEST_POINTS
-        points = power_of_two(min(max(_FIRST_WORK // (work * self.pairs.query.batch.count), fewest), _FIRST_POINTS))
-        most = _MOST_WORK_FOR_ATOL // work if precision.atol else min(_MOST_WORK // work, _MOST_SAMPLES // GROUPS)
-        before = np.full(len(self.rows), np.inf)
-        while len(pending):
-            self._add(pending, points, bar)
-            shortfall = self._shortfall(precision.atol)
-            pending = pending[shortfall[pending] > 1]
-            if not len(pending):
-                break
-            done, worst = int(self.points[pending[0]]), float(shortfall[pending].min())
-            # More samples cannot make up for too few draws of the parameters.
-            depth = self.pairs.query.batch.depth
-            has_used_all = depth > 1 and GROUPS * done >= (32 if precision.atol else 4) * max(depth, 1024)
-            is_stuck = has_used_all and (shortfall > 0.7 * before)[pending].all()
-            if is_stuck or done >= most or (precision.atol and done >= 1024 and done * worst > 16 * most):
-                if precision.atol:
-                    raise out_of_reach(precision.atol, bool(self.pairs.query.posterior))
-                return False
-            before, points = shortfall, power_of_two(int(done * min(max(1.5 * worst - 1, 1), 8)))
-        return True
+        points = power_of_two(min(max(_FIRST_WORK // (work * _PER_POINT * batch.count), fewest), _FIRST_POINTS))
+        most = _MOST_WORK_FOR_ATOL // work if precision.atol else min(_MOST_WORK // work, _MOST_SAMPLES)
+        plateau = (16 if precision.atol else 2) * max(batch.depth, 1024) if batch.depth > 1 else math.inf
+
+        def add(pending: np.ndarray, wanted: int) -> tuple[int, np.ndarray]:
+            points = -(-wanted // _PER_POINT)
+            self._add(pending, points if precision.samples else power_of_two(2 * points - 1), bar)
+            return _PER_POINT * int(self.points[pending[0]]), self._shortfall(precision.atol)[pending]
+
+        limits = Limits(precision.samples or _PER_POINT * points, most, plateau=plateau)
+        return not (until_precise(add, len(self.rows), limits, precision, batch.depth > 1) > 1).any()
 
     def _add(self, pending: np.ndarray, wanted: int, bar: Progress) -> None:
         pairs = self.pairs

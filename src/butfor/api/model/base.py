@@ -46,10 +46,6 @@ class ModelBase(Public):
         is_bare = isinstance(self._source, ModelSource) and not self._story and not self._posterior
         return self._source.called if is_bare else ()  # type: ignore[union-attr]
 
-    def _scene(self) -> Scene:
-        """The scene of one unit whose distributions are known."""
-        return Scene(self._structure, self._story)
-
     def _plain_scene(self) -> Scene:
         return Scene(self._structure, tuple(part for part in self._story if not isinstance(part, Units)))
 
@@ -78,7 +74,7 @@ class ModelBase(Public):
         return suited(self._query(), asked)
 
     @staticmethod
-    def _of_many(ask: Callable[..., Any], query: Query, *arguments: Any) -> Any:
+    def _of_rows(ask: Callable[..., Any], query: Query, *arguments: Any) -> Any:
         """`ask(query, *arguments)`: now, or for a Dask frame when the answer is computed."""
         if not query.is_partitioned:
             return ask(query, *arguments)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from butfor.api.model.arguments import Method, as_event, as_quantities
 from butfor.api.model.base import ModelBase
 from butfor.inference.nested.model_source import ModelSource, is_tracing
 from butfor.inference.options import Options, whole_number
+from butfor.inference.posing.axes import MOST_SIDES, too_many_sides
 from butfor.inference.posing.story import Units
-from butfor.inference.queries import all_variables, draws, means, single_world, tables
-from butfor.inference.queries.single_world import Answer, Plain
+from butfor.inference.queries import all_variables, single_world
+from butfor.inference.queries.single_world import Plain
 from butfor.modeling.worlds.expressions import Expr, Symbol, as_quantity
 from butfor.results import Assignment, Draws, Estimate, Table
 from butfor.utils.errors import ButforError
@@ -66,17 +67,7 @@ class ModelQueries(ModelBase):
         >>> round(dice.mean("total", method="sample", atol=0.05))
         7
         """
-        options = Options.read(seed, method, samples, atol)
-        if is_tracing():
-            return self._nested("mean", options, [as_quantity(quantity)])
-        expr = as_quantity(quantity)
-        if self._is_many:
-            from butfor.inference.queries.row_means import mean
-
-            return self._of_many(mean, self._suited([expr]), expr, options)
-        found = self._plainly(options, Plain.mean, expr)
-        found = self._as_before("mean", options, [expr]) if found is None else found
-        return means.mean(self._scene(), expr, options) if found is None else found
+        return self._ask("mean", Options.read(seed, method, samples, atol), [as_quantity(quantity)])
 
     def prob(
         self,
@@ -110,16 +101,7 @@ class ModelQueries(ModelBase):
         (0.167, 0.028)
         """
         event = as_event(event, "prob")
-        options = Options.read(seed, method, samples, atol)
-        if is_tracing():
-            return self._nested("prob", options, [event])
-        if self._is_many:
-            from butfor.inference.queries.row_means import prob
-
-            return self._of_many(prob, self._suited([event]), event, options)
-        found = self._plainly(options, Plain.prob, event)
-        found = self._as_before("prob", options, [event]) if found is None else found
-        return means.prob(self._scene(), event, options) if found is None else found
+        return self._ask("prob", Options.read(seed, method, samples, atol), [event])
 
     def table(
         self,
@@ -160,19 +142,9 @@ class ModelQueries(ModelBase):
             raise ButforError("`table` is given nothing to tabulate.", 'Name a variable: table("x").')
         options = Options.read(seed, method, samples, atol)
         exprs, conditions = as_quantities(quantities), as_quantities([by])
-        if len(exprs) + len(conditions) > tables.MOST_SIDES:
-            raise tables.too_many_sides(self._structure, [*exprs, *conditions])
-        if is_tracing():
-            return self._nested("table", options, exprs, conditions)
-        if self._is_many:
-            from butfor.inference.queries.row_tables import axes_of, table
-
-            if (query := self._suited([*exprs, *conditions])).is_partitioned:
-                axes_of(query, [*exprs, *conditions], options)  # it refuses those that partitions might differ in
-            return self._of_many(table, query, exprs, conditions, options)
-        found = self._plainly(options, Plain.table, exprs, conditions)
-        found = self._as_before("table", options, exprs, conditions) if found is None else found
-        return tables.table(self._scene(), exprs, conditions, options) if found is None else found
+        if len(exprs) + len(conditions) > MOST_SIDES:
+            raise too_many_sides(self._structure, [*exprs, *conditions])
+        return self._ask("table", options, exprs, conditions)
 
     def draw(
         self,
@@ -226,11 +198,9 @@ class ModelQueries(ModelBase):
                 columns[name] = expr
         options = Options.read(seed, method, samples, atol)
         count = whole_number("the number of draws", count, 1)
-        if self._is_many:
-            from butfor.inference.queries.row_draws import draw
+        from butfor.inference.queries.draws import draw
 
-            return self._of_many(draw, self._suited(columns.values()), count, columns, options)
-        return draws.draw(self._scene(), count, columns, options)
+        return self._of_rows(draw, self._suited(columns.values()), count, columns, options)
 
     def simulate(
         self, frame: Any, count: int, /, *quantities: str | Expr | Mapping[str, str | Expr], seed: int = 0
@@ -332,7 +302,7 @@ class ModelQueries(ModelBase):
         groups = as_quantities([by])
         query = self._suited([*comparison.sides(), *groups]) if self._is_confounded else query
         if query.is_partitioned and not groups and not comparison.is_ratio:  # it has an answer for each row
-            return self._of_many(treatment_effects.effect, query, comparison, groups, options)
+            return self._of_rows(treatment_effects.effect, query, comparison, groups, options)
         answer = treatment_effects.effect(query, comparison, groups, options)
         if not query.posterior or query.is_partitioned:
             return answer
@@ -461,25 +431,29 @@ class ModelQueries(ModelBase):
         story = self._of_one_unit("evidence_probability")
         return all_variables.evidence(self._structure, story, Options.read(seed, method, samples, atol), log)
 
-    def _plainly(self, options: Options, ask: Callable[..., Answer], *arguments: Any) -> Answer | None:
-        """The answer from the variables' own tables, if they are enough."""
-        return None if self._is_many else single_world.attempt(self._structure, self._story, options, ask, *arguments)
+    def _ask(self, kind: str, options: Options, quantities: list[Expr], by: Sequence[Expr] = ()) -> Any:
+        """`kind` is "mean", "prob" or "table"."""
+        if is_tracing():
+            from butfor.inference.nested.nested_answers import ask
 
-    def _as_before(self, kind: str, options: Options, quantities: list[Expr], by: Iterable[Expr] = ()) -> Any:
-        """The exact answer of a question that has been asked with other numbers, or None."""
-        if options.method == "sample" or not isinstance(self._source, ModelSource):  # a network has no such numbers
-            return None
-        from butfor.inference.queries.repeats import attempt
+            if self._is_many or options.method == "sample":
+                raise ButforError(
+                    "A question inside a model is exact, so it cannot be sampled, or put to a fitted model or `units`.",
+                    "Ask it outside the model, or pass the parameters' values with `do`.",
+                )
+            return ask(self._structure, self._story, kind, quantities, list(by))
+        arguments = (quantities, by) if kind == "table" else quantities
+        if not self._is_many:
+            found = single_world.attempt(self._structure, self._story, options, getattr(Plain, kind), *arguments)
+            if found is None and options.method != "sample" and isinstance(self._source, ModelSource):
+                from butfor.inference.queries.repeats import attempt
 
-        return attempt(self._structure, self._story, kind, quantities, list(by))
+                found = attempt(self._structure, self._story, kind, quantities, list(by))
+            if found is not None:
+                return found
+        from butfor.inference.queries import cell_means, means, tables
 
-    def _nested(self, kind: str, options: Options, quantities: list[Expr], by: Iterable[Expr] = ()) -> Any:
-        """A question asked in the body of another model."""
-        from butfor.inference.nested.nested_answers import ask
-
-        if self._is_many or options.method == "sample":
-            raise ButforError(
-                "A question inside a model is exact, so it cannot be sampled, or put to a fitted model or `units`.",
-                "Ask it outside the model, or pass the parameters' values with `do`.",
-            )
-        return ask(self._structure, self._story, kind, quantities, list(by))
+        query = self._suited([*quantities, *by])
+        if query.is_partitioned and kind == "table":
+            cell_means.axes_of(query, [*quantities, *by], options)  # it refuses those that partitions might differ in
+        return self._of_rows(getattr(tables if kind == "table" else means, kind), query, *arguments, options)

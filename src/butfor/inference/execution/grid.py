@@ -9,8 +9,9 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Generator, Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,123 +19,195 @@ from butfor.core.terms.arrays import Contract
 from butfor.core.terms.bundles import Bundle, focused
 from butfor.core.terms.input_leaves import CHANCE, DRAW, ROW, Cell, Dependencies
 from butfor.core.terms.noise_terms import noises
+from butfor.core.terms.opaque import External
 from butfor.core.terms.program import evaluate
-from butfor.core.terms.term import Term, leaves, walk
+from butfor.core.terms.term import Term, walk
 from butfor.inference.batch import Batch
-from butfor.inference.execution.batch_axes import Predictor, laid_out, with_predictors
-from butfor.inference.execution.tiles import CALLS_ON_A_DEVICE, MOST_COMPILED_STEPS, Digest, Points, Tile, Tiler, Work
+from butfor.inference.execution import sobol
+from butfor.inference.execution.batch_axes import Predictor, with_predictors
+from butfor.inference.execution.stages import Stage, in_one_stage, in_stages
+from butfor.inference.execution.tiles import Digest, Points, Tile, Tiler, Tiling, Work
+from butfor.utils.backend import NUMPY
 from butfor.utils.progress import Progress
-from butfor.utils.workers import current_client, in_parallel, spread
+from butfor.utils.workers import Shared, current_client, in_parallel, spread
 
 if TYPE_CHECKING:
     from butfor.utils.backend.devices import Devices
 
 COMPILE_FROM = 300_000_000  # operations on single numbers: NumPy does fewer in the time that compiling takes
-_TILE, _COMPILED_TILE, _BLOCK = 1 << 16, 1 << 18, 1 << 22  # numbers in one array
-_DRAWS_PER_TILE, _DEEPEST_TILE = 32, 256
-_STEPS_PER_NOISE = 30
-_PRODUCTS_PER_CELL, _INPUTS_PER_CELL = 256, 8
-_LOOP_TILE, _LOOP_UNITS = 1 << 21, 1 << 11  # a solve pads anything less to a block of this size
-_MOST_ON_A_DEVICE = 1 << 25
+NOISE_COMPILES_FROM = 900_000  # samples of a program that reads only noise, which gains most and compiles soonest
+_MOST_COMPILED_STEPS = 600  # XLA's compile time grows faster than a program's length
+_STEPS_PER_NOISE, _COMPILED_STEPS_PER_NOISE = 30, 15  # what making a normal number is worth, in operations
+_TILE, _COMPILED_TILE = 1 << 16, 1 << 18  # numbers in one array, so that a few fit the cache
+_HELD, _MOST_HELD = 1 << 20, 1 << 24  # numbers that a tile holds at once: as a rule, and at most
+_BLOCK = 1 << 22  # numbers in a block of digests
+_FEWEST_UNITS = 1 << 11  # in a tile: they hide Python's time on each operation, and a solve pads anything less
+_DRAWS_PER_TILE, _DEEPEST_TILE = 32, 256  # that share what a row alone decides
+_PRODUCTS_PER_CELL, _INPUTS_PER_CELL = 256, 8  # BLAS does so many for the price of one elementwise operation
+_LARGE_TILE, _MOST_ON_A_DEVICE = 1 << 21, 1 << 25  # numbers in one array
+_CALLS_ON_A_DEVICE = 3  # under way at once: enough to keep it busy, and few enough for its memory
 _WORTH_SENDING = 32  # operations for each number that a cluster must send back
 
+Digested = tuple[Tile, Sequence[Any]]
 Store = Callable[[Sequence[np.ndarray], Tile], Sequence[np.ndarray]]
 
 
 class Grid:
-    def __init__(self, terms: Sequence[Term]) -> None:
+    """`sources` fixes the noise and its order, which is by default all that the terms read."""
+
+    def __init__(self, terms: Sequence[Term], sources: Sequence[Term] | None = None) -> None:
         dependencies = Dependencies()
         self.terms = terms = with_predictors(focused(terms), dependencies)
         steps = walk(terms, lambda term: not dependencies[term] & ~DRAW)
         # What the parameters alone decide is computed once, before any tile.
         read = dict.fromkeys([*terms, *(arg for term in steps for arg in term.args)])
         self.parameters = [term for term in read if dependencies[term] == DRAW]
-        self.cells, self.sources = leaves(terms, Cell), noises(terms)
-        self.program, self.constants = laid_out(terms, [*self.cells, *self.parameters, *self.sources])
-        self.shapes = tuple(source.shape for source in self.sources)
+        self.cells = [term for term in steps if type(term.op) is Cell]
+        self.sources = noises(terms) if sources is None else sources
         self.dimensions = sum(source.size for source in self.sources)
         full = [term.size for term in steps if dependencies[term] & CHANCE or dependencies[term] == ROW | DRAW]
-        self.work = sum(full) + _STEPS_PER_NOISE * self.dimensions
+        self.numbers = max(sum(full), 1)  # that are computed for one sample
         # What a row alone decides, such as the features of a regression, is shared by all the draws of a tile.
         predictors = [term for term in steps if isinstance(term.op, Predictor)]
         widest = max((term.size for term in (*steps, *(term.args[0] for term in predictors))), default=1)
         self._tile_depth = _DRAWS_PER_TILE if widest in full else min(max(2 * widest, _DRAWS_PER_TILE), _DEEPEST_TILE)
-        self.width = max(self.dimensions // 8, 1, *full, widest // self._tile_depth if full else widest)
-        self.width = max([self.width, *(len(term.args) // _INPUTS_PER_CELL for term in predictors)])
+        self._width = max(1, *full, widest // self._tile_depth if full else widest)
+        self._width = max([self._width, *(len(term.args) // _INPUTS_PER_CELL for term in predictors)])
+        self._held = self.dimensions + 4 * self._width  # roughly, by one sample at a time
         products = sum(term.args[0].size for term in steps if isinstance(term.op, Contract | Predictor))
         self.cost = 1 + products // _PRODUCTS_PER_CELL  # of a row under a draw, where a short formula's is 1
-        is_short = len(steps) + _STEPS_PER_NOISE * len(self.sources) <= MOST_COMPILED_STEPS
+        kinds = {type(term.op) for term in steps}
+        self._has_loops, self._has_external = (any(issubclass(own, k) for own in kinds) for k in (Bundle, External))
         self._calls_python = any(term.op.calls_python for term in steps)
-        self._has_loops = any(isinstance(term.op, Bundle) for term in steps)
-        self.can_compile = is_short and not self._calls_python
+        self._whole = in_one_stage(terms, [*self.cells, *self.parameters], self.sources, not self._calls_python)
+        self._shared: Shared | None = None  # so that the rounds of one question send its program to a cluster once
 
-    def sweep(
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_shared": None}
+
+    @property
+    def most_points(self) -> int:
+        """How many points of noise a tile may have for one row and draw, on any device."""
+        fitting = min(max(_HELD // self._held, _FEWEST_UNITS), _MOST_HELD // self._held)
+        return sobol.power_of_two(min(fitting, sobol.MOST_POINTS))
+
+    def tiles(
         self, batch: Batch, digest: Digest, points: Points | None = None, store: Store | None = None
-    ) -> Iterator[tuple[slice, list[np.ndarray]]]:
-        """For each block of rows, what `digest` makes of the terms: arrays whose first axes are draws and rows.
+    ) -> Iterator[Digested]:
+        """What `digest` makes of the terms in each tile. All the draws of some rows come before the next rows.
 
         `digest` may run on another machine. `store` runs on this one: it takes what it keeps, and returns the rest.
         """
-        points = points if points and self.sources else Points()
-        length = points.count * points.replicates
-        devices = self._devices(batch.count * batch.depth * length)
-        room = max(self._units_in_a_tile(devices) // length, 1)
+        points = points if points and self.sources else Points(points.seed if points else (0,))
+        devices, stages = self._placed(batch.count * batch.depth * points.length)
+        room = max(self._units_in_a_tile(devices) // points.length, 1)
         across = max(min(room // min(batch.depth, self._tile_depth), _BLOCK // (batch.depth * self._size)), 1)
         across = min(across, 1 << (batch.count - 1).bit_length())  # few shapes, so that new rows compile nothing
-        down = min(max(room // across, 1), batch.depth)
+        down = min(max(room // across, 1) * max(len(devices), 1), batch.depth)
         starts, depths = range(0, batch.count, across), range(0, batch.depth, down)
+        tiling = Tiling(points, devices, (down, across))
         found_once = evaluate(self.parameters, batch.draws) if self.parameters else []
 
         def work(row: int, draw: int) -> Work:
-            rows, draws = slice(row, row + across), slice(draw, draw + down)
-            real = min(down, batch.depth - draw), min(across, batch.count - row)
-            cells = [batch.cells(leaf, rows) for leaf in self.cells]
-            return Work(draws, rows, real, cells, [array[draws] for array in found_once])
+            rows, draws = slice(row, min(row + across, batch.count)), slice(draw, min(draw + down, batch.depth))
+            return Work(
+                draws, rows, tiling, [batch.cells(leaf, rows) for leaf in self.cells], [a[draws] for a in found_once]
+            )
 
         outputs = tuple(term.shape for term in self.terms)
-        tiler = Tiler(self.program, self.shapes, outputs, self.constants, points, digest, devices, (down, across))
-        found = self._digested(tiler, itertools.starmap(work, itertools.product(starts, depths)), store)
-        with Progress("Rows", len(starts)) as bar, contextlib.closing(found):
-            for start in starts:
-                parts = zip(*itertools.islice(found, len(depths)), strict=True)
-                yield slice(start, start + across), [np.concatenate(p) if len(p) > 1 else p[0] for p in parts]
+        tiler = Tiler(tuple(stages), self.dimensions, outputs, digest)
+        found = self._digested(tiler, tiling, itertools.starmap(work, itertools.product(starts, depths)), store)
+        title = "Rows" if batch.count > 1 else "Sampling"
+        with Progress(title, len(starts) * len(depths)) as bar, contextlib.closing(found):
+            for digested in found:
+                yield digested
                 bar.advance()
 
-    def _digested(
-        self, tiler: Tiler, works: Iterator[Work], store: Store | None
-    ) -> Generator[Sequence[np.ndarray], None, None]:
-        def stored(found: tuple[Sequence[np.ndarray], Tile]) -> Sequence[np.ndarray]:
-            return store(*found) if store else found[0]
+    def sweep(
+        self, batch: Batch, digest: Digest, points: Points | None = None, store: Store | None = None
+    ) -> Iterator[tuple[slice, Sequence[np.ndarray]]]:
+        """For each block of rows, the digests of all its tiles: arrays whose first axes are draws and rows."""
+        found = stacked(self.tiles(batch, digest, points, store), batch.depth, math.inf)
+        return ((tile.rows, arrays) for tile, arrays in found)
 
-        length = tiler.points.count * tiler.points.replicates
-        is_costly = self._calls_python or self._has_loops or length * self.work >= _WORTH_SENDING * self._size
+    def noise(self, points: Points, tile: Tile, draw: int, row: int) -> np.ndarray:
+        """That which a tile had at one of its own draws and rows, with a column for each point."""
+        seeds = points.scrambles(self.dimensions, tile.draws, tile.rows)[:, :, draw, row, :, None]
+        return sobol.normal(NUMPY, sobol.net(self.dimensions, points.count), seeds)
+
+    def _digested(
+        self, tiler: Tiler, tiling: Tiling, works: Iterator[Work], store: Store | None
+    ) -> Generator[Digested, None, None]:
+        def stored(found: Digested) -> Digested:
+            return (found[0], store(found[1], found[0])) if store else found
+
+        length = tiling.points.length
+        is_costly = self._calls_python or self._has_loops or length * self._work >= _WORTH_SENDING * self._size
+        is_large = math.prod(tiling.shape) * length * self._width > _LARGE_TILE
+        most = _CALLS_ON_A_DEVICE if tiling.devices and is_large else None
         if is_costly and current_client():
-            yield from map(stored, spread(tiler, works))
+            if self._shared is None or self._shared.function != tiler:
+                self._shared = Shared(tiler)
+            yield from map(stored, spread(self._shared, works, most=most))
         else:
-            is_large = math.prod(tiler.shape) * length * self.width > _LOOP_TILE
-            most = CALLS_ON_A_DEVICE if tiler.devices and is_large else None
             yield from in_parallel(lambda work: stored(tiler(work)), works, most=most)
 
-    def _devices(self, units: int) -> Devices:
-        """Where to run so many units compiled: nowhere, if NumPy would be done sooner."""
-        if not self.can_compile or units * max(self.work, self.width * self._has_loops) < COMPILE_FROM:
-            return ()
-        from butfor.utils.backend import devices
+    def _placed(self, units: int) -> tuple[Devices, Sequence[Stage]]:
+        """Where to run so many units compiled, and in what stages: nowhere, if NumPy would be done sooner."""
+        is_large = units * self._work >= COMPILE_FROM
+        is_large |= units >= NOISE_COMPILES_FROM and not self.cells and not self.parameters
+        if is_large and _are_short(self._stages):
+            from butfor.utils.backend import devices
 
-        found = devices.for_large_jobs()
-        return () if self._has_loops and not devices.is_wide(found) else found  # on one CPU a loop compiles itself
+            found = devices.for_large_jobs()
+            # On one CPU a loop compiles itself, and stages gain nothing.
+            if devices.is_wide(found) or not (self._has_loops or self._calls_python):
+                return found, self._stages
+        return (), [self._whole]
+
+    @cached_property
+    def _stages(self) -> list[Stage]:
+        known = [*self.cells, *self.parameters]
+        return in_stages(self.terms, known, self.sources) if self._calls_python else [self._whole]
 
     def _units_in_a_tile(self, found: Devices) -> int:
         if found and found[0].platform != "cpu":
             from butfor.utils.backend import devices
 
-            return min(devices.room(found) // 8, _MOST_ON_A_DEVICE) // self.width  # several arrays are alive at once
-        least = min(_LOOP_TILE // self.width, _LOOP_UNITS) * (self._has_loops or self._calls_python)
-        return max((_COMPILED_TILE if found else _TILE) // self.width, least)
+            return min(devices.room(found) // self._held, _MOST_ON_A_DEVICE // self._width)
+        if self._has_external:  # whose cost is unknown, and often most of it
+            return min(_FEWEST_UNITS, _LARGE_TILE // self._width)
+        least = min(_LARGE_TILE // self._width, _FEWEST_UNITS) * (self._has_loops or self._calls_python)
+        cached = max((_COMPILED_TILE if found else _TILE) // self._width, least)
+        return min(cached, max(_HELD // self._held, _FEWEST_UNITS))
+
+    @property
+    def _work(self) -> int:
+        return self.numbers + _STEPS_PER_NOISE * self.dimensions
 
     @property
     def _size(self) -> int:
         return max(sum(term.size for term in self.terms), 1)
+
+
+def _are_short(stages: Sequence[Stage]) -> bool:
+    codes = [stage.code for stage in stages if stage.can_compile]
+    steps = sum(len(code.program.instructions) + _COMPILED_STEPS_PER_NOISE * len(code.sources) for code in codes)
+    return bool(codes) and steps <= _MOST_COMPILED_STEPS
+
+
+def stacked(tiles: Iterable[Digested], depth: int, most: float = _TILE) -> Iterator[Digested]:
+    """Tiles of the same rows joined along the draws, up to the last of `depth` or until they hold `most` numbers."""
+    run: list[Digested] = []
+    held = 0
+    for tile, arrays in tiles:
+        run.append((tile, arrays))
+        held += sum(array.size for array in arrays)
+        if tile.draws.stop == depth or held >= most:
+            columns = zip(*[arrays for _, arrays in run], strict=True)
+            whole = tile._replace(draws=slice(run[0][0].draws.start, tile.draws.stop))
+            yield whole, [np.concatenate(column) for column in columns] if len(run) > 1 else arrays
+            run, held = [], 0
 
 
 def joined(arrays: Sequence[np.ndarray], axes: int) -> np.ndarray:

@@ -9,6 +9,8 @@ import numpy as np
 
 from butfor.utils.backend import Array, Backend
 
+MOST_POINTS = 1 << 15  # of a net, for which directions are listed
+
 
 @cache
 def _directions() -> np.ndarray:
@@ -20,7 +22,7 @@ def _directions() -> np.ndarray:
 
 @lru_cache(maxsize=8)
 def net(dimensions: int, points: int) -> np.ndarray:
-    """A row of 32-bit fractions for each dimension, with their bits reversed. `points` is a power of 2, to 2^15.
+    """A row of 32-bit fractions for each dimension, with their bits reversed. `points` is a power of 2.
 
     Past the listed dimensions a small net is no better than a Latin hypercube, so the rest are that.
     """

@@ -20,7 +20,7 @@ from butfor.inference.nested.differentiable_elimination import FAILS, IMPOSSIBLE
 from butfor.inference.nested.shapes import Argument, Shape, Sight
 from butfor.inference.nested.symbolic_factors import ContinuousInput
 from butfor.inference.parts import size_text
-from butfor.inference.planning.single import BUDGETS
+from butfor.inference.planning.engines import BUDGETS
 from butfor.inference.posing.axes import Axis, declared_axis
 from butfor.inference.posing.pose import pose
 from butfor.inference.posing.quantities import presence

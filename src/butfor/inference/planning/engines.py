@@ -6,9 +6,12 @@ from typing import Protocol
 
 import numpy as np
 
+from butfor.core.terms.tabulation import TooLargeError
 from butfor.inference.exact import exact_engine
 from butfor.inference.exact.elimination import Budget
+from butfor.inference.parts import size_text
 from butfor.inference.problem import Problem
+from butfor.utils.errors import ButforError
 
 
 class Engine(Protocol):
@@ -31,3 +34,24 @@ class Engine(Protocol):
 
 
 ENGINES: list[Engine] = [exact_engine]  # tried in order, before sampling
+
+
+# Under "auto" the exact engine gives way where sampling is quicker; asked for by name, only where memory ends.
+BUDGETS = {"auto": Budget(cells=150_000_000, work=2_000_000_000), "exact": Budget(cells=300_000_000, work=10**12)}
+MOST_ELIMINATIONS = 8  # of unknown size under way at once: each may fill its budget of memory
+
+
+def no_exact_answer(obstacle: Exception) -> ButforError:
+    if isinstance(obstacle, TooLargeError):
+        return ButforError(
+            f"An exact answer needs a table of {size_text(obstacle.cells)}, which is too large.",
+            'Ask about fewer variables at once, or use method="auto", which samples.',
+        )
+    return ButforError(f"There is no exact answer: {obstacle}.", 'Use method="auto", which samples.')
+
+
+def not_exact() -> ButforError:
+    return ButforError(
+        "There is no exact answer: it rests on draws from the posterior.",
+        'Use method="auto", or fix the parameters with `do` on the unfitted model.',
+    )

@@ -1,4 +1,4 @@
-"""Rows put one at a time to the ordinary engines: the last resort, and the judge of whatever looks wrong."""
+"""Rows and draws answered one at a time, as single problems: the last resort, and the judge of whatever looks wrong."""
 
 from __future__ import annotations
 
@@ -13,19 +13,16 @@ from butfor.inference.batch import Batch
 from butfor.inference.options import Options
 from butfor.inference.parts import Effort, Part, Recorder
 from butfor.inference.planning import single
-from butfor.inference.planning.single import MOST_ELIMINATIONS
+from butfor.inference.planning.engines import MOST_ELIMINATIONS
 from butfor.inference.problem import ImpossibleEvidenceError, Problem, not_a_number
-from butfor.results import Estimate
+from butfor.inference.sampling.posterior_spread import no_spread
 from butfor.utils.errors import ButforError
 from butfor.utils.progress import Progress
 from butfor.utils.workers import spread
 
 Answer = TypeVar("Answer")
 MOST_SAMPLED = 640  # questions, each of which may need sequential Monte Carlo
-
-
-def in_rows(error: ButforError, batch: Batch, rows: np.ndarray) -> ButforError:
-    return batch.frame.blamed(error, np.asarray(batch.places(rows))) if batch.frame.columns else error
+_SAMPLES_FOR_A_DRAW = 4096  # all the draws together then have the precision that one question would
 
 
 def ask(problem: Problem, batch: Batch, row: int, draw: int, engine: Callable[[Problem], Answer]) -> Answer | None:
@@ -35,7 +32,7 @@ def ask(problem: Problem, batch: Batch, row: int, draw: int, engine: Callable[[P
     except ImpossibleEvidenceError:
         return None
     except ButforError as error:
-        raise in_rows(error, batch, np.array([row])) from None
+        raise batch.blamed(error, np.array([row])) from None
 
 
 def is_possible(problem: Problem, batch: Batch, row: int, draw: int, options: Options) -> bool:
@@ -53,7 +50,7 @@ def excuse(problem: Problem, batch: Batch, rows: slice, wrong: np.ndarray, optio
     found = np.flatnonzero(wrong.any(axis=0))
     for row in found:
         if is_possible(problem, batch, rows.start + row, int(wrong[:, row].argmax()), options):
-            raise in_rows(not_a_number("The answer"), batch, rows.start + found[found >= row])
+            raise batch.blamed(not_a_number("The answer"), rows.start + found[found >= row])
 
 
 def require_few(problem: Problem, batch: Batch, questions: int) -> None:
@@ -63,30 +60,17 @@ def require_few(problem: Problem, batch: Batch, questions: int) -> None:
             f"Ask about at most {max(MOST_SAMPLED * batch.count // questions, 1)} such rows at a time"
             + (", or fix the parameters with `do`." if Dependencies().of(problem.terms) & DRAW else "."),
         )
-        raise in_rows(error, batch, np.arange(batch.count))
+        raise batch.blamed(error, np.arange(batch.count))
 
 
-def no_spread(batch: Batch, rows: np.ndarray) -> ButforError:
-    problem = "The evidence pins the latent variables too tightly for a mean under every draw of the parameters."
-    return in_rows(ButforError(problem, "Use the value and its error, or `draw` for the unit's spread."), batch, rows)
+def _each(problem: Problem, batch: Batch, questions: list[tuple[int, int, Options]]) -> Iterator[Part | None]:
+    """The means of some rows, each under a draw and with options of its own."""
 
-
-def estimates(problem: Problem, options: Options) -> list[Estimate]:
-    return [single.solve(replace(problem, outputs=(term,)), "the answer", options) for term in problem.outputs]
-
-
-def _each(problem: Problem, batch: Batch, questions: list[tuple[int, int, Options]]) -> Iterator[list[Estimate] | None]:
-    """The estimates of some rows, each under a draw and with options of its own."""
-
-    def answer(question: tuple[int, int, Options]) -> list[Estimate] | None:
+    def answer(question: tuple[int, int, Options]) -> Part | None:
         row, draw, options = question
-        return ask(problem, batch, row, draw, lambda own: estimates(own, options))
+        return ask(problem, batch, row, draw, lambda own: single.means(own, Effort(options)))
 
     return spread(answer, questions, if_slow=True, most=MOST_ELIMINATIONS)
-
-
-def _numbers(found: list[Estimate], field: str) -> np.ndarray:
-    return np.concatenate([np.ravel(getattr(estimate, field)) for estimate in found])
 
 
 def fixed_means(problem: Problem, batch: Batch, effort: Effort) -> Part:
@@ -98,9 +82,9 @@ def fixed_means(problem: Problem, batch: Batch, effort: Effort) -> Part:
     with Progress("Rows", len(firsts)) as bar:
         for kind, found in enumerate(_each(problem, batch.only(firsts), questions)):
             if found:
-                value[kind], stderr[kind] = _numbers(found, "value"), _numbers(found, "stderr")
-                methods.update(estimate.method for estimate in found)
-                samples = max(samples, *(estimate.samples for estimate in found))
+                value[kind], stderr[kind] = found.value[0], np.hypot(found.stderr, found.least_error)
+                methods.add(found.method)
+                samples = max(samples, found.samples)
             bar.advance()
     kept = ~np.isnan(value[kinds, 0])
     # The kinds' errors are independent. Any groups with the spread of their sum stand for it.
@@ -120,22 +104,23 @@ def sampled_means(problem: Problem, batch: Batch, effort: Effort) -> Part:
     require_few(problem, batch, batch.count * used.depth)
     recorder = Recorder(batch, sum(term.size for term in problem.outputs), effort.groups)
     values = np.full((used.depth, *recorder.value.shape), np.nan)
-    # The draws together have the precision that one question would.
-    options = replace(effort.options, precision=replace(effort.options.precision, atol=None, samples=4096))
+    options = replace(
+        effort.options, precision=replace(effort.options.precision, atol=None, samples=_SAMPLES_FOR_A_DRAW)
+    )
     places = enumerate(np.ndindex(values.shape[:2]), batch.frame.origin)
     questions = [(row, draw, reseeded(options, number)) for number, (draw, row) in places]
     own = used.only(np.arange(used.count))
     with Progress("Rows", len(questions)) as bar:
         for (row, draw, _), found in zip(questions, _each(problem, own, questions), strict=True):
             if found:
-                values[draw, row] = _numbers(found, "value")
+                values[draw, row] = found.value[0]
             bar.advance()
     recorder.add(slice(None), values)
 
     def by_draw(batch: Batch, summed: bool) -> Iterator[tuple[slice, np.ndarray]]:
         raise no_spread(batch, np.arange(batch.count))
 
-    return recorder.part(by_draw, used.depth, "smc", 4096 * used.depth)
+    return recorder.part(by_draw, used.depth, "smc", _SAMPLES_FOR_A_DRAW * used.depth)
 
 
 def reseeded(options: Options, number: int) -> Options:

@@ -1,34 +1,35 @@
-"""The options that every question takes, and the choice of engine."""
+"""The plan for a single problem: an exact engine for all of it, or for the part that matters, or else the sampler."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.tabulation import TooLargeError
-from butfor.core.terms.term import BOOL
+from butfor.inference.batch import SINGLE
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.exact.network import NotFiniteError
-from butfor.inference.options import Options
-from butfor.inference.parts import size_text
+from butfor.inference.options import Options, Precision
+from butfor.inference.parts import Effort, Part
 from butfor.inference.passes.conditional_means import conditional_means
-from butfor.inference.passes.rare_events import reaching_tails
-from butfor.inference.planning.engines import ENGINES, Engine
+from butfor.inference.planning.engines import BUDGETS, ENGINES, MOST_ELIMINATIONS, Engine, no_exact_answer
 from butfor.inference.problem import Problem, not_a_number
-from butfor.inference.sampling import monte_carlo as sampling
-from butfor.inference.sampling.accumulators import MeanTally
-from butfor.results import Estimate
-from butfor.utils.errors import ButforError
+from butfor.inference.sampling import importance_sampling
+from butfor.inference.sampling.accumulators import Counts
+from butfor.inference.sampling.reservoir import Reservoir
+from butfor.inference.sampling.runs import Run
+from butfor.inference.sampling.sampler import Sampler
+from butfor.utils.progress import Progress
+from butfor.utils.workers import in_parallel
 
 Answer = TypeVar("Answer")
-# Under "auto" the exact engine gives way where sampling is quicker; asked for by name, only where memory ends.
-BUDGETS = {"auto": Budget(cells=150_000_000, work=2_000_000_000), "exact": Budget(cells=300_000_000, work=10**12)}
-MOST_ELIMINATIONS = 8  # of unknown size under way at once: each may fill its budget of memory
+_FULL_BUDGETS = 4  # under "auto", the work that all the outputs of a problem may take together
 
 
 def answer(
@@ -38,7 +39,7 @@ def answer(
     by_sampling: Callable[[Problem], Answer],
     for_means: bool = False,
 ) -> Answer:
-    """Exactly if that is feasible, for the whole problem or else for the part that matters. Otherwise by sampling."""
+    """`by_sampling` gets the part that bears on the outputs. `for_means` lets any with the same means stand in."""
     if options.method != "sample":
         try:
             return _by_any_engine(exactly, problem, BUDGETS[options.method])
@@ -66,46 +67,77 @@ def _by_any_engine(ask: Callable[[Engine, Problem, Budget], Answer], problem: Pr
     return ask(ENGINES[-1], problem, budget)
 
 
-def no_exact_answer(obstacle: Exception) -> ButforError:
-    if isinstance(obstacle, TooLargeError):
-        return ButforError(
-            f"An exact answer needs a table of {size_text(obstacle.cells)}, which is too large.",
-            'Ask about fewer variables at once, or use method="auto", which samples.',
-        )
-    return ButforError(f"There is no exact answer: {obstacle}.", 'Use method="auto", which samples.')
-
-
 def verify(problem: Problem, options: Options) -> None:
     """Evidence that has no bearing on the question must still be possible."""
     try:
         _by_any_engine(lambda engine, *task: engine.table(*task), problem, BUDGETS["auto"])
     except (NotFiniteError, TooLargeError):
-        sampling.verify(problem, options.precision.seed, options.precision.samples)
+        importance_sampling.verify(problem, options.precision.seed, options.precision.samples)
 
 
-def solve(
-    problem: Problem, name: str, options: Options, notes: tuple[str, ...] = (), in_parts: bool = True
-) -> Estimate:
-    is_event = problem.outputs[0].dtype == BOOL
+def means(problem: Problem, effort: Effort) -> Part:
+    def by_sampling(relevant: Problem) -> Part:
+        return importance_sampling.single_means(relevant, problem.outputs, effort)
 
-    def exactly(engine: Engine, problem: Problem, budget: Budget) -> Estimate:
-        value = engine.mean(problem, budget, in_parts)
-        return Estimate(
-            _finite(value, name), _finite(np.zeros(value.shape), name), method="exact", name=name, notes=notes
-        )
-
-    def by_sampling(problem: Problem) -> Estimate:
-        reaching = reaching_tails(problem, () if is_event else problem.outputs, f"`{name}`", {})
-        found = sampling.sample(reaching, lambda: MeanTally(is_event), options.precision)
-        value, error = (_finite(array, name) for array in found.tally.result())
-        return Estimate(
-            value, error, method=found.method, name=name, samples=found.tally.count, notes=notes + found.notes
-        )
-
-    return answer(problem, options, exactly, by_sampling, for_means=True)
+    return answer(problem, effort.options, functools.partial(_exact_means, effort), by_sampling, for_means=True)
 
 
-def _finite(array: np.ndarray, name: str) -> Any:
-    if not np.isfinite(array).all():
-        raise not_a_number(f"`{name}`")
-    return np.array(array, float) if np.ndim(array) else float(array)
+def _exact_means(effort: Effort, engine: Engine, problem: Problem, budget: Budget) -> Part:
+    """Each output is taken by itself, so that the worlds of different ones are never coupled."""
+    outputs, checks = list(dict.fromkeys(problem.outputs)), problem.checks
+    if effort.options.method == "auto":
+        work = budget.work * _FULL_BUDGETS // max(len(outputs), _FULL_BUDGETS)
+        budget = Budget(cells=min(budget.cells, work // 10), work=work)
+
+    def mean(place: int) -> np.ndarray:
+        # Checks come in the order of their worlds, so a stretch of them is about few worlds.
+        stretch = checks[place * len(checks) // len(outputs) : (place + 1) * len(checks) // len(outputs)]
+        return engine.mean(replace(problem, outputs=(outputs[place],), checks=stretch), budget, effort.in_parts)
+
+    found = {}
+    with Progress("Summing", len(outputs)) as bar:
+        for place, own in enumerate(in_parallel(mean, range(len(outputs)), if_slow=True, most=MOST_ELIMINATIONS)):
+            found[outputs[place]] = own
+            bar.advance()
+    value = np.concatenate([found[term] for term in problem.outputs], axis=None, dtype=float)
+    if not np.isfinite(value).all():
+        raise not_a_number(effort.name)
+    return Part(SINGLE, value[None])
+
+
+class Joint(NamedTuple):
+    """The values of each output, and their joint distribution in logs, up to a constant."""
+
+    values: list[np.ndarray]
+    logs: np.ndarray
+
+
+def table(problem: Problem, options: Options, by_sampling: Callable[[Problem], Answer]) -> Joint | Answer:
+    def exactly(engine: Engine, problem: Problem, budget: Budget) -> Joint | Answer:
+        return Joint(*engine.table(problem, budget))
+
+    return answer(problem, options, exactly, by_sampling)
+
+
+def counts(problem: Problem, precision: Precision) -> Run[Counts]:
+    """The combinations of the outputs' values that sampling meets, with their probabilities."""
+    return importance_sampling.sampled(Sampler.of(problem, boost=True), Effort(Options("sample", precision)), Counts)
+
+
+@dataclass(frozen=True)
+class Drawn:
+    arrays: list[np.ndarray]
+    method: str = "exact"
+    is_short: bool = False
+
+
+def draws(problem: Problem, count: int, options: Options) -> Drawn:
+    seed = options.precision.seed
+
+    def by_sampling(relevant: Problem) -> Drawn:
+        effort, blank = Effort(Options("sample", Precision(seed))), functools.partial(Reservoir, count, seed)
+        least = max(count, options.precision.samples or 0)
+        run = importance_sampling.sampled(Sampler.of(relevant, boost=False), effort, blank, least)
+        return Drawn(run.totals.draws(), run.method, run.is_short)
+
+    return answer(problem, options, lambda engine, *task: Drawn(engine.draws(*task, count, seed)), by_sampling)

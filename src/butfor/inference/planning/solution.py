@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
 from butfor.core.terms.term import Shape
 from butfor.inference.parts import Effort, Part, batch_means, standard_error
+from butfor.inference.sampling.stopping import STOPPED_SHORT
 from butfor.utils.errors import ButforError
 
 
@@ -28,6 +30,16 @@ class Average:
         offsets = by_draw - by_draw[0]
         deviations = batch_means(offsets, groups) - offsets.mean(axis=0) if len(by_draw) > 1 else offsets[[0] * groups]
         return Average(by_draw[0] + offsets.mean(axis=0), deviations, lambda: by_draw)
+
+    @staticmethod
+    def side_by_side(parts: Sequence[Average | None]) -> Average:
+        """Averages of one size that have no posterior behind them, with NaN for any that is missing."""
+        known = next(part for part in parts if part)
+        blank = Average(known.value * np.nan, known.deviations * np.nan, known.by_draw)
+        whole = [part or blank for part in parts]
+        value, deviations = np.hstack([part.value for part in whole]), np.hstack([part.deviations for part in whole])
+        floors = np.hstack([np.broadcast_to(part.least_error, part.value.shape) for part in whole])
+        return Average(value, deviations, lambda: value[None], floors)
 
     @property
     def stderr(self) -> np.ndarray:
@@ -64,14 +76,23 @@ def no_average() -> ButforError:
 class Solution:
     """Rows that no part has are impossible, and NaN."""
 
-    def __init__(self, parts: list[Part], size: int, effort: Effort, events: np.ndarray) -> None:
+    def __init__(self, parts: Iterable[Part], effort: Effort, events: np.ndarray) -> None:
         self.parts = [part for part in parts if part.batch.count]
-        self.size, self.effort, self.events = size, effort, events
+        self.size, self.effort, self.events = len(events), effort, events
         self.method = max((part.method for part in self.parts), default="exact")
         self.samples = min((part.samples for part in self.parts if part.samples), default=0)
-        self.answered = self._gathered([True] * len(self.parts), (), False)
-        self.value = self._within_range(self._gathered([part.value for part in self.parts], (size,), np.nan))
-        self.stderr = self._gathered([self._floored(part) for part in self.parts], (size,), np.nan)
+
+    @cached_property
+    def answered(self) -> np.ndarray:
+        return self._gathered([True] * len(self.parts), (), False)
+
+    @cached_property
+    def value(self) -> np.ndarray:
+        return self._within_range(self._gathered([part.value for part in self.parts], (self.size,), np.nan))
+
+    @cached_property
+    def stderr(self) -> np.ndarray:
+        return self._gathered([_floored(part) for part in self.parts], (self.size,), np.nan)
 
     def _gathered(self, arrays: list, shape: tuple[int, ...], blank: float) -> np.ndarray:
         whole = (self.effort.rows, *shape)
@@ -81,12 +102,6 @@ class Solution:
         for part, array in zip(self.parts, arrays, strict=True):
             result[part.batch.positions] = array
         return result
-
-    def _floored(self, part: Part) -> np.ndarray | float:
-        """A sampled probability has room for two samples that every group missed."""
-        if not part.samples or not self.events.any() or not (part.method != "posterior" or part.counts_hits):
-            return part.stderr
-        return np.hypot(part.stderr, self.events * 2 / part.samples)
 
     def _within_range(self, values: np.ndarray) -> np.ndarray:
         return np.where(self.events, np.clip(values, 0, 1), values) if self.events.any() else values
@@ -99,6 +114,13 @@ class Solution:
                 places = part.batch.places(rows)
                 result[:, places] += np.quantile(values, levels, axis=0) - values.mean(axis=0)
         return self._within_range(result)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if not (short := [part.samples for part in self.parts if part.is_short]):
+            return ()
+        many = f"With so many rows, some got only {min(short):,} samples; `samples=` asks for more."
+        return (many if self.effort.rows > 1 else STOPPED_SHORT,)
 
     @property
     def depth(self) -> int:
@@ -125,11 +147,15 @@ class Solution:
                     total += values.sum(axis=1) / count
             return self._within_range(value + (total - total.mean(axis=0)))
 
-        floors = [
-            self._floored(replace(part, stderr=0.0)) * (1 if part.method == "posterior" else 1 / count)
-            for part in self.parts
-        ]
-        return Average(self._within_range(value), deviations, by_draw, np.max(np.broadcast_arrays(*floors), axis=0))
+        floors = np.zeros(self.size)
+        for part in self.parts:  # the rows miss the same draws of the parameters, and each has noise of its own
+            floor = np.max(np.atleast_2d(part.least_error), axis=0)
+            floors = np.maximum(floors, floor if part.method == "posterior" else floor / count)
+        return Average(self._within_range(value), deviations, by_draw, floors)
+
+
+def _floored(part: Part) -> np.ndarray | float:
+    return np.hypot(part.stderr, part.least_error) if np.ndim(part.least_error) else part.stderr
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +168,11 @@ class Solved:
     notes: tuple[str, ...]
     shape: Shape = ()  # of the first output
     rows: int = 1
+
+    @property
+    def how(self) -> dict[str, Any]:
+        """The arguments with which a result says how it was found."""
+        return {"method": self.method, "samples": self.samples, "notes": self.notes}
 
     def averaged(self) -> Average:
         return self.means.average() if isinstance(self.means, Solution) else self.means

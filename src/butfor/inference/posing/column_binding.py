@@ -22,6 +22,7 @@ from butfor.io.tables.frames import Cells, Coded, Frame, cells, element_cells, o
 from butfor.modeling.worlds.expressions import Literal
 from butfor.modeling.worlds.targets import targets
 from butfor.results.labels import element_name, spell
+from butfor.utils.backend import are_finite
 from butfor.utils.errors import ButforError, listing
 from butfor.utils.name_matching import tidy
 
@@ -200,12 +201,6 @@ class _Reader:
     def _error(self, problem: str, cells: np.ndarray, remedy: str) -> ButforError:
         rows = name_rows(self.frame.index, np.flatnonzero(cells.reshape(self.frame.count, -1).any(axis=1)))
         return ButforError(f"The column {self.name!r} {problem} in {rows}.", remedy, self.variable.place)
-
-
-def are_finite(numbers: np.ndarray) -> bool:
-    """True only if all are. Their sum of squares says so in one pass, short of overflow."""
-    with np.errstate(all="ignore"):
-        return bool(np.isfinite(np.vdot(numbers, numbers)))
 
 
 def _coded(numbers: np.ndarray) -> Coded:

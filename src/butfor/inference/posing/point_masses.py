@@ -13,7 +13,6 @@ from butfor.core.terms.noise_terms import Chance
 from butfor.core.terms.term import FALSE, Term, leaves, substitute
 from butfor.inference.abduction.conditioning import Abduction, conjuncts
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
-from butfor.inference.sampling import monte_carlo as sampling
 
 _MOST_RIVALS = 5  # distinct point masses whose every combination may be tried
 
@@ -51,8 +50,10 @@ def _trial(problem: Problem, conditions: Iterable[Term], example: Mapping[Term, 
 
 
 def _is_possible(problem: Problem) -> bool:
+    from butfor.inference.sampling.importance_sampling import verify
+
     try:
-        sampling.verify(problem, seed=0)
+        verify(problem, seed=0)
     except ImpossibleEvidenceError:
         return False
     return True

@@ -19,16 +19,15 @@ from butfor.inference.exact.catalogue import NotListedError, finite_states
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.options import Options
-from butfor.inference.parts import size_text
-from butfor.inference.planning.single import BUDGETS, no_exact_answer
+from butfor.inference.parts import Effort, size_text
+from butfor.inference.planning.engines import BUDGETS, no_exact_answer
+from butfor.inference.posing.axes import Axis, arranged, declared_axis, refuse_continuous
 from butfor.inference.posing.pose import coupling_notes, pose
 from butfor.inference.posing.quantities import presence
 from butfor.inference.posing.story import Scene, Story
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
-from butfor.inference.queries import single_world, tables
+from butfor.inference.queries import single_world
 from butfor.inference.queries.single_world import Plain
-from butfor.inference.sampling import monte_carlo as sampling
-from butfor.inference.sampling.accumulators import MeanTally
 from butfor.modeling.worlds.expressions import Expr, Symbol
 from butfor.modeling.worlds.likelihood_evidence import divisor
 from butfor.results import Assignment, Estimate, Table
@@ -63,11 +62,11 @@ def marginals(
     return [singly(expr) for expr in exprs]
 
 
-def _posed(scene: Scene, exprs: Sequence[Expr]) -> tuple[Problem, list[tables.Axis]]:
+def _posed(scene: Scene, exprs: Sequence[Expr]) -> tuple[Problem, list[Axis]]:
     found = [scene.value(expr) for expr in exprs]
-    axes = [tables.declared_axis(scene, value, expr) for value, expr in zip(found, exprs, strict=True)]
+    axes = [declared_axis(scene, value, expr) for value, expr in zip(found, exprs, strict=True)]
     problem = pose(scene, [value.term for value in found], list(map(presence, found, exprs)))
-    tables.refuse_continuous(problem, exprs)
+    refuse_continuous(problem, exprs)
     return problem, axes
 
 
@@ -76,7 +75,7 @@ def _posed_marginals(scene: Scene, exprs: Sequence[Expr], budget: Budget) -> lis
     marginals, notes = exact.marginals(problem, budget), coupling_notes(scene, problem)
     found = []
     for expr, axis, (numbers, logs) in zip(exprs, axes, marginals, strict=True):
-        (own,), values = tables.arranged([axis], [numbers], logs, 1)
+        (own,), values = arranged([axis], [numbers], logs, 1)
         found.append(Table([str(expr)], [own.shown], values, 0.0, method="exact", notes=notes))
     return found
 
@@ -126,13 +125,18 @@ def evidence(structure: SCM, story: Story, options: Options, is_log: bool) -> Es
     except (TooLargeError, NotFiniteError) as error:
         if options.method == "exact":
             raise no_exact_answer(error) from None
+    from butfor.inference.planning import single
+    from butfor.inference.sampling.stopping import STOPPED_SHORT
+
     holds = ops.all_of(reduce_all("all", condition) for condition in problem.conditions)
     checks = tuple(check.under(holds) for check in problem.checks)
-    found = sampling.sample(Problem((holds,), checks=checks), lambda: MeanTally(is_event=True), options.precision)
-    value, error_bar = map(float, found.tally.result())
-    if is_log and error_bar > _MOST_RELATIVE_ERROR * value:
+    found = single.means(Problem((holds,), checks=checks), Effort(options))
+    value, error_bar = found.value.item(), np.hypot(found.stderr, found.least_error).item()
+    if is_log and error_bar >= _MOST_RELATIVE_ERROR * value:
         raise ButforError("The evidence is too rare for its log to be sampled.", "Ask for more `samples`.")
     numbers = (
         (math.log(value) + divided, error_bar / value) if is_log else np.exp(divided) * np.array([value, error_bar])
     )
-    return Estimate(*numbers, method=found.method, name=name, samples=found.tally.count, notes=notes + found.notes)
+    return Estimate(
+        *numbers, method=found.method, name=name, samples=found.samples, notes=notes + (STOPPED_SHORT,) * found.is_short
+    )

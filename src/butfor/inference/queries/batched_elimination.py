@@ -21,7 +21,7 @@ from butfor.inference.exact.elimination import Budget
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.options import Options
 from butfor.inference.parts import MOST_NUMBERS, Part
-from butfor.inference.planning.single import BUDGETS
+from butfor.inference.planning.engines import BUDGETS
 from butfor.inference.posing.pose import coupling_notes, pose
 from butfor.inference.posing.query import Query
 from butfor.inference.posing.row_groups import Outputs

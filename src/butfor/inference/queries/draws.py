@@ -3,55 +3,158 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from butfor.core.scm import Check
+from butfor.core.scm import SCM, Check
 from butfor.core.terms import ops
-from butfor.core.terms.arrays import reduce_all
 from butfor.core.terms.noise_terms import noises, owner
 from butfor.core.terms.term import FALSE, FLOAT, TRUE, Term
-from butfor.inference.exact.elimination import Budget
+from butfor.inference.batch import Batch
 from butfor.inference.options import Options, Precision
 from butfor.inference.parts import size_text
-from butfor.inference.planning.engines import Engine
-from butfor.inference.planning.single import answer
-from butfor.inference.posing.pose import coupling_notes, pose
+from butfor.inference.passes.sums_of_products import collected
+from butfor.inference.planning.draws import FEW_DRAWS, CollapsedError, Drawing, Drawn
+from butfor.inference.posing import empirical_covariates
+from butfor.inference.posing.parameters import with_shared_draws
+from butfor.inference.posing.pose import coupling_notes
+from butfor.inference.posing.query import Query
+from butfor.inference.posing.row_groups import Outputs
 from butfor.inference.posing.story import Scene
-from butfor.inference.problem import Problem
-from butfor.inference.sampling import monte_carlo as sampling
-from butfor.inference.sampling.accumulators import DrawTally
+from butfor.inference.sampling.streams import Stream
 from butfor.modeling.worlds.expressions import Expr, Symbol, named
 from butfor.modeling.worlds.values import Value
 from butfor.results import Draws
 from butfor.results.draws import Timeline
+from butfor.results.rowwise import RowDraws
+from butfor.utils.backend import are_finite
 from butfor.utils.errors import ButforError
 
-MOST_NUMBERS = 1_000_000_000
+MOST_NUMBERS = 1_000_000_000  # in all the draws: 8 GB
 
 
-def draw(scene: Scene, count: int, columns: Mapping[str, Expr], options: Options) -> Draws:
-    found = {name: scene.value(expr) for name, expr in columns.items()}
-    require_room(count * sum(value.term.size for value in found.values()))
-    novel = unaligned(scene, [value.term for value in found.values()])
-    outputs = [term for value in found.values() for term in (value.term, value.exists)]
-    problem = pose(scene, [*outputs, *novel.values()], [_nan_check(name, value) for name, value in found.items()])
-    results, method, notes = solve(problem, count, options)
-    return Draws(
-        {name: column(value, *results[2 * at : 2 * at + 2]) for at, (name, value) in enumerate(found.items())},
-        method=method,
-        unaligned=tuple(name for name, flags in zip(novel, results[len(outputs) :], strict=True) if flags.any()),
-        notes=coupling_notes(scene, problem) + notes,
-        labels={name: value.labels for name, value in found.items() if value.labels},
-        timelines=timelines(scene, columns, found),
-    )
+def draw(query: Query, count: int, columns: Mapping[str, Expr], options: Options) -> Draws:
+    values: dict[str, Value] = {}  # whose types and labels are the same in every scene
+    branching = [name for name, variable in query.prior.variables.items() if variable.reached is not TRUE]
+
+    def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
+        values.update({name: scene.value(expr) for name, expr in columns.items()})
+        found = list(values.values())
+        require_room(query.batch.count * count * sum(value.term.size for value in found))
+        novel = unaligned(scene, [value.term for value in found]) if branching else {}
+        pairs = [term for value in found for term in (value.term, value.exists)]
+        return [*pairs, *(novel.get(name, FALSE) for name in branching)], []
+
+    drawn = draw_terms(query, asking, count, options)
+    notes = (*query.batch.frame.notes, *drawn.notes, *query.require_possible(drawn.answered, options))
+    arrays, made, is_complete = iter(drawn.arrays), {}, drawn.answered.all()
+    for name, value in values.items():
+        numbers, exists = next(arrays), next(arrays)
+        if not is_complete:
+            exists = exists & drawn.answered[:, None]
+        elif not exists.flags.writeable and exists.flat[0]:  # the constant that it started as
+            exists = np.ones((1, 1), bool)
+        if drawn.may_have_nan and not (value.variable and value.variable.has_missing):
+            _refuse_nan(name, numbers, exists, query.batch)
+        made[name] = column(value, numbers, exists)
+    how = {
+        "method": max(drawn.methods),
+        "unaligned": [name for name, flags in zip(branching, arrays, strict=True) if flags[drawn.answered].any()],
+        "notes": notes,
+        "labels": {name: value.labels for name, value in values.items() if value.labels},
+    }
+    if query.units:
+        return RowDraws(made, query.row_axis, query.column, **how)
+    times = timelines(query.structure, columns, values)
+    return Draws({name: column[0] for name, column in made.items()}, timelines=times, **how)  # type: ignore[arg-type]
 
 
-def timelines(scene: Scene, columns: Mapping[str, Expr], found: Mapping[str, Value]) -> dict[str, Timeline]:
+def survey(query: Query, expr: Expr, count: int, seed: int) -> np.ndarray:
+    """The distinct values that some draws of a quantity have."""
+
+    def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
+        return [scene.value(expr).term, scene.value(expr).exists], []
+
+    options = Options("auto", Precision(seed))
+    drawn = draw_terms(query, asking, count, options)
+    query.require_possible(drawn.answered, options)
+    numbers, exists = drawn.arrays
+    return np.unique(numbers[exists & drawn.answered[:, None]])
+
+
+def _refuse_nan(name: str, numbers: np.ndarray, exists: np.ndarray, batch: Batch) -> None:
+    if numbers.dtype == FLOAT and not are_finite(numbers):
+        wrong = (np.isnan(numbers).reshape(*numbers.shape[:2], -1).any(axis=2) & exists).any(axis=1)
+        if wrong.any():
+            error = ButforError(
+                f"{name!r} is NaN for some units.", "Exclude them with `given`, or guard the computation."
+            )
+            raise batch.blamed(error, np.flatnonzero(wrong))
+
+
+def draw_terms(query: Query, asking: Outputs, count: int, options: Options) -> Drawn:
+    random, depth = np.random.default_rng([options.precision.seed, Stream.PARAMETER_ORDER]), query.batch.depth
+    require_room(count)
+    if query.is_plain:
+        return _with_draws(query, asking, np.broadcast_to(0, count), options, run=1, shared=0)
+    # With no posterior, each draw has parameters of its own, from their priors.
+    order = random.permutation(depth) if query.posterior else np.arange(depth := count)
+    fewer = np.resize(order[:FEW_DRAWS], count)
+    drawn = draws_under(query, asking, np.resize(order, count), fewer, options, shared=depth)
+    note = f"The evidence pins the latent variables tightly, so only {FEW_DRAWS} draws of the parameters were used."
+    return replace(drawn, notes={**drawn.notes, note: None}) if drawn.chosen is fewer else drawn
+
+
+def draws_under(
+    query: Query,
+    asking: Outputs,
+    chosen: np.ndarray,
+    fewer: np.ndarray,
+    options: Options,
+    run: int = 1,
+    shared: int = 0,
+) -> Drawn:
+    """A draw under each `chosen` draw of the parameters. `fewer` has as many, of which at most 32 differ.
+
+    Where those come in equal runs of a given length, the draws of a `run` are picked from one set of candidates.
+    With `shared`, the number that are chosen among, a parameter that is still random is the same in all rows.
+    """
+    try:
+        return _with_draws(query, asking, chosen, options, run, shared)
+    except CollapsedError:
+        return _with_draws(query, asking, fewer, options, run, shared)
+
+
+def _with_draws(query: Query, asking: Outputs, chosen: np.ndarray, options: Options, run: int, shared: int) -> Drawn:
+    (outputs, problems), rows = query.posed(asking), query.batch.count
+    starts = [np.ones((), term.dtype) if term is TRUE else np.zeros((), term.dtype) for term in outputs]
+    arrays = [
+        np.broadcast_to(start, (rows, len(chosen), *term.shape)) for start, term in zip(starts, outputs, strict=True)
+    ]
+    drawn = Drawn(arrays, np.zeros(rows, bool), chosen)
+    for posed in problems:
+        problem, batch = posed.problem, posed.batch
+        drawn.notes.update(dict.fromkeys(coupling_notes(posed.scene, problem)))
+        if posed.pooled:
+            problem, batch, notes = posed.matching()
+            problem, batch = empirical_covariates.as_one_unit(problem, batch)
+            drawn.notes.update(dict.fromkeys(notes))
+        if shared:
+            problem, batch = with_shared_draws(posed.scene, problem, batch, shared, options.precision.seed)
+        varying = [n for n, term in enumerate(problem.outputs) if not term.always(starts[n]) or term.dtype == FLOAT]
+        problem = replace(problem, outputs=tuple(problem.outputs[number] for number in varying))
+        if not batch.is_single(problem):
+            problem = replace(problem, outputs=tuple(collected(problem.outputs)))
+        Drawing(problem, chosen, options, drawn, varying, run).fill(batch)
+    return drawn
+
+
+def timelines(structure: SCM, columns: Mapping[str, Expr], found: Mapping[str, Value]) -> dict[str, Timeline]:
     """The columns of numbers that run along the times of a path which they are computed from."""
     result = {}
     for name, value in found.items():
-        for variable in (scene.structure[other] for other in named([columns[name]])):
+        for variable in (structure[other] for other in named([columns[name]])):
             if variable.process and not value.labels and value.term.shape[:1] == variable.domain.shape[:1]:
                 is_whole = value.variable is variable and value.term.shape == variable.domain.shape
                 times = variable.process.times[: value.term.shape[0]]
@@ -64,21 +167,6 @@ def require_room(numbers: int) -> None:
         raise ButforError(
             f"These draws would fill {size_text(numbers)}.", "Draw fewer, or ask for a `mean` or `table`."
         )
-
-
-def solve(problem: Problem, count: int, options: Options) -> tuple[list[np.ndarray], str, tuple[str, ...]]:
-    """Draws of the outputs, the method that gave them, and its notes."""
-    seed = options.precision.seed
-
-    def exactly(engine: Engine, problem: Problem, budget: Budget) -> tuple[list[np.ndarray], str, tuple[str, ...]]:
-        return engine.draws(problem, budget, count, seed), "exact", ()
-
-    def by_sampling(problem: Problem) -> tuple[list[np.ndarray], str, tuple[str, ...]]:
-        least = max(count, options.precision.samples or 0)
-        sampled = sampling.sample(problem, lambda: DrawTally(count, seed), Precision(seed), least)
-        return sampled.tally.result(), sampled.method, sampled.notes
-
-    return answer(problem, options, exactly, by_sampling)
 
 
 def unaligned(scene: Scene, outputs: list[Term]) -> dict[str, Term]:
@@ -95,22 +183,11 @@ def unaligned(scene: Scene, outputs: list[Term]) -> dict[str, Term]:
     return flags
 
 
-def _nan_check(name: str, value: Value) -> Check:
-    if value.variable and value.variable.has_missing:
-        return is_nan(name, FALSE)
-    failed = ops.and_(value.exists, reduce_all("any", ops.is_nan(value.term))) if value.term.dtype == FLOAT else FALSE
-    return is_nan(name, failed)
-
-
-def is_nan(name: str, failed: Term = TRUE) -> Check:
-    return Check(failed, f"{name!r} is NaN for some units.", "Exclude them with `given`, or guard the computation.")
-
-
 def column(value: Value, numbers: np.ndarray, exists: np.ndarray) -> np.ndarray:
     if value.labels:
         result = np.fromiter(value.labels, object).take(numbers, mode="clip")
     else:
-        result = numbers if numbers.flags.owndata else np.array(numbers)
+        result = numbers if numbers.flags.writeable else np.array(numbers)
     if not exists.all():
         result = result if value.labels else result.astype(float)
         result[~exists] = np.nan

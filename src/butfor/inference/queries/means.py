@@ -2,26 +2,76 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
 from butfor.core.scm import Check
-from butfor.core.terms.term import Term
+from butfor.core.terms.term import Shape, Term
 from butfor.inference.options import Options
-from butfor.inference.planning.single import solve
-from butfor.inference.posing.pose import coupling_notes, has_several_worlds, pose
+from butfor.inference.planning.solution import Average, Solution, Solved
 from butfor.inference.posing.quantities import event, quantity
+from butfor.inference.posing.query import Query
 from butfor.inference.posing.story import Scene
-from butfor.modeling.worlds.expressions import Expr
+from butfor.inference.queries.solving import solve
+from butfor.modeling.worlds.expressions import Do, Expr, Symbol
 from butfor.results import Estimate
+from butfor.results.indexed import Dimension, Indexed
 
 
-def mean(scene: Scene, expr: Expr, options: Options) -> Estimate:
-    return _estimate(scene, *quantity(scene, expr), f"mean({expr})", options)
+def mean(query: Query, expr: Expr, options: Options) -> Estimate:
+    return _estimate(query, expr, quantity, "mean", options)
 
 
-def prob(scene: Scene, expr: Expr, options: Options) -> Estimate:
-    return _estimate(scene, *event(scene, expr), f"prob({expr})", options)
+def prob(query: Query, expr: Expr, options: Options) -> Estimate:
+    return _estimate(query, expr, event, "prob", options)
 
 
-def _estimate(scene: Scene, term: Term, present: Check, name: str, options: Options) -> Estimate:
-    scene.is_averaged = True
-    problem = pose(scene, [term], [present])
-    return solve(problem, name, options, coupling_notes(scene, problem, is_mean=True), has_several_worlds(scene))
+def _estimate(
+    query: Query, expr: Expr, read: Callable[[Scene, Expr], tuple[Term, Check]], kind: str, options: Options
+) -> Estimate:
+    def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
+        term, present = read(scene, expr)
+        return [term], [present]
+
+    name = f"{kind}({expr})"
+    solved = solve(query, asking, options, name=f"`{name}`")
+    if query.is_plain:
+        found = solved.averaged()
+        return Estimate(found.value.reshape(solved.shape), found.stderr.reshape(solved.shape), name=name, **solved.how)
+    match expr:
+        case Symbol(name) | Do(inner=Symbol(name)) if isinstance(solved.means, Solution):
+            actual = query.column(name)
+        case _:
+            actual = None
+    return wrapped(query, solved, name, solved.shape, actual=actual)
+
+
+def wrapped(
+    query: Query,
+    solved: Solved,
+    name: str,
+    shape: Shape,
+    axes: Sequence[Dimension] = (),
+    actual: np.ndarray | None = None,
+) -> Indexed:
+    """The numbers of each row in the given shape, whose first axes are `axes`."""
+
+    def averaged(average: Average, name: str) -> Indexed:
+        value, stderr = (array.reshape(shape) for array in (average.value, average.stderr))
+        quantiles = average.quantiles if query.posterior else None
+        return Indexed(value, stderr, axes, quantiles=quantiles, name=name, **solved.how)
+
+    found = solved.means
+    if not isinstance(found, Solution):
+        return averaged(found, name)
+    return Indexed(
+        found.value.reshape(-1, *shape),
+        found.stderr.reshape(-1, *shape),
+        [query.row_axis, *axes],
+        quantiles=found.quantiles if query.posterior else None,
+        average=lambda: averaged(found.average(), f"average of {name}"),
+        actual=actual,
+        name=name,
+        **solved.how,
+    )

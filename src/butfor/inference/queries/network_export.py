@@ -14,7 +14,7 @@ from butfor.inference.exact.catalogue import finite_states, held, tabulated
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.parts import size_text
-from butfor.inference.planning.single import BUDGETS
+from butfor.inference.planning.engines import BUDGETS
 from butfor.inference.posing.pose import pose
 from butfor.inference.posing.story import Scene
 from butfor.io.networks import NetworkNode, network_limits

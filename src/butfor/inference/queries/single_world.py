@@ -19,10 +19,10 @@ from butfor.inference.exact.catalogue import NotListedError, catalogue_of, held
 from butfor.inference.exact.elimination import Budget, eliminate
 from butfor.inference.exact.factors import Factor, from_values, renumbered, sliced, unscaled
 from butfor.inference.options import Options
-from butfor.inference.planning.single import BUDGETS
+from butfor.inference.planning.engines import BUDGETS
+from butfor.inference.posing.axes import MOST_CELLS
 from butfor.inference.posing.story import Done, Given, Story
 from butfor.inference.problem import ImpossibleEvidenceError
-from butfor.inference.queries.tables import MOST_CELLS
 from butfor.modeling.worlds import likelihood_evidence, values
 from butfor.modeling.worlds.expressions import Expr, LikelihoodEvidence, Literal, Operation, Symbol, named, parts
 from butfor.modeling.worlds.interventions import Intervention

@@ -1,4 +1,7 @@
-"""Joint and conditional tables."""
+"""Joint and conditional tables.
+
+For one unit under known distributions a table is found whole, so only the cells that are in use cost anything.
+"""
 
 from __future__ import annotations
 
@@ -10,103 +13,60 @@ from typing import Any
 
 import numpy as np
 
-from butfor.core.scm import SCM
 from butfor.core.terms import ops
 from butfor.core.terms.term import constant
 from butfor.inference.abduction.conditioning import Event
-from butfor.inference.exact.elimination import Budget
 from butfor.inference.options import Options, Precision
-from butfor.inference.parts import size_text
-from butfor.inference.planning.engines import Engine
-from butfor.inference.planning.single import answer
-from butfor.inference.posing.axes import Axis, declared_axis, refuse_continuous
+from butfor.inference.parts import standard_error
+from butfor.inference.planning import single
+from butfor.inference.posing.axes import (
+    Axis,
+    arranged,
+    declared_axis,
+    refuse_continuous,
+    require_room,
+)
 from butfor.inference.posing.pose import coupling_notes, pose
 from butfor.inference.posing.quantities import presence
+from butfor.inference.posing.query import Query
 from butfor.inference.posing.story import Scene
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
-from butfor.inference.sampling import monte_carlo as sampling
-from butfor.inference.sampling.accumulators import TableTally
-from butfor.modeling.worlds.expressions import Expr, Symbol
+from butfor.inference.queries import cell_means
+from butfor.inference.sampling.accumulators import Counts
+from butfor.inference.sampling.runs import Run
+from butfor.inference.sampling.stopping import STOPPED_SHORT
+from butfor.modeling.worlds.expressions import Expr
 from butfor.modeling.worlds.values import Value
 from butfor.results import Table
+from butfor.results.rowwise import RowTable
 from butfor.utils.errors import ButforError
 
-MOST_CELLS = 100_000_000
-MOST_SIDES = 32
-MOST_SAMPLED_CONDITIONS = 2000
+MOST_SAMPLED_CONDITIONS = 2000  # each is a question of its own
 
 
-def table(scene: Scene, exprs: Sequence[Expr], by: Sequence[Expr], options: Options) -> Table:
-    every = [*exprs, *by]
+def table(query: Query, exprs: Sequence[Expr], by: Sequence[Expr], options: Options) -> Table | RowTable:
+    if not query.is_plain:
+        return cell_means.table(query, exprs, by, options)
+    scene, every = query.sketch(), [*exprs, *by]
     found = [scene.value(expr) for expr in every]
     axes = [declared_axis(scene, value, expr) for value, expr in zip(found, every, strict=True)]
-    _require_room([max(len(axis.numbers), 1) for axis in axes])
+    require_room([max(len(axis.numbers), 1) for axis in axes])
     checks = [presence(value, expr) for value, expr in zip(found, every, strict=True)]
     problem = pose(scene, [value.term for value in found], checks)
     refuse_continuous(problem, every)
     names, notes = tuple(map(str, every)), coupling_notes(scene, problem)
 
-    def exactly(engine: Engine, problem: Problem, budget: Budget) -> Table:
-        numbers, logs = engine.table(problem, budget)
-        own, values = arranged(axes, numbers, logs, len(exprs))
-        return Table(
-            names,
-            tuple(axis.shown for axis in own),
-            values,
-            np.zeros(values.shape),
-            by=len(by),
-            method="exact",
-            notes=notes,
-        )
-
     def by_sampling(problem: Problem) -> Table:
         own, cells = _sampled_cells(scene, problem, axes, len(exprs), found, options)
         return _sampled_table(names, own, cells, len(by), notes)
 
-    return answer(problem, options, exactly, by_sampling)
+    if isinstance(joint := single.table(problem, options, by_sampling), Table):
+        return joint
+    axes, values = arranged(axes, *joint, len(exprs))
+    return Table(names, [axis.shown for axis in axes], values, 0.0, by=len(by), method="exact", notes=notes)
 
 
-def too_many_sides(structure: SCM, sides: Sequence[Expr]) -> ButforError:
-    """Nothing is posed to size the table, so a side that is not a finite variable counts as an event."""
-    states = [structure.states(side.text) if isinstance(side, Symbol) else None for side in sides]
-    size = size_text(math.prod(len(own) if own else 2 for own in states))
-    return ButforError(
-        f"A table of {len(sides)} sides is too large: it would have {'' if all(states) else 'some '}{size}.",
-        f"Give at most {MOST_SIDES}, or ask for `marginals`, for `prob` of one combination, or for `draw`.",
-    )
-
-
-def _require_room(lengths: Sequence[int]) -> None:
-    if (cells := math.prod(lengths)) > MOST_CELLS:
-        raise ButforError(
-            f"This table would have {size_text(cells)}, which is too large.",
-            "Ask for fewer variables at once, for `prob` of one combination, or for `draw`.",
-        )
-
-
-def arranged(
-    axes: list[Axis], numbers: list[np.ndarray], logs: np.ndarray, count: int
-) -> tuple[list[Axis], np.ndarray]:
-    """Exact results on their axes, normalised over the first `count` of them."""
-    own, places = [], []
-    for number, (axis, found) in enumerate(zip(axes, numbers, strict=True)):
-        possible = (logs > -np.inf).any(axis=tuple(other for other in range(logs.ndim) if other != number))
-        logs = logs.compress(possible, axis=number)
-        extended, place = axis.including(found[possible])
-        own.append(extended)
-        places.append(place)
-    _require_room(shape := [len(axis.numbers) for axis in own])
-    result, joint = np.full(shape, -np.inf), tuple(range(count))
-    if all(len(set(place.tolist())) == len(place) for place in places):
-        result[np.ix_(*places)] = logs
-    else:
-        np.logaddexp.at(result, np.ix_(*places), logs)
-    with np.errstate(invalid="ignore"):
-        result = np.exp(result - result.max(axis=joint, keepdims=True))
-    return own, result / result.sum(axis=joint, keepdims=True)
-
-
-Cells = dict[tuple[int, ...], sampling.Sampled[TableTally]]
+Cells = dict[tuple[int, ...], Run[Counts]]
 
 
 def _sampled_cells(
@@ -114,11 +74,9 @@ def _sampled_cells(
 ) -> tuple[list[Axis], Cells]:
     """Each condition is a question of its own, so that a rare one is answered as well as a common one."""
     if count == len(axes):
-        return axes, {(): sampling.sample(problem, TableTally, options.precision)}
-    survey = sampling.sample(
-        replace(problem, outputs=problem.outputs[count:]), TableTally, Precision(options.precision.seed)
-    )
-    seen = zip(*survey.tally.columns, strict=True)
+        return axes, {(): single.counts(problem, options.precision)}
+    survey = single.counts(replace(problem, outputs=problem.outputs[count:]), Precision(options.precision.seed))
+    seen = zip(*survey.totals.columns, strict=True)
     conditions = [axis.including(np.array(values))[0] for axis, values in zip(axes[count:], seen, strict=True)]
     if math.prod(len(axis.numbers) for axis in conditions) > MOST_SAMPLED_CONDITIONS:
         raise ButforError(
@@ -133,7 +91,7 @@ def _sampled_cells(
         ]
         scene.events = [*events, Event(ops.all_of(tests), "by")]
         try:
-            cells[place] = sampling.sample(pose(scene, [v.term for v in found[:count]]), TableTally, options.precision)
+            cells[place] = single.counts(pose(scene, [v.term for v in found[:count]]), options.precision)
         except ImpossibleEvidenceError:
             continue
     return axes[:count] + conditions, cells
@@ -142,12 +100,12 @@ def _sampled_cells(
 def _sampled_table(names: tuple[str, ...], axes: list[Axis], cells: Cells, by: int, notes: tuple[str, ...]) -> Table:
     count = len(axes) - by
     seen = {
-        place: [np.array(column) for column in zip(*one.tally.columns, strict=True)] for place, one in cells.items()
+        place: [np.array(column) for column in zip(*one.totals.columns, strict=True)] for place, one in cells.items()
     }
     axes = [
         a.including(np.concatenate([own[n] for own in seen.values()]))[0] for n, a in enumerate(axes[:count])
     ] + axes[count:]
-    _require_room(shape := [len(axis.numbers) for axis in axes])
+    require_room(shape := [len(axis.numbers) for axis in axes])
 
     def pooled(kept: Sequence[int]) -> np.ndarray:
         own = [number for number in kept if number < count]
@@ -155,9 +113,9 @@ def _sampled_table(names: tuple[str, ...], axes: list[Axis], cells: Cells, by: i
         result = np.full((2, *lengths, *shape[count:]), np.nan)
         for place, one in cells.items():
             index = [axes[number].including(seen[place][number])[1] for number in own]
-            flat = np.ravel_multi_index(index, lengths) if own else np.zeros(len(one.tally.columns), int)
+            flat = np.ravel_multi_index(index, lengths) if own else np.zeros(len(one.totals.columns), int)
             condition: Any = (..., *place)
-            result[condition] = np.reshape(one.tally.pooled(flat, math.prod(lengths)), (2, *lengths))
+            result[condition] = np.reshape(_summed(one.totals, flat, math.prod(lengths)), (2, *lengths))
         return result
 
     values, errors = pooled(range(len(axes)))
@@ -168,7 +126,15 @@ def _sampled_table(names: tuple[str, ...], axes: list[Axis], cells: Cells, by: i
         errors,
         by=by,
         method=max(one.method for one in cells.values()),
-        samples=sum(one.tally.count for one in cells.values()),
-        notes=notes + tuple({note: None for one in cells.values() for note in one.notes}),
+        samples=sum(one.samples[0] for one in cells.values()),
+        notes=notes + (STOPPED_SHORT,) * any(one.is_short for one in cells.values()),
         marginal_stderr=lambda kept: pooled(kept)[1],
     )
+
+
+def _summed(counts: Counts, places: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Probabilities and errors of a table in which each cell that was seen counts towards the place given."""
+    found, (used, place), (value, error) = counts.estimates, np.unique(places, return_inverse=True), np.zeros((2, size))
+    value[used] = np.bincount(place, found.value[0])
+    error[used] = standard_error(np.stack([np.bincount(place, group[0]) for group in found.deviations]))
+    return value, np.hypot(error, found.least_error.max())

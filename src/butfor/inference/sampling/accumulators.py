@@ -1,306 +1,186 @@
-"""Accumulators of weighted samples. Their memory does not grow with the number of samples."""
+"""Running totals of weighted samples, for each of some rows. Their memory does not grow with the number of samples."""
 
 from __future__ import annotations
 
-import math
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from butfor.inference.parts import GROUPS
+from butfor.inference.execution.grid import Digested, stacked
+from butfor.inference.execution.tiles import Digest, Tile
+from butfor.inference.parts import standard_error
 from butfor.inference.sampling.stopping import shortfalls
-from butfor.inference.sampling.streams import Stream
-from butfor.utils.backend import Array
+from butfor.inference.sampling.weighing import EFFECTIVE, LOG_TOTAL, ORDER, Means, Weighing, ratio_bias
 from butfor.utils.errors import ButforError
 
-_MOST_CELLS_SEEN = 500_000
+_MOST_CELLS_SEEN = 500_000  # each takes a column of sums for every group
+_ROUNDING = 1e-12  # of a mean: a spread below it is a constant's
 
 
-@dataclass(frozen=True)
-class Batch:
-    """Samples from consecutive replicates, the first of which is number `first`."""
+class Layout(NamedTuple):
+    """If `pooled`, the draws are replicates of one problem and count by their evidence. Otherwise they count alike."""
 
-    values: list[np.ndarray]
-    log_weights: np.ndarray | None  # None: all are 0
-    order: float
-    first: int
-    replicates: int
-    count: int
-
-
-class Sums(NamedTuple):
-    """A batch's weights, as shares of the largest, and what a tally keeps of its values."""
-
-    log_scale: Array
-    weights: Array  # the total of each replicate
-    squares: Array
-    summary: Any
-
-    @staticmethod
-    def of(xp: Any, logs: Array | None, replicates: int, count: int, summarise: Callable[[Array], Any]) -> Sums:
-        if logs is None:
-            return Sums(0.0, xp.full(replicates, count / replicates), float(count), summarise(None))
-        top = logs.max()
-        weights = xp.exp(logs - xp.where(top > -math.inf, top, 0.0)).reshape(replicates, -1)
-        return Sums(top, weights.sum(axis=1), _sum_of_products(xp, weights, weights), summarise(weights))
-
-
-def _sum_of_products(xp: Any, left: Array, right: Array) -> Array:
-    """Over the first two axes. NumPy is quickest with no array between, and XLA with one that it can fuse."""
-    return np.einsum("rn...,rn...->...", left, right) if xp is np else (left * right).sum(axis=(0, 1))
-
-
-@dataclass(frozen=True)
-class Digest:
-    order: float
-    log_scale: float
-    groups: np.ndarray
-    weights: np.ndarray
-    squares: float
-    count: int
-    summary: Any
-
-    @staticmethod
-    def of(sums: Sums, order: float, first: int, count: int) -> Digest:
-        groups = (first + np.arange(len(sums.weights))) % GROUPS
-        if sums.log_scale == -math.inf:
-            return Digest(math.inf, -math.inf, groups, sums.weights, 0.0, count, None)
-        return Digest(
-            float(order), float(sums.log_scale), groups, sums.weights, float(sums.squares), count, sums.summary
-        )
+    rows: int
+    groups: int
+    pooled: bool
 
 
 class Accumulator(ABC):
-    # `_summarise` as a function of an array library, the values, the weights and the number of replicates, if its
-    # result has a fixed shape. Compiled programs then call it, and their samples never leave the device.
-    condense: Any = None
+    def __init__(self, layout: Layout) -> None:
+        self.layout, rows = layout, layout.rows
+        self.order, self.log_scale = np.full(rows, np.inf), np.full(rows, -np.inf)
+        self.weights, self.squares = np.zeros((layout.groups, rows)), np.zeros(rows)
+        self.thinnest = np.full(rows, np.inf)  # the fewest effective samples under any one draw
+        self.is_weighted = False
 
-    def __init__(self) -> None:
-        self.count = 0
-        self.order, self.log_scale = math.inf, -math.inf
-        self.weights, self.squares = np.zeros(GROUPS), 0.0
+    @abstractmethod
+    def digest(self, weighing: Weighing) -> Digest:
+        """The heavy part of adding a tile. It holds none of the totals, so it can be done anywhere."""
 
-    def digest(self, batch: Batch) -> Digest:
-        """The heavy part of adding a batch. It changes nothing, so it can be done anywhere."""
-        sums = Sums.of(np, batch.log_weights, batch.replicates, batch.count, lambda w: self._summarise(batch, w))
-        return Digest.of(sums, batch.order, batch.first, batch.count)
+    def add(self, tiles: Iterable[Digested], rows: np.ndarray, groups: np.ndarray, points: int) -> None:
+        """The tiles of a grid of these rows, whose draws belong to these `groups`, in order."""
+        with np.errstate(all="ignore"):
+            for tile, (_, totals, *summary) in tiles:
+                own, group = rows[tile.rows], groups[tile.draws]
+                old, shares = self._rescaled(own, totals, points)
+                self._merge(own, group, old, shares, summary)
+                _add_by_group(self.weights, own, group, old, shares)
 
-    def add(self, digest: Digest) -> None:
-        self.count += digest.count
-        if digest.summary is None or digest.order > self.order:
-            return
-        scale = digest.log_scale if digest.order < self.order else max(self.log_scale, digest.log_scale)
-        old = 0.0 if digest.order < self.order else math.exp(self.log_scale - scale)
-        new = math.exp(digest.log_scale - scale)
-        self.order, self.log_scale = digest.order, scale
-        self.weights *= old
-        np.add.at(self.weights, digest.groups, new * digest.weights)
-        self.squares = self.squares * old**2 + digest.squares * new**2
-        self._merge(digest, old, new)
+    def _rescaled(self, rows: np.ndarray, totals: np.ndarray, points: int) -> tuple[np.ndarray, np.ndarray]:
+        """How many times the totals so far now count, and how many times each new draw's mean does."""
+        old, shares, effective = np.ones(len(rows)), np.full(totals.shape[:2], float(points)), np.array(points)
+        self.is_weighted = bool(totals.shape[2])
+        if self.is_weighted:
+            effective = totals[..., EFFECTIVE]
+            self.thinnest[rows] = np.minimum(self.thinnest[rows], effective.min(axis=0))
+        if self.is_weighted and self.layout.pooled:
+            order = np.minimum(self.order[rows], totals[..., ORDER].min(axis=0))
+            logs = np.where(totals[..., ORDER] == order, totals[..., LOG_TOTAL], -np.inf)
+            before = np.where(self.order[rows] == order, self.log_scale[rows], -np.inf)
+            self.order[rows], self.log_scale[rows] = order, (top := np.maximum(before, logs.max(axis=0)))
+            top = np.where(top > -np.inf, top, 0.0)
+            old, shares = np.exp(before - top), np.exp(logs - top)
+        self.squares[rows] = self.squares[rows] * old**2 + (shares**2 / np.maximum(effective, 1)).sum(axis=0)
+        return old, shares
 
     @property
-    def effective(self) -> float:
-        """How many equally weighted samples these are worth."""
-        return self.weights.sum() ** 2 / self.squares if self.squares else 0.0
-
-    def spread(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A weighted mean and its standard error, from each group's weighted sum."""
-        total, used = self.weights.sum(), max(int(np.count_nonzero(self.weights)), 2)
-        mean = sums.sum(axis=0) / total
-        residuals = sums - np.multiply.outer(self.weights, mean)
-        return mean, np.sqrt((residuals**2).sum(axis=0) * used / (used - 1)) / total
-
-    def floored(self, error: np.ndarray, size: Any = 1.0) -> np.ndarray:
-        """The error, with room for two samples of the given size: every scramble can miss one narrow sliver."""
-        return np.hypot(error, 2 * size / min(self.effective, self.count))
+    def effective(self) -> np.ndarray:
+        """How many equally weighted samples each row's are worth."""
+        return self.weights.sum(axis=0) ** 2 / np.where(self.squares > 0, self.squares, 1.0)
 
     @abstractmethod
-    def shortfall(self, atol: float | None) -> float:
-        """By what factor the samples must grow, if errors fall as their root. At most 1 when there are enough."""
+    def shortfalls(self, atol: float | None) -> np.ndarray:
+        """By what factor each row's samples must grow."""
 
     @abstractmethod
-    def _summarise(self, batch: Batch, weights: np.ndarray | None) -> Any: ...
-
-    @abstractmethod
-    def _merge(self, digest: Digest, old: float, new: float) -> None:
-        """Add a digest whose weights count `new` times, to totals that now count `old` times."""
+    def _merge(self, rows: np.ndarray, group: np.ndarray, old: np.ndarray, shares: np.ndarray, summary: list) -> None:
+        """Add the rest of a digest, before its weights are added."""
 
 
-def _shortfall(error: np.ndarray, floored: np.ndarray, deviation: np.ndarray, atol: float | None) -> float:
-    return float(np.max(shortfalls(floored if atol else error, deviation, atol), initial=0.0))
+def _add_by_group(totals: np.ndarray, rows: np.ndarray, group: np.ndarray, old: np.ndarray, new: np.ndarray) -> None:
+    if (old != 1).any():
+        totals[:, rows] *= old.reshape(-1, *[1] * (new.ndim - 2))
+    starts = np.flatnonzero(np.concatenate([[True], group[1:] != group[:-1]]))
+    totals[group[starts, None], rows] += np.add.reduceat(new, starts) if len(starts) < len(new) else new
 
 
-class MeanTally(Accumulator):
-    def __init__(self, is_event: bool) -> None:
-        super().__init__()
-        self.is_event = is_event
-        self.centre: np.ndarray | None = None  # sums are of differences from it, so that no digits cancel
-        self.sums, self.second = np.zeros(()), np.zeros(())
+class Estimates(NamedTuple):
+    """Each has an axis for the rows, and one for the numbers."""
 
-    @staticmethod
-    def condense(xp: Any, outputs: list[Array], weights: Array | None, replicates: int) -> Any:
-        (values,) = outputs
-        rows = values.reshape(replicates, -1, *values.shape[1:])
-        if weights is None:
-            centre = rows[0, 0].astype(float)
-            weighted = offsets = rows - centre
-        else:
-            centre = values[weights.argmax()].astype(float)
-            weights = weights.reshape(weights.shape + (1,) * (values.ndim - 1))
-            offsets = xp.where(weights > 0, rows - centre, 0.0)
-            weighted = offsets * weights
-        return centre, weighted.sum(axis=1), _sum_of_products(xp, weighted, offsets)
+    value: np.ndarray
+    deviations: np.ndarray  # of each group, along a first axis
+    stderr: np.ndarray
+    least_error: np.ndarray  # room for two samples: every scramble can miss one narrow sliver
+    spread: np.ndarray  # the quantity's standard deviation
 
-    def _summarise(self, batch: Batch, weights: np.ndarray | None) -> Any:
+
+class Moments(Accumulator):
+    """Means and variances. `events` marks the numbers that are probabilities."""
+
+    def __init__(self, events: np.ndarray, layout: Layout) -> None:
+        super().__init__(layout)
+        self.events = events
+        self.centre, self.second = np.zeros((2, layout.rows, len(events)))  # sums are of differences from the centre
+        self.sums = np.zeros((layout.groups, layout.rows, len(events)))
+
+    def digest(self, weighing: Weighing) -> Digest:
+        return Means(weighing, halves=not self.layout.pooled)
+
+    def add(self, tiles: Iterable[Digested], rows: np.ndarray, groups: np.ndarray, points: int) -> None:
+        self.__dict__.pop("estimates", None)
+        super().add(self._together(tiles, len(groups)), rows, groups, points)
+
+    def _together(self, tiles: Iterable[Digested], depth: int) -> Iterable[Digested]:
+        return stacked(tiles, depth)
+
+    def _merge(self, rows: np.ndarray, group: np.ndarray, old: np.ndarray, shares: np.ndarray, summary: list) -> None:
+        means, variances = summary
+        if (is_first := self.weights[:, rows].sum(axis=0) * old == 0).any():
+            self.centre[rows[is_first]] = means[shares.argmax(axis=0), np.arange(len(rows))][is_first]
+        offsets = means - self.centre[rows]
+        _add_by_group(self.sums, rows, group, old, shares[..., None] * offsets)
+        self.second[rows] = self.second[rows] * old[:, None] + np.einsum("dr,drk->rk", shares, variances + offsets**2)
+
+    @functools.cached_property
+    def estimates(self) -> Estimates:
         with np.errstate(all="ignore"):
-            return self.condense(np, batch.values, weights, batch.replicates)
+            total = self.weights.sum(axis=0)[:, None]
+            shares, offset = self.weights[..., None] / total, self.sums.sum(axis=0) / total
+            residuals = self.sums / total - shares * offset
+            value = self.centre + offset + (ratio_bias(shares, residuals, 0) if self.layout.pooled else 0.0)
+            value = np.where(self.events, np.clip(value, 0, 1), value)
+            spread = np.sqrt(np.maximum(np.where(self.events, value * (1 - value), self.second / total - offset**2), 0))
+            least_error = 2 * np.where(self.events, 1.0, spread) / self.effective[:, None]
+            deviations = residuals * self.layout.groups
+            return Estimates(value, deviations, standard_error(deviations), least_error, spread)
 
-    def _merge(self, digest: Digest, old: float, new: float) -> None:
-        centre, sums, second = digest.summary
-        if self.centre is None or old == 0:
-            self.centre, self.sums, self.second = centre, np.zeros((GROUPS, *centre.shape)), np.zeros(centre.shape)
-        with np.errstate(all="ignore"):
-            shift = centre - self.centre
-            self.second = self.second * old + new * (
-                second + 2 * shift * sums.sum(axis=0) + shift**2 * digest.weights.sum()
-            )
-            self.sums *= old
-            np.add.at(self.sums, digest.groups, new * (sums + np.multiply.outer(digest.weights, shift)))
-
-    def _moments(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        with np.errstate(all="ignore"):
-            offset, error = self.spread(self.sums)
-            deviation = np.sqrt(np.maximum(self.second / self.weights.sum() - offset**2, 0.0))
-            mean = self.centre + offset
-        floored = self.floored(error, 1.0 if self.is_event else deviation)
-        return np.clip(mean, 0, 1) if self.is_event else mean, error, floored, deviation
-
-    def result(self) -> tuple[np.ndarray, np.ndarray]:
-        mean, _, floored, _ = self._moments()
-        return mean, floored
-
-    def shortfall(self, atol: float | None) -> float:
-        mean, error, floored, deviation = self._moments()
-        if not np.isfinite(error).all():
-            return 0.0
-        return _shortfall(
-            error, floored, np.where(deviation > 1e-12 * np.maximum(np.abs(mean), 1e-2), deviation, 0.0), atol
-        )
+    def shortfalls(self, atol: float | None) -> np.ndarray:
+        value, _, stderr, least_error, spread = self.estimates
+        varies = spread > _ROUNDING * np.maximum(np.abs(value), 1e-2)
+        found = shortfalls(np.hypot(stderr, least_error) if atol else stderr, np.where(varies, spread, 0.0), atol)
+        return np.where(np.isfinite(found), found, 0.0).max(axis=1, initial=0.0)
 
 
-def reach(weights: np.ndarray) -> np.ndarray:
-    """How far from 0 one sample of a weighted sum of events can be."""
-    return np.maximum(np.maximum(weights, 0).sum(axis=0), np.maximum(-weights, 0).sum(axis=0))
+class Counts(Moments):
+    """The probability of each combination of the outputs' values that has been seen, for one row."""
 
+    def __init__(self, layout: Layout) -> None:
+        super().__init__(np.zeros(0, bool), layout)
+        self.columns: dict[tuple[Any, ...], int] = {}
 
-class EventsTally(MeanTally):
-    """The probabilities of an array of events. `atol` applies to the weighted sums in the columns of `reported` too."""
+    def digest(self, weighing: Weighing) -> Digest:
+        return functools.partial(_counted, weighing)
 
-    def __init__(self, reported: np.ndarray) -> None:
-        super().__init__(is_event=True)
-        self.reported = reported
+    def _together(self, tiles: Iterable[Digested], depth: int) -> Iterable[Digested]:
+        return tiles  # each has seen cells of its own
 
-    def error_of(self, weights: np.ndarray) -> np.ndarray:
-        """The error of a weighted sum of the probabilities. They share their samples, so their errors do not add."""
-        return self.floored(self.spread(self.sums @ weights)[1], reach(weights))
-
-    def shortfall(self, atol: float | None) -> float:
-        if atol is None:
-            return super().shortfall(atol)
-        return max(super().shortfall(atol), float(np.max(self.error_of(self.reported) / atol) ** 2))
-
-
-class TableTally(Accumulator):
-    def __init__(self) -> None:
-        super().__init__()
-        self.columns: dict[tuple[Any, ...], int] = {}  # of `sums`, for each cell that has been seen
-        self.sums = np.zeros((GROUPS, 0))
-
-    def _summarise(self, batch: Batch, weights: np.ndarray | None) -> Any:
-        kept = np.arange(batch.count) if weights is None else np.flatnonzero(weights)
-        cell, first = np.zeros(len(kept), np.intp), kept[:1] * 0
-        for values in batch.values:
-            distinct, code = np.unique(values[kept], return_inverse=True)
-            _, first, cell = np.unique(cell * len(distinct) + code, return_index=True, return_inverse=True)
-        keys = list(zip(*[values[kept[first]].tolist() for values in batch.values], strict=True))
-        slot = kept // (batch.count // batch.replicates) * len(keys) + cell
-        sums = np.bincount(slot, None if weights is None else weights.ravel()[kept], batch.replicates * len(keys))
-        return keys, sums.reshape(batch.replicates, len(keys))
-
-    def _merge(self, digest: Digest, old: float, new: float) -> None:
-        keys, sums = digest.summary
+    def _merge(self, rows: np.ndarray, group: np.ndarray, old: np.ndarray, shares: np.ndarray, summary: list) -> None:
+        keys, found = summary
         columns = [self.columns.setdefault(key, len(self.columns)) for key in keys]
-        if len(self.columns) > _MOST_CELLS_SEEN:
-            raise ButforError(
-                f"The table has more than {_MOST_CELLS_SEEN:,} cells in use.", "Ask for fewer, or `draw`."
-            )
-        self.sums = np.pad(self.sums * old, ((0, 0), (0, len(self.columns) - self.sums.shape[1])))
-        np.add.at(self.sums, (digest.groups[:, None], np.array(columns)), new * sums)
-
-    def pooled(self, cells: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """Probabilities and errors of a table in which each seen cell counts towards the one given."""
-        used, cell = np.unique(cells, return_inverse=True)
-        mean, error = np.zeros(size), np.zeros(size)
-        mean[used], error[used] = self.spread(np.stack([np.bincount(cell, row) for row in self.sums]))
-        return mean, self.floored(error)
-
-    def shortfall(self, atol: float | None) -> float:
-        mean, error = self.spread(self.sums)
-        floored = self.floored(error)
-        return _shortfall(error, floored, np.sqrt(np.where(mean < 1 - 1e-12, mean * (1 - mean), 0.0)), atol)
+        if (count := len(self.columns)) > _MOST_CELLS_SEEN:
+            problem = f"The table has more than {_MOST_CELLS_SEEN:,} cells in use."
+            raise ButforError(problem, "Ask for fewer, or `draw`.")
+        if count > len(self.events):
+            self.sums = np.pad(self.sums, ((0, 0), (0, 0), (0, count - len(self.events))))
+            self.events, self.centre, self.second = np.ones(count, bool), *np.zeros((2, 1, count))
+        sums = np.zeros((len(found), 1, count))
+        sums[:, 0, columns] = shares * found
+        _add_by_group(self.sums, rows, group, old, sums)
 
 
-class DrawTally(Accumulator):
-    """Keeps the samples with the highest weight over a uniform number: rejection sampling with a rising bar."""
-
-    def __init__(self, wanted: int, seed: int) -> None:
-        super().__init__()
-        self.wanted, self.seed = wanted, seed
-        self.parts: list[list[np.ndarray]] = []  # log priorities, log weights, then each output
-        self.bar = -math.inf
-
-    def _summarise(self, batch: Batch, weights: np.ndarray | None) -> Any:
-        logs = np.zeros(batch.count) if batch.log_weights is None else batch.log_weights
-        priorities = logs + np.random.default_rng([self.seed, Stream.PRIORITIES, batch.first]).exponential(
-            size=batch.count
-        )
-        kept = np.flatnonzero(priorities > -np.inf)
-        return [column[kept] for column in (priorities, logs, *batch.values)]
-
-    def add(self, digest: Digest) -> None:
-        if digest.order < self.order:
-            self.parts, self.bar = [], -math.inf
-        super().add(digest)
-
-    def _merge(self, digest: Digest, old: float, new: float) -> None:
-        self.parts.append([column[digest.summary[0] > self.bar] for column in digest.summary])
-        if sum(len(part[0]) for part in self.parts) > 2 * self.wanted + 4096:
-            self._prune()
-
-    def _prune(self) -> list[np.ndarray]:
-        columns = [np.concatenate(column) for column in zip(*self.parts, strict=True)]
-        if len(columns[0]) > self.wanted:
-            ranked = np.argpartition(-columns[0], self.wanted)
-            self.bar = float(columns[0][ranked[self.wanted]])
-            columns = [column[np.sort(ranked[: self.wanted])] for column in columns]
-        self.parts = [columns]
-        return columns
-
-    def _shares(self) -> np.ndarray:
-        logs = np.maximum(self._prune()[1], self.bar)
-        return np.exp(logs - np.logaddexp.reduce(logs))
-
-    def shortfall(self, atol: float | None) -> float:
-        shares = self._shares()
-        if len(shares) < self.wanted:
-            return 1.1 * self.wanted / len(shares)
-        return 1.0 if 1 / (shares @ shares) >= 0.999 * self.wanted else 2.0
-
-    def result(self) -> list[np.ndarray]:
-        shares, random = self._shares(), np.random.default_rng([self.seed, Stream.RESAMPLING])
-        spots = (np.arange(self.wanted) + random.uniform(0.001, 0.999)) / self.wanted
-        rows = random.permutation(np.minimum(np.searchsorted(np.cumsum(shares), spots), len(shares) - 1))
-        return [column[rows] for column in self.parts[0][2:]]
+def _counted(weighing: Weighing, results: list[np.ndarray], tile: Tile) -> Sequence[Any]:
+    """The cells that are seen, and their probabilities in each draw."""
+    wrong, totals, shares, _ = weighing(results)
+    outputs, (depth, _, points) = [array.ravel() for array in results[: weighing.outputs]], results[-1].shape
+    kept = np.arange(depth * points) if shares is None else np.flatnonzero(shares)
+    cell, first = np.zeros(len(kept), np.intp), kept[:1] * 0
+    for values in outputs:
+        distinct, code = np.unique(values[kept], return_inverse=True)
+        _, first, cell = np.unique(cell * len(distinct) + code, return_index=True, return_inverse=True)
+    keys = list(zip(*[values[kept[first]].tolist() for values in outputs], strict=True))
+    weights = None if shares is None else shares.ravel()[kept]
+    sums = np.bincount(kept // points * len(keys) + cell, weights, depth * len(keys)).reshape(depth, len(keys))
+    return wrong, totals, keys, sums / np.maximum(sums.sum(axis=1, keepdims=True), 1)

@@ -39,16 +39,28 @@ class Proposal:
     def sources(self) -> list[Term]:
         return noises([*self.outputs, *self.weight, *(term for check in self.checks for term in check.terms)])
 
-    def error_at(self, noise: np.ndarray) -> ButforError:
-        """What is wrong with one unit."""
-        terms = [term for check in self.checks for term in check.terms]
-        results = evaluate(
-            terms, dict(zip(self.sources, cut(noise[:, None], [s.shape for s in self.sources]), strict=True))
-        )
+    def error_in(self, noise: np.ndarray) -> ButforError | None:
+        """What is wrong with the first of these units that the evidence allows, if any has a fault."""
+        failed, logs = self._computed([self.failed, self.weight.log], noise)
+        wrong = (failed & (logs != -np.inf)) | ~(logs < np.inf)
+        return self._error_at(noise[:, [wrong.argmax()]]) if wrong.any() else None
+
+    def blame_checks(self, seed: int) -> None:
+        """When no unit fits the evidence, an invalid distribution is the likelier cause, if every unit has one."""
+        noise = np.random.default_rng(seed).standard_normal((sum(source.size for source in self.sources), 64))
+        if self._computed([self.failed], noise)[0].all():
+            raise self._error_at(noise[:, :1])
+
+    def _error_at(self, noise: np.ndarray) -> ButforError:
+        results = self._computed([term for check in self.checks for term in check.terms], noise)
         for check, failed, shown in zip(self.checks, results[::2], results[1::2], strict=True):
             if failed[0]:
                 return check.error(shown[0])
         return InfiniteDensityError()
+
+    def _computed(self, terms: list[Term], noise: np.ndarray) -> list[np.ndarray]:
+        sources = self.sources
+        return evaluate(terms, dict(zip(sources, cut(noise, [source.shape for source in sources]), strict=True)))
 
 
 def propose(problem: Problem, boost: bool) -> Proposal:

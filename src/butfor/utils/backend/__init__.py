@@ -30,3 +30,9 @@ class Backend:
 
 
 NUMPY = Backend()
+
+
+def are_finite(numbers: np.ndarray) -> bool:
+    """True only if all are. Their sum of squares says so in one pass, short of overflow."""
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(np.vdot(numbers, numbers)))

@@ -20,12 +20,12 @@ from butfor.inference.abduction.conditioning import Event
 from butfor.inference.options import Options
 from butfor.inference.parts import standard_error
 from butfor.inference.planning.solution import Average, Solution, Solved
-from butfor.inference.posing.axes import Axis
+from butfor.inference.posing.axes import Axis, declared_axis, refuse_continuous
 from butfor.inference.posing.quantities import presence
 from butfor.inference.posing.query import Query
 from butfor.inference.posing.story import Done, Scene
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
-from butfor.inference.queries import row_draws, tables
+from butfor.inference.queries.draws import survey
 from butfor.inference.queries.solving import solve
 from butfor.modeling.worlds.expressions import Expr
 from butfor.results import Table
@@ -43,8 +43,8 @@ _SURVEY, _WEIGHED_SURVEY = 1 << 16, 1 << 12  # draws, that find the values of a 
 def axes_of(query: Query, exprs: Sequence[Expr], options: Options) -> list[Axis]:
     scene = query.sketch()
     values = [scene.value(expr) for expr in exprs]
-    axes = [tables.declared_axis(scene, value, expr) for value, expr in zip(values, exprs, strict=True)]
-    tables.refuse_continuous(Problem(tuple(value.term for value in values)), exprs)
+    axes = [declared_axis(scene, value, expr) for value, expr in zip(values, exprs, strict=True)]
+    refuse_continuous(Problem(tuple(value.term for value in values)), exprs)
     for number, (value, expr, axis) in enumerate(zip(values, exprs, axes, strict=True)):
         if not (value.labels or value.term.dtype == BOOL or (value.closed and len(axis.numbers))):
             seen = _values_of(query, expr, value.term, options)
@@ -64,7 +64,7 @@ def _values_of(query: Query, expr: Expr, term: Term, options: Options) -> np.nda
     # Under evidence and a posterior, each draw is picked among hundreds.
     is_weighed = query.posterior and any(not isinstance(part, Done) for part in query.story)
     count = (_WEIGHED_SURVEY if is_weighed else _SURVEY) // query.batch.count
-    return row_draws.survey(query, expr, max(count, 8), options.precision.seed)
+    return survey(query, expr, max(count, 8), options.precision.seed)
 
 
 def table(query: Query, exprs: Sequence[Expr], by: Sequence[Expr], options: Options) -> Table | RowTable:

@@ -1,0 +1,177 @@
+"""The plan for draws of a batch. In each draw all rows have the same parameters.
+
+Under evidence, each is picked by weight among some candidates: sampling importance resampling (Rubin, 1987).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from butfor.core.terms.input_leaves import CHANCE, DRAW, Dependencies
+from butfor.core.terms.term import FLOAT
+from butfor.inference.batch import Batch
+from butfor.inference.execution.tiles import Points, Tile
+from butfor.inference.options import Options
+from butfor.inference.planning import one_by_one, single
+from butfor.inference.planning.engines import not_exact
+from butfor.inference.planning.feasibility import possible_rows
+from butfor.inference.problem import Problem
+from butfor.inference.sampling.runs import USUAL_SAMPLES
+from butfor.inference.sampling.sampler import Sampler
+from butfor.inference.sampling.stopping import STOPPED_SHORT
+from butfor.inference.sampling.streams import Stream
+from butfor.inference.sampling.weighing import EFFECTIVE
+from butfor.utils.backend import are_finite
+
+_CANDIDATES = (256, 1024, 4096, 32768)  # among which each draw is picked by weight
+_LEAST_EFFECTIVE, _LEAST_IN_ANY_DRAW = 50, 5  # a pick's bias falls as one over it, so the first is a harmonic mean
+_WORTH_ADAPTING = 1 << 14  # candidates of a row, which cost more than the pilot runs
+FEW_DRAWS = 32  # of the parameters, under each of which a row can be a single problem
+
+
+class CollapsedError(Exception):
+    """Some row needs an engine of its own, which can afford few draws of the parameters."""
+
+
+@dataclass
+class Drawn:
+    """The outputs, each of shape (rows, draws, ...). One that is the same constant throughout takes no room."""
+
+    arrays: list[np.ndarray]
+    answered: np.ndarray
+    chosen: np.ndarray  # the parameters' draw, for each of ours
+    tried: int = 0  # candidates, in all
+    may_have_nan: bool = False
+    methods: set[str] = field(default_factory=lambda: {"exact"})
+    notes: dict[str, None] = field(default_factory=dict)
+
+    def writable(self, number: int) -> np.ndarray:
+        if not self.arrays[number].flags.writeable:
+            self.arrays[number] = self.arrays[number].copy()
+        return self.arrays[number]
+
+
+@dataclass(frozen=True)
+class Drawing:
+    problem: Problem
+    chosen: np.ndarray  # the parameters' draw, for each of ours
+    options: Options
+    drawn: Drawn
+    slots: Sequence[int]  # where the problem's outputs go
+    run: int
+
+    def fill(self, batch: Batch) -> None:
+        if batch.is_single(self.problem):
+            return self._whole()
+        relevant, samples = self.problem.parted()[0], self.options.precision.samples or 0
+        varies = Dependencies().of(relevant.terms)
+        has_parameters = bool(varies & DRAW) and batch.depth > 1
+        if self.options.method == "exact" and varies & CHANCE and not has_parameters:
+            return self._singly(batch, has_parameters)
+        if self.options.method == "exact" and has_parameters:
+            raise not_exact()
+        batch = batch.where(possible_rows(self.problem, batch, self.options))
+        if not batch.count:
+            return None
+        sampler = Sampler.of(relevant, boost=False)
+        if sampler.is_weighted and not has_parameters and len(self.chosen) >= FEW_DRAWS:
+            return self._singly(batch, has_parameters)
+        least = 1 << (max(samples // len(self.chosen), 1) - 1).bit_length()
+        sizes = sorted({min(max(size, least), _CANDIDATES[-1]) for size in _CANDIDATES}) if sampler.is_weighted else [1]
+        cheap = [size for size in sizes if size == 1 or size * (len(self.chosen) // self.run) < _WORTH_ADAPTING]
+        batch = self._in_turn(sampler, batch, cheap)
+        adapted = sampler.adapted(batch, self.options.precision.seed) if batch.count else None
+        batch = self._in_turn(*adapted, sizes) if adapted else self._in_turn(sampler, batch, sizes[len(cheap) :])
+        is_sampled = varies & CHANCE or self.options.method == "sample"
+        self.drawn.methods.add("sample" if is_sampled else "posterior" if has_parameters else "exact")
+        if batch.count and has_parameters and len(set(self.chosen)) > FEW_DRAWS:
+            raise CollapsedError
+        if batch.count:
+            one_by_one.require_few(self.problem, batch, batch.count * (len(set(self.chosen)) if has_parameters else 1))
+            self._singly(batch, has_parameters)
+
+    def _whole(self) -> None:
+        found = single.draws(self.problem, len(self.chosen), self.options)
+        for slot, array in zip(self.slots, found.arrays, strict=True):
+            self.drawn.arrays[slot] = np.require(array, requirements=["WRITEABLE", "OWNDATA"])[None]
+        self._note(found, len(self.chosen))
+        self.drawn.answered[:] = True
+
+    def _note(self, found: single.Drawn, count: int) -> None:
+        self.drawn.may_have_nan = True
+        self.drawn.tried += max(count, USUAL_SAMPLES)
+        self.drawn.methods.add(found.method)
+        self.drawn.notes.update(dict.fromkeys([STOPPED_SHORT] * found.is_short))
+
+    def _in_turn(self, sampler: Sampler, batch: Batch, sizes: Sequence[int]) -> Batch:
+        for candidates in sizes:
+            batch = self._together(sampler, batch, candidates) if batch.count else batch
+        return batch
+
+    def _together(self, sampler: Sampler, batch: Batch, candidates: int) -> Batch:
+        """Returns the rows whose weights collapsed."""
+
+        def digest(results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
+            outputs, (wrong, totals, weights, _) = results[: sampler.weighing.outputs], sampler.weighing(results)
+            index: Any = np.s_[:, :, :1]
+            if weights is not None:
+                ends = weights.cumsum(axis=2)
+                spots = ends[..., -1:] * tile.random().random((*wrong.shape, run))
+                picks = (ends[:, :, None] <= spots[..., None]).sum(axis=3)
+                index = (*np.indices((*wrong.shape, 1), sparse=True)[:2], np.minimum(picks, candidates - 1))
+            worth = np.broadcast_to(np.inf, wrong.shape) if weights is None else totals[..., EFFECTIVE]
+            return [wrong, worth, *(output[index] for output in outputs)]
+
+        def store(found: Sequence[np.ndarray], tile: Tile) -> Sequence[np.ndarray]:
+            for target, output in zip(targets, found[2:], strict=True):
+                runs = target.reshape(len(target), used.depth, run, *target.shape[2:])
+                runs[batch.places(tile.rows), tile.draws] = output.swapaxes(0, 1)
+                if output.dtype == FLOAT and not are_finite(output):  # while it is still in the cache
+                    self.drawn.may_have_nan = True
+            return found[:2]
+
+        run = self.run if sampler.is_weighted else 1
+        used, collapsed = batch.of_draws(self.chosen[::run]), np.zeros(batch.count, bool)
+        self.drawn.tried += used.depth * batch.count * candidates
+        points = Points((self.options.precision.seed, Stream.CANDIDATES, batch.first), candidates)
+        targets = [self._target(slot, batch) for slot in self.slots]
+        for rows, (wrong, worth) in sampler.grid.sweep(used, digest, points, store):
+            places, is_wrong = batch.places(rows), wrong.any(axis=0)
+            if is_wrong.any():
+                one_by_one.excuse(self.problem, used, rows, wrong, self.options)
+            if sampler.is_weighted:
+                is_biased = (1 / np.maximum(worth, 1)).mean(axis=0) > 1 / _LEAST_EFFECTIVE
+                collapsed[rows] = (is_biased | (worth.min(axis=0) < _LEAST_IN_ANY_DRAW)) & ~is_wrong
+            self.drawn.answered[places] = ~(collapsed[rows] | is_wrong)
+        return batch.of_rows(np.flatnonzero(collapsed))
+
+    def _target(self, slot: int, batch: Batch) -> np.ndarray:
+        array = self.drawn.arrays[slot]
+        if isinstance(batch.positions, slice):  # every row is about to be written
+            self.drawn.arrays[slot] = np.empty(array.shape, array.dtype)
+        return self.drawn.writable(slot)
+
+    def _singly(self, batch: Batch, has_parameters: bool) -> None:
+        """One question for each kind of row and each draw of the parameters."""
+        self.drawn.methods.update(["posterior"] * has_parameters)
+        firsts, kinds = batch.distinct(self.problem.terms)
+        chosen = self.chosen if has_parameters else np.zeros_like(self.chosen)
+        for kind, row in enumerate(firsts):
+            places = np.asarray(batch.places(np.flatnonzero(kinds == kind)))
+            self.drawn.answered[places] = True
+            for draw in np.unique(chosen):
+                index = np.ix_(places, np.flatnonzero(chosen == draw))
+                count = index[0].size * index[1].size
+                first = batch.frame.origin + int(places[0])
+                options = one_by_one.reseeded(self.options, first * batch.depth + int(draw))
+                found = one_by_one.ask(self.problem, batch, row, draw, lambda own: single.draws(own, count, options))  # noqa: B023
+                if found is None:
+                    self.drawn.answered[places] = False
+                    break
+                self._note(found, count)
+                for slot, array in zip(self.slots, found.arrays, strict=True):
+                    self.drawn.writable(slot)[index] = array.reshape(len(places), -1, *array.shape[1:])

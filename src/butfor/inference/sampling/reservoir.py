@@ -1,0 +1,77 @@
+"""Equally weighted draws from weighted samples, by priority sampling (Duffield, Lund and Thorup, 2007)."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from butfor.inference.execution.tiles import Digest, Tile
+from butfor.inference.sampling.accumulators import Accumulator, Layout
+from butfor.inference.sampling.streams import Stream
+from butfor.inference.sampling.weighing import ORDER, Weighing
+
+
+class Reservoir(Accumulator):
+    """Keeps one row's samples with the highest weight over a uniform number: rejection sampling with a rising bar."""
+
+    def __init__(self, wanted: int, seed: int, layout: Layout) -> None:
+        super().__init__(layout)
+        self.wanted, self.seed = wanted, seed
+        self.parts: list[list[np.ndarray]] = []  # log priorities, log weights, then each output
+        self.bar, self.kept_order = -math.inf, math.inf
+
+    def digest(self, weighing: Weighing) -> Digest:
+        return functools.partial(_prioritised, weighing)
+
+    def _merge(self, rows: np.ndarray, group: np.ndarray, old: np.ndarray, shares: np.ndarray, summary: list) -> None:
+        order, *columns = summary
+        if order < self.kept_order:
+            self.parts, self.bar, self.kept_order = [], -math.inf, order
+        if order == self.kept_order:
+            is_above = columns[0] > self.bar
+            self.parts.append(columns if is_above.all() else [column[is_above] for column in columns])
+        if sum(len(part[0]) for part in self.parts) > 2 * self.wanted + 4096:
+            self._prune()
+
+    def _prune(self) -> list[np.ndarray]:
+        columns = self.parts[0]
+        if len(self.parts) > 1:
+            columns = [np.concatenate(column) for column in zip(*self.parts, strict=True)]
+        if len(columns[0]) > self.wanted:
+            ranked = np.argpartition(-columns[0], self.wanted)
+            self.bar, kept = float(columns[0][ranked[self.wanted]]), np.sort(ranked[: self.wanted])
+            columns = [column[kept] for column in columns]
+        self.parts = [columns]
+        return columns
+
+    def _shares(self) -> np.ndarray:
+        logs = np.maximum(self._prune()[1], self.bar)
+        weights = np.exp(logs - logs.max(initial=-math.inf))
+        return weights / weights.sum()
+
+    def shortfalls(self, atol: float | None) -> np.ndarray:
+        shares = self._shares()
+        if len(shares) < self.wanted:
+            return np.array([1.1 * self.wanted / max(len(shares), 1)])
+        return np.array([1.0 if 1 / (shares @ shares) >= 0.999 * self.wanted else 2.0])
+
+    def draws(self) -> list[np.ndarray]:
+        """By systematic resampling, which keeps each sample once if the weights have come out equal."""
+        shares, random = self._shares(), np.random.default_rng([self.seed, Stream.RESAMPLING])
+        spots = (np.arange(self.wanted) + random.uniform(0.001, 0.999)) / self.wanted
+        rows = random.permutation(np.minimum(np.searchsorted(np.cumsum(shares), spots), len(shares) - 1))
+        return [column[rows] for column in self.parts[0][2:]]
+
+
+def _prioritised(weighing: Weighing, results: list[np.ndarray], tile: Tile) -> Sequence[np.ndarray]:
+    wrong, totals, _, logs = weighing(results)
+    outputs = [array.reshape(results[-1].size, *array.shape[3:]) for array in results[: weighing.outputs]]
+    if logs is None:
+        order, logs = np.zeros(()), np.zeros(results[-1].size)
+    else:
+        order = totals[..., ORDER].min()
+        logs = np.where(totals[..., ORDER, None] == order, logs, -np.inf).ravel()
+    return wrong, totals, order, logs + tile.random().exponential(size=len(logs)), logs, *outputs

@@ -1,0 +1,214 @@
+"""One attempt to sample some rows, in rounds that add to an accumulator: by importance sampling, or by SMC."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from butfor.inference.batch import Batch
+from butfor.inference.execution.grid import Digested
+from butfor.inference.execution.sobol import MOST_POINTS, power_of_two
+from butfor.inference.execution.tiles import Points, Tile
+from butfor.inference.parts import GROUPS, Effort, group_of
+from butfor.inference.problem import ImpossibleEvidenceError, not_a_number
+from butfor.inference.sampling import smc
+from butfor.inference.sampling.accumulators import Accumulator, Layout
+from butfor.inference.sampling.numpy_runner import Runner
+from butfor.inference.sampling.sampler import Sampler
+from butfor.inference.sampling.stopping import MOST_FOR_ATOL, NEAR_ENOUGH, Limits, until_precise
+from butfor.inference.sampling.streams import Stream
+from butfor.utils.progress import Progress
+from butfor.utils.workers import one_blas_thread
+
+USUAL_SAMPLES = 1 << 14  # for each row: they give an error below 1% of a standard deviation
+FIRST_ROUND, MOST_BY_DEFAULT = 1 << 20, 1 << 26  # samples, in all rows together: a blink, and some seconds
+_FEWEST, _FEWEST_AT_FIRST = 256, 2048  # for each of very many rows
+_MOST_FOR_A_ROW, _MOST_IF_COSTLY = 1 << 24, 1 << 17  # by default: some seconds
+_NUMBERS_AT_FIRST, _FEWEST_IF_LONG = 1 << 26, 1 << 12  # a long program starts with fewer samples
+WEIGHTED_POINTS = (512, 4096, 32768)  # under one draw, at each stage
+LEAST_EFFECTIVE = 100  # samples under one draw, so that its mean's bias is small
+_LEAST_EFFICIENCY = 0.01  # effective samples per sample, below which SMC does better
+_SWEEPS, _USUAL_SMC_RUNS, _SMC_RUNS_BY_DEFAULT, _MOST_SMC_RUNS = 5, 4, 12, 200  # a run takes about a second
+_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, however many are taken
+_MOST_NETS = 4  # under one draw in one tile
+
+Totals = TypeVar("Totals", bound=Accumulator)
+# Told of a block's results that are wrong, by draw and row, it raises unless those rows are impossible anyway.
+Judge = Callable[[Batch, slice, np.ndarray], None]
+
+
+class Run(Generic[Totals]):
+    """With no `judge` the batch is a single problem, and whatever is wrong is raised at once."""
+
+    method = "sample"
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        batch: Batch,
+        effort: Effort,
+        blank: Callable[[Layout], Totals],
+        judge: Judge | None = None,
+        stage: int = 0,
+    ) -> None:
+        self.sampler, self.batch, self.effort, self.judge, self.stage = sampler, batch, effort, judge, stage
+        self.has_parameters = bool(sampler.grid.parameters) and batch.depth > 1
+        self.totals = blank(Layout(batch.count, effort.groups, pooled=not self.has_parameters))
+        self._digest = self.totals.digest(sampler.weighing)
+        self.least_points = WEIGHTED_POINTS[stage] if sampler.is_weighted else 8  # under one draw
+        self.samples = np.zeros(batch.count, int)
+        self.is_impossible = np.zeros(batch.count, bool)
+        self.next_stage = np.zeros(batch.count, int)  # for a row whose weights have collapsed
+        self.is_short = False
+        self._rounds = self._used = 0
+
+    @property
+    def kept(self) -> np.ndarray:
+        return ~self.is_impossible & (self.next_stage == 0)
+
+    def fill(self, least: int = 0, most: float = math.inf) -> None:
+        """`least` samples are known to be needed, and by default `most` are known to be enough."""
+        precision = self.effort.options.precision
+        shortfall = until_precise(
+            self._round, self.batch.count, self._limits(least, most), precision, self.has_parameters
+        )
+        # Under a posterior, what is left after the usual samples is the error of its draws.
+        is_unusual = self.samples < USUAL_SAMPLES if self.judge else True
+        self.is_short = bool(((shortfall > NEAR_ENOUGH) & is_unusual).any())
+
+    def _limits(self, least: int, enough: float) -> Limits:
+        sampler, rows, precision = self.sampler, self.effort.rows, self.effort.options.precision
+        usual = USUAL_SAMPLES * (4 if self.has_parameters and not sampler.is_costly else 1)
+        plateau = max(usual, self.batch.depth * self.least_points) if self.has_parameters else math.inf
+        for_a_row = _MOST_IF_COSTLY if sampler.is_costly else _MOST_FOR_A_ROW
+        most = max(int(min(max(MOST_BY_DEFAULT // rows, _FEWEST), for_a_row, plateau, enough)), 500 * least)
+        affordable = max(_NUMBERS_AT_FIRST // sampler.grid.numbers, _FEWEST_IF_LONG)
+        first = precision.samples or max(
+            power_of_two(min(max(FIRST_ROUND // rows, _FEWEST_AT_FIRST), usual, affordable, most)), least
+        )
+        if sampler.is_weighted and not self.has_parameters:  # a short round shows whether the weights collapse
+            first = GROUPS * self.least_points
+        return Limits(first, MOST_FOR_ATOL // rows if precision.atol else most, least, plateau)
+
+    def _round(self, pending: np.ndarray, wanted: int) -> tuple[int, np.ndarray]:
+        taken = 0
+        while taken < wanted:
+            taken += self._add(pending, wanted - taken)
+        self.samples[pending] += taken
+        self.next_stage[pending] = self._next_stages()[pending] * ~self.is_impossible[pending]
+        shortfalls = np.where(self.kept, self.totals.shortfalls(self.effort.options.precision.atol), np.nan)
+        return int(self.samples[pending[0]]), shortfalls[pending]
+
+    def _add(self, pending: np.ndarray, wanted: int) -> int:
+        """About so many samples, shared out between draws and points of noise."""
+        grid, batch = self.sampler.grid, self.batch.of_rows(pending) if len(pending) < self.batch.count else self.batch
+        seed = (self.effort.options.precision.seed, Stream.SAMPLES, self.stage, self._rounds, batch.first)
+        if self.has_parameters:
+            draws = self._next_draws(math.ceil(wanted / self.least_points))
+            groups, batch = group_of(draws, batch.depth, self.effort.groups), batch.of_draws(draws)
+            length = min(2 * math.ceil(wanted / batch.depth) - 1, _MOST_NETS * grid.most_points)
+            length = power_of_two(max(length * (batch.depth == self.batch.depth), self.least_points))
+            count = min(length // (1 + self.sampler.is_weighted), MOST_POINTS)
+            points = Points(seed, count, length // count)
+        else:
+            points = Points(seed, min(power_of_two(wanted // GROUPS), grid.most_points))
+            batch = batch.repeated(max(math.ceil(wanted / points.count), GROUPS))
+            groups = group_of(np.arange(batch.depth), batch.depth, self.effort.groups)
+        self._rounds += 1
+        tiles = grid.tiles(batch, self._digest, points)
+        self.totals.add(self._judged(tiles, batch, pending, points), pending, groups, points.length)
+        return batch.depth * points.length
+
+    def _next_draws(self, count: int) -> np.ndarray:
+        """Some that are yet unused, as many from each group and spread over it. After those, all of them each time."""
+        depth, groups, used = self.batch.depth, self.effort.groups, self._used
+        self._used += count + -count % groups
+        if used >= depth:
+            return np.arange(depth)
+        within = np.arange(depth) - group_of(np.arange(depth), depth, groups) * depth // groups
+        return np.sort(np.argsort(within * _GOLDEN % 1, kind="stable")[used : self._used])
+
+    def _judged(self, tiles: Iterable[Digested], batch: Batch, rows: np.ndarray, points: Points) -> Iterator[Digested]:
+        for tile, digest in tiles:
+            if (wrong := digest[0]).any():
+                if not self.judge:
+                    raise self._error_in(self.sampler.grid.noise(points, tile, int(wrong.argmax()), 0))
+                own = rows[tile.rows]
+                self.judge(
+                    batch.of_draws(np.arange(batch.depth)[tile.draws]), tile.rows, wrong & ~self.is_impossible[own]
+                )
+                self.is_impossible[own] |= wrong.any(axis=0)
+            yield tile, digest
+
+    def _error_in(self, noise: np.ndarray) -> Exception:
+        return self.sampler.proposal.error_in(noise) or not_a_number(self.effort.name)
+
+    def _next_stages(self) -> np.ndarray:
+        """0 where the weights are sound. Past the last stage, importance sampling has failed."""
+        if not self.sampler.is_weighted:
+            return self.next_stage
+        if not self.judge:
+            return len(WEIGHTED_POINTS) * (self.totals.effective < _LEAST_EFFICIENCY * self.samples)
+        worth = self.totals.thinnest if self.has_parameters else self.totals.effective / GROUPS
+        is_hopeless = np.maximum(worth, 1) * WEIGHTED_POINTS[-1] / self.least_points < LEAST_EFFECTIVE / 2
+        return np.where(worth >= LEAST_EFFECTIVE, 0, np.where(is_hopeless, len(WEIGHTED_POINTS), self.stage + 1))
+
+
+class SmcRun(Run[Totals]):
+    """For a single problem. Each sweep of the islands is a tile, with an island for each draw."""
+
+    method = "smc"
+
+    def fill(self, least: int = 0, most: float = math.inf) -> None:
+        self._wanted = self.effort.options.precision.samples or least
+        self._runner = Runner(self.sampler.terms, self.sampler.grid.sources)
+        with Progress("Sequential Monte Carlo") as bar, one_blas_thread():
+            self._sweeps = self._populations(bar)
+            super().fill(least, most)
+
+    def _limits(self, least: int, enough: float) -> Limits:
+        population, wanted = GROUPS * smc.EFFORTS[0][0], self._wanted
+        runs = _MOST_SMC_RUNS if self.effort.options.precision.atol or wanted else _SMC_RUNS_BY_DEFAULT
+        return Limits(1, runs * max(_SWEEPS * population, wanted // _USUAL_SMC_RUNS), max(least, 2 * population))
+
+    def _round(self, pending: np.ndarray, wanted: int) -> tuple[int, np.ndarray]:
+        return super()._round(pending, 1)  # the next sweep may cost a whole run
+
+    def _add(self, pending: np.ndarray, wanted: int) -> int:
+        islands, noise = next(self._sweeps)
+        shape, count = (GROUPS, 1, islands.size), self.sampler.weighing.outputs
+        results = [array.reshape(*shape, *array.shape[1:]) for array in self._runner.in_pieces(noise)]
+        if self.sampler.weighing(results).wrong.any():
+            raise self._error_in(noise)
+        results[count + 1 :] = [
+            np.broadcast_to(own, shape) for own in (islands.log_evidence[:, None, None], islands.order)
+        ]
+        tile = Tile(slice(0, GROUPS), slice(0, 1), (self.effort.options.precision.seed, Stream.SMC, self._rounds))
+        self._rounds += 1
+        with np.errstate(all="ignore"):
+            digest = self._digest(results, tile)
+        if digest[0].any():
+            raise self._error_in(noise)
+        self.totals.add([(tile, digest)], pending, np.arange(GROUPS) * self.effort.groups // GROUPS, islands.size)
+        return noise.shape[1]
+
+    def _populations(self, bar: Progress) -> Iterator[tuple[smc.Islands, np.ndarray]]:
+        effort, seed = 0, self.effort.options.precision.seed
+        for run in itertools.count():
+            random = np.random.default_rng([seed, Stream.SMC, run])
+            try:
+                islands = smc.settled_islands(self.sampler.proposal, random, effort, bar.advance)
+            except ImpossibleEvidenceError:
+                self.sampler.proposal.blame_checks(seed)
+                raise
+            effort, sweeps = islands.effort, math.ceil(self._wanted / (GROUPS * islands.size * _USUAL_SMC_RUNS))
+            for noise in itertools.islice(islands.sweeps(), max(sweeps, _SWEEPS)):
+                yield islands, noise
+                bar.advance()
+
+    def _next_stages(self) -> np.ndarray:
+        return self.next_stage
