@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from butfor.core.data.columns import Rows, kinds_of_row
-from butfor.core.terms.input_leaves import Cell, Known, Parameter
-from butfor.core.terms.term import Term, constant, leaves, substitute
+from butfor.core.terms.input_leaves import Cell, Known, Parameter, varying
+from butfor.core.terms.term import DRAW, ROW, Term, constant, leaves, substitute
 from butfor.inference.abduction.conditioning import settled
 from butfor.inference.problem import Problem
 from butfor.utils.errors import ButforError
@@ -70,7 +70,7 @@ class Batch:
 
     def is_single(self, problem: Problem) -> bool:
         """Whether the problem is about one unit, and reads nothing of the batch."""
-        return self.count == 1 and not self.frame.columns and not (self.draws and leaves(problem.terms, Known))
+        return self.count == 1 and not self.frame.columns and not varying(problem.terms) & (ROW | DRAW)
 
     def blamed(self, error: ButforError, rows: np.ndarray) -> ButforError:
         return self.frame.blamed(error, np.asarray(self.places(rows))) if self.frame.columns else error
@@ -87,7 +87,7 @@ class Batch:
 
     def examples(self, terms: Sequence[Term]) -> dict[Term, np.ndarray]:
         """The terms' cells and parameters in some rows and draws: each column's extremes, and then any, at random."""
-        if not leaves(terms, Known):
+        if not varying(terms) & (ROW | DRAW):
             return {}
         cells, random = {leaf: self.cells(leaf) for leaf in leaves(terms, Cell)}, np.random.default_rng(0)
         columns = [own.reshape(self.count, -1) for own in cells.values()]

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from butfor.core.scm import Check
-from butfor.core.terms.input_leaves import CHANCE, Dependencies
-from butfor.core.terms.term import Term, walk
+from butfor.core.terms.input_leaves import varying
+from butfor.core.terms.term import CHANCE, Term, walk
 from butfor.utils.errors import ButforError
 
 
@@ -68,15 +68,16 @@ class Problem:
             tuple(check.over(next(new), next(new)) for check in self.checks),
         )
 
-    def parted(self, varying: int = CHANCE, together: Sequence[Term] = ()) -> tuple[Problem, Problem]:
+    def parted(self, ties: int = CHANCE, together: Sequence[Term] = ()) -> tuple[Problem, Problem]:
         """The part that bears on the outputs, and the rest, which need only be possible and valid.
 
-        Terms are tied together only by what is `varying`: by default noise, and neither cells nor parameters.
+        Terms are tied together only by what varies with `ties`: by default noise, and neither cells nor parameters.
         Those in `together` depend on one another, as the cells of a row that is drawn at random do.
         """
-        dependencies = Dependencies()
-        if not dependencies.of(self.outputs) & varying:
+        if not varying(self.outputs) & ties:
             return Problem(self.outputs), replace(self, outputs=())
+        if not (self.conditions or self.weights or self.checks):
+            return self, Problem(())
         leader: dict[Term, Term] = {}
 
         def find(term: Term) -> Term:
@@ -86,15 +87,15 @@ class Problem:
             return term
 
         def unite(terms: Sequence[Term]) -> None:
-            roots = [find(term) for term in terms if dependencies[term] & varying]
+            roots = [find(term) for term in terms if term.varies & ties]
             leader.update({root: roots[0] for root in roots[1:] if root is not roots[0]})
 
-        for term in walk(self.terms):
+        for term in walk(self.terms, lambda term: not term.varies & ties):
             unite([*term.args, term])
         for group in (self.outputs, *((w.log, w.order) for w in self.weights), *(check.terms for check in self.checks)):
             unite(group)
         unite(together)
-        wanted = {find(term) for term in self.outputs if dependencies[term] & varying}
+        wanted = {find(term) for term in self.outputs if term.varies & ties}
 
         def side(relevant: bool) -> Problem:
             return replace(

@@ -16,10 +16,10 @@ from butfor.core.families import log_normal_mass
 from butfor.core.scm import Check
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import lookup, reduce_all
-from butfor.core.terms.input_leaves import CHANCE, ROW, Known
+from butfor.core.terms.input_leaves import Known
 from butfor.core.terms.noise_terms import Chance, Noise, Pick, copies, origin, owner
 from butfor.core.terms.tabulation import Tabulation, TooLargeError
-from butfor.core.terms.term import TRUE, Term, constant, leaves, substitute, walk
+from butfor.core.terms.term import CHANCE, ROW, TRUE, Term, constant, leaves, substitute, walk
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.exact.support import support

@@ -9,10 +9,10 @@ import numpy as np
 from butfor.analysis.checks.training_data import Data
 from butfor.core.data.columns import Rows
 from butfor.core.scm import Covariate, Reference
-from butfor.core.terms.input_leaves import ROW, Cell, Dependencies, Parameter
+from butfor.core.terms.input_leaves import Cell, Parameter
 from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.program import evaluate, lay_out
-from butfor.core.terms.term import Term, leaf_names, leaves, substitute, walk
+from butfor.core.terms.term import ROW, Term, leaf_names, leaves, substitute, walk
 from butfor.inference.posing.parameters import learned
 from butfor.inference.posing.row_groups import cells_of
 from butfor.utils.backend import NUMPY
@@ -57,9 +57,9 @@ class Replicator:
 
     def replicates(self, rows: Rows, positions: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
         """Values of shape (count, rows), each line under a draw of the parameters of its own."""
-        dependencies, sources = Dependencies(), noises([self.term])
-        varying = walk([self.term], lambda term: dependencies[term] == ROW)
-        fixed = list(dict.fromkeys(arg for term in varying for arg in term.args if dependencies[arg] == ROW))
+        sources = noises([self.term])
+        varying = walk([self.term], lambda term: term.varies == ROW)
+        fixed = list(dict.fromkeys(arg for term in varying for arg in term.args if arg.varies == ROW))
         fixed = fixed if varying else [self.term]
         by_row = evaluate(fixed, cells_of(fixed, rows, positions))
         program, constants = lay_out([self.term], [*fixed, *self.draws, *sources])

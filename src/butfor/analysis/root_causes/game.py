@@ -11,9 +11,9 @@ import numpy as np
 
 from butfor.core.scm import Check, Covariate
 from butfor.core.terms import ops
-from butfor.core.terms.input_leaves import CHANCE, Dependencies
+from butfor.core.terms.input_leaves import varying
 from butfor.core.terms.noise_terms import Chance, Noise, noise_of, owner, race
-from butfor.core.terms.term import FALSE, Leaf, Shape, Term, leaves, walk
+from butfor.core.terms.term import CHANCE, FALSE, Leaf, Shape, Term, leaves, walk
 from butfor.inference.posing.pose import no_structural_form, notes_on_coupling
 from butfor.inference.posing.quantities import presence, quantity
 from butfor.inference.posing.story import Scene
@@ -73,7 +73,7 @@ class Game:
 
     def _pieces(self, roots: Mapping[Term, str]) -> dict[Term, str | None]:
         """All that the roots need to know of a unit, and whose each piece is. Those of no player are never redrawn."""
-        dependencies, found = Dependencies(), dict[Term, str | None]()
+        found = dict[Term, str | None]()
 
         def is_piece(term: Term) -> bool:
             if term in roots:
@@ -86,7 +86,7 @@ class Game:
             return term in found
 
         def is_settled(draw: Term) -> bool:
-            return not dependencies.of(draw.args[1:]) & CHANCE
+            return not varying(draw.args[1:]) & CHANCE
 
         for term in walk(self.roots, is_piece):
             if isinstance(term.op, Chance) and not term.op.structural:

@@ -12,7 +12,6 @@ import numpy as np
 
 from butfor.analysis.root_causes.game import Game
 from butfor.core.terms import ops
-from butfor.core.terms.input_leaves import Dependencies
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import Term, walk
 from butfor.inference.execution.batch_axes import laid_out, with_predictors
@@ -40,7 +39,7 @@ class Board:
         self.moves = _moves([*roots, *game.roots], game)
         runner = Runner(roots, list(self.moves))
         self.cost = self.coalitions * (runner.cost + 2 * runner.dimensions)
-        terms = with_predictors(runner.terms, Dependencies(), self.moves)
+        terms = with_predictors(runner.terms, self.moves)
         self.program, self.constants = laid_out(terms, list(self.moves))
         # What no player has a say in is held once for a pair, and not for each coalition.
         mixed = [move.size for move, player in self.moves.items() if player is not None]

@@ -5,9 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from butfor.core.terms.term import Leaf, Term, walk
-
-ROW, DRAW, CHANCE = 1, 2, 4  # what a term can vary with
+from butfor.core.terms.term import CHANCE, DRAW, ROW, Leaf, Term
 
 
 @dataclass(frozen=True)
@@ -19,6 +17,8 @@ class Known(Leaf):
 class Cell(Known):
     """What a row holds in a column."""
 
+    varies = ROW
+
 
 @dataclass(frozen=True)
 class Parameter(Known):
@@ -26,30 +26,17 @@ class Parameter(Known):
 
     positive: bool = False
     never_zero: bool = False
+    varies = DRAW
 
 
-class Dependencies(dict[Term, int]):
-    """What each term varies with, as a sum of `ROW`, `DRAW` and `CHANCE`. A constant's is 0."""
-
-    def __missing__(self, root: Term) -> int:
-        for term in walk([root], self.__contains__):
-            op = term.op
-            found = ROW if type(op) is Cell else DRAW if type(op) is Parameter else CHANCE * isinstance(op, Leaf)
-            for arg in term.args:
-                found |= self[arg]
-            self[term] = found
-        return self[root]
-
-    def of(self, terms: Iterable[Term]) -> int:
-        found = 0
-        for term in terms:
-            found |= self[term]
-        return found
-
-    def is_known(self, term: Term) -> bool:
-        return term.value is not None or not self[term] & CHANCE
+def varying(terms: Iterable[Term]) -> int:
+    """What any of the terms varies with."""
+    found = 0
+    for term in terms:
+        found |= term.varies
+    return found
 
 
 def is_known(term: Term) -> bool:
     """Whether a term rests on nothing but constants, cells and parameters."""
-    return term.value is not None or Dependencies().is_known(term)
+    return not term.varies & CHANCE

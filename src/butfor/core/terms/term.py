@@ -15,6 +15,7 @@ from butfor.utils.backend import NUMPY, Array, Backend
 
 Shape: TypeAlias = tuple[int, ...]
 BOOL, INT, FLOAT = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float64)
+ROW, DRAW, CHANCE = 1, 2, 4  # what a term can vary with: a row's cells, a draw of the parameters, and anything else
 _WIDEST = {"i": INT, "f": FLOAT}
 
 
@@ -24,6 +25,7 @@ class Op:
     calls_python = False  # whether it runs on NumPy only
     may_be_nan = False  # whether finite arguments can give NaN or infinity
     is_placeholder = False  # whether a world will put another term, perhaps of another type, in its place
+    varies = 0  # what it varies with, whatever its arguments are
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         raise NotImplementedError
@@ -58,14 +60,18 @@ class Op:
 class Term:
     """An immutable computation for one unit. `value` is set for constants only. Build one by calling an `Op`."""
 
-    __slots__ = ("__weakref__", "args", "dtype", "has_placeholder", "op", "shape", "value")
+    __slots__ = ("__weakref__", "args", "dtype", "has_placeholder", "op", "shape", "value", "varies")
 
     def __init__(self, op: Op, args: tuple[Term, ...]) -> None:
         self.op = op
         self.args = args
         self.shape, self.dtype = op.infer(*args)
         self.value: np.ndarray | None = op.array if type(op) is Constant else None
-        self.has_placeholder: bool = op.is_placeholder or True in [arg.has_placeholder for arg in args]
+        self.has_placeholder: bool = op.is_placeholder
+        self.varies: int = op.varies  # a sum of `ROW`, `DRAW` and `CHANCE`
+        for arg in args:
+            self.has_placeholder |= arg.has_placeholder
+            self.varies |= arg.varies
 
     @property
     def fixed(self) -> np.ndarray:
@@ -147,6 +153,7 @@ class Leaf(Op):
     name: str
     shape: Shape
     dtype: np.dtype
+    varies = CHANCE
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return self.shape, self.dtype

@@ -13,11 +13,11 @@ import numpy as np
 from butfor.core.scm import Check, Covariate
 from butfor.core.terms import elements, ops
 from butfor.core.terms.arrays import Reduce
-from butfor.core.terms.input_leaves import ROW, is_known
+from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import Concatenate, Movement, broadcast
 from butfor.core.terms.noise_terms import Chance, Noise, ObservedAs
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import FALSE, INT, Term, walk
+from butfor.core.terms.term import FALSE, INT, ROW, Term, walk
 from butfor.inference.abduction import path_evidence
 from butfor.inference.abduction.discrete import as_count, observed_draw, split_at_missing
 from butfor.inference.abduction.equalities import Solver, UnsolvableError
@@ -188,7 +188,7 @@ def _absorbed(
 
 def _ask_of_branches(solver: Solver, equality: Term) -> None:
     """An equality that has no solution for all rows at once may have one in each branch that their cells pick."""
-    solver.ask(term.args[0] for term in walk([equality], solver.dependencies.is_known) if term.op is ops.where)
+    solver.ask(term.args[0] for term in walk([equality], is_known) if term.op is ops.where)
 
 
 def _ask_of_value(solver: Solver, condition: Term) -> None:
@@ -197,7 +197,7 @@ def _ask_of_value(solver: Solver, condition: Term) -> None:
         return
     for term, value in (condition.args, condition.args[::-1]):
         is_sum = term.dtype == INT and term.op in (ops.add, ops.sub)  # which the sampler solves for any value
-        if solver.dependencies[value] == ROW and not solver.dependencies.is_known(term) and not is_sum:
+        if value.varies == ROW and not is_known(term) and not is_sum:
             raise UndecidedError(value)
 
 

@@ -12,11 +12,11 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Correlate, reduce_all
-from butfor.core.terms.input_leaves import ROW, Dependencies
+from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import Concatenate, Movement, Take, broadcast, positions, take
 from butfor.core.terms.noise_terms import Chance, Draw, LogDensity, Noise, NoiseAt, owner, successor, truncated_normal
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import BOOL, FALSE, FLOAT, TRUE, Term, constant, rebuild, substitute, walk
+from butfor.core.terms.term import BOOL, FALSE, FLOAT, ROW, TRUE, Term, constant, rebuild, substitute, walk
 from butfor.inference.abduction.discrete import MOST_STATES, count_behind
 from butfor.inference.abduction.equivalent_forms import as_choice, as_choice_of_counts, between, slopes_on
 from butfor.inference.abduction.inversion import ZERO, Undone, path_to
@@ -71,7 +71,6 @@ class Solver:
 
     def __init__(self, rewriter: Rewriter, facts: Mapping[Term, Term] | None = None) -> None:
         self.rewriter, self.facts = rewriter, facts
-        self.dependencies = Dependencies()
         self._continuous: dict[Term, bool] = {}
         self._budget = 0
 
@@ -104,7 +103,7 @@ class Solver:
         """The cases in which the two can be equal, and a mask of the elements that are compared."""
         if self.is_continuous(right) and not self.is_continuous(left):
             left, right = right, left
-        if not self.dependencies.is_known(right):
+        if not is_known(right):
             left, right = ops.sub(left, right), ZERO
         term, value, observed = _widened(broadcast(left, np.broadcast_shapes(left.shape, right.shape)), right)
         self._budget = _MOST_CASES
@@ -123,7 +122,7 @@ class Solver:
             cases = self._with_counts(cases)
             pins = [case for case in cases if case.path]
             # Whether a point mass is at hand must be the same for all rows.
-            self.ask(case.guard for case in cases if case.is_mass and not self.dependencies.is_known(case.guard))
+            self.ask(case.guard for case in cases if case.is_mass and not is_known(case.guard))
         covered = ops.or_(ops.any_of(case.guard for case in cases), ops.not_(observed))
         if not pins:
             return EqualitySolution(covered, None, [])
@@ -133,7 +132,7 @@ class Solver:
         parts = [_weight(pin) for pin in pins]
         total = [ops.fold(ops.add, terms, ZERO) for terms in zip(*parts, strict=True)]
         self._bind(pins)
-        if self.dependencies.is_known(right) and left.shape == right.shape:
+        if is_known(right) and left.shape == right.shape:
             self.rewriter.bind(left, ops.to_float(right))  # whichever case holds, so later evidence meets that value
         solved = [(owner(pin.draw), pin.chance) for pin in pins]
         return EqualitySolution(requirement, Weight(*total), solved, reduce_all("all", point_mass))
@@ -180,7 +179,7 @@ class Solver:
         """Have the rows split by the first test in these conditions that their cells alone decide."""
         if self.facts is not None:
             for term in reversed(walk(self._decided(conditions), lambda term: term.dtype != BOOL)):
-                if self.dependencies[term] == ROW and not term.shape:
+                if term.varies == ROW and not term.shape:
                     raise UndecidedError(term)
 
     def _decided(self, terms: Iterable[Term]) -> list[Term]:

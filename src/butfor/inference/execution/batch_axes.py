@@ -10,10 +10,9 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Expansion, Lookup
-from butfor.core.terms.input_leaves import DRAW, ROW, Dependencies
 from butfor.core.terms.noise_terms import Chance, LogDensity, NoiseAt, log_normal_mass
 from butfor.core.terms.program import Program, lay_out
-from butfor.core.terms.term import FLOAT, Op, Shape, Term, leaves, walk
+from butfor.core.terms.term import DRAW, FLOAT, ROW, Op, Shape, Term, leaves, walk
 from butfor.utils.backend import Array, Backend
 
 _AXES = 3
@@ -40,7 +39,7 @@ def laid_out(outputs: Sequence[Term], inputs: Sequence[Term]) -> tuple[Program, 
     return Program(instructions, program.outputs), [value[None, None] for value in constants]
 
 
-def with_predictors(roots: Sequence[Term], dependencies: Dependencies, inputs: Collection[Term] = ()) -> Sequence[Term]:
+def with_predictors(roots: Sequence[Term], inputs: Collection[Term] = ()) -> Sequence[Term]:
     """Features that rest on noise, or on both a row and a draw as a mediator's do, are too many to make."""
     if not leaves(roots, Expansion):
         return roots
@@ -49,8 +48,8 @@ def with_predictors(roots: Sequence[Term], dependencies: Dependencies, inputs: C
         done[term] = term.with_args(tuple([done[arg] for arg in term.args])) if term.args else term
         if term.op == Contract("a", "a", "") and isinstance(expansion := term.args[0].op, Expansion):
             features, coefficients = term.args
-            is_many = dependencies[features] not in (0, ROW, DRAW) and features not in inputs
-            if is_many and not dependencies[coefficients] & ~DRAW:
+            is_many = features.varies not in (0, ROW, DRAW) and features not in inputs
+            if is_many and not coefficients.varies & ~DRAW:
                 done[term] = Predictor(expansion)(done[coefficients], *done[features].args)
     return [done[root] for root in roots]
 

@@ -17,11 +17,11 @@ import numpy as np
 
 from butfor.core.terms.arrays import Contract
 from butfor.core.terms.bundles import Bundle, focused
-from butfor.core.terms.input_leaves import CHANCE, DRAW, ROW, Cell, Dependencies
+from butfor.core.terms.input_leaves import Cell, is_known
 from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.opaque import External
 from butfor.core.terms.program import evaluate
-from butfor.core.terms.term import Term, walk
+from butfor.core.terms.term import CHANCE, DRAW, ROW, Term, walk
 from butfor.inference.batch import Batch
 from butfor.inference.execution import sobol
 from butfor.inference.execution.batch_axes import Predictor, with_predictors
@@ -56,17 +56,17 @@ class Grid:
     """`sources` fixes the noise and its order, which is by default all that the terms read."""
 
     def __init__(self, terms: Sequence[Term], sources: Sequence[Term] | None = None) -> None:
-        dependencies = Dependencies()
-        self.terms = terms = with_predictors(focused(terms), dependencies)
-        steps = walk(terms, lambda term: not dependencies[term] & ~DRAW)
+        paths = [term.size for term in walk(terms, is_known) if isinstance(term.op, Bundle)]
+        self.terms = terms = with_predictors(focused(terms))
+        steps = walk(terms, lambda term: not term.varies & ~DRAW)
         # What the parameters alone decide is computed once, before any tile.
         read = dict.fromkeys([*terms, *(arg for term in steps for arg in term.args)])
-        self.parameters = [term for term in read if dependencies[term] == DRAW]
+        self.parameters = [term for term in read if term.varies == DRAW]
         self.cells = [term for term in steps if type(term.op) is Cell]
         self.sources = noises(terms) if sources is None else sources
         self.dimensions = sum(source.size for source in self.sources)
-        full = [term.size for term in steps if dependencies[term] & CHANCE or dependencies[term] == ROW | DRAW]
-        self.numbers = max(sum(full), 1)  # that are computed for one sample
+        full = [term.size for term in steps if term.varies & CHANCE or term.varies == ROW | DRAW]
+        self.numbers = max(sum(full) + sum(paths), 1)  # that are computed for one sample, the steps of loops among them
         # What a row alone decides, such as the features of a regression, is shared by all the draws of a tile.
         predictors = [term for term in steps if isinstance(term.op, Predictor)]
         widest = max((term.size for term in (*steps, *(term.args[0] for term in predictors))), default=1)

@@ -11,9 +11,8 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup, Reduce, reduce_all
-from butfor.core.terms.input_leaves import DRAW, Dependencies
 from butfor.core.terms.noise_terms import noises
-from butfor.core.terms.term import BOOL, FLOAT, Term, constant, walk
+from butfor.core.terms.term import BOOL, DRAW, FLOAT, Term, constant, walk
 
 Sum = dict[Term, Term]  # for each factor of the unit, its coefficient. Vectors pair up element by element
 _ONE = constant(1.0)
@@ -32,7 +31,7 @@ def separated(terms: Sequence[Term]) -> list[Sum | None]:
 
 def collected(terms: Sequence[Term]) -> Sequence[Term]:
     """The same values with like parts gathered, if that leaves less noise or less to compute."""
-    dependencies, shorter = Dependencies(), []
+    shorter = []
     for term, found in zip(terms, separated(terms), strict=True):
         if found is None or term.dtype != FLOAT:
             shorter.append(term)
@@ -41,7 +40,7 @@ def collected(terms: Sequence[Term]) -> Sequence[Term]:
             shorter.append(ops.fold(ops.add, parts, constant(0.0)))
 
     def cost(roots: Sequence[Term]) -> tuple[int, int]:
-        return len(noises(roots)), len(walk(roots, lambda term: not dependencies[term] & ~DRAW))
+        return len(noises(roots)), len(walk(roots, lambda term: not term.varies & ~DRAW))
 
     return min(terms, shorter, key=cost)
 
@@ -52,15 +51,14 @@ def _times(first: Term, second: Term) -> Term:
 
 class _Separator:
     def __init__(self) -> None:
-        self.dependencies = Dependencies()
         self.sums: dict[Term, Sum | None] = {}
         self.budget = _MOST_PRODUCTS
 
     def is_shared(self, term: Term) -> bool:
-        return not self.dependencies[term] & ~DRAW
+        return not term.varies & ~DRAW
 
     def is_own(self, term: Term) -> bool:
-        return not self.dependencies[term] & DRAW
+        return not term.varies & DRAW
 
     def is_whole(self, term: Term) -> bool:
         """Whether there is nothing to gain inside a term."""

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from butfor.core.terms.input_leaves import DRAW, Dependencies
+from butfor.core.terms.input_leaves import varying
 from butfor.core.terms.program import evaluate
-from butfor.core.terms.term import Term, leaves
+from butfor.core.terms.term import DRAW, Term, leaves
 from butfor.inference.batch import Batch
 from butfor.inference.execution.grid import Grid, joined
 from butfor.inference.execution.tiles import Tile
@@ -32,7 +32,7 @@ def affordable_depth(effort: Effort, cost: int = 1) -> int:
 
 
 def means(problem: Problem, formulas: Sequence[Term], batch: Batch, effort: Effort) -> Part:
-    if batch.depth == 1 or not Dependencies().of(formulas) & DRAW:
+    if batch.depth == 1 or not varying(formulas) & DRAW:
         return _fixed(problem, formulas, batch, effort)
     sums = [found for found in separated(formulas) if found is not None]
     if len(sums) == len(formulas) and (part := _linear_part(formulas, sums, batch, effort)):

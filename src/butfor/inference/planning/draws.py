@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from butfor.core.terms.input_leaves import CHANCE, DRAW, Dependencies
-from butfor.core.terms.term import FLOAT
+from butfor.core.terms.input_leaves import varying
+from butfor.core.terms.term import CHANCE, DRAW, FLOAT
 from butfor.inference.batch import Batch
 from butfor.inference.execution.tiles import Points, Tile
 from butfor.inference.options import Options
@@ -68,7 +68,7 @@ class Drawing:
         if batch.is_single(self.problem):
             return self._whole()
         relevant, samples = self.problem.parted()[0], self.options.precision.samples or 0
-        varies = Dependencies().of(relevant.terms)
+        varies = varying(relevant.terms)
         has_parameters = bool(varies & DRAW) and batch.depth > 1
         if self.options.method == "exact" and varies & CHANCE and not has_parameters:
             return self._singly(batch, has_parameters)

@@ -10,11 +10,11 @@ from butfor.core import families
 from butfor.core.families import BERNOULLI
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Reduce
-from butfor.core.terms.input_leaves import DRAW, ROW, Cell, Dependencies
+from butfor.core.terms.input_leaves import Cell, is_known, varying
 from butfor.core.terms.layout import Concatenate, Movement
 from butfor.core.terms.noise_terms import Draw, LogDensity, Pick
 from butfor.core.terms.signs import is_positive
-from butfor.core.terms.term import FALSE, Term, walk
+from butfor.core.terms.term import DRAW, FALSE, ROW, Term, walk
 from butfor.inference.abduction.weights import ZERO
 from butfor.inference.batch import Batch
 from butfor.inference.execution.grid import Grid
@@ -45,7 +45,7 @@ def possible_rows(problem: Problem, batch: Batch, options: Options) -> np.ndarra
     What rests on a row alone or on a draw alone is tried for them all. What rests on both is tried for every row, under
     as many draws as a fixed effort allows: the engines meet the other draws wherever they bear on the answer.
     """
-    dependencies, possible = Dependencies(), np.ones(batch.count, bool)
+    possible = np.ones(batch.count, bool)
     is_doubtful = problem.conditions or problem.checks or any(_doubtful(weight.log) for weight in problem.weights)
     if not is_doubtful:
         return possible
@@ -53,10 +53,10 @@ def possible_rows(problem: Problem, batch: Batch, options: Options) -> np.ndarra
     logs = _doubtful(proposal.weight.log) if proposal else []
     expectations = Expectations()
     chances = [conditional_mean(problem, check.failed, expectations) for check in problem.checks]
-    failures = [ops.lt(0, ops.number(chance)) for chance in chances if dependencies.is_known(chance)]
-    faults = [ops.eq(log, -np.inf) for log in logs if dependencies.is_known(log)]
-    kinds = {term: dependencies[term] or ROW for term in (*faults, *failures)}
-    kinds |= {ops.eq(log, -np.inf): ROW for log in logs if _has_fixed_support(log, dependencies)}
+    failures = [ops.lt(0, ops.number(chance)) for chance in chances if is_known(chance)]
+    faults = [ops.eq(log, -np.inf) for log in logs if is_known(log)]
+    kinds = {term: term.varies or ROW for term in (*faults, *failures)}
+    kinds |= {ops.eq(log, -np.inf): ROW for log in logs if _has_fixed_support(log)}
     for varies in (ROW, DRAW, ROW | DRAW):
         found = [ops.any_of(term for term in terms if kinds[term] == varies) for terms in (faults, failures)]
         if found != [FALSE, FALSE]:
@@ -68,8 +68,8 @@ def possible_rows(problem: Problem, batch: Batch, options: Options) -> np.ndarra
         if not possible.any():
             return possible
     checks = proposal.checks if proposal else problem.checks
-    unsure = [check.failed for check, chance in zip(checks, chances, strict=True) if not dependencies.is_known(chance)]
-    if unsure or not all(map(dependencies.is_known, logs)):
+    unsure = [check.failed for check, chance in zip(checks, chances, strict=True) if not is_known(chance)]
+    if unsure or not all(map(is_known, logs)):
         grid = Grid([ops.fold(ops.add_logs, logs, ZERO), ops.any_of(unsure)])
         possible[possible] = _by_sampling(problem, grid, batch.where(possible), options)
     return possible
@@ -95,7 +95,7 @@ def _is_possible(log: Term) -> bool:
     return op is ops.neg and log.args[0].op is ops.log  # a change of scale
 
 
-def _has_fixed_support(log: Term, dependencies: Dependencies) -> bool:
+def _has_fixed_support(log: Term) -> bool:
     """Whether a density is zero for the same rows under every draw of the parameters."""
     if not isinstance(log.op, LogDensity):
         return False
@@ -104,8 +104,8 @@ def _has_fixed_support(log: Term, dependencies: Dependencies) -> bool:
     if is_scale_free and value.op is ops.div and _is_positive(value.args[1]):
         value = value.args[0]
     is_simple = isinstance(chance, Pick) or (isinstance(chance, Draw) and chance.family in _ON_A_FIXED_SET)
-    has_room = (is_simple and all(map(_is_positive, arguments))) or not dependencies.of(arguments)
-    return has_room and not dependencies[value] & DRAW
+    has_room = (is_simple and all(map(_is_positive, arguments))) or not varying(arguments)
+    return has_room and not value.varies & DRAW
 
 
 def _is_positive(term: Term) -> bool:

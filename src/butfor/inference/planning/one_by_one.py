@@ -8,7 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from butfor.core.terms.input_leaves import DRAW, Dependencies
+from butfor.core.terms.input_leaves import varying
+from butfor.core.terms.term import DRAW
 from butfor.inference.batch import Batch
 from butfor.inference.options import Options
 from butfor.inference.parts import Effort, Part, Recorder
@@ -58,7 +59,7 @@ def require_few(problem: Problem, batch: Batch, questions: int) -> None:
         error = ButforError(
             "The evidence pins the latent variables too tightly for many rows to be sampled together.",
             f"Ask about at most {max(MOST_SAMPLED * batch.count // questions, 1)} such rows at a time"
-            + (", or fix the parameters with `do`." if Dependencies().of(problem.terms) & DRAW else "."),
+            + (", or fix the parameters with `do`." if varying(problem.terms) & DRAW else "."),
         )
         raise batch.blamed(error, np.arange(batch.count))
 
@@ -97,7 +98,7 @@ def fixed_means(problem: Problem, batch: Batch, effort: Effort) -> Part:
 def sampled_means(problem: Problem, batch: Batch, effort: Effort) -> Part:
     """For rows whose weights collapse."""
     kinds = len(batch.distinct(problem.terms)[0])
-    if batch.depth == 1 or not Dependencies().of(problem.terms) & DRAW:
+    if batch.depth == 1 or not varying(problem.terms) & DRAW:
         require_few(problem, batch, kinds)
         return fixed_means(problem, batch, effort)
     used = batch.thinned(effort.groups)

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from butfor.core.terms.input_leaves import DRAW, Dependencies
-from butfor.core.terms.term import BOOL, Term, leaves
+from butfor.core.terms.input_leaves import is_known, varying
+from butfor.core.terms.term import BOOL, DRAW, Term, leaves
 from butfor.inference.batch import Batch
 from butfor.inference.options import Options
 from butfor.inference.parts import Effort, Part, events_among
@@ -27,10 +27,10 @@ def means(problem: Problem, batch: Batch, effort: Effort, counts: bool = True) -
     if batch.is_single(problem):
         yield single.means(problem, effort)
         return
-    dependencies, options = Dependencies(), effort.options
+    options = effort.options
     outputs = simplest(problem, options, counts)
-    is_formula = options.method != "sample" and all(map(dependencies.is_known, outputs))
-    has_parameters = bool(dependencies.of(outputs if is_formula else problem.terms) & DRAW) and batch.depth > 1
+    is_formula = options.method != "sample" and all(map(is_known, outputs))
+    has_parameters = bool(varying(outputs if is_formula else problem.terms) & DRAW) and batch.depth > 1
     if has_parameters and options.method == "exact":
         raise not_exact()
     if not is_formula and not has_parameters and _suits_an_engine(problem, batch, options):
@@ -44,7 +44,7 @@ def means(problem: Problem, batch: Batch, effort: Effort, counts: bool = True) -
             yield from means(problem, batch, effort, counts=False)
             return
         # Where a probability is the share of the draws in which an event holds, there is room for two more.
-        counts_hits = part.samples and any(term.dtype == BOOL and dependencies[term] & DRAW for term in outputs)
+        counts_hits = part.samples and any(term.dtype == BOOL and term.varies & DRAW for term in outputs)
         yield replace(part, least_error=2 * events_among(problem.outputs) / part.samples) if counts_hits else part
     elif batch.count:
         outputs = simplest(problem, options) if leaves(outputs, MeanOverCounts) else outputs

@@ -11,10 +11,10 @@ from butfor.core.data.columns import Rows
 from butfor.core.families import WHOLE_UNIFORM
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import lookup, reduce_all
-from butfor.core.terms.input_leaves import ROW, Cell, Dependencies
+from butfor.core.terms.input_leaves import Cell
 from butfor.core.terms.noise_terms import Draw, noise
 from butfor.core.terms.program import evaluate
-from butfor.core.terms.term import Term, leaves, substitute
+from butfor.core.terms.term import ROW, Term, leaves, substitute
 from butfor.inference.batch import Batch
 from butfor.inference.execution.grid import Grid, joined
 from butfor.inference.execution.tiles import Tile
@@ -35,8 +35,7 @@ class NoSuchRowError(ImpossibleEvidenceError):
 
 
 def on_covariates(problem: Problem) -> list[Term]:
-    dependencies = Dependencies()
-    return [term for term in problem.conditions if dependencies[term] == ROW]
+    return [term for term in problem.conditions if term.varies == ROW]
 
 
 def agreeing(conditions: Sequence[Term], rows: Rows) -> np.ndarray:

@@ -12,10 +12,10 @@ from butfor.core.data.columns import Column, Rows
 from butfor.core.scm import SCM
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Lookup
-from butfor.core.terms.input_leaves import ROW, Cell, Dependencies
+from butfor.core.terms.input_leaves import Cell
 from butfor.core.terms.layout import Movement, positions
 from butfor.core.terms.program import evaluate
-from butfor.core.terms.term import FLOAT, Term, leaves, walk
+from butfor.core.terms.term import FLOAT, ROW, Term, leaves, walk
 from butfor.inference.posing import empirical_covariates
 from butfor.inference.posing.bandwidth import Window, window_around
 from butfor.inference.posing.row_groups import cells_of
@@ -131,10 +131,10 @@ def _refuse_derived(conditions: Sequence[Term], rows: Rows) -> None:
 
 def _used_as_codes(problem: Problem) -> set[str]:
     """The covariates that pick from an array, as a site's number does. Their neighbours are nothing like them."""
-    dependencies, codes = Dependencies(), set()
+    codes = set()
     for term in walk(problem.terms):
         for index in term.args[1:] if isinstance(term.op, Lookup) else ():
-            if dependencies[index] == ROW:
+            if index.varies == ROW:
                 casts = [part.args[0] for part in walk([index]) if part.op is ops.to_int]
                 codes |= {_name(cell) for cell in casts if isinstance(cell.op, Cell)}
     return codes

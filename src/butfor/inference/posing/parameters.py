@@ -12,10 +12,10 @@ import numpy as np
 from butfor.core.scm import SCM, Variable
 from butfor.core.terms import ops, signs
 from butfor.core.terms.arrays import reduce_all
-from butfor.core.terms.input_leaves import DRAW, Dependencies, Parameter
+from butfor.core.terms.input_leaves import Parameter
 from butfor.core.terms.noise_terms import Chance, noise_of, noises
 from butfor.core.terms.program import evaluate
-from butfor.core.terms.term import FLOAT, Leaf, Op, Shape, Term, leaf_names, rebuild, resting_on, substitute, walk
+from butfor.core.terms.term import DRAW, FLOAT, Leaf, Op, Shape, Term, leaf_names, rebuild, resting_on, substitute, walk
 from butfor.inference.abduction.conditioning import Event
 from butfor.inference.batch import Batch
 from butfor.inference.posing.story import Scene
@@ -61,9 +61,8 @@ class Learned(SCM):
 
     def evidence(self, scene: Scene, outputs: list[Term]) -> list[Event]:
         """That each parameter whose noise the question reads has its learned value."""
-        dependencies = Dependencies()
         for event in scene.events:
-            if dependencies[event.term] == DRAW:
+            if event.term.varies == DRAW:
                 names = leaf_names([event.term], Parameter)
                 raise ButforError(
                     f"The evidence `{event.text}` is about the parameter {listing(names)}, which only `fit` moves.",

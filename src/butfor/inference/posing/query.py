@@ -13,8 +13,8 @@ import numpy as np
 from butfor.core.data.columns import Rows
 from butfor.core.data.posterior import Posterior
 from butfor.core.scm import SCM, Check
-from butfor.core.terms.input_leaves import CHANCE, ROW, Cell
-from butfor.core.terms.term import Term, leaves
+from butfor.core.terms.input_leaves import Cell
+from butfor.core.terms.term import CHANCE, ROW, Term, leaves
 from butfor.inference.batch import Batch
 from butfor.inference.options import Options
 from butfor.inference.planning.feasibility import possible_rows

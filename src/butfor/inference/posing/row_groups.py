@@ -10,9 +10,9 @@ import numpy as np
 from butfor.core.data.columns import Rows
 from butfor.core.scm import SCM, Check
 from butfor.core.terms import ops
-from butfor.core.terms.input_leaves import CHANCE, ROW, Cell, Dependencies
+from butfor.core.terms.input_leaves import Cell, is_known, varying
 from butfor.core.terms.program import evaluate
-from butfor.core.terms.term import Term, constant, leaves, walk
+from butfor.core.terms.term import CHANCE, ROW, Term, constant, leaves, walk
 from butfor.inference.posing.parameters import Learned
 from butfor.inference.posing.pose import MissingCovariateError, pose
 from butfor.inference.posing.story import Scene, Seen, Story, Units
@@ -86,10 +86,9 @@ def _may_be_possible(scene: Scene) -> bool:
 
 def _ask_of_branches(problem: Problem) -> None:
     """Noise in a branch that a row does not take would tie its answer to evidence that has no bearing on it."""
-    dependencies = Dependencies()
-    if dependencies.of(problem.outputs) & CHANCE:
-        for term in walk(problem.parted()[0].terms, dependencies.is_known):
-            if term.op is ops.where and dependencies[term.args[0]] == ROW and not term.args[0].shape:
+    if varying(problem.outputs) & CHANCE:
+        for term in walk(problem.parted()[0].terms, is_known):
+            if term.op is ops.where and term.args[0].varies == ROW and not term.args[0].shape:
                 raise UndecidedError(term.args[0])
 
 

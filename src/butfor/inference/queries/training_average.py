@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from butfor.core.terms.input_leaves import CHANCE, DRAW, ROW, Cell, Dependencies
-from butfor.core.terms.term import Term, leaves
+from butfor.core.terms.input_leaves import Cell, is_known, varying
+from butfor.core.terms.term import CHANCE, DRAW, ROW, Term, leaves
 from butfor.inference.batch import Batch
 from butfor.inference.execution.grid import Grid
 from butfor.inference.parts import Effort
@@ -30,10 +30,10 @@ _ROWS_FOR_SPREAD, _SAMPLES_FOR_SPREAD = 1024, 64  # enough to tell how much the 
 def pooled(posed: Posed, effort: Effort, events: np.ndarray, of_population: bool) -> Solved:
     """A sum over the training rows where each has a formula. Otherwise the row is sampled like any other noise."""
     problem, batch, notes = posed.matching()
-    dependencies, options = Dependencies(), effort.options
+    options = effort.options
     relevant = problem.parted(CHANCE | ROW, leaves(problem.terms, Cell))[0]
     outputs = list(planner.simplest(problem, options))
-    is_formula = options.method != "sample" and all(map(dependencies.is_known, outputs))
+    is_formula = options.method != "sample" and all(map(is_known, outputs))
     log = log_likelihood(relevant, Expectations()) if is_formula else None
 
     def finished(solved: Solved, row_means: Callable[[], bayesian_bootstrap.RowMeans]) -> Solved:
@@ -58,10 +58,10 @@ def pooled(posed: Posed, effort: Effort, events: np.ndarray, of_population: bool
         effort = replace(effort, rows=batch.frame.count)
         if problem.evidence and not possible_rows(*empirical_covariates.as_one_unit(problem, batch), options).all():
             raise ImpossibleEvidenceError
-        if dependencies[log] & ROW:
+        if log.varies & ROW:
             of_rows = functools.partial(bayesian_bootstrap.of_formulas, log, outputs, batch)
             return finished(_weighted(log, outputs, batch, effort, notes), of_rows)
-        checks = tuple(check for check in problem.checks if not problem.evidence or dependencies.is_known(check.failed))
+        checks = tuple(check for check in problem.checks if not problem.evidence or is_known(check.failed))
         solution = Solution(planner.means(Problem(tuple(outputs), checks=checks), batch, effort), effort, events)
     if not solution.parts:
         raise ImpossibleEvidenceError
@@ -70,7 +70,7 @@ def pooled(posed: Posed, effort: Effort, events: np.ndarray, of_population: bool
 
 
 def _weighted(log: Term, outputs: list[Term], batch: Batch, effort: Effort, notes: tuple[str, ...]) -> Solved:
-    has_parameters = bool(Dependencies().of([log, *outputs]) & DRAW) and batch.depth > 1
+    has_parameters = bool(varying([log, *outputs]) & DRAW) and batch.depth > 1
     if has_parameters and effort.options.method == "exact":
         raise not_exact()
     grid = Grid([log, *outputs])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from butfor.core.terms.input_leaves import Dependencies
+from butfor.core.terms.input_leaves import is_known
 from butfor.inference.batch import Batch
 from butfor.inference.execution.grid import Grid
 from butfor.inference.passes.conditional_means import sampled_features
@@ -20,7 +20,7 @@ class Sampler:
     def __init__(self, proposal: Proposal, is_costly: bool = False) -> None:
         self.proposal, self.is_costly, weight = proposal, is_costly, proposal.weight
         is_infinite = weight.log.value is not None and not weight.log.value < np.inf
-        self.is_weighted = is_infinite or not all(map(Dependencies().is_known, weight))
+        self.is_weighted = is_infinite or not all(map(is_known, weight))
         self.terms = [*proposal.outputs, proposal.failed, *((weight.log, weight.order) if self.is_weighted else ())]
         self.grid = Grid(self.terms, proposal.sources)
         self.weighing = Weighing(len(proposal.outputs), weight.order.value is None)
