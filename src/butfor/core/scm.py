@@ -268,6 +268,13 @@ def ranges_of(variables: Iterable[Variable]) -> dict[Term, Range]:
     return found
 
 
+class Cache(dict[str, dict[Hashable, Any]]):
+    """Questions that have been posed of an SCM. They live as long as it does, and are left behind when it is sent."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Cache, ()
+
+
 class SCM:
     """Variables in causal order."""
 
@@ -280,6 +287,7 @@ class SCM:
         self.name = name
         self.variables = {variable.name: variable for variable in variables}
         self.ranks = {name: rank for rank, name in enumerate(self.variables)}
+        self.cache = Cache()
         self._states: dict[str, Labels | None] = {}
 
     def __getitem__(self, name: str) -> Variable:

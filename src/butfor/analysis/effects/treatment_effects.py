@@ -69,7 +69,7 @@ def _compared(
         return [term for part in within for term in part], checks + _present(scene, by)
 
     if not by and not comparison.is_ratio:
-        return solve(query, asking, options)
+        return solve(query, asking, options, key=query.key("effect", list(comparison.sides())))
 
     def sides(numbers: np.ndarray) -> list[np.ndarray]:
         """Numerators and denominators, each of shape (..., subgroups, numbers)."""

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -22,6 +21,7 @@ from butfor.inference.nested.symbolic_factors import ContinuousInput
 from butfor.inference.parts import size_text
 from butfor.inference.planning.engines import BUDGETS
 from butfor.inference.posing.axes import Axis, declared_axis
+from butfor.inference.posing.cache import kept
 from butfor.inference.posing.pose import pose
 from butfor.inference.posing.quantities import presence
 from butfor.inference.posing.story import Done, Given, Scene
@@ -46,28 +46,17 @@ class Tabled:
     checks: tuple[Check, ...]
 
 
-_KNOWN: weakref.WeakKeyDictionary[SCM, dict[Hashable, Tabled]] = weakref.WeakKeyDictionary()
-_MOST_KNOWN = 1024  # for each model
-_MOST_CELLS = 20_000_000
+_MOST_CELLS = 20_000_000  # in any table, each of which a compiled model holds as a constant
 
 
 def tabled(shape: Shape, kind: str, by: int) -> Tabled:
-    known, key = _KNOWN.setdefault(shape.structure, {}), (shape.key, kind, by)
-    if key not in known:
-        if len(known) >= _MOST_KNOWN:
-            known.clear()
+    try:
+        return kept(shape.structure, "nested", (shape.key, kind, by), lambda: _of_shape(shape, kind, by))
+    except NotFiniteError as error:
         remedy = "A question inside a model is exact. Put the asked model's variables on a grid, or ask it outside."
-        try:
-            known[key] = _of_shape(shape, kind, by)
-        except NotFiniteError as error:
-            raise ButforError(
-                f"This question of {shape.structure.name!r} has no exact answer: {error}.", remedy
-            ) from None
-        except TooLargeError as error:
-            raise ButforError(
-                f"This question needs a table of {size_text(error.cells)}.", "Ask a smaller one."
-            ) from None
-    return known[key]
+        raise ButforError(f"This question of {shape.structure.name!r} has no exact answer: {error}.", remedy) from None
+    except TooLargeError as error:
+        raise ButforError(f"This question needs a table of {size_text(error.cells)}.", "Ask a smaller one.") from None
 
 
 def _variable(argument: Argument, rank: int) -> Variable:

@@ -10,16 +10,13 @@ import numpy as np
 
 from butfor.core.distributions.choice import finite_domain
 from butfor.core.scm import SCM, Domain
+from butfor.inference.posing.cache import spelling
 from butfor.inference.posing.story import Done, Given, Story
 from butfor.modeling.capture.declarations import described
 from butfor.modeling.capture.random_values import OneOf, enumerated, index_of, options_of
 from butfor.modeling.worlds.expressions import (
-    Actual,
     Borrowed,
-    Do,
-    Exists,
     Expr,
-    Index,
     Literal,
     Operation,
     Symbol,
@@ -72,7 +69,7 @@ class Shape:
     def key(self) -> Hashable:
         sights = tuple((str(sight.symbol), sight.moment) for sight in self.sights)
         domains = tuple((argument.domain, argument.is_axis) for argument in self.arguments)
-        return _key(self.story), _key(self.quantities), sights, self.outcome is None, domains
+        return spelling(self.story, self.quantities), sights, self.outcome is None, domains
 
     def _part(self, part: object, moment: int, supplied: list[Intervention]) -> Given | Done:
         if isinstance(part, Done):
@@ -151,18 +148,3 @@ def _equation(event: Expr) -> tuple[Expr | None, Literal | Borrowed | None]:
             if isinstance(left, Symbol) and isinstance(right, Literal | Borrowed):
                 return left, right
     return None, None
-
-
-def _key(item: Any) -> Any:
-    """Equal for questions that are written alike. Functions and distributions count by identity."""
-    if isinstance(item, tuple):
-        return tuple(map(_key, item))
-    if isinstance(item, np.ndarray):
-        return item.shape, _key(tuple(item.ravel().tolist()))
-    if isinstance(item, Symbol):
-        return item.text
-    if isinstance(item, Given):
-        return Given, _key(item.events)
-    if isinstance(item, Literal | Operation | Index | Do | Actual | Exists | Intervention | Done):
-        return type(item), *(_key(getattr(item, field.name)) for field in fields(item) if field.name != "text")
-    return (type(item), item) if isinstance(item, Hashable) else object()

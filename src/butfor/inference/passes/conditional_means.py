@@ -16,7 +16,6 @@ from butfor.core.distributions.equation import may_be_nan
 from butfor.core.families import BERNOULLI
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, lookup
-from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import take
 from butfor.core.terms.noise_terms import (
     Chance,
@@ -30,7 +29,7 @@ from butfor.core.terms.noise_terms import (
     observation,
     race,
 )
-from butfor.core.terms.term import DRAW, FLOAT, Op, Shape, Term, constant, substitute, walk
+from butfor.core.terms.term import CHANCE, DRAW, FLOAT, Op, Shape, Term, constant, substitute, walk
 from butfor.inference.abduction.weights import ONE, ZERO, Likelihood, product
 from butfor.inference.exact.coupling import gumbel_pair
 from butfor.inference.passes.analytic_moments import Expectations
@@ -99,7 +98,8 @@ def conditional_mean(problem: Problem, output: Term, expectations: Expectations,
 
 def sampled_features(roots: Iterable[Term]) -> int:
     """The length of all dot products of parameters and vectors that rest on noise, as in a regression on a draw."""
-    pairs = [term.args for term in walk(roots, is_known) if isinstance(term.op, Contract)]
+    terms = walk(roots, lambda term: ~term.varies & (CHANCE | DRAW) != 0)
+    pairs = [term.args for term in terms if isinstance(term.op, Contract)]
     return sum(left.size for left, right in pairs if DRAW in (left.varies, right.varies))
 
 

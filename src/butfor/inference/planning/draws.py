@@ -5,7 +5,7 @@ Under evidence, each is picked by weight among some candidates: sampling importa
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,7 @@ from butfor.inference.sampling.sampler import Sampler
 from butfor.inference.sampling.stopping import STOPPED_SHORT
 from butfor.inference.sampling.streams import Stream
 from butfor.inference.sampling.weighing import EFFECTIVE
+from butfor.modeling.worlds.values import Value
 from butfor.utils.backend import are_finite
 
 _CANDIDATES = (256, 1024, 4096, 32768)  # among which each draw is picked by weight
@@ -44,6 +45,7 @@ class Drawn:
     arrays: list[np.ndarray]
     answered: np.ndarray
     chosen: np.ndarray  # the parameters' draw, for each of ours
+    columns: Mapping[str, Value]  # the scene's, for their types and labels
     tried: int = 0  # candidates, in all
     may_have_nan: bool = False
     methods: set[str] = field(default_factory=lambda: {"exact"})

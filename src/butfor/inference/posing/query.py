@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from butfor.core.data.columns import Rows
 from butfor.core.data.posterior import Posterior
-from butfor.core.scm import SCM, Check
+from butfor.core.scm import SCM
 from butfor.core.terms.input_leaves import Cell
 from butfor.core.terms.term import CHANCE, ROW, Term, leaves
 from butfor.inference.batch import Batch
 from butfor.inference.options import Options
 from butfor.inference.planning.feasibility import possible_rows
 from butfor.inference.posing import empirical_covariates
+from butfor.inference.posing.cache import spelling
 from butfor.inference.posing.kernel_weights import Nearby, nearby
 from butfor.inference.posing.parameters import learned
 from butfor.inference.posing.partitions import Partitioned
 from butfor.inference.posing.pose import MissingCovariateError, pose
-from butfor.inference.posing.row_groups import Example, Outputs, asked, groups
+from butfor.inference.posing.row_groups import Asked, Example, Group, Outputs, groups
 from butfor.inference.posing.story import Scene, Seen, Story, Units
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
 from butfor.results.indexed import Dimension
@@ -36,11 +38,16 @@ _NO_ROWS = Rows({}, 1)
 class Posed:
     """A problem for some rows. If they are `pooled`, it is about one unit, which is drawn from among them."""
 
-    scene: Scene
+    asked: Asked
     problem: Problem
     batch: Batch
+    is_collected: bool = False  # as for a `Group`
     pooled: bool = False
     near: Nearby | None = None  # if those rows stand in for the few that agree with the evidence
+
+    @property
+    def scene(self) -> Scene:
+        return self.asked.scene
 
     def matching(self) -> tuple[Problem, Batch, tuple[str, ...]]:
         problem, batch, notes = empirical_covariates.matching(self.problem, self.batch)
@@ -95,26 +102,29 @@ class Query:
         """A scene with no rows in it, which tells the types and labels of expressions."""
         return Scene(self.structure, tuple(Seen({}) if isinstance(part, Units) else part for part in self.story))
 
-    def posed(self, asking: Outputs) -> tuple[Sequence[Term], Iterator[Posed]]:
-        """The outputs before any evidence, for their types, and the problems. Rows that are in none are impossible."""
-        outputs: list[Term] = []
+    def key(self, *question: Any) -> Hashable:
+        """For `posed`, from all that makes a question what it is."""
+        return spelling(*question) if self.units else None
 
-        def noting(scene: Scene) -> tuple[Sequence[Term], Sequence[Check]]:
-            outputs[:], checks = asking(scene)
-            return tuple(outputs), checks
+    def posed(self, asking: Outputs, key: Hashable = None) -> tuple[Asked, Iterator[Posed]]:
+        """The question as first asked, which has its outputs' types, and the problems. Rows in none are impossible.
 
-        problems = self._problems(noting)
-        first = list(itertools.islice(problems, 1))
-        return tuple(outputs), itertools.chain(first, problems)
-
-    def _problems(self, asking: Outputs) -> Iterator[Posed]:
+        `key` tells the question from all others, so that it can be cached for other rows. Then it may add no evidence.
+        """
         if not self.units:
-            yield self.for_one_unit(asking)
-            return
+            posed = self.for_one_unit(asking)
+            return posed.asked, iter([posed])
+        found = self._groups(asking, key)
+        first = next(found)
+        return first.asked, (
+            Posed(group.asked, group.problem, replace(self.batch, positions=group.positions), group.is_collected)
+            for group in itertools.chain([first], found)
+            if group.problem
+        )
+
+    def _groups(self, asking: Outputs, key: Hashable) -> Iterator[Group]:
         try:
-            for group in groups(self.structure, self.story, asking, self._first_draw, lenient=True):
-                if group.problem:
-                    yield Posed(group.scene, group.problem, replace(self.batch, positions=group.positions))
+            yield from groups(self.structure, self.story, asking, key, self._first_draw)
         except MissingCovariateError as error:
             raise ButforError(
                 f"The rows have no column for the covariate {listing(error.names)}, which the question needs.",
@@ -148,9 +158,10 @@ class Query:
 
     def _with_covariates(self, asking: Outputs, training: Rows, names: Iterable[str]) -> Posed:
         masks = {name: np.ones(self.prior[name].domain.shape, bool) for name in names}
-        scene = Scene(self.structure, (Seen(masks), *self.story))
-        scene.example = Example(training, 0, self._first_draw)
-        return Posed(scene, pose(scene, *asked(scene, asking)), replace(self.batch, frame=training), bool(masks))
+        asked = Asked(self.structure, (Seen(masks), *self.story), asking)
+        asked.scene.example = Example(training, slice(None), self._first_draw)
+        problem = pose(asked.scene, asked.outputs, asked.checks)
+        return Posed(asked, problem, replace(self.batch, frame=training), pooled=bool(masks))
 
     def require_possible(self, answered: np.ndarray, options: Options) -> tuple[str, ...]:
         """Raise for the rows that got no answer, unless the caller has asked for NaN. Then they get a note."""
@@ -175,7 +186,7 @@ class Query:
         def is_impossible(count: int) -> bool:
             columns = {name: column for name, column in row.columns.items() if name not in names[count:]}
             story = tuple(Units(replace(row, columns=columns)) if p is self.units else p for p in self.story)
-            found = replace(self, story=story)._problems(lambda scene: ((), ()))
+            found = replace(self, story=story).posed(lambda scene: ((), ()))[1]
             return not any(possible_rows(posed.problem, posed.batch, options).any() for posed in found)
 
         try:

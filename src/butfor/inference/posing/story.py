@@ -114,6 +114,7 @@ class Scene:
         self.events: list[Event] = []
         self.facts: Mapping[Term, Term] | None = None  # as `abduct` takes them
         self.example: Mapping[Term, Term] = {}  # values of the cells and parameters, for one of the rows
+        self.columns: dict[str, Value] = {}  # what draws have been asked for, by name
         self.is_averaged = False  # whether only each output's own mean is asked for, and not their joint distribution
         for part in story:
             if isinstance(part, Done):

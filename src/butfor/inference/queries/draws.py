@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -35,21 +35,19 @@ MOST_NUMBERS = 1_000_000_000  # in all the draws: 8 GB
 
 
 def draw(query: Query, count: int, columns: Mapping[str, Expr], options: Options) -> Draws:
-    values: dict[str, Value] = {}  # whose types and labels are the same in every scene
     branching = [name for name, variable in query.prior.variables.items() if variable.reached is not TRUE]
 
     def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
-        values.update({name: scene.value(expr) for name, expr in columns.items()})
-        found = list(values.values())
-        require_room(query.batch.count * count * sum(value.term.size for value in found))
+        scene.columns = {name: scene.value(expr) for name, expr in columns.items()}
+        found = list(scene.columns.values())
         novel = unaligned(scene, [value.term for value in found]) if branching else {}
         pairs = [term for value in found for term in (value.term, value.exists)]
         return [*pairs, *(novel.get(name, FALSE) for name in branching)], []
 
-    drawn = draw_terms(query, asking, count, options)
+    drawn = draw_terms(query, asking, count, options, query.key("draw", dict(columns)))
     notes = (*query.batch.frame.notes, *drawn.notes, *query.require_possible(drawn.answered, options))
     arrays, made, is_complete = iter(drawn.arrays), {}, drawn.answered.all()
-    for name, value in values.items():
+    for name, value in drawn.columns.items():
         numbers, exists = next(arrays), next(arrays)
         if not is_complete:
             exists = exists & drawn.answered[:, None]
@@ -62,11 +60,11 @@ def draw(query: Query, count: int, columns: Mapping[str, Expr], options: Options
         "method": max(drawn.methods),
         "unaligned": [name for name, flags in zip(branching, arrays, strict=True) if flags[drawn.answered].any()],
         "notes": notes,
-        "labels": {name: value.labels for name, value in values.items() if value.labels},
+        "labels": {name: value.labels for name, value in drawn.columns.items() if value.labels},
     }
     if query.units:
         return RowDraws(made, query.row_axis, query.column, **how)
-    times = timelines(query.structure, columns, values)
+    times = timelines(query.structure, columns, drawn.columns)
     return Draws({name: column[0] for name, column in made.items()}, timelines=times, **how)  # type: ignore[arg-type]
 
 
@@ -93,15 +91,15 @@ def _refuse_nan(name: str, numbers: np.ndarray, exists: np.ndarray, batch: Batch
             raise batch.blamed(error, np.flatnonzero(wrong))
 
 
-def draw_terms(query: Query, asking: Outputs, count: int, options: Options) -> Drawn:
+def draw_terms(query: Query, asking: Outputs, count: int, options: Options, key: Hashable = None) -> Drawn:
     random, depth = np.random.default_rng([options.precision.seed, Stream.PARAMETER_ORDER]), query.batch.depth
     require_room(count)
     if query.is_plain:
-        return _with_draws(query, asking, np.broadcast_to(0, count), options, run=1, shared=0)
+        return _with_draws(query, asking, np.broadcast_to(0, count), options, run=1, shared=0, key=None)
     # With no posterior, each draw has parameters of its own, from their priors.
     order = random.permutation(depth) if query.posterior else np.arange(depth := count)
     fewer = np.resize(order[:FEW_DRAWS], count)
-    drawn = draws_under(query, asking, np.resize(order, count), fewer, options, shared=depth)
+    drawn = draws_under(query, asking, np.resize(order, count), fewer, options, shared=depth, key=key)
     note = f"The evidence pins the latent variables tightly, so only {FEW_DRAWS} draws of the parameters were used."
     return replace(drawn, notes={**drawn.notes, note: None}) if drawn.chosen is fewer else drawn
 
@@ -114,6 +112,7 @@ def draws_under(
     options: Options,
     run: int = 1,
     shared: int = 0,
+    key: Hashable = None,
 ) -> Drawn:
     """A draw under each `chosen` draw of the parameters. `fewer` has as many, of which at most 32 differ.
 
@@ -121,18 +120,22 @@ def draws_under(
     With `shared`, the number that are chosen among, a parameter that is still random is the same in all rows.
     """
     try:
-        return _with_draws(query, asking, chosen, options, run, shared)
+        return _with_draws(query, asking, chosen, options, run, shared, key)
     except CollapsedError:
-        return _with_draws(query, asking, fewer, options, run, shared)
+        return _with_draws(query, asking, fewer, options, run, shared, key)
 
 
-def _with_draws(query: Query, asking: Outputs, chosen: np.ndarray, options: Options, run: int, shared: int) -> Drawn:
-    (outputs, problems), rows = query.posed(asking), query.batch.count
+def _with_draws(
+    query: Query, asking: Outputs, chosen: np.ndarray, options: Options, run: int, shared: int, key: Hashable
+) -> Drawn:
+    (asked, problems), rows = query.posed(asking, key), query.batch.count
+    outputs, columns = asked.outputs, asked.scene.columns
+    require_room(rows * len(chosen) * sum(value.term.size for value in columns.values()))
     starts = [np.ones((), term.dtype) if term is TRUE else np.zeros((), term.dtype) for term in outputs]
     arrays = [
         np.broadcast_to(start, (rows, len(chosen), *term.shape)) for start, term in zip(starts, outputs, strict=True)
     ]
-    drawn = Drawn(arrays, np.zeros(rows, bool), chosen)
+    drawn = Drawn(arrays, np.zeros(rows, bool), chosen, columns)
     for posed in problems:
         problem, batch = posed.problem, posed.batch
         drawn.notes.update(dict.fromkeys(coupling_notes(posed.scene, problem)))
@@ -144,7 +147,7 @@ def _with_draws(query: Query, asking: Outputs, chosen: np.ndarray, options: Opti
             problem, batch = with_shared_draws(posed.scene, problem, batch, shared, options.precision.seed)
         varying = [n for n, term in enumerate(problem.outputs) if not term.always(starts[n]) or term.dtype == FLOAT]
         problem = replace(problem, outputs=tuple(problem.outputs[number] for number in varying))
-        if not batch.is_single(problem):
+        if not posed.is_collected and not batch.is_single(problem):
             problem = replace(problem, outputs=tuple(collected(problem.outputs)))
         Drawing(problem, chosen, options, drawn, varying, run).fill(batch)
     return drawn

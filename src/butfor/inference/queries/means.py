@@ -35,7 +35,7 @@ def _estimate(
         return [term], [present]
 
     name = f"{kind}({expr})"
-    solved = solve(query, asking, options, name=f"`{name}`")
+    solved = solve(query, asking, options, name=f"`{name}`", key=query.key(kind, expr))
     if query.is_plain:
         found = solved.averaged()
         return Estimate(found.value.reshape(solved.shape), found.stderr.reshape(solved.shape), name=name, **solved.how)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -36,12 +36,13 @@ def solve(
     allow_impossible: bool = False,
     reduced: Reduction | None = None,
     name: str = "The answer",
+    key: Hashable = None,
 ) -> Solved:
     """The posterior averages of the outputs' means given the evidence, with all their elements side by side.
 
-    With `reduced`, the answer is what that makes of their average over the rows.
+    With `reduced`, the answer is what that makes of their average over the rows. `key` is as for `Query.posed`.
     """
-    attempt = functools.partial(_solve, query, asking, name=name, allow_impossible=allow_impossible)
+    attempt = functools.partial(_solve, query, asking, name=name, key=key, allow_impossible=allow_impossible)
     return _to_precision(query, attempt, options, reduced)
 
 
@@ -82,9 +83,11 @@ def _to_precision(
     return latest
 
 
-def _solve(query: Query, asking: Outputs, options: Options, name: str, allow_impossible: bool) -> Solved:
+def _solve(query: Query, asking: Outputs, options: Options, name: str, key: Hashable, allow_impossible: bool) -> Solved:
     if query.is_partitioned:
-        each = functools.partial(_solve, asking=asking, options=options, name=name, allow_impossible=allow_impossible)
+        each = functools.partial(
+            _solve, asking=asking, options=options, name=name, key=key, allow_impossible=allow_impossible
+        )
         return partition_average.averaged(query, each, ImpossibleEvidenceError() if allow_impossible else no_average())
     notes = dict.fromkeys(query.batch.frame.notes)
 
@@ -100,8 +103,8 @@ def _solve(query: Query, asking: Outputs, options: Options, name: str, allow_imp
     if batched := batched_elimination.all_rows(query, asking, options):
         notes.update(dict.fromkeys(batched.notes))
         return _planned(query, batched.outputs, (), effort, [batched.part], notes, allow_impossible)
-    outputs, problems = query.posed(functools.partial(_for_means, asking))
-    return _planned(query, outputs, noted(problems), effort, [], notes, allow_impossible)
+    asked, problems = query.posed(functools.partial(_for_means, asking), key)
+    return _planned(query, asked.outputs, noted(problems), effort, [], notes, allow_impossible)
 
 
 def _for_means(asking: Outputs, scene: Scene) -> tuple[Sequence[Term], Sequence[Check]]:
