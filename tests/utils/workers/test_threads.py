@@ -71,6 +71,9 @@ def test_blas_has_one_thread_within_a_job_and_the_users_setting_after_it():
         before = counts()
         assert all(found <= {1} for found in in_parallel(counts, range(2)))
         assert counts() == before
+        with pytest.raises(bf.ButforError) as refusal:  # whose traceback must keep no job open
+            bf.model(lambda: bf.sample("x", bf.Normal(0, bf.sample("s", bf.Normal(0, 1))))).draw(200_000)
+        assert refusal.tb and counts() == before
 
 
 @bf.model

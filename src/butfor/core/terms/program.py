@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -43,7 +44,9 @@ class Program:
         return [registers[output] for output in self.outputs]
 
 
-def lay_out(outputs: Sequence[Term], inputs: Sequence[Term]) -> tuple[Program, list[np.ndarray]]:
+def lay_out(
+    outputs: Sequence[Term], inputs: Sequence[Term], op_of: Callable[[Term], Op] = operator.attrgetter("op")
+) -> tuple[Program, list[np.ndarray]]:
     """The program that computes the outputs from the inputs, and its constants."""
     register = {term: position for position, term in enumerate(inputs)}
     steps = one_at_a_time([term for term in walk(outputs, register.__contains__) if term.value is None])
@@ -67,7 +70,7 @@ def lay_out(outputs: Sequence[Term], inputs: Sequence[Term]) -> tuple[Program, l
     def numbered(items: list[int | Term]) -> tuple[int, ...]:
         return tuple([register[item] if isinstance(item, Term) else item for item in items])
 
-    instructions = tuple((term.op, numbered(items)) for term, items in zip(steps, sources, strict=True))
+    instructions = tuple((op_of(term), numbered(items)) for term, items in zip(steps, sources, strict=True))
     return Program(instructions, numbered(results)), constants
 
 

@@ -16,6 +16,7 @@ from butfor.core.terms.term import DRAW, FLOAT, ROW, Op, Shape, Term, leaves, wa
 from butfor.utils.backend import Array, Backend
 
 _AXES = 3
+_ELEMENTWISE = (ops.Elementwise, ops.IntegerPower)
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,14 @@ class Predictor(Op):
 
 def laid_out(outputs: Sequence[Term], inputs: Sequence[Term]) -> tuple[Program, list[np.ndarray]]:
     """As `lay_out`, for inputs that have three batch axes."""
-    program, constants = lay_out(outputs, inputs)
-    instructions = tuple((Spread(op), read) for op, read in program.instructions)
-    return Program(instructions, program.outputs), [value[None, None] for value in constants]
+    program, constants = lay_out(outputs, inputs, _on_three_axes)
+    return program, [value[None, None] for value in constants]
+
+
+def _on_three_axes(term: Term) -> Op:
+    """Elementwise operations on arrays of one rank need no help, and they are most of a long program."""
+    is_plain = isinstance(term.op, _ELEMENTWISE) and all(len(arg.shape) == len(term.shape) for arg in term.args)
+    return term.op if is_plain and not _is_costly(term.op) else Spread(term.op)
 
 
 def with_predictors(roots: Sequence[Term], inputs: Collection[Term] = ()) -> Sequence[Term]:
@@ -66,7 +72,7 @@ class Spread(Op):
 
     def _evaluate(self, backend: Backend, *arrays: Array) -> Array:
         op, xp = self.op, backend.xp
-        if isinstance(op, ops.Elementwise | ops.IntegerPower):
+        if isinstance(op, _ELEMENTWISE):
             rank = max(array.ndim for array in arrays)
             return op.evaluate(backend, *[_with_rank(array, rank) for array in arrays])
         if isinstance(op, Contract | Predictor):

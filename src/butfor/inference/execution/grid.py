@@ -15,9 +15,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from butfor.core.terms.arrays import Contract
+from butfor.core.terms.arrays import Contract, Expansion
 from butfor.core.terms.bundles import Bundle, focused
-from butfor.core.terms.input_leaves import Cell, is_known
+from butfor.core.terms.input_leaves import Cell
 from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.opaque import External
 from butfor.core.terms.program import evaluate
@@ -56,9 +56,12 @@ class Grid:
     """`sources` fixes the noise and its order, which is by default all that the terms read."""
 
     def __init__(self, terms: Sequence[Term], sources: Sequence[Term] | None = None) -> None:
-        paths = [term.size for term in walk(terms, is_known) if isinstance(term.op, Bundle)]
-        self.terms = terms = with_predictors(focused(terms))
-        steps = walk(terms, lambda term: not term.varies & ~DRAW)
+        steps = walk(terms, _is_shared)
+        paths = [term.size for term in steps if isinstance(term.op, Bundle)]
+        if paths or any(isinstance(term.op, Expansion) for term in steps):
+            terms = with_predictors(focused(terms))
+            steps = walk(terms, _is_shared)
+        self.terms = terms
         # What the parameters alone decide is computed once, before any tile.
         read = dict.fromkeys([*terms, *(arg for term in steps for arg in term.args)])
         self.parameters = [term for term in read if term.varies == DRAW]
@@ -76,8 +79,7 @@ class Grid:
         self._held = self.dimensions + 4 * self._width  # roughly, by one sample at a time
         products = sum(term.args[0].size for term in steps if isinstance(term.op, Contract | Predictor))
         self.cost = 1 + products // _PRODUCTS_PER_CELL  # of a row under a draw, where a short formula's is 1
-        kinds = {type(term.op) for term in steps}
-        self._has_loops, self._has_external = (any(issubclass(own, k) for own in kinds) for k in (Bundle, External))
+        self._has_loops, self._has_external = bool(paths), any(isinstance(term.op, External) for term in steps)
         self._calls_python = any(term.op.calls_python for term in steps)
         self._whole = in_one_stage(terms, [*self.cells, *self.parameters], self.sources, not self._calls_python)
         self._shared: Shared | None = None  # so that the rounds of one question send its program to a cluster once
@@ -93,10 +95,11 @@ class Grid:
 
     def tiles(
         self, batch: Batch, digest: Digest, points: Points | None = None, store: Store | None = None
-    ) -> Iterator[Digested]:
+    ) -> Generator[Digested, None, None]:
         """What `digest` makes of the terms in each tile. All the draws of some rows come before the next rows.
 
         `digest` may run on another machine. `store` runs on this one: it takes what it keeps, and returns the rest.
+        Loop over the result directly or close it, as for `in_parallel`.
         """
         points = points if points and self.sources else Points(points.seed if points else (0,))
         devices, stages = self._placed(batch.count * batch.depth * points.length)
@@ -179,7 +182,7 @@ class Grid:
             return min(_FEWEST_UNITS, _LARGE_TILE // self._width)
         least = min(_LARGE_TILE // self._width, _FEWEST_UNITS) * (self._has_loops or self._calls_python)
         cached = max((_COMPILED_TILE if found else _TILE) // self._width, least)
-        return min(cached, max(_HELD // self._held, _FEWEST_UNITS))
+        return min(cached, sobol.power_of_two(max(_HELD // self._held, _FEWEST_UNITS)))
 
     @property
     def _work(self) -> int:
@@ -188,6 +191,11 @@ class Grid:
     @property
     def _size(self) -> int:
         return max(sum(term.size for term in self.terms), 1)
+
+
+def _is_shared(term: Term) -> bool:
+    """By all rows and all noise."""
+    return not term.varies & ~DRAW
 
 
 def _are_short(stages: Sequence[Stage]) -> bool:

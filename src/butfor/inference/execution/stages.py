@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 Source = tuple[int, int, Shape]  # the rows of the net that a noise takes, and its shape
 _MOST_STAGES = 6  # each is a round trip to the device
-_SLAB = 1 << 16  # numbers of noise that NumPy makes at once: they fit its cache
+_SLAB = 1 << 17  # numbers of noise that NumPy makes at once: they fit its cache
 
 
 @dataclass(frozen=True)

@@ -136,11 +136,15 @@ class Tiler:
             return tile, [result.copy() for result in results]
         shapes = [(*real, points.length, *shape) for shape in self.outputs]
         with np.errstate(all="ignore"):
-            return tile, self.digest(list(map(np.broadcast_to, results, shapes)), tile)
+            return tile, self.digest(list(map(_spread_out, results, shapes)), tile)
 
 
 def _padded(array: np.ndarray, length: int, axis: int = 0) -> np.ndarray:
     return array if array.shape[axis] == length else array.take(np.arange(length), axis, mode="clip")
+
+
+def _spread_out(array: np.ndarray, shape: Shape) -> np.ndarray:
+    return array if array.shape == shape else np.broadcast_to(array, shape)
 
 
 def _on_host(

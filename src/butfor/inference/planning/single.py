@@ -49,7 +49,11 @@ def answer(
     relevant, rest = (replace(problem, outputs=conditional_means(problem)) if is_simplified else problem).parted()
     if rest.terms:
         verify(rest, options)
-    if options.method != "sample" and (rest.terms or noises(relevant.terms) != noises(problem.terms)):
+    if (
+        options.method != "sample"
+        and relevant != problem
+        and (rest.terms or noises(relevant.terms) != noises(problem.terms))
+    ):
         try:
             return _by_any_engine(exactly, relevant, BUDGETS[options.method])
         except (NotFiniteError, TooLargeError) as error:

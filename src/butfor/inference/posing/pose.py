@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from butfor.core.scm import SCM, Check, Covariate
 from butfor.core.terms import linear
+from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.noise_terms import RACE, Chance, Noise, Pick, chance_of, copies, origin, owner, truncated_normal
 from butfor.core.terms.ops import where
 from butfor.core.terms.term import Term, leaf_names, resting_on, walk
@@ -136,9 +137,9 @@ def _summands(output: Term) -> list[list[Term]]:
 
 def coupling_notes(scene: Scene, problem: Problem, is_mean: bool = False) -> tuple[str, ...]:
     """Say which conventions about finite variables' noise the answer rests on."""
-    if not has_several_worlds(scene):
-        return ()
     changed = _changed(scene)
+    if not changed or not any(_coupled_draws(walk(problem.terms, is_known))):
+        return ()
     relevant = problem.parted()[0]
     parts = _summands(problem.outputs[0]) if is_mean else [list(problem.outputs)]
     parts = parts if len(parts) <= 64 else [list(problem.outputs)]

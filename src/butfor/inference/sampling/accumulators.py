@@ -34,7 +34,6 @@ class Accumulator(ABC):
         self.order, self.log_scale = np.full(rows, np.inf), np.full(rows, -np.inf)
         self.weights, self.squares = np.zeros((layout.groups, rows)), np.zeros(rows)
         self.thinnest = np.full(rows, np.inf)  # the fewest effective samples under any one draw
-        self.is_weighted = False
 
     @abstractmethod
     def digest(self, weighing: Weighing) -> Digest:
@@ -51,12 +50,13 @@ class Accumulator(ABC):
 
     def _rescaled(self, rows: np.ndarray, totals: np.ndarray, points: int) -> tuple[np.ndarray, np.ndarray]:
         """How many times the totals so far now count, and how many times each new draw's mean does."""
-        old, shares, effective = np.ones(len(rows)), np.full(totals.shape[:2], float(points)), np.array(points)
-        self.is_weighted = bool(totals.shape[2])
-        if self.is_weighted:
-            effective = totals[..., EFFECTIVE]
-            self.thinnest[rows] = np.minimum(self.thinnest[rows], effective.min(axis=0))
-        if self.is_weighted and self.layout.pooled:
+        old, shares = np.ones(len(rows)), np.full(totals.shape[:2], float(points))
+        if not totals.shape[2]:
+            self.squares[rows] += points * len(totals)
+            return old, shares
+        effective = totals[..., EFFECTIVE]
+        self.thinnest[rows] = np.minimum(self.thinnest[rows], effective.min(axis=0))
+        if self.layout.pooled:
             order = np.minimum(self.order[rows], totals[..., ORDER].min(axis=0))
             logs = np.where(totals[..., ORDER] == order, totals[..., LOG_TOTAL], -np.inf)
             before = np.where(self.order[rows] == order, self.log_scale[rows], -np.inf)

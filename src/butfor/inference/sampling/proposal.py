@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class Proposal:
     def failed(self) -> Term:
         return ops.any_of(check.failed for check in self.checks)
 
-    @property
+    @cached_property
     def sources(self) -> list[Term]:
         return noises([*self.outputs, *self.weight, *(term for check in self.checks for term in check.terms)])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -100,7 +101,8 @@ class Run(Generic[Totals]):
             taken += self._add(pending, wanted - taken)
         self.samples[pending] += taken
         self.next_stage[pending] = self._next_stages()[pending] * ~self.is_impossible[pending]
-        shortfalls = np.where(self.kept, self.totals.shortfalls(self.effort.options.precision.atol), np.nan)
+        precision = self.effort.options.precision
+        shortfalls = np.where(self.kept, 0.0 if precision.samples else self.totals.shortfalls(precision.atol), np.nan)
         return int(self.samples[pending[0]]), shortfalls[pending]
 
     def _add(self, pending: np.ndarray, wanted: int) -> int:
@@ -119,8 +121,8 @@ class Run(Generic[Totals]):
             batch = batch.repeated(max(math.ceil(wanted / points.count), GROUPS))
             groups = group_of(np.arange(batch.depth), batch.depth, self.effort.groups)
         self._rounds += 1
-        tiles = grid.tiles(batch, self._digest, points)
-        self.totals.add(self._judged(tiles, batch, pending, points), pending, groups, points.length)
+        with contextlib.closing(grid.tiles(batch, self._digest, points)) as tiles:
+            self.totals.add(self._judged(tiles, batch, pending, points), pending, groups, points.length)
         return batch.depth * points.length
 
     def _next_draws(self, count: int) -> np.ndarray:

@@ -38,7 +38,7 @@ def shortfalls(error: np.ndarray, deviation: Any, atol: float | None = None) -> 
 
     Without `atol`, the error is judged against the quantity's standard `deviation`. A constant has enough.
     """
-    allowed = np.broadcast_to(atol or _USUAL_ERROR * deviation, np.shape(error))
+    allowed = atol or _USUAL_ERROR * deviation
     return np.divide(error, allowed, out=np.zeros(np.shape(error)), where=allowed > 0) ** 2
 
 

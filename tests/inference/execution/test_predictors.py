@@ -41,5 +41,5 @@ def test_any_inputs_may_differ_between_draws(fitted):
 def test_counterfactuals_through_a_mediator(fitted, monkeypatch):
     question = fitted.units(ROWS.head(20)).do(t=0)
     found = question.mean("y").value
-    monkeypatch.setattr(grid, "with_predictors", lambda terms, variation: terms)
+    monkeypatch.setattr(grid, "with_predictors", lambda terms: terms)
     assert found == pytest.approx(question.mean("y").value)

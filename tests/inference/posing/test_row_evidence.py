@@ -18,7 +18,7 @@ def likelihoods(model, data, **parameters):
     structure, rows = learned(model._structure, parameters), bind(model._structure, data)
     draw = {structure.leaves[name]: np.array([value]) for name, value in parameters.items()}
     logs, count = np.full(rows.count, -np.inf), 0
-    for group in groups(structure, (Units(rows),), lambda scene: ((), ())):
+    for group in groups(structure, (Units(rows),), lambda scene: ((), ()), None, {}):
         count += 1
         if group.problem:
             log = propose(group.problem, boost=False).weight.log

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import butfor as bf
-from butfor.inference.queries import means, tables
-from butfor.inference.queries import repeats as question_cache
+from butfor.inference.queries import means, repeats, tables
 
 mood, count, score = bf.variables("mood count score")
 
@@ -62,7 +61,7 @@ def test_new_numbers_get_the_answer_of_a_full_posing(ask, model, monkeypatch):
         told = model.do(rate=rate, tastes=[0, scale, -rate]).given(scale=scale)
         words, numbers = outcome(ask, told)
         with monkeypatch.context() as patch:
-            patch.setattr(question_cache, "attempt", lambda *_: None)
+            patch.setattr(repeats, "attempt", lambda *_: None)
             expected_words, expected = outcome(ask, told)
         assert words == expected_words
         np.testing.assert_allclose(numbers, expected, rtol=1e-9, atol=1e-15)
