@@ -1,4 +1,22 @@
 import os
 
+import pytest
+
 # The tests run in several processes, whose BLAS threads would spin against each other.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+@pytest.fixture
+def with_draws():
+    """A model that has these draws, in four chains, for its posterior."""
+    import numpy as np
+
+    from butfor.api.model import Model
+    from butfor.core.data.posterior import Posterior
+    from butfor.inference.posing.column_binding import bind
+
+    def fitted(model, rows=None, **draws):
+        chains = {name: np.reshape(array, (4, -1, *np.shape(array)[1:])) for name, array in draws.items()}
+        return Model(model._source, (), Posterior(chains, None if rows is None else bind(model._structure, rows)))
+
+    return fitted

@@ -50,25 +50,47 @@ class Case:
             distribution = DISTRIBUTIONS[self.families[name]](jnp.tanh(slope * signal))
             values[name] = bf.sample(name, distribution, shape=shape)
 
-    def answers(self):
-        """The value and its standard error, by each route."""
+    def routes(self):
+        """The model that each route asks, and where in its answer the unit is."""
         known, fitted = self.single.do(slope=SLOPE), self.single.with_posterior({"slope": [[SLOPE]]})
         cells = {name: column[ELEMENT] for name, column in self.rows.items()}
         elements = {name: np.where(np.arange(LENGTH) == ELEMENT, column, np.nan) for name, column in self.rows.items()}
-        routes = {
+        return {
             "singly": (known.given(cells), ()),
             "as a row": (known.units(self.rows), ELEMENT),
             "as an element": (self.array.do(slope=SLOPE).given(elements), ELEMENT),
             "under a posterior": (fitted.given(cells), ()),
             "as a row under a posterior": (fitted.units(self.rows), ELEMENT),
         }
-        found = {route: (model.do(self.settings).mean(self.quantity), at) for route, (model, at) in routes.items()}
-        return {route: (np.array(one.value)[at], np.array(one.stderr)[at]) for route, (one, at) in found.items()}
 
 
-@pytest.mark.parametrize("seed", [*range(9), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(9, 60))])
-def test_every_route_gives_the_same_answer(seed):
-    answers = Case(seed).answers()
+SEEDS = [*range(9), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(9, 60))]
+
+
+def assert_agree(answers):
     value, error = answers.pop("singly")
     for route, (other, own_error) in answers.items():
         assert other == pytest.approx(value, abs=5 * np.hypot(error, own_error) + 1e-9), route
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_every_route_gives_the_same_mean(seed):
+    case, answers = Case(seed), {}
+    for route, (model, at) in case.routes().items():
+        found = model.do(case.settings).mean(case.quantity)
+        answers[route] = np.array(found.value)[at], np.array(found.stderr)[at]
+    assert_agree(answers)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_tables_and_draws_agree_with_the_probability_on_every_route(seed):
+    case, count = Case(seed), 2000
+    event, answers = bf.variable("d") > 0.5, {}
+    for route, (model, at) in case.routes().items():
+        model, own = model.do(case.settings), event[ELEMENT] if route == "as an element" else event
+        at = () if route == "as an element" else at
+        chance, table = model.prob(own), model.table(own)
+        answers[route] = np.array(chance.value)[at], np.array(chance.stderr)[at]
+        answers[f"a table {route}"] = table.values[at][1], table.stderr[at][1]
+        answers[f"draws {route}"] = model.draw(count, {"event": own})["event"][at].mean(), 0.5 / count**0.5
+    assert_agree(answers)

@@ -16,7 +16,7 @@ from butfor.analysis.checks.overlap import Overlap, overlap
 from butfor.analysis.checks.population import Population, population, read, term_of
 from butfor.analysis.checks.sensitivity import Sensitivity, sensitivity
 from butfor.analysis.checks.training_data import Data
-from butfor.analysis.effects import treatment_effects
+from butfor.analysis.effects import estimators
 from butfor.analysis.effects.contrasts import Contrast
 from butfor.inference.options import Options
 from butfor.inference.posing.query import Query
@@ -36,7 +36,6 @@ class EffectQuestion:
     comparison: Contrast
     by: tuple[Expr, ...]
     options: Options
-    estimator: treatment_effects.Estimator = treatment_effects.effect  # also gives the effect on the other scale
 
     @cached_property
     def treatment(self) -> Treatment | None:
@@ -52,7 +51,7 @@ class EffectQuestion:
         try:
             if self.comparison.is_ratio != (scale == "ratio"):
                 total = replace(self.comparison, pairs=self.comparison.pairs[:1], axes=[], is_ratio=scale == "ratio")
-                known = self.estimator(self.query, total, (), self.options)
+                known = estimators.effect(self.query, total, (), self.options)
         except ButforError:  # a risk that may be zero has no ratio
             return None
         mean = known.average() if known.has_rows else known

@@ -33,12 +33,13 @@ from butfor.utils.errors import ButforError
 _MOST_SUBGROUPS = 200  # each adds outputs to one problem, and more cannot be read as a table
 _SMALLEST_SUBGROUP = 10  # training rows, at one value of a continuous covariate
 
-# The answer has an axis for each expression that makes subgroups, and then those of the comparison.
-Estimator = Callable[[Query, Contrast, Sequence[Expr], Options], Indexed]
+
+def accepts(query: Query, comparison: Contrast) -> bool:
+    """The model's own mechanisms answer every contrast."""
+    return True
 
 
 def effect(query: Query, comparison: Contrast, by: Sequence[Expr], options: Options) -> Indexed:
-    """The default `Estimator`: the g-formula, with the model's own mechanisms."""
     axes, subgroups = _subgroups(query, by, options)
     own = quantity(query.sketch(), comparison.pairs[0][0])[0].shape
     axes += comparison.axes

@@ -293,7 +293,7 @@ class ModelQueries(ModelBase):
         >>> round(pill.effect("taken", "cured"), 3), round(pill.effect("taken", "cured", scale="ratio"), 3)
         (0.3, 1.75)
         """
-        from butfor.analysis.effects import contrasts, treatment_effects
+        from butfor.analysis.effects import contrasts, estimators
 
         if is_tracing():
             raise ButforError("A model cannot ask for an `effect` in its body.", "Ask for two `mean`s under `do`.")
@@ -302,8 +302,8 @@ class ModelQueries(ModelBase):
         groups = as_quantities([by])
         query = self._suited([*comparison.sides(), *groups]) if self._is_confounded else query
         if query.is_partitioned and not groups and not comparison.is_ratio:  # it has an answer for each row
-            return self._of_rows(treatment_effects.effect, query, comparison, groups, options)
-        answer = treatment_effects.effect(query, comparison, groups, options)
+            return self._of_rows(estimators.effect, query, comparison, groups, options)
+        answer = estimators.effect(query, comparison, groups, options)
         if not query.posterior or query.is_partitioned:
             return answer
         from butfor.analysis.checks.effect_result import Effect, EffectQuestion

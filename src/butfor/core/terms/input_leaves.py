@@ -40,3 +40,8 @@ def varying(terms: Iterable[Term]) -> int:
 def is_known(term: Term) -> bool:
     """Whether a term rests on nothing but constants, cells and parameters."""
     return not term.varies & CHANCE
+
+
+def is_shared(term: Term) -> bool:
+    """Whether a term is the same for all rows and all noise."""
+    return not term.varies & ~DRAW

@@ -15,7 +15,7 @@ from butfor.core.terms.program import Program, lay_out
 from butfor.core.terms.term import DRAW, FLOAT, ROW, Op, Shape, Term, leaves, walk
 from butfor.utils.backend import Array, Backend
 
-_AXES = 3
+_AXES = 3  # draws, rows and points
 _ELEMENTWISE = (ops.Elementwise, ops.IntegerPower)
 
 

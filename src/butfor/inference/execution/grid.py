@@ -17,7 +17,7 @@ import numpy as np
 
 from butfor.core.terms.arrays import Contract, Expansion
 from butfor.core.terms.bundles import Bundle, focused
-from butfor.core.terms.input_leaves import Cell
+from butfor.core.terms.input_leaves import Cell, is_shared
 from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.opaque import External
 from butfor.core.terms.program import evaluate
@@ -56,11 +56,11 @@ class Grid:
     """`sources` fixes the noise and its order, which is by default all that the terms read."""
 
     def __init__(self, terms: Sequence[Term], sources: Sequence[Term] | None = None) -> None:
-        steps = walk(terms, _is_shared)
+        steps = walk(terms, is_shared)
         paths = [term.size for term in steps if isinstance(term.op, Bundle)]
         if paths or any(isinstance(term.op, Expansion) for term in steps):
             terms = with_predictors(focused(terms))
-            steps = walk(terms, _is_shared)
+            steps = walk(terms, is_shared)
         self.terms = terms
         # What the parameters alone decide is computed once, before any tile.
         read = dict.fromkeys([*terms, *(arg for term in steps for arg in term.args)])
@@ -191,11 +191,6 @@ class Grid:
     @property
     def _size(self) -> int:
         return max(sum(term.size for term in self.terms), 1)
-
-
-def _is_shared(term: Term) -> bool:
-    """By all rows and all noise."""
-    return not term.varies & ~DRAW
 
 
 def _are_short(stages: Sequence[Stage]) -> bool:

@@ -20,9 +20,9 @@ from butfor.inference.planning import one_by_one
 from butfor.inference.problem import Problem
 
 MOST_BY_DEFAULT = 1 << 28  # rows times draws, beyond which the draws are thinned
-_FEWEST_DRAWS = 256
+_FEWEST_DRAWS = 256  # with fewer, the ends of a 95% interval would rest on a handful
 _COST_OF_COUNTS = 32  # of a sum over counts, in plain formulas
-_MOST_COEFFICIENTS, _BLOCK = 30_000_000, 1 << 21
+_MOST_COEFFICIENTS, _BLOCK = 30_000_000, 1 << 21  # numbers held at once: 240 MB, and 16 MB
 
 
 def affordable_depth(effort: Effort, cost: int = 1) -> int:

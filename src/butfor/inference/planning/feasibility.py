@@ -36,7 +36,7 @@ _ON_A_FIXED_SET = (
     families.NEGATIVE_BINOMIAL,
     families.GAMMA,
 )  # given positive arguments
-_DEEPEST_PRODUCT = 12
+_DEEPEST_PRODUCT = 12  # operations that are followed to prove a sign; failing that, the rows are tried
 
 
 def possible_rows(problem: Problem, batch: Batch, options: Options) -> np.ndarray:

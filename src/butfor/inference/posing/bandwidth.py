@@ -12,7 +12,7 @@ _LEAST_SHARE = 1 / 3  # of a window's worth, that centring it leaves
 _FARTHEST = 1.0  # standard deviations, from the point to the centre of its window
 _MOST_BIAS = 0.7  # standard errors
 _TREND_WINDOWS = 3  # in a row: a real trend grows plainer as they widen, and one of chance fades
-_NEWTON_STEPS = 8
+_NEWTON_STEPS = 8  # few are needed, as each penalty starts from the solution for the last
 
 
 class Window(NamedTuple):

@@ -22,7 +22,7 @@ from butfor.inference.posing.row_groups import cells_of
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
 from butfor.utils.errors import ButforError, listing
 
-FEW_ROWS = 30
+FEW_ROWS = 30  # too few to stand for a population without a note
 
 
 class NoSuchRowError(ImpossibleEvidenceError):

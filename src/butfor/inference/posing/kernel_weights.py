@@ -22,7 +22,7 @@ from butfor.inference.posing.row_groups import cells_of
 from butfor.inference.problem import Problem
 from butfor.utils.errors import ButforError, listing
 
-_FEW_VALUES = 10
+_FEW_VALUES = 10  # a column with no more is a set of levels, which rows can match exactly
 _FEWEST_COPIES, _COPIES_PER_ROW = 256, 4  # of the near rows, by which their weights are told
 _LOST_WORTH = 3  # rows: a spread that few rows give is too small, and has the tails of Student's distribution
 

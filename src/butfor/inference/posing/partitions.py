@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from butfor.inference.posing.query import Query
 
 Result = TypeVar("Result")
-_MERGED_AT_ONCE = 16
+_MERGED_AT_ONCE = 16  # sums in one task, so that the tree of tasks is shallow
 
 
 class Partitioned(Units):

@@ -34,7 +34,7 @@ from butfor.utils.errors import ButforError
 from butfor.utils.progress import Progress
 
 _MOST_PARTS = 8  # of a sum, each of which is asked alone so that its worlds need not be coupled with the others'
-_NO_STATE = -2
+_NO_STATE = -2  # a cell that is none of the states; -1 is an empty one
 
 
 @dataclass(frozen=True, eq=False)

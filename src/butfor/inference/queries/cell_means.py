@@ -35,7 +35,7 @@ from butfor.results.rowwise import RowTable
 from butfor.utils.errors import ButforError
 
 Found = TypeVar("Found")
-_MOST_CELLS, _MOST_CONDITIONS, _MOST_VALUES = 20_000, 500, 2000
+_MOST_CELLS, _MOST_CONDITIONS, _MOST_VALUES = 20_000, 500, 2000  # cells are outputs, and conditions are questions
 _MOST_UNSURVEYED = 64  # values, some of which the evidence may rule out
 _SURVEY, _WEIGHED_SURVEY = 1 << 16, 1 << 12  # draws, that find the values of a quantity whose states are not declared
 

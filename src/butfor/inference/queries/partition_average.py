@@ -15,7 +15,7 @@ from butfor.inference.posing.partitions import reduced
 from butfor.inference.posing.query import Query
 from butfor.utils.errors import ButforError
 
-_MOST_NOTES = 8
+_MOST_NOTES = 8  # every partition may have its own, naming its rows
 
 
 @dataclass(frozen=True, eq=False)

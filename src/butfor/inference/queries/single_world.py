@@ -33,7 +33,7 @@ from butfor.utils.errors import ButforError
 
 Answer = TypeVar("Answer")
 _MOST_TRIED = 100_000  # of an expression that is tried on every state of its variables
-_MOST_VARIABLES = 6
+_MOST_VARIABLES = 6  # in one expression, whose table ties them all together
 _SCALARS = (str, int, float, np.generic)
 
 

@@ -22,9 +22,9 @@ from butfor.inference.passes.defensive_mixture import defensive_mixture
 from butfor.inference.sampling.proposal import Proposal
 from butfor.inference.sampling.streams import Stream
 
-_MOST_NOISES = 24
+_MOST_NOISES = 24  # with more, the errors of their fitted spreads multiply in the weights
 _FROM_THE_PRIOR = 0.2  # of the samples
-_MOST_TRIALS, _DRAWS, _POINTS = 12, 16, 256
+_MOST_TRIALS, _DRAWS, _POINTS = 12, 16, 256  # all the trials cost about three first rounds
 _WIDER, _NARROWEST = 1.4, 0.15  # than the noise's distribution given the evidence; and at all, in standard deviations
 _UNMOVED = 0.25  # a distribution whose centre and spread are both so near the standard normal's is taken for it
 

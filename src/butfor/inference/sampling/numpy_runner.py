@@ -16,8 +16,8 @@ from butfor.inference.execution.sobol import power_of_two
 from butfor.utils.backend import NUMPY
 from butfor.utils.workers import in_parallel
 
-_CELLS_PER_PIECE, _CELLS_PER_CALL = 1 << 21, 1 << 14
-_LEAST_PIECE = 1 << 8
+_CELLS_PER_PIECE, _CELLS_PER_CALL = 1 << 21, 1 << 14  # enough to repay a thread, and a call of NumPy
+_LEAST_PIECE = 1 << 8  # units, however costly each is
 _BLOCK = 1 << 11  # a solve pads anything less to a block of up to this size
 
 

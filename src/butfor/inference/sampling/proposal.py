@@ -23,7 +23,7 @@ from butfor.inference.passes.sum_conditioning import condition_sum, joined
 from butfor.inference.problem import InfiniteDensityError, Problem, Weight
 from butfor.utils.errors import ButforError
 
-_MOST_ELEMENTS = 5000
+_MOST_ELEMENTS = 5000  # each becomes a term of its own, which Python must visit
 
 
 @dataclass(frozen=True)

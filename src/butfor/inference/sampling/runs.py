@@ -30,6 +30,7 @@ FIRST_ROUND, MOST_BY_DEFAULT = 1 << 20, 1 << 26  # samples, in all rows together
 _FEWEST, _FEWEST_AT_FIRST = 256, 2048  # for each of very many rows
 _MOST_FOR_A_ROW, _MOST_IF_COSTLY = 1 << 24, 1 << 17  # by default: some seconds
 _NUMBERS_AT_FIRST, _FEWEST_IF_LONG = 1 << 26, 1 << 12  # a long program starts with fewer samples
+_PLAIN_POINTS = 8  # under one draw, with no weights: enough to share the work that the row and the draw decide
 WEIGHTED_POINTS = (512, 4096, 32768)  # under one draw, at each stage
 LEAST_EFFECTIVE = 100  # samples under one draw, so that its mean's bias is small
 _LEAST_EFFICIENCY = 0.01  # effective samples per sample, below which SMC does better
@@ -60,7 +61,7 @@ class Run(Generic[Totals]):
         self.has_parameters = bool(sampler.grid.parameters) and batch.depth > 1
         self.totals = blank(Layout(batch.count, effort.groups, pooled=not self.has_parameters))
         self._digest = self.totals.digest(sampler.weighing)
-        self.least_points = WEIGHTED_POINTS[stage] if sampler.is_weighted else 8  # under one draw
+        self.least_points = WEIGHTED_POINTS[stage] if sampler.is_weighted else _PLAIN_POINTS
         self.samples = np.zeros(batch.count, int)
         self.is_impossible = np.zeros(batch.count, bool)
         self.next_stage = np.zeros(batch.count, int)  # for a row whose weights have collapsed

@@ -19,8 +19,8 @@ from butfor.inference.sampling.rejuvenation import Mixer, Tilt
 from butfor.utils.errors import ButforError
 
 _KEPT = 0.55  # of the effective units, at each temperature
-_MOST_STAGES = 1500
-_MOST_STALLS = 3
+_MOST_STAGES = 1500  # each keeps a fixed share of the units, so these reach chances below 1e-300
+_MOST_STALLS = 3  # stages in a row that bring no unit nearer: the evidence is then taken for impossible
 _MOST_UNMIXED = 2  # stages in a row
 _LEAST_ISLANDS = 10  # effective ones
 EFFORTS = ((256, 25), (512, 100))  # units on an island, and rounds of moves in a stage

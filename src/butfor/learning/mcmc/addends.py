@@ -10,15 +10,16 @@ import numpy as np
 from butfor.core import families
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum, reduce_all
+from butfor.core.terms.input_leaves import is_shared
 from butfor.core.terms.layout import Broadcast, Concatenate, Movement, broadcast
 from butfor.core.terms.noise_terms import Draw, LogDensity
-from butfor.core.terms.term import FLOAT, Term, constant, walk
-from butfor.learning.mcmc.density_leaves import DependencyAnalysis, Rests, on_rows
+from butfor.core.terms.term import CHANCE, DRAW, FLOAT, Term, constant, walk
+from butfor.learning.mcmc.density_leaves import is_of_data, on_rows
 from butfor.learning.mcmc.studies import Study
 
 _NORMAL = LogDensity(Draw(families.NORMAL))
-_MOST_COEFFICIENTS = 400
-_CELLS_AT_ONCE = 1 << 21
+_MOST_COEFFICIENTS = 400  # a summary of the rows grows with their square
+_CELLS_AT_ONCE = 1 << 21  # 16 MB of the design matrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Addend:
     times: float = 1.0
 
 
-def addends(root: Term, study: Study, positions: np.ndarray, rests: DependencyAnalysis) -> Iterator[Addend]:
+def addends(root: Term, study: Study, positions: np.ndarray) -> Iterator[Addend]:
     """A branch that the data decide splits the rows, so that each row computes only its own side."""
     waiting = [(root, positions, 1.0)]
     while waiting:
@@ -39,15 +40,15 @@ def addends(root: Term, study: Study, positions: np.ndarray, rests: DependencyAn
         op = term.op
         if not len(positions) or term.always(0):
             continue
-        if rests.is_shared(term) and term.value is None:
+        if is_shared(term) and term.value is None:
             yield Addend(ops.mul(times * len(positions), reduce_all("sum", term)))
-        elif rests.is_known(term):
+        elif is_of_data(term):
             yield Addend(term, study, positions, times)
         elif op in (ops.add, ops.add_logs) or isinstance(op, Broadcast):
             waiting += [(arg, positions, times * term.size / arg.size) for arg in term.args]
         elif isinstance(op, Reduce) and op.name == "sum":
             waiting.append((term.args[0], positions, times))
-        elif op is ops.where and not term.args[0].shape and rests.is_known(term.args[0]):
+        elif op is ops.where and not term.args[0].shape and is_of_data(term.args[0]):
             (holds,) = on_rows(term.args[:1], study.data, positions)
             for side, rows in zip(term.args[1:], (holds, ~holds), strict=True):
                 waiting.append((side, positions[rows], times * term.size / side.size))
@@ -55,18 +56,18 @@ def addends(root: Term, study: Study, positions: np.ndarray, rests: DependencyAn
             yield Addend(term, study, positions, times)
 
 
-def summarised(addend: Addend, rests: DependencyAnalysis) -> Addend:
+def summarised(addend: Addend) -> Addend:
     """A normal density whose mean is linear in shared terms, as a sum of squares that does not grow with the rows.
 
     With residuals `design @ coefficients`, that sum is the squared length of `R @ coefficients`, where R is the
     triangle of the design's QR factorisation. Unlike the cross-products, R keeps the digits of unscaled columns.
     """
-    if addend.study is None or addend.term.op != _NORMAL or rests(addend.term) & Rests.LATENT:
+    if addend.study is None or addend.term.op != _NORMAL or addend.term.varies & CHANCE:
         return addend
     residual, scale = addend.term.args[0], constant(1.0)
-    while residual.op is ops.div and rests(residual.args[1]) == Rests.SHARED and not residual.args[1].shape:
+    while residual.op is ops.div and residual.args[1].varies == DRAW and not residual.args[1].shape:
         residual, scale = residual.args[0], ops.mul(scale, residual.args[1])
-    found = _linear_form(residual, rests)
+    found = _linear_form(residual)
     cells = len(addend.positions) * residual.size
     if found is None or sum(term.size for term in found[0]) > min(_MOST_COEFFICIENTS, max(cells, 30)):
         return addend
@@ -76,16 +77,16 @@ def summarised(addend: Addend, rests: DependencyAnalysis) -> Addend:
     return Addend(ops.mul(-0.5 * addend.times, reduce_all("sum", ops.mul(scaled, scaled))))
 
 
-def _linear_form(root: Term, rests: DependencyAnalysis) -> tuple[list[Term], Term] | None:
+def _linear_form(root: Term) -> tuple[list[Term], Term] | None:
     """The shared terms that the root is affine in, and the root without its offset."""
     coefficients: list[Term] = []
     linear: dict[Term, Term] = {}
 
     def is_end(term: Term) -> bool:
-        if rests(term) == Rests.SHARED:
+        if term.varies == DRAW:
             coefficients.append(term)
             linear[term] = term
-        return rests.is_known(term) or rests.is_shared(term)
+        return is_of_data(term) or is_shared(term)
 
     for term in walk([root], is_end):
         op, moving = term.op, [position for position, arg in enumerate(term.args) if arg in linear]

@@ -10,12 +10,12 @@ from butfor.core.terms.term import Term, leaves
 from butfor.learning.mcmc import impossible_rows
 from butfor.learning.mcmc.addends import Addend, addends, summarised
 from butfor.learning.mcmc.coordinates import Unknown
-from butfor.learning.mcmc.density_leaves import Coordinate, DependencyAnalysis, linked, on_rows
+from butfor.learning.mcmc.density_leaves import Coordinate, is_of_data, linked, on_rows
 from butfor.learning.mcmc.joint_density import Joint
 from butfor.learning.mcmc.log_densities import streamlined
 from butfor.learning.mcmc.studies import Study
 
-_CHEAP_ROWS = 2000
+_CHEAP_ROWS = 2000  # a block this small costs less to sample with others than to compile apart
 _MOST_POOLED = 100  # coordinates
 
 
@@ -69,17 +69,16 @@ def _positions(term: Term) -> list[Term]:
 
 
 def _all_addends(joint: Joint) -> list[Addend]:
-    rests = DependencyAnalysis()
     found = [Addend(term) for term in streamlined([unknown.log_prior for unknown in joint.shared])]
     merged: dict[tuple[Term, Study | None, float], np.ndarray] = {}
-    impossible_rows.check_rows(joint, rests)
+    impossible_rows.check_rows(joint)
     for scored in joint.scored:
         for root in streamlined([*scored.likelihood, *scored.priors]):
-            for addend in addends(root, scored.cohort.study, scored.cohort.positions, rests):
+            for addend in addends(root, scored.cohort.study, scored.cohort.positions):
                 key = addend.term, addend.study, addend.times
                 if addend.study is None:
                     found.append(addend)
-                elif rests.is_known(addend.term):
+                elif is_of_data(addend.term):
                     if not np.isfinite(on_rows([addend.term], addend.study.data, addend.positions)[0]).all():
                         raise impossible_rows.explanation(joint)
                 elif key not in merged:
@@ -89,7 +88,7 @@ def _all_addends(joint: Joint) -> list[Addend]:
                 else:
                     merged[key] = np.union1d(merged[key], addend.positions)
     found += [Addend(term, study, positions, times) for (term, study, times), positions in merged.items()]
-    return [summarised(addend, rests) for addend in found]
+    return [summarised(addend) for addend in found]
 
 
 def _pooled(blocks: list[Block]) -> list[Block]:

@@ -8,7 +8,7 @@ import numpy as np
 from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 
-_AT_ONCE = 256
+_AT_ONCE = 256  # coordinates, so that the copies made to rank and transform them stay small
 
 
 class Mixing(NamedTuple):

@@ -1,17 +1,15 @@
-"""The leaves of a fit's log density (data and coordinates), and which of them each term depends on."""
+"""The leaves of a fit's log density (data and coordinates)."""
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from butfor.core.terms.noise_terms import Noise
 from butfor.core.terms.program import evaluate
-from butfor.core.terms.term import Leaf, Term, leaves, walk
+from butfor.core.terms.term import CHANCE, DRAW, ROW, Leaf, Term, leaves
 
 Aspect = Literal["position", "precision", "shift"]
 ASPECTS: tuple[Aspect, ...] = ("position", "precision", "shift")
@@ -22,6 +20,7 @@ class Datum(Leaf):
     """Something known of each row: a column, or which of its cells count."""
 
     kind: str = "cells"
+    varies = ROW
 
 
 @dataclass(frozen=True)
@@ -32,41 +31,14 @@ class Coordinate(Leaf):
     per_row: bool
     aspect: Aspect = "position"
 
-
-class Rests(enum.IntFlag):
-    NOTHING = 0
-    DATA = 1
-    SHARED = 2  # the parameters
-    LATENT = 4  # what differs by row and is not known
+    @property
+    def varies(self) -> int:  # type: ignore[override]
+        return CHANCE if self.per_row else DRAW
 
 
-_KINDS: dict[type, Rests] = {Datum: Rests.DATA, Noise: Rests.LATENT}
-
-
-class DependencyAnalysis:
-    def __init__(self) -> None:
-        self._known: dict[Term, int] = {}
-
-    def __call__(self, root: Term) -> int:
-        known = self._known
-        if root not in known:
-            for term in walk([root], known.__contains__):
-                if isinstance(term.op, Coordinate):
-                    found = int(Rests.LATENT if term.op.per_row else Rests.SHARED)
-                else:
-                    found = int(_KINDS.get(type(term.op), 0))
-                for arg in term.args:
-                    found |= known[arg]
-                known[term] = found
-        return known[root]
-
-    def is_known(self, term: Term) -> bool:
-        """Whether the data alone decide the term."""
-        return self(term) <= Rests.DATA
-
-    def is_shared(self, term: Term) -> bool:
-        """Whether the term is the same in all rows."""
-        return self(term) in (Rests.NOTHING, Rests.SHARED)
+def is_of_data(term: Term) -> bool:
+    """Whether the data alone decide the term."""
+    return not term.varies & ~ROW
 
 
 def on_rows(

@@ -27,11 +27,11 @@ from butfor.utils.errors import listing
 from butfor.utils.progress import Progress
 from butfor.utils.workers import current_client, in_parallel, one_blas_thread
 
-MOST_R_HAT = 1.01
+MOST_R_HAT = 1.01  # as Vehtari and others (2021) advise
 LEAST_EFFECTIVE = 100  # draws for each chain
 _LEAST_DRAWS = 500  # of each chain: fewer cannot show that it has converged
 _EFFORTS = ((0.8, 1), (0.95, 2), (0.99, 3))  # the acceptance rate aimed at, and how many times longer to warm up
-_MOST_DOUBLINGS = 4
+_MOST_DOUBLINGS = 4  # chains that have not mixed by then need another model, not more time
 _TOLERATED_DIVERGENCES = 1e-3  # as a share, once the smallest steps have been tried
 
 

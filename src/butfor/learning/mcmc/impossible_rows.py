@@ -10,17 +10,17 @@ from butfor.core.scm import Check, Variable
 from butfor.core.terms.noise_terms import Noise
 from butfor.core.terms.pretty_printer import number_text
 from butfor.core.terms.term import Term, leaf_names, leaves
-from butfor.learning.mcmc.density_leaves import Coordinate, Datum, DependencyAnalysis, by_row, on_rows
+from butfor.learning.mcmc.density_leaves import Coordinate, Datum, by_row, is_of_data, on_rows
 from butfor.learning.mcmc.joint_density import Joint, Scored
 from butfor.utils.errors import ButforError
 
 _SPREADS = np.tile([0.3, 1.0, 1.0, 3.0, 8.0], 8)
 
 
-def check_rows(joint: Joint, rests: DependencyAnalysis) -> None:
+def check_rows(joint: Joint) -> None:
     """Raise if the data alone fail one of the model's checks."""
     for scored in joint.scored:
-        known = [check.failed for check in scored.checks if rests.is_known(check.failed)]
+        known = [check.failed for check in scored.checks if is_of_data(check.failed)]
         if any(failed.any() for failed in on_rows(known, scored.cohort.study.data, scored.cohort.positions)):
             raise explanation(joint)
 

@@ -9,16 +9,16 @@ from butfor.core.terms import elements, ops
 from butfor.core.terms.arrays import reduce_all
 from butfor.core.terms.noise_terms import Chance, noise_of, noises, owner
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import FALSE, FLOAT, TRUE, Term, leaves, rebuild, walk
+from butfor.core.terms.term import CHANCE, FALSE, FLOAT, TRUE, Term, leaves, rebuild, walk
 from butfor.inference.abduction.weights import ZERO, Likelihood
 from butfor.inference.passes.marginalization import sum_out
 from butfor.learning.mcmc.coordinates import Unknown, unknowns_for
-from butfor.learning.mcmc.density_leaves import DependencyAnalysis, Rests
+from butfor.learning.mcmc.density_leaves import is_of_data
 from butfor.learning.mcmc.missing_value_sums import Fillings
 from butfor.learning.mcmc.studies import Cohort
 from butfor.utils.errors import ButforError, listing
 
-_MOST_TERMS = 30_000
+_MOST_TERMS = 30_000  # with more, taking arrays apart would make compiling too slow
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,13 @@ def eliminate(factors: list[Likelihood], first: int, cohort: Cohort) -> Marginal
 
 def _needed(roots: list[Term]) -> dict[Term, Term]:
     """For each term with noise in it, the rows in which some root reads it, as far as the data tell."""
-    rests, needed = DependencyAnalysis(), dict.fromkeys(roots, TRUE)
-    for term in reversed(walk(roots, lambda term: not rests(term) & Rests.LATENT)):
+    needed = dict.fromkeys(roots, TRUE)
+    for term in reversed(walk(roots, lambda term: not term.varies & CHANCE)):
         guards = [TRUE] * len(term.args)
-        if term.op is ops.where and rests.is_known(test := term.args[0]):
+        if term.op is ops.where and is_of_data(test := term.args[0]):
             guards[1:] = reduce_all("any", test), reduce_all("any", ops.not_(test))
         for arg, guard in zip(term.args, guards, strict=True):
-            if rests(arg) & Rests.LATENT:
+            if arg.varies & CHANCE:
                 needed[arg] = ops.or_(needed.get(arg, FALSE), ops.and_(needed[term], guard))
     return needed
 

@@ -14,12 +14,13 @@ from butfor.core.families import BERNOULLI
 from butfor.core.families.truncated import TruncatedNormal
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract
+from butfor.core.terms.input_leaves import is_shared
 from butfor.core.terms.layout import align, broadcast
 from butfor.core.terms.noise_terms import Draw, LogDensity, NoiseAt, log_normal_mass
 from butfor.core.terms.opaque import JaxOp
 from butfor.core.terms.term import FLOAT, Op, Shape, Term, constant, walk
 from butfor.learning.mcmc.coordinates import is_infinite
-from butfor.learning.mcmc.density_leaves import DependencyAnalysis
+from butfor.learning.mcmc.density_leaves import is_of_data
 from butfor.utils.backend import Array, Backend
 
 
@@ -161,11 +162,11 @@ def _is_pointwise(op: Op) -> bool:
 
 def with_safe_gradients(roots: Sequence[Term], doubtful: Iterable[Term]) -> list[Term]:
     """The roots, with any NaN that does not count kept out of the gradient. `doubtful` inputs can be."""
-    rests, terms = DependencyAnalysis(), walk(roots)
-    choices = [term for term in terms if term.op in (ops.where, ops.logaddexp) and not rests.is_shared(term)]
-    choices += [term for term in terms if term.op is ops.where and rests.is_shared(term) and not _only_guards(term)]
+    terms = walk(roots)
+    choices = [term for term in terms if term.op in (ops.where, ops.logaddexp) and not is_shared(term)]
+    choices += [term for term in terms if term.op is ops.where and is_shared(term) and not _only_guards(term)]
     choices += [term for term in terms if isinstance(term.op, Summation)]
-    optional = set(walk(choices, rests.is_known))
+    optional = set(walk(choices, is_of_data))
     risky = set(doubtful)
     done: dict[Term, Term] = {}
     for term in terms:

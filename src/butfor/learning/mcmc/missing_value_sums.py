@@ -22,7 +22,7 @@ from butfor.learning.mcmc.studies import FEW_STATES, Cohort
 from butfor.utils.backend import Array, Backend
 from butfor.utils.errors import ButforError
 
-_MOST_CELLS = 20_000_000
+_MOST_CELLS = 20_000_000  # rows times fillings, each of which is scored at every gradient
 
 
 @dataclass(frozen=True)

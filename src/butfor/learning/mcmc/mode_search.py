@@ -15,8 +15,8 @@ from butfor.learning.mcmc import reparameterization
 from butfor.learning.mcmc.mass_matrix import Metric, matrix_power
 from butfor.learning.mcmc.target import Target
 
-_MOST_ROUNDS = 12
-_MOST_STEPS = 60
+_MOST_ROUNDS = 12  # the mode is only a start for warm-up, so the search need not finish
+_MOST_STEPS = 60  # of one ascent, after which the metric is stale
 _CLOSE = 0.05  # in standard deviations
 NEGLIGIBLE = 12.0  # a mode with this much less log mass than the best is left out
 _SPREADS = np.concatenate([np.full(10, 0.5), np.tile([0.2, 1.0, 2.0, 4.0, 8.0], 40)])

@@ -22,10 +22,10 @@ from butfor.utils.backend import Array
 from butfor.utils.backend.jit import Compiled
 from butfor.utils.workers import checkpoint, remembered
 
-MOST_DEPTH = 10
+MOST_DEPTH = 10  # the default of NumPyro
 STATISTICS = ("lp", "energy", "acceptance_rate", "diverging", "n_steps", "tree_depth", "step_size")
-_CELLS_AT_ONCE = 1 << 20
-_SECONDS_IN_A_CALL = 0.25
+_CELLS_AT_ONCE = 1 << 20  # draws times coordinates that one call brings back: 8 MB
+_SECONDS_IN_A_CALL = 0.25  # a call cannot be interrupted, and progress shows only between calls
 
 
 class State(NamedTuple):

@@ -15,8 +15,8 @@ from butfor.learning.mcmc.blocks import Slot
 from butfor.learning.mcmc.density_leaves import on_rows
 from butfor.learning.mcmc.target import Target
 
-_MOST_PROBES = 64
-_STEP = 1e-4
+_MOST_PROBES = 64  # gradients; past that, elements share a probe and random signs part them
+_STEP = 1e-4  # of a difference of gradients: well above rounding, and below any scale of the density
 
 
 def recentre(

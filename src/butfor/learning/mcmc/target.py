@@ -14,10 +14,10 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.program import Program, lay_out
-from butfor.core.terms.term import FLOAT, Shape, Term, leaves, rebuild, walk
+from butfor.core.terms.term import FLOAT, ROW, Shape, Term, leaves, rebuild, walk
 from butfor.learning.mcmc.addends import Addend
 from butfor.learning.mcmc.blocks import Block, Slot
-from butfor.learning.mcmc.density_leaves import ASPECTS, Coordinate, Datum, DependencyAnalysis, Rests, on_rows
+from butfor.learning.mcmc.density_leaves import ASPECTS, Coordinate, Datum, is_of_data, on_rows
 from butfor.learning.mcmc.log_densities import PREDICTOR, with_safe_gradients
 from butfor.utils.backend import Array
 from butfor.utils.backend.devices import Devices, Resident, for_large_jobs, is_wide
@@ -116,12 +116,12 @@ class Target:
 
     def _outputs(self, group: list[Addend]) -> list[Term]:
         """Addends with the same rows, over inputs of their own. What the data alone decide is computed here, once."""
-        study, positions, rests = group[0].study, group[0].positions, DependencyAnalysis()
+        study, positions = group[0].study, group[0].positions
         terms = [addend.term if addend.times == 1 else ops.mul(addend.times, addend.term) for addend in group]
         if study is None:
             return terms
-        inner = walk(terms, rests.is_known)
-        known = list(dict.fromkeys(arg for term in inner for arg in term.args if rests(arg) == Rests.DATA))
+        inner = walk(terms, is_of_data)
+        known = list(dict.fromkeys(arg for term in inner for arg in term.args if arg.varies == ROW))
         replaced = {}
         for term, values in zip(known, on_rows(known, study.data, positions), strict=True):
             replaced[term] = Datum(str(len(self._inputs)), term.shape, term.dtype, "computed")()

@@ -1,13 +1,13 @@
-"""An estimator that the library does not have gets the same crude comparison, overlap and sensitivity."""
+"""An estimator is added by listing it, and gets the same crude comparison, overlap and sensitivity."""
+
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import butfor as bf
-from butfor.analysis.checks.effect_result import Effect, EffectQuestion
-from butfor.analysis.effects import contrasts
-from butfor.inference.options import Options
+from butfor.analysis.effects import estimators
 from butfor.results.indexed import Indexed
 
 
@@ -27,19 +27,15 @@ def weighting(query, comparison, by, options):
     return Indexed(value, 0.0, [], name=comparison.name, method="weighting")
 
 
-def test_the_sensitivity_of_another_estimators_effect_is_from_that_estimator_on_both_scales():
+def test_the_sensitivity_of_another_estimators_effect_is_from_that_estimator_on_both_scales(monkeypatch):
     random = np.random.default_rng(0)
     z = random.integers(2, size=4000)
     t = (random.random(4000) < 0.3 + 0.4 * z).astype(int)
     frame = pd.DataFrame({"z": z, "t": t, "y": (random.random(4000) < 0.1 + 0.2 * t + 0.2 * z).astype(int)})
-    query = wrong.with_posterior({"slope": np.full((1, 8), 0.01)}, frame)._query()
-    asked = (
-        query,
-        contrasts.read(query, "t", "y", None, None, (), "difference"),
-        (),
-        Options.read(0, "auto", None, None),
-    )
-    effect = Effect(weighting(*asked), EffectQuestion(*asked, weighting))
+    added = SimpleNamespace(accepts=lambda query, comparison: query.posterior is not None, effect=weighting)
+    monkeypatch.setattr(estimators, "ESTIMATORS", [added, *estimators.ESTIMATORS])
+    assert wrong.do(slope=0.01, z=0).effect("t", "y").value == pytest.approx(0.01)
+    effect = wrong.with_posterior({"slope": np.full((1, 8), 0.01)}, frame).effect("t", "y")
     before, after = frame.groupby(["t", "z"]).y.mean().unstack() @ frame.z.value_counts(normalize=True)
     ratio = after / before
     assert effect.value == pytest.approx(after - before) == effect.sensitivity.effect
