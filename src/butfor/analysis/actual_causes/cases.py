@@ -17,7 +17,7 @@ from butfor.core.scm import Check
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import lookup, reduce_all
 from butfor.core.terms.input_leaves import Known
-from butfor.core.terms.noise_terms import Chance, Noise, Pick, copies, origin, owner
+from butfor.core.terms.noise_terms import Chance, Noise, Pick, copies, origin, owner, state_count
 from butfor.core.terms.tabulation import Tabulation, TooLargeError
 from butfor.core.terms.term import CHANCE, ROW, TRUE, Term, constant, leaves, substitute, walk
 from butfor.inference.exact.elimination import Budget
@@ -38,7 +38,6 @@ from butfor.utils.backend import NUMPY
 DEFAULT_SAMPLES = 10_000  # for a standard error of 1% of the standard deviation
 _AUTO_BUDGET = Budget(cells=8_000_000, work=BUDGETS["auto"].work)
 _MOST_LISTED = 4 * DEFAULT_SAMPLES  # cases; with more, sampling is quicker
-_MOST_TABLE_CELLS = 1_000_000
 _SAME_CUT = 1e-12  # two sums of the same probabilities differ by less
 
 
@@ -138,7 +137,7 @@ def _with_finite_noise(terms: list[Term], board: Switchboard) -> list[Term]:
 
 def _tabulated(ordered: list[Term], board: Switchboard) -> Tabulation:
     """Tables of the terms that are finite, as if the switches and all draws were free of each other."""
-    tabulation = Tabulation(_MOST_TABLE_CELLS)
+    tabulation = Tabulation()
     tables = tabulation.tables
     options = {switch: one.options for switch, one in zip(board.switches, board.candidates, strict=True)}
     for term in ordered:
@@ -147,9 +146,9 @@ def _tabulated(ordered: list[Term], board: Switchboard) -> Tabulation:
                 own = options[term]
                 tables[term] = tabulation.variable(np.arange(FIRST_OPTION + (0 if own is None else len(own))))
             elif isinstance(term.op, Chance):
-                if not term.shape and (count := term.op.state_count(*term.args[1:])):
+                if not term.shape and (count := state_count(term)):
                     tables[term] = tabulation.variable(np.arange(count))
-            elif term.value is not None or (term.args and all(arg in tables for arg in term.args)):
+            elif tabulation.can_add(term):
                 tabulation.add(term)
         except TooLargeError:
             continue
@@ -172,7 +171,7 @@ def _point(source: Term, group: list[Term], tables: list[list[np.ndarray]]) -> T
     with np.errstate(all="ignore"):
         for draw, arguments in zip(group, tables, strict=True):
             assert isinstance(draw.op, Chance)
-            states = np.arange((draw.op.state_count(*draw.args[1:]) or 1) - 1)[None]
+            states = np.arange((state_count(draw) or 1) - 1)[None]
             cuts.append(draw.op.noise_at(NUMPY, states, *[argument[:, None] for argument in arguments]).ravel())
         edges = np.unique(np.concatenate(cuts))
         edges = edges[np.concatenate([[True], np.diff(edges) > _SAME_CUT])]

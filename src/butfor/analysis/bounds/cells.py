@@ -11,7 +11,7 @@ from butfor.analysis.bounds.response_functions import UnboundedError, unmarked
 from butfor.core.scm import SCM, Variable
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import lookup
-from butfor.core.terms.noise_terms import Chance, pick
+from butfor.core.terms.noise_terms import Chance, pick, state_count
 from butfor.core.terms.term import FLOAT, Term, constant, leaves, substitute
 from butfor.inference.abduction.conditioning import Event, abduct
 from butfor.inference.exact import exact_engine as exact
@@ -77,9 +77,8 @@ def _states(variable: Variable) -> np.ndarray:
     domain, draws = variable.domain, leaves([variable.mechanism], Chance)
     if domain.states and not domain.shape:
         return domain.held(domain.states)
-    if not domain.shape and draws == [variable.mechanism] and isinstance(op := draws[0].op, Chance):
-        if count := op.state_count(*draws[0].args[1:]):
-            return np.arange(count)
+    if not domain.shape and draws == [variable.mechanism] and (count := state_count(variable.mechanism)):
+        return np.arange(count)
     rests = f"the answer rests on the coupling of {variable.name!r}"
     if domain.shape:
         raise UnboundedError(f"{rests}, which is an array", "Declare its elements as variables of their own.")

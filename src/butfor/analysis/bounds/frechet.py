@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from butfor.analysis.bounds.response_functions import Response, unmarked
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
-from butfor.core.terms.noise_terms import Chance, LogDensity
+from butfor.core.terms.noise_terms import Chance, LogDensity, state_count
 from butfor.core.terms.term import FALSE, Term, constant, leaves, substitute, walk
 from butfor.inference.posing.pose import pose
 from butfor.inference.posing.story import Scene
@@ -71,7 +71,7 @@ def extremes(scene: Scene, copies: Sequence[Term], quantity: Term, evidence: Seq
 def _own_draw(copy: Term) -> Term | None:
     own = walk([copy.args[0]], lambda term: isinstance(term.op, Response))
     draws = [term for term in own if isinstance(term.op, Chance) and term not in leaves(copy.args[1:], Chance)]
-    is_binary = len(draws) == 1 and not draws[0].shape and draws[0].op.state_count(*draws[0].args[1:]) == 2  # type: ignore[attr-defined]
+    is_binary = len(draws) == 1 and not draws[0].shape and state_count(draws[0]) == 2
     return draws[0] if is_binary else None
 
 

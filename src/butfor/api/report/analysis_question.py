@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from butfor.api.report.study import ObservationalStudy
-from butfor.core.scm import find_state, is_number
+from butfor.core.scm import Labels, find_state, is_number
 from butfor.graphs import NotIdentifiable
 from butfor.modeling.worlds.expressions import Expr, Operation, Symbol, as_quantity, named
 from butfor.results.estimate import require_level
@@ -84,10 +84,15 @@ def _off_and_on(states: Iterable[Any]) -> tuple[Any, Any]:
     return first, second
 
 
-def _contrast(study: ObservationalStudy, name: str, asked: Any, notes: list[str]) -> tuple[Any, Any]:
-    states, labels = study.states(name), study.labels(name)
+def _differing_states(study: ObservationalStudy, name: str) -> Labels | None:
+    states = study.states(name)
     if states and len(states) < 2:
         raise ButforError(f"{name!r} is {spell(states[0])} in every row.", "An effect needs rows that differ in it.")
+    return states
+
+
+def _contrast(study: ObservationalStudy, name: str, asked: Any, notes: list[str]) -> tuple[Any, Any]:
+    states, labels = _differing_states(study, name), study.labels(name)
     if asked is not None:
         return _checked(study, name, asked)
     if states and len(states) == 2:
@@ -126,9 +131,7 @@ def _outcome(study: ObservationalStudy, expr: Expr) -> tuple[Expr, str, bool]:
     if not isinstance(expr, Symbol):
         return expr, _spelt(expr), _is_event(expr)
     name = str(expr)
-    states, labels = study.states(name), study.labels(name)
-    if states and len(states) < 2:
-        raise ButforError(f"{name!r} is {spell(states[0])} in every row.", "An effect needs rows that differ in it.")
+    states, labels = _differing_states(study, name), study.labels(name)
     if labels and len(labels) > 2:
         remedy = f'Ask for the chance of one, as in "{name} == {labels[-1]!r}". They are {listing(labels)}.'
         if study.has_value_labels:

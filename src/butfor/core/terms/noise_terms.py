@@ -281,6 +281,16 @@ def chance_of(term: Term) -> Chance | None:
     return op if isinstance(op, Chance) else op.chance if isinstance(op, Observed | ObservedAs) else None
 
 
+def state_count(draw: Term) -> int:
+    """How many values a finite draw can take. It is 0 for any other term."""
+    return (draw.op.state_count(*draw.args[1:]) or 0) if isinstance(draw.op, Chance) else 0
+
+
+def without_race(source: Term) -> Term:
+    """The first argument of a draw, or what times it if it is a race."""
+    return source.args[0] if source.op == race else source
+
+
 def copies(terms: list[Term]) -> dict[Term, list[Term]]:
     """The draws among the terms, observed ones included, grouped by the noise or race that they share."""
     groups: dict[Term, list[Term]] = {}

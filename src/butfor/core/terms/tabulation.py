@@ -15,6 +15,7 @@ from butfor.utils.backend import NUMPY
 
 Scope: TypeAlias = tuple[int, ...]  # finite variables, in increasing order
 _COMPRESS_ABOVE = 128  # cells
+_QUICK_CELLS = 1_000_000  # 8 MB for a table whose caller can do without it
 
 
 class TooLargeError(Exception):
@@ -46,7 +47,7 @@ def fixed(value: np.ndarray) -> Tabulated:
 
 
 class Tabulation:
-    def __init__(self, most_cells: int) -> None:
+    def __init__(self, most_cells: int = _QUICK_CELLS) -> None:
         self.most_cells = most_cells
         self.sizes: list[int] = []
         self.tables: dict[Term, Tabulated] = {}
@@ -111,6 +112,9 @@ class Tabulation:
             index, rows = (np.cumsum(used) - 1)[codes], list(np.unravel_index(np.nonzero(used)[0], counts))
         return scope, index, [table.values[rows.pop(0)] if table.scope else table.values for table in tables]
 
+    def can_add(self, term: Term) -> bool:
+        return term.value is not None or (bool(term.args) and all(arg in self.tables for arg in term.args))
+
     def add(self, term: Term) -> None:
         """Tabulate a term whose arguments have been."""
         if term.value is not None:
@@ -161,13 +165,13 @@ def merge_close(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def possible_values(root: Term, reached: Term, finite: Mapping[Term, np.ndarray]) -> np.ndarray | None:
     """The values of a term as its finite inputs vary, or None if they are not few. Other tests can go either way."""
-    tabulation = Tabulation(most_cells=1_000_000)
+    tabulation = Tabulation()
     tables = tabulation.tables
     try:
         for term in walk([root, reached]):
             if term in finite:
                 tables[term] = tabulation.variable(finite[term])
-            elif term.value is not None or (term.args and all(arg in tables for arg in term.args)):
+            elif tabulation.can_add(term):
                 tabulation.add(term)
             elif term.dtype == BOOL and not term.shape:
                 tables[term] = tabulation.variable(np.array([False, True]))

@@ -18,7 +18,7 @@ from butfor.core.terms.bundles import MOST_UNROLLED, BundleSlice
 from butfor.core.terms.input_leaves import Known
 from butfor.core.terms.layout import broadcast, positions, take
 from butfor.core.terms.loop_invariants import moving
-from butfor.core.terms.noise_terms import Chance, Noise, noise_of, noises, race
+from butfor.core.terms.noise_terms import Chance, Noise, noise_of, noises, race, state_count
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import BOOL, FLOAT, Term, constant, leaves, substitute
 from butfor.inference.abduction.truncation import narrow
@@ -186,7 +186,7 @@ def _is_latent_and_finite(step: Step, seen: list[_Seen]) -> bool:
     """Whether the states rest on finite draws and are not seen throughout. Unrolled, those can be summed out."""
     states = [step.following[start] for start in step.starts if start is not None]
     draws = [term for term in leaves(states, Chance) if term.op != race]
-    is_finite = all(draw.op.state_count(*draw.args[1:]) for draw in draws)  # type: ignore[attr-defined]
+    is_finite = all(map(state_count, draws))
     known = leaves([one.record for one in seen if one.start is not None and one.mask.all()], Chance)
     return is_finite and not set(draws) <= set(known)
 

@@ -19,6 +19,7 @@ from butfor.core.terms.noise_terms import (
     race,
     successor,
     truncated_normal,
+    without_race,
 )
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import FALSE, INT, Term, constant
@@ -76,7 +77,7 @@ def _solve_sum(condition: Term, rewriter: Rewriter) -> Likelihood | None:
 def explain(op: Chance, args: tuple[Term, ...], value: Term, rewriter: Rewriter) -> bool:
     """Bind the untouched noise of a discrete draw to its distribution given the draw's value."""
     source, *arguments = args
-    noise = source.args[0] if source.op == race else source
+    noise = without_race(source)
     if type(noise.op) is not Noise or any(rewriter.depends(argument, noise) for argument in arguments):
         return False
     if op.ordered:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from butfor.core.terms import elements, linear
-from butfor.core.terms.noise_terms import Chance, Observed, copies, race
+from butfor.core.terms.noise_terms import Chance, Observed, copies, race, state_count
 from butfor.core.terms.tabulation import Tabulated, TooLargeError, fixed, merge_close
 from butfor.core.terms.term import constant, leaves, walk
 from butfor.inference.abduction.conditioning import conjuncts
@@ -37,8 +37,7 @@ def _is_discrete(op: object) -> bool:
 
 
 def may_take(problem: Problem) -> bool:
-    draws = [term for term in leaves(problem.terms, Chance) if term.op != race]
-    return all(term.op.state_count(*term.args[1:]) for term in draws)  # type: ignore[attr-defined]
+    return all(state_count(term) for term in leaves(problem.terms, Chance) if term.op != race)
 
 
 def mean(problem: Problem, budget: Budget, in_parts: bool) -> np.ndarray:

@@ -13,7 +13,7 @@ from butfor.core.families.family import Family
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum
 from butfor.core.terms.layout import Concatenate, Movement, broadcast, take
-from butfor.core.terms.noise_terms import Draw, Noise, Pick, race
+from butfor.core.terms.noise_terms import Draw, Noise, Pick, without_race
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import BOOL, FLOAT, Term, constant, substitute, walk
 from butfor.modeling.worlds.world import Task, run
@@ -112,7 +112,7 @@ class Expectations:
         if not picks or term.shape or (picks[0] is not term and self.mask(*set(term.args) - {picks[0]})):
             return None
         source, chances = picks[0].args
-        source = source.args[0] if source.op == race else source
+        source = without_race(source)
         if type(source.op) is not Noise or self.mask(source) & (tied | self.mask(chances)) or chances.ndim > 1:
             return None
         if chances.size > _MOST_STATES:

@@ -10,7 +10,7 @@ import numpy as np
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import lookup, normalise
 from butfor.core.terms.layout import stack
-from butfor.core.terms.noise_terms import Chance, LogDensity, Noise, Pick, copies, owner, race
+from butfor.core.terms.noise_terms import Chance, LogDensity, Noise, Pick, copies, owner, state_count, without_race
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import Term, constant, rebuild, walk
 from butfor.inference.abduction.discrete import MOST_STATES
@@ -26,16 +26,15 @@ def _candidates(roots: Sequence[Term], most_states: int = MOST_STATES) -> list[T
     """The small finite draws that have no other copy under the roots, effects first."""
     found = []
     for source, (draw, *others) in copies(walk(roots)).items():
-        noise = source.args[0] if source.op == race else source
-        if not others and isinstance(draw.op, Chance) and not draw.shape and type(noise.op) is Noise:
-            if 1 < (draw.op.state_count(*draw.args[1:]) or 0) <= most_states:
-                found.append(draw)
+        is_small = not draw.shape and 1 < state_count(draw) <= most_states
+        if is_small and not others and type(without_race(source).op) is Noise:
+            found.append(draw)
     return sorted(found, key=lambda draw: owner(draw).order, reverse=True)
 
 
 def log_chances(draw: Term) -> list[Term]:
     assert isinstance(draw.op, Chance)
-    return [LogDensity(draw.op)(state, *draw.args[1:]) for state in range(draw.op.state_count(*draw.args[1:]) or 0)]
+    return [LogDensity(draw.op)(state, *draw.args[1:]) for state in range(state_count(draw))]
 
 
 def redraw(draw: Term, chances: Term, rewriter: Rewriter) -> Term:

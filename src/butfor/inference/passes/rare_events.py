@@ -16,7 +16,7 @@ from butfor.core.families import NORMAL
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Expansion, reduce_all
 from butfor.core.terms.bundles import Bundle
-from butfor.core.terms.noise_terms import Chance, Draw, cut, noises
+from butfor.core.terms.noise_terms import Chance, Draw, cut, noises, state_count
 from butfor.core.terms.opaque import External, JaxOp
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import BOOL, Shape, Term, constant, resting_on, substitute, walk
@@ -109,8 +109,7 @@ def _free_noises(problem: Problem) -> list[Term]:
     taken = set(noises(problem.evidence))
     for term in walk(problem.outputs):
         if isinstance(term.op, Chance):
-            states = term.op.state_count(*term.args[1:])
-            if not term.op.ordered or (states and states <= MOST_STATES and not term.shape):
+            if not term.op.ordered or (0 < state_count(term) <= MOST_STATES and not term.shape):
                 taken.update(noises(term.args[:1]))
     return [source for source in noises(problem.outputs) if source not in taken]
 

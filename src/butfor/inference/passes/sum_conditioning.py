@@ -11,7 +11,7 @@ from butfor.core.terms import ops
 from butfor.core.terms.arrays import lookup, normalise
 from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import reshape, stack, take
-from butfor.core.terms.noise_terms import Chance, Draw, Noise, noises, owner, race
+from butfor.core.terms.noise_terms import Chance, Draw, Noise, noises, owner, state_count, without_race
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import INT, Term, constant, rebuild
 from butfor.inference.abduction.discrete import MOST_STATES
@@ -124,14 +124,11 @@ def _is_poisson(draw: Term) -> bool:
 
 
 def _is_small(draw: Term) -> bool:
-    if not isinstance(draw.op, Chance) or not draw.op.structural:
-        return False
-    return 1 < (draw.op.state_count(*draw.args[1:]) or 0) <= MOST_STATES
+    return isinstance(draw.op, Chance) and draw.op.structural and 1 < state_count(draw) <= MOST_STATES
 
 
 def _noise(draw: Term) -> Term:
-    source = draw.args[0]
-    return source.args[0] if source.op == race else source
+    return without_race(draw.args[0])
 
 
 def _are_independent(draws: list[Term]) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 
@@ -30,13 +31,14 @@ class Body:
 
     def run(self, present: Sequence[Array], arguments: Sequence[Array] | dict[int, Array]) -> list[Array]:
         """Compute a batch that lies along the last axis, where an argument that all units share has length 1."""
-        return _along_last_axis(self.program, [*present, *(arguments[slot] for slot in self.slots)])
+        return along_last_axis(self._of_one_unit, [*present, *(arguments[slot] for slot in self.slots)])
+
+    def _of_one_unit(self, *values: Array) -> list[Array]:
+        return [jax.numpy.asarray(result)[0] for result in self.program.run(JAX, [value[None] for value in values], [])]
 
 
-def _along_last_axis(program: Program, arrays: list[Array]) -> list[Array]:
-    def one_unit(*values: Array) -> list[Array]:
-        return [jax.numpy.asarray(result)[0] for result in program.run(JAX, [value[None] for value in values], [])]
-
+def along_last_axis(one_unit: Callable[..., Any], arrays: Sequence[Array]) -> Any:
+    """Map a function over the units, which share any array whose last axis is shorter than the others'."""
     units = max(array.shape[-1] for array in arrays)
     axes = [-1 if array.shape[-1] == units else None for array in arrays]
     values = [array if axis else array[..., 0] for array, axis in zip(arrays, axes, strict=True)]

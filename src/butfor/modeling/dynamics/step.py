@@ -10,7 +10,7 @@ from butfor.core.scm import Present
 from butfor.core.terms.bundles import ALONG
 from butfor.core.terms.layout import Concatenate, reshape
 from butfor.core.terms.loop_invariants import still_parts
-from butfor.core.terms.noise_terms import RACE, Draw, noise_of, race
+from butfor.core.terms.noise_terms import RACE, Draw, noise_of, race, without_race
 from butfor.core.terms.term import Term, constant, rebuild, substitute
 
 _normal = Draw(families.NORMAL)
@@ -55,7 +55,7 @@ class Step:
         return noise if source.op == race else _normal(noise)
 
     def _relabelled(self, source: Term, time: int, leading: tuple[int, ...]) -> Term:
-        own = noise_of(source.args[0] if source.op == race else source)
+        own = noise_of(without_race(source))
         # Within one rank, noise is ordered by its part: by time, and then as the step declares it.
         leaf = replace(own, shape=leading + own.shape, rank=self.rank, part=(ALONG, time, own.rank, *own.part))()
         return race(leaf) if source.op == race else leaf

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from butfor.modeling.dynamics.bodies import along_last_axis
 from butfor.utils.backend import Array
 
 Field = Callable[[Array, Array], Array]
@@ -135,8 +136,5 @@ def implicit(
         end, error, _, _, result = solver.step(term, *span, solver.init(term, *span), made_jump=True)
         return end * scale, jnp.where(result == diffrax.RESULTS.successful, error * scale, jnp.inf)
 
-    arrays = [time, width, start, scale, *inputs]
-    axes = [-1 if array.shape[-1] == start.shape[-1] else None for array in arrays]
-    values = [array if axis else array[..., 0] for array, axis in zip(arrays, axes, strict=True)]
-    end, error = jax.vmap(one_unit, axes, -1)(*values)
+    end, error = along_last_axis(one_unit, [time, width, start, scale, *inputs])
     return Stride(end, error, (end - start) / width, lambda fraction: start + fraction * (end - start))

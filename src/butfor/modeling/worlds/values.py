@@ -11,7 +11,7 @@ from butfor.core.scm import Labels, Variable, find_state, is_number, state_posit
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Lookup, lookup, reduce_all
 from butfor.core.terms.layout import Concatenate, Movement, positions, take
-from butfor.core.terms.noise_terms import Chance
+from butfor.core.terms.noise_terms import state_count
 from butfor.core.terms.term import BOOL, FALSE, TRUE, Term, constant
 from butfor.utils.errors import ButforError, listing
 
@@ -102,7 +102,7 @@ def is_indicator(root: Term) -> bool:
             waiting.append(term.args[0])
         elif op in _KEEP_INDICATORS or isinstance(op, Movement | Concatenate):
             waiting += term.args
-        elif not isinstance(op, Chance) or op.state_count(*term.args[1:]) not in (1, 2):
+        elif state_count(term) not in (1, 2):
             return False
     return True
 

@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from butfor.results.plots.joint import draw_joint
-from butfor.results.plots.picture import FAINT, Picture, literal, panel_grid, remark, tidy
+from butfor.results.plots.picture import FAINT, MOST_PANELS, Picture, literal, panel_grid, remark, tidy
 from butfor.results.plots.scale import ROUNDING_NOISE, binned
 from butfor.results.scalar import Scalar
 from butfor.utils.errors import ButforError
 
 if TYPE_CHECKING:
     from butfor.results.draws import Draws
-
-MOST_PANELS = 24
 
 
 def plot_draws(draws: Draws, variables: Sequence[object]) -> Picture:

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from butfor.results.plots.picture import COLOURS, FAINT, Picture, literal, panel_grid, tidy
+from butfor.results.plots.picture import COLOURS, FAINT, MOST_PANELS, Picture, literal, panel_grid, tidy
 
 if TYPE_CHECKING:
     from butfor.results.draws import Draws
 
-_MOST_PANELS = 24
 _BANDS = ((0.05, 0.95, 0.14), (0.25, 0.75, 0.24))  # two quantiles, and the opacity between them
 
 
@@ -23,10 +22,10 @@ def plot_paths(draws: Draws, columns: Sequence[str]) -> Picture:
     for column in columns:
         for element in np.ndindex(draws[column].shape[2:]):
             panels.setdefault((draws.timelines[column].variable, element), []).append(column)
-    shown = list(panels.items())[:_MOST_PANELS]
+    shown = list(panels.items())[:MOST_PANELS]
     rows, across = panel_grid(len(shown), 3 if len(shown) > 4 else 2)
     picture = Picture.sized(*((4.2 * across, 2.8 * rows + 0.5) if len(shown) > 1 else (7.0, 4.2)))
-    cut = f" (the first {_MOST_PANELS} paths; name others to see them)" if len(panels) > len(shown) else ""
+    cut = f" (the first {MOST_PANELS} paths; name others to see them)" if len(panels) > len(shown) else ""
     picture.suptitle(f"{len(draws):,} draws{cut}")
     picture.supxlabel("medians, with the middle 50% and 90% of draws at each time", fontsize=8, color=FAINT)
     for position, ((variable, element), scenarios) in enumerate(shown):

@@ -20,7 +20,8 @@ from butfor.utils.files import as_path, format_suffix, replacing
 COLOURS = ("#3274a1", "#e1812c", "#3a923a", "#c03d3e", "#9372b2", "#845b53", "#d684bd", "#7f7f7f")
 INK, FAINT = "#222222", "#707070"
 SHADES = LinearSegmentedColormap.from_list("butfor", ["#ffffff", "#a9cbe3", COLOURS[0], "#0d2b45"])
-MOST_TICKS = 24
+MOST_TICKS = 24  # labels that can be read side by side on one axis
+MOST_PANELS = 24  # the picture grows with them, and this is already a page
 
 
 class Picture(Figure):

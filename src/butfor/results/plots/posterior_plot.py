@@ -8,12 +8,22 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from butfor.results.display import to_spread
-from butfor.results.plots.picture import COLOURS, FAINT, INK, Picture, label_ticks, literal, panel_grid, remark, tidy
+from butfor.results.plots.picture import (
+    COLOURS,
+    FAINT,
+    INK,
+    MOST_PANELS,
+    Picture,
+    label_ticks,
+    literal,
+    panel_grid,
+    remark,
+    tidy,
+)
 
 if TYPE_CHECKING:
     from butfor.results.summary import Summary
 
-MOST_PANELS = 24
 _BINS = 28
 
 
