@@ -23,10 +23,10 @@ from butfor.graphs.layout import LayeredLayout, layout, require_drawable
 from butfor.graphs.names import Edge
 from butfor.results.plots.picture import Picture
 
-MOST_VARIABLES, MOST_EDGES = 1500, 3000
+MOST_VARIABLES, MOST_EDGES = 1500, 3000  # the layout solves linear programs that grow with both
 
-_MOST_PIXELS_ACROSS = 6000
-_FONT, HEIGHT, _MARGIN, _HEAD = 11.0, 26.0, 10.0, 8.0
+_MOST_PIXELS_ACROSS = 6000  # a larger drawing gets fewer dots per inch, so that its bitmap stays under 150 MB
+_FONT, HEIGHT, _MARGIN, _HEAD = 11.0, 26.0, 10.0, 8.0  # points
 _INK, _RED = "#2b3440", "#c8402f"
 LABEL_STYLE: dict[str, Any] = {"size": _FONT, "color": _INK, "ha": "center", "va": "center_baseline", "zorder": 4}
 _VARIABLE_STYLES: dict[str, dict[str, Any]] = {

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 
-_MOST_SHOWN = 8
+_MOST_SHOWN = 8  # each that is shown must first be searched for
 
 
 class Enumeration(Generic[Item]):

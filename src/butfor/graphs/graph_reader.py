@@ -19,9 +19,9 @@ from butfor.utils.errors import ButforError, Place, suggest
 if TYPE_CHECKING:
     from lark import Token
 
-MOST_CHARACTERS = 1_000_000
-MOST_EDGES = 200_000
-DEEPEST_NESTING = 50
+MOST_CHARACTERS = 1_000_000  # bounds the parser's time and memory
+MOST_EDGES = 200_000  # short text can make many: {a b} -> {c d} joins every pair
+DEEPEST_NESTING = 50  # blocks are read by recursion, which Python limits
 
 _ARROW_MARKS = ("hidden", "latent", "intervened", "cut", *ROLES.values(), "adjusted", "pos")
 _ASCII = {"→": "->", "←": "<-", "↔": "<->"}

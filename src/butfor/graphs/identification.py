@@ -20,8 +20,8 @@ from butfor.graphs.notation import TEXT
 from butfor.graphs.surgery import induced, project
 from butfor.utils.errors import ButforError, listing
 
-_MOST_EDGES_SHOWN = 30
-_MOST_VARIABLES_PRUNED = 50
+_MOST_EDGES_SHOWN = 30  # a few lines of a message
+_MOST_VARIABLES_PRUNED = 50  # pruning identifies the effect again, in a projection that can be dense
 
 
 class NotIdentifiable(ButforError):

@@ -22,7 +22,7 @@ from butfor.graphs.names import Edge
 from butfor.utils.errors import ButforError
 
 _NODE_GAP, _EDGE_GAP = 20.0, 13.0  # points
-_MOST_BENDS = 20_000
+_MOST_BENDS = 20_000  # each is one more vertex to order, and to place by linear programs
 _ORDERING_EFFORT = 6000  # restarts times vertices
 
 Layers = list[list[int]]

@@ -11,8 +11,8 @@ import numpy as np
 from butfor.utils.errors import ButforError, listing, suggest
 from butfor.utils.name_matching import respelled
 
-MOST_CELLS = 10_000_000
-MOST_LABELS = 1000
+MOST_CELLS = 10_000_000  # 80 MB for one table
+MOST_LABELS = 1000  # a column with more is most likely continuous, and would leave its strata nearly empty
 
 
 class ObservedDistribution(Protocol):

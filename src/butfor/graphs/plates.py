@@ -14,7 +14,7 @@ from butfor.graphs.diagram import Diagram
 from butfor.graphs.drawing import HEIGHT, LABEL_STYLE
 from butfor.results.plots.picture import Picture
 
-_PADDING, _GAP, _LONGEST_LABEL = 16.0, 46.0, 30
+_PADDING, _GAP, _LONGEST_LABEL = 16.0, 46.0, 30  # points, points and characters
 _COLOUR = "#5b8a54"
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from butfor.utils.misuse import Public
 
 GAP = "..."
-MOST_ROWS = 24
-MOST_COLUMNS = 8
+MOST_ROWS = 24  # about one screen of a terminal
+MOST_COLUMNS = 8  # each can be a value with its error, so more would wrap
 
 _METHODS = {"sample": "sampled", "posterior": "over the posterior", "smc": "sequential Monte Carlo"}
 

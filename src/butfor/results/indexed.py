@@ -25,7 +25,7 @@ Quantiles = Callable[[Sequence[float]], np.ndarray]  # of shape (levels, *shape)
 USUAL_LEVEL = 0.95
 # The intervals that a pickle holds: for each of its numbers, so a large answer's has fewer.
 _FINE_LEVELS = (*(np.arange(1, 200) / 200), 0.998, 0.999, 0.9999)
-_USUAL_LEVELS, _MOST_FINELY_KEPT = (0.5, 0.8, 0.9, 0.95, 0.99), 5000
+_USUAL_LEVELS, _MOST_FINELY_KEPT = (0.5, 0.8, 0.9, 0.95, 0.99), 5000  # numbers, at some 400 quantiles each
 
 
 class Dimension(NamedTuple):

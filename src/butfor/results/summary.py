@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-_MOST_ROWS = 60
+_MOST_ROWS = 60  # more than other answers show, as each parameter's diagnostics must be read
 
 
 class Summary(Printable):

@@ -7,7 +7,7 @@ import linecache
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-_LONGEST_MESSAGE = 2000
+_LONGEST_MESSAGE = 2000  # characters: about one screen of a terminal
 _MOST_COMPARED, _LONGEST_COMPARED = 20_000, 100  # names, and characters of each
 
 

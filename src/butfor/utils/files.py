@@ -16,7 +16,7 @@ from butfor.utils.errors import ButforError
 FileName = str | os.PathLike[str]
 
 _GZIP_MAGIC = b"\x1f\x8b"
-_CHUNK_BYTES = 2**20
+_CHUNK_BYTES = 2**20  # read at a time, so that a file that unpacks past its limit is stopped early
 _ELSEWHERE = "Choose a file in a folder that exists, is writable and has room."
 
 

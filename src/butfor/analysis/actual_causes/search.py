@@ -20,7 +20,7 @@ from butfor.utils.progress import Progress
 from butfor.utils.workers import in_parallel
 
 INDEX = np.int32
-_MOST_WAITING = 1_000_000
+_MOST_WAITING = 1_000_000  # attempts that may be held however small the budget is, as each takes only a few integers
 
 
 @dataclass(frozen=True)

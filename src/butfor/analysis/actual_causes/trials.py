@@ -17,7 +17,7 @@ from butfor.results.labels import spell
 from butfor.utils.backend import NUMPY
 from butfor.utils.errors import ButforError
 
-_CELLS_PER_BATCH, _LONGEST_BATCH = 1 << 21, 1 << 14
+_CELLS_PER_BATCH, _LONGEST_BATCH = 1 << 21, 1 << 14  # 16 MB; a longer batch tries more that proves needless
 
 
 @dataclass(frozen=True)

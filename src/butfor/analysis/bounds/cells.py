@@ -20,7 +20,7 @@ from butfor.inference.exact.support import support
 from butfor.inference.problem import Problem
 
 _BUDGET = Budget(cells=20_000_000, work=2_000_000_000)
-_MOST_ROWS = 500_000
+_MOST_ROWS = 500_000  # of the joint support, which is held whole with a column for each copy and parent
 
 
 @dataclass(frozen=True)

@@ -22,8 +22,8 @@ from butfor.analysis.bounds.response_functions import UnboundedError
 from butfor.core.terms.tabulation import TooLargeError
 
 _MOST_FUNCTIONS = 20_000  # of linked settings; past it, the settings of each row are coupled by themselves
-_MOST_COLUMNS = 1_000_000
-_ROUNDING = 1e-10
+_MOST_COLUMNS = 1_000_000  # unknowns in all, which bounds the solver's time and memory
+_ROUNDING = 1e-10  # the tightest tolerance that HiGHS accepts
 
 
 @dataclass(frozen=True)

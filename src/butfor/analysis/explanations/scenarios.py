@@ -22,7 +22,7 @@ from butfor.modeling.worlds.values import Value
 from butfor.utils.errors import ButforError
 
 Members: TypeAlias = tuple[bool | None, ...]  # None: in the set by chance
-MOST_LISTED_SUSPECTS = 6
+MOST_LISTED_SUSPECTS = 6  # they make 63 causes to score, and each further suspect doubles that
 MOST_LISTED = 8  # suspects and witnesses together
 
 

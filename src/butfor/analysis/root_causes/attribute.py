@@ -23,7 +23,7 @@ from butfor.results.indexed import Dimension, Indexed
 from butfor.utils.backend import NUMPY
 from butfor.utils.errors import ButforError
 
-_MOST_NUMBERS = 100_000_000
+_MOST_NUMBERS = 100_000_000  # 800 MB for the shares alone
 _SLOW_INTERVALS = (
     "Intervals are not shown, as they are slow for so unusual a row with missing values. `.interval()` gives them."
 )

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-_MOST_SHOWN = 15
+_MOST_SHOWN = 15  # shares that can be taken in at a glance; the rest are summed in one line
 _ACTUAL, _USUAL, _TOTAL = -3, -2, -1
 
 

@@ -28,7 +28,8 @@ from butfor.inference.sampling.streams import Stream
 from butfor.utils.backend import NUMPY
 
 MOST_NUMBERS = 1 << 22  # held at once, for the moves of all pairs
-_LONGEST_RUN, _COST_OF_A_CANDIDATE = 32, 16
+_LONGEST_RUN = 32  # pairs whose noise is picked from one set of candidates: longer runs cost less, but repeat more
+_COST_OF_A_CANDIDATE = 16  # a rough count of the numbers computed for each that it holds
 _EXAMPLES = 64  # of rows and draws, in which to look for tails
 
 

@@ -20,10 +20,13 @@ _FIRST_WORK, _MOST_WORK, _MOST_WORK_FOR_ATOL = 1 << 24, 1 << 31, 1 << 37  # numb
 _FEWEST_POINTS, _FEWEST_FOR_AN_EVENT, _FIRST_POINTS = 4, 16, 128  # in each group
 _DRAWS_IN_A_GROUP = 16  # of the parameters, at the least
 _PER_POINT = 2 * GROUPS  # samples: each group plays a baseline and its mirror image
-_MOST_SAMPLES = 1 << 23
-_ROUNDING = 1e-12
-_DRAWS_FOR_SPREAD, _ROWS_FOR_SPREAD, _POINTS_FOR_SPREAD, _LEAST_SIGNAL = 320, 1024, 16, 0.8
-_MOST_WORK_FOR_SPREAD = 1 << 29
+_MOST_SAMPLES = 1 << 23  # stops a cheap game before it has used all of _MOST_WORK
+_ROUNDING = 1e-12  # of the outcome's scale: an error below it is rounding, and is reported as none
+_DRAWS_FOR_SPREAD = 320  # they leave 8 beyond each end of a 95% interval
+_ROWS_FOR_SPREAD = 1024  # each is played under every one of those draws
+_POINTS_FOR_SPREAD = 16  # in the first round, over all rows; later rounds double the total
+_LEAST_SIGNAL = 0.8  # share of the variance that the two halves must have in common, so that little is sampling error
+_MOST_WORK_FOR_SPREAD = 1 << 29  # a quarter of _MOST_WORK, so that intervals may cost less than the means
 _SPREAD = 1 << 20  # sets the rounds for intervals apart from the others
 
 

@@ -21,7 +21,7 @@ from butfor.utils.backend import NUMPY
 from butfor.utils.workers.threads import in_parallel
 
 MOST_LISTED = 8  # players whose coalitions are all tried
-_BATCH, _MOST_CELLS = 1 << 17, 1 << 23
+_BATCH, _MOST_CELLS = 1 << 17, 1 << 23  # coalitions, and numbers (64 MB), that one thread holds at once
 Batches = Mapping[Term, np.ndarray]
 
 

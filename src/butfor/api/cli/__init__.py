@@ -12,7 +12,7 @@ from butfor.api.cli.show import show
 from butfor.api.cli.studies import analyse, whatif
 from butfor.api.cli.why import why
 
-_INTERRUPTED = 130
+_INTERRUPTED = 130  # the shell's code for Ctrl-C
 app = typer.Typer(
     help="Ask causal questions of a table with its graph, a Bayesian network file, or a model written in Python.",
     no_args_is_help=True,

@@ -14,7 +14,7 @@ from butfor.api.cli.syntax import QUESTION
 from butfor.utils.errors import ButforError
 from butfor.utils.installation import broken_installation
 
-_CONTEXT = 60
+_CONTEXT = 60  # characters on each side of a fault, so that the caret under it stays on a terminal's line
 
 
 @contextmanager

@@ -16,8 +16,8 @@ from butfor.utils.errors import ButforError, Place
 from butfor.utils.identifiers import LETTERS
 
 QUESTION = "question"
-MOST_CHARACTERS = 20_000
-MOST_DEPTH = 100
+MOST_CHARACTERS = 20_000  # far more than anyone types; it bounds the parser's time
+MOST_DEPTH = 100  # the tree is read by recursion, which Python limits
 
 _GRAMMAR = r"""
 question: KIND ("(" asked story ")" | "[" asked story "]")

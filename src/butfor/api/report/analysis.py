@@ -18,7 +18,7 @@ from butfor.results.indexed import Indexed
 from butfor.results.labels import plain
 from butfor.utils.files import FileName, as_path, replacing, require_writable
 
-_WIDTH = 100
+_WIDTH = 100  # characters: prose is hard to read across a wide terminal
 
 
 class CredibleInterval(NamedTuple):

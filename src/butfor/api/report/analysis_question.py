@@ -18,7 +18,7 @@ from butfor.utils.errors import ButforError, listing, suggest
 
 _BASELINES = ("no", "n", "false", "none", "never", "off", "control", "placebo", "untreated", "unexposed", "absent")
 _EVENTS = ("eq", "ne", "lt", "le", "gt", "ge", "and", "or", "invert")
-_USUAL_SUBGROUPINGS = 4
+_USUAL_SUBGROUPINGS = 4  # columns split without being asked for; each costs more effects, and room in the report
 _MOST_LEVELS = 6  # of a column that is split without being asked for, or of numbers that are not cut in two
 
 

@@ -16,8 +16,8 @@ from butfor.graphs import Graph
 from butfor.results.labels import distinct
 
 _UNFIT_FOR_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_PIXELS_PER_INCH = 96
-_MOST_UNGROUPED, _LEAST_GROUP = 14, 3
+_PIXELS_PER_INCH = 96  # as CSS defines them
+_MOST_UNGROUPED, _LEAST_GROUP = 14, 3  # variables that are readable one by one; grouping only two saves little
 MOST_DRAWN = 400  # variables and arrows
 
 

@@ -17,7 +17,7 @@ from butfor.results.labels import distinct, spell
 from butfor.results.rowwise import RowTable
 from butfor.utils.errors import ButforError, listing
 
-_DIGITS = 12
+_DIGITS = 12  # of a float's 16, which leaves four for rounding errors to gather in
 
 
 def counterfactuals(

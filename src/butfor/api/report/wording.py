@@ -9,7 +9,7 @@ from typing import Any
 from butfor.results.labels import spell
 
 Facts = Mapping[str, Any]
-_MOST_NAMED = 12
+_MOST_NAMED = 12  # a longer list would swamp its sentence
 
 
 def amount(value: float | None, facts: Facts, sign: str = "") -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from butfor.utils.errors import ButforError
 
-_MOST_NAMED = 5
+_MOST_NAMED = 5  # rows: enough to find the fault in the frame
 MOST_REGRESSED = 20_000  # rows, which are enough to check a regression or to choose its terms
 
 

@@ -12,7 +12,7 @@ from butfor.core.families.densities import is_positive, log_beta_density, restri
 from butfor.core.families.normal import noise_from_log_tails
 from butfor.utils.backend import NUMPY, Array, Backend
 
-LARGEST_TOTAL = 1_000_000
+LARGEST_TOTAL = 1_000_000  # the CDF is a sum over every count, held in arrays of 8 MB at this total
 _BLOCK = 65536  # counts that are summed at once
 
 

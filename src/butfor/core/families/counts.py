@@ -15,8 +15,8 @@ from butfor.core.families.incomplete import Pair, beta_tails, gamma_tails
 from butfor.core.families.normal import log_tails, noise_from_log_tails
 from butfor.utils.backend import NUMPY, Array, Backend
 
-_LONGEST_TABLE = 32768
-_CELLS = 8192
+_LONGEST_TABLE = 32768  # counts, each of which costs an exact CDF
+_CELLS = 8192  # 64 KB; the finer the grid, the fewer lookups need a search
 _MOST_ADDED, _STRIDE, _FEWEST_ADDED = 96, 8, 64  # counts, counts at a time, and elements
 _DOUBT = 1e-9  # a chance far above the rounding in a sum of so many
 

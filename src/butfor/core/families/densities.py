@@ -5,7 +5,7 @@ from __future__ import annotations
 from butfor.core.families.normal import LOG_SQRT_2PI
 from butfor.utils.backend import Array, Backend
 
-_STIRLING_FROM = 1000.0
+_STIRLING_FROM = 1000.0  # from here, the terms left out of the series come to less than 1e-18
 
 
 def restricted(backend: Backend, log_density: Array, outside: Array, valid: Array = True) -> Array:

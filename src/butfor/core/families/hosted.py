@@ -17,7 +17,7 @@ Table = Callable[[Array], Array]  # from noise to quantiles, with NaN where it h
 
 TABLE_REACH = 6.0  # tables cover the noise within this distance of zero
 _WORTH_A_TABLE = 1024  # elements that share their arguments
-_PROBES = 512
+_PROBES = 512  # elements sampled to find shared arguments, which spares sorting them all
 
 
 @dataclass(frozen=True)

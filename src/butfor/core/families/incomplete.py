@@ -16,8 +16,8 @@ from butfor.utils.backend import NUMPY, Array
 Pair = tuple[Array, Array]
 
 _LOG_UNDERFLOW = -500.0  # SciPy is trusted above this, and continued fractions take over below
-_FRACTION_TERMS = 30
-_NEWTON_STEPS = 100
+_FRACTION_TERMS = 30  # the fractions serve only far out in a tail, where they converge fast
+_NEWTON_STEPS = 100  # only a guard: each element leaves the loop once it has converged
 
 
 def gamma_tails(log_x: Array, a: Array) -> Pair:

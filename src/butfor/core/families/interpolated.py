@@ -15,9 +15,9 @@ from butfor.core.families.incomplete import beta_tails, gamma_tails, invert_beta
 from butfor.core.families.normal import LOG_SQRT_2PI, log_smaller_tail, log_tails, noise_from_log_tails
 from butfor.utils.backend import NUMPY, Array, Backend
 
-_CELLS = 256
+_CELLS = 256  # each costs seven exact quantiles, and wider ones miss the tolerance more often
 _NODES = (1 - np.cos(np.pi * np.arange(6) / 5)) / 2  # of a cell's quintic; with both ends, so that cells join up
-_TOLERANCE = 1e-10
+_TOLERANCE = 1e-10  # far below any sampling error; a cell that misses it is left to the exact quantile
 _NORMAL_DF = 1e18  # Student's t is normal to rounding from here on
 
 

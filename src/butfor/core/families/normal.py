@@ -8,7 +8,7 @@ from butfor.utils.backend import Array, Backend
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 _FAR = 36.0  # a little further out, Phi(-z) underflows
-_LOG_FAR_TAIL = -650.0
+_LOG_FAR_TAIL = -650.0  # about log Phi(-_FAR)
 
 
 def log_normal_density(z: Array) -> Array:

@@ -18,8 +18,9 @@ from butfor.core.families.normal import (
 )
 from butfor.utils.backend import Array, Backend
 
-_MANY = 256
-_TINY, _NEAR_A_BOUND = 1e-280, 1e-4
+_MANY = 256  # elements; fewer go straight to the form in logs, which the hard ones need anyway
+_TINY = 1e-280  # a smaller tail is close to underflow
+_NEAR_A_BOUND = 1e-4  # nearer, the distance to it loses its digits, and a cubic series is good to about 1e-12 of it
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from butfor.core.terms.layout import Concatenate, Movement, positions, reshape, 
 from butfor.core.terms.noise_terms import LogDensity, Noise, NoiseAt, Observed, ObservedAs, Pick, chance_of
 from butfor.core.terms.term import FLOAT, Op, Term, constant, walk
 
-MOST_ELEMENTS = 200_000
+MOST_ELEMENTS = 200_000  # each becomes a term, which Python builds and evaluates by itself
 _REDUCERS = {"sum": ops.add, "prod": ops.mul, "max": ops.maximum, "min": ops.minimum, "any": ops.or_, "all": ops.and_}
 
 

@@ -26,7 +26,7 @@ from butfor.core.terms.term import BOOL, FALSE, FLOAT, INT, Op, Term, constant, 
 Range: TypeAlias = tuple[int, int]
 LARGEST = 2**63 - 1024  # the last float that fits
 LARGEST_COUNT = 2**53  # counts are drawn as floats, which skip whole numbers from here on
-_ENDLESS = 2**1024
+_ENDLESS = 2**1024  # beyond every float
 _ANY, _ANY_COUNT = (-_ENDLESS, _ENDLESS), (-LARGEST_COUNT, LARGEST_COUNT)
 
 _EXTREME_AT_CORNERS: dict[Op, Callable[..., int]] = {

@@ -15,8 +15,8 @@ from butfor.core.terms.term import BOOL, Leaf, Op, Term, walk
 
 Shown: TypeAlias = tuple[str, int]  # some text, and how tightly it binds
 
-_LONGEST = 400
-_DEEPEST = 20
+_LONGEST = 400  # characters; a shared term is written out at each use, so the text could grow exponentially
+_DEEPEST = 20  # nested choices that are spelt out, which bounds the recursion
 _IF, _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _SIGN, _POWER, _ATOM = range(10)
 _INFIX: dict[Op, Shown] = {
     ops.or_: ("or", _OR),

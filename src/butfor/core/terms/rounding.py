@@ -8,7 +8,7 @@ from butfor.core.terms import ops
 from butfor.core.terms.term import widen
 from butfor.utils.backend import NUMPY
 
-_SIX_DIGITS = 5e-6
+_SIX_DIGITS = 5e-6  # the largest share of a number that rounding to six digits can change
 
 
 def find_number(numbers: np.ndarray, value: float, by_name: bool = True) -> int | None:

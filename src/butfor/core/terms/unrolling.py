@@ -11,7 +11,7 @@ from butfor.core.terms.layout import positions, stack, take
 from butfor.core.terms.term import FLOAT, Term, walk
 from butfor.utils.backend.devices import placed
 
-_LONGEST = 1000
+_LONGEST = 1000  # steps, each of which copies the terms of the loop's body
 
 
 def unrolled(roots: Sequence[Term], among: Container[Term]) -> list[Term]:

@@ -22,7 +22,7 @@ from butfor.inference.abduction.equivalent_forms import as_choice, as_choice_of_
 from butfor.inference.abduction.inversion import ZERO, Undone, path_to
 from butfor.inference.problem import UndecidedError, Weight
 
-_MOST_CASES = 256
+_MOST_CASES = 256  # each branch on the way to the noise can double them
 _MOST_CAUSES = 50  # that are tried, latest first
 _STEPWISE = (ops.floor, ops.ceil, ops.round_, ops.sign)
 

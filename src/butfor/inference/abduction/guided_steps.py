@@ -27,7 +27,7 @@ from butfor.inference.problem import ImpossibleEvidenceError, Problem, Weight
 from butfor.modeling.dynamics.step import Step, as_source
 from butfor.utils.errors import ButforError
 
-_MOST_PATTERNS = 64
+_MOST_PATTERNS = 64  # of what is seen at a step; the step is solved once for each
 
 
 Abduct = Callable[[list[Term], list[Term]], Problem]  # from outputs and conditions

@@ -26,7 +26,7 @@ from butfor.core.terms.term import FALSE, INT, Term, constant
 from butfor.inference.abduction.inversion import path_to, undo
 from butfor.inference.abduction.weights import Likelihood
 
-_MOST_CAUSES = 20
+_MOST_CAUSES = 20  # noises that are tried, as each try goes through the condition again
 _LOWEST, _HIGHEST = constant(-np.inf), constant(np.inf)
 
 

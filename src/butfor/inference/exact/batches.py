@@ -23,7 +23,7 @@ from butfor.utils.workers import in_parallel, spread
 MISSING = -1
 Kinds: TypeAlias = tuple[np.ndarray, int]  # the kind of each row, and a bound on how many there are
 _ROW = 1 << 40  # the variable whose states are kinds of row: it is last in every scope
-_CELLS_AT_ONCE = 1 << 21
+_CELLS_AT_ONCE = 1 << 21  # 16 MB for a table over many rows
 _FEW_CELLS = 256  # for each row
 _HEAVY = 10_000_000  # cells of work for one row, from which it pays to use that row's own zeros
 _WORTH_A_CLUSTER = 10**9  # cells of work for all the rows

@@ -20,7 +20,7 @@ from butfor.inference.exact.network import Network, NotFiniteError
 from butfor.inference.problem import Problem
 from butfor.utils.errors import ButforError
 
-_MOST_PARENTS = 21
+_MOST_PARENTS = 21  # with more, even two states each are too many for _ONE_TABLE
 _ONE_TABLE = Budget(cells=4_000_000, work=100_000_000)
 
 

@@ -16,7 +16,7 @@ from butfor.inference.exact.elimination_order import EliminationPlan, plan
 from butfor.inference.exact.factors import Factor, multiply, summed
 from butfor.inference.exact.state_pruning import narrowed
 
-_CELLS_PER_BATCH = 1 << 22
+_CELLS_PER_BATCH = 1 << 22  # 32 MB of Gumbel noise
 _SMALL_STEP = 4000  # cells
 _TINY_STEP = 100  # multiplications
 _PLANNING_COST = 60_000  # for each factor, as the cells that could be multiplied in that time

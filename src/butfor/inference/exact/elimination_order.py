@@ -19,9 +19,9 @@ from butfor.core.terms.tabulation import Scope
 
 Graph: TypeAlias = dict[int, set[int]]
 _SEARCH_COST = 20_000  # of one search for each variable, as the cells that could be multiplied in that time
-_MOST_SEARCHES = 12
+_MOST_SEARCHES = 12  # all but two of them only shake the costs of those two at random
 _CHEAP = 4  # neighbours
-_PASSED_OVER = 1 << 200
+_PASSED_OVER = 1 << 200  # a price above that of any step that could be carried out
 _HOPELESS = 10**14  # cells
 _CROWDED = 64  # neighbours; a hub is not worth pricing again for each one that it loses
 

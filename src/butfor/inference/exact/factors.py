@@ -14,7 +14,8 @@ from butfor.inference.exact.matrix_products import sum_product
 from butfor.utils.workers import checkpoint
 
 _SAFE_FLOOR = -690.0  # the log of a float that still has all its digits
-_EINSUM_LABELS, _EINSUM_OPERANDS = 52, 12
+_EINSUM_LABELS = 52  # NumPy's limit
+_EINSUM_OPERANDS = 12  # einsum reads them all for every cell, so more are multiplied in pairs
 _ALL = slice(None)
 _MATRIX_PRODUCT_ABOVE = 6000  # cells, from which rearranging the tables for one pays
 

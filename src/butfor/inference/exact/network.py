@@ -22,7 +22,7 @@ from butfor.inference.exact.factors import Factor
 from butfor.inference.problem import ImpossibleEvidenceError, InfiniteDensityError, Problem
 from butfor.utils.backend import NUMPY
 
-_FEW_CHECKS = 8
+_FEW_CHECKS = 8  # that are tested one by one, sparing a pass over the whole network
 
 
 class NotFiniteError(Exception):

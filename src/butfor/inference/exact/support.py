@@ -13,7 +13,7 @@ from butfor.inference.exact import exact_engine
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.problem import Problem
 
-_MOST_AXES = 30
+_MOST_AXES = 30  # with two states each, more would make over two billion cells
 
 
 def support(problem: Problem, budget: Budget, most_rows: int) -> tuple[list[np.ndarray], np.ndarray]:

@@ -36,7 +36,7 @@ from butfor.utils.backend.jit import JAX
 
 IMPOSSIBLE, FAILS = 1.0, 2.0
 _FEW_UNITS = 16  # that are computed one by one, sparing a compilation
-_CELLS_PER_BATCH = 1 << 23
+_CELLS_PER_BATCH = 1 << 23  # 64 MB for the tables of the units that are computed together
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,8 +21,8 @@ from butfor.utils.errors import ButforError
 from butfor.utils.snapshots import copied_data
 from butfor.utils.source_transport import restore, texts_of
 
-MOST_DEPTH = 2000
-_MOST_CONFIGURATIONS = 1024
+MOST_DEPTH = 2000  # only tells endless recursion from deep, as Python's stack does not grow with it
+_MOST_CONFIGURATIONS = 1024  # that are kept, so that a sweep over a model's arguments does not fill the memory
 _MOST_NESTED_READINGS = 6  # each takes dozens of Python's frames
 _LOCK = threading.RLock()  # one for all models, so that two which ask each other cannot wait on each other
 

@@ -18,7 +18,7 @@ from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import BOOL, FLOAT, Term, constant, substitute, walk
 from butfor.modeling.worlds.world import Task, run
 
-_MOST_STATES = 64
+_MOST_STATES = 64  # the term is rebuilt once for each
 _SIGNS = {ops.add: (1, 1), ops.sub: (1, -1), ops.neg: (-1,)}
 _MEANS: dict[Family, Callable[..., Any]] = {
     **dict.fromkeys((families.NORMAL, families.LAPLACE, families.LOGISTIC), lambda: 0.0),

@@ -41,7 +41,7 @@ from butfor.utils.backend import Array, Backend
 
 _MOST_STATES = 64  # of all the copies of one draw together
 _MOST_FEATURES = 100  # in what is left to sample: summing out copies them for each state
-_MOST_NOISES = 100
+_MOST_NOISES = 100  # summing out each one walks the output again, so the work grows with their square
 _MOST_LISTED = 12  # states, whose chances are added up one by one
 _MOST_TERMS = 6000  # that summing out may build
 

@@ -17,7 +17,7 @@ from butfor.core.terms.term import FLOAT, INT, Op, Shape, Term
 from butfor.utils.backend import NUMPY, Array, Backend
 
 _REACH = 8.5  # noise that is so much further from zero than the rest of its stretch has no mass that counts
-_MOST_CUTS = 200
+_MOST_CUTS = 200  # each runs the program once more; past this, sampling takes over
 
 
 class TooManyCountsError(Exception):

@@ -17,8 +17,8 @@ from butfor.inference.abduction.discrete import MOST_STATES
 from butfor.inference.abduction.truncation import explain
 from butfor.inference.abduction.weights import NEVER, ONE, ZERO, Likelihood, product
 
-_TERMS_PER_STATE = 40
-_MOST_BOOSTED = 6
+_TERMS_PER_STATE = 40  # a sum with more counts as large, and is not copied again without an allowance
+_MOST_BOOSTED = 6  # draws; each adds a factor to the weights, and so widens their spread
 _RARE = 0.02  # of an even share
 
 

@@ -19,7 +19,8 @@ from butfor.inference.abduction.truncation import explain, narrow
 from butfor.inference.abduction.weights import Likelihood
 from butfor.inference.passes.marginalization import log_chances, redraw
 
-_FEWEST_DRAWS, _MOST_TOTAL = 8, 256
+_FEWEST_DRAWS = 8  # luck can meet a shorter sum
+_MOST_TOTAL = 256  # for each draw, every unit holds a chance for every total
 _POOLED = -5  # sets new noise apart from a draw's own
 _MOST_STEPS = 60  # from a condition down to its sum
 

@@ -17,7 +17,7 @@ from butfor.core.terms.term import BOOL, DRAW, FLOAT, Term, constant, walk
 Sum = dict[Term, Term]  # for each factor of the unit, its coefficient. Vectors pair up element by element
 _ONE = constant(1.0)
 _LINEAR = (ops.add, ops.sub, ops.neg, ops.to_float)
-_MOST_PRODUCTS, _LONGEST = 20_000, 2048
+_MOST_PRODUCTS, _LONGEST = 20_000, 2048  # in all, and in one sum: multiplying out can grow exponentially
 
 
 def separated(terms: Sequence[Term]) -> list[Sum | None]:

@@ -15,7 +15,7 @@ from butfor.utils.errors import ButforError, Place, listing, suggest
 
 _DEFAULT_POSITION = -1
 _ROUNDING_PER_STATE = 0.005  # What rounding to two decimals can lose.
-_MOST_ROUNDING = 0.05
+_MOST_ROUNDING = 0.05  # or a row of many states could lack a large probability and pass for rounded
 _FLOAT_ERROR = 1e-14  # Rows this close to 1 are left alone, so that saving and loading changes no bit.
 
 

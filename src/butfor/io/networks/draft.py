@@ -14,7 +14,7 @@ from butfor.io.networks import network_limits
 from butfor.io.networks.network_source import NetworkSource
 from butfor.utils.errors import ButforError, Place, suggest
 
-_PIECE_LENGTH = 2**20
+_PIECE_LENGTH = 2**20  # characters, which split into about 10 MB of strings
 _PIECE = re.compile(rf".{{1,{_PIECE_LENGTH}}}\S*", re.DOTALL)
 
 

@@ -13,7 +13,7 @@ from butfor.utils.errors import ButforError, Place
 from butfor.utils.files import contents
 
 XMLBIF_SUFFIXES = (".xmlbif", ".bifxml", ".xml")
-_SHOWN_BYTES = 400
+_SHOWN_BYTES = 400  # of the line at fault, which may be the whole file
 Counted = Literal["lines", "parts", "names", "numbers"]
 
 

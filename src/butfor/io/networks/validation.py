@@ -12,7 +12,7 @@ from butfor.io.networks.draft import Draft, DraftTable, DraftVariable, too_large
 from butfor.io.networks.node import NetworkNode
 from butfor.utils.errors import ButforError, suggest
 
-_SHOWN_OF_CYCLE = 20
+_SHOWN_OF_CYCLE = 20  # names; a cycle can run through the whole network
 
 
 def checked_nodes(draft: Draft) -> tuple[NetworkNode, ...]:

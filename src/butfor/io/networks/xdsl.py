@@ -11,7 +11,7 @@ from butfor.utils.errors import ButforError
 _NOISY_KINDS = ("noisymax", "noisyadder")
 _AGRUM = re.compile(rb"(?:py)?agrum\b\s*+(?:(\d{1,9})\.(\d{1,9}))?", re.IGNORECASE)
 _SIGNED_COMMENT = re.compile(rb"<!-- This network was created by (.*)")
-_HEADER_BYTES = 1000
+_HEADER_BYTES = 1000  # the comment that names the writer stands at the top of the file
 _LAST_KNOWN_AGRUM = (3, 3)
 
 

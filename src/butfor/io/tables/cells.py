@@ -29,7 +29,7 @@ _PATTERNS = {
 _WITH_UNIT = rf"^\(?{_SIGN}\p{{Sc}}?\pZ?{_SIGN}\d[\d.,\pZ]*(%|\p{{Sc}})?\)?$"
 _IN_ACCOUNTS = r"^(\(\d[\d.,]*\)|\d[\d.,]*-)$"
 _UNTIDY = r"[\pM\p{Cc}\p{Cf}\x{1100}-\x{11FF}]|[^\PZ ]|  "
-_MOST_NUMBERS_AS_LABELS = 10
+_MOST_NUMBERS_AS_LABELS = 10  # distinct numbers among words that may still be a scale's labels
 
 
 def _matching(texts: pa.Array, pattern: str) -> np.ndarray:

@@ -19,9 +19,9 @@ from butfor.io.tables.file_layout import FileLayout, option
 from butfor.io.tables.records import NumberedRow, Records
 from butfor.utils.errors import ButforError, Place, listing
 
-_HEAD_ROWS = 200
-_MOST_FOOTNOTES = 20
-_BATCH_CELLS = 200_000
+_HEAD_ROWS = 200  # held to find the header: room for titles, and for enough data to tell what the columns hold
+_MOST_FOOTNOTES = 20  # lines; a longer run of lone texts is taken for data
+_BATCH_CELLS = 200_000  # held as Python strings at once, before Arrow packs them
 _NUMERIC = re.compile(r"[+-]?[.,]?\d[\d.,]*([eE][+-]?\d+)?")
 _TOTAL = re.compile(r"((grand|sub) ?)?(totals?|sum|average|mean):?", re.IGNORECASE)
 _INVISIBLE = "\ufeff\u200b"

@@ -12,8 +12,9 @@ from butfor.io.tables.records import NumberedRow, Records
 from butfor.utils.errors import ButforError
 from butfor.utils.name_matching import folded
 
-_MOST_ROWS = 3
-_FEWEST_LABELS, _ROWS_PER_RARE_LABEL = 10, 50
+_MOST_ROWS = 3  # under the header that may be more of it, such as units or a survey's questions
+_FEWEST_LABELS = 10  # cells; fewer say too little about what a column holds
+_ROWS_PER_RARE_LABEL = 50  # so a new label has a chance of at most 2%
 _FIGURES = re.compile(r"[-+\N{MINUS SIGN}<>=≤≥(.,$€£ ]*\d[\d.,:/ TZeE+%)-]*|[-+]?inf(inity)?", re.IGNORECASE)
 _BRACKETED = re.compile(r"\(.*\)|\[.*\]")
 _WHOLE_ANSWER = ("Response", "Open-Ended Response")

@@ -17,9 +17,9 @@ from butfor.utils.files import format_suffix
 from butfor.utils.name_matching import folded
 
 _DELIMITERS = [",", ";", "\t", "|"]
-_SAMPLE_CHARACTERS = 20_000
-_SAMPLE_LINES = 12
-_HEADER_ROWS = 100
+_SAMPLE_CHARACTERS = 20_000  # from which the format is guessed, so that trying each delimiter is cheap
+_SAMPLE_LINES = 12  # at the least, so that a wide table shows more than its header
+_HEADER_ROWS = 100  # of each sheet that are searched for the names, which leaves room for titles
 
 
 class NumberedRow(NamedTuple):

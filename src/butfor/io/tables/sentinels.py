@@ -9,9 +9,9 @@ import numpy as np
 from butfor.utils.errors import ButforError, counted
 
 _CODE = re.compile(r"9+[6-9]|9{2,}\.9+|[789]|7{2,}|8{2,}|-([1-9]|9+[6-9]|9{2,}\.9+|7{2,}|8{2,}|666+)")
-_FEWEST_ROWS = 10
+_FEWEST_ROWS = 10  # of other values; fewer show no range for a code to lie outside of
 _TAIL_ROWS, _TAIL_WIDTHS = 10, 3  # a code lies this many times as far out as the last rows are spread
-_HEAP = 3
+_HEAP = 3  # rows; a far value that comes so often is more likely a code than an outlier
 
 
 def is_code(number: float) -> bool:

@@ -12,7 +12,8 @@ from butfor.utils.name_matching import folded
 _NOISE = re.compile(r"""[\u0300-\u036f]|(?<=[^\W\d_])[-_ .'\u2019]+(?=[^\W\d_])|^["\s]+|[.,;:!?"\s]+$""")
 _MARKUP = re.compile(r"</?[a-z]+ ?/?>|&nbsp;|\x1b\[[\d;]*m|\*\*")  # of HTML, terminals and Markdown
 _ROMAN = re.compile("[ivx]+")
-_FEWEST_ROWS, _ROWS_PER_SLIP = 10, 30
+_FEWEST_ROWS = 10  # of a label, before a single row that is spelt almost like it counts as a slip
+_ROWS_PER_SLIP = 30  # a spelling that recurs may be a label of its own, so it must be rarer still
 
 
 def stray(counts: Mapping[str, int]) -> tuple[str, str] | None:

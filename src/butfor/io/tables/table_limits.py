@@ -2,9 +2,9 @@
 
 from butfor.utils.errors import ButforError
 
-MAX_FILE_BYTES = 2 * 2**30
-MAX_CELLS = 120_000_000
-MAX_COLUMNS = 20_000
+MAX_FILE_BYTES = 2 * 2**30  # after decompression; a file is held whole in memory
+MAX_CELLS = 120_000_000  # about 1 GB as floats
+MAX_COLUMNS = 20_000  # each is read and checked by itself, however few rows it has
 
 
 def require_fit(name: str, rows: int, columns: int) -> None:

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from butfor.utils.errors import ButforError
 from butfor.utils.files import format_suffix, replacing
 
-_BATCH_ROWS = 10_000
+_BATCH_ROWS = 10_000  # held as Python strings at once
 # A spreadsheet set to semicolons or tabs may begin a cell after one of those, or after a line break, quotes or not.
 _FORMULA = r"""((?:^|[;\t\r\n])[\s\pZ\pC"]*)([-=+@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}])"""
 _NUMBER = r"^[-+]?(\d+([.,]\d+)*|\.\d+)([eE][-+]?\d+)?$"

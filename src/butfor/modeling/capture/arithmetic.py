@@ -35,8 +35,8 @@ _DIVISIONS = ("truediv", "floordiv", "mod")
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 # These trace in a third of the time that the operators take.
 _ON_FLOATS = {"add": jax.lax.add, "sub": jax.lax.sub, "mul": jax.lax.mul, "truediv": jax.lax.div}
-_MOST_PAIRS = 5000
-_BITS = 63
+_MOST_PAIRS = 5000  # of the operands' values, each of which is tried in Python while the model is read
+_BITS = 63  # a larger power of 2 fits no integer, and Python would work out all of its digits
 
 
 def counted(value: Any) -> Any:

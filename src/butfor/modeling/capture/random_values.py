@@ -18,7 +18,7 @@ from butfor.modeling.capture.trace import Tracer, active, refusal
 from butfor.utils.backend import Array
 from butfor.utils.errors import ButforError, suggest
 
-_MOST_CHAINED = 12
+_MOST_CHAINED = 12  # options; each one that is chained lengthens the guards of all after it
 SKIPPED = object()  # stands for a value that no unit can choose
 
 

@@ -14,7 +14,7 @@ from butfor.core.terms.pretty_printer import number_text
 from butfor.core.terms.term import Term, leaves
 from butfor.utils.errors import ButforError, Place
 
-_MOST_SHOWN = 20
+_MOST_SHOWN = 20  # inputs in a message, whose values the check carries for every unit
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ LOWEST = 1e-295  # a little above the smallest float
 NUDGE = 10  # floors: the deliberate error
 _DEPTHS = np.array([1.0, 1e-12, 1e-40, 1e-100, 1e-290])  # of the first floor
 _HARMLESS = 1e-8  # the most that the nudges may add to a value near zero
-_SAME_DIGEST = 0.05
+_SAME_DIGEST = 0.05  # a digest sums logs, so this is about 5% of one state at the last checkpoint
 
 Solver = Callable[[Array, Array], Array]  # from each unit's depth, and whether to probe, to the saved paths
 

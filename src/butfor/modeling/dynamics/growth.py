@@ -11,7 +11,7 @@ from butfor.core.terms.overflow import LARGEST, LARGEST_COUNT, Range, Ranges, sp
 from butfor.core.terms.term import INT, Term, rebuild
 from butfor.modeling.dynamics.step import Step
 
-_MODEST = 2**52
+_MODEST = 2**52  # a trial size, far enough below LARGEST to see how much a step adds to it
 
 
 def loop_ranges(step: Step, start: Sequence[Term], length: int, around: Mapping[Term, Range]) -> Ranges:

@@ -23,7 +23,9 @@ from butfor.modeling.dynamics.scheme import Scheme
 from butfor.utils.backend import Array, Backend
 from butfor.utils.workers import aside, checkpoint, in_parallel, remembered
 
-_MOST_UNITS, _CELLS_PER_BLOCK, _STATES_PER_BLOCK = 2048, 1 << 21, 1 << 13
+_MOST_UNITS = 2048  # in a block, which runs until its slowest unit is done
+_CELLS_PER_BLOCK = 1 << 21  # 16 MB of saved paths
+_STATES_PER_BLOCK = 1 << 13  # 64 KB for each of a step's stages, which then stay in the cache
 _MOST_SHARED_STEPS = 5000  # beyond which the units may do better on clocks of their own
 Layout = tuple[tuple[bool, Shape, np.dtype], ...]  # of each argument: whether units differ in it, and its type
 

@@ -33,7 +33,7 @@ from butfor.modeling.worlds.values import recode
 from butfor.utils.errors import ButforError
 from butfor.utils.user_code import user_place
 
-_MOST_READINGS = 20
+_MOST_READINGS = 20  # each widens the states' types; a step that has not settled by then is taken to be endless
 
 
 def steps(

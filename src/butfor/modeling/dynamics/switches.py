@@ -20,8 +20,8 @@ from butfor.core.terms.unrolling import unrolled
 
 _GENTLE = 4  # up to this power a wave is still a wave, and no train of pulses
 _CREST = 0.01  # radians: how near a step comes to the crest of a wave that is sharpened into pulses
-_ROUNDING = 1e-13
-_STEPS_PER_KNOT = 8
+_ROUNDING = 1e-13  # of the size of what is compared: a smaller change may be rounding, and hides nothing
+_STEPS_PER_KNOT = 8  # added to max_steps, as the solver takes a few to land on each entry
 _ZERO, _ONE = constant(0.0), constant(1.0)
 _KINKS, _WAVES = (ops.maximum, ops.minimum), (ops.sin, ops.cos)
 _EXPONENTIALS = (ops.exp, ops.expm1, ops.cosh, ops.sinh)

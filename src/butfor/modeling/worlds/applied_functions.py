@@ -22,7 +22,7 @@ from butfor.modeling.worlds.expressions import Apply, ReplacementMechanism
 from butfor.modeling.worlds.values import Value
 from butfor.utils.errors import ButforError
 
-_MOST_CALLS = 10_000
+_MOST_CALLS = 10_000  # one in Python for each combination of labels; with more, the function is traced
 
 
 def apply(

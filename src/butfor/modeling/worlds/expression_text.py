@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-_LONGEST_TEXT = 200
-ATOM = 9
+_LONGEST_TEXT = 200  # an expression holds its operands' text, which could double with each reuse
+ATOM = 9  # binds more tightly than any operator
 # The symbol of each operator, and how tightly it binds.
 SYMBOLS = {
     "eq": ("==", 1), "ne": ("!=", 1), "lt": ("<", 1), "le": ("<=", 1), "gt": (">", 1), "ge": (">=", 1),

@@ -9,7 +9,7 @@ import numpy as np
 from butfor.results.plots.picture import COLOURS, FAINT, Picture, literal, panel_grid, remark, tidy
 
 _FINE, _FAILED = COLOURS[0], COLOURS[3]
-_MOST_PANELS = 12
+_MOST_PANELS = 12  # three rows of four
 _EXTREME = 1e-4  # chances beyond it are drawn at it
 
 

@@ -15,7 +15,7 @@ from butfor.results.plots.scale import Scale, binned
 from butfor.results.scalar import Scalar
 from butfor.utils.errors import ButforError
 
-MOST_BARS = 20
+MOST_BARS = 20  # the picture grows with them, and the largest come first
 _WORLD_COLOURS = {"actual": "#c8c8c8", "necessity": COLOURS[1], "sufficiency": COLOURS[0]}
 
 

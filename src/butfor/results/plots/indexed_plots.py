@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from butfor.results.indexed import Indexed
     from butfor.results.rowwise import RowDraws
 
-_MOST_DOTS = 20_000
-_SHORTEST_CURVE = 4
+_MOST_DOTS = 20_000  # more would only cover each other, and take longer to draw
+_SHORTEST_CURVE = 4  # points; fewer show no shape
 
 
 def plot_indexed(estimate: Indexed) -> Picture:

@@ -24,7 +24,7 @@ from butfor.results.plots.picture import (
 if TYPE_CHECKING:
     from butfor.results.summary import Summary
 
-_BINS = 28
+_BINS = 28  # few enough that one chain's draws fill them
 
 
 def plot_posterior(summary: Summary, parameters: list[str]) -> Picture:

@@ -13,8 +13,8 @@ from butfor.results.labels import is_number, spell
 from butfor.results.plots.picture import COLOURS, label_ticks, literal
 from butfor.results.scalar import Scalar
 
-MOST_BARS = 16
-ROUNDING_NOISE = 1e-12
+MOST_BARS = 16  # values that each get a bar and a label; more go on a numeric axis
+ROUNDING_NOISE = 1e-12  # of a value: two that are closer were the same number, computed in two ways
 
 
 class Scale(NamedTuple):

@@ -18,8 +18,8 @@ from butfor.results.plots.scale import Scale, scale_of_labels
 if TYPE_CHECKING:
     from butfor.results.table import Table
 
-MOST_HEAT_MAPS = 6
-MOST_GROUPED_BARS = 100
+MOST_HEAT_MAPS = 6  # one for each condition; more would be too small to read
+MOST_GROUPED_BARS = 100  # more would be too thin to tell apart, so outlines are drawn
 
 
 def plot_table(table: Table) -> Picture:

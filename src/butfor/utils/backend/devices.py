@@ -18,7 +18,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 Devices: TypeAlias = tuple[Any, ...]
 AXIS = "devices"
 _SHARE = 16  # of the memory for one call: several are under way at once, and their sizes are estimates
-_MOST_CELLS, _CELLS_IF_UNKNOWN = 1 << 28, 1 << 22
+_MOST_CELLS, _CELLS_IF_UNKNOWN = 1 << 28, 1 << 22  # 2 GB, and 32 MB where a device does not report its memory
 
 
 @functools.cache
