@@ -34,8 +34,8 @@ def test_the_sensitivity_of_another_estimators_effect_is_from_that_estimator_on_
     frame = pd.DataFrame({"z": z, "t": t, "y": (random.random(4000) < 0.1 + 0.2 * t + 0.2 * z).astype(int)})
     added = SimpleNamespace(accepts=lambda query, comparison: query.posterior is not None, effect=weighting)
     monkeypatch.setattr(estimators, "ESTIMATORS", [added, *estimators.ESTIMATORS])
-    assert wrong.do(slope=0.01, z=0).effect("t", "y").value == pytest.approx(0.01)
-    effect = wrong.with_posterior({"slope": np.full((1, 8), 0.01)}, frame).effect("t", "y")
+    assert wrong.do(slope=0.01, z=0).effect("t", "y", (0, 1)).value == pytest.approx(0.01)
+    effect = wrong.with_posterior({"slope": np.full((1, 8), 0.01)}, frame).effect("t", "y", (0, 1))
     before, after = frame.groupby(["t", "z"]).y.mean().unstack() @ frame.z.value_counts(normalize=True)
     ratio = after / before
     assert effect.value == pytest.approx(after - before) == effect.sensitivity.effect

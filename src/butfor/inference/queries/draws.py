@@ -92,10 +92,10 @@ def _refuse_nan(name: str, numbers: np.ndarray, exists: np.ndarray, batch: Batch
 
 
 def draw_terms(query: Query, asking: Outputs, count: int, options: Options, key: Hashable = None) -> Drawn:
-    random, depth = np.random.default_rng([options.precision.seed, Stream.PARAMETER_ORDER]), query.batch.depth
     require_room(count)
     if query.is_plain:
-        return _with_draws(query, asking, np.broadcast_to(0, count), options, run=1, shared=0, key=None)
+        return draws_under(query, asking, only := np.broadcast_to(0, count), only, options)
+    random, depth = np.random.default_rng([options.precision.seed, Stream.PARAMETER_ORDER]), query.batch.depth
     # With no posterior, each draw has parameters of its own, from their priors.
     order = random.permutation(depth) if query.posterior else np.arange(depth := count)
     fewer = np.resize(order[:FEW_DRAWS], count)

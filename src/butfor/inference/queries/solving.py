@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from butfor.core.scm import Check
 from butfor.core.terms.term import Term
 from butfor.inference.options import Options, Precision
-from butfor.inference.parts import MOST_NUMBERS, Effort, Part, events_among
+from butfor.inference.parts import MOST_NUMBERS, Effort, events_among
 from butfor.inference.planning import planner
 from butfor.inference.planning.solution import Average, Solution, Solved, no_average
 from butfor.inference.posing.pose import coupling_notes, has_several_worlds
@@ -48,12 +48,9 @@ def solve(
 
 def solve_posed(query: Query, posed: Posed, options: Options, reduced: Reduction) -> Solved:
     """The same for one unit, where the caller poses the problem and writes the notes on its couplings."""
-
-    def attempt(options: Options) -> Solved:
-        effort = Effort(options, depth=query.batch.depth)
-        return _planned(query, posed.problem.outputs, [posed], effort, [], {})
-
-    return _to_precision(query, attempt, options, reduced)
+    return _to_precision(
+        query, lambda own: _of_one_unit(query, posed, Effort(own, 1, query.batch.depth)), options, reduced
+    )
 
 
 def _to_precision(
@@ -89,22 +86,26 @@ def _solve(query: Query, asking: Outputs, options: Options, name: str, key: Hash
             _solve, asking=asking, options=options, name=name, key=key, allow_impossible=allow_impossible
         )
         return partition_average.averaged(query, each, ImpossibleEvidenceError() if allow_impossible else no_average())
-    notes = dict.fromkeys(query.batch.frame.notes)
-
-    def noted(problems: Iterable[Posed]) -> Iterator[Posed]:
-        for number, posed in enumerate(problems):
-            for output in posed.problem.outputs[:_OUTPUTS_WITH_NOTES] if number < _GROUPS_WITH_NOTES else ():
-                notes.update(
-                    dict.fromkeys(coupling_notes(posed.scene, replace(posed.problem, outputs=(output,)), True))
-                )
-            yield posed
-
-    effort = Effort(options, query.batch.count, query.batch.depth, name)
+    effort, for_means = (
+        Effort(options, query.batch.count, query.batch.depth, name),
+        functools.partial(_for_means, asking),
+    )
+    if not query.units:
+        posed = query.for_one_unit(for_means)
+        notes, solved = _coupling_notes(posed), _of_one_unit(query, posed, effort)
+        return replace(solved, notes=(*notes, *solved.notes))
     if batched := batched_elimination.all_rows(query, asking, options):
-        notes.update(dict.fromkeys(batched.notes))
-        return _planned(query, batched.outputs, (), effort, [batched.part], notes, allow_impossible)
-    asked, problems = query.posed(functools.partial(_for_means, asking), key)
-    return _planned(query, asked.outputs, noted(problems), effort, [], notes, allow_impossible)
+        outputs, events, parts, notes = batched.outputs, _events(batched.outputs, effort), [batched.part], batched.notes
+    else:
+        asked, problems = query.posed(for_means, key)
+        outputs, events, parts, notes = asked.outputs, _events(asked.outputs, effort), [], ()
+        for number, posed in enumerate(problems):
+            notes += _coupling_notes(posed) if number < _GROUPS_WITH_NOTES else ()
+            parts += planner.means(posed.problem, posed.batch, effort)
+    solution = Solution(parts, effort, events)
+    notes += () if allow_impossible else query.require_possible(solution.answered, options)
+    notes = tuple(dict.fromkeys([*query.batch.frame.notes, *notes, *solution.notes]))
+    return Solved(solution, solution.method, solution.samples, notes, outputs[0].shape, effort.rows)
 
 
 def _for_means(asking: Outputs, scene: Scene) -> tuple[Sequence[Term], Sequence[Check]]:
@@ -112,29 +113,27 @@ def _for_means(asking: Outputs, scene: Scene) -> tuple[Sequence[Term], Sequence[
     return asking(scene)
 
 
-def _planned(
-    query: Query,
-    outputs: Sequence[Term],
-    problems: Iterable[Posed],
-    effort: Effort,
-    parts: list[Part],
-    notes: dict[str, None],
-    allow_impossible: bool = False,
-) -> Solved:
-    """Plan the problems, and join their parts to those that are already found."""
-    events = events_among(outputs)
-    if effort.rows * len(events) > MOST_NUMBERS:
+def _of_one_unit(query: Query, posed: Posed, effort: Effort) -> Solved:
+    outputs = posed.problem.outputs
+    events, effort = _events(outputs, effort), replace(effort, in_parts=has_several_worlds(posed.scene))
+    if posed.pooled:
+        solved = pooled(posed, effort, events, bool(query.posterior and query.posterior.of_population))
+        return replace(solved, shape=outputs[0].shape)
+    solution = Solution(planner.means(posed.problem, posed.batch, effort), effort, events)
+    if not solution.parts:
+        raise ImpossibleEvidenceError
+    return Solved(solution.average(), solution.method, solution.samples, solution.notes, outputs[0].shape)
+
+
+def _events(outputs: Sequence[Term], effort: Effort) -> np.ndarray:
+    if effort.rows * (size := sum(term.size for term in outputs)) > MOST_NUMBERS:
         raise ButforError(
-            f"This answer would have {len(events):,} numbers for each of {effort.rows:,} rows, which is too large.",
+            f"This answer would have {size:,} numbers for each of {effort.rows:,} rows, which is too large.",
             "Ask about fewer rows, or for fewer numbers, at once.",
         )
-    for posed in problems:
-        if posed.pooled:
-            solved = pooled(posed, effort, events, bool(query.posterior and query.posterior.of_population))
-            return replace(solved, notes=(*notes, *solved.notes), shape=outputs[0].shape)
-        parts += planner.means(posed.problem, posed.batch, replace(effort, in_parts=has_several_worlds(posed.scene)))
-    solution = Solution(parts, effort, events)
-    if not allow_impossible or not query.units:
-        notes.update(dict.fromkeys(query.require_possible(solution.answered, effort.options)))
-    means = solution if query.units else solution.average()
-    return Solved(means, solution.method, solution.samples, (*notes, *solution.notes), outputs[0].shape, effort.rows)
+    return events_among(outputs)
+
+
+def _coupling_notes(posed: Posed) -> tuple[str, ...]:
+    each = (replace(posed.problem, outputs=(output,)) for output in posed.problem.outputs[:_OUTPUTS_WITH_NOTES])
+    return tuple(dict.fromkeys(note for problem in each for note in coupling_notes(posed.scene, problem, is_mean=True)))
