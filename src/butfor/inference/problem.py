@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from butfor.core.scm import Check
 from butfor.core.terms.input_leaves import varying
 from butfor.core.terms.term import CHANCE, Term, walk
+from butfor.utils.disjoint_sets import DisjointSets
 from butfor.utils.errors import ButforError
 
 
@@ -78,17 +79,11 @@ class Problem:
             return Problem(self.outputs), replace(self, outputs=())
         if not (self.conditions or self.weights or self.checks):
             return self, Problem(())
-        leader: dict[Term, Term] = {}
-
-        def find(term: Term) -> Term:
-            while (above := leader.get(term, term)) is not term:
-                leader[term] = leader.get(above, above)
-                term = leader[term]
-            return term
+        sets = DisjointSets[Term]()
+        find = sets.find
 
         def unite(terms: Sequence[Term]) -> None:
-            roots = [find(term) for term in terms if term.varies & ties]
-            leader.update({root: roots[0] for root in roots[1:] if root is not roots[0]})
+            sets.unite([term for term in terms if term.varies & ties])
 
         for term in walk(self.terms, lambda term: not term.varies & ties):
             unite([*term.args, term])

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from butfor.core.terms import ops
 from butfor.core.terms.input_leaves import Known
-from butfor.core.terms.noise_terms import Chance
+from butfor.core.terms.noise_terms import Chance, state_count
 from butfor.core.terms.term import FALSE, Term, leaves, substitute
 from butfor.inference.abduction.conditioning import Abduction, conjuncts
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
@@ -20,8 +20,7 @@ _MOST_RIVALS = 5  # distinct point masses whose every combination may be tried
 def at_point_masses(problem: Problem, abduction: Abduction, example: Mapping[Term, Term]) -> Problem:
     """Keep to the units that meet as much of the evidence as any can by point masses."""
     masses = Counter(abduction.point_masses)
-    draws = leaves(masses, Chance)
-    if FALSE in masses or all(draw.op.state_count(*draw.args[1:]) for draw in draws):  # type: ignore[attr-defined]
+    if FALSE in masses or all(map(state_count, leaves(masses, Chance))):
         return problem  # both engines enumerate finite draws
     if leaves(_trial(problem, masses, example).terms, Known):
         return problem

@@ -13,7 +13,7 @@ import numpy as np
 from butfor.core.scm import Check
 from butfor.core.terms import ops
 from butfor.core.terms.layout import reshape
-from butfor.core.terms.noise_terms import Chance
+from butfor.core.terms.noise_terms import Chance, state_count
 from butfor.core.terms.tabulation import possible_values
 from butfor.core.terms.term import BOOL, TRUE, Term, constant, leaves
 from butfor.inference.abduction.conditioning import Event
@@ -56,7 +56,7 @@ def axes_of(query: Query, exprs: Sequence[Expr], options: Options) -> list[Axis]
 
 def _values_of(query: Query, expr: Expr, term: Term, options: Options) -> np.ndarray:
     """Those that finite draws can give it, however rarely, or else those that a survey meets."""
-    counts = {draw: draw.op.state_count(*draw.args[1:]) for draw in leaves([term], Chance) if not draw.shape}  # type: ignore[attr-defined]
+    counts = {draw: state_count(draw) for draw in leaves([term], Chance) if not draw.shape}
     finite = {draw: np.arange(count) for draw, count in counts.items() if count}
     possible = possible_values(term, TRUE, finite)
     if possible is not None and len(possible) <= _MOST_UNSURVEYED:

@@ -10,6 +10,7 @@ import numpy as np
 
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import CHANCE, DRAW, ROW, Leaf, Term, leaves
+from butfor.utils.disjoint_sets import DisjointSets
 
 Aspect = Literal["position", "precision", "shift"]
 ASPECTS: tuple[Aspect, ...] = ("position", "precision", "shift")
@@ -63,18 +64,10 @@ def by_row(cells: np.ndarray) -> np.ndarray:
 
 def linked(together: Iterable[Sequence[Term]], terms: Sequence[Term]) -> list[list[Term]]:
     """The terms in order, grouped so that those which are listed together share a group."""
-    leader = {term: term for term in terms}
-
-    def find(term: Term) -> Term:
-        while leader[term] is not term:
-            leader[term] = leader[leader[term]]
-            term = leader[term]
-        return term
-
+    sets = DisjointSets[Term]()
     for members in together:
-        for member in members[1:]:
-            leader[find(member)] = find(members[0])
+        sets.unite(members)
     groups: dict[Term, list[Term]] = {}
     for term in terms:
-        groups.setdefault(find(term), []).append(term)
+        groups.setdefault(sets.find(term), []).append(term)
     return list(groups.values())

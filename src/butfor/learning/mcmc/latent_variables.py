@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from butfor.core.scm import SCM
 from butfor.core.terms import elements, ops
 from butfor.core.terms.arrays import reduce_all
-from butfor.core.terms.noise_terms import Chance, noise_of, noises, owner
+from butfor.core.terms.noise_terms import Chance, noise_of, noises, owner, state_count
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import CHANCE, FALSE, FLOAT, TRUE, Term, leaves, rebuild, walk
 from butfor.inference.abduction.weights import ZERO, Likelihood
@@ -69,7 +69,7 @@ def _summed(factors: list[Likelihood], structure: SCM) -> list[Term]:
     if left := noises(logs):
         names = list(dict.fromkeys(noise_of(source).name for source in left))
         draws = [draw for draw in leaves(logs, Chance) if draw.op.discrete]  # type: ignore[attr-defined]
-        endless = [owner(draw).name for draw in draws if not draw.op.state_count(*draw.args[1:])]  # type: ignore[attr-defined]
+        endless = [owner(draw).name for draw in draws if not state_count(draw)]
         reason = f"{endless[0]!r} has no largest value" if endless else "there are too many combinations of states"
         raise ButforError(
             f"The unobserved {listing(names)} cannot be summed out: {reason}.",

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from butfor.core.terms import ops
-from butfor.core.terms.noise_terms import Chance, LogDensity, copies, owner
+from butfor.core.terms.noise_terms import LogDensity, copies, owner, state_count
 from butfor.core.terms.program import Program, lay_out
 from butfor.core.terms.term import FLOAT, INT, TRUE, Shape, Term, constant, leaves, substitute, walk
 from butfor.inference.abduction.weights import ZERO, Likelihood
@@ -120,5 +120,4 @@ class Fillings:
 
 def _count(draw: Term) -> int:
     """The number of states of a finite scalar draw, and otherwise 0."""
-    is_scalar = isinstance(draw.op, Chance) and not draw.shape
-    return (draw.op.state_count(*draw.args[1:]) or 0) if is_scalar else 0  # type: ignore[attr-defined]
+    return 0 if draw.shape else state_count(draw)
