@@ -133,3 +133,10 @@ def test_a_tail_counts_behind_a_branch_that_is_mostly_closed(gate):
         bf.define("y", 1e9 * (size > 5) if is_open else 0.0)
 
     assert agrees(claims.mean(y), 1e8 * stats.norm.sf(5), most=0.1)
+
+
+@pytest.mark.parametrize("options", [{}, {"atol": 0.01}])
+def test_samples_whose_squares_overflow_give_no_mean(options):
+    heavy = bf.model(lambda: bf.define("y", np.exp(bf.sample("t", bf.StudentT(3, 0, 1)))))
+    with pytest.raises(bf.ButforError, match=r"not a number|does not exist"):
+        heavy.mean("y", **options)

@@ -3,6 +3,7 @@
 import pickle
 import tracemalloc
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
@@ -179,3 +180,26 @@ def test_memory_does_not_grow_with_rows_times_draws(fitted, monkeypatch):
 def test_refusals(fitted, ask, message):
     with pytest.raises(bf.ButforError, match=message):
         ask(fitted)
+
+
+def test_an_answer_is_named_for_its_question(fitted):
+    assert fitted.mean(y.do(treated=1)).name == "mean(y.do(treated=1))"
+    assert fitted.units(ROWS).mean(y).average().name == "average of mean(y)"
+
+
+def test_an_event_that_few_draws_allow_is_found_under_evidence(with_draws):
+    @bf.model
+    def robust():
+        level = bf.sample("u", bf.Logistic(0, 1))
+        bf.sample("y", bf.Logistic(level, 1))
+        bf.define("high", level + bf.parameter("shift", bf.Normal(0, 1)) > 50)
+
+    for place in (1, 333, 998):
+        found = with_draws(robust, shift=100.0 * (np.arange(1000) == place)).given(y=0.0).prob("high")
+        assert found.value == pytest.approx(0.001, rel=0.01)
+
+
+def test_a_question_with_a_function_in_it_pickles_after_it_has_been_asked(fitted):
+    quantity = np.tanh(y)
+    expected = fitted.mean(quantity)
+    assert fitted.mean(cloudpickle.loads(cloudpickle.dumps(quantity))) == expected

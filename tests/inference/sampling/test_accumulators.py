@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from butfor.core.terms.term import CHANCE
 from butfor.inference.execution.tiles import Tile
 from butfor.inference.sampling.accumulators import Counts, Layout, Moments
 from butfor.inference.sampling.weighing import Weighing
@@ -26,7 +27,7 @@ def test_replicates_count_by_their_evidence_and_draws_count_alike():
     logs = random.normal(-900, 0.5, values.shape) + 2 * (np.arange(DRAWS)[:, None, None] % 2)
     weights, small = np.exp(logs + 900), values - 1e9
     pooled, apart = (
-        filled(Moments(np.zeros(1, bool), Layout(3, 32, is_pooled)), values, logs, np.ones(values.shape))
+        filled(Moments(np.zeros(1, bool), CHANCE, Layout(3, 32, is_pooled)), values, logs, np.ones(values.shape))
         for is_pooled in (True, False)
     )
     assert pooled.value[:, 0] - 1e9 == pytest.approx(np.average(small, (0, 2), weights), abs=2e-4)
@@ -37,7 +38,9 @@ def test_replicates_count_by_their_evidence_and_draws_count_alike():
 def test_a_late_point_mass_outranks_all_the_densities_before_it():
     values, logs, orders = np.zeros((DRAWS, 1, POINTS), int), np.zeros((DRAWS, 1, POINTS)), np.ones((DRAWS, 1, POINTS))
     values[32:, :, :4], logs[32:, :, :4], orders[32:, :, :4] = [1, 1, 1, 2], -50.0, 0
-    assert filled(Moments(np.zeros(1, bool), Layout(1, 32, True)), values, logs, orders).value == pytest.approx(1.25)
+    assert filled(Moments(np.zeros(1, bool), CHANCE, Layout(1, 32, True)), values, logs, orders).value == pytest.approx(
+        1.25
+    )
     counts = Counts(Layout(1, 32, True))
     chances = filled(counts, values, logs, orders).value[0]
     assert dict(zip(counts.columns, chances, strict=True)) == pytest.approx({(0,): 0, (1,): 0.75, (2,): 0.25})

@@ -37,6 +37,13 @@ def test_by_default_it_stops_at_its_limit_and_for_atol_it_refuses_early():
         sampled([10**12], Limits(100, 10**6), Precision(atol=0.1))
 
 
+def test_a_far_atol_is_refused_after_the_first_round():
+    calls = []
+    with pytest.raises(bf.ButforError, match="out of reach"):
+        until_precise(lambda rows, more: calls.append(more) or (more, 1e18), 1, Limits(100, 10**9), Precision(atol=0.1))
+    assert calls == [100]
+
+
 def test_it_stops_where_the_error_no_longer_falls():
     done, _ = sampled([100], Limits(1000, 10**12, plateau=4000), floor=1.5)
     assert done[0] < 50_000

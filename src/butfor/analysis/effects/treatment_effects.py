@@ -17,6 +17,7 @@ from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import Leaf, Term, constant, leaves
 from butfor.inference.abduction.conditioning import Event
 from butfor.inference.options import Options
+from butfor.inference.parts import standard_error
 from butfor.inference.planning.solution import Average, Solved
 from butfor.inference.posing.kernel_weights import is_continuous
 from butfor.inference.posing.quantities import presence, quantity
@@ -69,8 +70,9 @@ def _compared(
         within = [[*(ops.where(member, ops.to_float(term), 0.0) for term in terms), member] for member in members]
         return [term for part in within for term in part], checks + _present(scene, by)
 
+    name = f"The {comparison.name}"
     if not by and not comparison.is_ratio:
-        return solve(query, asking, options, key=query.key("effect", list(comparison.sides())))
+        return solve(query, asking, options, name=name, key=query.key("effect", list(comparison.sides())))
 
     def sides(numbers: np.ndarray) -> list[np.ndarray]:
         """Numerators and denominators, each of shape (..., subgroups, numbers)."""
@@ -80,15 +82,15 @@ def _compared(
 
     def reduced(average: Average) -> Average:
         if comparison.is_ratio:
-            reach = average.value + np.outer([-4, 4], average.stderr)
-            possible = average.by_draw() if query.posterior or by else reach
-            _refuse_zero(sides(possible)[1], comparison, may_be_empty=bool(by))
+            reach = average.value + np.outer([-4, 4], standard_error(average.deviations)) * (not by)
+            _refuse_zero(sides(np.vstack([average.by_draw(), reach]))[1], comparison, may_be_empty=bool(by))
         ratio = average.transformed(lambda numbers: np.divide(*sides(numbers)).reshape(*numbers.shape[:-1], -1))
-        (above, below), floors = sides(average.value), sides(np.broadcast_to(average.least_error, average.value.shape))
+        # An event that no sample has met has no error but its least one.
+        unseen = sides(np.where(average.value == 0, average.least_error, 0.0))[0]
         with np.errstate(all="ignore"):
-            return replace(ratio, least_error=(np.hypot(floors[0], floors[1] * above / below) / abs(below)).ravel())
+            return replace(ratio, least_error=(unseen / abs(sides(average.value)[1])).ravel())
 
-    return solve(query, asking, options, reduced=reduced)
+    return solve(query, asking, options, reduced=reduced, name=name)
 
 
 def _given_each(

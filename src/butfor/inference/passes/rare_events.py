@@ -7,7 +7,7 @@ points and weighted down (Au, Papadimitriou and Beck, 1999).
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -28,6 +28,7 @@ from butfor.utils.backend import NUMPY
 from butfor.utils.errors import ButforError
 
 Examples = Mapping[Term, np.ndarray]  # equally many values of each leaf that is not noise, such as cells and parameters
+Centre = dict[Term, np.ndarray]  # the shift of each noise that is moved
 
 _MOST_TERMS, _MOST_DIMENSIONS, _MOST_WORK = 400, 32, 1 << 23  # past these, the search costs more than the samples
 _MOST_STARTS, _MOST_POINTS = 16, 1 << 13  # of parallel rays; and on all of them, which is half a first round
@@ -74,28 +75,56 @@ def tail_mixture(
     quantities: Sequence[Term], free: Sequence[Term], examples: Examples, name: str | None
 ) -> Mixture | None:
     """Where to move the `free` noise, if anywhere. With a `name`, a quantity that has no mean is refused."""
-    quantities = [term for term in quantities if term.dtype != BOOL]  # an event's least error allows for what is missed
-    terms, dimensions = walk(quantities, examples.__contains__), sum(source.size for source in free)
-    if len(terms) > _MOST_TERMS or not 0 < dimensions <= _MOST_DIMENSIONS:
-        return None
-    moving = resting_on(quantities, set(free).__contains__)
-    # Far out, a user's own function may fail, and a learned regression says nothing.
-    if any(isinstance(term.op, Bundle | External | JaxOp | Expansion) for term in moving):
-        return None
-    if not any(map(_may_hide_a_tail, moving)):
-        return None
-    probe = _Probe(quantities, free, examples)
-    rays = probe.rays([term for term in terms if term.op in _THRESHOLDS and term in moving])
-    if (masses := probe.masses(rays, sum(term.size for term in terms if term.value is None))) is None:
-        return None
-    if name and _never_fades(masses):
-        raise ButforError(
-            f"{name} does not exist, or rests on units rarer than one in 10^30: the quantity's tail is too heavy.",
-            "Ask for a probability, such as prob(x > 0), or take the median of `draw`.",
-        )
-    shifts = [probe.by_source(centre[None]) for centre in _centres(masses, rays)]
-    components = [{s: (constant(shift[0]), ONE) for s, shift in own.items() if shift.any()} for own in shifts]
+    centres: list[Centre] = []
+    for some, sources in _searchable(quantities, free, examples):
+        probe, moving = _Probe(some, sources, examples), resting_on(some, set(sources).__contains__)
+        terms = walk(some, examples.__contains__)
+        rays = probe.rays([term for term in terms if term.op in _THRESHOLDS and term in moving])
+        if (masses := probe.masses(rays, sum(term.size for term in terms if term.value is None))) is None:
+            continue
+        if name and _never_fades(masses):
+            raise ButforError(
+                f"{name} does not exist, or rests on units rarer than one in 10^30: the quantity's tail is too heavy.",
+                "Ask for a probability, such as prob(x > 0), or take the median of `draw`.",
+            )
+        for point in _telling_points(masses, rays):
+            centre = {source: shift[0] for source, shift in probe.by_source(point[None]).items() if shift.any()}
+            if len(centres) < _MOST_CENTRES and all(_are_apart(centre, other) for other in centres):
+                centres.append(centre)
+    components = [{source: (constant(shift), ONE) for source, shift in centre.items()} for centre in centres]
     return defensive_mixture("which tail", components, _UNMOVED) if components else None
+
+
+def _searchable(
+    quantities: Sequence[Term], free: Sequence[Term], examples: Examples
+) -> Iterator[tuple[list[Term], list[Term]]]:
+    """Runs of the quantities that may hide a tail, with their free noise. Each run is within the search's limits."""
+
+    def fits(terms: set[Term]) -> bool:
+        return len(terms) <= _MOST_TERMS and sum(source.size for source in is_free & terms) <= _MOST_DIMENSIONS
+
+    is_free, run, held = set(free), list[Term](), set[Term]()
+    for quantity in dict.fromkeys(quantities):
+        # An event's least error allows for what is missed.
+        if quantity.dtype == BOOL or not fits(own := set(walk([quantity], examples.__contains__))):
+            continue
+        moving = resting_on([quantity], is_free.__contains__)
+        # Far out, a user's own function may fail, and a learned regression says nothing.
+        is_opaque = any(isinstance(term.op, Bundle | External | JaxOp | Expansion) for term in moving)
+        if is_opaque or not any(map(_may_hide_a_tail, moving)):
+            continue
+        if not fits(held | own):
+            yield run, [source for source in free if source in held]
+            run, held = [], set()
+        run.append(quantity)
+        held |= own
+    if run:
+        yield run, [source for source in free if source in held]
+
+
+def _are_apart(first: Centre, second: Centre) -> bool:
+    """By two standard deviations, so that neither's samples stand in for the other's."""
+    return bool(sum(np.sum((first.get(own, 0.0) - second.get(own, 0.0)) ** 2) for own in first | second) >= 4)
 
 
 def _may_hide_a_tail(term: Term) -> bool:
@@ -178,7 +207,7 @@ def _never_fades(masses: np.ndarray) -> bool:
     return bool((is_largest_last & masses[..., ~_FAR].any(axis=(1, 2))).any())
 
 
-def _centres(masses: np.ndarray, rays: np.ndarray) -> list[np.ndarray]:
+def _telling_points(masses: np.ndarray, rays: np.ndarray) -> list[np.ndarray]:
     """The far points that add most to the mean of some case, at least two standard deviations apart."""
     masses = masses[masses[..., _FAR].max(axis=(1, 2)) > _TELLING * masses[..., ~_FAR].max(axis=(1, 2))]
     shares = _FAR * (masses / masses.max(axis=(1, 2), keepdims=True)).max(axis=0, initial=0.0)

@@ -103,7 +103,7 @@ class Drawing:
         self._note(found, len(self.chosen))
         self.drawn.answered[:] = True
 
-    def _note(self, found: single.Drawn, count: int) -> None:
+    def _note(self, found: single.OutputDraws, count: int) -> None:
         self.drawn.may_have_nan = True
         self.drawn.tried += max(count, USUAL_SAMPLES)
         self.drawn.methods.add(found.method)

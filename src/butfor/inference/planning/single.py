@@ -29,7 +29,7 @@ from butfor.utils.progress import Progress
 from butfor.utils.workers import in_parallel
 
 Answer = TypeVar("Answer")
-_FULL_BUDGETS = 4  # under "auto", the work that all the outputs of a problem may take together
+_FULL_BUDGETS = 4  # under "auto", for all the outputs of a problem that shares its budget
 
 
 def answer(
@@ -89,7 +89,7 @@ def means(problem: Problem, effort: Effort) -> Part:
 def _exact_means(effort: Effort, engine: Engine, problem: Problem, budget: Budget) -> Part:
     """Each output is taken by itself, so that the worlds of different ones are never coupled."""
     outputs, checks = list(dict.fromkeys(problem.outputs)), problem.checks
-    if effort.options.method == "auto":
+    if effort.shares_budget and effort.options.method == "auto":
         work = budget.work * _FULL_BUDGETS // max(len(outputs), _FULL_BUDGETS)
         budget = Budget(cells=min(budget.cells, work // 10), work=work)
 
@@ -129,19 +129,19 @@ def counts(problem: Problem, precision: Precision) -> Run[Counts]:
 
 
 @dataclass(frozen=True)
-class Drawn:
+class OutputDraws:
     arrays: list[np.ndarray]
     method: str = "exact"
     is_short: bool = False
 
 
-def draws(problem: Problem, count: int, options: Options) -> Drawn:
+def draws(problem: Problem, count: int, options: Options) -> OutputDraws:
     seed = options.precision.seed
 
-    def by_sampling(relevant: Problem) -> Drawn:
+    def by_sampling(relevant: Problem) -> OutputDraws:
         effort, blank = Effort(Options("sample", Precision(seed))), functools.partial(Reservoir, count, seed)
         least = max(count, options.precision.samples or 0)
         run = importance_sampling.sampled(Sampler.of(relevant, boost=False), effort, blank, least)
-        return Drawn(run.totals.draws(), run.method, run.is_short)
+        return OutputDraws(run.totals.draws(), run.method, run.is_short)
 
-    return answer(problem, options, lambda engine, *task: Drawn(engine.draws(*task, count, seed)), by_sampling)
+    return answer(problem, options, lambda engine, *task: OutputDraws(engine.draws(*task, count, seed)), by_sampling)

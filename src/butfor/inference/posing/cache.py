@@ -30,7 +30,7 @@ from butfor.modeling.worlds.interventions import Intervention
 from butfor.modeling.worlds.values import Value, literal
 from butfor.utils.errors import ButforError
 
-Posed = TypeVar("Posed")
+Kept = TypeVar("Kept")
 # For each model. A recursion asks many nested questions, which are small. A question of rows holds all its worlds.
 _MOST_KEPT = {"nested": 1024, "repeats": 64, "rows": 64}
 _WRITTEN: dict[type, list[str]] = {
@@ -41,7 +41,7 @@ _PLAIN = {str, int, bool, bytes, type(None)}
 _LOCK = threading.Lock()
 
 
-def kept(structure: SCM, shelf: str, key: Hashable, pose: Callable[[], Posed]) -> Posed:
+def kept(structure: SCM, shelf: str, key: Hashable, pose: Callable[[], Kept]) -> Kept:
     """What `pose` gives, which is called only if the key is not among those most recently used."""
     known = structure.cache.setdefault(shelf, {})
     with _LOCK:
@@ -82,13 +82,13 @@ class Template:
         self.numbers[leaf] = number
         return replace(setting, value=_Blank(name, Value(leaf)), text=name)
 
-    def for_any_numbers(self, shelf: str, key: Hashable, pose: Callable[[], Posed | None]) -> Posed | None:
+    def for_any_numbers(self, shelf: str, key: Hashable, pose: Callable[[], Kept | None]) -> Kept | None:
         """What `pose` makes of this story, once the question has come with two sets of numbers.
 
         None asks the caller to pose it in full, which also raises the proper error for whatever failed here.
         """
 
-        def attempt() -> Posed | None:
+        def attempt() -> Kept | None:
             try:
                 return pose()
             except (ButforError, NotFiniteError, TooLargeError):
@@ -97,7 +97,7 @@ class Template:
         numbers = tuple(self.numbers.values())
         if not numbers:
             return None
-        first, found = kept(self.structure, shelf, key, lambda: (numbers, list[Posed | None]()))
+        first, found = kept(self.structure, shelf, key, lambda: (numbers, list[Kept | None]()))
         if numbers != first and not found:
             found.append(attempt())
         return None if numbers == first else found[0]

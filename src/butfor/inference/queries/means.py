@@ -40,8 +40,8 @@ def _estimate(
         found = solved.averaged()
         return Estimate(found.value.reshape(solved.shape), found.stderr.reshape(solved.shape), name=name, **solved.how)
     match expr:
-        case Symbol(name) | Do(inner=Symbol(name)) if isinstance(solved.means, Solution):
-            actual = query.column(name)
+        case Symbol(variable) | Do(inner=Symbol(variable)) if isinstance(solved.means, Solution):
+            actual = query.column(variable)
         case _:
             actual = None
     return wrapped(query, solved, name, solved.shape, actual=actual)

@@ -22,6 +22,7 @@ from butfor.inference.posing.story import Scene
 from butfor.inference.problem import ImpossibleEvidenceError
 from butfor.inference.queries import batched_elimination, partition_average
 from butfor.inference.queries.training_average import pooled
+from butfor.inference.sampling.runs import MOST_SMC_SAMPLES
 from butfor.inference.sampling.stopping import MOST_FOR_ATOL, Limits, shortfalls, until_precise
 from butfor.utils.errors import ButforError
 
@@ -47,9 +48,15 @@ def solve(
 
 
 def solve_posed(query: Query, posed: Posed, options: Options, reduced: Reduction) -> Solved:
-    """The same for one unit, where the caller poses the problem and writes the notes on its couplings."""
+    """The same for one unit, where the caller poses the problem and writes the notes on its couplings.
+
+    Its outputs are parts of one answer, so they share the exact engine's budget.
+    """
     return _to_precision(
-        query, lambda own: _of_one_unit(query, posed, Effort(own, 1, query.batch.depth)), options, reduced
+        query,
+        lambda own: _of_one_unit(query, posed, Effort(own, 1, query.batch.depth, shares_budget=True)),
+        options,
+        reduced,
     )
 
 
@@ -75,7 +82,8 @@ def _to_precision(
             done = max(latest.samples, done + more)
         return done, np.nanmax(shortfalls(latest.means.stderr, None, precision.atol), initial=0.0)
 
-    limits = Limits(first=0, most=MOST_FOR_ATOL // latest.rows, plateau=0 if query.posterior else math.inf)
+    most = MOST_SMC_SAMPLES if latest.method == "smc" else MOST_FOR_ATOL
+    limits = Limits(first=0, most=most // latest.rows, plateau=0 if query.posterior else math.inf)
     until_precise(again, 1, limits, precision, is_fitted=bool(query.posterior))
     return latest
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from butfor.core.terms.term import CHANCE, DRAW
 from butfor.inference.execution.grid import Digested, stacked
 from butfor.inference.execution.tiles import Digest, Tile
 from butfor.inference.parts import standard_error
@@ -17,6 +18,7 @@ from butfor.inference.sampling.weighing import EFFECTIVE, LOG_TOTAL, ORDER, Mean
 from butfor.utils.errors import ButforError
 
 _MOST_CELLS_SEEN = 500_000  # each takes a column of sums for every group
+_UNSEEN = 8  # the shortfall of an event that only some draws have been tried for: the longest next round
 _ROUNDING = 1e-12  # of a mean: a spread below it is a constant's
 
 
@@ -34,6 +36,7 @@ class Accumulator(ABC):
         self.order, self.log_scale = np.full(rows, np.inf), np.full(rows, -np.inf)
         self.weights, self.squares = np.zeros((layout.groups, rows)), np.zeros(rows)
         self.thinnest = np.full(rows, np.inf)  # the fewest effective samples under any one draw
+        self.missable = 0.0  # the share of the posterior that the draws which have been used may have missed
 
     @abstractmethod
     def digest(self, weighing: Weighing) -> Digest:
@@ -98,11 +101,11 @@ class Estimates(NamedTuple):
 
 
 class Moments(Accumulator):
-    """Means and variances. `events` marks the numbers that are probabilities."""
+    """Means and variances. `events` marks the numbers that are probabilities, and `varies` what each varies with."""
 
-    def __init__(self, events: np.ndarray, layout: Layout) -> None:
+    def __init__(self, events: np.ndarray, varies: np.ndarray | int, layout: Layout) -> None:
         super().__init__(layout)
-        self.events = events
+        self.events, self.varies = events, varies
         self.centre, self.second = np.zeros((2, layout.rows, len(events)))  # sums are of differences from the centre
         self.sums = np.zeros((layout.groups, layout.rows, len(events)))
 
@@ -133,14 +136,20 @@ class Moments(Accumulator):
             value = self.centre + offset + (ratio_bias(shares, residuals, 0) if self.layout.pooled else 0.0)
             value = np.where(self.events, np.clip(value, 0, 1), value)
             spread = np.sqrt(np.maximum(np.where(self.events, value * (1 - value), self.second / total - offset**2), 0))
-            least_error = 2 * np.where(self.events, 1.0, spread) / self.effective[:, None]
+            least_error = 2 * np.where(self.events, self.varies & (DRAW | CHANCE) > 0, spread) / self.effective[:, None]
+            least_error = np.maximum(least_error, self.missable * self._is_unseen(spread))
             deviations = residuals * self.layout.groups
             return Estimates(value, deviations, standard_error(deviations), least_error, spread)
+
+    def _is_unseen(self, spread: np.ndarray) -> np.ndarray:
+        """Which events have never happened, or always have, though other draws of the parameters might differ."""
+        return self.events & (self.varies & DRAW > 0) & (spread == 0)
 
     def shortfalls(self, atol: float | None) -> np.ndarray:
         value, _, stderr, least_error, spread = self.estimates
         varies = spread > _ROUNDING * np.maximum(np.abs(value), 1e-2)
         found = shortfalls(np.hypot(stderr, least_error) if atol else stderr, np.where(varies, spread, 0.0), atol)
+        found = np.where(self._is_unseen(spread) & (self.missable > 0), np.maximum(found, _UNSEEN), found)
         return np.where(np.isfinite(found), found, 0.0).max(axis=1, initial=0.0)
 
 
@@ -148,7 +157,7 @@ class Counts(Moments):
     """The probability of each combination of the outputs' values that has been seen, for one row."""
 
     def __init__(self, layout: Layout) -> None:
-        super().__init__(np.zeros(0, bool), layout)
+        super().__init__(np.zeros(0, bool), CHANCE, layout)
         self.columns: dict[tuple[Any, ...], int] = {}
 
     def digest(self, weighing: Weighing) -> Digest:

@@ -13,7 +13,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from butfor.core.terms.term import BOOL, TRUE, Term
+from butfor.core.terms.input_leaves import varying
+from butfor.core.terms.term import BOOL, CHANCE, TRUE, Term
 from butfor.inference.batch import SINGLE, Batch
 from butfor.inference.options import Options, Precision
 from butfor.inference.parts import Effort, Part, events_among
@@ -44,7 +45,7 @@ def verify(problem: Problem, seed: int, samples: int | None = None) -> None:
     if sampler.proposal.weight.log.always(-np.inf):
         raise ImpossibleEvidenceError
     precision = Precision(seed, max(USUAL_SAMPLES, samples or 0) if problem.checks else USUAL_SAMPLES)
-    run = Run(sampler, SINGLE, Effort(Options("sample", precision)), functools.partial(Moments, np.ones(1, bool)))
+    run = Run(sampler, SINGLE, Effort(Options("sample", precision)), functools.partial(Moments, np.ones(1, bool), 0))
     run.fill()
     if not run.totals.effective[0]:
         sampler.proposal.blame_checks(seed)
@@ -54,7 +55,13 @@ def verify(problem: Problem, seed: int, samples: int | None = None) -> None:
 def single_means(problem: Problem, asked: Sequence[Term], effort: Effort) -> Part:
     """The problem's outputs have the same means as those that were `asked`, and all its evidence bears on them."""
     sampler = Sampler.of(_reaching_tails(problem, asked, SINGLE, effort), boost=True)
-    return _part(sampled(sampler, effort, functools.partial(Moments, events_among(asked))))
+    return _part(sampled(sampler, effort, _moments(problem, asked)))
+
+
+def _moments(problem: Problem, asked: Sequence[Term]) -> Callable[[Layout], Moments]:
+    evidence = varying(problem.evidence)
+    varies = [term.varies | (evidence if term.varies & CHANCE else 0) for term in problem.outputs]
+    return functools.partial(Moments, events_among(asked), np.repeat(varies, [term.size for term in asked]))
 
 
 def _reaching_tails(problem: Problem, asked: Sequence[Term], batch: Batch, effort: Effort) -> Problem:
@@ -66,11 +73,11 @@ def means(
     problem: Problem, asked: Sequence[Term], batch: Batch, effort: Effort, judge: Judge
 ) -> Iterator[Part | Batch]:
     """The same for a batch: parts, and the rows that it hands back."""
-    events, reaching = events_among(asked), _reaching_tails(problem, asked, batch, effort)
-    from_prior, blank = Sampler.of(reaching, boost=True), functools.partial(Moments, events)
+    reaching = _reaching_tails(problem, asked, batch, effort)
+    from_prior, blank = Sampler.of(reaching, boost=True), _moments(problem, asked)
     # Once tails are reached the samples vary far less than the quantity, and many rows would be refined without need.
-    most = math.inf if reaching is problem else USUAL_SAMPLES
-    step = max(_MOST_SUMS // (effort.groups * len(events)), 1)
+    enough = math.inf if reaching is problem else USUAL_SAMPLES
+    step = max(_MOST_SUMS // (effort.groups * sum(term.size for term in asked)), 1)
     blocks = (
         [batch]
         if step >= batch.count
@@ -82,7 +89,7 @@ def means(
         if stage == len(WEIGHTED_POINTS):
             yield batch
             continue
-        (run := Run(sampler, batch, effort, blank, judge, stage)).fill(most=most)
+        (run := Run(sampler, batch, effort, blank, judge, stage)).fill(enough=enough)
         yield _part(run)
         following = run.next_stage
         can_adapt = sampler is from_prior and not stage and following.any()

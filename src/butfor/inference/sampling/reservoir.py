@@ -41,28 +41,33 @@ class Reservoir(Accumulator):
         if len(self.parts) > 1:
             columns = [np.concatenate(column) for column in zip(*self.parts, strict=True)]
         if len(columns[0]) > self.wanted:
-            ranked = np.argpartition(-columns[0], self.wanted)
-            self.bar, kept = float(columns[0][ranked[self.wanted]]), np.sort(ranked[: self.wanted])
+            dropped = len(columns[0]) - self.wanted
+            ranked, kept = np.argpartition(columns[0], dropped - 1), np.ones(len(columns[0]), bool)
+            self.bar, kept[ranked[:dropped]] = float(columns[0][ranked[dropped - 1]]), False
             columns = [column[kept] for column in columns]
         self.parts = [columns]
         return columns
 
-    def _shares(self) -> np.ndarray:
-        logs = np.maximum(self._prune()[1], self.bar)
-        weights = np.exp(logs - logs.max(initial=-math.inf))
+    def _shares(self) -> np.ndarray | None:
+        """None if they are all equal, as they are once the bar is above every weight."""
+        logs = self._prune()[1]
+        if len(logs) >= self.wanted and max(logs.min(), self.bar) >= logs.max():
+            return None
+        weights = np.exp(np.maximum(logs, self.bar) - logs.max(initial=self.bar))
         return weights / weights.sum()
 
     def shortfalls(self, atol: float | None) -> np.ndarray:
-        shares = self._shares()
-        if len(shares) < self.wanted:
+        if (shares := self._shares()) is not None and len(shares) < self.wanted:
             return np.array([1.1 * self.wanted / max(len(shares), 1)])
-        return np.array([1.0 if 1 / (shares @ shares) >= 0.999 * self.wanted else 2.0])
+        return np.array([1.0 if shares is None or 1 / (shares @ shares) >= 0.999 * self.wanted else 2.0])
 
     def draws(self) -> list[np.ndarray]:
-        """By systematic resampling, which keeps each sample once if the weights have come out equal."""
-        shares, random = self._shares(), np.random.default_rng([self.seed, Stream.RESAMPLING])
-        spots = (np.arange(self.wanted) + random.uniform(0.001, 0.999)) / self.wanted
-        rows = random.permutation(np.minimum(np.searchsorted(np.cumsum(shares), spots), len(shares) - 1))
+        """By systematic resampling, in a random order."""
+        random, rows = np.random.default_rng([self.seed, Stream.RESAMPLING]), np.arange(self.wanted)
+        if (shares := self._shares()) is not None:
+            spots = (rows + random.uniform(0.001, 0.999)) / self.wanted
+            rows = np.minimum(np.searchsorted(np.cumsum(shares), spots), len(shares) - 1)
+        random.shuffle(rows)
         return [column[rows] for column in self.parts[0][2:]]
 
 

@@ -35,6 +35,7 @@ WEIGHTED_POINTS = (512, 4096, 32768)  # under one draw, at each stage
 LEAST_EFFECTIVE = 100  # samples under one draw, so that its mean's bias is small
 _LEAST_EFFICIENCY = 0.01  # effective samples per sample, below which SMC does better
 _SWEEPS, _USUAL_SMC_RUNS, _SMC_RUNS_BY_DEFAULT, _MOST_SMC_RUNS = 5, 4, 12, 200  # a run takes about a second
+MOST_SMC_SAMPLES = _MOST_SMC_RUNS * _SWEEPS * GROUPS * smc.EFFORTS[0][0]
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, however many are taken
 _MOST_NETS = 4  # under one draw in one tile
 
@@ -58,6 +59,7 @@ class Run(Generic[Totals]):
         stage: int = 0,
     ) -> None:
         self.sampler, self.batch, self.effort, self.judge, self.stage = sampler, batch, effort, judge, stage
+        self.is_single = judge is None
         self.has_parameters = bool(sampler.grid.parameters) and batch.depth > 1
         self.totals = blank(Layout(batch.count, effort.groups, pooled=not self.has_parameters))
         self._digest = self.totals.digest(sampler.weighing)
@@ -72,14 +74,14 @@ class Run(Generic[Totals]):
     def kept(self) -> np.ndarray:
         return ~self.is_impossible & (self.next_stage == 0)
 
-    def fill(self, least: int = 0, most: float = math.inf) -> None:
-        """`least` samples are known to be needed, and by default `most` are known to be enough."""
+    def fill(self, least: int = 0, enough: float = math.inf) -> None:
+        """`least` samples are known to be needed, and by default no more than `enough` are."""
         precision = self.effort.options.precision
         shortfall = until_precise(
-            self._round, self.batch.count, self._limits(least, most), precision, self.has_parameters
+            self._round, self.batch.count, self._limits(least, enough), precision, self.has_parameters
         )
         # Under a posterior, what is left after the usual samples is the error of its draws.
-        is_unusual = self.samples < USUAL_SAMPLES if self.judge else True
+        is_unusual = self.is_single | (self.samples < USUAL_SAMPLES)
         self.is_short = bool(((shortfall > NEAR_ENOUGH) & is_unusual).any())
 
     def _limits(self, least: int, enough: float) -> Limits:
@@ -101,6 +103,8 @@ class Run(Generic[Totals]):
         while taken < wanted:
             taken += self._add(pending, wanted - taken)
         self.samples[pending] += taken
+        if self.has_parameters:
+            self.totals.missable = 2 / self._used if self._used < self.batch.depth else 0.0
         self.next_stage[pending] = self._next_stages()[pending] * ~self.is_impossible[pending]
         precision = self.effort.options.precision
         shortfalls = np.where(self.kept, 0.0 if precision.samples else self.totals.shortfalls(precision.atol), np.nan)
@@ -154,7 +158,7 @@ class Run(Generic[Totals]):
         """0 where the weights are sound. Past the last stage, importance sampling has failed."""
         if not self.sampler.is_weighted:
             return self.next_stage
-        if not self.judge:
+        if self.is_single:
             return len(WEIGHTED_POINTS) * (self.totals.effective < _LEAST_EFFICIENCY * self.samples)
         worth = self.totals.thinnest if self.has_parameters else self.totals.effective / GROUPS
         is_hopeless = np.maximum(worth, 1) * WEIGHTED_POINTS[-1] / self.least_points < LEAST_EFFECTIVE / 2
@@ -166,12 +170,12 @@ class SmcRun(Run[Totals]):
 
     method = "smc"
 
-    def fill(self, least: int = 0, most: float = math.inf) -> None:
+    def fill(self, least: int = 0, enough: float = math.inf) -> None:
         self._wanted = self.effort.options.precision.samples or least
         self._runner = Runner(self.sampler.terms, self.sampler.grid.sources)
         with Progress("Sequential Monte Carlo") as bar, one_blas_thread():
             self._sweeps = self._populations(bar)
-            super().fill(least, most)
+            super().fill(least, enough)
 
     def _limits(self, least: int, enough: float) -> Limits:
         population, wanted = GROUPS * smc.EFFORTS[0][0], self._wanted
@@ -200,15 +204,15 @@ class SmcRun(Run[Totals]):
         return noise.shape[1]
 
     def _populations(self, bar: Progress) -> Iterator[tuple[smc.Islands, np.ndarray]]:
-        effort, seed = 0, self.effort.options.precision.seed
+        level, seed = 0, self.effort.options.precision.seed
         for run in itertools.count():
             random = np.random.default_rng([seed, Stream.SMC, run])
             try:
-                islands = smc.settled_islands(self.sampler.proposal, random, effort, bar.advance)
+                islands = smc.settled_islands(self.sampler.proposal, random, level, bar.advance)
             except ImpossibleEvidenceError:
                 self.sampler.proposal.blame_checks(seed)
                 raise
-            effort, sweeps = islands.effort, math.ceil(self._wanted / (GROUPS * islands.size * _USUAL_SMC_RUNS))
+            level, sweeps = islands.effort, math.ceil(self._wanted / (GROUPS * islands.size * _USUAL_SMC_RUNS))
             for noise in itertools.islice(islands.sweeps(), max(sweeps, _SWEEPS)):
                 yield islands, noise
                 bar.advance()

@@ -61,16 +61,20 @@ def until_precise(
             continue
         needed = float(np.median(shortfall[pending]))
         is_stuck = was_on_plateau and (shortfall > 0.8 * before)[pending].all()
-        is_hopeless = precision.atol and done * _TRIAL >= limits.most and done * needed > 2 * limits.most
+        # At best, quasi-Monte Carlo's error falls as one over the samples.
+        at_least = done * (needed if done * _TRIAL >= limits.most else math.sqrt(needed))
+        is_hopeless = precision.atol and at_least > 2 * limits.most
         if is_stuck or is_hopeless or done >= limits.most:
             if precision.atol:
                 raise out_of_reach(precision.atol, precision.atol * math.sqrt(shortfall[pending].max()), is_fitted)
             return shortfall
         # On the plateau a round must be long enough to show whether the error still falls.
-        growth = min(max(1.1 * needed - 1, 3 if done >= limits.plateau else 0.5), 7)
+        growth = min(max(1.1 * needed - 1, (3 if precision.atol else 1) if done >= limits.plateau else 0.5), 7)
         more = math.ceil(min(done * growth, limits.most - done))
 
 
 def out_of_reach(atol: float, reached: float, is_fitted: bool) -> ButforError:
     remedy = "Ask for a larger `atol`" + ", or fit with more draws" * is_fitted
-    return ButforError(f"A standard error of {atol:g} is out of reach: it stays near {reached:.2g}.", f"{remedy}.")
+    return ButforError(
+        f"A standard error of {atol:g} is out of reach: sampling has come to {reached:.2g}.", f"{remedy}."
+    )

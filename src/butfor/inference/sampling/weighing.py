@@ -81,7 +81,7 @@ class Means(Condensing):
             means += ratio_bias(
                 weights / total[:, :, None], (parts - weights * offset[:, :, None]) / total[:, :, None], 2
             )
-        return [wrong | ~xp.isfinite(means).all(axis=2), totals, means, variances]
+        return [wrong | ~xp.isfinite(variances).all(axis=2), totals, means, variances]
 
 
 def ratio_bias(shares: Array, residuals: Array, axis: int) -> Array:

@@ -34,6 +34,7 @@ class Helper:
         self._references = [reference(f"input {number}", domain) for number, domain in enumerate(inputs)]
         self._distributions: list[Any] = []
         self._domain: Domain | None = None
+        kept = []  # the traced result, which must not outlive the reading: it cannot be pickled
 
         def body(trace: Trace) -> None:
             trace.tick()  # unlike a model's, this function's result is wanted
@@ -46,13 +47,13 @@ class Helper:
             options = options_of(result) if isinstance(result, OneOf) else (result,)
             if all(map(distributions.is_distribution, options)):
                 self._distributions = [keep_distribution(trace, distribution)[0] for distribution in options]
-                self._result = trace.keep(index_of(result) if isinstance(result, OneOf) else 0)
+                kept.append(trace.keep(index_of(result) if isinstance(result, OneOf) else 0))
             else:
                 self._domain, value = follow(described, trace, result)
-                self._result = trace.keep(value)
+                kept.append(trace.keep(value))
 
         trace = run(body)
-        self._value = trace.term(self._result)
+        self._value = trace.term(kept[0])
         self._distributions = [distributions.map_arguments(trace.term, one) for one in self._distributions]
         self._checks = [trace.check(failure) for failure in trace.failures] + trace.unchecked
         self._what = f"The result of {getattr(function, '__name__', 'a function')!r}"
