@@ -161,7 +161,9 @@ class Run(Generic[Totals]):
         if self.is_single:
             return len(WEIGHTED_POINTS) * (self.totals.effective < _LEAST_EFFICIENCY * self.samples)
         worth = self.totals.thinnest if self.has_parameters else self.totals.effective / GROUPS
-        is_hopeless = np.maximum(worth, 1) * WEIGHTED_POINTS[-1] / self.least_points < LEAST_EFFECTIVE / 2
+        # The thinnest of many draws is partly bad luck, so it gets the benefit of the doubt.
+        hoped = np.maximum(worth, 1) * (1 + self.has_parameters) * WEIGHTED_POINTS[-1] / self.least_points
+        is_hopeless = hoped < LEAST_EFFECTIVE
         return np.where(worth >= LEAST_EFFECTIVE, 0, np.where(is_hopeless, len(WEIGHTED_POINTS), self.stage + 1))
 
 
