@@ -107,7 +107,7 @@ def filtering(clock, length):
             gain = variance / (variance + 1.5**2)
             mean, variance = mean + gain * (readings[-1] - mean), (1 - gain) * variance
         with clock:
-            answer = model.given({"p.reading": np.array(readings)}).mean("p.x")
+            answer = model.given({"p.reading": np.array(readings)}).mean("p.x", method="sample")
         assert abs(answer.value[-1] - mean) < 6 * answer.stderr[-1] + 1e-9
         clock.record(note=f"{answer.method}, to {answer.stderr[-1]:.1g}")
 

@@ -33,7 +33,9 @@ def test_long_sampling_shows_a_bar_on_a_terminal(monkeypatch):
 
 
 def test_smc_shows_a_bar(monkeypatch):
-    assert "Sequential Monte Carlo" in written(monkeypatch, Terminal(), 0, lambda: noisy.given(y=1).mean("x"))
+    assert "Sequential Monte Carlo" in written(
+        monkeypatch, Terminal(), 0, lambda: noisy.given(y=1).mean("x", method="sample")
+    )
 
 
 @pytest.mark.parametrize(("stream", "patience"), [(Terminal, 1e9), (io.StringIO, 0)])

@@ -26,7 +26,7 @@ class Effort:
     depth: int = 1
     name: str = "The answer"  # in messages
     in_parts: bool = True  # whether the parts of a sum are in different worlds, and so best taken one at a time
-    shares_budget: bool = False  # whether the outputs together get only the exact work that a few questions would
+    is_one_answer: bool = False  # whether the outputs are to be compared, and share one budget of exact work
 
     @property
     def groups(self) -> int:

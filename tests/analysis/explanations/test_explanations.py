@@ -71,10 +71,11 @@ def test_the_outcome_is_not_added_to_the_evidence():
     assert (why.probability.value, why.score("suzy").value) == pytest.approx((0.75, 0.25))
 
 
-def test_a_continuous_alternative_is_an_independent_draw_from_before_the_evidence():
-    why = linear.given(x=1, y=2.5).explain(y > 2, ["x", "idle"])
+@pytest.mark.parametrize("method", ["auto", "sample"])
+def test_a_continuous_alternative_is_an_independent_draw_from_before_the_evidence(method):
+    why = linear.given(x=1, y=2.5).explain(y > 2, ["x", "idle"], method=method)
     assert agrees(why.score("x"), stats.norm.cdf(0.5, scale=math.sqrt(2)))  # y would be 1.5 + the alternative
-    assert not why.exact and 0 < why.score("x").stderr < 0.005
+    assert why.exact == (method == "auto") and why.score("x").stderr < 0.005
 
 
 @pytest.mark.parametrize(

@@ -132,7 +132,9 @@ def test_a_tail_counts_behind_a_branch_that_is_mostly_closed(gate):
         is_open, size = bf.sample("gate", gate) > 0.5, bf.sample("x", bf.Normal(0, 1))
         bf.define("y", 1e9 * (size > 5) if is_open else 0.0)
 
-    assert agrees(claims.mean(y), 1e8 * stats.norm.sf(5), most=0.1)
+    truth, found = 1e8 * stats.norm.sf(5), claims.mean(y)
+    assert found.value == pytest.approx(truth) if found.exact else agrees(found, truth, most=0.1)
+    assert agrees(claims.mean(y, method="sample"), truth, most=0.1)
 
 
 @pytest.mark.parametrize("options", [{}, {"atol": 0.01}])

@@ -111,12 +111,12 @@ def test_an_absent_variable_is_nan_in_draws_and_implied_by_evidence():
 
 
 def test_options_of_sampling():
-    square = height**2
+    square = np.abs(height) ** 2
     assert mixed.mean(square).value == mixed.mean(square).value != mixed.mean(square, seed=1).value
     assert 0 < mixed.mean(square).stderr <= 0.01 * np.sqrt(32)
     assert mixed.mean(square, atol=0.002).stderr <= 0.002
     assert mixed.mean(square, samples=2048).samples == 2048
-    never = mixed.prob(height > 100, samples=1024)
+    never = mixed.prob(height > 100, samples=1024, method="sample")
     assert never.stderr >= 1 / never.samples
     assert not mixed.mean(a, method="sample").exact
 

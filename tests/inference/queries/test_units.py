@@ -78,7 +78,7 @@ def test_conditions_and_undeclared_values_of_a_table():
 def test_a_hidden_continuous_cause_is_weighed_within_each_row():
     random = np.random.default_rng(0)
     frame = pd.DataFrame({"x": random.normal(size=40), "y": random.normal(size=40)})
-    found = ladder.units(frame).mean(z)
+    found = ladder.units(frame).mean(z, method="sample")
     scores = (found.value - frame.y / 3) / found.stderr
     assert np.abs(scores).max() < 4.5 and scores.std() < 1.5
     assert found.stderr.max() < 0.01 * np.sqrt(1 / 3)
@@ -86,13 +86,14 @@ def test_a_hidden_continuous_cause_is_weighed_within_each_row():
     rough = ladder.units(frame).mean(bf.where((z * 1e6) % 1 < 0.5, z + 1, z - 1), method="sample")
     assert 0.6 < ((rough.value - frame.y / 3) / rough.stderr).std() < 1.5
     assert abs(found.average().value - frame.y.mean() / 3) < 4 * found.average().stderr
-    assert ladder.units(frame.head(2)).mean(z, atol=2e-5).stderr.max() <= 2e-5
+    assert ladder.units(frame.head(2)).mean(z, atol=2e-5, method="sample").stderr.max() <= 2e-5
 
 
 @pytest.mark.parametrize(("rows", "count"), [(2000, 1), (2, 1000)])
-def test_draws_follow_each_rows_own_law(rows, count):
+@pytest.mark.parametrize("method", ["auto", "sample"])
+def test_draws_follow_each_rows_own_law(rows, count, method):
     seen = np.linspace(-2, 2, rows)
-    found = ladder.units({"x": 1.0, "y": seen}).do(x=2).draw(count, y, z)
+    found = ladder.units({"x": 1.0, "y": seen}).do(x=2).draw(count, y, z, method=method)
     assert found[y] == pytest.approx(np.repeat(seen[:, None] + 1, count, axis=1))
     assert stats.kstest(((found[z] - seen[:, None] / 3) * np.sqrt(3)).ravel(), "norm").pvalue > 0.001
     frame = found.to_pandas()
@@ -102,9 +103,9 @@ def test_draws_follow_each_rows_own_law(rows, count):
 
 
 def test_a_row_whose_weights_collapse_is_answered_by_itself():
-    found = ladder.units({"x": [0.0, 60.0], "y": [1.0, 120.0]}).mean(z)  # beyond the reach of an aim
+    found = ladder.units({"x": [0.0, 60.0], "y": [1.0, 120.0]}).mean(z, method="sample")  # beyond the reach of an aim
     assert (np.abs(found.value - [1 / 3, 40]) < 4 * found.stderr).all() and found.method == "smc"
-    drawn = ladder.units({"x": [12.0], "y": [24.0]}).draw(5, z)
+    drawn = ladder.units({"x": [12.0], "y": [24.0]}).draw(5, z, method="sample")
     assert np.abs(drawn[z] - 8).max() < 4 * np.sqrt(1 / 3)
 
 
@@ -172,7 +173,7 @@ def test_rows_belong_to_the_world_that_is_current_and_combine_with_other_evidenc
 
 def test_compiled_tiles_give_the_same_numbers_and_new_rows_compile_nothing(monkeypatch):
     def ask(rows):
-        return ladder.units({"x": np.linspace(0, 1, rows)}).do(x=rows).mean(z * y, samples=1024)
+        return ladder.units({"x": np.linspace(0, 1, rows)}).do(x=rows).mean(z * y, samples=1024, method="sample")
 
     expected = ask(7)
     monkeypatch.setattr(grid, "COMPILE_FROM", 0)

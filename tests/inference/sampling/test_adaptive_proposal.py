@@ -21,9 +21,9 @@ def test_far_rows_keep_every_draw_of_the_parameters(with_draws):
     rows = pd.DataFrame({"y": np.linspace(-25, 25, 31)})
     units = with_draws(measured, slope=SLOPES).units(rows)
     by_draw = rows.y.to_numpy()[:, None] * SLOPES / (SLOPES**2 + 1)
-    found = units.mean(u)
+    found = units.mean(u, method="sample")
     assert found.method == "sample" and (np.abs(found.value - by_draw.mean(axis=1)) < 4 * found.stderr + 1e-3).all()
-    drawn = units.draw(256, u)
+    drawn = units.draw(256, u, method="sample")
     assert not drawn.notes
     spreads = np.sqrt(np.mean(1 / (SLOPES**2 + 1)) + by_draw.var(axis=1))
     standard = (drawn["u"] - by_draw.mean(axis=1, keepdims=True)) / spreads[:, None]
@@ -46,6 +46,6 @@ def test_both_of_two_far_modes_count(with_draws, seen):
 
 def test_each_rows_interval_is_that_of_its_mean_under_the_draws(with_draws):
     seen = np.array([-12.0, 0.5, 2.0, 7.0])
-    found = with_draws(measured, slope=SLOPES).units({"y": seen}).mean(u)
+    found = with_draws(measured, slope=SLOPES).units({"y": seen}).mean(u, method="sample")
     low, high = np.quantile(seen[:, None] * SLOPES / (SLOPES**2 + 1), [0.025, 0.975], axis=1)
     assert np.subtract(*found.interval()) == pytest.approx(low - high, rel=0.08)

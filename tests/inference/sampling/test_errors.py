@@ -23,9 +23,9 @@ def ladder():
     ("ask", "truth"),
     [
         (lambda seed: ladder.given(x=1).mean(y, seed=seed, method="sample"), 1.5),
-        (lambda seed: ladder.prob(y > 5, seed=seed), stats.norm.sf(5 / 6**0.5)),
-        (lambda seed: ladder.given(y=7).mean(z, seed=seed), 7 / 3),
-        (lambda seed: ladder.mean(y * y, seed=seed, samples=500), 6),
+        (lambda seed: ladder.prob(y > 5, seed=seed, method="sample"), stats.norm.sf(5 / 6**0.5)),
+        (lambda seed: ladder.given(y=7).mean(z, seed=seed, method="sample"), 7 / 3),
+        (lambda seed: ladder.mean(y * y, seed=seed, samples=500, method="sample"), 6),
     ],
 )
 def test_about_95_percent_of_answers_are_within_two_errors(ask, truth):
@@ -34,24 +34,24 @@ def test_about_95_percent_of_answers_are_within_two_errors(ask, truth):
 
 
 def test_the_default_error_is_a_hundredth_of_the_deviation():
-    assert ladder.given(y=7).mean(z).stderr <= 0.01 * (1 / 3) ** 0.5
+    assert ladder.given(y=7).mean(z, method="sample").stderr <= 0.01 * (1 / 3) ** 0.5
 
 
 @pytest.mark.slow
 def test_atol_and_samples():
-    assert ladder.prob(y > 1, atol=2e-4).stderr <= 2e-4
+    assert ladder.prob(y > 1, atol=2e-4, method="sample").stderr <= 2e-4
     assert 100_000 <= ladder.mean(y, method="sample", samples=100_000).samples < 105_000
     with pytest.raises(bf.ButforError, match="out of reach"):
-        ladder.prob(z > 1, atol=1e-15)
+        ladder.prob(z > 1, atol=1e-15, method="sample")
 
 
 def test_a_probability_with_no_hits_still_has_an_error():
-    answer = ladder.prob(y > 100)
+    answer = ladder.prob(y > 100, method="sample")
     assert (answer.value, answer.stderr) == (0, 2 / answer.samples)
 
 
 def test_a_large_offset_costs_no_digits():
-    answer = ladder.given(y=1).mean(z + 1e9)
+    answer = ladder.given(y=1).mean(z + 1e9, method="sample")
     assert abs(answer.value - 1e9 - 1 / 3) < 4 * answer.stderr < 0.01
 
 
@@ -71,7 +71,7 @@ def test_a_rare_condition_is_answered_as_well_as_a_common_one():
 
 @pytest.mark.parametrize("seen", [0.0, 6.0, 25.0])
 def test_draws_follow_the_posterior_and_are_nearly_all_distinct(seen):
-    draws = ladder.given(y=seen).draw(3000, z)["z"]
+    draws = ladder.given(y=seen).draw(3000, z, method="sample")["z"]
     assert stats.kstest(draws, stats.norm(seen / 3, (1 / 3) ** 0.5).cdf).pvalue > 0.001
     assert len(set(draws)) > 2800
 
@@ -81,7 +81,7 @@ def test_new_values_do_not_compile_again():
     jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: compiled.append(name))
     for seen, dose in [(0.5, 2.0), (1.0, 0.0), (0.0, 1.0), (-3.0, 2.5)]:
         compiled.clear()
-        answer = ladder.given(x=seen, y=2.5).do(x=dose).mean(y + z, samples=1_000_000)
+        answer = ladder.given(x=seen, y=2.5).do(x=dose).mean(y + z, samples=1_000_000, method="sample")
         assert abs(answer.value - (2.5 - seen + dose + 2.5 / 3)) < 5 * answer.stderr
         assert any("backend_compile" in name for name in compiled) == (seen == 0.5)
 

@@ -28,7 +28,7 @@ def measured(error):
 
 @pytest.mark.parametrize(("error", "seen"), [(1.0, 10 * 2**0.5), (0.1, 10.0), (1.0, -100.0), (1e-6, 0.3)])
 def test_evidence_far_out_or_very_precise(error, seen):
-    answer = measured(error).given(y=seen).mean(h)
+    answer = measured(error).given(y=seen).mean(h, method="sample")
     assert answer.method == "smc"
     assert_right(answer, seen / (1 + error**2), error / (1 + error**2) ** 0.5)
 
@@ -45,7 +45,7 @@ def test_forty_observations_of_a_hidden_chain():
     root = np.tril(0.9 ** np.subtract.outer(np.arange(40), np.arange(40)))
     seen = root @ random.normal(size=40) + random.normal(size=40)
     gain = root @ root.T @ np.linalg.inv(root @ root.T + np.eye(40))
-    answer = chain.given({f"y{step}": value for step, value in enumerate(seen)}).mean("h20")
+    answer = chain.given({f"y{step}": value for step, value in enumerate(seen)}).mean("h20", method="sample")
     assert_right(answer, (gain @ seen)[20], gain[20, 20] ** 0.5)
 
 
@@ -71,7 +71,7 @@ def test_forty_hidden_labels_are_summed_out():
     random = np.random.default_rng(2)
     seen, grid = random.normal(1, 1, 40) + 4 * (random.random(40) < 0.3), np.linspace(-6, 8, 4001)
     densities = 0.7 * stats.norm.pdf(seen[:, None] - grid) + 0.3 * stats.norm.pdf(seen[:, None] - grid - 4)
-    answer = mixture.given(y=seen).mean(h)
+    answer = mixture.given(y=seen).mean(h, method="sample")
     assert_right(answer, *posterior(grid, stats.norm.logpdf(grid, 0, 3) + np.log(densities).sum(axis=0)))
 
 
@@ -108,7 +108,7 @@ def test_a_support_that_almost_no_unit_fits():
 
     seen = np.random.default_rng(3).uniform(29, 31, 40)
     law = stats.truncnorm((seen.max() - 1) / 10, (seen.min() + 1) / 10, scale=10)
-    assert_right(window.given(y=seen).mean(h), law.mean(), law.std())
+    assert_right(window.given(y=seen).mean(h, method="sample"), law.mean(), law.std())
 
 
 def test_a_rare_event_that_cannot_be_solved_for():
@@ -129,7 +129,7 @@ def test_units_that_cannot_mix_give_no_number(monkeypatch):
 
     monkeypatch.setattr(smc, "EFFORTS", ((64, 6),))
     with pytest.raises(bf.ButforError, match="handful"):
-        spiral.given(y=0).mean("a")
+        spiral.given(y=0).mean("a", method="sample")
 
 
 def test_rare_sums_and_totals_of_counts():

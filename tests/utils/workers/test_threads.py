@@ -94,7 +94,7 @@ def test_answers_do_not_depend_on_the_number_of_cores(monkeypatch):
 
     def answers(count):
         monkeypatch.setattr(threads, "cores", lambda: count)
-        moved = sharp.given(seen=np.ones(20)).mean(total)
+        moved = sharp.given(seen=np.ones(20)).mean(total, method="sample")
         assert moved.method == "smc"
         assert moved.value == pytest.approx(20 / 1.09, abs=5 * moved.stderr)
         causes = vote.given({f"v{at}": 1 for at in range(7)}).actual_causes(passed == 1)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,11 @@ from butfor.core.families import BERNOULLI
 from butfor.core.families.family import Family
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum
-from butfor.core.terms.layout import Concatenate, Movement, broadcast, take
-from butfor.core.terms.noise_terms import Draw, Noise, Pick, without_race
+from butfor.core.terms.layout import Concatenate, Movement, broadcast, broadcast_shape, take
+from butfor.core.terms.noise_terms import Draw, Noise, Pick, log_normal_mass, without_race
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import BOOL, FLOAT, Term, constant, substitute, walk
+from butfor.inference.passes.affine import Affine, affine_noise
 from butfor.modeling.worlds.world import Task, run
 
 _MOST_STATES = 64  # the term is rebuilt once for each
@@ -59,9 +60,16 @@ class Expectations:
         if (listed := self._of_a_pick(term, tied)) is not None:
             return (yield self._simpler(listed, tied))
         if term.dtype == BOOL:
-            return term
+            return self._normal_chance(term, tied) or term
         if op in _SIGNS:
             return (yield self._sum(term, tied))
+        factors = args * 2 if op == ops.IntegerPower(2) else args if op is ops.mul else ()
+        if (
+            factors
+            and self.mask(factors[0]) & self.mask(factors[1]) & ~tied
+            and (normal := self._normal(factors, tied))
+        ):
+            return (yield self._simpler(ops.add(ops.mul(*normal[0].offsets), normal[1]), tied))
         if op is ops.mul or op is ops.scale or isinstance(op, Contract):
             left = yield self._simpler(args[0], tied | self.mask(args[1]))
             right = yield self._simpler(args[1], tied | self.mask(left))
@@ -89,8 +97,8 @@ class Expectations:
             return term if may_be_nan and op.family in _HEAVY_TAILED else (yield self._simpler(mean, tied))
         if isinstance(op, Draw) and op.family.known_mean is not None and self._is_free_draw(term, tied):
             return constant(op.family.known_mean)
-        if op is ops.exp and (exponent := self._without_a_normal(args[0], tied)):
-            return (yield self._simpler(ops.exp(exponent), tied))
+        if op is ops.exp and (normal := self._normal(args, tied)):
+            return (yield self._simpler(ops.exp(ops.add(normal[0].offsets[0], ops.mul(0.5, normal[1]))), tied))
         return term
 
     def _sum(self, root: Term, tied: int) -> Task:
@@ -139,24 +147,57 @@ class Expectations:
             return False
         return not self.mask(term.args[0]) & (tied | self.mask(*term.args[1:]))
 
-    def _without_a_normal(self, exponent: Term, tied: int) -> Term | None:
-        """An exponent `a + b z`, for a normal z, counts as `a + b**2 / 2`."""
-        for draw in reversed(walk([exponent], lambda term: not self.mask(term) & ~tied)):
-            is_normal = draw.op == Draw(families.NORMAL) and self._is_free_draw(draw, tied)
-            if is_normal and (slope := self._slope(exponent, draw)) is not None:
-                (start,) = substitute([exponent], {draw: broadcast(constant(0.0), draw.shape)})
-                return ops.add(start, ops.mul(0.5, ops.IntegerPower(2)(slope)))
-        return None
+    def _normal(self, terms: Sequence[Term], tied: int) -> tuple[Affine, Term] | None:
+        """One or two terms as affine in as much normal noise as can be, and their covariance over that."""
+        shape = broadcast_shape(terms)
+        roots = [broadcast(ops.to_float(term), shape) for term in terms]
+        if not (noise := affine_noise(roots, self.mask, tied)):
+            return None
+        affine = Affine(roots, self.mask, noise)
+        return None if (covariance := affine.covariance()) is None else (affine, covariance)
 
-    def _slope(self, root: Term, draw: Term) -> Term | None:
-        """The term's slope in the draw, if it is affine in that."""
-        own, slopes = self.mask(draw), {draw: constant(1.0)}
-        for term in walk([root], lambda term: term is draw or not self.mask(term) & own):
-            carrying = [position for position, arg in enumerate(term.args) if arg in slopes]
-            if term.op in _SIGNS:
-                slopes[term] = term.op(*(slopes.get(arg, constant(0.0)) for arg in term.args))
-            elif len(carrying) == 1 if term.op in (ops.mul, ops.scale) else term.op is ops.div and carrying == [0]:
-                slopes[term] = term.op(*(slopes.get(arg, arg) for arg in term.args))
-            else:
-                return None
-        return slopes[root]
+    def _normal_chance(self, event: Term, tied: int) -> Term | None:
+        """The probability of an inequality or an interval, for a quantity that is normal given the other noise."""
+        if not (interval := _interval(event, lambda term: not self.mask(term) & ~tied)):
+            return None
+        if not (normal := self._normal([interval.quantity], tied)):
+            return None
+        affine, variance = normal
+        low, high = (ops.div(ops.sub(end, affine.offsets[0]), ops.sqrt(variance)) for end in interval[1:3])
+        stretches = [(low, high)] if interval.is_inside else [(-np.inf, low), (ops.maximum(low, high), np.inf)]
+        chance = ops.fold(ops.add, [ops.exp(log_normal_mass(*ends)) for ends in stretches], constant(0.0))
+        is_spread = ops.and_(ops.lt(0, variance), ops.not_(ops.is_nan(chance)))
+        return ops.where(is_spread, chance, ops.to_float(affine.at_zero([event])[0]))
+
+
+class _Interval(NamedTuple):
+    quantity: Term
+    low: Term
+    high: Term
+    is_inside: bool = True
+
+
+def _interval(event: Term, is_fixed: Callable[[Term], bool]) -> _Interval | None:
+    """The event as a quantity's lying inside or outside fixed ends, whether or not those themselves count."""
+    op, endless = event.op, (constant(-np.inf), constant(np.inf))
+    if op is ops.not_:
+        return (found := _interval(event.args[0], is_fixed)) and _complement(found, endless)
+    if op is ops.lt or op is ops.le:
+        below, above = event.args
+        if not is_fixed(below) and not is_fixed(above):
+            below, above = ops.sub(ops.to_float(below), above), constant(0.0)
+        quantity, end = (above, below) if is_fixed(below) else (below, above)
+        is_size = quantity.op is ops.abs_
+        found = _Interval(quantity.args[0], ops.neg(end), end) if is_size else _Interval(quantity, endless[0], end)
+        return _complement(found, endless) if is_fixed(below) else found
+    if op is ops.and_ and all(arg.op in (ops.lt, ops.le) for arg in event.args):
+        first, second = (_interval(arg, is_fixed) for arg in event.args)
+        if first and second and first.quantity is second.quantity and first.is_inside and second.is_inside:
+            return _Interval(first.quantity, ops.maximum(first.low, second.low), ops.minimum(first.high, second.high))
+    return None
+
+
+def _complement(interval: _Interval, endless: tuple[Term, Term]) -> _Interval:
+    if interval.is_inside and interval.low is endless[0]:
+        return _Interval(interval.quantity, interval.high, endless[1])
+    return interval._replace(is_inside=not interval.is_inside)

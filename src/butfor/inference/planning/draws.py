@@ -16,6 +16,7 @@ from butfor.core.terms.term import CHANCE, DRAW, FLOAT
 from butfor.inference.batch import Batch
 from butfor.inference.execution.tiles import Points, Tile
 from butfor.inference.options import Options
+from butfor.inference.passes.gaussian_conditioning import conditioned
 from butfor.inference.planning import one_by_one, single
 from butfor.inference.planning.engines import not_exact
 from butfor.inference.planning.feasibility import possible_rows
@@ -69,7 +70,8 @@ class Drawing:
     def fill(self, batch: Batch) -> None:
         if batch.is_single(self.problem):
             return self._whole()
-        relevant, samples = self.problem.parted()[0], self.options.precision.samples or 0
+        simpler = self.problem if self.options.method == "sample" else conditioned(self.problem)
+        relevant, samples = simpler.parted()[0], self.options.precision.samples or 0
         varies = varying(relevant.terms)
         has_parameters = bool(varies & DRAW) and batch.depth > 1
         if self.options.method == "exact" and varies & CHANCE and not has_parameters:

@@ -13,6 +13,7 @@ from butfor.inference.options import Options
 from butfor.inference.parts import Effort, Part, events_among
 from butfor.inference.passes.conditional_means import conditional_means
 from butfor.inference.passes.count_counterfactuals import MeanOverCounts, TooManyCountsError
+from butfor.inference.passes.gaussian_conditioning import conditioned
 from butfor.inference.planning import closed_forms, one_by_one, single
 from butfor.inference.planning.engines import ENGINES, not_exact
 from butfor.inference.planning.feasibility import possible_rows
@@ -28,12 +29,13 @@ def means(problem: Problem, batch: Batch, effort: Effort, counts: bool = True) -
         yield single.means(problem, effort)
         return
     options = effort.options
-    outputs = simplest(problem, options, counts)
+    simpler = problem if options.method == "sample" else conditioned(problem)
+    outputs = simplest(simpler, options, counts)
     is_formula = options.method != "sample" and all(map(is_known, outputs))
-    has_parameters = bool(varying(outputs if is_formula else problem.terms) & DRAW) and batch.depth > 1
+    has_parameters = bool(varying(outputs if is_formula else simpler.terms) & DRAW) and batch.depth > 1
     if has_parameters and options.method == "exact":
         raise not_exact()
-    if not is_formula and not has_parameters and _suits_an_engine(problem, batch, options):
+    if not is_formula and not has_parameters and _suits_an_engine(simpler, batch, options):
         yield one_by_one.fixed_means(problem, batch, effort)
         return
     batch = batch.where(possible_rows(problem, batch, options))
@@ -47,8 +49,8 @@ def means(problem: Problem, batch: Batch, effort: Effort, counts: bool = True) -
         counts_hits = part.samples and any(term.dtype == BOOL and term.varies & DRAW for term in outputs)
         yield replace(part, least_error=2 * events_among(problem.outputs) / part.samples) if counts_hits else part
     elif batch.count:
-        outputs = simplest(problem, options) if leaves(outputs, MeanOverCounts) else outputs
-        simpler = replace(problem, outputs=tuple(outputs))
+        outputs = simplest(simpler, options) if leaves(outputs, MeanOverCounts) else outputs
+        simpler = replace(simpler, outputs=tuple(outputs))
         judge = functools.partial(one_by_one.excuse, simpler, options=options)
         for found in importance_sampling.means(simpler.parted()[0], problem.outputs, batch, effort, judge):
             yield found if isinstance(found, Part) else one_by_one.sampled_means(problem, found, effort)

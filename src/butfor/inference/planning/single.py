@@ -18,6 +18,7 @@ from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.options import Options, Precision
 from butfor.inference.parts import Effort, Part
 from butfor.inference.passes.conditional_means import conditional_means
+from butfor.inference.passes.gaussian_conditioning import conditioned
 from butfor.inference.planning.engines import BUDGETS, ENGINES, MOST_ELIMINATIONS, Engine, no_exact_answer
 from butfor.inference.problem import Problem, not_a_number
 from butfor.inference.sampling import importance_sampling
@@ -45,8 +46,10 @@ def answer(
             return _by_any_engine(exactly, problem, BUDGETS[options.method])
         except (NotFiniteError, TooLargeError) as error:
             obstacle: Exception = error
-    is_simplified = for_means and options.method != "sample"
-    relevant, rest = (replace(problem, outputs=conditional_means(problem)) if is_simplified else problem).parted()
+    simpler = problem if options.method == "sample" else conditioned(problem)
+    if for_means and options.method != "sample":
+        simpler = replace(simpler, outputs=conditional_means(simpler))
+    relevant, rest = simpler.parted()
     if rest.terms:
         verify(rest, options)
     if (
@@ -81,6 +84,9 @@ def verify(problem: Problem, options: Options) -> None:
 
 def means(problem: Problem, effort: Effort) -> Part:
     def by_sampling(relevant: Problem) -> Part:
+        if effort.is_one_answer and effort.options.method != "sample":
+            # Closed forms for only some outputs would keep their errors from cancelling.
+            relevant = conditioned(problem).parted()[0]
         return importance_sampling.single_means(relevant, problem.outputs, effort)
 
     return answer(problem, effort.options, functools.partial(_exact_means, effort), by_sampling, for_means=True)
@@ -89,7 +95,7 @@ def means(problem: Problem, effort: Effort) -> Part:
 def _exact_means(effort: Effort, engine: Engine, problem: Problem, budget: Budget) -> Part:
     """Each output is taken by itself, so that the worlds of different ones are never coupled."""
     outputs, checks = list(dict.fromkeys(problem.outputs)), problem.checks
-    if effort.shares_budget and effort.options.method == "auto":
+    if effort.is_one_answer and effort.options.method == "auto":
         work = budget.work * _FULL_BUDGETS // max(len(outputs), _FULL_BUDGETS)
         budget = Budget(cells=min(budget.cells, work // 10), work=work)
 

@@ -50,11 +50,11 @@ def solve(
 def solve_posed(query: Query, posed: Posed, options: Options, reduced: Reduction) -> Solved:
     """The same for one unit, where the caller poses the problem and writes the notes on its couplings.
 
-    Its outputs are parts of one answer, so they share the exact engine's budget.
+    Its outputs are parts of one answer.
     """
     return _to_precision(
         query,
-        lambda own: _of_one_unit(query, posed, Effort(own, 1, query.batch.depth, shares_budget=True)),
+        lambda own: _of_one_unit(query, posed, Effort(own, 1, query.batch.depth, is_one_answer=True)),
         options,
         reduced,
     )

@@ -1,0 +1,168 @@
+"""Exact inference for the part of a problem that is linear and Gaussian, given all the rest.
+
+Readings with normal errors, whose means are affine in normal noise, leave that noise normal. It is replaced by a draw
+from that posterior, and the readings' weights by their marginal likelihood, so no evidence bears on it any more.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from butfor.core.terms import ops
+from butfor.core.terms.arrays import Contract, Reduce, reduce_all
+from butfor.core.terms.input_leaves import is_known
+from butfor.core.terms.layout import broadcast, positions, take
+from butfor.core.terms.noise_terms import LogDensity, Noise, state_count
+from butfor.core.terms.substitution import Rewriter
+from butfor.core.terms.term import FLOAT, TRUE, Op, Shape, Term, substitute, walk
+from butfor.inference.abduction.conditioning import settled
+from butfor.inference.abduction.discrete import MOST_STATES
+from butfor.inference.abduction.weights import ZERO
+from butfor.inference.passes.affine import STANDARD_NORMAL, Affine, NoiseMask, affine_noise
+from butfor.inference.problem import Problem, Weight
+from butfor.utils.backend import Array, Backend
+
+_DENSITY = LogDensity(STANDARD_NORMAL)
+_MOST_WORK = 1 << 34  # rows times columns times rank of a decomposition: some seconds
+_MOST_STATES = 256  # of the finite draws, which it ties together: more are better summed out one at a time
+_TO_RANK, _FROM_RANK = Contract("kip", "ki", "kp"), Contract("kip", "kp", "ki")
+
+
+class _Reading(NamedTuple):
+    """A standard normal log density in a weight. Its `residual` is 0 where the reading does not count."""
+
+    density: Term
+    residual: Term
+
+
+def conditioned(problem: Problem) -> Problem:
+    """A problem with the same answer. It is the very same one if none of its evidence is of this kind."""
+    if not problem.weights:
+        return problem
+    readings: list[_Reading] = []
+    others = [*problem.conditions, *(weight.order for weight in problem.weights)]
+    for weight in problem.weights:
+        _part(weight.log, readings, others)
+    if not readings:
+        return problem
+    mask = Rewriter().noise_mask
+    # Noise that another world reads as something else than a normal draw stays as it is.
+    others += [
+        t.args[0] for t in walk(problem.terms) if t.op != STANDARD_NORMAL and t.args and type(t.args[0].op) is Noise
+    ]
+    relevant = mask(*problem.parted()[0].terms)
+    noise = affine_noise([reading.residual for reading in readings], mask, mask(*others) | ~relevant)
+    replaced: dict[Term, Term] = {}
+    logs = []
+    for own, group in _connected(readings, mask, noise):
+        if found := _posterior(Affine([reading.residual for reading in group], mask, own)):
+            replaced |= found[0] | {one.density: broadcast(_DENSITY(0.0), one.density.shape) for one in group}
+            logs.append(found[1])
+    if not logs:
+        return problem
+    problem = problem.transformed(lambda terms: substitute(terms, replaced))
+    return settled(replace(problem, weights=(*problem.weights, *(Weight(log, ZERO) for log in logs))))
+
+
+def _part(log: Term, readings: list[_Reading], others: list[Term]) -> None:
+    """Sort the addends of a log weight into normal readings and all the others."""
+    waiting = [(log, TRUE)]
+    while waiting:
+        term, counts = waiting.pop()
+        if is_known(term):
+            continue
+        spread = broadcast(counts, np.broadcast_shapes(counts.shape, term.shape))
+        if term.op == _DENSITY:
+            readings.append(_Reading(term, broadcast(ops.where(counts, term.args[0], 0.0), spread.shape)))
+        elif term.op is ops.add or term.op is ops.add_logs:
+            waiting += [(arg, spread) for arg in term.args]
+        elif term.op is ops.where:
+            others.append(test := term.args[0])
+            waiting += [(term.args[1], ops.and_(spread, test)), (term.args[2], ops.and_(spread, ops.not_(test)))]
+        elif isinstance(term.op, Reduce) and term.op.name == "sum" and not spread.shape:
+            waiting.append((term.args[0], counts))
+        else:
+            others.append(term)
+
+
+def _connected(readings: Sequence[_Reading], mask: NoiseMask, noise: int) -> Iterator[tuple[int, list[_Reading]]]:
+    """The groups of readings that share some of the noise, each with its mask. They are solved apart."""
+    groups: dict[int, list[_Reading]] = {}
+    for reading in readings:
+        if own := mask(reading.residual) & noise:
+            met = [other for other in groups if other & own]
+            members = [one for other in met for one in groups.pop(other)]
+            groups[own | sum(met)] = [*members, reading]
+    return iter(groups.items())
+
+
+def _posterior(residuals: Affine) -> tuple[dict[Term, Term], Term] | None:
+    """What stands in for each draw, and the log marginal likelihood less that of residuals of 0. None if too large.
+
+    With residuals `r + A u` and `A = U S V'`, the noise `u` changes only along V, where each direction is by itself.
+    No product `A'A` is formed, so a very precise reading costs no digits.
+    """
+    if _log_of_joint_states(residuals.roots) > math.log2(_MOST_STATES) or (slopes := residuals.slopes()) is None:
+        return None
+    copies, rows, columns = slopes.shape
+    rank = min(rows, columns)
+    if rows * columns * rank > _MOST_WORK or (rank > 1 and _rests_on_continuous_noise(slopes)):
+        return None
+    parts, places = _Decomposition()(slopes), positions((copies, rows + 1 + columns, rank))
+    left, values, right = (take(parts, places[:, own]) for own in (np.s_[:rows], rows, np.s_[rows + 1 :]))
+    offsets, noise = residuals.packed(residuals.offsets), residuals.packed(residuals.draws)
+    precision, pull = ops.add(1.0, ops.mul(values, values)), _TO_RANK(left, offsets)
+    shrunk = ops.mul(ops.sub(ops.div(1.0, ops.sqrt(precision)), 1.0), _TO_RANK(right, noise))
+    moved = ops.add(noise, _FROM_RANK(right, ops.sub(shrunk, ops.mul(ops.div(values, precision), pull))))
+    misfit = reduce_all("sum", ops.add(ops.log(precision), ops.div(ops.mul(pull, pull), precision)))
+    if rows > rank:  # what no noise can explain
+        unexplained = ops.sub(offsets, _FROM_RANK(left, pull))
+        misfit = ops.add(misfit, reduce_all("sum", ops.mul(unexplained, unexplained)))
+    ends = np.cumsum([draw.size // copies for draw in residuals.draws])
+    spots = np.split(positions(moved.shape), ends[:-1], axis=1)
+    draws = {draw: take(moved, own.reshape(draw.shape)) for draw, own in zip(residuals.draws, spots, strict=True)}
+    return draws, ops.mul(-0.5, misfit)
+
+
+def _is_small_draw(term: Term) -> bool:
+    return 0 < state_count(term) <= MOST_STATES
+
+
+def _log_of_joint_states(roots: Sequence[Term]) -> float:
+    draws = {draw.args[0]: draw for draw in walk(roots, is_known) if _is_small_draw(draw)}  # copies count once
+    return sum(draw.size * math.log2(state_count(draw)) for draw in draws.values())
+
+
+def _rests_on_continuous_noise(slopes: Term) -> bool:
+    """A decomposition for every sample would cost tens of times more than the sample does."""
+    return any(not term.args for term in walk([slopes], lambda term: is_known(term) or _is_small_draw(term)))
+
+
+@dataclass(frozen=True)
+class _Decomposition(Op):
+    """The thin singular value decomposition `U S V'` of each matrix: the rows of U, then S, then the rows of V."""
+
+    calls_python = True
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        copies, rows, columns = args[0].shape
+        return (copies, rows + 1 + columns, min(rows, columns)), FLOAT
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        # An invalid distribution gives NaN, on which LAPACK would fail for the whole batch.
+        is_valid = np.isfinite(arrays[0]).all(axis=(-2, -1), keepdims=True)
+        matrix = np.where(is_valid, arrays[0], 0.0)
+        if 1 in matrix.shape[-2:]:  # a vector's is its length and direction, with no call for each
+            length = np.sqrt((matrix**2).sum(axis=(-2, -1), keepdims=True))
+            direction = np.where(length > 0, matrix / length, 1 / math.sqrt(math.prod(matrix.shape[-2:])))
+            ones = np.ones_like(length)
+            parts = [direction, length, ones] if matrix.shape[-1] == 1 else [ones, length, direction.swapaxes(-1, -2)]
+        else:
+            left, values, right = np.linalg.svd(matrix, full_matrices=False)
+            parts = [left, values[..., None, :], right.swapaxes(-1, -2)]
+        return np.where(is_valid, np.concatenate(parts, axis=-2), np.nan)
