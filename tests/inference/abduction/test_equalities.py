@@ -133,15 +133,6 @@ def test_censoring(censor):
         censored.given(z=-1).mean(x)
 
 
-def test_the_least_of_two_causes_is_refused():
-    @bf.model
-    def risks():
-        bf.define("z", min(bf.sample("x", bf.Exponential(1)), bf.sample("y", bf.Exponential(3))))
-
-    with pytest.raises(bf.ButforError, match="cannot be solved"):
-        risks.given(z=0.5).mean(x)
-
-
 @pytest.mark.parametrize("chance", [0.3, 1e-9])
 @pytest.mark.parametrize("method", ["auto", "sample"])
 def test_a_point_mass_outranks_a_density(chance, method):
@@ -210,7 +201,7 @@ def test_evidence_on_a_variable_in_a_branch():
     assert list(case.draw(10, y, u).unaligned) == ["u"]
 
 
-@pytest.mark.parametrize("function", [jnp.sin, abs, lambda t: t**2, lambda t: t + jnp.exp(t), lambda t: t * t])
+@pytest.mark.parametrize("function", [jnp.sin, lambda t: t + jnp.exp(t), lambda t: abs(jnp.sin(t))])
 def test_what_cannot_be_solved_is_refused_with_a_remedy(function):
     @bf.model
     def folded():

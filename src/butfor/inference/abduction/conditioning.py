@@ -22,8 +22,11 @@ from butfor.inference.abduction import path_evidence
 from butfor.inference.abduction.discrete import as_count, observed_draw, split_at_missing
 from butfor.inference.abduction.equalities import Solver, UnsolvableError
 from butfor.inference.abduction.equivalent_forms import as_interval, as_known_interval, as_one_branch
+from butfor.inference.abduction.several_solutions import Selection, select
 from butfor.inference.problem import ImpossibleEvidenceError, InfiniteDensityError, Problem, UndecidedError, Weight
 from butfor.utils.errors import ButforError
+
+_MOST_SELECTIONS = 1000  # among solutions, each of which makes its equality be solved again
 
 
 @dataclass(frozen=True)
@@ -47,11 +50,12 @@ def abduct(
     texts = tuple(event.text for event in events)
     if not events:
         return Abduction(settled(prior))
-    for form in _forms(prior):
-        try:
-            return _abduct(form, texts, facts)
-        except _UnsolvedEventError as error:
-            text = error.args[0]
+    for may_select in (False, True):  # one solution is far cheaper than a sum over several
+        for form in _forms(prior):
+            try:
+                return _abduct(form, texts, facts, may_select)
+            except _UnsolvedEventError as error:
+                text = error.args[0]
     raise ButforError(
         f"The evidence `{text}` is an equality that cannot be solved for a continuous cause: none that is still free "
         "enters it just once, through operations that can be undone.",
@@ -109,8 +113,8 @@ def _uses_all(term: Term) -> bool:
     return len(np.unique(term.op.sources(term.args[0].shape))) == term.args[0].size
 
 
-def _abduct(prior: Problem, texts: tuple[str, ...], facts: Mapping[Term, Term] | None) -> Abduction:
-    rewriter, evidence = _absorbed(prior.conditions, texts, None if facts is None else tuple(facts.items()))
+def _abduct(prior: Problem, texts: tuple[str, ...], facts: Mapping[Term, Term] | None, may_select: bool) -> Abduction:
+    rewriter, evidence = _absorbed(prior.conditions, texts, None if facts is None else tuple(facts.items()), may_select)
     resolve, weights = rewriter.reader(), evidence.problem.weights
     known = Problem(prior.outputs, evidence.problem.conditions, (*prior.weights, *weights), prior.checks)
     problem = settled(known.transformed(lambda terms: [resolve(term) for term in terms]))
@@ -121,7 +125,7 @@ def _abduct(prior: Problem, texts: tuple[str, ...], facts: Mapping[Term, Term] |
 
 @functools.lru_cache(maxsize=8)
 def _absorbed(
-    events: tuple[Term, ...], texts: tuple[str, ...], facts: tuple[tuple[Term, Term], ...] | None
+    events: tuple[Term, ...], texts: tuple[str, ...], facts: tuple[tuple[Term, Term], ...] | None, may_select: bool
 ) -> tuple[Rewriter, Abduction]:
     """What the evidence says of the noise, and what is left of it. Equal terms are one object, so it is never stale."""
     rewriter = Rewriter()
@@ -134,6 +138,7 @@ def _absorbed(
     weights: list[Weight] = []
     point_masses: list[Term] = []
     queue: list[tuple[tuple[int, int], int, Term, str]] = []
+    selections: list[tuple[Selection, str]] = []
     counter = itertools.count()
 
     def push(event: Term, text: str) -> None:
@@ -144,7 +149,14 @@ def _absorbed(
 
     for event, text in zip(events, texts, strict=True):
         push(event, text)
-    while queue:
+    agreed = 0
+    while queue or agreed < len(selections):
+        if not queue:  # last, as their tests are of what the equalities fix
+            (selection, text), agreed = selections[agreed], agreed + 1
+            if (agreement := selection.agreement(solver)) is None:
+                raise _UnsolvedEventError(text)
+            push(agreement, text)
+            continue
         _, _, written, text = heapq.heappop(queue)
         term = rewriter.resolve(written)
         if [term] != list(conjuncts(term)):
@@ -157,7 +169,15 @@ def _absorbed(
                 solution = solver.solve(*term.args)
             except UnsolvableError:
                 _ask_of_branches(solver, term)
-                raise _UnsolvedEventError(text) from None
+                if (
+                    not may_select
+                    or len(selections) == _MOST_SELECTIONS
+                    or not (chosen := select(term, solver, len(selections)))
+                ):
+                    raise _UnsolvedEventError(text) from None
+                push(term, text)
+                selections.append((chosen, text))
+                continue
             solved += solution.solved
             if solution.weight:
                 weights.append(solution.weight)

@@ -131,7 +131,7 @@ class Solver:
         point_mass = ops.or_(ops.any_of(case.guard for case in cases if case.is_mass), ops.not_(observed))
         parts = [_weight(pin) for pin in pins]
         total = [ops.fold(ops.add, terms, ZERO) for terms in zip(*parts, strict=True)]
-        self._bind(pins)
+        self._bind(pins, are_all=observed is TRUE and len(pins) == len(cases))
         if is_known(right) and left.shape == right.shape:
             self.rewriter.bind(left, ops.to_float(right))  # whichever case holds, so later evidence meets that value
         solved = [(owner(pin.draw), pin.chance) for pin in pins]
@@ -270,7 +270,8 @@ class Solver:
             return ops.lt(*guard.args[:: 1 if holds else -1])
         return guard if holds else ops.not_(guard)
 
-    def _bind(self, pins: list[Case]) -> None:
+    def _bind(self, pins: list[Case], are_all: bool) -> None:
+        """If the pins `are_all` the cases, a term that each of them fixes keeps nothing of what it was."""
         sources = {pin.draw.args[0]: successor(pin.draw.args[0]) for pin in pins}
         choices: dict[Term, list[tuple[Term, Term]]] = {source: [] for source in sources}
         # Under one case's guard, the noise of the others is untouched.
@@ -291,6 +292,8 @@ class Solver:
         new: dict[Term, Term] = {}
         for term in walk(choices, lambda term: not any(self.rewriter.depends(term, source) for source in sources)):
             new[term] = sources.get(term) or term.with_args(tuple(new.get(arg, arg) for arg in term.args))
+            if are_all and len(choices.get(term, ())) == len(pins) > 1 and not term.shape:
+                new[term] = ops.cast(choices[term][0][1], term.dtype)
             for guard, value in choices.get(term, ()):
                 new[term] = ops.where(guard, value, new[term])
         for term in choices:

@@ -17,12 +17,14 @@ from butfor.core.terms.noise_terms import (
     log_normal_mass,
     observation,
     race,
+    state_count,
     successor,
     truncated_normal,
     without_race,
 )
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import FALSE, INT, Term, constant
+from butfor.inference.abduction.discrete import MOST_STATES
 from butfor.inference.abduction.inversion import path_to, undo
 from butfor.inference.abduction.weights import Likelihood
 
@@ -41,7 +43,7 @@ def narrow(condition: Term, rewriter: Rewriter) -> Likelihood:
         if op.ordered and (found := _between(args, *_cuts(op, value, args), rewriter)):
             return found
     return (
-        _narrow_inequality(condition, rewriter) or _solve_sum(condition, rewriter) or Likelihood.of_condition(condition)
+        narrow_inequality(condition, rewriter) or _solve_sum(condition, rewriter) or Likelihood.of_condition(condition)
     )
 
 
@@ -105,7 +107,8 @@ def _between(args: tuple[Term, ...], low: Term, high: Term, rewriter: Rewriter) 
     return Likelihood.of_density(ops.add_logs(log, ops.neg(log_normal_mass(*ends))) if ends else log)
 
 
-def _narrow_inequality(condition: Term, rewriter: Rewriter) -> Likelihood | None:
+def narrow_inequality(condition: Term, rewriter: Rewriter) -> Likelihood | None:
+    excuse, condition = _excused(condition)
     negated = condition.op is ops.not_
     inequality = condition.args[0] if negated else condition
     if inequality.op is not ops.lt and inequality.op is not ops.le:
@@ -126,9 +129,19 @@ def _narrow_inequality(condition: Term, rewriter: Rewriter) -> Likelihood | None
         assert isinstance(draw.op, Chance)
         if draw.op.ordered:
             cut = NoiseAt(draw.op)(broadcast(bound, draw.shape), *draw.args[1:])
+            cut = ops.where(excuse, _HIGHEST if is_upper else _LOWEST, cut)
             if weight := _between(draw.args, *((_LOWEST, cut) if is_upper else (cut, _HIGHEST)), rewriter):
                 return weight
     return None
+
+
+def _excused(condition: Term) -> tuple[Term, Term]:
+    """`(draw != state) | test` as its two parts. The sampler sums over a small draw, so no state is missed."""
+    for excuse, test in (condition.args, condition.args[::-1]) if condition.op is ops.or_ else ():
+        if excuse.op is ops.ne and not condition.shape and 0 < state_count(excuse.args[0]) <= MOST_STATES:
+            if excuse.args[1].value is not None:
+                return excuse, test
+    return FALSE, condition
 
 
 def _count_bound(term: Term, bound: Term, is_upper: bool, strict: bool) -> tuple[Term, Term, bool] | None:
