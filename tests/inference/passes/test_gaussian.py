@@ -133,7 +133,7 @@ def test_precise_readings_and_large_offsets_cost_no_digits():
     @bf.model
     def survey():
         first, second = bf.sample("x", bf.Normal(1e9, 1)), bf.sample("z", bf.Normal(0, 1))
-        bf.sample("y", bf.Normal(first + second, 1e-9))
+        bf.sample("y", bf.Normal(first + second, 1e-8))
         bf.sample("w", bf.Normal(second, 1))
 
     exactly(survey.given(y=1e9 + 3, w=6.0).mean(z), 3, tolerance=1e-6)
@@ -188,3 +188,38 @@ def test_many_outlier_flags_are_summed_out_one_at_a_time():
     truth = np.average(grid[:, 0], weights=stats.norm.pdf(grid[:, 0]) * mixed.prod(axis=1))
     found = robust.given({f"y{at}": value for at, value in enumerate(readings)}).mean(x)
     assert found.method == "sample" and abs(found.value - truth) < 5 * found.stderr < 0.005
+
+
+@bf.model
+def growing(length):
+    level, growth = 0.0, bf.parameter("growth", bf.Normal(1, 1))
+    for step in range(length):
+        level = bf.sample(f"x{step}", bf.Normal(growth * level, 1))
+        bf.sample(f"y{step}", bf.Normal(level, 1))
+
+
+@pytest.mark.parametrize("length", [25, 50])
+def test_slopes_that_grow_without_bound_never_give_a_wrong_exact_answer(length):
+    readings, steps = np.sin(np.arange(length)), np.eye(length) - 2 * np.eye(length, k=-1)
+    truth = np.linalg.solve(steps.T @ steps + np.eye(length), readings)[5]
+    evidence = {f"y{step}": reading for step, reading in enumerate(readings)}
+    fitted = growing(length).with_posterior({"growth": [[2.0, 2.0]]}).given(evidence)
+    if length == 25:
+        exactly(growing(length).do(growth=2.0).given(evidence).mean("x5"), truth, tolerance=1e-6)
+        exactly(fitted.mean("x5"), truth, tolerance=1e-6)
+        return
+    with pytest.raises(bf.ButforError, match="no exact answer"):
+        growing(length).do(growth=2.0).given(evidence).mean("x5", method="exact")
+    for ask in (lambda: fitted.mean("x5"), lambda: fitted.draw(10, "x5")):
+        with pytest.raises(bf.ButforError, match="lose its digits"):
+            ask()
+
+
+def test_a_product_of_normals_with_a_heavy_factor_has_no_mean():
+    @bf.model
+    def scaled():
+        factor = bf.sample("z", bf.Cauchy(0, 1))
+        bf.define("y", (bf.sample("a", bf.Normal(0, 1)) * factor) * (bf.sample("b", bf.Normal(0, 1)) * factor))
+
+    with pytest.raises(bf.ButforError, match="does not exist"):
+        scaled.mean(y)

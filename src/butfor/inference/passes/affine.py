@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,10 +12,12 @@ import numpy as np
 from butfor.core.families import NORMAL
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum
+from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import Concatenate, Movement, broadcast, reshape, stack, take
-from butfor.core.terms.noise_terms import Draw, Noise, cut
+from butfor.core.terms.noise_terms import Draw, Noise, cut, state_count
 from butfor.core.terms.program import Program, lay_out
 from butfor.core.terms.term import FLOAT, Op, Shape, Term, constant, rebuild, walk
+from butfor.inference.abduction.discrete import MOST_STATES
 from butfor.utils.backend import Array, Backend
 
 NoiseMask = Callable[..., int]  # a bit for each noise that some terms rest on
@@ -23,6 +25,7 @@ STANDARD_NORMAL = Draw(NORMAL)
 _FEW_DRAWS = 8  # whose slopes are written out as terms, which compile and simplify as any others do
 _MOST_SLOPES = 1 << 24  # that are constant: 128 MB
 _MOST_VARYING_SLOPES = 1 << 12  # that are computed again for each draw of the parameters, each row or each sample
+_MOST_FOR_A_SAMPLE = 64  # numbers in one step of that, past which the samples that it saves would cost less
 _NUMBERS_AT_ONCE = 1 << 22  # in one array, while the slopes are computed
 
 
@@ -44,6 +47,16 @@ def _is_product(term: Term) -> bool:
 
 def _is_normal(term: Term) -> bool:
     return term.op == STANDARD_NORMAL and type(term.args[0].op) is Noise
+
+
+def is_small_draw(term: Term) -> bool:
+    return 0 < state_count(term) <= MOST_STATES
+
+
+def rests_on_continuous_noise(roots: Iterable[Term], apart_from: Collection[Term] = ()) -> bool:
+    """Whether the terms will differ in every sample, as opposed to taking a few values for each row and draw."""
+    terms = walk(roots, lambda term: is_known(term) or is_small_draw(term) or term in apart_from)
+    return any(not term.args for term in terms)
 
 
 def affine_noise(roots: Sequence[Term], mask: NoiseMask, held: int) -> int:
@@ -119,6 +132,8 @@ class Affine:
         if count > (_MOST_VARYING_SLOPES if coefficients else _MOST_SLOPES):
             return None
         widest = max((term.size for term in steps), default=1)
+        if rests_on_continuous_noise(coefficients) and widest * count // whole.size > _MOST_FOR_A_SAMPLE:
+            return None
         op = _Slopes(
             *lay_out([whole], [*self.draws, *coefficients]), tuple(d.shape for d in self.draws), whole.size, widest
         )

@@ -16,7 +16,7 @@ from butfor.core.terms.layout import Concatenate, Movement, broadcast, broadcast
 from butfor.core.terms.noise_terms import Draw, Noise, Pick, log_normal_mass, without_race
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import BOOL, FLOAT, Term, constant, substitute, walk
-from butfor.inference.passes.affine import Affine, affine_noise
+from butfor.inference.passes.affine import Affine, affine_noise, rests_on_continuous_noise
 from butfor.modeling.worlds.world import Task, run
 
 _MOST_STATES = 64  # the term is rebuilt once for each
@@ -69,7 +69,8 @@ class Expectations:
             and self.mask(factors[0]) & self.mask(factors[1]) & ~tied
             and (normal := self._normal(factors, tied))
         ):
-            return (yield self._simpler(ops.add(ops.mul(*normal[0].offsets), normal[1]), tied))
+            if not (rests_on_continuous_noise([term], set(normal[0].draws)) and self._may_have_no_mean(term)):
+                return (yield self._simpler(ops.add(ops.mul(*normal[0].offsets), normal[1]), tied))
         if op is ops.mul or op is ops.scale or isinstance(op, Contract):
             left = yield self._simpler(args[0], tied | self.mask(args[1]))
             right = yield self._simpler(args[1], tied | self.mask(left))

@@ -13,23 +13,32 @@ from typing import NamedTuple
 
 import numpy as np
 
+from butfor.core.scm import Check
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Reduce, reduce_all
 from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import broadcast, positions, take
 from butfor.core.terms.noise_terms import LogDensity, Noise, state_count
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import FLOAT, TRUE, Op, Shape, Term, substitute, walk
+from butfor.core.terms.term import FALSE, FLOAT, TRUE, Op, Shape, Term, substitute, walk
 from butfor.inference.abduction.conditioning import settled
-from butfor.inference.abduction.discrete import MOST_STATES
 from butfor.inference.abduction.weights import ZERO
-from butfor.inference.passes.affine import STANDARD_NORMAL, Affine, NoiseMask, affine_noise
+from butfor.inference.passes.affine import (
+    STANDARD_NORMAL,
+    Affine,
+    NoiseMask,
+    affine_noise,
+    is_small_draw,
+    rests_on_continuous_noise,
+)
 from butfor.inference.problem import Problem, Weight
 from butfor.utils.backend import Array, Backend
 
 _DENSITY = LogDensity(STANDARD_NORMAL)
 _MOST_WORK = 1 << 34  # rows times columns times rank of a decomposition: some seconds
 _MOST_STATES = 256  # of the finite draws, which it ties together: more are better summed out one at a time
+_STEEPEST = 1e9  # slope: rounding errs by about 1e-16 of it, in posterior standard deviations
+_TOO_STEEP = "The readings are so much more precise than their prior that exact arithmetic would lose its digits."
 _TO_RANK, _FROM_RANK = Contract("kip", "ki", "kp"), Contract("kip", "kp", "ki")
 
 
@@ -38,6 +47,12 @@ class _Reading(NamedTuple):
 
     density: Term
     residual: Term
+
+
+class _Posterior(NamedTuple):
+    draws: dict[Term, Term]  # what stands in for each
+    log: Term  # the marginal likelihood, over that of residuals of 0
+    check: Check
 
 
 def conditioned(problem: Problem) -> Problem:
@@ -58,15 +73,22 @@ def conditioned(problem: Problem) -> Problem:
     relevant = mask(*problem.parted()[0].terms)
     noise = affine_noise([reading.residual for reading in readings], mask, mask(*others) | ~relevant)
     replaced: dict[Term, Term] = {}
-    logs = []
+    solved: list[_Posterior] = []
     for own, group in _connected(readings, mask, noise):
         if found := _posterior(Affine([reading.residual for reading in group], mask, own)):
-            replaced |= found[0] | {one.density: broadcast(_DENSITY(0.0), one.density.shape) for one in group}
-            logs.append(found[1])
-    if not logs:
+            replaced |= found.draws | {one.density: broadcast(_DENSITY(0.0), one.density.shape) for one in group}
+            solved.append(found)
+    if not solved:
         return problem
     problem = problem.transformed(lambda terms: substitute(terms, replaced))
-    return settled(replace(problem, weights=(*problem.weights, *(Weight(log, ZERO) for log in logs))))
+    weights, checks = [Weight(one.log, ZERO) for one in solved], [one.check for one in solved]
+    return settled(replace(problem, weights=(*problem.weights, *weights), checks=(*problem.checks, *checks)))
+
+
+def with_checks_of(conditional: Problem, problem: Problem) -> Problem:
+    """The problem as it was, whose readings show more plainly whether they are possible, with the pass's own checks."""
+    added = [check for check in conditional.checks if check.problem == _TOO_STEEP]
+    return replace(problem, checks=(*problem.checks, *added))
 
 
 def _part(log: Term, readings: list[_Reading], others: list[Term]) -> None:
@@ -101,17 +123,22 @@ def _connected(readings: Sequence[_Reading], mask: NoiseMask, noise: int) -> Ite
     return iter(groups.items())
 
 
-def _posterior(residuals: Affine) -> tuple[dict[Term, Term], Term] | None:
-    """What stands in for each draw, and the log marginal likelihood less that of residuals of 0. None if too large.
+def _posterior(residuals: Affine) -> _Posterior | None:
+    """None if it would cost too much, or lose its digits.
 
     With residuals `r + A u` and `A = U S V'`, the noise `u` changes only along V, where each direction is by itself.
-    No product `A'A` is formed, so a very precise reading costs no digits.
+    No product `A'A` is formed, which would lose twice as many digits to a very precise reading.
     """
     if _log_of_joint_states(residuals.roots) > math.log2(_MOST_STATES) or (slopes := residuals.slopes()) is None:
         return None
     copies, rows, columns = slopes.shape
     rank = min(rows, columns)
-    if rows * columns * rank > _MOST_WORK or (rank > 1 and _rests_on_continuous_noise(slopes)):
+    is_sampled = rests_on_continuous_noise([slopes])
+    # A decomposition for every sample would cost tens of times more than the sample does.
+    if rows * columns * rank > _MOST_WORK or (rank > 1 and is_sampled):
+        return None
+    is_steep = FALSE if is_sampled else reduce_all("any", ops.lt(_STEEPEST, ops.abs_(slopes)))
+    if is_steep is TRUE:
         return None
     parts, places = _Decomposition()(slopes), positions((copies, rows + 1 + columns, rank))
     left, values, right = (take(parts, places[:, own]) for own in (np.s_[:rows], rows, np.s_[rows + 1 :]))
@@ -126,21 +153,12 @@ def _posterior(residuals: Affine) -> tuple[dict[Term, Term], Term] | None:
     ends = np.cumsum([draw.size // copies for draw in residuals.draws])
     spots = np.split(positions(moved.shape), ends[:-1], axis=1)
     draws = {draw: take(moved, own.reshape(draw.shape)) for draw, own in zip(residuals.draws, spots, strict=True)}
-    return draws, ops.mul(-0.5, misfit)
-
-
-def _is_small_draw(term: Term) -> bool:
-    return 0 < state_count(term) <= MOST_STATES
+    return _Posterior(draws, ops.mul(-0.5, misfit), Check(is_steep, _TOO_STEEP, 'Use method="sample".'))
 
 
 def _log_of_joint_states(roots: Sequence[Term]) -> float:
-    draws = {draw.args[0]: draw for draw in walk(roots, is_known) if _is_small_draw(draw)}  # copies count once
+    draws = {draw.args[0]: draw for draw in walk(roots, is_known) if is_small_draw(draw)}  # copies count once
     return sum(draw.size * math.log2(state_count(draw)) for draw in draws.values())
-
-
-def _rests_on_continuous_noise(slopes: Term) -> bool:
-    """A decomposition for every sample would cost tens of times more than the sample does."""
-    return any(not term.args for term in walk([slopes], lambda term: is_known(term) or _is_small_draw(term)))
 
 
 @dataclass(frozen=True)

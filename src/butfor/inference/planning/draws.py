@@ -16,7 +16,7 @@ from butfor.core.terms.term import CHANCE, DRAW, FLOAT
 from butfor.inference.batch import Batch
 from butfor.inference.execution.tiles import Points, Tile
 from butfor.inference.options import Options
-from butfor.inference.passes.gaussian_conditioning import conditioned
+from butfor.inference.passes.gaussian_conditioning import conditioned, with_checks_of
 from butfor.inference.planning import one_by_one, single
 from butfor.inference.planning.engines import not_exact
 from butfor.inference.planning.feasibility import possible_rows
@@ -78,7 +78,7 @@ class Drawing:
             return self._singly(batch, has_parameters)
         if self.options.method == "exact" and has_parameters:
             raise not_exact()
-        batch = batch.where(possible_rows(self.problem, batch, self.options))
+        batch = batch.where(possible_rows(with_checks_of(simpler, self.problem), batch, self.options))
         if not batch.count:
             return None
         sampler = Sampler.of(relevant, boost=False)

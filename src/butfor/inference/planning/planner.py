@@ -13,7 +13,7 @@ from butfor.inference.options import Options
 from butfor.inference.parts import Effort, Part, events_among
 from butfor.inference.passes.conditional_means import conditional_means
 from butfor.inference.passes.count_counterfactuals import MeanOverCounts, TooManyCountsError
-from butfor.inference.passes.gaussian_conditioning import conditioned
+from butfor.inference.passes.gaussian_conditioning import conditioned, with_checks_of
 from butfor.inference.planning import closed_forms, one_by_one, single
 from butfor.inference.planning.engines import ENGINES, not_exact
 from butfor.inference.planning.feasibility import possible_rows
@@ -38,7 +38,7 @@ def means(problem: Problem, batch: Batch, effort: Effort, counts: bool = True) -
     if not is_formula and not has_parameters and _suits_an_engine(simpler, batch, options):
         yield one_by_one.fixed_means(problem, batch, effort)
         return
-    batch = batch.where(possible_rows(problem, batch, options))
+    batch = batch.where(possible_rows(with_checks_of(simpler, problem), batch, options))
     if batch.count and is_formula:
         try:
             part = closed_forms.means(problem, outputs, batch, effort)
