@@ -221,3 +221,22 @@ def test_a_policy_on_a_parameter_links_its_children_to_what_it_reads():
 
     assert not model.graph.directed
     assert list(model.do(level=2 * x).graph.directed) == [("x", "y")]
+
+
+@pytest.mark.parametrize("method", ["auto", "sample"])
+@pytest.mark.parametrize("seen", [0.3, 1.1, 2.7])
+def test_a_unit_that_an_intervention_leaves_alone_is_neither_helped_nor_harmed(seen, method):
+    @bf.model
+    def line():
+        treated, base = bf.sample("treated", bf.Bernoulli(0.4)), bf.sample("base", bf.Normal(0.3, 1.3))
+        middle = bf.sample("middle", bf.Normal(0.7 * base + treated, 1))
+        bf.sample("score", bf.Normal(base + middle, 0.7))
+
+    score, unit = bf.variable("score"), line.given(score=seen)
+    untreated, chance = score.do(treated=0), unit.prob("treated").value
+    assert (
+        unit.prob(untreated > score, method=method).value == unit.prob(untreated - score > 0, method=method).value == 0
+    )
+    for event, truth in ((untreated < score, chance), (untreated >= score, 1 - chance)):
+        found = unit.prob(event, method=method)
+        assert found.exact == (method == "auto") and abs(found.value - truth) <= 5 * found.stderr + 1e-9

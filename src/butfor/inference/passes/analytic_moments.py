@@ -15,7 +15,7 @@ from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum
 from butfor.core.terms.layout import Concatenate, Movement, broadcast, broadcast_shape, take
 from butfor.core.terms.noise_terms import Draw, Noise, Pick, log_normal_mass, without_race
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import BOOL, FLOAT, Term, constant, substitute, walk
+from butfor.core.terms.term import BOOL, FALSE, FLOAT, Op, Term, constant, substitute, walk
 from butfor.inference.passes.affine import Affine, affine_noise, rests_on_continuous_noise
 from butfor.modeling.worlds.world import Task, run
 
@@ -183,6 +183,8 @@ def _interval(event: Term, is_fixed: Callable[[Term], bool]) -> _Interval | None
     op, endless = event.op, (constant(-np.inf), constant(np.inf))
     if op is ops.not_:
         return (found := _interval(event.args[0], is_fixed)) and _complement(found, endless)
+    if op in (ops.and_, ops.or_) and event.args[0].op is ops.lt and _is_tie(event.args[1], event.args[0], op):
+        return _interval(event.args[0], is_fixed)
     if op is ops.lt or op is ops.le:
         below, above = event.args
         if not is_fixed(below) and not is_fixed(above):
@@ -196,6 +198,16 @@ def _interval(event: Term, is_fixed: Callable[[Term], bool]) -> _Interval | None
         if first and second and first.quantity is second.quantity and first.is_inside and second.is_inside:
             return _Interval(first.quantity, ops.maximum(first.low, second.low), ops.minimum(first.high, second.high))
     return None
+
+
+def _is_tie(term: Term, inequality: Term, joint: Op) -> bool:
+    """Whether the term only says on which side of the inequality its equal values fall."""
+    tie = term.args[0] if joint is ops.and_ and term.op is ops.not_ else term if joint is ops.or_ else FALSE
+    differences = [side.args for side in inequality.args if side.op is ops.sub]
+    return tie.op is ops.close and tie.args in (
+        inequality.args,
+        *differences * any(s.always(0) for s in inequality.args),
+    )
 
 
 def _complement(interval: _Interval, endless: tuple[Term, Term]) -> _Interval:

@@ -13,6 +13,7 @@ from butfor.core.terms.layout import Concatenate, broadcast, broadcast_shape, re
 from butfor.core.terms.noise_terms import Chance, Noise
 from butfor.core.terms.overflow import LARGEST_COUNT, Ranges, overflows
 from butfor.core.terms.term import BOOL, FLOAT, INT, TRUE, Term, constant
+from butfor.modeling.worlds.expressions import Actual, Do, parts
 from butfor.modeling.worlds.values import Value, as_state, event, number, recode, whole
 from butfor.utils.errors import ButforError
 
@@ -46,7 +47,7 @@ def operate(
     else:
         low, high = operands if name in ("lt", "le") else operands[::-1]
         low_term, high_term = _placed(low, high, text, structure), _placed(high, low, text, structure)
-        term = _below(low_term, high_term, strictly=name in ("lt", "gt"))
+        term = _below(low_term, high_term, name in ("lt", "gt"), across_worlds=_reads_another_world(text))
     return Value(term, ops.all_of(operand.exists for operand in operands))
 
 
@@ -165,13 +166,22 @@ def _snapped(value: Value, other: Value, text: object, structure: SCM, by_name: 
     return number(value, text)
 
 
-def _below(low: Term, high: Term, strictly: bool) -> Term:
-    """Floats that are equal up to rounding are equal here too, so that `<`, `==` and `>` share out every unit."""
+def _below(low: Term, high: Term, strictly: bool, across_worlds: bool) -> Term:
+    """Floats that are equal up to rounding are equal here too, so that `<`, `==` and `>` share out every unit.
+
+    Continuous ones tie where a unit is the same in two worlds, and its value has been worked out again from its noise.
+    """
+    sides = next((own.args for own, other in ((low, high), (high, low)) if own.op is ops.sub and other.always(0)), None)
+    may_tie = across_worlds and all(side.value is None for side in sides or (low, high))
     is_rounded = any(side.dtype == FLOAT and side.value is None for side in (low, high))
-    if not is_rounded or not _are_discrete([low, high]):
+    if not is_rounded or not (may_tie or _are_discrete([low, high])):
         return ops.lt(low, high) if strictly else ops.le(low, high)
-    same = ops.close(low, high)
+    same = ops.close(*sides) if may_tie and sides else ops.close(low, high)
     return ops.and_(ops.lt(low, high), ops.not_(same)) if strictly else ops.or_(ops.lt(low, high), same)
+
+
+def _reads_another_world(expr: object) -> bool:
+    return any(isinstance(part, Do | Actual) for part in parts([expr]))
 
 
 def _are_discrete(terms: list[Term]) -> bool:
