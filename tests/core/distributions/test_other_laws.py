@@ -145,7 +145,6 @@ REFUSED = {
     "HurdlePoisson.*chance of 0": lambda a: dist.HurdlePoisson(0.3, a - 1),
     "Delta.*log_density": lambda a: dist.Delta(36.0, log_density=a),
     "Unbounded.*support": Unbounded,
-    "cannot be solved": lambda a: squared(dist.Normal(a, 1.0)),
 }
 
 
@@ -153,6 +152,13 @@ REFUSED = {
 def test_what_would_be_wrong_is_refused(message):
     with pytest.raises(bf.ButforError, match=message):
         with_parent(REFUSED[message]).given(y=36).mean(x)
+
+
+@pytest.mark.parametrize("root", [0.3, 1.5, 6.0])
+def test_the_square_of_a_signed_law_has_two_roots(root):
+    weights = stats.norm.pdf(root, [1, 2]) + stats.norm.pdf(-root, [1, 2])
+    model = with_parent(lambda a: squared(dist.Normal(a, 1.0)))
+    assert_agrees(model.given(y=root**2).prob(x), weights[1] / weights.sum())
 
 
 def test_the_square_of_a_positive_law_has_one_root():
