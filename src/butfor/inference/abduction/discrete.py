@@ -11,7 +11,7 @@ from butfor.core.terms import ops
 from butfor.core.terms.arrays import Lookup, Reduce
 from butfor.core.terms.input_leaves import Known, is_known
 from butfor.core.terms.layout import Concatenate, Take, broadcast, fits, positions, reshape, take
-from butfor.core.terms.noise_terms import Chance, Draw, Noise, Pick
+from butfor.core.terms.noise_terms import Chance, Draw, Noise, Pick, state_count
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import FALSE, Leaf, Term, constant, substitute, walk
@@ -153,3 +153,8 @@ def _arguments_at(draw: Term, argument: Term, index: np.ndarray) -> Term:
     if argument.shape == own:
         return argument
     return take(argument, np.broadcast_to(positions(argument.shape), draw.shape + own).reshape(-1, *own)[index])
+
+
+def is_small_draw(term: Term) -> bool:
+    """Whether it is a finite draw with few enough states for the sampler to sum over."""
+    return 0 < state_count(term) <= MOST_STATES

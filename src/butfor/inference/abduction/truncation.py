@@ -17,14 +17,13 @@ from butfor.core.terms.noise_terms import (
     log_normal_mass,
     observation,
     race,
-    state_count,
     successor,
     truncated_normal,
     without_race,
 )
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import FALSE, INT, Term, constant
-from butfor.inference.abduction.discrete import MOST_STATES
+from butfor.inference.abduction.discrete import is_small_draw
 from butfor.inference.abduction.inversion import path_to, undo
 from butfor.inference.abduction.weights import Likelihood
 
@@ -138,7 +137,7 @@ def narrow_inequality(condition: Term, rewriter: Rewriter) -> Likelihood | None:
 def _excused(condition: Term) -> tuple[Term, Term]:
     """`(draw != state) | test` as its two parts. The sampler sums over a small draw, so no state is missed."""
     for excuse, test in (condition.args, condition.args[::-1]) if condition.op is ops.or_ else ():
-        if excuse.op is ops.ne and not condition.shape and 0 < state_count(excuse.args[0]) <= MOST_STATES:
+        if excuse.op is ops.ne and not condition.shape and is_small_draw(excuse.args[0]):
             if excuse.args[1].value is not None:
                 return excuse, test
     return FALSE, condition

@@ -10,6 +10,7 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Expansion, Lookup
+from butfor.core.terms.input_leaves import is_shared
 from butfor.core.terms.noise_terms import Chance, LogDensity, NoiseAt, log_normal_mass
 from butfor.core.terms.program import Program, lay_out
 from butfor.core.terms.term import DRAW, FLOAT, ROW, Op, Shape, Term, leaves, walk
@@ -55,7 +56,7 @@ def with_predictors(roots: Sequence[Term], inputs: Collection[Term] = ()) -> Seq
         if term.op == Contract("a", "a", "") and isinstance(expansion := term.args[0].op, Expansion):
             features, coefficients = term.args
             is_many = features.varies not in (0, ROW, DRAW) and features not in inputs
-            if is_many and not coefficients.varies & ~DRAW:
+            if is_many and is_shared(coefficients):
                 done[term] = Predictor(expansion)(done[coefficients], *done[features].args)
     return [done[root] for root in roots]
 

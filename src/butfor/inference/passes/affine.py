@@ -14,10 +14,10 @@ from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum
 from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import Concatenate, Movement, broadcast, reshape, stack, take
-from butfor.core.terms.noise_terms import Draw, Noise, cut, state_count
+from butfor.core.terms.noise_terms import Draw, Noise, cut
 from butfor.core.terms.program import Program, lay_out
 from butfor.core.terms.term import FLOAT, Op, Shape, Term, constant, rebuild, walk
-from butfor.inference.abduction.discrete import MOST_STATES
+from butfor.inference.abduction.discrete import is_small_draw
 from butfor.utils.backend import Array, Backend
 
 NoiseMask = Callable[..., int]  # a bit for each noise that some terms rest on
@@ -47,10 +47,6 @@ def _is_product(term: Term) -> bool:
 
 def _is_normal(term: Term) -> bool:
     return term.op == STANDARD_NORMAL and type(term.args[0].op) is Noise
-
-
-def is_small_draw(term: Term) -> bool:
-    return 0 < state_count(term) <= MOST_STATES
 
 
 def rests_on_continuous_noise(roots: Iterable[Term], apart_from: Collection[Term] = ()) -> bool:

@@ -7,7 +7,7 @@ from that posterior, and the readings' weights by their marginal likelihood, so 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -22,15 +22,9 @@ from butfor.core.terms.noise_terms import LogDensity, Noise, state_count
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import FALSE, FLOAT, TRUE, Op, Shape, Term, substitute, walk
 from butfor.inference.abduction.conditioning import settled
+from butfor.inference.abduction.discrete import is_small_draw
 from butfor.inference.abduction.weights import ZERO
-from butfor.inference.passes.affine import (
-    STANDARD_NORMAL,
-    Affine,
-    NoiseMask,
-    affine_noise,
-    is_small_draw,
-    rests_on_continuous_noise,
-)
+from butfor.inference.passes.affine import STANDARD_NORMAL, Affine, NoiseMask, affine_noise, rests_on_continuous_noise
 from butfor.inference.problem import Problem, Weight
 from butfor.utils.backend import Array, Backend
 
@@ -74,7 +68,7 @@ def conditioned(problem: Problem) -> Problem:
     noise = affine_noise([reading.residual for reading in readings], mask, mask(*others) | ~relevant)
     replaced: dict[Term, Term] = {}
     solved: list[_Posterior] = []
-    for own, group in _connected(readings, mask, noise):
+    for own, group in _connected(readings, mask, noise).items():
         if found := _posterior(Affine([reading.residual for reading in group], mask, own)):
             replaced |= found.draws | {one.density: broadcast(_DENSITY(0.0), one.density.shape) for one in group}
             solved.append(found)
@@ -112,15 +106,15 @@ def _part(log: Term, readings: list[_Reading], others: list[Term]) -> None:
             others.append(term)
 
 
-def _connected(readings: Sequence[_Reading], mask: NoiseMask, noise: int) -> Iterator[tuple[int, list[_Reading]]]:
-    """The groups of readings that share some of the noise, each with its mask. They are solved apart."""
+def _connected(readings: Sequence[_Reading], mask: NoiseMask, noise: int) -> dict[int, list[_Reading]]:
+    """The groups of readings that share some of the noise, by its mask. They are solved apart."""
     groups: dict[int, list[_Reading]] = {}
     for reading in readings:
         if own := mask(reading.residual) & noise:
             met = [other for other in groups if other & own]
             members = [one for other in met for one in groups.pop(other)]
             groups[own | sum(met)] = [*members, reading]
-    return iter(groups.items())
+    return groups
 
 
 def _posterior(residuals: Affine) -> _Posterior | None:

@@ -16,11 +16,11 @@ from butfor.core.families import NORMAL
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Expansion, reduce_all
 from butfor.core.terms.bundles import Bundle
-from butfor.core.terms.noise_terms import Chance, Draw, cut, noises, state_count
+from butfor.core.terms.noise_terms import Chance, Draw, cut, noises
 from butfor.core.terms.opaque import External, JaxOp
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import BOOL, Shape, Term, constant, resting_on, substitute, walk
-from butfor.inference.abduction.discrete import MOST_STATES
+from butfor.inference.abduction.discrete import is_small_draw
 from butfor.inference.abduction.weights import ONE
 from butfor.inference.passes.defensive_mixture import Mixture, defensive_mixture
 from butfor.inference.problem import Problem
@@ -138,7 +138,7 @@ def _free_noises(problem: Problem) -> list[Term]:
     taken = set(noises(problem.evidence))
     for term in walk(problem.outputs):
         if isinstance(term.op, Chance):
-            if not term.op.ordered or (0 < state_count(term) <= MOST_STATES and not term.shape):
+            if not term.op.ordered or (is_small_draw(term) and not term.shape):
                 taken.update(noises(term.args[:1]))
     return [source for source in noises(problem.outputs) if source not in taken]
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup, Reduce, reduce_all
+from butfor.core.terms.input_leaves import is_shared
 from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.term import BOOL, DRAW, FLOAT, Term, constant, walk
 
@@ -40,7 +41,7 @@ def collected(terms: Sequence[Term]) -> Sequence[Term]:
             shorter.append(ops.fold(ops.add, parts, constant(0.0)))
 
     def cost(roots: Sequence[Term]) -> tuple[int, int]:
-        return len(noises(roots)), len(walk(roots, lambda term: not term.varies & ~DRAW))
+        return len(noises(roots)), len(walk(roots, is_shared))
 
     return min(terms, shorter, key=cost)
 
@@ -55,7 +56,7 @@ class _Separator:
         self.budget = _MOST_PRODUCTS
 
     def is_shared(self, term: Term) -> bool:
-        return not term.varies & ~DRAW
+        return is_shared(term)
 
     def is_own(self, term: Term) -> bool:
         return not term.varies & DRAW

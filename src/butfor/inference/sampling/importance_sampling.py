@@ -31,22 +31,25 @@ _MOST_SUMS = 1 << 22  # that are held at once, for every group, row and number
 
 def sampled(sampler: Sampler, effort: Effort, blank: Callable[[Layout], Totals], least: int = 0) -> Run[Totals]:
     """The samples of a single problem. `least` are known to be needed."""
+    run = _weighed(sampler, effort, blank, least)
+    if run.next_stage.any():
+        (run := SmcRun(sampler, SINGLE, effort, blank)).fill(least)
+    return run
+
+
+def _weighed(sampler: Sampler, effort: Effort, blank: Callable[[Layout], Totals], least: int = 0) -> Run[Totals]:
+    """By importance sampling alone, which stops if the weights collapse."""
     if sampler.proposal.weight.log.always(-np.inf):
         raise ImpossibleEvidenceError
     (run := Run(sampler, SINGLE, effort, blank)).fill(least)
-    if run.next_stage.any():
-        (run := SmcRun(sampler, SINGLE, effort, blank)).fill(least)
     return run
 
 
 def verify(problem: Problem, seed: int, samples: int | None = None) -> None:
     """Raise if a single problem's evidence is impossible, or if a check fails in so many samples."""
     sampler = Sampler.of(replace(problem, outputs=(TRUE,)), boost=False)
-    if sampler.proposal.weight.log.always(-np.inf):
-        raise ImpossibleEvidenceError
     precision = Precision(seed, max(USUAL_SAMPLES, samples or 0) if problem.checks else USUAL_SAMPLES)
-    run = Run(sampler, SINGLE, Effort(Options("sample", precision)), functools.partial(Moments, np.ones(1, bool), 0))
-    run.fill()
+    run = _weighed(sampler, Effort(Options("sample", precision)), functools.partial(Moments, np.ones(1, bool), 0))
     if not run.totals.effective[0]:
         sampler.proposal.blame_checks(seed)
         smc.require_possible(sampler.proposal, np.random.default_rng([seed, Stream.SMC]))

@@ -30,8 +30,7 @@ class Runner:
         self.shapes = tuple(source.shape for source in sources)
         self.dimensions = sum(source.size for source in sources)
         sizes = [term.size for term in walk(terms) if term.value is None]
-        self.width = self.dimensions + 4 * max(sizes, default=1)  # roughly how many numbers one unit holds at once
-        self.cost = max(sum(sizes), 1)  # and how many are computed for it
+        self.cost = max(sum(sizes), 1)  # numbers that are computed for one unit
 
     def has(self, kind: type) -> bool:
         return any(isinstance(op, kind) for op, _ in self.program.instructions)
