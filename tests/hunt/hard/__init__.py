@@ -1,0 +1,1 @@
+"""Random problems that are hard to sample, and quadrature to check their answers against."""
