@@ -15,32 +15,24 @@ class Sum:
 
     def __init__(self, first, second, resolution):
         self.terms, self.resolution = (first, second), resolution
-        self.low, self.centre = (sum(self.quantiles(score)) for score in (-np.inf, 0))
+        self.origins = [term.loc + term.scale * term.base.origin for term in self.terms]
+        self.low, self.origin = self.quantile(-np.inf), sum(self.origins)
         widths = [term.scale * term.base.spread for term in self.terms]
         self.spread, self.finest = sum(widths), min(widths)
-        self.marks = [(self.centre, self.spread)]
-        if self.low > -np.inf:
-            self.marks.append((self.low, max(self.quantile(-3.5) - self.low, 1e-6 * self.finest)))
-        else:  # a narrow term only blurs the edge of a wide one
-            edges = self.quantiles(-np.inf)
-            medians = reversed(self.quantiles(0))
-            self.marks += [(a + b, self.finest) for a, b in zip(edges, medians, strict=True) if a > -np.inf]
+        edge = max(self.quantile(-3.5) - self.low, 1e-6 * self.finest) if self.low > -np.inf else self.finest
+        self.marks = [(self.quantile(0), self.spread), (self.origin, edge)]
         self.pdf, self.cdf, self.sf = (functools.partial(self.look_up, kind) for kind in ("pdf", "cdf", "sf"))
         self.table = functools.cache(self.table)
 
-    def quantiles(self, score):
-        return [term.loc + term.scale * term.base.quantile(score) for term in self.terms]
-
     def quantile(self, score):
         """Only a bound, which is all that the range of an integral needs."""
-        return sum(self.quantiles(score))
+        return sum(term.loc + term.scale * term.base.quantile(score) for term in self.terms)
 
     def convolved(self, kind, totals):
         """Integrate over whichever term is the nearer to its origin, so that the other is found without cancelling."""
-        origins = self.quantiles(-np.inf if self.low > -np.inf else 0)
-        half = (totals - sum(origins)) / 2
+        half = (totals - self.origin) / 2
         found, corner = 0.0, 1.0
-        for (own, other), origin in zip((self.terms, self.terms[::-1]), origins, strict=True):
+        for (own, other), origin in zip((self.terms, self.terms[::-1]), self.origins, strict=True):
 
             def rest(value, term=other):
                 tail = getattr(term.base, kind)((value - term.loc) / term.scale)
@@ -60,13 +52,13 @@ class Sum:
         return found + {"pdf": 0, "sf": 1, "cdf": -1}[kind] * np.where(half < 0, -corner, corner)
 
     def coordinate(self, x):
-        return np.log(x - self.low) if self.low > -np.inf else np.arcsinh((x - self.centre) / self.finest)
+        return np.log(x - self.low) if self.low > -np.inf else np.arcsinh((x - self.origin) / self.finest)
 
     def table(self, kind):
         """A spline of the logarithm, with knots added wherever it mispredicts."""
 
         def exact(u):
-            x = self.low + np.exp(u) if self.low > -np.inf else self.centre + self.finest * np.sinh(u)
+            x = self.low + np.exp(u) if self.low > -np.inf else self.origin + self.finest * np.sinh(u)
             return np.log(np.maximum(self.convolved(kind, x), 1e-3 * LEAST))
 
         ends = np.clip([self.quantile(-13), self.quantile(13)], -self.resolution.reach, self.resolution.reach)

@@ -57,9 +57,10 @@ class Standard:
         self.low, self.high = map(float, self.scipy.support(*shape))
         self.quantile = functools.cache(self.quantile)
         self.spread = (self.quantile(1) - self.quantile(-1)) / 2
+        self.origin = self.low if self.low > -np.inf else self.quantile(0)  # where the density changes fastest
         self.marks = [(self.quantile(0), self.spread)] + [(self.high, 0.0)] * (self.high < np.inf)
         if self.low > -np.inf:  # a power or a log at the edge needs ever finer panels
-            self.marks.append((self.low, self.quantile(-5) if shape and self.low == 0 else 0.0))
+            self.marks.append((self.low, self.quantile(-7) if shape and self.low == 0 else 0.0))
 
     def pdf(self, x):
         found = self.density(x, *self.shape)
