@@ -26,7 +26,8 @@ class Batch:
     positions: Selection  # in the frame; a slice is all of it
     draws: Mapping[Term, np.ndarray]
     depth: int
-    derived: Mapping[Term, np.ndarray] = field(default_factory=dict)  # cells of the frame that an engine has added
+    derived: Mapping[Term, np.ndarray] = field(default_factory=dict)  # cells that an engine has added to some rows
+    slots: np.ndarray | None = None  # where each row of the frame is among those
 
     @property
     def count(self) -> int:
@@ -43,8 +44,14 @@ class Batch:
 
     def cells(self, leaf: Term, rows: Selection = slice(None)) -> np.ndarray:
         assert isinstance(leaf.op, Cell)
-        column = self.derived[leaf] if leaf in self.derived else self.frame.columns[leaf.op.name].values
-        return column[self.places(rows)]
+        if self.slots is not None and leaf in self.derived:
+            return self.derived[leaf][self.slots[self.places(rows)]]
+        return self.frame.columns[leaf.op.name].values[self.places(rows)]
+
+    def with_cells(self, cells: Mapping[Term, np.ndarray]) -> Batch:
+        slots = np.zeros(self.frame.count, np.intp)
+        slots[self.positions] = np.arange(self.count)
+        return replace(self, derived=cells, slots=slots)
 
     def where(self, mask: np.ndarray) -> Batch:
         return self if mask.all() else self.of_rows(np.flatnonzero(mask))
@@ -90,7 +97,7 @@ class Batch:
         if not varying(terms) & (ROW | DRAW):
             return {}
         cells, random = {leaf: self.cells(leaf) for leaf in leaves(terms, Cell)}, np.random.default_rng(0)
-        columns = [own.reshape(self.count, -1) for own in cells.values()]
+        columns = [own.reshape(self.count, -1) for leaf, own in cells.items() if leaf not in self.derived]
         extremes = [find(own, axis=0) for own in columns for find in (np.argmin, np.argmax)]
         others = random.choice(self.count, min(self.count, _EXAMPLE_ROWS), replace=False) if cells else [0]
         rows = np.concatenate([*extremes, others])

@@ -111,3 +111,10 @@ def not_a_number(name: str) -> ButforError:
         f"{name} is not a number: the quantity is NaN or infinite for some units.",
         "Look at them with `draw`, and exclude them with `given` or guard the computation with `if`.",
     )
+
+
+def too_heavy(name: str) -> ButforError:
+    return ButforError(
+        f"{name} does not exist, or rests on units too rare to sample: the quantity's tail is too heavy.",
+        "Ask for a probability, such as prob(x > 0), or take the median of `draw`.",
+    )

@@ -53,8 +53,9 @@ def test_a_scale_that_has_no_mean_leaves_none(scale):
         model.mean(y)
 
 
-def test_a_ratio_of_normals_is_not_called_certain():
-    assert bf.model(lambda: [bf.sample(name, bf.Normal(0, 1)) for name in "xy"]).mean(x / y).stderr > 0.01
+def test_a_ratio_of_normals_has_no_mean():
+    with pytest.raises(bf.ButforError, match="does not exist"):
+        bf.model(lambda: [bf.sample(name, bf.Normal(0, 1)) for name in "xy"]).mean(x / y)
 
 
 def test_a_log_offset_may_have_no_exposure():

@@ -29,7 +29,6 @@ def measured(error):
 @pytest.mark.parametrize(("error", "seen"), [(1.0, 10 * 2**0.5), (0.1, 10.0), (1.0, -100.0), (1e-6, 0.3)])
 def test_evidence_far_out_or_very_precise(error, seen):
     answer = measured(error).given(y=seen).mean(h, method="sample")
-    assert answer.method == "smc"
     assert_right(answer, seen / (1 + error**2), error / (1 + error**2) ** 0.5)
 
 

@@ -12,14 +12,14 @@ from butfor.analysis.root_causes.game import Game
 from butfor.analysis.root_causes.shapley_values import Batches, Board
 from butfor.core.scm import Covariate
 from butfor.core.terms.input_leaves import Parameter
-from butfor.core.terms.noise_terms import cut, noises
+from butfor.core.terms.noise_terms import cut, noises, unseeded_noises
 from butfor.core.terms.program import evaluate
-from butfor.core.terms.term import Term, leaves
+from butfor.core.terms.term import BOOL, Term, leaves
 from butfor.inference.execution import sobol
 from butfor.inference.options import Options
 from butfor.inference.parts import GROUPS
 from butfor.inference.passes.defensive_mixture import Mixture
-from butfor.inference.passes.rare_events import tail_mixture
+from butfor.inference.passes.rare_events import find_tails, may_hide_a_tail
 from butfor.inference.planning import one_by_one
 from butfor.inference.posing.query import Query
 from butfor.inference.posing.story import Scene, Units
@@ -145,7 +145,11 @@ class Pairs:
         if not self._mixtures:
             others = {leaf: values for leaf, values in baseline.items() if leaf not in self.noises}
             examples = {leaf: values[:: -(-len(values) // _EXAMPLES)] for leaf, values in others.items()}
-            self._mixtures.append(tail_mixture([self.game.payoff], self.noises, examples, None))
+            payoff = self.game.payoff
+            free = [source for source in unseeded_noises([payoff]) if source in self.noises]
+            is_worth_it = free and payoff.dtype != BOOL and may_hide_a_tail(payoff)
+            tails = find_tails([payoff], free, examples, None) if is_worth_it else None
+            self._mixtures.append(tails.mixture if tails else None)
         return self._mixtures[0]
 
     def _asking(self, scene: Scene) -> tuple[list[Term], list]:

@@ -96,6 +96,10 @@ class Foreign(Chance):
         return self.ordered
 
     @property
+    def is_seeded(self) -> bool:  # type: ignore[override]
+        return not self.ordered
+
+    @property
     def discrete(self) -> bool:  # type: ignore[override]
         return self.dtype != FLOAT
 

@@ -40,6 +40,11 @@ class Loop(Bundle):
 
     length: int
 
+    @property
+    def body(self) -> Sequence[Term]:
+        """What one step computes."""
+        raise NotImplementedError
+
     def unrolled(self, args: Sequence[Term]) -> Callable[[BundleSlice], Term]:
         raise NotImplementedError
 

@@ -52,6 +52,12 @@ def noises(roots: Any) -> list[Term]:
     return sorted((term for term in walk(roots) if type(term.op) is Noise), key=lambda term: noise_of(term).order)
 
 
+def unseeded_noises(roots: Sequence[Term]) -> list[Term]:
+    """The same without those that seed a generator, which no search can follow."""
+    seeds = set(noises(term.args[0] for term in walk(roots) if isinstance(term.op, Chance) and term.op.is_seeded))
+    return [source for source in noises(roots) if source not in seeds]
+
+
 def cut(noise: np.ndarray, shapes: Sequence[Shape]) -> list[np.ndarray]:
     """A batch for each source, from a matrix with a row for each number and a column for each unit."""
     batches, start = [], 0
@@ -68,6 +74,7 @@ class Chance(Op):
     discrete: bool
     ordered: bool  # whether the value is the quantile at the noise
     structural = True  # whether keeping the noise means anything when the arguments change
+    is_seeded = False  # whether the noise only seeds a generator, so that nearby noise gives no nearby value
     name: str
 
     def log_density(self, backend: Backend, value: Array, *arguments: Array) -> Array:

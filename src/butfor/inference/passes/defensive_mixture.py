@@ -1,4 +1,4 @@
-"""Importance sampling from a defensive mixture (Hesterberg, 1995).
+"""Multiple importance sampling from a defensive mixture (Hesterberg, 1995; Veach and Guibas, 1995).
 
 Some samples of the noise are moved to where they matter. The rest stay where they are, which bounds the weights.
 """
@@ -6,40 +6,133 @@ Some samples of the noise are moved to where they matter. The rest stay where th
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from butfor.core.families import EXPONENTIAL
 from butfor.core.terms import ops
-from butfor.core.terms.arrays import reduce_all
-from butfor.core.terms.noise_terms import Pick, noise
-from butfor.core.terms.term import Term, constant
+from butfor.core.terms.arrays import Contract, lookup, reduce_all, reduce_last
+from butfor.core.terms.layout import Concatenate, positions, reshape, take
+from butfor.core.terms.noise_terms import Draw, Noise, Pick, noise
+from butfor.core.terms.term import Term, constant, resting_on, substitute, walk
 
-Component = Mapping[Term, tuple[Term, Term]]  # the centre and the spread of each noise that it moves
 _BEFORE_ALL = -3  # a rank in the causal order
 
 
+class Components(NamedTuple):
+    """Some distributions of one kind, to draw the noise from."""
+
+    log_ratios: Term  # of each one's density to the noise's own, as a vector
+    moved: Callable[[Term], Mapping[Term, Term]]  # given which of them is drawn from, what some terms then are
+
+
 class Mixture(NamedTuple):
-    values: dict[Term, Term]  # to stand in for each noise that is moved
+    values: dict[Term, Term]  # to stand in for each term that is moved
     log_ratio: Term  # of the mixture's density to the noise's own, at those values
-    is_moved: Term
+    logs: Term  # the part of that ratio that each component gives, after the unmoved one
+    chosen: Term
+
+    @property
+    def is_moved(self) -> Term:
+        return ops.ne(self.chosen, 0)
 
 
-def defensive_mixture(name: str, components: Sequence[Component], unmoved: float) -> Mixture:
-    """A share of the samples is `unmoved`, and the normal components split the rest. Noise of this `name` chooses."""
-    values = {source: source for component in components for source in component}
-    share = (1 - unmoved) / len(components)
-    chosen = Pick(ordered=True)(noise(name, (), _BEFORE_ALL), constant(np.array([unmoved, *[share] * len(components)])))
-    for number, component in enumerate(components, 1):
-        for source, (centre, spread) in component.items():
-            values[source] = ops.where(ops.eq(chosen, number), ops.add(centre, ops.mul(spread, source)), values[source])
-    log_ratio = constant(math.log(unmoved))
-    for component in components:
-        log = constant(math.log(share))
-        for source, (centre, spread) in component.items():
-            value, standard = values[source], ops.div(ops.sub(values[source], centre), spread)
-            squares = ops.sub(ops.mul(value, value), ops.mul(standard, standard))
-            log = ops.add(log, reduce_all("sum", ops.sub(ops.mul(0.5, squares), ops.log(spread))))
-        log_ratio = ops.logaddexp(log_ratio, log)
-    return Mixture(values, log_ratio, ops.ne(chosen, 0))
+def defensive_mixture(name: str, kinds: Sequence[Components], shares: Term) -> Mixture:
+    """The first of the `shares` is left unmoved, and the components have the rest. Noise of this `name` chooses."""
+    chosen, start = Pick(ordered=True)(noise(name, (), _BEFORE_ALL), shares), 1
+    choices: dict[Term, list[tuple[Term, Term]]] = {}
+    for kind in kinds:
+        end = start + kind.log_ratios.size
+        applies = ops.eq(chosen, start) if end == start + 1 else ops.and_(ops.le(start, chosen), ops.lt(chosen, end))
+        for term, value in kind.moved(ops.sub(chosen, start)).items():
+            choices.setdefault(term, []).append((applies, value))
+        start = end
+    values: dict[Term, Term] = {}
+    changed = resting_on(choices, choices.__contains__)
+    for term in walk(choices, lambda term: term not in changed):
+        values[term] = term.with_args(tuple(values.get(arg, arg) for arg in term.args))
+        for applies, value in choices.get(term, ()):
+            values[term] = ops.where(applies, value, values[term])
+    (ratios,) = substitute([Concatenate()(0.0, *(kind.log_ratios for kind in kinds))], values)
+    logs = ops.add_logs(ops.log(shares), ratios)
+    top = reduce_all("max", logs)
+    return Mixture(values, ops.add(top, ops.log(reduce_all("sum", ops.exp(ops.sub(logs, top))))), logs, chosen)
+
+
+def is_of_a_mixture(source: Term) -> bool:
+    """Whether a noise only says which component is drawn from, and how widely."""
+    return isinstance(source.op, Noise) and source.op.rank == _BEFORE_ALL
+
+
+def single_shifts(sources: Sequence[Term], places: np.ndarray, shifts: np.ndarray) -> Components:
+    """Each shifts one element of the noise. However many there are, a sample costs one pass over them."""
+    whole = Concatenate()(*sources)
+
+    def moved(own: Term) -> dict[Term, Term]:
+        is_it = ops.eq(np.arange(whole.size), lookup(places, own))
+        return _parted(ops.add(whole, ops.where(is_it, lookup(shifts, own), 0.0)), sources)
+
+    return Components(ops.sub(ops.mul(shifts, take(whole, places)), shifts**2 / 2), moved)
+
+
+def shifts(sources: Sequence[Term], centres: np.ndarray) -> Components:
+    """Each shifts all the noise by one row of `centres`."""
+    whole = Concatenate()(*sources)
+    log_ratios = ops.sub(Contract("kd", "d", "k")(centres, whole), (centres**2).sum(axis=1) / 2)
+    return Components(log_ratios, lambda own: _parted(ops.add(whole, lookup(centres, own)), sources))
+
+
+def ellipsoids(sources: Sequence[Term], centres: Term, scales: Term | None, axes: Term, widths: Term) -> Components:
+    """A normal distribution at each centre, and then for each a Student t with 2 degrees of freedom, for its tails.
+
+    The noise is stretched to `widths` along some orthonormal `axes`, of shape (centres, elements, rank), and then each
+    element by its `scales`. So the cost grows with the rank, and not with the square of the elements.
+    """
+    whole, (count, size, rank) = Concatenate()(*sources), axes.shape
+    if scales is None:  # products of matrices, with no offset from each centre
+        along = ops.sub(Contract("kdr", "d", "kr")(axes, whole), Contract("kdr", "kd", "kr")(axes, centres))
+        length = ops.add(
+            ops.sub(_squares(whole), ops.mul(2.0, Contract("kd", "d", "k")(centres, whole))), _squares(centres)
+        )
+    else:
+        offsets = ops.div(ops.sub(whole, centres), scales)
+        along, length = Contract("kdr", "kd", "kr")(axes, offsets), _squares(offsets)
+    inside, shared = _squares(ops.div(along, widths)), ops.mul(0.5, _squares(whole))
+    shared = ops.sub(shared, reduce_last("sum", ops.log(widths)))
+    shared = shared if scales is None else ops.sub(shared, reduce_last("sum", ops.log(scales)))
+    if rank < size:
+        shared = ops.sub(shared, ops.mul(0.5, ops.sub(length, _squares(along))))
+    half = ops.mul(0.5, inside)
+    student = ops.sub(math.lgamma(1 + rank / 2), ops.mul(1 + rank / 2, ops.log1p(half)))
+
+    def moved(own: Term) -> dict[Term, Term]:
+        is_it = ops.to_float(ops.eq(np.arange(count), ops.rem(own, count)))
+        swell = ops.where(ops.lt(own, count), 1.0, ops.sqrt(Draw(EXPONENTIAL)(noise("swell", (), _BEFORE_ALL))))
+        # With no other directions the noise need not be turned, and a narrow width keeps its digits.
+        turned = whole if rank == size else Contract("kdr", "d", "kr")(axes, whole)
+        stretch = ops.div(widths, swell) if rank == size else ops.sub(ops.div(widths, swell), 1.0)
+        move = Contract("kdr", "kr", "d")(axes, ops.mul(reshape(is_it, (count, 1)), ops.mul(stretch, turned)))
+        move, of_own = move if rank == size else ops.add(whole, move), Contract("k", "kd", "d")
+        move = move if scales is None else ops.mul(of_own(is_it, scales), move)
+        return _parted(ops.add(of_own(is_it, centres), move), sources)
+
+    return Components(Concatenate()(ops.sub(shared, half), ops.add(shared, student)), moved)
+
+
+def _squares(vectors: Term) -> Term:
+    return (
+        Contract("kd", "kd", "k")(vectors, vectors) if vectors.ndim == 2 else Contract("d", "d", "")(vectors, vectors)
+    )
+
+
+def _parted(whole: Term, sources: Sequence[Term]) -> dict[Term, Term]:
+    starts = np.cumsum([0, *(source.size for source in sources)])
+    return {
+        source: take(whole, start + positions(source.shape)) for source, start in zip(sources, starts, strict=False)
+    }
+
+
+def even_shares(count: int, unmoved: float) -> Term:
+    return constant(np.array([unmoved, *[(1 - unmoved) / count] * count]))

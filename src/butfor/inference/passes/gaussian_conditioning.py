@@ -140,14 +140,18 @@ def _posterior(residuals: Affine) -> _Posterior | None:
     precision, pull = ops.add(1.0, ops.mul(values, values)), _TO_RANK(left, offsets)
     shrunk = ops.mul(ops.sub(ops.div(1.0, ops.sqrt(precision)), 1.0), _TO_RANK(right, noise))
     moved = ops.add(noise, _FROM_RANK(right, ops.sub(shrunk, ops.mul(ops.div(values, precision), pull))))
-    misfit = reduce_all("sum", ops.add(ops.log(precision), ops.div(ops.mul(pull, pull), precision)))
+    log = ops.add(reduce_all("sum", ops.mul(-0.5, ops.log(precision))), _fit(ops.div(pull, ops.sqrt(precision))))
     if rows > rank:  # what no noise can explain
-        unexplained = ops.sub(offsets, _FROM_RANK(left, pull))
-        misfit = ops.add(misfit, reduce_all("sum", ops.mul(unexplained, unexplained)))
+        log = ops.add(log, _fit(ops.sub(offsets, _FROM_RANK(left, pull))))
     ends = np.cumsum([draw.size // copies for draw in residuals.draws])
     spots = np.split(positions(moved.shape), ends[:-1], axis=1)
     draws = {draw: take(moved, own.reshape(draw.shape)) for draw, own in zip(residuals.draws, spots, strict=True)}
-    return _Posterior(draws, ops.mul(-0.5, misfit), Check(is_steep, _TOO_STEEP, 'Use method="sample".'))
+    return _Posterior(draws, log, Check(is_steep, _TOO_STEEP, 'Use method="sample".'))
+
+
+def _fit(residuals: Term) -> Term:
+    """Their log density over that of zeros. It is written as a density, so that the sampler knows it for a reading."""
+    return ops.add(reduce_all("sum", _DENSITY(residuals)), -residuals.size * _DENSITY(0.0).fixed)
 
 
 def _log_of_joint_states(roots: Sequence[Term]) -> float:

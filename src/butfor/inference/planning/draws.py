@@ -21,17 +21,19 @@ from butfor.inference.planning import one_by_one, single
 from butfor.inference.planning.engines import not_exact
 from butfor.inference.planning.feasibility import possible_rows
 from butfor.inference.problem import Problem
+from butfor.inference.sampling.adaptive.adaptation import Seen, adapted
 from butfor.inference.sampling.runs import USUAL_SAMPLES
 from butfor.inference.sampling.sampler import Sampler
 from butfor.inference.sampling.stopping import STOPPED_SHORT
 from butfor.inference.sampling.streams import Stream
-from butfor.inference.sampling.weighing import EFFECTIVE
+from butfor.inference.sampling.weighing import EFFECTIVE, LOG_TOTAL
 from butfor.modeling.worlds.values import Value
 from butfor.utils.backend import are_finite
 
 _CANDIDATES = (256, 1024, 4096, 32768)  # among which each draw is picked by weight
 _LEAST_EFFECTIVE, _LEAST_IN_ANY_DRAW = 50, 5  # a pick's bias falls as one over it, so the first is a harmonic mean
 _WORTH_ADAPTING = 1 << 14  # candidates of a row, which cost more than the pilot runs
+_DRAWS_FOR_A_TRIAL = 16  # whose weights show which rows need an adapted proposal
 FEW_DRAWS = 32  # of the parameters, under each of which a row can be a single problem
 
 
@@ -87,9 +89,7 @@ class Drawing:
         least = 1 << (max(samples // len(self.chosen), 1) - 1).bit_length()
         sizes = sorted({min(max(size, least), _CANDIDATES[-1]) for size in _CANDIDATES}) if sampler.is_weighted else [1]
         cheap = [size for size in sizes if size == 1 or size * (len(self.chosen) // self.run) < _WORTH_ADAPTING]
-        batch = self._in_turn(sampler, batch, cheap)
-        adapted = sampler.adapted(batch, self.options.precision.seed) if batch.count else None
-        batch = self._in_turn(*adapted, sizes) if adapted else self._in_turn(sampler, batch, sizes[len(cheap) :])
+        batch = self._weighed(sampler, batch, sizes, len(cheap))
         is_sampled = varies & CHANCE or self.options.method == "sample"
         self.drawn.methods.add("sample" if is_sampled else "posterior" if has_parameters else "exact")
         if batch.count and has_parameters and len(set(self.chosen)) > FEW_DRAWS:
@@ -111,13 +111,35 @@ class Drawing:
         self.drawn.methods.add(found.method)
         self.drawn.notes.update(dict.fromkeys([STOPPED_SHORT] * found.is_short))
 
-    def _in_turn(self, sampler: Sampler, batch: Batch, sizes: Sequence[int]) -> Batch:
-        for candidates in sizes:
-            batch = self._together(sampler, batch, candidates) if batch.count else batch
-        return batch
+    def _weighed(self, prior: Sampler, batch: Batch, sizes: Sequence[int], cheap: int) -> Batch:
+        """Draw with more and more candidates, adapting after the `cheap` sizes. Returns the rows for which none do."""
+        if not prior.is_weighted:
+            return batch.of_rows(self._in_turn(prior, batch, sizes))
+        seen = self._together(prior, batch, sizes[0], is_trial=not cheap)
+        is_left = seen.is_failing.copy() if cheap else seen.is_open.copy()
+        if cheap:
+            rows = np.flatnonzero(is_left)
+            is_left[rows] = np.isin(np.arange(len(rows)), self._in_turn(prior, batch.of_rows(rows), sizes[1:cheap]))
+            seen = seen._replace(is_failing=is_left.copy())
+        failed = [np.zeros(0, int)]
+        for proposal, rows, own in adapted(prior, batch, seen, self.options.precision.seed, is_single=False):
+            is_left[rows], self.drawn.answered[batch.places(rows)] = False, False
+            failed.append(rows[self._in_turn(prior.with_proposal(proposal, own), own, sizes)] if proposal else rows)
+        rows = np.flatnonzero(is_left)
+        failed.append(rows[self._in_turn(prior, batch.of_rows(rows), sizes[cheap:])])
+        return batch.of_rows(np.sort(np.concatenate(failed)))
 
-    def _together(self, sampler: Sampler, batch: Batch, candidates: int) -> Batch:
-        """Returns the rows whose weights collapsed."""
+    def _in_turn(self, sampler: Sampler, batch: Batch, sizes: Sequence[int]) -> np.ndarray:
+        """Returns the rows whose weights collapse at every size."""
+        rows = np.arange(batch.count)
+        for candidates in sizes:
+            if len(rows):
+                own = batch if len(rows) == batch.count else batch.of_rows(rows)
+                rows = rows[self._together(sampler, own, candidates).is_failing]
+        return rows
+
+    def _together(self, sampler: Sampler, batch: Batch, candidates: int, is_trial: bool = False) -> Seen:
+        """A trial only looks at the weights, under a few draws."""
 
         def digest(results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
             outputs, (wrong, totals, weights, _) = results[: sampler.weighing.outputs], sampler.weighing(results)
@@ -127,8 +149,7 @@ class Drawing:
                 spots = ends[..., -1:] * tile.random().random((*wrong.shape, run))
                 picks = (ends[:, :, None] <= spots[..., None]).sum(axis=3)
                 index = (*np.indices((*wrong.shape, 1), sparse=True)[:2], np.minimum(picks, candidates - 1))
-            worth = np.broadcast_to(np.inf, wrong.shape) if weights is None else totals[..., EFFECTIVE]
-            return [wrong, worth, *(output[index] for output in outputs)]
+            return [wrong, totals, *(output[index] for output in outputs)]
 
         def store(found: Sequence[np.ndarray], tile: Tile) -> Sequence[np.ndarray]:
             for target, output in zip(targets, found[2:], strict=True):
@@ -139,19 +160,23 @@ class Drawing:
             return found[:2]
 
         run = self.run if sampler.is_weighted else 1
-        used, collapsed = batch.of_draws(self.chosen[::run]), np.zeros(batch.count, bool)
+        used = batch.of_draws(self.chosen[::run]).thinned(_DRAWS_FOR_A_TRIAL if is_trial else len(self.chosen))
+        seen = Seen(*np.zeros((2, batch.count)), *np.zeros((3, batch.count), bool))
         self.drawn.tried += used.depth * batch.count * candidates
         points = Points((self.options.precision.seed, Stream.CANDIDATES, batch.first), candidates)
-        targets = [self._target(slot, batch) for slot in self.slots]
-        for rows, (wrong, worth) in sampler.grid.sweep(used, digest, points, store):
+        targets = [] if is_trial else [self._target(slot, batch) for slot in self.slots]
+        for rows, (wrong, totals, *_) in sampler.grid.sweep(used, digest, points, None if is_trial else store):
             places, is_wrong = batch.places(rows), wrong.any(axis=0)
             if is_wrong.any():
                 one_by_one.excuse(self.problem, used, rows, wrong, self.options)
             if sampler.is_weighted:
-                is_biased = (1 / np.maximum(worth, 1)).mean(axis=0) > 1 / _LEAST_EFFECTIVE
-                collapsed[rows] = (is_biased | (worth.min(axis=0) < _LEAST_IN_ANY_DRAW)) & ~is_wrong
-            self.drawn.answered[places] = ~(collapsed[rows] | is_wrong)
-        return batch.of_rows(np.flatnonzero(collapsed))
+                worth = 1 / (1 / np.maximum(totals[..., EFFECTIVE], 1)).mean(axis=0)
+                is_thin = (worth < _LEAST_EFFECTIVE) | (totals[..., EFFECTIVE].min(axis=0) < _LEAST_IN_ANY_DRAW)
+                seen.log_evidence[rows] = totals[..., LOG_TOTAL].mean(axis=0) - np.log(candidates)
+                seen.efficiency[rows], seen.is_failing[rows] = worth / candidates, is_thin & ~is_wrong
+            seen.is_open[rows] = ~is_wrong
+            self.drawn.answered[places] = ~(seen.is_failing[rows] | is_wrong | is_trial)
+        return seen
 
     def _target(self, slot: int, batch: Batch) -> np.ndarray:
         array = self.drawn.arrays[slot]

@@ -36,6 +36,8 @@ class Accumulator(ABC):
         self.order, self.log_scale = np.full(rows, np.inf), np.full(rows, -np.inf)
         self.weights, self.squares = np.zeros((layout.groups, rows)), np.zeros(rows)
         self.thinnest = np.full(rows, np.inf)  # the fewest effective samples under any one draw
+        self.largest_square = np.zeros(rows)  # that any one draw has added
+        self.log_totals, self.draws_added = np.zeros((2, rows))  # sums over the draws, of the log of their mean weight
         self.missable = 0.0  # the share of the posterior that the draws which have been used may have missed
 
     @abstractmethod
@@ -66,13 +68,31 @@ class Accumulator(ABC):
             self.order[rows], self.log_scale[rows] = order, (top := np.maximum(before, logs.max(axis=0)))
             top = np.where(top > -np.inf, top, 0.0)
             old, shares = np.exp(before - top), np.exp(logs - top)
-        self.squares[rows] = self.squares[rows] * old**2 + (shares**2 / np.maximum(effective, 1)).sum(axis=0)
+        else:
+            self.log_totals[rows] += (totals[..., LOG_TOTAL] - np.log(points)).sum(axis=0)
+            self.draws_added[rows] += len(totals)
+        squares = shares**2 / np.maximum(effective, 1)
+        self.squares[rows] = self.squares[rows] * old**2 + squares.sum(axis=0)
+        self.largest_square[rows] = np.maximum(self.largest_square[rows] * old**2, squares.max(axis=0))
         return old, shares
 
     @property
     def effective(self) -> np.ndarray:
         """How many equally weighted samples each row's are worth."""
         return self.weights.sum(axis=0) ** 2 / np.where(self.squares > 0, self.squares, 1.0)
+
+    def log_evidence(self, samples: np.ndarray) -> np.ndarray:
+        """The log of each row's mean weight, averaged over any draws of the parameters."""
+        with np.errstate(all="ignore"):
+            pooled = self.log_scale + np.log(self.weights.sum(axis=0) / samples)
+            return pooled if self.layout.pooled else self.log_totals / self.draws_added
+
+    def unevenness(self) -> np.ndarray:
+        """The greatest share that one draw has in the squares of each row's weights, and then of each of its numbers.
+
+        A heavy tail makes it large, however many draws there are.
+        """
+        return (self.largest_square / np.where(self.squares > 0, self.squares, 1.0))[:, None]
 
     @abstractmethod
     def shortfalls(self, atol: float | None) -> np.ndarray:
@@ -106,7 +126,8 @@ class Moments(Accumulator):
     def __init__(self, events: np.ndarray, varies: np.ndarray | int, layout: Layout) -> None:
         super().__init__(layout)
         self.events, self.varies = events, varies
-        self.centre, self.second = np.zeros((2, layout.rows, len(events)))  # sums are of differences from the centre
+        # Sums are of differences from the centre. `largest` is the most that one draw has added to `second`.
+        self.centre, self.second, self.largest = np.zeros((3, layout.rows, len(events)))
         self.sums = np.zeros((layout.groups, layout.rows, len(events)))
 
     def digest(self, weighing: Weighing) -> Digest:
@@ -125,7 +146,17 @@ class Moments(Accumulator):
             self.centre[rows[is_first]] = means[shares.argmax(axis=0), np.arange(len(rows))][is_first]
         offsets = means - self.centre[rows]
         _add_by_group(self.sums, rows, group, old, shares[..., None] * offsets)
-        self.second[rows] = self.second[rows] * old[:, None] + np.einsum("dr,drk->rk", shares, variances + offsets**2)
+        squares = shares[..., None] * (variances + offsets**2)
+        self.second[rows] = self.second[rows] * old[:, None] + squares.sum(axis=0)
+        self.largest[rows] = np.maximum(self.largest[rows] * old[:, None], squares.max(axis=0))
+
+    def unevenness(self) -> np.ndarray:
+        is_judged = ~self.events & self._is_varied()  # an event is bounded
+        shares = np.divide(self.largest, self.second, out=np.zeros(self.second.shape), where=is_judged)
+        return np.hstack([super().unevenness(), shares])
+
+    def _is_varied(self) -> np.ndarray:
+        return self.estimates.spread > _ROUNDING * np.maximum(np.abs(self.estimates.value), 1e-2)
 
     @functools.cached_property
     def estimates(self) -> Estimates:
@@ -146,8 +177,7 @@ class Moments(Accumulator):
         return self.events & (self.varies & DRAW > 0) & (spread == 0)
 
     def shortfalls(self, atol: float | None) -> np.ndarray:
-        value, _, stderr, least_error, spread = self.estimates
-        varies = spread > _ROUNDING * np.maximum(np.abs(value), 1e-2)
+        (_, _, stderr, least_error, spread), varies = self.estimates, self._is_varied()
         found = shortfalls(np.hypot(stderr, least_error) if atol else stderr, np.where(varies, spread, 0.0), atol)
         found = np.where(self._is_unseen(spread) & (self.missable > 0), np.maximum(found, _UNSEEN), found)
         return np.where(np.isfinite(found), found, 0.0).max(axis=1, initial=0.0)
@@ -174,7 +204,7 @@ class Counts(Moments):
             raise ButforError(problem, "Ask for fewer, or `draw`.")
         if count > len(self.events):
             self.sums = np.pad(self.sums, ((0, 0), (0, 0), (0, count - len(self.events))))
-            self.events, self.centre, self.second = np.ones(count, bool), *np.zeros((2, 1, count))
+            self.events, (self.centre, self.second, self.largest) = np.ones(count, bool), np.zeros((3, 1, count))
         sums = np.zeros((len(found), 1, count))
         sums[:, 0, columns] = shares * found
         _add_by_group(self.sums, rows, group, old, sums)

@@ -1,11 +1,13 @@
 """Self-normalised importance sampling, with weights normalised within each row and each draw of the parameters.
 
-Each row is sampled until its error is small. A row of a batch whose weights collapse gets an adapted proposal, then
-more points under each draw, and in the end goes back to the planner. A single problem goes to SMC.
+Each row is sampled until its error is small, first from the prior. A row whose weights collapse, or whose evidence has
+an explanation that those samples could not see, is sampled again from an adapted proposal. If that fails too, a single
+problem goes to SMC. A row of a batch gets more points under each draw, and in the end goes back to the planner.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -14,42 +16,82 @@ from dataclasses import replace
 import numpy as np
 
 from butfor.core.terms.input_leaves import varying
-from butfor.core.terms.term import BOOL, CHANCE, TRUE, Term
+from butfor.core.terms.term import CHANCE, TRUE, Term
 from butfor.inference.batch import SINGLE, Batch
 from butfor.inference.options import Options, Precision
 from butfor.inference.parts import Effort, Part, events_among
-from butfor.inference.passes.rare_events import reaching_tails
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
 from butfor.inference.sampling import posterior_spread, smc
 from butfor.inference.sampling.accumulators import Layout, Moments
+from butfor.inference.sampling.adaptive.adaptation import UnsettledError, adapted
 from butfor.inference.sampling.runs import USUAL_SAMPLES, WEIGHTED_POINTS, Judge, Run, SmcRun, Totals
 from butfor.inference.sampling.sampler import Sampler
 from butfor.inference.sampling.streams import Stream
 
 _MOST_SUMS = 1 << 22  # that are held at once, for every group, row and number
+Start = Callable[..., Run[Totals]]  # a filled run of a sampler on a batch, at a `stage` or as a trial
 
 
-def sampled(sampler: Sampler, effort: Effort, blank: Callable[[Layout], Totals], least: int = 0) -> Run[Totals]:
+def _runs(prior: Sampler, batch: Batch, start: Start[Totals]) -> Iterator[Run[Totals] | Batch]:
+    """Runs, each of which answers the rows that it has kept, and the rows that none can."""
+    trial = start(prior, batch, is_trial=True)
+    if prior.is_weighted:
+        seed = trial.effort.options.precision.seed
+        for proposal, rows, own in adapted(prior, batch, trial.seen(), seed, trial.is_single):
+            trial.is_replaced[rows] = True
+            if not proposal and trial.is_single:
+                raise UnsettledError
+            yield from _in_stages(prior.with_proposal(proposal, own), own, start) if proposal else [own]
+    trial.confirm()
+    yield trial
+    if (is_left := (trial.next_stage > 0) & ~trial.is_replaced).any():
+        yield from [batch.where(is_left)] if trial.is_hopeless else _in_stages(prior, batch.where(is_left), start)
+
+
+def _in_stages(sampler: Sampler, batch: Batch, start: Start[Totals], stage: int = 0) -> Iterator[Run[Totals] | Batch]:
+    if stage == len(WEIGHTED_POINTS):
+        yield batch
+        return
+    (run := start(sampler, batch, stage=stage)).confirm()
+    yield run
+    for following in np.unique(run.next_stage[run.next_stage > 0]).tolist():
+        yield from _in_stages(sampler, batch.where(run.next_stage == following), start, following)
+
+
+def sampled(prior: Sampler, effort: Effort, blank: Callable[[Layout], Totals], least: int = 0) -> Run[Totals]:
     """The samples of a single problem. `least` are known to be needed."""
-    run = _weighed(sampler, effort, blank, least)
-    if run.next_stage.any():
-        (run := SmcRun(sampler, SINGLE, effort, blank)).fill(least)
-    return run
+
+    def start(sampler: Sampler, batch: Batch = SINGLE, kind: type[Run] = Run, **how: int) -> Run[Totals]:
+        (run := kind(sampler, SINGLE, effort, blank, **how)).fill(least)
+        return run
+
+    _require_some_weight(prior)
+    tried = [prior]
+    for run in _runs(prior, SINGLE, start):
+        if isinstance(run, Run) and run.kept[0]:
+            return run
+        tried += [run.sampler] if isinstance(run, Run) and run.sampler is not prior else []
+    # An adapted proposal starts SMC on every explanation. From the prior it has more kinds of move.
+    with (
+        contextlib.suppress(smc.CollapseError)
+        if len(tried) > 1 and tried[-1].plain.modes == 1
+        else contextlib.nullcontext()
+    ):
+        return start(tried[-1].for_smc(), kind=SmcRun)
+    return start(prior.for_smc(), kind=SmcRun)
 
 
-def _weighed(sampler: Sampler, effort: Effort, blank: Callable[[Layout], Totals], least: int = 0) -> Run[Totals]:
-    """By importance sampling alone, which stops if the weights collapse."""
+def _require_some_weight(sampler: Sampler) -> None:
     if sampler.proposal.weight.log.always(-np.inf):
         raise ImpossibleEvidenceError
-    (run := Run(sampler, SINGLE, effort, blank)).fill(least)
-    return run
 
 
 def verify(problem: Problem, seed: int, samples: int | None = None) -> None:
     """Raise if a single problem's evidence is impossible, or if a check fails in so many samples."""
-    sampler = Sampler.of(replace(problem, outputs=(TRUE,)), boost=False)
+    _require_some_weight(sampler := Sampler.of(replace(problem, outputs=(TRUE,)), boost=False))
     precision = Precision(seed, max(USUAL_SAMPLES, samples or 0) if problem.checks else USUAL_SAMPLES)
-    run = _weighed(sampler, Effort(Options("sample", precision)), functools.partial(Moments, np.ones(1, bool), 0))
+    run = Run(sampler, SINGLE, Effort(Options("sample", precision)), functools.partial(Moments, np.ones(1, bool), 0))
+    run.fill()
     if not run.totals.effective[0]:
         sampler.proposal.blame_checks(seed)
         smc.require_possible(sampler.proposal, np.random.default_rng([seed, Stream.SMC]))
@@ -57,8 +99,7 @@ def verify(problem: Problem, seed: int, samples: int | None = None) -> None:
 
 def single_means(problem: Problem, asked: Sequence[Term], effort: Effort) -> Part:
     """The problem's outputs have the same means as those that were `asked`, and all its evidence bears on them."""
-    sampler = Sampler.of(_reaching_tails(problem, asked, SINGLE, effort), boost=True)
-    return _part(sampled(sampler, effort, _moments(problem, asked)))
+    return _part(sampled(Sampler.of(problem, True, asked, effort.name), effort, _moments(problem, asked)))
 
 
 def _moments(problem: Problem, asked: Sequence[Term]) -> Callable[[Layout], Moments]:
@@ -67,47 +108,43 @@ def _moments(problem: Problem, asked: Sequence[Term]) -> Callable[[Layout], Mome
     return functools.partial(Moments, events_among(asked), np.repeat(varies, [term.size for term in asked]))
 
 
-def _reaching_tails(problem: Problem, asked: Sequence[Term], batch: Batch, effort: Effort) -> Problem:
-    quantities = [output for output, own in zip(problem.outputs, asked, strict=True) if own.dtype != BOOL]
-    return reaching_tails(problem, quantities, effort.name, batch.examples(quantities))
-
-
 def means(
     problem: Problem, asked: Sequence[Term], batch: Batch, effort: Effort, judge: Judge
 ) -> Iterator[Part | Batch]:
     """The same for a batch: parts, and the rows that it hands back."""
-    reaching = _reaching_tails(problem, asked, batch, effort)
-    from_prior, blank = Sampler.of(reaching, boost=True), _moments(problem, asked)
-    # Once tails are reached the samples vary far less than the quantity, and many rows would be refined without need.
-    enough = math.inf if reaching is problem else USUAL_SAMPLES
+
+    def start(sampler: Sampler, batch: Batch, **how: int) -> Run[Moments]:
+        # Once tails are reached the samples vary far less than the quantity, and many rows would be refined without need.
+        is_reweighed = sampler.reaching.least and not sampler.reaching.is_in_weights
+        (run := Run(sampler, batch, effort, blank, judge, **how)).fill(
+            enough=USUAL_SAMPLES if is_reweighed else math.inf
+        )
+        return run
+
+    prior, blank = Sampler.of(problem, True, asked, effort.name, batch), _moments(problem, asked)
     step = max(_MOST_SUMS // (effort.groups * sum(term.size for term in asked)), 1)
     blocks = (
         [batch]
         if step >= batch.count
         else map(batch.of_rows, np.split(np.arange(batch.count), range(step, batch.count, step)))
     )
-    waiting = [(from_prior, block, 0) for block in blocks]
-    while waiting:
-        sampler, batch, stage = waiting.pop()
-        if stage == len(WEIGHTED_POINTS):
-            yield batch
-            continue
-        (run := Run(sampler, batch, effort, blank, judge, stage)).fill(enough=enough)
-        yield _part(run)
-        following = run.next_stage
-        can_adapt = sampler is from_prior and not stage and following.any()
-        if can_adapt and (adapted := from_prior.adapted(batch.where(following > 0), effort.options.precision.seed)):
-            waiting.append((*adapted, 0))
-        else:
-            waiting += [
-                (sampler, batch.where(following == own), own) for own in np.unique(following[following > 0]).tolist()
-            ]
+    left = [np.zeros(0, int)]
+    for block in blocks:
+        for found in _runs(prior, block, start):
+            if isinstance(found, Run):
+                yield _part(found)
+            else:
+                left.append(np.asarray(found.places(np.arange(found.count))))
+    if len(places := np.concatenate(left)):
+        yield replace(batch, positions=np.sort(places))
 
 
 def _part(run: Run[Moments]) -> Part:
     found, sampler, batch = run.totals.estimates, run.sampler, run.batch
     kept = slice(None) if run.kept.all() else run.kept
     samples = int(run.samples[kept].min(initial=run.samples.max()))
+    # A tail that the weights account for is no sliver: its spread is far more than any two samples could add.
+    has_room = run.totals.events | (not sampler.reaching.is_in_weights)
     part = Part(
         batch.where(run.kept),
         found.value[kept],
@@ -116,7 +153,7 @@ def _part(run: Run[Moments]) -> Part:
         method=run.method,
         samples=samples,
         is_short=run.is_short,
-        least_error=found.least_error[kept],
+        least_error=found.least_error[kept] * has_room,
     )
     if not run.has_parameters:
         return part

@@ -12,7 +12,7 @@ from butfor.utils.workers import in_parallel
 
 Target = Callable[[np.ndarray], np.ndarray]  # the log density of each column
 Proposed = tuple[np.ndarray, np.ndarray]  # points, and the log of each one's Hastings ratio
-_MOST_DENSE = 600  # dimensions for which a full covariance can be estimated
+_FOR_A_DIMENSION = 16  # points, with which a full covariance can be estimated
 _CELLS_PER_PIECE, _LEAST_PIECE = 1 << 16, 128  # for one core
 _WATCHED = 512  # points by which a move is judged
 
@@ -32,12 +32,24 @@ class Guide:
         mean = points.mean(axis=1, keepdims=True)
         centred = points - mean
         scales = np.sqrt(np.einsum("dn,dn->d", centred, centred) / points.shape[1])[:, None] + 1e-12
-        if len(points) > _MOST_DENSE:
+        if len(points) * _FOR_A_DIMENSION > points.shape[1]:
             return Guide(points.copy(), mean, scales, scales, 1 / scales)
         centred /= scales
         sizes, axes = np.linalg.eigh(centred @ centred.T / points.shape[1])
         sizes = np.sqrt(np.maximum(sizes, 1e-15))
         return Guide(points.copy(), mean, scales, scales * axes * sizes, (axes / sizes).T / scales.T)
+
+    def pushed(self, white: np.ndarray) -> np.ndarray:
+        return _times(self.root, white)
+
+    def pulled_back(self, slopes: np.ndarray) -> np.ndarray:
+        return _times(self.root if self.root.shape[1] == 1 else self.root.T, slopes)
+
+
+def reach_of(jumps: np.ndarray, guide: Guide, accepted: np.ndarray) -> float:
+    """The mean squared jump in standard deviations. Fresh draws would have about 2."""
+    squares = np.mean((jumps[:, :_WATCHED] / guide.scales) ** 2, axis=0)
+    return float(np.mean(np.where(accepted[:_WATCHED], np.minimum(squares, 2.0), 0.0)))
 
 
 class Mover:
@@ -70,8 +82,7 @@ class Mover:
             found = target(proposed)
             with np.errstate(invalid="ignore"):
                 accepted = -self.random.exponential(size=len(found)) < found - current + correction
-            jumps = (proposed[:, :_WATCHED] - points[:, :_WATCHED]) / halves[0][2].scales
-            self.reach[kind] = np.mean(np.minimum(np.mean(jumps**2, axis=0), 2.0) * accepted[:_WATCHED])
+            self.reach[kind] = reach_of(proposed[:, :_WATCHED] - points[:, :_WATCHED], halves[0][2], accepted)
             self.steps[kind] = np.clip(self.steps[kind] * np.exp(2 * (accepted.mean() - 0.27)), 1e-4, 1.0)
             np.copyto(points, np.where(accepted, proposed, points))
             current = np.where(accepted, found, current)
@@ -110,7 +121,7 @@ def _about_the_fit(random: np.random.Generator, points: np.ndarray, guide: Guide
     if step < 1:
         moved += np.sqrt(1 - step**2) * white
     correction = (freedom + dimensions) / 2 * np.log((freedom / 2 + energy(moved)) / before)
-    return guide.mean + _times(guide.root, moved), correction
+    return guide.mean + guide.pushed(moved), correction
 
 
 def _few_coordinates(random: np.random.Generator, points: np.ndarray, guide: Guide, step: float) -> Proposed:

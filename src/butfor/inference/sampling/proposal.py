@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from butfor.core.scm import Check
 from butfor.core.terms import elements, ops
+from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import Take
 from butfor.core.terms.noise_terms import Chance, Pick, copies, cut, noise_of, noises, observation
 from butfor.core.terms.program import evaluate
@@ -31,6 +33,16 @@ class Proposal:
     outputs: tuple[Term, ...]
     weight: Likelihood
     checks: tuple[Check, ...]
+    modes: int = 0  # that it has been adapted to
+
+    @property
+    def terms(self) -> list[Term]:
+        return [*self.outputs, *self.weight, *(term for check in self.checks for term in check.terms)]
+
+    def transformed(self, change: Callable[[list[Term]], Sequence[Term]]) -> Proposal:
+        new = iter(change(self.terms))
+        outputs, weight = tuple(next(new) for _ in self.outputs), Likelihood(*(next(new) for _ in self.weight))
+        return Proposal(outputs, weight, tuple(check.over(next(new), next(new)) for check in self.checks), self.modes)
 
     @property
     def failed(self) -> Term:
@@ -38,7 +50,7 @@ class Proposal:
 
     @cached_property
     def sources(self) -> list[Term]:
-        return noises([*self.outputs, *self.weight, *(term for check in self.checks for term in check.terms)])
+        return noises(self.terms)
 
     def error_in(self, noise: np.ndarray) -> ButforError | None:
         """What is wrong with the first of these units that the evidence allows, if any has a fault."""
@@ -64,16 +76,21 @@ class Proposal:
         return evaluate(terms, dict(zip(sources, cut(noise, [source.shape for source in sources]), strict=True)))
 
 
-def propose(problem: Problem, boost: bool) -> Proposal:
+def propose(problem: Problem, boost: bool, is_loose: bool = False) -> Proposal:
+    """If it `is_loose`, the range of a reading with several causes truncates none of them, so any can be solved for."""
     if _gains_from_splitting(problem):
         problem = problem.transformed(elements.split)
     problem = problem.transformed(_without_needless_races)
     rewriter = Rewriter()
     factors = [factor for weight in problem.weights for factor in _factors(weight)]
     conditions = joined([term for whole in problem.conditions for term in conjuncts(whole)])
+    read = set(walk(weight.log for weight in problem.weights)) if is_loose else set()
     for condition in sorted(conditions, key=lambda term: (rewriter.lateness(term), not observation(term))):
         resolved = rewriter.resolve(condition)
-        factors.append(condition_sum(resolved, rewriter) or narrow(resolved, rewriter))
+        if is_loose and _bounds_one_of(condition, read) and len(noises([condition])) > 1:
+            factors.append(Likelihood.of_condition(resolved))
+        else:
+            factors.append(condition_sum(resolved, rewriter) or narrow(resolved, rewriter))
     factors = [Likelihood(*map(rewriter.resolve, factor)) for factor in factors]
     factors = marginalization.sum_out(factors, rewriter)
     if boost:
@@ -81,6 +98,11 @@ def propose(problem: Problem, boost: bool) -> Proposal:
     checks = tuple(check.over(*map(rewriter.resolve, check.terms)) for check in problem.checks)
     weight = Likelihood(*map(rewriter.resolve, product(factors)))
     return Proposal(tuple(map(rewriter.resolve, problem.outputs)), weight, checks)
+
+
+def _bounds_one_of(condition: Term, terms: set[Term]) -> bool:
+    test = condition.args[0] if condition.op is ops.not_ else condition
+    return test.op in (ops.lt, ops.le) and [arg in terms for arg in test.args if not is_known(arg)] == [True]
 
 
 def _factors(weight: Weight) -> list[Likelihood]:

@@ -15,9 +15,10 @@ from butfor.inference.execution.grid import Digested
 from butfor.inference.execution.sobol import MOST_POINTS, power_of_two
 from butfor.inference.execution.tiles import Points, Tile
 from butfor.inference.parts import GROUPS, Effort, group_of
-from butfor.inference.problem import ImpossibleEvidenceError, not_a_number
-from butfor.inference.sampling import smc
+from butfor.inference.problem import ImpossibleEvidenceError, not_a_number, too_heavy
+from butfor.inference.sampling import pareto, smc
 from butfor.inference.sampling.accumulators import Accumulator, Layout
+from butfor.inference.sampling.adaptive.adaptation import Seen
 from butfor.inference.sampling.numpy_runner import Runner
 from butfor.inference.sampling.sampler import Sampler
 from butfor.inference.sampling.stopping import MOST_FOR_ATOL, NEAR_ENOUGH, Limits, until_precise
@@ -34,6 +35,9 @@ _PLAIN_POINTS = 8  # under one draw, with no weights: enough to share the work t
 WEIGHTED_POINTS = (512, 4096, 32768)  # under one draw, at each stage
 LEAST_EFFECTIVE = 100  # samples under one draw, so that its mean's bias is small
 _LEAST_EFFICIENCY = 0.01  # effective samples per sample, below which SMC does better
+_WORTH_KEEPING, _WORTH_ADAPTING = 0.1, 8  # a trial ends below that efficiency, if it needs so many times its samples
+_UNEVEN = 0.15  # one draw's share of the squares: five times its due among 32
+_MOST_DOUBTED = 4  # rows, and numbers in each, whose tails are looked at
 _SWEEPS, _USUAL_SMC_RUNS, _SMC_RUNS_BY_DEFAULT, _MOST_SMC_RUNS = 5, 4, 12, 200  # a run takes about a second
 MOST_SMC_SAMPLES = _MOST_SMC_RUNS * _SWEEPS * GROUPS * smc.EFFORTS[0][0]
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, however many are taken
@@ -45,7 +49,10 @@ Judge = Callable[[Batch, slice, np.ndarray], None]
 
 
 class Run(Generic[Totals]):
-    """With no `judge` the batch is a single problem, and whatever is wrong is raised at once."""
+    """With no `judge` the batch is a single problem, and whatever is wrong is raised at once.
+
+    A trial gives up sooner on a row that needs more samples, as an adapted proposal will do better.
+    """
 
     method = "sample"
 
@@ -57,9 +64,10 @@ class Run(Generic[Totals]):
         blank: Callable[[Layout], Totals],
         judge: Judge | None = None,
         stage: int = 0,
+        is_trial: bool = False,
     ) -> None:
         self.sampler, self.batch, self.effort, self.judge, self.stage = sampler, batch, effort, judge, stage
-        self.is_single = judge is None
+        self.is_single, self.is_trial = judge is None, is_trial
         self.has_parameters = bool(sampler.grid.parameters) and batch.depth > 1
         self.totals = blank(Layout(batch.count, effort.groups, pooled=not self.has_parameters))
         self._digest = self.totals.digest(sampler.weighing)
@@ -67,16 +75,48 @@ class Run(Generic[Totals]):
         self.samples = np.zeros(batch.count, int)
         self.is_impossible = np.zeros(batch.count, bool)
         self.next_stage = np.zeros(batch.count, int)  # for a row whose weights have collapsed
+        self.is_replaced = np.zeros(batch.count, bool)  # by a run with another proposal
         self.is_short = False
         self._rounds = self._used = 0
+        self._salt = 0 if is_trial else len(WEIGHTED_POINTS)  # so that no later run repeats the samples that it follows
 
     @property
     def kept(self) -> np.ndarray:
-        return ~self.is_impossible & (self.next_stage == 0)
+        return ~self.is_impossible & (self.next_stage == 0) & ~self.is_replaced
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Whether no row that has failed would do better with more points."""
+        return bool((self.next_stage[~self.is_replaced] % len(WEIGHTED_POINTS) == 0).all())
+
+    def seen(self) -> Seen:
+        efficiency, is_uneven = self.totals.effective / self.samples, self.totals.unevenness()[:, 0] > _UNEVEN
+        return Seen(
+            self.totals.log_evidence(self.samples), efficiency, self.next_stage > 0, is_uneven, ~self.is_impossible
+        )
+
+    def confirm(self) -> None:
+        """Where a few samples may have decided an answer, look at the tails. They may need more samples, or be too heavy."""
+        precision, unevenness = self.effort.options.precision, self.totals.unevenness() * self.kept[:, None]
+        worst = unevenness.max(axis=1)
+        doubted = np.flatnonzero(worst > _UNEVEN)
+        for row in doubted[np.argsort(-worst[doubted], kind="stable")[:_MOST_DOUBTED]]:
+            numbers = np.argsort(-unevenness[row, 1:], kind="stable")[:_MOST_DOUBTED]
+            numbers, rows = numbers[unevenness[row, 1:][numbers] > _UNEVEN], np.array([row])
+            found = pareto.verdict(self.sampler, self.batch.of_rows(rows), numbers, (precision.seed, Stream.TAILS))
+            if found.has_heavy_weights:
+                self.next_stage[self.kept & (unevenness[:, 0] > _UNEVEN) | (np.arange(len(worst)) == row)] = len(
+                    WEIGHTED_POINTS
+                )
+            elif found.has_heavy_values:
+                raise self.batch.blamed(too_heavy(self.effort.name), rows)
+            elif found.samples > max(self.samples[row], pareto.FEWEST) and not precision.samples:
+                self._round(rows, found.samples - self.samples[row])
 
     def fill(self, least: int = 0, enough: float = math.inf) -> None:
         """`least` samples are known to be needed, and by default no more than `enough` are."""
         precision = self.effort.options.precision
+        least = max(least, 0 if precision.samples else self.sampler.reaching.least)
         shortfall = until_precise(
             self._round, self.batch.count, self._limits(least, enough), precision, self.has_parameters
         )
@@ -105,15 +145,19 @@ class Run(Generic[Totals]):
         self.samples[pending] += taken
         if self.has_parameters:
             self.totals.missable = 2 / self._used if self._used < self.batch.depth else 0.0
-        self.next_stage[pending] = self._next_stages()[pending] * ~self.is_impossible[pending]
         precision = self.effort.options.precision
-        shortfalls = np.where(self.kept, 0.0 if precision.samples else self.totals.shortfalls(precision.atol), np.nan)
-        return int(self.samples[pending[0]]), shortfalls[pending]
+        shortfalls = 0.0 if precision.samples else self.totals.shortfalls(precision.atol)
+        following = self._next_stages()
+        if self.is_trial and self.sampler.is_weighted:
+            is_slow = (self.totals.effective < _WORTH_KEEPING * self.samples) & (shortfalls > _WORTH_ADAPTING)
+            following = np.maximum(following, is_slow)
+        self.next_stage[pending] = following[pending] * ~self.is_impossible[pending]
+        return int(self.samples[pending[0]]), np.where(self.kept, shortfalls, np.nan)[pending]
 
     def _add(self, pending: np.ndarray, wanted: int) -> int:
         """About so many samples, shared out between draws and points of noise."""
         grid, batch = self.sampler.grid, self.batch.of_rows(pending) if len(pending) < self.batch.count else self.batch
-        seed = (self.effort.options.precision.seed, Stream.SAMPLES, self.stage, self._rounds, batch.first)
+        seed = (self.effort.options.precision.seed, Stream.SAMPLES, self.stage + self._salt, self._rounds, batch.first)
         if self.has_parameters:
             draws = self._next_draws(math.ceil(wanted / self.least_points))
             groups, batch = group_of(draws, batch.depth, self.effort.groups), batch.of_draws(draws)
@@ -215,7 +259,9 @@ class SmcRun(Run[Totals]):
                 self.sampler.proposal.blame_checks(seed)
                 raise
             level, sweeps = islands.effort, math.ceil(self._wanted / (GROUPS * islands.size * _USUAL_SMC_RUNS))
-            for noise in itertools.islice(islands.sweeps(), max(sweeps, _SWEEPS)):
+            for noise in itertools.islice(
+                islands.sweeps(), max(sweeps, _SWEEPS * max(smc.EFFORTS[0][0] // islands.size, 1))
+            ):
                 yield islands, noise
                 bar.advance()
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from butfor.inference.execution.sobol import power_of_two
 from butfor.inference.parts import GROUPS
 from butfor.inference.problem import ImpossibleEvidenceError
 from butfor.inference.sampling.proposal import Proposal
@@ -23,6 +24,7 @@ _MOST_STAGES = 1500  # each keeps a fixed share of the units, so these reach cha
 _MOST_STALLS = 3  # stages in a row that bring no unit nearer: the evidence is then taken for impossible
 _MOST_UNMIXED = 2  # stages in a row
 _LEAST_ISLANDS = 10  # effective ones
+_MANY_DIMENSIONS = 100  # from twice so many the islands shrink, as a stage would take too long
 EFFORTS = ((256, 25), (512, 100))  # units on an island, and rounds of moves in a stage
 OnStage = Callable[[], None] | None
 
@@ -38,8 +40,9 @@ class CollapseError(ButforError):
 class Islands:
     def __init__(self, proposal: Proposal, effort: int, random: np.random.Generator, on_stage: OnStage = None) -> None:
         self.proposal, self.effort, self.random, self.on_stage = proposal, effort, random, on_stage
-        self.size, self.most_rounds = EFFORTS[effort]
         self.mixer = Mixer(proposal.weight, random)
+        self.size, self.most_rounds = EFFORTS[effort]
+        self.size //= int(np.clip(power_of_two(self.mixer.dimensions // _MANY_DIMENSIONS), 1, 8))
         self.noise = random.standard_normal((self.mixer.dimensions, GROUPS * self.size))
         self.score = self.mixer.score(self.noise)
         self.log_evidence = np.zeros(GROUPS)
@@ -70,7 +73,7 @@ class Islands:
             logs = self.score[0]
             step = _longest_step(logs - logs.max(), 1 - heat)
             heat = 1.0 if step >= 1 - heat else heat + step
-            self._advance(step * logs, self._tilt(heat))
+            self._advance(step * logs, self._tilt(heat), heat)
             if self.unmixed > _MOST_UNMIXED or self.stages > _MOST_STAGES:
                 raise CollapseError
         shares = np.exp(self.log_evidence - np.logaddexp.reduce(self.log_evidence))
@@ -82,7 +85,7 @@ class Islands:
         sources, moved = self.proposal.sources, set(self.mixer.sources)
         is_moved = np.repeat([source in moved for source in sources], [source.size for source in sources])
         while True:
-            self.mixer.mix(self.noise, self._tilt(1.0), self.most_rounds)
+            self.mixer.mix(self.noise, self._tilt(1.0), 1.0, self.most_rounds)
             noise = np.empty((len(is_moved), GROUPS * self.size))
             noise[is_moved] = self.noise
             noise[~is_moved] = self.random.standard_normal((np.count_nonzero(~is_moved), noise.shape[1]))
@@ -95,7 +98,7 @@ class Islands:
 
         return tilt
 
-    def _advance(self, logs: np.ndarray, tilt: Tilt) -> None:
+    def _advance(self, logs: np.ndarray, tilt: Tilt, heat: float = 0.0) -> None:
         """Reweigh, resample within each island, and move."""
         self.stages += 1
         if self.on_stage:
@@ -111,7 +114,9 @@ class Islands:
             columns[island] = source * self.size + np.minimum(np.searchsorted(totals, spots), self.size - 1)
             self.log_evidence[island] += tops[island] + np.log(totals[-1] / self.size)
         self.noise = self.noise.take(columns.ravel(), axis=1)
-        self.score, mixed = self.mixer.mix(self.noise, tilt, self.most_rounds if self.unmixed <= _MOST_UNMIXED else 3)
+        self.score, mixed = self.mixer.mix(
+            self.noise, tilt, heat, self.most_rounds if self.unmixed <= _MOST_UNMIXED else 3
+        )
         self.unmixed = 0 if mixed and self.unmixed <= _MOST_UNMIXED else self.unmixed + 1
 
 

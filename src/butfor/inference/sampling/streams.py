@@ -15,4 +15,5 @@ class Stream(IntEnum):
     PARAMETER_ORDER = 14
     CANDIDATES = 15
     ADAPTATION = 16
+    TAILS = 17
     BASELINE = 21

@@ -73,7 +73,13 @@ class Means(Condensing):
                 offsets = xp.where(shares[..., None] > 0, offsets, 0.0)
             parted = shares.reshape(*shares.shape[:2], 1 + self.halves, -1)
             weights, parts = parted.sum(axis=3)[..., None], _sums(parted, offsets.reshape(*parted.shape, -1))
-            total, sums, squares = xp.maximum(weights.sum(axis=2), 1.0), parts.sum(axis=2), _sums(shares, offsets**2)
+            total, sums = xp.maximum(weights.sum(axis=2), 1.0), parts.sum(axis=2)
+            # The share comes first, as a sample far out with hardly any weight may have no finite square.
+            squares = (
+                np.einsum("drp,drpk,drpk->drk", shares, offsets, offsets)
+                if xp is np
+                else (shares[..., None] * offsets * offsets).sum(axis=2)
+            )
             centre = xp.where(shares.any(axis=2)[..., None, None], centre, 0.0)
         offset = sums / total
         means, variances = centre[:, :, 0] + offset, squares / total - offset**2

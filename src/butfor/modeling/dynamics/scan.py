@@ -42,6 +42,10 @@ class Scan(Loop):
     def columns(self) -> int:  # type: ignore[override]
         return self.length + 1 + len(self.step.totals)
 
+    @property
+    def body(self) -> Sequence[Term]:
+        return *self.step.following, *self.step.records
+
     @functools.cached_property
     def calls_python(self) -> bool:  # type: ignore[override]
         return any(op.calls_python for op, _ in self._program[0].instructions)

@@ -1,0 +1,1 @@
+"""Finding every explanation of the evidence, and a proposal that covers them all."""

@@ -1,0 +1,87 @@
+"""Whether a few samples decide a weighted mean: the Pareto k diagnostic (Vehtari, Simpson, Gelman, Yao and Gabry).
+
+It is the shape of a generalised Pareto distribution that is fitted to the largest terms. Past 0.7, no feasible number
+of samples gives a mean that its standard error describes.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from butfor.inference.batch import Batch
+from butfor.inference.execution.grid import joined
+from butfor.inference.execution.tiles import Points, Tile
+from butfor.inference.sampling.sampler import Sampler
+from butfor.inference.sampling.weighing import LOG_TOTAL, ORDER
+
+_WORST_SHAPE = 0.7
+_FEW, _MOST_OF_THE_VARIANCE = 10, 0.5  # terms; and their share, below which a high shape is only that of a bounded jump
+FEWEST = 1 << 15
+_SIZES = (FEWEST, 1 << 18, 1 << 21)  # samples, for as long as the tail looks heavy
+_MOST_NUMBERS = 1 << 28  # in the last run: some seconds
+_POINTS = 512  # under one draw
+
+
+class Verdict(NamedTuple):
+    samples: int  # at which the tails were last looked at
+    has_heavy_weights: bool
+    has_heavy_values: bool
+
+
+def pareto_k(terms: np.ndarray) -> float:
+    """By the empirical Bayes estimate of Zhang and Stephens (2009). A tail of equal terms has minus infinity."""
+    count = int(min(len(terms) / 5, 3 * math.sqrt(len(terms))))
+    tail = np.sort(np.partition(terms, -count - 1)[-count - 1 :])
+    excess = tail[tail > tail[0]] - tail[0]
+    if len(excess) < 5:
+        return math.inf if len(excess) else -math.inf
+    excess, size = excess / excess[-1], 30 + int(math.sqrt(len(excess)))
+    rates = 1 + (1 - np.sqrt(size / (np.arange(size) + 0.5))) / (3 * max(excess[len(excess) // 4], 1e-300))
+    shapes = np.log1p(-rates[:, None] * excess).mean(axis=1)
+    logs = len(excess) * (np.log(-rates / shapes) - shapes - 1)
+    weights = np.exp(logs - logs.max())
+    return float(np.log1p(-(weights @ rates) / weights.sum() * excess).mean())
+
+
+def is_heavy(terms: np.ndarray) -> bool:
+    squares = (terms / max(terms.max(), 1e-300)) ** 2
+    return (
+        np.partition(squares, -_FEW)[-_FEW:].sum() > _MOST_OF_THE_VARIANCE * squares.sum()
+        and pareto_k(terms) > _WORST_SHAPE
+    )
+
+
+def verdict(sampler: Sampler, row: Batch, numbers: np.ndarray, seed: tuple[int, ...]) -> Verdict:
+    """On one row's weights, and on its weighted values of some of the outputs' `numbers`, from samples of its own."""
+    for size in _SIZES:
+        weights, values = _samples(sampler, row, numbers, size, seed)
+        with np.errstate(all="ignore"):
+            terms = np.nan_to_num(np.abs(values - weights @ values / weights.sum()) * weights[:, None])
+            found = Verdict(size, is_heavy(weights), any(map(is_heavy, terms.T)))
+        if not any(found[1:]) or 8 * size * sampler.grid.numbers > _MOST_NUMBERS:
+            break
+    return found
+
+
+def _samples(
+    sampler: Sampler, row: Batch, numbers: np.ndarray, size: int, seed: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    weighing, points = sampler.weighing, Points((*seed, size), min(_POINTS, sampler.grid.most_points))
+    depth = size // points.count
+
+    def digest(results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
+        _, totals, shares, _ = weighing(results)
+        shares = np.ones(results[-1].shape) if shares is None else shares / np.maximum(shares.sum(2, keepdims=True), 1)
+        values = joined(results[: weighing.outputs], axes=3)[..., numbers]
+        return [totals, np.nan_to_num(shares), np.where(np.isfinite(values) & (shares[..., None] > 0), values, 0.0)]
+
+    ((_, (totals, weights, values)),) = sampler.grid.sweep(
+        row.of_draws(np.arange(depth) * row.depth // depth), digest, points
+    )
+    if sampler.is_weighted and not (sampler.grid.parameters and row.depth > 1):  # replicates count by their evidence
+        logs = np.where(totals[..., ORDER] == totals[..., ORDER].min(), totals[..., LOG_TOTAL], -np.inf)
+        weights = weights * np.nan_to_num(np.exp(logs - logs.max()))[..., None]
+    return weights.ravel(), values.reshape(weights.size, len(numbers))
