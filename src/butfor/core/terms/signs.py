@@ -46,9 +46,9 @@ def never_zero(term: Term) -> bool:
 
 
 def known_sign(term: Term) -> bool | None:
-    """True for a constant that is all positive, False for one that is all negative, and otherwise None."""
+    """True for a term that is plainly positive, False for a constant that is all negative, and otherwise None."""
     if term.value is None:
-        return None
+        return is_positive(term) or None
     if (term.value > 0).all():
         return True
     return False if (term.value < 0).all() else None

@@ -53,7 +53,7 @@ def select(equality: Term, solver: Solver, number: int) -> Selection | None:
     """Have a new draw make the outermost choice that rests on continuous noise, if there is one."""
     terms = walk(equality.args, lambda term: not solver.is_continuous(term) or isinstance(term.op, Chance))
     for term in reversed(terms):
-        sides = [] if term.shape else _sides(term)
+        sides = [] if term.shape else sides_of(term)
         if len(sides) <= MOST_STATES and _is_continuous_test((test for own, _ in sides for test in own), solver):
             chances = np.full(len(sides), 1 / len(sides))
             draw, chosen = Pick(ordered=True)(noise(f"solution {number}", (), _BEFORE_ALL), chances), sides[0][1]
@@ -64,7 +64,8 @@ def select(equality: Term, solver: Solver, number: int) -> Selection | None:
     return None
 
 
-def _sides(term: Term) -> list[Side]:
+def sides_of(term: Term) -> list[Side]:
+    """Empty unless the term chooses among some."""
     if extreme := _as_extreme(term):
         kind, rivals, waiting = extreme[0], list[Term](), [term]
         while waiting:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,9 @@ from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum
 from butfor.core.terms.layout import Concatenate, Movement, broadcast, broadcast_shape, take
 from butfor.core.terms.noise_terms import Draw, Noise, Pick, log_normal_mass, without_race
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import BOOL, FALSE, FLOAT, Op, Term, constant, substitute, walk
+from butfor.core.terms.term import BOOL, FLOAT, Term, constant, substitute, walk
 from butfor.inference.passes.affine import Affine, affine_noise, rests_on_continuous_noise
+from butfor.inference.passes.intervals import interval_of
 from butfor.modeling.worlds.world import Task, run
 
 _MOST_STATES = 64  # the term is rebuilt once for each
@@ -159,7 +160,7 @@ class Expectations:
 
     def _normal_chance(self, event: Term, tied: int) -> Term | None:
         """The probability of an inequality or an interval, for a quantity that is normal given the other noise."""
-        if not (interval := _interval(event, lambda term: not self.mask(term) & ~tied)):
+        if not (interval := interval_of(event, lambda term: not self.mask(term) & ~tied)):
             return None
         if not (normal := self._normal([interval.quantity], tied)):
             return None
@@ -169,48 +170,3 @@ class Expectations:
         chance = ops.fold(ops.add, [ops.exp(log_normal_mass(*ends)) for ends in stretches], constant(0.0))
         is_spread = ops.and_(ops.lt(0, variance), ops.not_(ops.is_nan(chance)))
         return ops.where(is_spread, chance, ops.to_float(affine.at_zero([event])[0]))
-
-
-class _Interval(NamedTuple):
-    quantity: Term
-    low: Term
-    high: Term
-    is_inside: bool = True
-
-
-def _interval(event: Term, is_fixed: Callable[[Term], bool]) -> _Interval | None:
-    """The event as a quantity's lying inside or outside fixed ends, whether or not those themselves count."""
-    op, endless = event.op, (constant(-np.inf), constant(np.inf))
-    if op is ops.not_:
-        return (found := _interval(event.args[0], is_fixed)) and _complement(found, endless)
-    if op in (ops.and_, ops.or_) and event.args[0].op is ops.lt and _is_tie(event.args[1], event.args[0], op):
-        return _interval(event.args[0], is_fixed)
-    if op is ops.lt or op is ops.le:
-        below, above = event.args
-        if not is_fixed(below) and not is_fixed(above):
-            below, above = ops.sub(ops.to_float(below), above), constant(0.0)
-        quantity, end = (above, below) if is_fixed(below) else (below, above)
-        is_size = quantity.op is ops.abs_
-        found = _Interval(quantity.args[0], ops.neg(end), end) if is_size else _Interval(quantity, endless[0], end)
-        return _complement(found, endless) if is_fixed(below) else found
-    if op is ops.and_ and all(arg.op in (ops.lt, ops.le) for arg in event.args):
-        first, second = (_interval(arg, is_fixed) for arg in event.args)
-        if first and second and first.quantity is second.quantity and first.is_inside and second.is_inside:
-            return _Interval(first.quantity, ops.maximum(first.low, second.low), ops.minimum(first.high, second.high))
-    return None
-
-
-def _is_tie(term: Term, inequality: Term, joint: Op) -> bool:
-    """Whether the term only says on which side of the inequality its equal values fall."""
-    tie = term.args[0] if joint is ops.and_ and term.op is ops.not_ else term if joint is ops.or_ else FALSE
-    differences = [side.args for side in inequality.args if side.op is ops.sub]
-    return tie.op is ops.close and tie.args in (
-        inequality.args,
-        *differences * any(s.always(0) for s in inequality.args),
-    )
-
-
-def _complement(interval: _Interval, endless: tuple[Term, Term]) -> _Interval:
-    if interval.is_inside and interval.low is endless[0]:
-        return _Interval(interval.quantity, interval.high, endless[1])
-    return interval._replace(is_inside=not interval.is_inside)

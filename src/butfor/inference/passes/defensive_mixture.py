@@ -33,32 +33,45 @@ class Mixture(NamedTuple):
     log_ratio: Term  # of the mixture's density to the noise's own, at those values
     logs: Term  # the part of that ratio that each component gives, after the unmoved one
     chosen: Term
+    first: dict[Term, Term]  # the values before any further change
 
     @property
     def is_moved(self) -> Term:
         return ops.ne(self.chosen, 0)
 
 
-def defensive_mixture(name: str, kinds: Sequence[Components], shares: Term) -> Mixture:
-    """The first of the `shares` is left unmoved, and the components have the rest. Noise of this `name` chooses."""
-    chosen, start = Pick(ordered=True)(noise(name, (), _BEFORE_ALL), shares), 1
-    choices: dict[Term, list[tuple[Term, Term]]] = {}
+def defensive_mixture(
+    name: str, kinds: Sequence[Components], shares: Term, then: Callable[[Term], Mapping[Term, Term]] | None = None
+) -> Mixture:
+    """The first of the `shares` is left unmoved, and the components have the rest. Noise of this `name` chooses.
+
+    `then` gives, for the component that is chosen, a further change of what has been moved.
+    """
+    chosen, start, moves = Pick(ordered=True)(noise(name, (), _BEFORE_ALL), shares), 1, []
     for kind in kinds:
         end = start + kind.log_ratios.size
-        applies = ops.eq(chosen, start) if end == start + 1 else ops.and_(ops.le(start, chosen), ops.lt(chosen, end))
-        for term, value in kind.moved(ops.sub(chosen, start)).items():
-            choices.setdefault(term, []).append((applies, value))
+        moves.append((ops.and_(ops.le(start, chosen), ops.lt(chosen, end)), kind.moved(ops.sub(chosen, start))))
         start = end
-    values: dict[Term, Term] = {}
-    changed = resting_on(choices, choices.__contains__)
-    for term in walk(choices, lambda term: term not in changed):
-        values[term] = term.with_args(tuple(values.get(arg, arg) for arg in term.args))
-        for applies, value in choices.get(term, ()):
-            values[term] = ops.where(applies, value, values[term])
+    first, second = switched(moves), then(chosen) if then else {}
+    values = first | dict(zip(second, substitute(second.values(), first), strict=True))
     (ratios,) = substitute([Concatenate()(0.0, *(kind.log_ratios for kind in kinds))], values)
     logs = ops.add_logs(ops.log(shares), ratios)
     top = reduce_all("max", logs)
-    return Mixture(values, ops.add(top, ops.log(reduce_all("sum", ops.exp(ops.sub(logs, top))))), logs, chosen)
+    return Mixture(values, ops.add(top, ops.log(reduce_all("sum", ops.exp(ops.sub(logs, top))))), logs, chosen, first)
+
+
+def switched(cases: Sequence[tuple[Term, Mapping[Term, Term]]]) -> dict[Term, Term]:
+    """What to substitute, so that where each test holds, some terms have the values that go with it."""
+    choices: dict[Term, list[tuple[Term, Term]]] = {}
+    for test, own in cases:
+        for term, value in own.items():
+            choices.setdefault(term, []).append((test, value))
+    values, changed = dict[Term, Term](), resting_on(choices, choices.__contains__)
+    for term in walk(choices, lambda term: term not in changed):
+        values[term] = term.with_args(tuple(values.get(arg, arg) for arg in term.args))
+        for test, value in choices.get(term, ()):
+            values[term] = ops.where(test, value, values[term])
+    return values
 
 
 def is_of_a_mixture(source: Term) -> bool:
@@ -84,22 +97,25 @@ def shifts(sources: Sequence[Term], centres: np.ndarray) -> Components:
     return Components(log_ratios, lambda own: _parted(ops.add(whole, lookup(centres, own)), sources))
 
 
-def ellipsoids(sources: Sequence[Term], centres: Term, scales: Term | None, axes: Term, widths: Term) -> Components:
+def ellipsoids(
+    sources: Sequence[Term], points: Term, centres: Term, scales: Term | None, axes: Term, widths: Term
+) -> Components:
     """A normal distribution at each centre, and then for each a Student t with 2 degrees of freedom, for its tails.
 
     The noise is stretched to `widths` along some orthonormal `axes`, of shape (centres, elements, rank), and then each
-    element by its `scales`. So the cost grows with the rank, and not with the square of the elements.
+    element by its `scales`. So the cost grows with the rank, and not with the square of the elements. The densities
+    are those at `points`: one for all the centres, or one for each.
     """
     whole, (count, size, rank) = Concatenate()(*sources), axes.shape
-    if scales is None:  # products of matrices, with no offset from each centre
-        along = ops.sub(Contract("kdr", "d", "kr")(axes, whole), Contract("kdr", "kd", "kr")(axes, centres))
+    if scales is None and points.ndim == 1:  # products of matrices, with no offset from each centre
+        along = ops.sub(Contract("kdr", "d", "kr")(axes, points), Contract("kdr", "kd", "kr")(axes, centres))
         length = ops.add(
-            ops.sub(_squares(whole), ops.mul(2.0, Contract("kd", "d", "k")(centres, whole))), _squares(centres)
+            ops.sub(_squares(points), ops.mul(2.0, Contract("kd", "d", "k")(centres, points))), _squares(centres)
         )
     else:
-        offsets = ops.div(ops.sub(whole, centres), scales)
+        offsets = ops.sub(points, centres) if scales is None else ops.div(ops.sub(points, centres), scales)
         along, length = Contract("kdr", "kd", "kr")(axes, offsets), _squares(offsets)
-    inside, shared = _squares(ops.div(along, widths)), ops.mul(0.5, _squares(whole))
+    inside, shared = _squares(ops.div(along, widths)), ops.mul(0.5, _squares(points))
     shared = ops.sub(shared, reduce_last("sum", ops.log(widths)))
     shared = shared if scales is None else ops.sub(shared, reduce_last("sum", ops.log(scales)))
     if rank < size:

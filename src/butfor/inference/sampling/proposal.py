@@ -9,18 +9,20 @@ from functools import cached_property
 
 import numpy as np
 
+from butfor.core.families import UNIFORM
 from butfor.core.scm import Check
 from butfor.core.terms import elements, ops
 from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import Take
-from butfor.core.terms.noise_terms import Chance, Pick, copies, cut, noise_of, noises, observation
+from butfor.core.terms.noise_terms import Chance, Draw, LogDensity, Pick, copies, cut, noise_of, noises, observation
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import Term, walk
+from butfor.core.terms.term import FLOAT, Term, walk
 from butfor.inference.abduction.conditioning import conjuncts
 from butfor.inference.abduction.truncation import narrow
 from butfor.inference.abduction.weights import Likelihood, product
 from butfor.inference.passes import marginalization
+from butfor.inference.passes.intervals import Interval, interval_of
 from butfor.inference.passes.sum_conditioning import condition_sum, joined
 from butfor.inference.problem import InfiniteDensityError, Problem, Weight
 from butfor.utils.errors import ButforError
@@ -85,12 +87,15 @@ def propose(problem: Problem, boost: bool, is_loose: bool = False) -> Proposal:
     factors = [factor for weight in problem.weights for factor in _factors(weight)]
     conditions = joined([term for whole in problem.conditions for term in conjuncts(whole)])
     read = set(walk(weight.log for weight in problem.weights)) if is_loose else set()
+    windows = _windows(conditions) if is_loose else []
     for condition in sorted(conditions, key=lambda term: (rewriter.lateness(term), not observation(term))):
         resolved = rewriter.resolve(condition)
-        if is_loose and _bounds_one_of(condition, read) and len(noises([condition])) > 1:
+        if is_loose and _is_left_whole(condition, read | {window.quantity for window in windows if len(windows) == 1}):
             factors.append(Likelihood.of_condition(resolved))
         else:
             factors.append(condition_sum(resolved, rewriter) or narrow(resolved, rewriter))
+    for quantity, low, high, _ in windows:  # it is 0 wherever the conditions hold
+        factors.append(Likelihood(LogDensity(Draw(UNIFORM))(ops.div(ops.sub(quantity, low), ops.sub(high, low)))))
     factors = [Likelihood(*map(rewriter.resolve, factor)) for factor in factors]
     factors = marginalization.sum_out(factors, rewriter)
     if boost:
@@ -100,9 +105,23 @@ def propose(problem: Problem, boost: bool, is_loose: bool = False) -> Proposal:
     return Proposal(tuple(map(rewriter.resolve, problem.outputs)), weight, checks)
 
 
-def _bounds_one_of(condition: Term, terms: set[Term]) -> bool:
-    test = condition.args[0] if condition.op is ops.not_ else condition
-    return test.op in (ops.lt, ops.le) and [arg in terms for arg in test.args if not is_known(arg)] == [True]
+def _is_left_whole(condition: Term, read: set[Term]) -> bool:
+    found = interval_of(condition, is_known)
+    return bool(found and found.quantity in read and len(noises([condition])) > 1)
+
+
+def _windows(conditions: Sequence[Term]) -> list[Interval]:
+    """The quantities that are seen to lie between two ends, each of which is a reading with a uniform error."""
+    found: dict[Term, Interval] = {}
+    for one in (interval_of(condition, is_known) for condition in conditions):
+        if one and one.is_inside and one.quantity.dtype == FLOAT and not any(term.shape for term in one[:3]):
+            other = found.get(one.quantity, one)
+            found[one.quantity] = one._replace(
+                low=ops.maximum(one.low, other.low), high=ops.minimum(one.high, other.high)
+            )
+    # An end that rests on a row's cells may be infinite, or meet the other.
+    widths = [ops.sub(one.high, one.low).value for one in found.values()]
+    return [one for one, width in zip(found.values(), widths, strict=True) if width is not None and 0 < width < np.inf]
 
 
 def _factors(weight: Weight) -> list[Likelihood]:

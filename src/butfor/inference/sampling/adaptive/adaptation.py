@@ -12,9 +12,9 @@ from butfor.core.terms import elements
 from butfor.core.terms.noise_terms import noises, unseeded_noises
 from butfor.inference.batch import Batch
 from butfor.inference.sampling.adaptive.absorption import Absorption, absorptions, readings
-from butfor.inference.sampling.adaptive.landscape import Landscape
+from butfor.inference.sampling.adaptive.landscape import MANY_DIMENSIONS, Landscape
 from butfor.inference.sampling.adaptive.mixture_fit import MixtureFit
-from butfor.inference.sampling.adaptive.modes import MANY_DIMENSIONS, find_modes
+from butfor.inference.sampling.adaptive.modes import find_modes
 from butfor.inference.sampling.adaptive.surprise import SURPRISING, surprise
 from butfor.inference.sampling.proposal import Proposal
 from butfor.inference.sampling.sampler import Sampler
@@ -112,14 +112,14 @@ class _Search:
         land, seed = Landscape(self.proposal.weight, self.absorptions, batch), (self.seed, Stream.ADAPTATION, effort)
         affordable = effort * _WORK_OF_A_STEP // (3 * size * land.likelihood.cost + size**3 // 10)
         count = max(min(count, affordable), 2 * effort)
-        modes = find_modes(land, count, max(count, 2 * min(size, count)), np.random.default_rng([*seed, batch.first]))
+        modes = find_modes(land, count, 2 * count, np.random.default_rng([*seed, batch.first]))
         # With a single mode in many dimensions, each of many causes takes a small part, and none explains a reading alone.
-        is_shared = size > MANY_DIMENSIONS and modes.centres.shape[1] == 1
+        is_shared = size > MANY_DIMENSIONS and modes.centres.shape[1] <= land.charts
         fit = MixtureFit(land.sources, modes, land.absorptions[: 1 if is_shared else None])
         pilot = fit.refine(self.proposal, batch, (*seed, batch.first))
         is_unsettled = (pilot.missed > _MISSED) & (pilot.efficiency > _TELLING)
         seen = self.seen.efficiency[rows]
-        is_hiding = (pilot.prior_efficiency < seen / 2) | ((modes.searches > 0).sum(axis=1) > 1)
+        is_hiding = (pilot.prior_efficiency < seen / 2) | ((fit.searches > 0).sum(axis=1) > 1)
         is_needed = (is_hiding | self.seen.is_failing[rows]) & (pilot.efficiency > 0) & ~is_unsettled
         proposal = fit.applied(self.proposal, self.is_single) if is_needed.any() else None
         return Adapted(proposal, rows[is_needed], fit.given_to(batch).of_rows(np.flatnonzero(is_needed))), is_unsettled

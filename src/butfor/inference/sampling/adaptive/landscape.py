@@ -18,9 +18,12 @@ from butfor.inference.abduction.weights import Likelihood
 from butfor.inference.batch import Batch
 from butfor.inference.execution.gradients import Differentiable
 from butfor.inference.sampling.adaptive.absorption import Absorption
+from butfor.inference.sampling.adaptive.charts import Charts
 from butfor.inference.sampling.adaptive.surprise import outline
 from butfor.utils.workers import in_parallel
 
+MANY_DIMENSIONS = 32  # past which a few ellipsoids cannot follow a curved wall or ridge
+_MOST_CHARTS = 12  # that are searched in, besides the noise's own; further absorptions only give starts
 _MOST_HELD = 64  # choices between the states of finite draws that a search can hold fixed
 _PER_ORDER = 1e6  # what one more density costs in logs, as any point mass outweighs it
 _NUMBERS_AT_ONCE = 1 << 22  # of all the steps of a program, which a gradient keeps
@@ -29,7 +32,7 @@ _FEWEST_AT_ONCE = 1024  # points: they hide Python's time on each operation
 
 @dataclass(frozen=True)
 class Walkers:
-    """What stays fixed while each of some points moves: its row, its seeds, and the states that it holds.
+    """What stays fixed while each of some points moves: its row, its seeds, the states that it holds, and its chart.
 
     A state of 0 leaves a choice summed over, as it is in the likelihood.
     """
@@ -37,9 +40,10 @@ class Walkers:
     rows: np.ndarray
     seeds: np.ndarray
     states: np.ndarray
+    charts: np.ndarray
 
     def __getitem__(self, chosen: np.ndarray | slice) -> Walkers:
-        return Walkers(self.rows[chosen], self.seeds[chosen], self.states[chosen])
+        return Walkers(self.rows[chosen], self.seeds[chosen], self.states[chosen], self.charts[chosen])
 
     def released(self) -> Walkers:
         return replace(self, states=np.zeros_like(self.states))
@@ -49,16 +53,21 @@ class Landscape:
     """Points have the axes (walkers, points of each, elements). All rows are under one draw of the parameters."""
 
     def __init__(self, weight: Likelihood, absorptions: Sequence[Absorption], batch: Batch) -> None:
-        self.weight, self.sources, self.rows = weight, unseeded_noises([weight.log]), batch.count
+        self.sources, self.rows = unseeded_noises([weight.log]), batch.count
         self.absorptions = [one for one in absorptions if one.source in self.sources]
         self.dimensions = sum(source.size for source in self.sources)
         self._seeds = [source for source in noises(weight) if source not in self.sources]
         choices = [term for term in outline(weight.log) if term.op is ops.logaddexp][-_MOST_HELD:]
         self.choices, self._states = len(choices), Leaf("held states", (len(choices),), INT)()
-        log = ops.sub(_holding(weight.log, choices, self._states), ops.mul(_PER_ORDER, weight.order))
-        self._solved = [ops.where(one.is_solved, one.values[one.source], np.nan) for one in self.absorptions]
+        searched = self.absorptions[: _MOST_CHARTS if self.dimensions <= MANY_DIMENSIONS else 1]
+        self.charts, chart = 1 + len(searched), Leaf("chart", (), INT)()
+        weight = weight._replace(log=_holding(weight.log, choices, self._states))
+        self.weight = weight = Charts(self.sources, searched).likelihood(weight, chart)
+        log = ops.sub(weight.log, ops.mul(_PER_ORDER, weight.order))
+        self.unsearched = self.absorptions[len(searched) :]
+        self._solved = [ops.where(one.is_solved, one.values[one.source], np.nan) for one in self.unsearched]
         self._known = _known_parts([log, weight.distance, *self._solved], batch)
-        self._others = [*self._seeds, self._states, *self._known]
+        self._others = [*self._seeds, self._states, chart, *self._known]
         self.likelihood = Differentiable(log, self.sources, self._others)
 
     @cached_property
@@ -67,10 +76,12 @@ class Landscape:
         distance = self.weight.distance
         return Differentiable(ops.neg(ops.mul(distance, distance)), self.sources, self._others)
 
-    def walkers(self, each: int, random: np.random.Generator) -> Walkers:
-        """So many for each row, one row after another."""
-        seeds = random.standard_normal((self.rows * each, sum(source.size for source in self._seeds)))
-        return Walkers(np.arange(self.rows).repeat(each), seeds, np.zeros((len(seeds), self.choices), INT))
+    def walkers(self, charts: np.ndarray, random: np.random.Generator) -> Walkers:
+        """In these charts for each row, one row after another."""
+        charts = np.broadcast_to(charts, (self.rows, charts.shape[-1]))
+        seeds = random.standard_normal((charts.size, sum(source.size for source in self._seeds)))
+        rows = np.arange(self.rows).repeat(charts.shape[1])
+        return Walkers(rows, seeds, np.zeros((charts.size, self.choices), INT), charts.ravel())
 
     def values(self, function: Differentiable, walkers: Walkers, points: np.ndarray) -> np.ndarray:
         """With minus infinity wherever they are not finite."""
@@ -83,12 +94,12 @@ class Landscape:
         return np.where(np.isfinite(found)[..., None], slopes, np.nan)
 
     def absorbed(self, walkers: Walkers, points: np.ndarray) -> np.ndarray:
-        """The points as each absorption moves them, along a new second axis. NaN where it has no solution."""
+        """The points as each unsearched absorption moves them, along a new second axis. NaN where it has no solution."""
         inputs = [*self.sources, *self._others]
         found = self._mapped(lambda own: evaluate(self._solved, dict(zip(inputs, own, strict=True))), walkers, points)
         moved = np.repeat(points[:, None], len(found), axis=1)
         starts = dict(zip(self.sources, np.cumsum([0, *(source.size for source in self.sources)]), strict=False))
-        for at, (one, values) in enumerate(zip(self.absorptions, found, strict=True)):
+        for at, (one, values) in enumerate(zip(self.unsearched, found, strict=True)):
             moved[:, at, :, starts[one.source] :][..., : one.source.size] = values.reshape(*points.shape[:2], -1)
         return moved
 
@@ -101,7 +112,7 @@ class Landscape:
             noise = flat[start : start + step]
             own = walkers[np.arange(start, start + len(noise)) // points.shape[1]]
             inputs = [*cut(noise.T, [source.shape for source in self.sources])]
-            inputs += [*cut(own.seeds.T, [source.shape for source in self._seeds]), own.states]
+            inputs += [*cut(own.seeds.T, [source.shape for source in self._seeds]), own.states, own.charts]
             return function(inputs + [array if len(array) == 1 else array[own.rows] for array in self._known.values()])
 
         pieces = [piece(0)] if len(flat) <= step else list(in_parallel(piece, range(0, len(flat), step)))

@@ -9,18 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from butfor.core.terms import ops
-from butfor.core.terms.arrays import reduce_all
+from butfor.core.terms.arrays import lookup, reduce_all
 from butfor.core.terms.input_leaves import Cell
-from butfor.core.terms.layout import Concatenate
+from butfor.core.terms.layout import Concatenate, take
 from butfor.core.terms.term import FALSE, FLOAT, Term, constant, substitute
 from butfor.inference.abduction.weights import NEVER, Likelihood
 from butfor.inference.batch import Batch
 from butfor.inference.execution.grid import Grid
 from butfor.inference.execution.sobol import power_of_two
 from butfor.inference.execution.tiles import Points, Tile
-from butfor.inference.passes.defensive_mixture import Mixture, defensive_mixture, ellipsoids
+from butfor.inference.passes.defensive_mixture import Components, Mixture, defensive_mixture, ellipsoids
 from butfor.inference.sampling.adaptive.absorption import Absorption
-from butfor.inference.sampling.adaptive.modes import MANY_DIMENSIONS, NARROWEST, Modes
+from butfor.inference.sampling.adaptive.charts import Charts
+from butfor.inference.sampling.adaptive.landscape import MANY_DIMENSIONS
+from butfor.inference.sampling.adaptive.modes import NARROWEST, Modes
 from butfor.inference.sampling.adaptive.starts import FIRST, SECOND
 from butfor.inference.sampling.proposal import Proposal
 from butfor.inference.sampling.weighing import EFFECTIVE, LOG_TOTAL, Weighing
@@ -30,7 +32,7 @@ _IN_THE_TAILS = 0.25  # of a mode's samples, which come from its Student t
 _MOST_PILOTS, _DRAWS, _POINTS, _POINTS_EACH = 8, 8, 2048, 32  # points in all, or for each component if that is more
 _GOOD, _BETTER = 0.5, 1.15  # an efficiency that needs no further pilot run; and a gain that is worth one
 _DROPPED = 0.05  # what the directions that are left at the prior's width may add to the variance of the log weights
-_FEW, _SLIGHT, _SPARED = 4, 1e-9, 1.2  # components; and what dropping more may leave uncovered, and add to the variance
+_SLIGHT, _SPARED = 1e-9, 1.2  # what dropping components may leave uncovered, and multiply the variance by
 _WIDEST = 4.0  # standard deviations of the prior
 _UNCOVERED = 0.01  # a share of the proposal's density
 _UNSEEN = 10.0  # a log weight so far below the mean, whose sample stands for too few units for the prior's to meet one
@@ -49,7 +51,7 @@ class MixtureFit:
 
     def __init__(self, sources: Sequence[Term], modes: Modes, absorptions: Sequence[Absorption]) -> None:
         self.sources, self.absorptions, self.searches = sources, list(absorptions), modes.searches
-        self.centres, self.axes, self.widths = modes.centres, modes.axes, modes.widths
+        self.centres, self.axes, self.widths, self.charts = modes.centres, modes.axes, modes.widths, modes.charts
         rows, self.count, size = self.centres.shape
         # In many dimensions a pilot run says less of a mode's shape than its curvature does.
         self.scales, self._is_reshaped = None, size <= MANY_DIMENSIONS
@@ -63,7 +65,8 @@ class MixtureFit:
 
     def refine(self, proposal: Proposal, batch: Batch, seed: tuple[int, ...]) -> Pilot:
         mixture, weight = self._mixture(proposal.weight)
-        whole = Concatenate()(*(mixture.values[source] for source in self.sources))
+        charts = 1 + self.charts.max() * self._is_reshaped
+        (whole,) = substitute([Charts(self.sources, self.absorptions).coordinates(charts)], mixture.values)
         logs = ops.where(ops.lt(weight.log, np.inf), weight.log, NEVER)
         grid = Grid([whole, mixture.logs, FALSE, logs, weight.order])
         draws = min(batch.depth, _DRAWS) if grid.parameters else 1
@@ -90,6 +93,7 @@ class MixtureFit:
     def _drop_needless(self) -> None:
         is_real, is_used = np.split(self._is_needed[:, 1:], [self.count], axis=1)
         is_real, is_used = is_real & (self.searches > 0), is_used.any(axis=0)
+        is_used |= np.isin(1 + np.arange(len(is_used)), self.charts[is_real])
         kept = (
             np.arange(len(is_real))[:, None],
             np.argsort(~is_real, axis=1, kind="stable")[:, : max(is_real.sum(axis=1).max(), 1)],
@@ -98,6 +102,7 @@ class MixtureFit:
         self.masses = _normalised(np.hstack([prior, (modes * is_real)[kept], absorbed[:, is_used]]))
         self.absorptions = list(itertools.compress(self.absorptions, is_used))
         self.centres, self.axes, self.widths = self.centres[kept], self.axes[kept], self.widths[kept]
+        self.charts = np.append(0, np.cumsum(is_used))[self.charts * is_real][kept]
         self.scales = None if self.scales is None else self.scales[kept]
         self.searches, self.count = (self.searches * is_real)[kept], kept[1].shape[1]
 
@@ -119,11 +124,13 @@ class MixtureFit:
     def _arrays(self) -> dict[str, np.ndarray]:
         found = {"shares": self._split(self._shares()), "log_evidence": self.log_evidence}
         found |= {"centres": self.centres, "axes": self.axes, "widths": self.widths}
+        absorbed = np.tile(1 + np.arange(len(self.absorptions)), (len(self.charts), 1))
+        found["charts"] = np.hstack([0 * self.charts[:, :1], self.charts, self.charts, absorbed])
         return found if self.scales is None else found | {"scales": self.scales}
 
     def _terms(self, is_single: bool) -> dict[str, Term]:
         return {
-            name: constant(array[0]) if is_single else Cell(f"proposal's {name}", array.shape[1:], FLOAT)()
+            name: constant(array[0]) if is_single else Cell(f"proposal's {name}", array.shape[1:], array.dtype)()
             for name, array in self._arrays().items()
         }
 
@@ -140,14 +147,22 @@ class MixtureFit:
         return np.hstack([prior, (1 - _IN_THE_TAILS) * modes, _IN_THE_TAILS * modes, absorbed])
 
     def _mixture(self, weight: Likelihood, is_single: bool = False) -> tuple[Mixture, Likelihood]:
-        given = self._terms(is_single)
-        around = ellipsoids(self.sources, given["centres"], given.get("scales"), given["axes"], given["widths"])
-        kinds = [around, *(one.component for one in self.absorptions)]
-        mixture = defensive_mixture("which explanation", kinds, given["shares"])
+        given, charts = self._terms(is_single), Charts(self.sources, self.absorptions)
+        points, in_charts = Concatenate()(*self.sources), Concatenate()(*charts.log_ratios)
+        if self.charts.any():
+            points = lookup(charts.coordinates(1 + self.charts.max()), take(given["charts"], 1 + np.arange(self.count)))
+        around = ellipsoids(self.sources, points, given["centres"], given.get("scales"), given["axes"], given["widths"])
+        ratios = Concatenate()(around.log_ratios, np.zeros(len(self.absorptions)))
+        if self.absorptions:
+            ratios = ops.add_logs(ratios, lookup(in_charts, take(given["charts"], np.arange(1, 1 + ratios.size))))
+        first, rest = (take(ratios, own) for own in np.split(np.arange(ratios.size), [2 * self.count]))
+        kinds = [around._replace(log_ratios=first), *[Components(rest, lambda _: {})] * bool(self.absorptions)]
+        mixture = defensive_mixture(
+            "which explanation", kinds, given["shares"], lambda chosen: charts.values(lookup(given["charts"], chosen))
+        )
         weight = Likelihood(*substitute(weight, mixture.values))
         log = ops.sub(weight.log, mixture.log_ratio)
-        numbered = enumerate(self.absorptions, 1 + 2 * self.count)
-        is_void = ops.any_of(ops.and_(ops.eq(mixture.chosen, at), ops.not_(one.is_solved)) for at, one in numbered)
+        is_void = ops.not_(substitute([charts.is_solved(lookup(given["charts"], mixture.chosen))], mixture.first)[0])
         is_void = ops.or_(is_void, ops.and_(mixture.is_moved, ops.not_(ops.lt(log, np.inf))))
         return mixture, weight._replace(log=ops.where(is_void, NEVER, log))
 
@@ -159,7 +174,7 @@ class MixtureFit:
         self.log_evidence[rows] = totals[..., LOG_TOTAL].mean(axis=0) - np.log(weights.shape[2])
         length, weights = weights.shape[2], _normalised(weights) / len(weights)
         points, logs, weights = (np.concatenate(list(array), axis=1) for array in (points, logs, weights))
-        points, logs = (np.where(weights[..., None] > 0, array, 0.0) for array in (points, logs))
+        points, logs = np.where(weights[..., None, None] > 0, points, 0.0), np.where(weights[..., None] > 0, logs, 0.0)
         top = logs.max(axis=2, keepdims=True)
         prior, normal, student, absorbed = np.split(np.exp(logs - top), 1 + self.count * np.arange(3), axis=2)
         parts = np.concatenate([prior, normal + student, absorbed], axis=2)
@@ -170,8 +185,7 @@ class MixtureFit:
         for search in (FIRST, SECOND):
             others = parts[..., 1 : 1 + self.count] @ ((self.searches[rows] & search) == 0)[..., None]
             missed = np.maximum(missed, (weights * (others[..., 0] > 1 - _UNCOVERED)).sum(axis=1))
-        if parts.shape[2] > _FEW:
-            self._is_needed[rows] = _needed(parts, weights, self._shares()[rows], self.masses[rows])
+        self._is_needed[rows] = _needed(parts, weights, self._shares()[rows], self.masses[rows])
         # A slight mode's tails must not claim a great one's samples, so the masses share those out.
         claims = (
             _normalised(parts * (self.masses / np.maximum(self._shares(), 1e-300))[rows, None]) * weights[..., None]
@@ -184,14 +198,14 @@ class MixtureFit:
 
     def _reshape(self, rows: np.ndarray, points: np.ndarray, claims: np.ndarray) -> None:
         """Match each mode's moments. Its heaviest samples count alike, so that no single one decides."""
-        size = points.shape[2]
+        size, points = points.shape[3], points[np.arange(len(rows))[:, None], :, self.charts[rows]]
         heavy = 4 * (size + 2)
         claims = _normalised(np.minimum(claims, np.partition(claims, -heavy, axis=2)[..., -heavy, None] + 1e-300))
         effective = claims.sum(axis=2) / np.maximum((claims**2).sum(axis=2), 1e-300)
         trust = (effective / (effective + 4 + size + size**2 / 2))[..., None]
         # In the mode's own coordinates, where rounding spares its narrowest width.
         axes, widths = self.axes[rows], self.widths[rows]
-        standard = (points[:, None] - self.centres[rows][:, :, None]) @ axes / widths[:, :, None]
+        standard = (points - self.centres[rows][:, :, None]) @ axes / widths[:, :, None]
         shift = trust * (claims[:, :, None] @ standard)[:, :, 0]
         standard -= shift[:, :, None]
         spread = (claims[..., None] * standard).swapaxes(2, 3) @ standard

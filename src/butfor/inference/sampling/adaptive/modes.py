@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from butfor.inference.sampling.adaptive.landscape import Landscape, Walkers
+from butfor.inference.sampling.adaptive.landscape import MANY_DIMENSIONS, Landscape, Walkers
 from butfor.inference.sampling.adaptive.newton import WIDEST, Surface, climbed
 from butfor.inference.sampling.adaptive.starts import starts
 
@@ -14,7 +14,6 @@ _NEGLIGIBLE = 25.0  # a log mass so far below the greatest
 _APART = 2.0  # widths, or units of log density, between two peaks that count as two
 _GAP = 0.5  # in log density, that a valley is below the lower of two peaks
 _STRETCHES = 4.0 ** np.arange(-3, 6)  # of a width, at which the density is tried
-MANY_DIMENSIONS = 32  # past which a few ellipsoids cannot follow a curved wall or ridge
 NARROWEST = 1e-14  # below which a float cannot move
 
 
@@ -26,6 +25,7 @@ class Modes(NamedTuple):
     widths: np.ndarray  # along each
     log_masses: np.ndarray
     searches: np.ndarray  # that reached each
+    charts: np.ndarray  # that each is described in
 
 
 def find_modes(land: Landscape, count: int, most: int, random: np.random.Generator) -> Modes:
@@ -54,7 +54,14 @@ def find_modes(land: Landscape, count: int, most: int, random: np.random.Generat
     axes, widths = _calibrated(posterior, free[chosen], points[chosen], heights[chosen], roots[chosen])
     log_masses = np.where(reached > 0, (heights[chosen] + np.log(widths).sum(axis=1)).reshape(kept.shape), -np.inf)
     centres = points[chosen].reshape(*kept.shape, -1)
-    return Modes(centres, axes.reshape(*centres.shape, -1), widths.reshape(centres.shape), log_masses, reached)
+    return Modes(
+        centres,
+        axes.reshape(*centres.shape, -1),
+        widths.reshape(centres.shape),
+        log_masses,
+        reached,
+        free.charts[chosen].reshape(kept.shape),
+    )
 
 
 class _Ends(NamedTuple):
@@ -69,7 +76,7 @@ def _distinct(
     posterior: Surface, walkers: Walkers, ends: _Ends, log_masses: np.ndarray, searches: np.ndarray, most: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each row, one start that ended at each peak, and the searches of all that did."""
-    points, heights, inverses = ends
+    (points, heights, inverses), charts = ends, walkers.charts.reshape(searches.shape)
     rows, kept, reached = np.arange(len(points)), list[np.ndarray](), list[np.ndarray]()
     is_left = log_masses > log_masses.max(axis=1, keepdims=True) - _NEGLIGIBLE
     while not kept or (is_left.any() and len(kept) < most):
@@ -84,6 +91,7 @@ def _distinct(
             between = points[:, :, None] - offsets[:, :, None] * np.linspace(0, 1, 6)[1:-1, None]
             lowest = posterior.heights(walkers, between.reshape(-1, *between.shape[2:])).min(axis=1)
             is_same |= is_left & (lowest.reshape(heights.shape) > np.minimum(heights, heights[rows, best, None]) - _GAP)
+        is_same &= charts == charts[rows, best, None]
         is_same[rows, best] = is_left[rows, best]
         kept.append(best)
         reached.append(np.bitwise_or.reduce(searches * is_same, axis=1))

@@ -15,6 +15,7 @@ _STRIDE = 0.5  # standard deviations of the prior: a longer step could pass over
 _LADDER = np.array([1 / 1024, 1 / 128, 1 / 16, 1 / 4, 1 / 2, 1, 2, 3, 4, 6, 8, 12, 16])  # multiples of a step
 _GAIN = 0.01  # in log density, below which a step is not worth another
 WIDEST = 2.0  # standard deviations of the prior
+_SLIDES = np.array([-1, -1 / 4, 1 / 4, 1])  # of an element's width
 _JUMPS = 8  # random ones in each step, for the elements in which there is no slope
 
 
@@ -45,6 +46,13 @@ def climbed(
         own, before = walkers[moving], heights[moving]
         roots[moving], steps, promised = _newton_steps(surface, own, points[moving], roots[moving])
         points[moving], heights[moving] = _first_peak(surface, own, points[moving], before, steps * is_smooth)
+        if (is_blocked := (heights[moving] < before + 10 * _GAIN) & (promised > 10 * _GAIN)).any() and len(
+            is_smooth
+        ) > 1:
+            blocked = moving[is_blocked]
+            points[blocked], heights[blocked] = _slid(
+                surface, walkers[blocked], points[blocked], heights[blocked], roots[blocked]
+            )
         if not is_smooth.all():
             points[moving], heights[moving] = _jumped(surface, own, points[moving], heights[moving], random)
         is_stalled = heights[moving] < before + _GAIN
@@ -90,6 +98,29 @@ def _first_peak(
     return tried[best], found[best]
 
 
+def _slid(
+    surface: Surface, walkers: Walkers, points: np.ndarray, heights: np.ndarray, roots: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Along a wall or a kink that blocks Newton's step: each element moves by itself, and then all that gained."""
+    count, size = points.shape
+    lengths = np.linalg.norm(roots, axis=2)[..., None] * _SLIDES * surface.function.is_smooth[:, None]
+    tried = points[:, None, None] + np.eye(size)[:, None] * lengths[..., None]
+    found = surface.heights(walkers, tried.reshape(count, -1, size)).reshape(lengths.shape)
+    moves = np.take_along_axis(lengths, found.argmax(axis=2)[..., None], axis=2)[..., 0]
+    gains = found.max(axis=2) - heights[:, None]
+    is_moved = np.stack([gains > np.inf, gains > 0, (gains > 0) & (gains == gains.max(axis=1, keepdims=True))], axis=1)
+    return _highest(surface, walkers, points[:, None] + moves[:, None] * is_moved, heights)
+
+
+def _highest(
+    surface: Surface, walkers: Walkers, tried: np.ndarray, heights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of some points for each walker, the first of which has these heights."""
+    found = np.hstack([heights[:, None], surface.heights(walkers, tried[:, 1:])])
+    best = np.arange(len(tried)), found.argmax(axis=1)
+    return tried[best], found[best]
+
+
 def _jumped(
     surface: Surface, walkers: Walkers, points: np.ndarray, heights: np.ndarray, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -97,7 +128,4 @@ def _jumped(
     is_rough, shape = ~surface.function.is_smooth, (len(points), _JUMPS, points.shape[1])
     moves = 2.0 ** -random.integers(4, size=(*shape[:2], 1)) * (random.standard_normal(shape) - points[:, None] / 2)
     moves *= is_rough & (random.random(shape) < max(2 / is_rough.sum(), 0.1) * 0.75)
-    tried = points[:, None] + np.pad(moves, ((0, 0), (1, 0), (0, 0)))
-    found = np.hstack([heights[:, None], surface.heights(walkers, tried[:, 1:])])
-    best = np.arange(len(points)), found.argmax(axis=1)
-    return tried[best], found[best]
+    return _highest(surface, walkers, points[:, None] + np.pad(moves, ((0, 0), (1, 0), (0, 0))), heights)

@@ -1,4 +1,4 @@
-"""Where the search for modes begins: in the prior's tails, along each noise alone, and on each way to explain a reading."""
+"""Where the search for modes begins: in the prior's tails and along each noise alone, in every chart."""
 
 from __future__ import annotations
 
@@ -25,28 +25,33 @@ class Starts(NamedTuple):
     walkers: Walkers
 
 
+class _Kind(NamedTuple):
+    points: np.ndarray
+    searches: np.ndarray
+    charts: np.ndarray
+
+
 def starts(land: Landscape, count: int, random: np.random.Generator) -> Starts:
     """About `count` of each kind. A kind that is tried in full belongs to both searches."""
-    kinds = [_at_random(land, count, random), _along_axes(land, 2 * count, random)]
-    kinds += [_absorbed(land, 4 * count, random)] if land.absorptions else []
-    held = max(count // 2, 1) * 2 * bool(land.choices)
+    each = 2 * land.charts * max(count // land.charts // 2, min(count // 2, 3))  # pairs, one for each search
+    kinds = [_at_random(land, each, random), _along_axes(land, 2 * count, random)]
+    kinds += [_absorbed(land, 4 * count, random)] if land.unsearched else []
+    held = each * bool(land.choices)
     kinds += [_at_random(land, held, random)] if held else []
-    points, searches = (np.concatenate(parts, axis=1) for parts in zip(*kinds, strict=True))
-    walkers = land.walkers(points.shape[1], random)
+    points, searches, charts = (np.concatenate(parts, axis=1) for parts in zip(*kinds, strict=True))
+    walkers = land.walkers(charts, random)
     if held:  # some hold nearly all at one state, and some hold a mixture
         states = walkers.states.reshape(land.rows, -1, land.choices).copy()
-        leaning = np.resize([0.0, 0.0, 1.0, 1.0, *random.random(held)], held)[:, None]
+        leaning = np.append([0.0, 1.0], random.random(held)).repeat(2 * land.charts)[:held, None]
         states[:, -held:] = 1 + (random.random((held, land.choices)) < leaning)
         walkers = replace(walkers, states=states.reshape(-1, land.choices))
     return Starts(points, searches, walkers)
 
 
-def _likelihoods(land: Landscape, points: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """At points with the axes (rows, groups, points of each, elements)."""
+def _likelihoods(land: Landscape, points: np.ndarray, charts: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """At points with the axes (rows, groups, points of each, elements), with a chart for each group."""
     flat = np.broadcast_to(points, (land.rows, *points.shape[1:])).reshape(-1, *points.shape[2:])
-    return land.values(land.likelihood, land.walkers(points.shape[1], random), flat).reshape(
-        land.rows, -1, flat.shape[1]
-    )
+    return land.values(land.likelihood, land.walkers(charts, random), flat).reshape(land.rows, -1, flat.shape[1])
 
 
 def _best(points: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -58,24 +63,29 @@ def _in_turn(rows: int, count: int) -> np.ndarray:
     return np.tile(np.resize([FIRST, SECOND], count), (rows, 1))
 
 
-def _at_random(land: Landscape, count: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _at_random(land: Landscape, count: int, random: np.random.Generator) -> _Kind:
     """The likelihood alone picks them, as the prior would draw them all back to its centre."""
-    widths = np.resize(_WIDTHS.repeat(2), count)[:, None, None]
+    widths, charts = (
+        np.resize(_WIDTHS.repeat(2 * land.charts), count)[:, None, None],
+        np.arange(count) // 2 % land.charts,
+    )
     points = random.standard_normal((1, count, _TRIED, land.dimensions)) * widths
-    return _best(points, _likelihoods(land, points, random)), _in_turn(land.rows, count)
+    best = _best(points, _likelihoods(land, points, charts, random))
+    return _Kind(best, _in_turn(land.rows, count), np.tile(charts, (land.rows, 1)))
 
 
-def _along_axes(land: Landscape, most: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _along_axes(land: Landscape, most: int, random: np.random.Generator) -> _Kind:
     """On each ray, the highest peak of the posterior away from the centre, or else where the likelihood is highest."""
     size, blocks = land.dimensions, []
     step = max(_NUMBERS_AT_ONCE // (land.rows * len(_DISTANCES) * size), 1)
 
     def directions(rays: np.ndarray) -> np.ndarray:
-        return (rays[..., None] // 2 == np.arange(size)) * (1 - rays[..., None] % 2 * 2)
+        return (rays[..., None] // 2 % size == np.arange(size)) * (1 - rays[..., None] % 2 * 2)
 
-    for first in range(0, 2 * size, step):
-        rays = directions(np.arange(first, min(first + step, 2 * size)))
-        blocks.append(_likelihoods(land, (rays[:, None] * _DISTANCES[:, None])[None], random))
+    for rays in np.split(np.arange(2 * size * land.charts), range(step, 2 * size * land.charts, step)):
+        blocks.append(
+            _likelihoods(land, (directions(rays)[:, None] * _DISTANCES[:, None])[None], rays // (2 * size), random)
+        )
     logs = np.concatenate(blocks, axis=1)
     heights = logs - _DISTANCES**2 / 2
     padded = np.pad(heights, ((0, 0), (0, 0), (1, 1)), constant_values=(np.inf, -np.inf))
@@ -84,17 +94,19 @@ def _along_axes(land: Landscape, most: int, random: np.random.Generator) -> tupl
     places = np.where(has_peak, peaks.argmax(axis=2), (logs >= logs.max(axis=2, keepdims=True) - 0.1).argmax(axis=2))
     scores = np.where(places > 0, np.take_along_axis(heights, places[..., None], axis=2)[..., 0], -np.inf)
     rays, searches = _highest(scores, most, random)
-    return directions(rays) * _DISTANCES[np.take_along_axis(places, rays, axis=1)][..., None], searches
+    points = directions(rays) * _DISTANCES[np.take_along_axis(places, rays, axis=1)][..., None]
+    return _Kind(points, searches, rays // (2 * size))
 
 
-def _absorbed(land: Landscape, most: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _absorbed(land: Landscape, most: int, random: np.random.Generator) -> _Kind:
     points = np.broadcast_to(random.standard_normal((_TRIED, land.dimensions)), (land.rows, _TRIED, land.dimensions))
-    points = land.absorbed(land.walkers(1, random), points * np.linspace(0.1, 1.5, _TRIED)[:, None])
+    points = land.absorbed(land.walkers(np.zeros(1, int), random), points * np.linspace(0.1, 1.5, _TRIED)[:, None])
     is_solved = np.isfinite(points).all(axis=3)
     points = np.where(is_solved[..., None], points, 0.0)
-    heights = np.where(is_solved, _likelihoods(land, points, random) - (points**2).sum(axis=3) / 2, -np.inf)
+    logs = _likelihoods(land, points, np.zeros(points.shape[1], int), random)
+    heights = np.where(is_solved, logs - (points**2).sum(axis=3) / 2, -np.inf)
     chosen, searches = _highest(heights.max(axis=2), most, random)
-    return np.take_along_axis(_best(points, heights), chosen[..., None], axis=1), searches
+    return _Kind(np.take_along_axis(_best(points, heights), chosen[..., None], axis=1), searches, 0 * searches)
 
 
 def _highest(scores: np.ndarray, most: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
