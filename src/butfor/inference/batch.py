@@ -51,7 +51,7 @@ class Batch:
     def with_cells(self, cells: Mapping[Term, np.ndarray]) -> Batch:
         slots = np.zeros(self.frame.count, np.intp)
         slots[self.positions] = np.arange(self.count)
-        return replace(self, derived=cells, slots=slots)
+        return replace(self, derived={leaf: self.cells(leaf) for leaf in self.derived} | dict(cells), slots=slots)
 
     def where(self, mask: np.ndarray) -> Batch:
         return self if mask.all() else self.of_rows(np.flatnonzero(mask))

@@ -15,6 +15,7 @@ from hunt.judging import ERRORS, IMPORTS, executed
 QUESTIONS = 4
 DRAWS = 2000
 SHOWN = 4  # standard errors, beyond which an answer is printed
+UNSOUGHT = 1e-30  # the manual says that a loss is not looked for if it is rarer than this
 RAREST = 1e-4  # a probability nearer than this to 0 or 1 is too easy to get right
 
 
@@ -41,6 +42,8 @@ class Trial:
 
 def is_worth_asking(question, truths):
     if not all(1e-9 * abs(truth.mean) < truth.deviation < math.inf for truth in truths):
+        return False
+    if question.kinks and any(0 < truth.mean**2 < UNSOUGHT * truth.deviation**2 for truth in truths):
         return False
     return not question.is_event or any(RAREST < truth.mean < 1 - RAREST for truth in truths)
 

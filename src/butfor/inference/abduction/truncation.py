@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from butfor.core.terms import ops
@@ -28,6 +30,7 @@ from butfor.inference.abduction.inversion import path_to, undo
 from butfor.inference.abduction.weights import Likelihood
 
 _MOST_CAUSES = 20  # noises that are tried, as each try goes through the condition again
+_DEEPEST = 5  # branches within branches, each of which doubles the work
 _LOWEST, _HIGHEST = constant(-np.inf), constant(np.inf)
 
 
@@ -119,19 +122,42 @@ def narrow_inequality(condition: Term, rewriter: Rewriter) -> Likelihood | None:
         term, bound = (small, large) if is_upper else (large, small)
         if rewriter.depends(bound, source) or term.shape != condition.shape:
             continue
-        found = _count_bound(term, bound, is_upper, strict) or _continuous_bound(
-            source, term, bound, is_upper, rewriter
-        )
-        if found is None:
-            continue
-        draw, bound, is_upper = found
-        assert isinstance(draw.op, Chance)
-        if draw.op.ordered:
-            cut = NoiseAt(draw.op)(broadcast(bound, draw.shape), *draw.args[1:])
-            cut = ops.where(excuse, _HIGHEST if is_upper else _LOWEST, cut)
-            if weight := _between(draw.args, *((_LOWEST, cut) if is_upper else (cut, _HIGHEST)), rewriter):
+        if found := _cut(source, term, bound, is_upper, strict, rewriter):
+            cut = ops.where(excuse, _HIGHEST if found.is_upper else _LOWEST, found.noise)
+            if weight := _between(found.args, *((_LOWEST, cut) if found.is_upper else (cut, _HIGHEST)), rewriter):
                 return weight
     return None
+
+
+class _Cut(NamedTuple):
+    """A bound on the first of a draw's `args`."""
+
+    args: tuple[Term, ...]
+    noise: Term
+    is_upper: bool
+
+
+def _cut(
+    source: Term, term: Term, bound: Term, is_upper: bool, strict: bool, rewriter: Rewriter, depth: int = 0
+) -> _Cut | None:
+    """A bound on a term as one on its noise. The sides of a branch may each have their own draw on that noise."""
+    if term.op is ops.where and not term.shape and not rewriter.depends(term.args[0], source) and depth < _DEEPEST:
+        first, second = (_cut(source, side, bound, is_upper, strict, rewriter, depth + 1) for side in term.args[1:])
+        if not first or not second or first.args[0] is not second.args[0] or first.is_upper != second.is_upper:
+            return None
+        return _Cut((*first.args, *second.args[1:]), ops.where(term.args[0], first.noise, second.noise), first.is_upper)
+    if not rewriter.depends(term, source):
+        return None
+    if not (
+        found := _count_bound(term, bound, is_upper, strict)
+        or _continuous_bound(source, term, bound, is_upper, rewriter)
+    ):
+        return None
+    draw, bound, is_upper = found
+    assert isinstance(draw.op, Chance)
+    if not draw.op.ordered:
+        return None
+    return _Cut(draw.args, NoiseAt(draw.op)(broadcast(bound, draw.shape), *draw.args[1:]), is_upper)
 
 
 def _excused(condition: Term) -> tuple[Term, Term]:

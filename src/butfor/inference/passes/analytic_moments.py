@@ -110,11 +110,17 @@ class Expectations:
             weight = weights.pop(term)
             for sign, arg in zip(_SIGNS[term.op], term.args, strict=True):  # type: ignore[index]
                 weights[arg] = weights.get(arg, 0) + sign * weight
-        parts = []
-        for term, weight in weights.items():
-            if weight and not (mean := (yield self._simpler(term, tied))).always(0):
-                parts.append(mean if weight == 1 else ops.mul(float(weight), mean))
-        return ops.fold(ops.add, parts, constant(0.0))
+        means, weights = dict[Term, Term](), {term: weight for term, weight in weights.items() if weight}
+        # Noise that stays in one part stays in all. Their swings may cancel, and those of one alone have no variance.
+        while True:
+            for term in weights:
+                means[term] = yield self._simpler(term, tied)
+            left = self.mask(*means.values()) & ~tied
+            if not any(left & self.mask(term) & ~self.mask(mean) for term, mean in means.items()):
+                break
+            tied |= left
+        parts = [mean if weights[term] == 1 else ops.mul(float(weights[term]), mean) for term, mean in means.items()]
+        return ops.fold(ops.add, [part for part in parts if not part.always(0)], constant(0.0))
 
     def _of_a_pick(self, term: Term, tied: int) -> Term | None:
         """The mean of a finite draw, of a number that it looks up, or of its being one state, from its chances."""

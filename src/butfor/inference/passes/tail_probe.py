@@ -27,6 +27,7 @@ _SCREEN, _STEEPER = np.array([1.0, 5.0, 10.0]), 1e-3  # distances; and what grow
 _SCOUTS, _SCOUTS_WIDTH, _BEST_SCOUTS, _MOST_SCOUTED = 512, 3.0, 4, 64  # random points; and elements that they move
 _SHRUNK = np.linspace(0, 0.9, 10)  # shares of a scout's element
 _NUMBERS_AT_ONCE = 1 << 22
+_ROUNDING = 1e-13  # of a quantity: no more is added to its mean by its own rounding, magnified far out
 _FADED = 1e-12  # of the most that the weights have anywhere
 
 
@@ -80,7 +81,8 @@ class Probe:
         logs = np.where(np.isfinite(values[..., :1]), values[..., :1], -np.inf) - distances[:, None, None] ** 2 / 2
         with np.errstate(all="ignore"):
             weights = np.nan_to_num(np.exp(logs - logs.max(axis=(0, 1, 2))))[:, :, 1:]
-            masses = (_changes(values[:, :, 1:, :, 1:], values[:, :, :1, :, 1:]) * weights).mean(axis=0)
+            masses = _changes(values[:, :, 1:, :, 1:], values[:, :, :1, :, 1:]) * weights
+            masses = np.where(masses > _ROUNDING * np.abs(values[:, :, :1, :, 1:]), masses, 0.0).mean(axis=0)
         reaches_on = np.broadcast_to(weights[:, :, -1].max(axis=(0, 1)) > _FADED, masses.shape[2:])
         return np.moveaxis(masses.reshape(*masses.shape[:2], -1), 2, 0), reaches_on.ravel()
 

@@ -122,9 +122,9 @@ class Drawing:
             is_left[rows] = np.isin(np.arange(len(rows)), self._in_turn(prior, batch.of_rows(rows), sizes[1:cheap]))
             seen = seen._replace(is_failing=is_left.copy())
         failed = [np.zeros(0, int)]
-        for proposal, rows, own in adapted(prior, batch, seen, self.options.precision.seed, is_single=False):
+        for sampler, rows, own in adapted(prior, batch, seen, self.options.precision.seed, is_single=False):
             is_left[rows], self.drawn.answered[batch.places(rows)] = False, False
-            failed.append(rows[self._in_turn(prior.with_proposal(proposal, own), own, sizes)] if proposal else rows)
+            failed.append(rows[self._in_turn(sampler, own, sizes)] if sampler else rows)
         rows = np.flatnonzero(is_left)
         failed.append(rows[self._in_turn(prior, batch.of_rows(rows), sizes[cheap:])])
         return batch.of_rows(np.sort(np.concatenate(failed)))

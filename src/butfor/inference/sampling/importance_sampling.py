@@ -23,7 +23,7 @@ from butfor.inference.parts import Effort, Part, events_among
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
 from butfor.inference.sampling import posterior_spread, smc
 from butfor.inference.sampling.accumulators import Layout, Moments
-from butfor.inference.sampling.adaptive.adaptation import UnsettledError, adapted
+from butfor.inference.sampling.adaptive.adaptation import Seen, UnsettledError, adapted
 from butfor.inference.sampling.runs import USUAL_SAMPLES, WEIGHTED_POINTS, Judge, Run, SmcRun, Totals
 from butfor.inference.sampling.sampler import Sampler
 from butfor.inference.sampling.streams import Stream
@@ -35,14 +35,17 @@ Start = Callable[..., Run[Totals]]  # a filled run of a sampler on a batch, at a
 def _runs(prior: Sampler, batch: Batch, start: Start[Totals]) -> Iterator[Run[Totals] | Batch]:
     """Runs, each of which answers the rows that it has kept, and the rows that none can."""
     trial = start(prior, batch, is_trial=True)
-    if prior.is_weighted:
-        seed = trial.effort.options.precision.seed
-        for proposal, rows, own in adapted(prior, batch, trial.seen(), seed, trial.is_single):
+
+    def replaced(seen: Seen) -> Iterator[Run[Totals] | Batch]:
+        for sampler, rows, own in adapted(prior, batch, seen, trial.effort.options.precision.seed, trial.is_single):
             trial.is_replaced[rows] = True
-            if not proposal and trial.is_single:
+            if not sampler and trial.is_single:
                 raise UnsettledError
-            yield from _in_stages(prior.with_proposal(proposal, own), own, start) if proposal else [own]
-    trial.confirm()
+            yield from _in_stages(sampler, own, start) if sampler else [own]
+
+    yield from replaced(trial.seen()) if prior.is_weighted else ()
+    if (is_heavy := trial.confirm()).any():
+        yield from replaced(trial.seen()._replace(is_failing=is_heavy, is_open=is_heavy))
     yield trial
     if (is_left := (trial.next_stage > 0) & ~trial.is_replaced).any():
         yield from [batch.where(is_left)] if trial.is_hopeless else _in_stages(prior, batch.where(is_left), start)

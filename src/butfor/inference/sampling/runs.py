@@ -95,23 +95,26 @@ class Run(Generic[Totals]):
             self.totals.log_evidence(self.samples), efficiency, self.next_stage > 0, is_uneven, ~self.is_impossible
         )
 
-    def confirm(self) -> None:
-        """Where a few samples may have decided an answer, look at the tails. They may need more samples, or be too heavy."""
+    def confirm(self) -> np.ndarray:
+        """Look at the tails of the rows that a few samples may have decided. Returns those that fail by them."""
         precision, unevenness = self.effort.options.precision, self.totals.unevenness() * self.kept[:, None]
-        worst = unevenness.max(axis=1)
+        worst, is_heavy = unevenness.max(axis=1), np.zeros(self.batch.count, bool)
         doubted = np.flatnonzero(worst > _UNEVEN)
         for row in doubted[np.argsort(-worst[doubted], kind="stable")[:_MOST_DOUBTED]]:
             numbers = np.argsort(-unevenness[row, 1:], kind="stable")[:_MOST_DOUBTED]
             numbers, rows = numbers[unevenness[row, 1:][numbers] > _UNEVEN], np.array([row])
             found = pareto.verdict(self.sampler, self.batch.of_rows(rows), numbers, (precision.seed, Stream.TAILS))
-            if found.has_heavy_weights:
-                self.next_stage[self.kept & (unevenness[:, 0] > _UNEVEN) | (np.arange(len(worst)) == row)] = len(
-                    WEIGHTED_POINTS
-                )
-            elif found.has_heavy_values:
+            if found.has_heavy_values and not found.has_heavy_weights and not self.is_trial:
                 raise self.batch.blamed(too_heavy(self.effort.name), rows)
-            elif found.samples > max(self.samples[row], pareto.FEWEST) and not precision.samples:
+            if found.has_heavy_values or found.has_heavy_weights:  # and so may all that look like it
+                is_heavy[doubted], self.next_stage[doubted] = (
+                    True,
+                    len(WEIGHTED_POINTS) if found.has_heavy_weights else 1,
+                )
+                break
+            if found.samples > max(self.samples[row], pareto.FEWEST) and not precision.samples:
                 self._round(rows, found.samples - self.samples[row])
+        return is_heavy
 
     def fill(self, least: int = 0, enough: float = math.inf) -> None:
         """`least` samples are known to be needed, and by default no more than `enough` are."""

@@ -52,8 +52,11 @@ class Sampler:
         plain, loose = proposed(), functools.partial(proposed, is_loose=True) if problem.conditions else None
         return Sampler(plain, is_costly, TailSearch.of(plain, asked, name), batch, loose=loose)
 
-    def with_proposal(self, plain: Proposal, batch: Batch) -> Sampler:
-        return Sampler(plain, self.is_costly, self.tails, batch)
+    def with_proposal(self, plain: Proposal, batch: Batch, reaches_tails: bool) -> Sampler:
+        sampler = Sampler(plain, self.is_costly, None if reaches_tails else self.tails, batch)
+        if reaches_tails:
+            sampler.tails, sampler.reaching = self.tails, Reaching(plain, is_in_weights=True)
+        return sampler
 
     def for_smc(self) -> Sampler:
         """SMC follows the weights, so it would undo any move to a tail that they account for."""

@@ -11,7 +11,7 @@ import numpy as np
 from butfor.core.terms import ops
 from butfor.core.terms.input_leaves import Cell, Known, is_known
 from butfor.core.terms.layout import take
-from butfor.core.terms.noise_terms import cut, noises, unseeded_noises
+from butfor.core.terms.noise_terms import cut, noises
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import INT, Leaf, Term, leaves, walk
 from butfor.inference.abduction.weights import Likelihood
@@ -52,9 +52,10 @@ class Walkers:
 class Landscape:
     """Points have the axes (walkers, points of each, elements). All rows are under one draw of the parameters."""
 
-    def __init__(self, weight: Likelihood, absorptions: Sequence[Absorption], batch: Batch) -> None:
-        self.sources, self.rows = unseeded_noises([weight.log]), batch.count
-        self.absorptions = [one for one in absorptions if one.source in self.sources]
+    def __init__(
+        self, weight: Likelihood, sources: Sequence[Term], absorptions: Sequence[Absorption], batch: Batch
+    ) -> None:
+        self.sources, self.absorptions, self.rows = sources, absorptions, batch.count
         self.dimensions = sum(source.size for source in self.sources)
         self._seeds = [source for source in noises(weight) if source not in self.sources]
         choices = [term for term in outline(weight.log) if term.op is ops.logaddexp][-_MOST_HELD:]

@@ -8,11 +8,12 @@ import numpy as np
 
 from butfor.inference.sampling.adaptive.landscape import MANY_DIMENSIONS, Landscape, Walkers
 from butfor.inference.sampling.adaptive.newton import WIDEST, Surface, climbed
-from butfor.inference.sampling.adaptive.starts import starts
+from butfor.inference.sampling.adaptive.starts import BOTH, starts
 
 _NEGLIGIBLE = 25.0  # a log mass so far below the greatest
 _APART = 2.0  # widths, or units of log density, between two peaks that count as two
 _GAP = 0.5  # in log density, that a valley is below the lower of two peaks
+_DROPPED = 0.05  # what the directions that are left at the prior's width may add to the variance of the log weights
 _STRETCHES = 4.0 ** np.arange(-3, 6)  # of a width, at which the density is tried
 NARROWEST = 1e-14  # below which a float cannot move
 
@@ -26,6 +27,23 @@ class Modes(NamedTuple):
     log_masses: np.ndarray
     searches: np.ndarray  # that reached each
     charts: np.ndarray  # that each is described in
+    scales: np.ndarray | None = None  # of each element, if there are fewer axes than elements
+
+    @staticmethod
+    def of_the_prior(rows: int) -> Modes:
+        """Of no elements."""
+        one = np.ones((rows, 1), int)
+        return Modes(
+            np.zeros((rows, 1, 0)), np.zeros((rows, 1, 0, 0)), np.zeros((rows, 1, 0)), 0.0 * one, BOTH * one, 0 * one
+        )
+
+    def widened(self, more: int) -> Modes:
+        """With so many further elements, which follow the prior."""
+        size, last = self.centres.shape[2], ((0, 0), (0, 0), (0, more))
+        axes = np.pad(self.axes, (*last, (0, more))) + np.diag(np.arange(size + more) >= size)
+        return self._replace(
+            centres=np.pad(self.centres, last), axes=axes, widths=np.pad(self.widths, last, constant_values=1)
+        )
 
 
 def find_modes(land: Landscape, count: int, most: int, random: np.random.Generator) -> Modes:
@@ -53,15 +71,11 @@ def find_modes(land: Landscape, count: int, most: int, random: np.random.Generat
     chosen = np.take_along_axis(places, kept, axis=1).ravel()
     axes, widths = _calibrated(posterior, free[chosen], points[chosen], heights[chosen], roots[chosen])
     log_masses = np.where(reached > 0, (heights[chosen] + np.log(widths).sum(axis=1)).reshape(kept.shape), -np.inf)
-    centres = points[chosen].reshape(*kept.shape, -1)
-    return Modes(
-        centres,
-        axes.reshape(*centres.shape, -1),
-        widths.reshape(centres.shape),
-        log_masses,
-        reached,
-        free.charts[chosen].reshape(kept.shape),
-    )
+    centres, charts = points[chosen].reshape(*kept.shape, -1), free.charts[chosen].reshape(kept.shape)
+    scales, axes, widths = None, axes.reshape(*centres.shape, -1), widths.reshape(centres.shape)
+    if land.dimensions > MANY_DIMENSIONS:
+        scales, axes, widths = _of_low_rank(axes, widths)
+    return Modes(centres, axes, widths, log_masses, reached, charts, scales)
 
 
 class _Ends(NamedTuple):
@@ -115,3 +129,24 @@ def _calibrated(
                 break
     furthest = np.maximum(reach.max(axis=0), _STRETCHES[0])  # which is 1 for a normal peak
     return axes, np.clip(widths * furthest, NARROWEST, WIDEST)
+
+
+def _of_low_rank(axes: np.ndarray, widths: np.ndarray) -> tuple[np.ndarray | None, np.ndarray, np.ndarray]:
+    """Nearly the same ellipsoids as scales for each element, and the few axes that differ from those.
+
+    The scales are 1, which suits a few readings of many causes, or the elements' own widths, which suits many of each.
+    """
+
+    def cut(scales: np.ndarray, axes: np.ndarray, widths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        order = np.argsort(np.abs(np.log(widths)), axis=-1)
+        losses = np.cumsum(2 * np.log(np.take_along_axis(widths, order, axis=-1)) ** 2, axis=-1)
+        kept = order[..., -max((losses > _DROPPED).sum(axis=-1).max(), 1) :]
+        return scales, np.take_along_axis(axes, kept[:, :, None], axis=-1), np.take_along_axis(widths, kept, axis=-1)
+
+    plain = cut(np.ones(widths.shape), axes, widths)
+    if plain[2].shape[-1] <= MANY_DIMENSIONS:
+        return None, *plain[1:]
+    scales = 1 / np.linalg.norm(axes / widths[:, :, None], axis=-1)
+    turned, stretches, _ = np.linalg.svd(axes * widths[:, :, None] / scales[..., None])
+    scaled = cut(scales, turned, stretches)
+    return scaled if 2 * scaled[2].shape[-1] < plain[2].shape[-1] else (None, *plain[1:])

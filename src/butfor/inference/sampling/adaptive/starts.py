@@ -9,7 +9,7 @@ import numpy as np
 
 from butfor.inference.sampling.adaptive.landscape import Landscape, Walkers
 
-FIRST, SECOND = 1, 2  # bits for two searches that share no random start
+FIRST, SECOND, BOTH = 1, 2, 3  # bits for two searches that share no random start
 _TRIED = 8  # points, of which the best is one start
 _WIDTHS = np.array([1.0, 3.0, 0.3, 2.0, 5.0, 3.0, 1.0, 4.0])  # of the random ones, in turn, in standard deviations
 _DISTANCES = np.array([0, 1, 2, 2.5, 3, 3.5, 4, 4.5, 5, 5.5, 6, 7, 8, 10, 13, 18, 25])  # along each noise
@@ -116,5 +116,5 @@ def _highest(scores: np.ndarray, most: int, random: np.random.Generator) -> tupl
     """
     places = np.argsort(-scores + 1e-6 * random.random(scores.shape[1]), axis=1)[:, :most]
     is_cut = (scores > scores.max(axis=1, keepdims=True) - _NEGLIGIBLE).sum(axis=1, keepdims=True) > most
-    searches = np.where(is_cut, _in_turn(len(scores), places.shape[1]), FIRST | SECOND)
+    searches = np.where(is_cut, _in_turn(len(scores), places.shape[1]), BOTH)
     return places, searches * (np.take_along_axis(scores, places, axis=1) > -np.inf)
