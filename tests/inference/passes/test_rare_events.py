@@ -142,3 +142,35 @@ def test_samples_whose_squares_overflow_give_no_mean(options):
     heavy = bf.model(lambda: bf.define("y", np.exp(bf.sample("t", bf.StudentT(3, 0, 1)))))
     with pytest.raises(bf.ButforError, match=r"not a number|does not exist"):
         heavy.mean("y", **options)
+
+
+@pytest.mark.parametrize("length", [12, 365])
+def test_a_rare_loss_counts_at_every_step(length):
+    @bf.model
+    def year():
+        def day(t, state):
+            cost = bf.sample("upkeep", bf.Normal(10, 1)) + 1e8 * bf.sample("fire", bf.Bernoulli(1e-7))
+            return {"total": state["total"] + cost}
+
+        bf.define("x", bf.steps("year", day, initial={"total": 0.0}, length=length)["total"][-1])
+
+    assert agrees(year.mean(x, method="sample"), 20 * length)
+
+
+def test_each_of_many_elements_has_a_rare_loss_of_its_own():
+    @bf.model
+    def estate():
+        value, level = bf.sample("value", bf.Normal(0, 1), shape=100), bf.sample("level", bf.Normal(0, 1), shape=100)
+        bf.define("x", 1 + 1e7 * jnp.abs(value) * (level > 4.5))
+
+    assert agrees(estate.mean(x, method="sample"), 1 + 1e7 * (2 / math.pi) ** 0.5 * stats.norm.sf(4.5), 0.2)
+
+
+@pytest.mark.parametrize(("needed", "parts"), [(2, 2), (3, 3), (2, 20), (3, 8)])
+def test_a_loss_that_needs_several_rare_failures(needed, parts):
+    @bf.model
+    def plant():
+        failures = bf.sample("fails", bf.Bernoulli(1e-3), shape=parts).sum()
+        bf.define("x", bf.sample("upkeep", bf.Normal(10, 1)) + 1e10 * (failures >= needed))
+
+    assert agrees(plant.mean(x, method="sample"), 10 + 1e10 * stats.binom(parts, 1e-3).sf(needed - 1), 0.1)

@@ -15,8 +15,9 @@ from butfor.core.families import EXPONENTIAL
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, lookup, reduce_all, reduce_last
 from butfor.core.terms.layout import Concatenate, positions, reshape, take
-from butfor.core.terms.noise_terms import Draw, Noise, Pick, noise
-from butfor.core.terms.term import Term, constant, resting_on, substitute, walk
+from butfor.core.terms.noise_terms import Draw, Noise, Pick, noise, truncated_normal
+from butfor.core.terms.term import Term, resting_on, substitute, walk
+from butfor.utils.backend import NUMPY
 
 _BEFORE_ALL = -3  # a rank in the causal order
 
@@ -97,6 +98,18 @@ def shifts(sources: Sequence[Term], centres: np.ndarray) -> Components:
     return Components(log_ratios, lambda own: _parted(ops.add(whole, lookup(centres, own)), sources))
 
 
+def independent_tails(sources: Sequence[Term], edges: np.ndarray, shares: np.ndarray) -> Components:
+    """A single one, in which each element by itself has shares of its samples beyond an upper and a lower edge."""
+    whole, inside = Concatenate()(*sources), np.log1p(-shares.sum(axis=0))
+    above, below = np.logaddexp(inside, np.log(shares) - NUMPY.special.log_ndtr(-edges))
+    logs = ops.where(ops.le(edges[0], whole), above, ops.where(ops.le(whole, -edges[1]), below, inside))
+    choice, starts = noise("which elements", whole.shape, _BEFORE_ALL), -NUMPY.special.ndtri(shares)
+    is_above, is_below = ops.lt(starts[0], choice), ops.lt(choice, -starts[1])
+    far = truncated_normal(whole, ops.where(is_above, *edges), np.inf)
+    moved = ops.where(is_above, far, ops.where(is_below, ops.neg(far), whole))
+    return Components(reshape(reduce_all("sum", logs), (1,)), lambda _: _parted(moved, sources))
+
+
 def ellipsoids(
     sources: Sequence[Term], points: Term, centres: Term, scales: Term | None, axes: Term, widths: Term
 ) -> Components:
@@ -148,7 +161,3 @@ def _parted(whole: Term, sources: Sequence[Term]) -> dict[Term, Term]:
     return {
         source: take(whole, start + positions(source.shape)) for source, start in zip(sources, starts, strict=False)
     }
-
-
-def even_shares(count: int, unmoved: float) -> Term:
-    return constant(np.array([unmoved, *[(1 - unmoved) / count] * count]))

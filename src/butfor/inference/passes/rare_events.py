@@ -19,9 +19,15 @@ from butfor.core.terms.bundles import Loop
 from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.noise_terms import Chance, Draw
 from butfor.core.terms.opaque import External
-from butfor.core.terms.term import Term, resting_on, walk
+from butfor.core.terms.term import Term, constant, resting_on, walk
 from butfor.inference.abduction.weights import ZERO
-from butfor.inference.passes.defensive_mixture import Mixture, defensive_mixture, even_shares, shifts, single_shifts
+from butfor.inference.passes.defensive_mixture import (
+    Mixture,
+    defensive_mixture,
+    independent_tails,
+    shifts,
+    single_shifts,
+)
 from butfor.inference.passes.tail_probe import DISTANCES, THRESHOLDS, Examples, Probe, is_a_solve
 from butfor.inference.problem import too_heavy
 
@@ -33,7 +39,8 @@ _SUDDEN, _TELLING_IF_SUDDEN = 2.5, 1e-4  # the same where the quantity has grown
 _WORTH_A_CENTRE = 0.01  # of the most that a far point adds
 _APART = 2.0  # standard deviations, so that neither centre's samples stand in for the other's
 _UNMOVED = 0.5  # of the samples, so that the variance at most doubles
-_FOR_A_CENTRE = 128  # samples that must land on the tail of each number
+_FOR_A_CENTRE = 512  # samples that must land on the tail of each number
+_JOINT = 4  # times as many, where a sample must land on several tails at once
 _STEEP = (ops.exp, ops.expm1, ops.power, ops.positive_power, ops.sinh, ops.cosh)
 
 
@@ -67,29 +74,45 @@ def find_tails(
     """Where to move the `free` noise, if anywhere. With a `name`, a quantity that has no mean is refused."""
     if not (probe := Probe(quantities, log_weight, free, examples)).count:
         return None
-    followed, rays = probe.rays()
-    if not len(rays):
+    (places, distances, centres, apart), joint = _design_points(probe, name), probe.joint_tails()
+    centres = np.vstack([centres, joint.centres]) if joint else centres
+    if not (count := len(places) + len(centres)) and not joint:
         return None
-    masses, reaches_on = probe.masses(rays)
-    if name and _never_fades(masses[~reaches_on]):
-        raise too_heavy(name)
-    if not len(shares := _shares_of_tails(masses)):
-        return None
-    is_centre = _centres_along(shares.max(axis=0))
-    axes, steps = np.nonzero(is_centre[followed.probed])
-    places, distances = followed.places[axes], followed.signs[axes] * DISTANCES[steps]
-    centres = _spread_out(rays, is_centre * shares.max(axis=0) * (np.count_nonzero(rays, axis=1) > 1)[:, None])
-    sources = probe.sources_of(np.union1d(places, np.flatnonzero(centres.any(axis=0))))
+    is_moved = centres.any(axis=0) | (joint.is_moved if joint else False)
+    sources = probe.sources_of(np.union1d(places, np.flatnonzero(is_moved)))
     is_kept = np.repeat([source in sources for source in free], [source.size for source in free])
     kinds = [single_shifts(sources, np.cumsum(is_kept)[places] - 1, distances)] if len(places) else []
     kinds += [shifts(sources, centres[:, is_kept])] if len(centres) else []
-    if not (count := len(places) + len(centres)):
-        return None
-    # Where each number has a tail of its own, they must share the samples.
+    kinds += [independent_tails(sources, joint.edges[:, is_kept], joint.shares[:, is_kept])] if joint else []
+    shares = np.append(np.ones(count), [max(count, 1)] * bool(joint))
+    shares = np.append(_UNMOVED, (1 - _UNMOVED) * shares / shares.sum())
+    least = _FOR_A_CENTRE * max(apart / shares[1] / max(count, 1), _JOINT * joint.numbers / shares[-1] if joint else 0)
+    return Tails(defensive_mixture("which tail", kinds, constant(shares)), sources, int(least))
+
+
+class _DesignPoints(NamedTuple):
+    places: np.ndarray  # of single elements
+    distances: np.ndarray  # along each
+    centres: np.ndarray  # that shift many
+    apart: float  # how many ways they must share the samples, as each number may have a tail of its own
+
+
+def _design_points(probe: Probe, name: str | None) -> _DesignPoints:
+    followed, rays = probe.rays()
+    shares = np.zeros(0)
+    if len(rays):
+        masses, reaches_on = probe.masses(rays)
+        if name and _never_fades(masses[~reaches_on]):
+            raise too_heavy(name)
+        shares = _shares_of_tails(masses)
+    if not len(shares):
+        return _DesignPoints(np.zeros(0, int), np.zeros(0), np.zeros((0, probe.size)), 0)
+    is_centre = _centres_along(shares.max(axis=0))
+    axes, steps = np.nonzero(is_centre[followed.probed])
+    centres = _spread_out(rays, is_centre * shares.max(axis=0) * (np.count_nonzero(rays, axis=1) > 1)[:, None])
     fewest = ((shares > _WORTH_A_CENTRE) & is_centre).sum(axis=(1, 2)).clip(1).min()
-    apart = count / fewest if sum(term.size for term in quantities) > 1 else 1
-    mixture = defensive_mixture("which tail", kinds, even_shares(count, _UNMOVED))
-    return Tails(mixture, sources, int(_FOR_A_CENTRE * apart / (1 - _UNMOVED)))
+    apart = (len(axes) + len(centres)) / fewest if sum(term.size for term in probe.quantities) > 1 else 1
+    return _DesignPoints(followed.places[axes], followed.signs[axes] * DISTANCES[steps], centres, apart)
 
 
 def _never_fades(masses: np.ndarray) -> bool:

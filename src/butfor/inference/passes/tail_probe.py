@@ -13,6 +13,7 @@ from butfor.core.terms.layout import positions, take
 from butfor.core.terms.noise_terms import Chance, cut, noises
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import FLOAT, Shape, Term, resting_on, walk
+from butfor.inference.passes.joint_tails import POINTS, JointTails, joint_tails
 from butfor.utils.backend import NUMPY
 
 Examples = Mapping[Term, np.ndarray]  # equally many values of each leaf that is not noise, such as cells and parameters
@@ -24,8 +25,6 @@ _USUAL_WORK, _MOST_WORK = 1 << 23, 1 << 28  # numbers: for all the examples, and
 _ALL_FOLLOWED, _MOST_SCREENED, _MOST_FOLLOWED = 32, 512, 128  # rays along single elements
 _MOST_OBLIQUE = 32  # rays along many
 _SCREEN, _STEEPER = np.array([1.0, 5.0, 10.0]), 1e-3  # distances; and what growth past a line there may add to a mean
-_SCOUTS, _SCOUTS_WIDTH, _BEST_SCOUTS, _MOST_SCOUTED = 512, 3.0, 4, 64  # random points; and elements that they move
-_SHRUNK = np.linspace(0, 0.9, 10)  # shares of a scout's element
 _NUMBERS_AT_ONCE = 1 << 22
 _ROUNDING = 1e-13  # of a quantity: no more is added to its mean by its own rounding, magnified far out
 _FADED = 1e-12  # of the most that the weights have anywhere
@@ -56,9 +55,9 @@ class Probe:
         return [self.free[at] for at in np.unique(np.searchsorted(self.ends, places, side="right"))]
 
     def rays(self) -> tuple[Axes, np.ndarray]:
-        """Along single elements first. Then where each quantity and threshold moves fastest, and to where several meet."""
+        """Along single elements first, and then where each quantity and threshold moves fastest."""
         axes = np.arange(2 * self.size)
-        oblique = [self._steepest(), self._to_corners()] if self.size > 1 else []
+        oblique = [self._steepest()] if self.size > 1 else []
         axes = axes if len(axes) <= _ALL_FOLLOWED else axes[self._are_steep(axes)]
         followed, probed = self._thinned(axes, _MOST_FOLLOWED)
         others = np.unique(np.concatenate([np.zeros((0, self.size)), *oblique]), axis=0)
@@ -85,6 +84,14 @@ class Probe:
             masses = np.where(masses > _ROUNDING * np.abs(values[:, :, :1, :, 1:]), masses, 0.0).mean(axis=0)
         reaches_on = np.broadcast_to(weights[:, :, -1].max(axis=(0, 1)) > _FADED, masses.shape[2:])
         return np.moveaxis(masses.reshape(*masses.shape[:2], -1), 2, 0), reaches_on.ravel()
+
+    def joint_tails(self) -> JointTails | None:
+        """Those of the first example."""
+        inner = [part for term in self.moving if isinstance(term.op, Loop) for part in walk(term.op.body) * 2]
+        jumps = sum(term.size for term in (*self.moving, *inner) if _is_a_jump(term))
+        if min(jumps, self.size) < 2 or self._thrift > 1 or POINTS * self.cost > _MOST_WORK:
+            return None
+        return joint_tails(lambda points: self._at(points[None], self.quantities, 1)[0, :, 0], self.size, self.random)
 
     @property
     def _thrift(self) -> int:
@@ -121,8 +128,8 @@ class Probe:
     def _are_steep(self, axes: np.ndarray) -> np.ndarray:
         """Along which some case grows faster than a line does, by enough to matter."""
         screened, probed = self._thinned(axes, _MOST_SCREENED)
-        starts = np.vstack([np.zeros(self.size), self.random.standard_normal((3, self.size))])
-        starts = starts[: max(_MOST_SCREENED // len(screened), 1), None, None]
+        count = int(np.clip(_MOST_SCREENED // len(screened), 2, 4))
+        starts = _latin_hypercube(count, (self.size,), self.random)[:, None, None]
         rays = self._along(screened)[:, None]
         points = starts * (rays == 0) + rays * np.append(0.0, _SCREEN)[:, None]
         values = self._at(points.reshape(len(starts), -1, self.size), self.quantities)
@@ -150,27 +157,9 @@ class Probe:
         rays = rays[np.sort(np.unique(rays, axis=0, return_index=True)[1])[: _MOST_OBLIQUE // 2]]
         return np.concatenate([rays, -rays]) + 0.0
 
-    def _to_corners(self) -> np.ndarray:
-        """To losses that need several rare things at once: wide random points find them, and are then drawn in."""
-        jumps = [
-            term for term in self.moving if term.op in THRESHOLDS or (isinstance(term.op, Chance) and term.op.discrete)
-        ]
-        if sum(term.size for term in jumps) < 2 or self.size > _MOST_SCOUTED or self._thrift > 1:
-            return np.zeros((0, self.size))
-        scouts = self.random.standard_normal((_SCOUTS, self.size)) * _SCOUTS_WIDTH
-        values = self._at(np.vstack([np.zeros(self.size), scouts])[None], self.quantities, 1)[0, :, 0]
-        changes = _changes(values[1:], values[:1])
-        # A jump stands out from the scouts' usual change, as smooth growth does not.
-        ratios = changes / (np.median(changes, axis=0) + 1e-6 * changes.max(axis=0) + 1e-300)
-        best = np.argsort(-ratios.max(axis=1), kind="stable")[:_BEST_SCOUTS]
-        if not len(best := best[ratios[best].max(axis=1) > 30]):
-            return np.zeros((0, self.size))
-        numbers, shares = ratios[best].argmax(axis=1), 1 - np.eye(self.size)[:, None] * (1 - _SHRUNK[:, None])
-        shrunk = self._at((scouts[best, None, None] * shares).reshape(1, -1, self.size), self.quantities, 1)
-        shrunk = shrunk.reshape(len(best), self.size, len(_SHRUNK), -1)[np.arange(len(best)), :, :, numbers]
-        holds = _changes(shrunk, values[0, numbers, None, None]) > changes[best, numbers, None, None] / 4
-        rays = scouts[best] * np.where(holds.any(axis=2), _SHRUNK[holds.argmax(axis=2)], 1.0)
-        return _rounded(rays[rays.any(axis=1)])
+
+def _is_a_jump(term: Term) -> bool:
+    return term.op in THRESHOLDS or (isinstance(term.op, Chance) and term.op.discrete)
 
 
 def is_a_solve(term: Term) -> bool:

@@ -19,6 +19,7 @@ from butfor.inference.sampling.weighing import LOG_TOTAL, ORDER
 
 _WORST_SHAPE = 0.7
 _FEW, _MOST_OF_THE_VARIANCE = 10, 0.5  # terms; and their share, below which a high shape is only that of a bounded jump
+_TIP, _WORST_AT_THE_TIP = 64, 0.4  # terms, and their shape: a jump that some hundreds make is bounded too
 FEWEST = 1 << 15
 _SIZES = (FEWEST, 1 << 18, 1 << 21)  # samples, for as long as the tail looks heavy
 _MOST_NUMBERS = 1 << 28  # in the last run: some seconds
@@ -31,9 +32,9 @@ class Verdict(NamedTuple):
     has_heavy_values: bool
 
 
-def pareto_k(terms: np.ndarray) -> float:
-    """By the empirical Bayes estimate of Zhang and Stephens (2009). A tail of equal terms has minus infinity."""
-    count = int(min(len(terms) / 5, 3 * math.sqrt(len(terms))))
+def pareto_k(terms: np.ndarray, count: int | None = None) -> float:
+    """From the largest `count`, by the estimate of Zhang and Stephens (2009). Equal terms have minus infinity."""
+    count = count or int(min(len(terms) / 5, 3 * math.sqrt(len(terms))))
     tail = np.sort(np.partition(terms, -count - 1)[-count - 1 :])
     excess = tail[tail > tail[0]] - tail[0]
     if len(excess) < 5:
@@ -48,15 +49,14 @@ def pareto_k(terms: np.ndarray) -> float:
 
 def is_heavy(terms: np.ndarray) -> bool:
     squares = (terms / max(terms.max(), 1e-300)) ** 2
-    return (
-        np.partition(squares, -_FEW)[-_FEW:].sum() > _MOST_OF_THE_VARIANCE * squares.sum()
-        and pareto_k(terms) > _WORST_SHAPE
-    )
+    is_decided_by_few = np.partition(squares, -_FEW)[-_FEW:].sum() > _MOST_OF_THE_VARIANCE * squares.sum()
+    return is_decided_by_few and pareto_k(terms) > _WORST_SHAPE and pareto_k(terms, _TIP) > _WORST_AT_THE_TIP
 
 
 def verdict(sampler: Sampler, row: Batch, numbers: np.ndarray, seed: tuple[int, ...]) -> Verdict:
     """On one row's weights, and on its weighted values of some of the outputs' `numbers`, from samples of its own."""
     for size in _SIZES:
+        size = max(size, 2 * sampler.reaching.least)  # or the few that land on a tail would look like a heavy one
         weights, values = _samples(sampler, row, numbers, size, seed)
         with np.errstate(all="ignore"):
             terms = np.nan_to_num(np.abs(values - weights @ values / weights.sum()) * weights[:, None])

@@ -107,7 +107,7 @@ def propose(problem: Problem, boost: bool, is_loose: bool = False) -> Proposal:
 
 def _is_left_whole(condition: Term, read: set[Term]) -> bool:
     found = interval_of(condition, is_known)
-    return bool(found and found.quantity in read and len(noises([condition])) > 1)
+    return bool(found and found.quantity in read and (found.quantity.dtype == FLOAT or len(noises([condition])) > 1))
 
 
 def _windows(conditions: Sequence[Term]) -> list[Interval]:

@@ -1,0 +1,127 @@
+"""Surprising evidence that has several explanations, against symmetry, closed forms and quadrature."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from inference.sampling.truths import agrees
+from scipy import stats
+
+import butfor as bf
+
+a, b, x, total = bf.variables("a b x total")
+SPREADS = np.random.default_rng(0).normal(1, 0.03, 256)
+
+
+@bf.model
+def two(law):
+    bf.define("total", bf.sample("a", law) + bf.sample("b", law))
+
+
+@bf.model
+def fitted_claims():
+    law = bf.LogNormal(0, bf.parameter("spread", bf.HalfNormal(2)))
+    bf.define("total", bf.sample("a", law) + bf.sample("b", law))
+
+
+@bf.model
+def sensor():
+    x, glitch = bf.sample("x", bf.Normal(0, 1)), bf.sample("glitch", bf.Bernoulli(0.01))
+    bf.sample("y", bf.Normal(0 if glitch else x, 10 if glitch else 0.1))
+
+
+@bf.model
+def conflicts(count):
+    bf.sample("y", bf.StudentT(4, bf.sample("x", bf.StudentT(4, 0, 1), shape=count), 1))
+
+
+@pytest.mark.parametrize(
+    ("law", "seen"),
+    [(bf.LogNormal(0, 1), 100), (bf.Pareto(1, 2.5), 1e4), (bf.StudentT(3), -200), (bf.Gamma(0.1, 1), 1)],
+)
+def test_either_of_two_like_causes_explains_their_total(law, seen):
+    assert agrees(two(law).given(total=seen).mean(a), seen / 2, abs(seen) / 100)
+
+
+def test_and_a_range_of_it():
+    assert agrees(two(bf.LogNormal(0, 0.5)).given(total > 20, total < 21).prob(a > b), 0.5, 0.01)
+
+
+def test_any_element_of_an_array_may_be_the_cause():
+    @bf.model
+    def book():
+        bf.define("total", bf.sample("x", bf.LogNormal(0, 1), shape=7).sum())
+
+    assert agrees(book.given(total=350).mean(x), 50, 2)
+
+
+def test_so_may_any_step():
+    @bf.model
+    def year():
+        def month(t, state):
+            return {"sum": state["sum"] + bf.sample("claim", bf.LogNormal(0, 1))}
+
+        path = bf.steps("year", month, initial={"sum": 0.0}, length=12)["sum"]
+        bf.define("x", path[3])
+        bf.define("total", path[-1])
+
+    assert agrees(year.given(total=400).mean(x), 100, 3)
+
+
+def test_a_far_reading_is_a_glitch_or_sound_in_each_row():
+    seen = np.array([0.3, 3.5, 4.0, 4.5, 30.0])
+    glitch, sound = 0.01 * stats.norm.pdf(seen, 0, 10), 0.99 * stats.norm.pdf(seen, 0, np.hypot(1, 0.1))
+    assert agrees(sensor.units({"y": seen}).prob("glitch", method="sample"), glitch / (glitch + sound), 0.01)
+
+
+def test_a_few_surprising_rows_are_found_among_many():
+    seen = np.random.default_rng(0).lognormal(size=(2, 2000)).sum(axis=0)
+    seen[[7, 900, 1999]] = 100, 300, 60
+    found = two(bf.LogNormal(0, 1)).units({"total": seen}).mean(a)
+    scores = np.abs(found.value - seen / 2) / found.stderr
+    assert scores.max() < 6 and np.mean(scores < 2) > 0.93 and (found.stderr < 0.05 * seen).all()
+
+
+def test_under_a_posterior(with_draws):
+    fitted = with_draws(fitted_claims, spread=SPREADS)
+    assert agrees(fitted.given(total=100).mean(a), 50, 1)
+    assert agrees(fitted.units({"total": [2.0, 100.0, 300.0]}).mean(a), np.array([1, 50, 150]), 3)
+
+
+@pytest.mark.parametrize("is_fitted", [False, True])
+def test_draws_come_from_both_explanations(is_fitted, with_draws):
+    model = with_draws(fitted_claims, spread=SPREADS) if is_fitted else two(bf.LogNormal(0, 1))
+    for story in (model.given(total=100), model.units({"total": [100.0, 200.0]})):
+        drawn = story.draw(1000, {"first": a > b})["first"]
+        assert np.mean(drawn, axis=-1) == pytest.approx(0.5, abs=4 * 0.5 / 1000**0.5)
+
+
+@pytest.mark.parametrize("count", [1, 3, 6, 10])
+def test_each_of_several_conflicts_goes_either_way(count):
+    assert agrees(conflicts(count).given(y=np.full(count, 30.0)).mean(x), 15, 0.6)
+
+
+def test_a_precise_reading_of_a_product_has_two_thin_ridges():
+    @bf.model
+    def area():
+        bf.sample("y", bf.Normal(bf.sample("a", bf.Normal(0.1, 1)) * bf.sample("b", bf.Normal(0, 1)), 1e-6))
+
+    grid = np.linspace(-12, 12, 4000)
+    weights = stats.norm.pdf(grid, 0.1) * stats.norm.pdf(15 / grid) / np.abs(grid)
+    assert agrees(area.given(y=15).prob(a > 0), np.average(grid > 0, weights=weights), 0.01)
+
+
+def test_either_rate_explains_a_large_count():
+    @bf.model
+    def arrivals():
+        bf.sample("y", bf.Poisson(bf.sample("a", bf.LogNormal(0, 1)) + bf.sample("b", bf.LogNormal(0, 1))))
+
+    assert agrees(arrivals.given(y=200).prob(a > b), 0.5, 0.01)
+
+
+def test_either_of_two_overdispersed_counts_explains_their_total():
+    @bf.model
+    def cases():
+        rates = jnp.exp(bf.sample("x", bf.Normal(0, 1), shape=2))
+        bf.define("total", bf.sample("a", bf.Poisson(rates[0])) + bf.sample("b", bf.Poisson(rates[1])))
+
+    assert agrees(cases.given(total=120).mean(a), 60, 1.5)
