@@ -42,7 +42,7 @@ def narrow(condition: Term, rewriter: Rewriter) -> Likelihood:
         op, args, value = observed
         if explain(op, args, value, rewriter):
             return _count_likelihood(op, value, args)
-        if op.ordered and (found := _between(args, *_cuts(op, value, args), rewriter)):
+        if op.ordered and (found := _between(args, *cuts(op, value, args), rewriter)):
             return found
     return (
         narrow_inequality(condition, rewriter) or _solve_sum(condition, rewriter) or Likelihood.of_condition(condition)
@@ -85,13 +85,14 @@ def explain(op: Chance, args: tuple[Term, ...], value: Term, rewriter: Rewriter)
     if type(noise.op) is not Noise or any(rewriter.depends(argument, noise) for argument in arguments):
         return False
     if op.ordered:
-        rewriter.bind(noise, truncated_normal(successor(noise), *_cuts(op, value, args)))
+        rewriter.bind(noise, truncated_normal(successor(noise), *cuts(op, value, args)))
     elif op.structural:
         rewriter.bind(source, RaceWonBy()(race(successor(noise)), value, *arguments))
     return True
 
 
-def _cuts(op: Chance, value: Term, args: tuple[Term, ...]) -> tuple[Term, Term]:
+def cuts(op: Chance, value: Term, args: tuple[Term, ...]) -> tuple[Term, Term]:
+    """Between which an ordered discrete draw's noise gives the value."""
     return NoiseAt(op)(ops.sub(value, 1), *args[1:]), NoiseAt(op)(value, *args[1:])
 
 

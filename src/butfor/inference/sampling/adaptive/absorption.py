@@ -7,24 +7,27 @@ another is solved for. However narrow or far out the explanation is, the samples
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from butfor.core.families.normal import LOG_SQRT_2PI
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
+from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import broadcast
-from butfor.core.terms.noise_terms import Draw, LogDensity, NoiseAt
+from butfor.core.terms.noise_terms import Draw, LogDensity, NoiseAt, truncated_normal
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import FLOAT, Term, substitute
+from butfor.core.terms.term import FLOAT, TRUE, Term, substitute, walk
 from butfor.inference.abduction.inversion import Undone, undo
 from butfor.inference.abduction.several_solutions import sides_of
+from butfor.inference.abduction.truncation import cuts
 from butfor.inference.abduction.weights import NEVER
 from butfor.inference.sampling.adaptive.surprise import outline
 
-_MOST_STEPS = 4000  # on all the paths together, each of which every sample computes
-_MOST_TRIED, _MOST_BRANCHES = 256, 8  # pairs of a reading and a cause; and ways between the two
+_MOST_STEPS = 30_000  # on all the paths together, each of which every sample computes
+_MOST_TRIED, _MOST_BRANCHES = 1024, 8  # pairs of a reading and a cause; and ways between the two
 
 
 @dataclass(frozen=True)
@@ -41,22 +44,47 @@ class Absorption:
 class _Path(NamedTuple):
     """From a reading down to some term."""
 
+    own: Term  # the reading, drawn with the source for its noise
     values: dict[Term, Term]
     tests: list[Term]  # that the wanted values can be had
     branches: list[Term]  # that the path is the one that the reading takes
     log_ratio: Term
+    drawn: Term | None = None  # the last draw on it
 
 
 def readings(log: Term) -> list[Term]:
     """The densities in a log likelihood that are of a value which rests on noise."""
     densities = [(term, term.op.chance) for term in outline(log) if isinstance(term.op, LogDensity)]
-    return [
-        term for term, law in densities if isinstance(law, Draw) and not law.discrete and term.args[0].value is None
-    ]
+    return [term for term, law in densities if isinstance(law, Draw) and not is_known(term.args[0])]
 
 
-def absorptions(log: Term) -> list[Absorption]:
-    """Each reading's latest cause comes first, then each one's next, for as long as the cost allows."""
+def regrouped(roots: Sequence[Term]) -> list[Term]:
+    """With each long sum taken in pairs, so that the path to any of its terms is short."""
+    terms, done = walk(roots), dict[Term, Term]()
+    readers = Counter([*roots, *(arg for term in terms for arg in term.args)])
+    addends: dict[Term, list[Term]] = {}
+    for term in terms:
+        args = [
+            _in_pairs(addends[arg]) if arg not in done else done[arg] for arg in term.args if term.op is not ops.add
+        ]
+        if term.op is not ops.add:
+            done[term] = term.with_args(tuple(args))
+            continue
+        parts = [addends.pop(arg) if arg not in done else [done[arg]] for arg in term.args]
+        addends[term] = parts[0]
+        addends[term] += parts[1]
+        if readers[term] > 1 or term in roots or term.dtype != FLOAT:
+            done[term] = _in_pairs(addends.pop(term))
+    return [done[root] for root in roots]
+
+
+def _in_pairs(addends: list[Term]) -> Term:
+    half = len(addends) // 2
+    return ops.add(_in_pairs(addends[:half]), _in_pairs(addends[half:])) if half else addends[0]
+
+
+def absorptions(log: Term) -> tuple[list[Absorption], bool]:
+    """Each reading's latest cause comes first, then each one's next. Also whether their cost has left any out."""
     rewriter, found, steps = Rewriter(), list[Absorption](), 0
 
     def pairs(reading: Term) -> Iterator[tuple[Term, Term]]:
@@ -65,23 +93,25 @@ def absorptions(log: Term) -> list[Absorption]:
                 yield reading, source
 
     in_turn = filter(None, itertools.chain(*itertools.zip_longest(*map(pairs, readings(log)))))
-    for reading, source in itertools.islice(in_turn, _MOST_TRIED):
-        for one in _absorptions(reading, source, rewriter) if steps < _MOST_STEPS else ():
-            found.append(one)
-            steps += len(one.values)
-    return found
+    for tried, (reading, source) in enumerate(in_turn):
+        if tried == _MOST_TRIED or steps > _MOST_STEPS:
+            return found, True
+        found += (more := list(_absorptions(reading, source, rewriter)))
+        steps += sum(len(one.values) for one in more)
+    return found, False
 
 
 def _absorptions(reading: Term, source: Term, rewriter: Rewriter) -> Iterator[Absorption]:
     """One for each side of any branches on which the source enters the reading once, in a way that can be undone."""
     assert isinstance(reading.op, LogDensity)
     law, (read, *arguments) = reading.op.chance, reading.args
-    waiting, tried = [(read, _Path({read: law(source, *arguments)}, [], [], reading))], 0
+    own = law(source, *arguments)
+    waiting, tried = [(read, _Path(own, {read: own}, [], [], reading))], 0
     while waiting and (tried := tried + 1) <= 2 * _MOST_BRANCHES:
         term, path = _followed(*waiting.pop(), source, rewriter)
         if term is source:
             log_ratio = ops.where(ops.all_of(path.branches), ops.sub(path.log_ratio, _log_normal(source)), NEVER)
-            log_ratio, coordinate = reduce_all("sum", log_ratio), NoiseAt(law)(read, *arguments)
+            log_ratio, coordinate = reduce_all("sum", log_ratio), _noise_at(own, read, path.drawn)
             is_solved = reduce_all("all", ops.all_of([*path.tests, *substitute(path.branches, path.values)]))
             is_within = ops.and_(ops.is_finite(log_ratio), reduce_all("all", ops.is_finite(coordinate)))
             coordinate, log_ratio = ops.where(is_within, coordinate, 0.0), ops.where(is_within, log_ratio, NEVER)
@@ -95,25 +125,41 @@ def _absorptions(reading: Term, source: Term, rewriter: Rewriter) -> Iterator[Ab
 
 def _followed(term: Term, path: _Path, source: Term, rewriter: Rewriter) -> tuple[Term, _Path]:
     """As far towards the source as each operation can be undone."""
-    values, tests, branches, log_ratio = dict(path.values), list(path.tests), list(path.branches), path.log_ratio
-    while term is not source and term.dtype == FLOAT and term.shape == source.shape:
+    values, tests, log_ratio, drawn = dict(path.values), list(path.tests), path.log_ratio, path.drawn
+    while term is not source and term.shape == source.shape and term.dtype == path.own.dtype:
         carrying = [at for at, arg in enumerate(term.args) if rewriter.depends(arg, source)]
         # The value that is wanted gives the proposal, and the term's own gives its density.
-        steps = [_undone(term, carrying[0], value) for value in (values[term], term)] if len(carrying) == 1 else []
+        wanted = (values[term], term) if len(carrying) == 1 else ()
+        steps = [_undone(term, carrying[0], value, path.own) for value in wanted]
         if not steps or not steps[0] or not steps[1]:
             break
         tests += [steps[0].possible, ops.is_finite(steps[0].argument)]
+        drawn = term if isinstance(term.op, Draw) else drawn
         term, log_ratio = term.args[carrying[0]], ops.sub(log_ratio, steps[1].log_slope)
         values[term] = steps[0].argument
-    return term, _Path(values, tests, branches, log_ratio)
+    return term, path._replace(values=values, tests=tests, log_ratio=log_ratio, drawn=drawn)
 
 
-def _undone(term: Term, position: int, value: Term) -> Undone | None:
-    """As `undo`, and also through a continuous draw to its noise."""
+def _undone(term: Term, position: int, value: Term, own: Term) -> Undone | None:
+    """As `undo`, and also through a draw to its noise. Only a sum takes one count to another."""
     if isinstance(term.op, Draw) and not position:
-        noise, rest = (term.args[0] if value is term else NoiseAt(term.op)(value, *term.args[1:])), term.args[1:]
-        return Undone(noise, ops.sub(LogDensity(term.op)(value, *rest), _log_normal(noise)))
-    return undo(term, position, broadcast(value, term.shape))
+        noise = term.args[0] if value is term else _noise_at(term, value, own)
+        log = LogDensity(term.op)(value, *term.args[1:])
+        return Undone(
+            noise, ops.sub(log, _log_normal(noise)), possible=ops.lt(NEVER, log) if term.op.discrete else TRUE
+        )
+    is_possible = term.dtype == FLOAT or term.op in (ops.add, ops.sub, ops.neg)
+    return undo(term, position, broadcast(value, term.shape)) if is_possible else None
+
+
+def _noise_at(draw: Term, value: Term, other: Term | None) -> Term:
+    """For a count, it has the same place in its range as the `other` count's noise has in its own."""
+    assert isinstance(draw.op, Draw)
+    if not draw.op.discrete or other is None:
+        return NoiseAt(draw.op)(value, *draw.args[1:])
+    assert isinstance(other.op, Draw)
+    place = NoiseAt(truncated_normal)(other.args[0], *cuts(other.op, other, other.args))
+    return truncated_normal(place, *cuts(draw.op, value, draw.args))
 
 
 def _log_normal(noise: Term) -> Term:

@@ -15,7 +15,7 @@ from butfor.core.terms.term import Term
 from butfor.inference.abduction.weights import Likelihood
 from butfor.inference.batch import Batch
 from butfor.inference.problem import too_heavy
-from butfor.inference.sampling.adaptive.absorption import Absorption, absorptions, readings
+from butfor.inference.sampling.adaptive.absorption import Absorption, absorptions, readings, regrouped
 from butfor.inference.sampling.adaptive.landscape import MANY_DIMENSIONS, Landscape
 from butfor.inference.sampling.adaptive.mixture import AdaptedMixture
 from butfor.inference.sampling.adaptive.mixture_fit import Fitted, fitted
@@ -36,6 +36,7 @@ _MOST_TILTED, _FOR_THE_QUANTITY = (
 )  # numbers whose tails are searched for together; and the samples' share there
 _AUDITED = 96  # rows, among many whose samples look sound, that are searched to see whether the others need be
 _EFFORTS = (1, 4, 16)  # multiples of the starts, for as long as the searches disagree
+_MOST_RETRIED = 1024  # that multiple times the dimensions: about a minute
 _STARTS, _FEWEST_STARTS, _STARTS_IN_ALL = 32, 8, 1 << 12  # for one row; for each of many; and for all of some
 _WORK_OF_A_STEP = 1 << 21  # numbers, for all the starts of one row: some hundredths of a second
 _HELD = 1 << 12  # rows times elements times starts, of rows that are fitted together
@@ -92,7 +93,7 @@ def adapted(prior: Sampler, batch: Batch, seen: Seen, seed: int, is_single: bool
 def _split(proposal: Proposal) -> Proposal:
     is_of_many = any(not one.shape and any(s.shape for s in noises([one])) for one in readings(proposal.weight.log))
     is_small = is_of_many and elements.can_split(proposal.weight, _MOST_SPLIT) and elements.is_small(proposal.terms)
-    return proposal.transformed(elements.split) if is_small else proposal
+    return (proposal.transformed(elements.split) if is_small else proposal).transformed(regrouped)
 
 
 class _Search:
@@ -109,11 +110,12 @@ class _Search:
         self.size = _size(self.sources) * (_size(self.sources) <= _MOST_DIMENSIONS)
 
     @functools.cached_property
-    def absorptions(self) -> list[Absorption]:
-        return [one for one in absorptions(self.proposal.weight.log) if one.source in self.tied]
+    def absorptions(self) -> tuple[list[Absorption], bool]:
+        (found, is_cut), tied = absorptions(self.proposal.weight.log), set(self.tied)
+        return [one for one in found if one.source in tied], is_cut
 
     def of_rows(self, rows: np.ndarray) -> Iterator[Adapted]:
-        for effort in _EFFORTS:
+        for effort in (one for one in _EFFORTS if one == 1 or one * self.size <= _MOST_RETRIED):
             count = effort * int(np.clip(_STARTS_IN_ALL // max(len(rows), 1), _FEWEST_STARTS, _STARTS))
             step, unsettled = max(_HELD // (self.size * count), 1), [rows[:0]]
             for block in np.split(rows, range(step, len(rows), step)) if len(rows) else ():
@@ -131,6 +133,8 @@ class _Search:
         plain = self._fit(weight, self.tied, batch, self.quantities, count, effort)
         mixture, pilot = plain.mixture, plain.pilot
         is_unsettled = (pilot.missed > _MISSED) & (pilot.efficiency > _TELLING)
+        if self.absorptions[1]:  # those that were left out may matter as much
+            is_unsettled |= (mixture.by_kind(mixture.masses)[2] > _MISSED / self.size).sum(axis=1) > MANY_DIMENSIONS
         has_several = (mixture.modes.searches > 0).sum(axis=1) > 1
         is_hiding = has_several | (pilot.prior_efficiency < self.seen.efficiency[rows] / 2)
         is_needed = (is_hiding | self.seen.is_failing[rows]) & (pilot.efficiency > 0) & ~is_unsettled
@@ -162,14 +166,14 @@ class _Search:
     ) -> Fitted:
         """A mixture for all the sources, from a search among some."""
         seed, size = (self.seed, Stream.ADAPTATION, effort, len(sources), batch.first), _size(sources)
-        modes, useful = Modes.of_the_prior(batch.count), self.absorptions
+        modes, useful = Modes.of_the_prior(batch.count), self.absorptions[0]
         if size:
             land = Landscape(weight, sources, useful, batch)
             affordable = effort * _WORK_OF_A_STEP // (3 * size * land.likelihood.cost + size**3 // 10)
             count = max(min(count, affordable), 2 * effort)
             modes = find_modes(land, count, 2 * count, np.random.default_rng(seed))
             # With a single mode in many dimensions each of many causes takes a small part, and none explains a reading.
-            useful = useful[: 1 if size > MANY_DIMENSIONS and modes.centres.shape[1] <= land.charts else None]
+            useful = useful[: 1 if size > MANY_DIMENSIONS and not modes.are_several.any() else None]
         modes = modes.widened(self.size - size) if size < self.size else modes
         return fitted(AdaptedMixture.of(self.sources, useful, modes), weight, batch, seed, watched)
 

@@ -37,6 +37,12 @@ class Modes(NamedTuple):
             np.zeros((rows, 1, 0)), np.zeros((rows, 1, 0, 0)), np.zeros((rows, 1, 0)), 0.0 * one, BOTH * one, 0 * one
         )
 
+    @property
+    def are_several(self) -> np.ndarray:
+        """For each row, whether some chart has two. One mode can be described in each."""
+        charts = np.sort(np.where(self.searches > 0, self.charts, np.nan), axis=1)
+        return (np.diff(charts, axis=1) == 0).any(axis=1)
+
     def widened(self, more: int) -> Modes:
         """With so many further elements, which follow the prior."""
         size, last = self.centres.shape[2], ((0, 0), (0, 0), (0, more))
@@ -65,6 +71,10 @@ def find_modes(land: Landscape, count: int, most: int, random: np.random.Generat
         return whole.reshape(*shape, *values.shape[1:])
 
     log_masses = by_row(heights + np.linalg.slogdet(roots)[1], -np.inf)
+    if land.dimensions > MANY_DIMENSIONS:  # the errors of so many widths can swamp a mass, so a height counts too
+        with np.errstate(invalid="ignore"):
+            log_masses = np.fmax(*(own - own.max(axis=1)[:, None] for own in (log_masses, by_row(heights, -np.inf))))
+        log_masses[np.isnan(log_masses)] = -np.inf
     places = by_row(np.arange(len(used)), 0)
     ends = _Ends(points[places], heights[places], np.linalg.inv(roots + NARROWEST * np.eye(land.dimensions))[places])
     kept, reached = _distinct(posterior, free[places.ravel()], ends, log_masses, searches, most)
