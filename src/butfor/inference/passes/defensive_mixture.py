@@ -16,7 +16,7 @@ from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, lookup, reduce_all, reduce_last
 from butfor.core.terms.layout import Concatenate, positions, reshape, take
 from butfor.core.terms.noise_terms import Draw, Noise, Pick, noise, truncated_normal
-from butfor.core.terms.term import Term, resting_on, substitute, walk
+from butfor.core.terms.term import Shape, Term, resting_on, substitute, walk
 from butfor.utils.backend import NUMPY
 
 _BEFORE_ALL = -3  # a rank in the causal order
@@ -48,7 +48,7 @@ def defensive_mixture(
 
     `then` gives, for the component that is chosen, a further change of what has been moved.
     """
-    chosen, start, moves = Pick(ordered=True)(noise(name, (), _BEFORE_ALL), shares), 1, []
+    chosen, start, moves = Pick(ordered=True)(choosing_noise(name), shares), 1, []
     for kind in kinds:
         end = start + kind.log_ratios.size
         moves.append((ops.and_(ops.le(start, chosen), ops.lt(chosen, end)), kind.moved(ops.sub(chosen, start))))
@@ -73,6 +73,10 @@ def switched(cases: Sequence[tuple[Term, Mapping[Term, Term]]]) -> dict[Term, Te
         for test, value in choices.get(term, ()):
             values[term] = ops.where(test, value, values[term])
     return values
+
+
+def choosing_noise(name: str, shape: Shape = ()) -> Term:
+    return noise(name, shape, _BEFORE_ALL)
 
 
 def is_of_a_mixture(source: Term) -> bool:
@@ -103,7 +107,7 @@ def independent_tails(sources: Sequence[Term], edges: np.ndarray, shares: np.nda
     whole, inside = Concatenate()(*sources), np.log1p(-shares.sum(axis=0))
     above, below = np.logaddexp(inside, np.log(shares) - NUMPY.special.log_ndtr(-edges))
     logs = ops.where(ops.le(edges[0], whole), above, ops.where(ops.le(whole, -edges[1]), below, inside))
-    choice, starts = noise("which elements", whole.shape, _BEFORE_ALL), -NUMPY.special.ndtri(shares)
+    choice, starts = choosing_noise("which elements", whole.shape), -NUMPY.special.ndtri(shares)
     is_above, is_below = ops.lt(starts[0], choice), ops.lt(choice, -starts[1])
     far = truncated_normal(whole, ops.where(is_above, *edges), np.inf)
     moved = ops.where(is_above, far, ops.where(is_below, ops.neg(far), whole))
@@ -138,7 +142,7 @@ def ellipsoids(
 
     def moved(own: Term) -> dict[Term, Term]:
         is_it = ops.to_float(ops.eq(np.arange(count), ops.rem(own, count)))
-        swell = ops.where(ops.lt(own, count), 1.0, ops.sqrt(Draw(EXPONENTIAL)(noise("swell", (), _BEFORE_ALL))))
+        swell = ops.where(ops.lt(own, count), 1.0, ops.sqrt(Draw(EXPONENTIAL)(choosing_noise("swell"))))
         # With no other directions the noise need not be turned, and a narrow width keeps its digits.
         turned = whole if rank == size else Contract("kdr", "d", "kr")(axes, whole)
         stretch = ops.div(widths, swell) if rank == size else ops.sub(ops.div(widths, swell), 1.0)

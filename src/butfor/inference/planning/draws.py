@@ -21,7 +21,8 @@ from butfor.inference.planning import one_by_one, single
 from butfor.inference.planning.engines import not_exact
 from butfor.inference.planning.feasibility import possible_rows
 from butfor.inference.problem import Problem
-from butfor.inference.sampling.adaptive.adaptation import Seen, adapted
+from butfor.inference.sampling.adaptive.adaptation import adapted
+from butfor.inference.sampling.adaptive.search import Seen
 from butfor.inference.sampling.runs import USUAL_SAMPLES
 from butfor.inference.sampling.sampler import Sampler
 from butfor.inference.sampling.stopping import STOPPED_SHORT

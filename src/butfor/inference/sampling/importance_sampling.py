@@ -23,7 +23,8 @@ from butfor.inference.parts import Effort, Part, events_among
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
 from butfor.inference.sampling import posterior_spread, smc
 from butfor.inference.sampling.accumulators import Layout, Moments
-from butfor.inference.sampling.adaptive.adaptation import Seen, UnsettledError, adapted
+from butfor.inference.sampling.adaptive.adaptation import adapted
+from butfor.inference.sampling.adaptive.search import Seen, UnsettledError
 from butfor.inference.sampling.runs import USUAL_SAMPLES, WEIGHTED_POINTS, Judge, Run, SmcRun, Totals
 from butfor.inference.sampling.sampler import Sampler
 from butfor.inference.sampling.streams import Stream

@@ -18,7 +18,7 @@ from butfor.inference.parts import GROUPS, Effort, group_of
 from butfor.inference.problem import ImpossibleEvidenceError, not_a_number, too_heavy
 from butfor.inference.sampling import pareto, smc
 from butfor.inference.sampling.accumulators import Accumulator, Layout
-from butfor.inference.sampling.adaptive.adaptation import Seen
+from butfor.inference.sampling.adaptive.search import Seen
 from butfor.inference.sampling.numpy_runner import Runner
 from butfor.inference.sampling.sampler import Sampler
 from butfor.inference.sampling.stopping import MOST_FOR_ATOL, NEAR_ENOUGH, Limits, until_precise

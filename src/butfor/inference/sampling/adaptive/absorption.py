@@ -36,9 +36,17 @@ class Absorption:
 
     source: Term
     values: dict[Term, Term]  # of each term from the reading down to the source, so that none loses digits
-    is_solved: Term
     coordinate: Term
-    log_ratio: Term  # of the density that this gives the source, to its own
+    are_solved: Term
+    log_ratios: Term  # of the density that this gives each element of the source, to its own
+
+    @property
+    def is_solved(self) -> Term:
+        return reduce_all("all", self.are_solved)
+
+    @property
+    def log_ratio(self) -> Term:
+        return reduce_all("sum", self.log_ratios)
 
 
 class _Path(NamedTuple):
@@ -111,11 +119,11 @@ def _absorptions(reading: Term, source: Term, rewriter: Rewriter) -> Iterator[Ab
         term, path = _followed(*waiting.pop(), source, rewriter)
         if term is source:
             log_ratio = ops.where(ops.all_of(path.branches), ops.sub(path.log_ratio, _log_normal(source)), NEVER)
-            log_ratio, coordinate = reduce_all("sum", log_ratio), _noise_at(own, read, path.drawn)
-            is_solved = reduce_all("all", ops.all_of([*path.tests, *substitute(path.branches, path.values)]))
-            is_within = ops.and_(ops.is_finite(log_ratio), reduce_all("all", ops.is_finite(coordinate)))
+            are_solved = ops.all_of([*path.tests, *substitute(path.branches, path.values)])
+            coordinate = _noise_at(own, read, path.drawn)
+            is_within = ops.and_(ops.is_finite(log_ratio), ops.is_finite(coordinate))
             coordinate, log_ratio = ops.where(is_within, coordinate, 0.0), ops.where(is_within, log_ratio, NEVER)
-            yield Absorption(source, path.values, is_solved, coordinate, log_ratio)
+            yield Absorption(source, path.values, coordinate, are_solved, log_ratio)
         elif term.dtype == FLOAT and term.shape == source.shape and not term.shape:
             for tests, side in sides_of(term):
                 if rewriter.depends(side, source) and not side.shape:

@@ -1,0 +1,177 @@
+"""The adapted proposal for some rows, from two searches that must agree."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from butfor.core.terms import elements
+from butfor.core.terms.noise_terms import noises, unseeded_noises
+from butfor.core.terms.term import Term
+from butfor.inference.abduction.weights import Likelihood
+from butfor.inference.batch import Batch
+from butfor.inference.passes.defensive_mixture import choosing_noise
+from butfor.inference.problem import too_heavy
+from butfor.inference.sampling.adaptive.absorption import Absorption, absorptions, readings, regrouped
+from butfor.inference.sampling.adaptive.landscape import MANY_DIMENSIONS, Landscape
+from butfor.inference.sampling.adaptive.local_choices import LocalChoices, with_local_choices
+from butfor.inference.sampling.adaptive.mixture import AdaptedMixture
+from butfor.inference.sampling.adaptive.mixture_fit import Fitted, fitted
+from butfor.inference.sampling.adaptive.modes import Modes, find_modes
+from butfor.inference.sampling.adaptive.tilting import Tilting
+from butfor.inference.sampling.proposal import Proposal
+from butfor.inference.sampling.sampler import Sampler
+from butfor.inference.sampling.streams import Stream
+from butfor.utils.errors import ButforError
+from butfor.utils.workers import one_blas_thread
+
+_MOST_DIMENSIONS = 2048  # past which a mode's curvature takes too long to decompose
+_MOST_SPLIT = 400  # elements, of a likelihood that is taken apart so that each can explain a reading
+_MOST_TILTED = 64  # numbers whose tails are searched for together
+_FOR_THE_QUANTITY = 0.35  # of the samples
+_EFFORTS = (1, 4, 16)  # multiples of the starts, for as long as the searches disagree
+_MOST_RETRIED = 1024  # that multiple times the dimensions: about a minute
+_STARTS, _FEWEST_STARTS, _STARTS_IN_ALL = 32, 8, 1 << 12  # for one row; for each of many; and for all of some
+_WORK_OF_A_STEP = 1 << 21  # numbers, for all the starts of one row: some hundredths of a second
+_HELD = 1 << 12  # rows times elements times starts, of rows that are fitted together
+_MISSED, _TELLING = 0.02, 0.02  # of the posterior; and an efficiency from which a pilot run can tell that
+_LOCAL_BONUS = 4  # times less efficient that local choices may be, as they miss no combination of explanations
+
+
+class UnsettledError(ButforError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The evidence has more distant explanations than the sampler can find: independent searches disagree.",
+            "Ask about fewer surprising observations at once, or fix some latent causes with `do`.",
+        )
+
+
+class Seen(NamedTuple):
+    """What samples from the prior have shown of each row."""
+
+    log_evidence: np.ndarray
+    efficiency: np.ndarray
+    is_failing: np.ndarray  # whether they will not do, whatever a search finds
+    is_uneven: np.ndarray  # whether a few of them carry most of the variance
+    is_open: np.ndarray  # false where the evidence is impossible, or the row has been searched
+
+
+class Adapted(NamedTuple):
+    """With no `sampler`, the searches still disagree about these rows."""
+
+    sampler: Sampler | None
+    rows: np.ndarray
+    batch: Batch
+
+
+class Search:
+    """`size` is how many elements of noise it moves, and 0 if there can be none. It leaves the `local` ones alone."""
+
+    def __init__(
+        self, prior: Sampler, batch: Batch, seen: Seen, seed: int, is_single: bool, local: LocalChoices | None = None
+    ) -> None:
+        self.prior, self.batch, self.seen, self.seed, self.is_single = prior, batch, seen, seed, is_single
+        self.proposal = proposal = local.proposal if local else _split(prior.loose())
+        self.quantities = [proposal.outputs[at] for at in prior.tails.places] if prior.tails else []
+        self.tied = unseeded_noises([proposal.weight.log])
+        if local:
+            self.tied = [one for one in self.tied if one not in local.sources] or [choosing_noise("nothing")]
+        self.sources = list(dict.fromkeys([*self.tied, *unseeded_noises([proposal.weight.log, *self.quantities])]))
+        if local or _size(self.sources) > MANY_DIMENSIONS or _size(self.quantities) > _MOST_TILTED:
+            self.sources, self.quantities = self.tied, []
+        self.size = _size(self.sources) * (_size(self.sources) <= _MOST_DIMENSIONS)
+
+    @functools.cached_property
+    def absorptions(self) -> tuple[list[Absorption], bool]:
+        (found, is_cut), tied = absorptions(self.proposal.weight.log), set(self.tied)
+        return [one for one in found if one.source in tied], is_cut
+
+    @functools.cached_property
+    def local(self) -> Search | None:
+        """The same search with local choices, among the noise that the readings share."""
+        choices = with_local_choices(self.proposal, self.absorptions[0])
+        return choices and Search(self.prior, self.batch, self.seen, self.seed, self.is_single, choices)
+
+    def of_rows(self, rows: np.ndarray) -> Iterator[Adapted]:
+        for effort in (one for one in _EFFORTS if one == 1 or one * self.size <= _MOST_RETRIED):
+            count = effort * int(np.clip(_STARTS_IN_ALL // max(len(rows), 1), _FEWEST_STARTS, _STARTS))
+            step, unsettled = max(_HELD // (self.size * count), 1), [rows[:0]]
+            for block in np.split(rows, range(step, len(rows), step)) if len(rows) else ():
+                with one_blas_thread():
+                    found, is_unsettled = self._of_block(block, count, effort)
+                unsettled.append(block[is_unsettled])
+                yield from found
+            rows = np.concatenate(unsettled)
+        if len(rows):
+            yield Adapted(None, rows, self.batch.of_rows(rows))
+
+    def _of_block(self, rows: np.ndarray, count: int, effort: int) -> tuple[list[Adapted], np.ndarray]:
+        batch, weight, found = self.batch.of_rows(rows), self.proposal.weight, list[Adapted]()
+        plain = self._fit(weight, self.tied, batch, self.quantities, count, effort)
+        mixture, pilot, is_unsettled = plain.mixture, plain.pilot, self._is_unsettled(plain)
+        has_several = (mixture.modes.searches > 0).sum(axis=1) > 1
+        is_hiding = has_several | (pilot.prior_efficiency < self.seen.efficiency[rows] / 2)
+        is_needed = (is_hiding | self.seen.is_failing[rows]) & (pilot.efficiency > 0)
+        if (is_many := is_needed & mixture.modes.are_several).any() and (local := self.local):
+            other = local._fit(local.proposal.weight, local.tied, batch, [], count, effort)
+            is_many &= ~local._is_unsettled(other) & (other.pilot.efficiency * _LOCAL_BONUS > pilot.efficiency)
+            found += local._adapted(other.mixture, rows, is_many, other.mixture.count)
+            is_needed, is_unsettled = is_needed & ~is_many, is_unsettled & ~is_many
+        if (is_needed := is_needed & ~is_unsettled).any() and self.quantities and self.prior.tails:
+            tilting = Tilting(self.quantities, weight, batch, plain)
+            tilted = self._fit(tilting.weight, self.sources, tilting.batch, [tilting.distance], count, effort)
+            if (is_endless := tilting.never_fades(tilted) & is_needed).any():
+                raise batch.blamed(too_heavy(self.prior.tails.name), np.flatnonzero(is_endless))
+            if effort == _EFFORTS[0]:  # a tail that only one search found is reason to look for more, once
+                is_unsettled |= is_needed & self._is_unsettled(tilted)
+            mixture = mixture.joined(tilted.mixture, _FOR_THE_QUANTITY * (tilted.pilot.efficiency > 0))
+        return found + self._adapted(mixture, rows, is_needed & ~is_unsettled, plain.mixture.count), is_unsettled
+
+    def _is_unsettled(self, fit: Fitted) -> np.ndarray:
+        is_missed = (fit.pilot.missed > _MISSED) & (fit.pilot.efficiency > _TELLING)
+        # Where many causes can each explain a reading, so can those that were left out.
+        explaining = (fit.mixture.by_kind(fit.mixture.masses)[2] > _MISSED / self.size).sum(axis=1)
+        return is_missed | (self.absorptions[1] & (explaining > MANY_DIMENSIONS))
+
+    def _adapted(self, mixture: AdaptedMixture, rows: np.ndarray, is_needed: np.ndarray, modes: int) -> list[Adapted]:
+        if not is_needed.any():
+            return []
+        proposal = replace(mixture.applied(self.proposal, self.is_single), modes=modes)
+        batch = mixture.given_to(self.batch.of_rows(rows)).of_rows(np.flatnonzero(is_needed))
+        return [Adapted(self.prior.with_proposal(proposal, batch, bool(self.quantities)), rows[is_needed], batch)]
+
+    def _fit(
+        self,
+        weight: Likelihood,
+        sources: Sequence[Term],
+        batch: Batch,
+        watched: Sequence[Term],
+        count: int,
+        effort: int,
+    ) -> Fitted:
+        """A mixture for all the sources, from a search among some."""
+        seed, size = (self.seed, Stream.ADAPTATION, effort, len(sources), batch.first), _size(sources)
+        modes, useful = Modes.of_the_prior(batch.count), self.absorptions[0]
+        if size:
+            land = Landscape(weight, sources, useful, batch)
+            affordable = effort * _WORK_OF_A_STEP // (3 * size * land.likelihood.cost + size**3 // 10)
+            count = max(min(count, affordable), 2 * effort)
+            modes = find_modes(land, count, 2 * count, np.random.default_rng(seed))
+            # With a single mode in many dimensions each of many causes takes a small part, and none explains a reading.
+            useful = useful[: 1 if size > MANY_DIMENSIONS and not modes.are_several.any() else None]
+        modes = modes.widened(self.size - size) if size < self.size else modes
+        return fitted(AdaptedMixture.of(self.sources, useful, modes), weight, batch, seed, watched)
+
+
+def _size(terms: Sequence[Term]) -> int:
+    return sum(term.size for term in terms)
+
+
+def _split(proposal: Proposal) -> Proposal:
+    is_of_many = any(not one.shape and any(s.shape for s in noises([one])) for one in readings(proposal.weight.log))
+    is_small = is_of_many and elements.can_split(proposal.weight, _MOST_SPLIT) and elements.is_small(proposal.terms)
+    return (proposal.transformed(elements.split) if is_small else proposal).transformed(regrouped)
