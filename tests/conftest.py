@@ -20,3 +20,10 @@ def with_draws():
         return Model(model._source, (), Posterior(chains, None if rows is None else bind(model._structure, rows)))
 
     return fitted
+
+
+@pytest.fixture
+def by_smc(monkeypatch):
+    """No search is made and no weights are even enough, so SMC answers from the prior."""
+    monkeypatch.setattr("butfor.inference.sampling.runs._LEAST_EFFICIENCIES", (2.0, 2.0))
+    monkeypatch.setattr("butfor.inference.sampling.importance_sampling.adapted", lambda *_: ())

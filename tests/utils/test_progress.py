@@ -32,7 +32,7 @@ def test_long_sampling_shows_a_bar_on_a_terminal(monkeypatch):
     assert "Sampling" in written(monkeypatch, Terminal(), 0, lambda: noisy.mean("y", method="sample", samples=10**5))
 
 
-def test_smc_shows_a_bar(monkeypatch):
+def test_smc_shows_a_bar(monkeypatch, by_smc):
     assert "Sequential Monte Carlo" in written(
         monkeypatch, Terminal(), 0, lambda: noisy.given(y=1).mean("x", method="sample")
     )

@@ -67,9 +67,12 @@ def batch_means(by_draw: np.ndarray, groups: int) -> np.ndarray:
 
 
 def standard_error(deviations: np.ndarray) -> np.ndarray:
-    """That of a mean, from how far each group is from it."""
+    """That of a mean, from how far each group is from it.
+
+    It is the standard deviation of the Student t that those give, so that two errors cover 95% of answers.
+    """
     count = len(deviations)
-    return np.sqrt(np.einsum("b...,b...->...", deviations, deviations) / (count * (count - 1)))
+    return np.sqrt(np.einsum("b...,b...->...", deviations, deviations) / (count * max(count - 3, 1)))
 
 
 class Recorder:

@@ -10,7 +10,7 @@ from butfor.inference.posing.column_binding import bind
 from butfor.inference.posing.parameters import learned
 from butfor.inference.posing.row_groups import cells_of, groups
 from butfor.inference.posing.story import Units
-from butfor.inference.sampling.proposal import propose
+from butfor.inference.proposals.proposal import propose
 
 
 def likelihoods(model, data, **parameters):

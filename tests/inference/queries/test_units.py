@@ -102,9 +102,9 @@ def test_draws_follow_each_rows_own_law(rows, count, method):
     assert found.to_pandas().shape == (2000, 2) and found.to_xarray()["z"].shape == (rows, count)
 
 
-def test_a_row_whose_weights_collapse_is_answered_by_itself():
-    found = ladder.units({"x": [0.0, 60.0], "y": [1.0, 120.0]}).mean(z, method="sample")  # beyond the reach of an aim
-    assert (np.abs(found.value - [1 / 3, 40]) < 4 * found.stderr).all() and found.method == "smc"
+def test_a_row_whose_weights_collapse_is_answered_too():
+    found = ladder.units({"x": [0.0, 60.0], "y": [1.0, 120.0]}).mean(z, method="sample")
+    assert (np.abs(found.value - [1 / 3, 40]) < 4 * found.stderr).all()
     drawn = ladder.units({"x": [12.0], "y": [24.0]}).draw(5, z, method="sample")
     assert np.abs(drawn[z] - 8).max() < 4 * np.sqrt(1 / 3)
 

@@ -5,8 +5,8 @@ import pytest
 
 from butfor.core.terms.term import CHANCE
 from butfor.inference.execution.tiles import Tile
+from butfor.inference.proposals.weighing import Weighing
 from butfor.inference.sampling.accumulators import Counts, Layout, Moments
-from butfor.inference.sampling.weighing import Weighing
 
 DRAWS, POINTS = 64, 256
 

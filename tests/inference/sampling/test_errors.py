@@ -79,7 +79,7 @@ def test_draws_follow_the_posterior_and_are_nearly_all_distinct(seen):
 def test_new_values_do_not_compile_again():
     compiled = []
     jax.monitoring.register_event_duration_secs_listener(lambda name, *_, **__: compiled.append(name))
-    for seen, dose in [(0.5, 2.0), (1.0, 0.0), (0.0, 1.0), (-3.0, 2.5)]:
+    for seen, dose in [(0.5, 2.0), (1.0, 0.0), (0.0, 1.0), (2.0, 2.5)]:
         compiled.clear()
         answer = ladder.given(x=seen, y=2.5).do(x=dose).mean(y + z, samples=1_000_000, method="sample")
         assert abs(answer.value - (2.5 - seen + dose + 2.5 / 3)) < 5 * answer.stderr

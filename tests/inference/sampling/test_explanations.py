@@ -125,3 +125,40 @@ def test_either_of_two_overdispersed_counts_explains_their_total():
         bf.define("total", bf.sample("a", bf.Poisson(rates[0])) + bf.sample("b", bf.Poisson(rates[1])))
 
     assert agrees(cases.given(total=120).mean(a), 60, 1.5)
+
+
+@pytest.mark.parametrize(("count", "shared"), [(12, 1e-9), (12, 0.3), pytest.param(50, 0.3, marks=pytest.mark.slow)])
+def test_each_of_many_sensors_may_glitch(count, shared):
+    @bf.model
+    def sensors():
+        x = bf.sample("x", bf.Normal(bf.sample("a", bf.Normal(0, shared)), 1), shape=count)
+        glitch = bf.sample("glitch", bf.Bernoulli(0.01), shape=count)
+        bf.sample("y", bf.Normal(jnp.where(glitch, 0, x), jnp.where(glitch, 10, 0.1)))
+
+    seen, grid = np.append([4, 4.2, -3.9, 30], np.linspace(-2, 2, count - 4)), np.linspace(-7, 7, 801)
+    glitch = 0.01 * stats.norm.pdf(seen, 0, 10)
+    either = glitch + 0.99 * stats.norm.pdf(seen, shared * grid[:, None], np.hypot(1, 0.1))
+    expected = np.average(glitch / either, axis=0, weights=either.prod(axis=1) * stats.norm.pdf(grid))
+    assert agrees(sensors.given(y=seen).prob(bf.variable("glitch")[:6] > 0), expected[:6], 0.006)
+
+
+def test_the_noise_of_a_count_that_makes_up_a_total_is_kept_for_other_worlds():
+    @bf.model
+    def cases():
+        first, second = (bf.sample(name, bf.LogNormal(0, 1)) * bf.define(f"{name} factor", 1.0) for name in "uv")
+        bf.define("total", bf.sample("a", bf.Poisson(first)) + bf.sample("b", bf.Poisson(second)))
+
+    seen = cases.given(total=120)
+    first, second = seen.do({"u factor": 0.5}).mean(a), seen.do({"v factor": 0.5}).mean(b)
+    assert abs(first.value - second.value) < 4 * np.hypot(first.stderr, second.stderr) < 2
+
+
+def test_smc_that_finds_less_than_the_search_gives_no_number(monkeypatch):
+    monkeypatch.setattr("butfor.inference.adaptation.search._MISSED", -1.0)  # no two searches agree
+
+    @bf.model
+    def book():
+        bf.define("total", bf.sample("x", bf.LogNormal(0, 1), shape=5).sum())
+
+    with pytest.raises(bf.ButforError, match=r"independent runs disagree|handful"):
+        book.given(total=5000).mean(x[0])

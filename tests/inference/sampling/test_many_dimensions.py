@@ -9,15 +9,17 @@ from scipy import stats
 import butfor as bf
 
 x, total = bf.variables("x total")
-pytestmark = pytest.mark.parametrize(
-    "size", [50, *(pytest.param(size, marks=pytest.mark.slow) for size in (200, 1000))]
-)
+
+
+def sizes(*large):
+    return pytest.mark.parametrize("size", [50, *(pytest.param(size, marks=pytest.mark.slow) for size in large)])
 
 
 def readings(size):
     return np.random.default_rng(size).normal(1, 1.5, size)
 
 
+@sizes(200, 1000)
 def test_a_chain_that_is_seen_far_out_at_its_end(size):
     @bf.model
     def chain():
@@ -30,6 +32,7 @@ def test_a_chain_that_is_seen_far_out_at_its_end(size):
     assert agrees(found, end / 2, 0.01 * size**0.5)
 
 
+@sizes(200, 1000)
 def test_a_path_that_is_seen_at_every_step(size):
     @bf.model
     def level():
@@ -46,6 +49,7 @@ def test_a_path_that_is_seen_at_every_step(size):
     assert agrees(level.given(y=seen).mean(x, method="sample"), expected, 0.01)
 
 
+@sizes(200, 1000)
 def test_groups_that_share_a_mean(size):
     @bf.model
     def schools():
@@ -56,6 +60,7 @@ def test_groups_that_share_a_mean(size):
     assert agrees(found, seen.sum() / 1.25 / precision, 0.02 * precision**-0.5)
 
 
+@sizes(200, 1000)
 def test_a_regression_with_more_coefficients_than_rows(size):
     features = np.random.default_rng(0).normal(size=(30, size))
 
@@ -68,6 +73,7 @@ def test_a_regression_with_more_coefficients_than_rows(size):
     assert agrees(wide.given(y=seen).mean(x[:5], method="sample"), expected[:5], 0.02)
 
 
+@sizes(200, 1000)
 def test_rates_behind_counts(size):
     @bf.model
     def wards():
@@ -78,6 +84,7 @@ def test_rates_behind_counts(size):
     assert agrees(found, (3 + seen).sum() / 6, 0.02 * size**0.5)
 
 
+@sizes(200, 1000)
 def test_chances_behind_successes(size):
     @bf.model
     def players():
@@ -87,6 +94,7 @@ def test_chances_behind_successes(size):
     assert agrees(players.given(y=seen).mean(x[:3], method="sample"), (4 + seen[:3]) / 50, 0.002)
 
 
+@sizes(200)
 def test_any_of_many_claims_explains_their_total(size):
     @bf.model
     def book():
@@ -97,6 +105,7 @@ def test_any_of_many_claims_explains_their_total(size):
     assert agrees(found, seen / 2, 10)
 
 
+@sizes(200)
 def test_many_waits_share_a_long_total(size):
     @bf.model
     def queue():

@@ -124,7 +124,7 @@ def test_units_that_cannot_mix_give_no_number(monkeypatch):
     @bf.model
     def spiral():
         a, b = bf.sample("a", bf.Normal(0, 1)), bf.sample("b", bf.Normal(0, 1))
-        bf.sample("y", bf.Normal(b - np.sin(3 * a), 1e-6))
+        bf.sample("y", bf.Normal(np.sin(b) - np.sin(3 * a), 1e-7))
 
     monkeypatch.setattr(smc, "EFFORTS", ((64, 6),))
     with pytest.raises(bf.ButforError, match="handful"):

@@ -88,7 +88,7 @@ def vote():
     bf.define("passed", sum(bf.sample(f"v{at}", bf.Bernoulli(0.5)) for at in range(7)) > 3)
 
 
-def test_answers_do_not_depend_on_the_number_of_cores(monkeypatch):
+def test_answers_do_not_depend_on_the_number_of_cores(monkeypatch, by_smc):
     monkeypatch.setattr("butfor.analysis.actual_causes.trials._LONGEST_BATCH", 4)
     total, passed = bf.variables("total passed")
 

@@ -23,8 +23,8 @@ from butfor.inference.passes.rare_events import find_tails, may_hide_a_tail
 from butfor.inference.planning import one_by_one
 from butfor.inference.posing.query import Query
 from butfor.inference.posing.story import Scene, Units
+from butfor.inference.proposals.streams import Stream
 from butfor.inference.queries.draws import draws_under
-from butfor.inference.sampling.streams import Stream
 from butfor.utils.backend import NUMPY
 
 MOST_NUMBERS = 1 << 22  # held at once, for the moves of all pairs

@@ -92,7 +92,7 @@ def _pared(losses: Values, points: np.ndarray, random: np.random.Generator) -> t
 
 def _visited(losses: Values, points: np.ndarray, is_needed: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """Some late points of Markov chains on the prior times the loss, which move one or two needed elements at once."""
-    loss, visited = losses(points), []
+    loss, visited = losses(points), list[np.ndarray]()
     for _ in range(_MOVES):
         is_moved = random.random(points.shape) * is_needed.sum(axis=1, keepdims=True) < 1.5
         memory = np.where(is_needed, np.where(is_moved, random.uniform(0.75, 0.99, (len(points), 1)), 1.0), 0.0)

@@ -37,7 +37,7 @@ _SPARSE = DISTANCES >= 3  # where it has too few for their spread to be trusted
 _TELLING = 0.03  # how much a far point must add to the mean, as a share of the most that a near one does
 _SUDDEN, _TELLING_IF_SUDDEN = 2.5, 1e-4  # the same where the quantity has grown so many times in one step
 _WORTH_A_CENTRE = 0.01  # of the most that a far point adds
-_APART = 2.0  # standard deviations, so that neither centre's samples stand in for the other's
+_APART = 1.5  # standard deviations, so that neither centre's samples stand in for the other's
 _UNMOVED = 0.5  # of the samples, so that the variance at most doubles
 _FOR_A_CENTRE = 512  # samples that must land on the tail of each number
 _JOINT = 4  # times as many, where a sample must land on several tails at once

@@ -13,6 +13,8 @@ import numpy as np
 
 from butfor.core.terms.input_leaves import varying
 from butfor.core.terms.term import CHANCE, DRAW, FLOAT
+from butfor.inference.adaptation.search import Seen
+from butfor.inference.adaptation.triage import adapted
 from butfor.inference.batch import Batch
 from butfor.inference.execution.tiles import Points, Tile
 from butfor.inference.options import Options
@@ -21,13 +23,11 @@ from butfor.inference.planning import one_by_one, single
 from butfor.inference.planning.engines import not_exact
 from butfor.inference.planning.feasibility import possible_rows
 from butfor.inference.problem import Problem
-from butfor.inference.sampling.adaptive.adaptation import adapted
-from butfor.inference.sampling.adaptive.search import Seen
+from butfor.inference.proposals.sampler import Sampler
+from butfor.inference.proposals.streams import Stream
+from butfor.inference.proposals.weighing import EFFECTIVE, LOG_TOTAL
 from butfor.inference.sampling.runs import USUAL_SAMPLES
-from butfor.inference.sampling.sampler import Sampler
 from butfor.inference.sampling.stopping import STOPPED_SHORT
-from butfor.inference.sampling.streams import Stream
-from butfor.inference.sampling.weighing import EFFECTIVE, LOG_TOTAL
 from butfor.modeling.worlds.values import Value
 from butfor.utils.backend import are_finite
 
@@ -123,7 +123,7 @@ class Drawing:
             is_left[rows] = np.isin(np.arange(len(rows)), self._in_turn(prior, batch.of_rows(rows), sizes[1:cheap]))
             seen = seen._replace(is_failing=is_left.copy())
         failed = [np.zeros(0, int)]
-        for sampler, rows, own in adapted(prior, batch, seen, self.options.precision.seed, is_single=False):
+        for sampler, rows, own, _ in adapted(prior, batch, seen, self.options.precision.seed, is_single=False):
             is_left[rows], self.drawn.answered[batch.places(rows)] = False, False
             failed.append(rows[self._in_turn(sampler, own, sizes)] if sampler else rows)
         rows = np.flatnonzero(is_left)

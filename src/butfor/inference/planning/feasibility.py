@@ -25,8 +25,8 @@ from butfor.inference.passes.analytic_moments import Expectations
 from butfor.inference.passes.conditional_means import conditional_mean
 from butfor.inference.planning import one_by_one
 from butfor.inference.problem import Problem
-from butfor.inference.sampling.proposal import propose
-from butfor.inference.sampling.streams import Stream
+from butfor.inference.proposals.proposal import propose
+from butfor.inference.proposals.streams import Stream
 
 _CELLS, _SAMPLES = 1 << 21, 1 << 16  # rows times draws that are tried; and times points, where there is noise
 _UNBOUNDED = (families.NORMAL, families.STUDENT_T, families.CAUCHY, families.LAPLACE, families.LOGISTIC)

@@ -21,11 +21,11 @@ from butfor.inference.passes.conditional_means import conditional_means
 from butfor.inference.passes.gaussian_conditioning import conditioned
 from butfor.inference.planning.engines import BUDGETS, ENGINES, MOST_ELIMINATIONS, Engine, no_exact_answer
 from butfor.inference.problem import Problem, not_a_number
+from butfor.inference.proposals.sampler import Sampler
 from butfor.inference.sampling import importance_sampling
 from butfor.inference.sampling.accumulators import Counts
 from butfor.inference.sampling.reservoir import Reservoir
 from butfor.inference.sampling.runs import Run
-from butfor.inference.sampling.sampler import Sampler
 from butfor.utils.progress import Progress
 from butfor.utils.workers import in_parallel
 

@@ -22,7 +22,7 @@ from butfor.inference.posing.pose import coupling_notes
 from butfor.inference.posing.query import Query
 from butfor.inference.posing.row_groups import Outputs
 from butfor.inference.posing.story import Scene
-from butfor.inference.sampling.streams import Stream
+from butfor.inference.proposals.streams import Stream
 from butfor.modeling.worlds.expressions import Expr, Symbol, named
 from butfor.modeling.worlds.values import Value
 from butfor.results import Draws

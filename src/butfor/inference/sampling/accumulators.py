@@ -13,8 +13,8 @@ from butfor.core.terms.term import CHANCE, DRAW
 from butfor.inference.execution.grid import Digested, stacked
 from butfor.inference.execution.tiles import Digest, Tile
 from butfor.inference.parts import standard_error
+from butfor.inference.proposals.weighing import EFFECTIVE, LOG_TOTAL, ORDER, Means, Weighing, ratio_bias
 from butfor.inference.sampling.stopping import shortfalls
-from butfor.inference.sampling.weighing import EFFECTIVE, LOG_TOTAL, ORDER, Means, Weighing, ratio_bias
 from butfor.utils.errors import ButforError
 
 _MOST_CELLS_SEEN = 500_000  # each takes a column of sums for every group

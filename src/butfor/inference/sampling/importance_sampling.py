@@ -7,42 +7,52 @@ problem goes to SMC. A row of a batch gets more points under each draw, and in t
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from butfor.core.terms.input_leaves import varying
 from butfor.core.terms.term import CHANCE, TRUE, Term
+from butfor.inference.adaptation.search import Adapted, Seen
+from butfor.inference.adaptation.triage import adapted
 from butfor.inference.batch import SINGLE, Batch
 from butfor.inference.options import Options, Precision
 from butfor.inference.parts import Effort, Part, events_among
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
+from butfor.inference.proposals.sampler import Sampler
+from butfor.inference.proposals.streams import Stream
 from butfor.inference.sampling import posterior_spread, smc
 from butfor.inference.sampling.accumulators import Layout, Moments
-from butfor.inference.sampling.adaptive.adaptation import adapted
-from butfor.inference.sampling.adaptive.search import Seen, UnsettledError
 from butfor.inference.sampling.runs import USUAL_SAMPLES, WEIGHTED_POINTS, Judge, Run, SmcRun, Totals
-from butfor.inference.sampling.sampler import Sampler
-from butfor.inference.sampling.streams import Stream
+from butfor.utils.errors import ButforError
 
 _MOST_SUMS = 1 << 22  # that are held at once, for every group, row and number
+_FEW_MODES = 16
+_SMC_ERROR = 0.25  # in the log of the evidence: SMC that finds less than a search did has missed an explanation
 Start = Callable[..., Run[Totals]]  # a filled run of a sampler on a batch, at a `stage` or as a trial
 
 
-def _runs(prior: Sampler, batch: Batch, start: Start[Totals]) -> Iterator[Run[Totals] | Batch]:
-    """Runs, each of which answers the rows that it has kept, and the rows that none can."""
+class UnsettledError(ButforError):
+    def __init__(self) -> None:
+        super().__init__(
+            "The evidence has more distant explanations than the sampler can find: independent runs disagree.",
+            "Ask about fewer surprising observations at once, or fix some latent causes with `do`.",
+        )
+
+
+def _runs(prior: Sampler, batch: Batch, start: Start[Totals]) -> Iterator[Run[Totals] | Batch | Adapted]:
+    """Runs, each of which answers the rows that it has kept; the rows that none can; and what any searches found."""
     trial = start(prior, batch, is_trial=True)
 
-    def replaced(seen: Seen) -> Iterator[Run[Totals] | Batch]:
-        for sampler, rows, own in adapted(prior, batch, seen, trial.effort.options.precision.seed, trial.is_single):
-            trial.is_replaced[rows] = True
-            if not sampler and trial.is_single:
-                raise UnsettledError
-            yield from _in_stages(sampler, own, start) if sampler else [own]
+    def replaced(seen: Seen) -> Iterator[Run[Totals] | Batch | Adapted]:
+        for found in adapted(prior, batch, seen, trial.effort.options.precision.seed, trial.is_single):
+            trial.is_replaced[found.rows] = True
+            yield found
+            yield from _in_stages(found.sampler, found.batch, start) if found.sampler else [found.batch]
 
     yield from replaced(trial.seen()) if prior.is_weighted else ()
     if (is_heavy := trial.confirm()).any():
@@ -65,24 +75,34 @@ def _in_stages(sampler: Sampler, batch: Batch, start: Start[Totals], stage: int 
 def sampled(prior: Sampler, effort: Effort, blank: Callable[[Layout], Totals], least: int = 0) -> Run[Totals]:
     """The samples of a single problem. `least` are known to be needed."""
 
-    def start(sampler: Sampler, batch: Batch = SINGLE, kind: type[Run] = Run, **how: int) -> Run[Totals]:
+    def start(sampler: Sampler, batch: Batch = SINGLE, kind: type[Run] = Run, **how: Any) -> Run[Totals]:
         (run := kind(sampler, SINGLE, effort, blank, **how)).fill(least)
         return run
 
     _require_some_weight(prior)
-    tried = [prior]
-    for run in _runs(prior, SINGLE, start):
-        if isinstance(run, Run) and run.kept[0]:
+    searched = None
+    for found in _runs(prior, SINGLE, start):
+        if isinstance(found, Run) and found.kept[0]:
+            return found
+        searched = found if isinstance(found, Adapted) else searched
+    return _by_smc(prior, searched, functools.partial(start, kind=SmcRun))
+
+
+def _by_smc(prior: Sampler, searched: Adapted | None, start: Start[Totals]) -> Run[Totals]:
+    """An adapted proposal starts SMC on every explanation. From the prior it is quicker, and has more kinds of move."""
+    samplers, failures = [prior], list[ButforError]()
+    if searched and searched.sampler:
+        samplers.insert(not 1 < searched.sampler.plain.modes <= _FEW_MODES, searched.sampler)
+    for sampler in samplers:
+        try:
+            run = start(sampler.for_smc())
+        except smc.CollapseError as error:
+            failures.append(error)
+            continue
+        if not searched or run.totals.log_evidence(run.samples)[0] > searched.least_log_evidence[0] - _SMC_ERROR:
             return run
-        tried += [run.sampler] if isinstance(run, Run) and run.sampler is not prior else []
-    # An adapted proposal starts SMC on every explanation. From the prior it has more kinds of move.
-    with (
-        contextlib.suppress(smc.CollapseError)
-        if len(tried) > 1 and tried[-1].plain.modes == 1
-        else contextlib.nullcontext()
-    ):
-        return start(tried[-1].for_smc(), kind=SmcRun)
-    return start(prior.for_smc(), kind=SmcRun)
+        failures.append(UnsettledError())
+    raise failures[0]
 
 
 def _require_some_weight(sampler: Sampler) -> None:
@@ -117,8 +137,8 @@ def means(
 ) -> Iterator[Part | Batch]:
     """The same for a batch: parts, and the rows that it hands back."""
 
-    def start(sampler: Sampler, batch: Batch, **how: int) -> Run[Moments]:
-        # Once tails are reached the samples vary far less than the quantity, and many rows would be refined without need.
+    def start(sampler: Sampler, batch: Batch, **how: Any) -> Run[Moments]:
+        # Once tails are reached the samples vary far less than the quantity, so rows would be refined without need.
         is_reweighed = sampler.reaching.least and not sampler.reaching.is_in_weights
         (run := Run(sampler, batch, effort, blank, judge, **how)).fill(
             enough=USUAL_SAMPLES if is_reweighed else math.inf
@@ -137,7 +157,7 @@ def means(
         for found in _runs(prior, block, start):
             if isinstance(found, Run):
                 yield _part(found)
-            else:
+            elif isinstance(found, Batch):
                 left.append(np.asarray(found.places(np.arange(found.count))))
     if len(places := np.concatenate(left)):
         yield replace(batch, positions=np.sort(places))

@@ -14,8 +14,8 @@ import numpy as np
 from butfor.inference.batch import Batch
 from butfor.inference.execution.grid import joined
 from butfor.inference.execution.tiles import Points, Tile
-from butfor.inference.sampling.sampler import Sampler
-from butfor.inference.sampling.weighing import LOG_TOTAL, ORDER
+from butfor.inference.proposals.sampler import Sampler
+from butfor.inference.proposals.weighing import LOG_TOTAL, ORDER
 
 _WORST_SHAPE = 0.7
 _FEW, _MOST_OF_THE_VARIANCE = 10, 0.5  # terms; and their share, below which a high shape is only that of a bounded jump

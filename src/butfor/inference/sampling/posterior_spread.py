@@ -10,10 +10,10 @@ import numpy as np
 from butfor.inference.batch import Batch, Selection
 from butfor.inference.execution.sobol import power_of_two
 from butfor.inference.execution.tiles import Points
+from butfor.inference.proposals.sampler import Sampler
+from butfor.inference.proposals.streams import Stream
+from butfor.inference.proposals.weighing import EFFECTIVE, Means
 from butfor.inference.sampling.runs import LEAST_EFFECTIVE
-from butfor.inference.sampling.sampler import Sampler
-from butfor.inference.sampling.streams import Stream
-from butfor.inference.sampling.weighing import EFFECTIVE, Means
 from butfor.utils.errors import ButforError
 
 _POINTS_FOR_SPREAD = 4096  # under each draw: their error is then small beside any posterior's spread

@@ -48,7 +48,7 @@ class Mixer:
         return _tidied(np.array(self._scorer.in_pieces(noise), float))
 
     def mix(self, noise: np.ndarray, tilt: Tilt, heat: float, most_rounds: int) -> tuple[np.ndarray, bool]:
-        """Move the units in place, where the tilt has so much of the likelihood. Returns their scores, and if they mixed."""
+        """Move the units in place. Returns their scores, and if they mixed. The tilt has a `heat` of the likelihood."""
         watched = self.random.choice(noise.shape[1], _WATCHED, replace=False)
         start = self._features(noise[:, watched])
         ladder = np.sort(start, axis=1)
@@ -83,7 +83,7 @@ class Mixer:
             if (
                 self._rounds % 4 == 1
                 or by_slopes.reach > _FAR_ENOUGH
-                or 4 * rate > max(by_noise, by_value * self._centring.is_useful)
+                or 1.5 * rate > max(by_noise, by_value * self._centring.is_useful)
             ):
                 by_slopes.move(noise, target, lambda points: heat * self._slopes(points) - points)
             if by_slopes.reach > _FAR_ENOUGH and not self._centring.is_held.any():

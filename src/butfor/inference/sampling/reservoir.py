@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from butfor.inference.execution.tiles import Digest, Tile
+from butfor.inference.proposals.streams import Stream
+from butfor.inference.proposals.weighing import ORDER, Weighing
 from butfor.inference.sampling.accumulators import Accumulator, Layout
-from butfor.inference.sampling.streams import Stream
-from butfor.inference.sampling.weighing import ORDER, Weighing
 
 
 class Reservoir(Accumulator):

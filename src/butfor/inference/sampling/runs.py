@@ -10,19 +10,19 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from butfor.inference.adaptation.search import Seen
 from butfor.inference.batch import Batch
 from butfor.inference.execution.grid import Digested
 from butfor.inference.execution.sobol import MOST_POINTS, power_of_two
 from butfor.inference.execution.tiles import Points, Tile
 from butfor.inference.parts import GROUPS, Effort, group_of
 from butfor.inference.problem import ImpossibleEvidenceError, not_a_number, too_heavy
+from butfor.inference.proposals.sampler import Sampler
+from butfor.inference.proposals.streams import Stream
 from butfor.inference.sampling import pareto, smc
 from butfor.inference.sampling.accumulators import Accumulator, Layout
-from butfor.inference.sampling.adaptive.search import Seen
 from butfor.inference.sampling.numpy_runner import Runner
-from butfor.inference.sampling.sampler import Sampler
 from butfor.inference.sampling.stopping import MOST_FOR_ATOL, NEAR_ENOUGH, Limits, until_precise
-from butfor.inference.sampling.streams import Stream
 from butfor.utils.progress import Progress
 from butfor.utils.workers import one_blas_thread
 
@@ -34,11 +34,13 @@ _NUMBERS_AT_FIRST, _FEWEST_IF_LONG = 1 << 26, 1 << 12  # a long program starts w
 _PLAIN_POINTS = 8  # under one draw, with no weights: enough to share the work that the row and the draw decide
 WEIGHTED_POINTS = (512, 4096, 32768)  # under one draw, at each stage
 LEAST_EFFECTIVE = 100  # samples under one draw, so that its mean's bias is small
-_LEAST_EFFICIENCY = 0.01  # effective samples per sample, below which SMC does better
+# Effective samples per sample, below which SMC does better. The less that a sample costs, the more can be wasted.
+_LEAST_EFFICIENCIES, _EFFICIENCY_PER_NUMBER = (5e-4, 0.01), 2e-6
 _WORTH_KEEPING, _WORTH_ADAPTING = 0.1, 8  # a trial ends below that efficiency, if it needs so many times its samples
 _UNEVEN = 0.15  # one draw's share of the squares: five times its due among 32
 _MOST_DOUBTED = 4  # rows, and numbers in each, whose tails are looked at
 _SWEEPS, _USUAL_SMC_RUNS, _SMC_RUNS_BY_DEFAULT, _MOST_SMC_RUNS = 5, 4, 12, 200  # a run takes about a second
+_SMC_RUNS_TIMES_DIMENSIONS = 200  # by default, as a run takes longer in more
 MOST_SMC_SAMPLES = _MOST_SMC_RUNS * _SWEEPS * GROUPS * smc.EFFORTS[0][0]
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, however many are taken
 _MOST_NETS = 4  # under one draw in one tile
@@ -206,7 +208,10 @@ class Run(Generic[Totals]):
         if not self.sampler.is_weighted:
             return self.next_stage
         if self.is_single:
-            return len(WEIGHTED_POINTS) * (self.totals.effective < _LEAST_EFFICIENCY * self.samples)
+            efficiency, last = self.totals.effective / self.samples, len(WEIGHTED_POINTS) - 1
+            is_enough = efficiency >= np.clip(self.sampler.grid.numbers * _EFFICIENCY_PER_NUMBER, *_LEAST_EFFICIENCIES)
+            is_sound = is_enough if self.stage == last else efficiency >= _LEAST_EFFICIENCIES[1]
+            return np.where(is_sound, 0, np.where(is_enough, last, last + 1))
         worth = self.totals.thinnest if self.has_parameters else self.totals.effective / GROUPS
         # The thinnest of many draws is partly bad luck, so it gets the benefit of the doubt.
         hoped = np.maximum(worth, 1) * (1 + self.has_parameters) * WEIGHTED_POINTS[-1] / self.least_points
@@ -228,7 +233,8 @@ class SmcRun(Run[Totals]):
 
     def _limits(self, least: int, enough: float) -> Limits:
         population, wanted = GROUPS * smc.EFFORTS[0][0], self._wanted
-        runs = _MOST_SMC_RUNS if self.effort.options.precision.atol or wanted else _SMC_RUNS_BY_DEFAULT
+        usual = int(np.clip(_SMC_RUNS_TIMES_DIMENSIONS // max(self._runner.dimensions, 1), 1, _SMC_RUNS_BY_DEFAULT))
+        runs = _MOST_SMC_RUNS if self.effort.options.precision.atol or wanted else usual
         return Limits(1, runs * max(_SWEEPS * population, wanted // _USUAL_SMC_RUNS), max(least, 2 * population))
 
     def _round(self, pending: np.ndarray, wanted: int) -> tuple[int, np.ndarray]:

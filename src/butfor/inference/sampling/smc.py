@@ -15,7 +15,7 @@ import numpy as np
 from butfor.inference.execution.sobol import power_of_two
 from butfor.inference.parts import GROUPS
 from butfor.inference.problem import ImpossibleEvidenceError
-from butfor.inference.sampling.proposal import Proposal
+from butfor.inference.proposals.proposal import Proposal
 from butfor.inference.sampling.rejuvenation import Mixer, Tilt
 from butfor.utils.errors import ButforError
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from butfor.inference.sampling.adaptive.landscape import MANY_DIMENSIONS, Landscape, Walkers
-from butfor.inference.sampling.adaptive.newton import WIDEST, Surface, climbed
-from butfor.inference.sampling.adaptive.starts import BOTH, starts
+from butfor.inference.adaptation.landscape import MANY_DIMENSIONS, Landscape, Walkers
+from butfor.inference.adaptation.newton import WIDEST, Surface, climbed
+from butfor.inference.adaptation.starts import BOTH, starts
 
 _NEGLIGIBLE = 25.0  # a log mass so far below the greatest
 _APART = 2.0  # widths, or units of log density, between two peaks that count as two
@@ -61,7 +61,7 @@ def find_modes(land: Landscape, count: int, most: int, random: np.random.Generat
     if (is_impossible := posterior.heights(free, points[:, None])[:, 0] == -np.inf).any():
         approach = Surface(land, land.nearness, prior=0.0)
         points[is_impossible] = climbed(approach, free[is_impossible], points[is_impossible], random)[0]
-    if (is_held := walkers.states.any(axis=1)).any():
+    if (is_held := walkers.states.sum(axis=1) > 0).any():
         points[is_held] = climbed(posterior, walkers[is_held], points[is_held], random)[0]
     points, heights, roots = climbed(posterior, free, points, random)
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from butfor.inference.adaptation.search import Adapted, Search, Seen
+from butfor.inference.adaptation.surprise import SURPRISING, surprise
 from butfor.inference.batch import Batch
-from butfor.inference.sampling.adaptive.search import Adapted, Search, Seen
-from butfor.inference.sampling.adaptive.surprise import SURPRISING, surprise
-from butfor.inference.sampling.sampler import Sampler
+from butfor.inference.proposals.sampler import Sampler
 
 _AUDITED = 96  # rows, among many whose samples look sound, that are searched to see whether the others need be
 

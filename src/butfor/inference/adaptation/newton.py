@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from butfor.inference.adaptation.landscape import Landscape, Walkers
 from butfor.inference.execution.gradients import Differentiable
-from butfor.inference.sampling.adaptive.landscape import Landscape, Walkers
 
 _MOST_STEPS = 40  # a smooth peak takes about ten; a point that crawls along a ridge is of use wherever it stops
+_STEPS_TIMES_DIMENSIONS = 4096  # as a step in a thousand takes seconds
 _PROBE = 1e-4  # of a width, over which the slope's change gives the curvature
 _STRIDE = 0.5  # standard deviations of the prior: a longer step could pass over a peak unseen
 _LADDER = np.array([1 / 1024, 1 / 128, 1 / 16, 1 / 4, 1 / 2, 1, 2, 3, 4, 6, 8, 12, 16])  # multiples of a step
@@ -40,7 +41,7 @@ def climbed(
     roots = np.tile(np.eye(points.shape[1]), (len(points), 1, 1))
     is_smooth, stalls = surface.function.is_smooth, np.zeros(len(points), int)
     moving = np.flatnonzero(heights > -np.inf)
-    for _ in range(_MOST_STEPS):
+    for _ in range(np.clip(_STEPS_TIMES_DIMENSIONS // points.shape[1], _MOST_STEPS // 4, _MOST_STEPS)):
         if not len(moving):
             break
         own, before = walkers[moving], heights[moving]

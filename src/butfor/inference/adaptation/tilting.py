@@ -1,4 +1,4 @@
-"""Adapting to the quantity too: its mean rests on the modes of the posterior times its distance from its usual value."""
+"""Adapting to the quantity too, whose mean rests on the posterior times its distance from its usual value."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from butfor.core.terms.input_leaves import Cell
 from butfor.core.terms.layout import Concatenate
 from butfor.core.terms.term import FLOAT, Term
 from butfor.inference.abduction.weights import Likelihood
+from butfor.inference.adaptation.mixture_fit import Fitted
 from butfor.inference.batch import Batch
-from butfor.inference.sampling.adaptive.mixture_fit import Fitted
 
 _RAREST, _MOST_SO_RARE = 1e30, 0.1  # times its mean that a distance may be; and the share of the mean from beyond that
 
@@ -35,7 +35,7 @@ class Tilting:
         self._plain, self._varies = plain, (spread > 0).any(axis=1)
 
     def never_fades(self, tilted: Fitted) -> np.ndarray:
-        """For which rows a mean rests on units so rare that it is taken not to exist. The fit has watched `distance`."""
+        """For which rows a mean rests on units so rare that it is taken not to exist. The fit watched `distance`."""
         with np.errstate(all="ignore"):
             mean = np.exp(tilted.mixture.log_evidence - self._plain.mixture.log_evidence)
             is_beyond = tilted.watched[..., 0] > _RAREST * mean[:, None]

@@ -1,6 +1,6 @@
 """The coordinates in which a posterior can be described: 0 is the noise itself, and each absorption gives another.
 
-A precise reading confines the noise to a thin curved ridge. Where the reading's own noise is a coordinate, that is gone.
+A precise reading confines the noise to a thin curved ridge. With the reading's own noise as a coordinate, it is gone.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ from butfor.core.terms import ops
 from butfor.core.terms.layout import Concatenate, reshape
 from butfor.core.terms.term import Term, substitute
 from butfor.inference.abduction.weights import ZERO, Likelihood, product
+from butfor.inference.adaptation.absorption import Absorption
 from butfor.inference.passes.defensive_mixture import switched
-from butfor.inference.sampling.adaptive.absorption import Absorption
 
 
 @dataclass(frozen=True)

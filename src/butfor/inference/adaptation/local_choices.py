@@ -19,9 +19,9 @@ from butfor.core.terms.noise_terms import Draw, LogDensity, NoiseAt
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import Term, substitute, walk
 from butfor.inference.abduction.weights import NEVER, ZERO
+from butfor.inference.adaptation.absorption import Absorption
 from butfor.inference.passes.defensive_mixture import choosing_noise
-from butfor.inference.sampling.adaptive.absorption import Absorption
-from butfor.inference.sampling.proposal import Proposal
+from butfor.inference.proposals.proposal import Proposal
 
 _FEWEST = 3  # readings: the modes of fewer are soon found
 _LOG_DEFERENCE = np.log(0.03)  # the prior's candidate counts only where the other is this much less likely to land
@@ -35,7 +35,7 @@ class LocalChoices(NamedTuple):
 def with_local_choices(proposal: Proposal, absorptions: Sequence[Absorption]) -> LocalChoices | None:
     """For the causes that no factor of the likelihood shares."""
     factors, rewriter, taken = _factors(proposal.weight.log), Rewriter(), set[int]()
-    masks, logs, values = [rewriter.noise_mask(factor) for factor in factors], [], dict[Term, Term]()
+    masks, logs, values = [rewriter.noise_mask(factor) for factor in factors], list[Term](), dict[Term, Term]()
     for one in absorptions:
         source, mask = one.source, rewriter.noise_mask(one.source)
         own = [at for at, other in enumerate(masks) if other & mask]

@@ -13,20 +13,20 @@ from butfor.core.terms import elements
 from butfor.core.terms.noise_terms import noises, unseeded_noises
 from butfor.core.terms.term import Term
 from butfor.inference.abduction.weights import Likelihood
+from butfor.inference.adaptation.absorption import Absorption, absorptions, readings, regrouped
+from butfor.inference.adaptation.landscape import MANY_DIMENSIONS, Landscape
+from butfor.inference.adaptation.local_choices import LocalChoices, with_local_choices
+from butfor.inference.adaptation.mixture import AdaptedMixture
+from butfor.inference.adaptation.mixture_fit import Fitted, fitted
+from butfor.inference.adaptation.modes import Modes, find_modes
+from butfor.inference.adaptation.tilting import Tilting
+from butfor.inference.adaptation.typical_set import typical_start
 from butfor.inference.batch import Batch
 from butfor.inference.passes.defensive_mixture import choosing_noise
 from butfor.inference.problem import too_heavy
-from butfor.inference.sampling.adaptive.absorption import Absorption, absorptions, readings, regrouped
-from butfor.inference.sampling.adaptive.landscape import MANY_DIMENSIONS, Landscape
-from butfor.inference.sampling.adaptive.local_choices import LocalChoices, with_local_choices
-from butfor.inference.sampling.adaptive.mixture import AdaptedMixture
-from butfor.inference.sampling.adaptive.mixture_fit import Fitted, fitted
-from butfor.inference.sampling.adaptive.modes import Modes, find_modes
-from butfor.inference.sampling.adaptive.tilting import Tilting
-from butfor.inference.sampling.proposal import Proposal
-from butfor.inference.sampling.sampler import Sampler
-from butfor.inference.sampling.streams import Stream
-from butfor.utils.errors import ButforError
+from butfor.inference.proposals.proposal import Proposal
+from butfor.inference.proposals.sampler import Sampler
+from butfor.inference.proposals.streams import Stream
 from butfor.utils.workers import one_blas_thread
 
 _MOST_DIMENSIONS = 2048  # past which a mode's curvature takes too long to decompose
@@ -38,16 +38,9 @@ _MOST_RETRIED = 1024  # that multiple times the dimensions: about a minute
 _STARTS, _FEWEST_STARTS, _STARTS_IN_ALL = 32, 8, 1 << 12  # for one row; for each of many; and for all of some
 _WORK_OF_A_STEP = 1 << 21  # numbers, for all the starts of one row: some hundredths of a second
 _HELD = 1 << 12  # rows times elements times starts, of rows that are fitted together
-_MISSED, _TELLING = 0.02, 0.02  # of the posterior; and an efficiency from which a pilot run can tell that
+_MISSED, _HOPELESS = 0.02, 0.4  # shares of the posterior that one search alone has found; the second after a retry
+_POOR = 0.05  # an efficiency
 _LOCAL_BONUS = 4  # times less efficient that local choices may be, as they miss no combination of explanations
-
-
-class UnsettledError(ButforError):
-    def __init__(self) -> None:
-        super().__init__(
-            "The evidence has more distant explanations than the sampler can find: independent searches disagree.",
-            "Ask about fewer surprising observations at once, or fix some latent causes with `do`.",
-        )
 
 
 class Seen(NamedTuple):
@@ -66,6 +59,7 @@ class Adapted(NamedTuple):
     sampler: Sampler | None
     rows: np.ndarray
     batch: Batch
+    least_log_evidence: np.ndarray  # that the explanations which were found add up to
 
 
 class Search:
@@ -84,6 +78,7 @@ class Search:
         if local or _size(self.sources) > MANY_DIMENSIONS or _size(self.quantities) > _MOST_TILTED:
             self.sources, self.quantities = self.tied, []
         self.size = _size(self.sources) * (_size(self.sources) <= _MOST_DIMENSIONS)
+        self.least, self.missed = np.full(batch.count, -np.inf), np.zeros(batch.count)
 
     @functools.cached_property
     def absorptions(self) -> tuple[list[Absorption], bool]:
@@ -98,21 +93,24 @@ class Search:
 
     def of_rows(self, rows: np.ndarray) -> Iterator[Adapted]:
         for effort in (one for one in _EFFORTS if one == 1 or one * self.size <= _MOST_RETRIED):
+            is_tried = (self.missed[rows] < _HOPELESS) | (effort < _EFFORTS[-1])
+            unsettled, rows = [rows[~is_tried]], rows[is_tried]
             count = effort * int(np.clip(_STARTS_IN_ALL // max(len(rows), 1), _FEWEST_STARTS, _STARTS))
-            step, unsettled = max(_HELD // (self.size * count), 1), [rows[:0]]
+            step = max(_HELD // (self.size * count), 1)
             for block in np.split(rows, range(step, len(rows), step)) if len(rows) else ():
                 with one_blas_thread():
                     found, is_unsettled = self._of_block(block, count, effort)
                 unsettled.append(block[is_unsettled])
                 yield from found
-            rows = np.concatenate(unsettled)
+            rows = np.sort(np.concatenate(unsettled))
         if len(rows):
-            yield Adapted(None, rows, self.batch.of_rows(rows))
+            yield Adapted(None, rows, self.batch.of_rows(rows), self.least[rows])
 
     def _of_block(self, rows: np.ndarray, count: int, effort: int) -> tuple[list[Adapted], np.ndarray]:
         batch, weight, found = self.batch.of_rows(rows), self.proposal.weight, list[Adapted]()
         plain = self._fit(weight, self.tied, batch, self.quantities, count, effort)
         mixture, pilot, is_unsettled = plain.mixture, plain.pilot, self._is_unsettled(plain)
+        self.least[rows], self.missed[rows] = np.fmax(self.least[rows], plain.least_log_evidence), pilot.missed
         has_several = (mixture.modes.searches > 0).sum(axis=1) > 1
         is_hiding = has_several | (pilot.prior_efficiency < self.seen.efficiency[rows] / 2)
         is_needed = (is_hiding | self.seen.is_failing[rows]) & (pilot.efficiency > 0)
@@ -132,17 +130,17 @@ class Search:
         return found + self._adapted(mixture, rows, is_needed & ~is_unsettled, plain.mixture.count), is_unsettled
 
     def _is_unsettled(self, fit: Fitted) -> np.ndarray:
-        is_missed = (fit.pilot.missed > _MISSED) & (fit.pilot.efficiency > _TELLING)
         # Where many causes can each explain a reading, so can those that were left out.
         explaining = (fit.mixture.by_kind(fit.mixture.masses)[2] > _MISSED / self.size).sum(axis=1)
-        return is_missed | (self.absorptions[1] & (explaining > MANY_DIMENSIONS))
+        return (fit.pilot.missed > _MISSED) | (self.absorptions[1] & (explaining > MANY_DIMENSIONS))
 
     def _adapted(self, mixture: AdaptedMixture, rows: np.ndarray, is_needed: np.ndarray, modes: int) -> list[Adapted]:
         if not is_needed.any():
             return []
         proposal = replace(mixture.applied(self.proposal, self.is_single), modes=modes)
         batch = mixture.given_to(self.batch.of_rows(rows)).of_rows(np.flatnonzero(is_needed))
-        return [Adapted(self.prior.with_proposal(proposal, batch, bool(self.quantities)), rows[is_needed], batch)]
+        sampler, rows = self.prior.with_proposal(proposal, batch, bool(self.quantities)), rows[is_needed]
+        return [Adapted(sampler, rows, batch, self.least[rows])]
 
     def _fit(
         self,
@@ -155,16 +153,28 @@ class Search:
     ) -> Fitted:
         """A mixture for all the sources, from a search among some."""
         seed, size = (self.seed, Stream.ADAPTATION, effort, len(sources), batch.first), _size(sources)
-        modes, useful = Modes.of_the_prior(batch.count), self.absorptions[0]
+        modes, useful, random = Modes.of_the_prior(batch.count), self.absorptions[0], np.random.default_rng(seed)
         if size:
             land = Landscape(weight, sources, useful, batch)
             affordable = effort * _WORK_OF_A_STEP // (3 * size * land.likelihood.cost + size**3 // 10)
             count = max(min(count, affordable), 2 * effort)
-            modes = find_modes(land, count, 2 * count, np.random.default_rng(seed))
-            # With a single mode in many dimensions each of many causes takes a small part, and none explains a reading.
-            useful = useful[: 1 if size > MANY_DIMENSIONS and not modes.are_several.any() else None]
-        modes = modes.widened(self.size - size) if size < self.size else modes
-        return fitted(AdaptedMixture.of(self.sources, useful, modes), weight, batch, seed, watched)
+            modes = find_modes(land, count, 2 * count, random)
+        # With a single mode in many dimensions each of many causes takes a small part, and none explains a reading.
+        is_spread = size > MANY_DIMENSIONS and not modes.are_several.any()
+        modes, useful = (
+            modes.widened(self.size - size) if size < self.size else modes,
+            useful[: 1 if is_spread else None],
+        )
+        # In many dimensions a pilot run says less of a mode's shape than its curvature does.
+        found = fitted(
+            AdaptedMixture.of(self.sources, useful, modes), weight, batch, seed, watched, size <= MANY_DIMENSIONS
+        )
+        if not is_spread or found.pilot.efficiency.min() > _POOR:
+            return found
+        other = fitted(
+            AdaptedMixture.of(self.sources, useful, typical_start(land, random)), weight, batch, seed, watched, True
+        )
+        return max(found, other, key=lambda one: one.pilot.efficiency.mean())
 
 
 def _size(terms: Sequence[Term]) -> int:

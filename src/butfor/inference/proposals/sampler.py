@@ -13,9 +13,9 @@ from butfor.inference.batch import SINGLE, Batch
 from butfor.inference.execution.grid import Grid
 from butfor.inference.passes.conditional_means import sampled_features
 from butfor.inference.problem import Problem
-from butfor.inference.sampling.proposal import Proposal, propose
-from butfor.inference.sampling.tails import Reaching, TailSearch
-from butfor.inference.sampling.weighing import Weighing
+from butfor.inference.proposals.proposal import Proposal, propose
+from butfor.inference.proposals.tails import Reaching, TailSearch
+from butfor.inference.proposals.weighing import Weighing
 
 _COSTLY = 40  # features of regressions in one sample, past which they are most of its cost
 

@@ -15,11 +15,11 @@ from butfor.core.terms.noise_terms import cut, noises
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import INT, Leaf, Term, leaves, walk
 from butfor.inference.abduction.weights import Likelihood
+from butfor.inference.adaptation.absorption import Absorption
+from butfor.inference.adaptation.charts import Charts
+from butfor.inference.adaptation.surprise import outline
 from butfor.inference.batch import Batch
 from butfor.inference.execution.gradients import Differentiable
-from butfor.inference.sampling.adaptive.absorption import Absorption
-from butfor.inference.sampling.adaptive.charts import Charts
-from butfor.inference.sampling.adaptive.surprise import outline
 from butfor.utils.workers import in_parallel
 
 MANY_DIMENSIONS = 32  # past which a few ellipsoids cannot follow a curved wall or ridge
@@ -95,7 +95,7 @@ class Landscape:
         return np.where(np.isfinite(found)[..., None], slopes, np.nan)
 
     def absorbed(self, walkers: Walkers, points: np.ndarray) -> np.ndarray:
-        """The points as each unsearched absorption moves them, along a new second axis. NaN where it has no solution."""
+        """The points as each unsearched absorption moves them, along a new second axis. NaN if it has no solution."""
         inputs = [*self.sources, *self._others]
         found = self._mapped(lambda own: evaluate(self._solved, dict(zip(inputs, own, strict=True))), walkers, points)
         moved = np.repeat(points[:, None], len(found), axis=1)

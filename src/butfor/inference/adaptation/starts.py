@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from butfor.inference.sampling.adaptive.landscape import Landscape, Walkers
+from butfor.inference.adaptation.landscape import Landscape, Walkers
 
 FIRST, SECOND, BOTH = 1, 2, 3  # bits for two searches that share no random start
 _TRIED = 8  # points, of which the best is one start
@@ -101,7 +101,7 @@ def _along_axes(land: Landscape, most: int, random: np.random.Generator) -> _Kin
 def _absorbed(land: Landscape, most: int, random: np.random.Generator) -> _Kind:
     points = np.broadcast_to(random.standard_normal((_TRIED, land.dimensions)), (land.rows, _TRIED, land.dimensions))
     points = land.absorbed(land.walkers(np.zeros(1, int), random), points * np.linspace(0.1, 1.5, _TRIED)[:, None])
-    is_solved = np.isfinite(points).all(axis=3)
+    is_solved = np.asarray(np.isfinite(points).all(axis=3))
     points = np.where(is_solved[..., None], points, 0.0)
     logs = _likelihoods(land, points, np.zeros(points.shape[1], int), random)
     heights = np.where(is_solved, logs - (points**2).sum(axis=3) / 2, -np.inf)

@@ -16,7 +16,7 @@ from butfor.inference.abduction.weights import NEVER, ZERO
 from butfor.inference.batch import Batch
 from butfor.inference.passes.defensive_mixture import Mixture, is_of_a_mixture
 from butfor.inference.passes.rare_events import find_tails, may_hide_a_tail
-from butfor.inference.sampling.proposal import Proposal
+from butfor.inference.proposals.proposal import Proposal
 
 
 class Reaching(NamedTuple):
@@ -51,7 +51,7 @@ class TailSearch:
             return Reaching(proposal)
         mixture, is_in_weights = tails.mixture, not tied.isdisjoint(tails.sources)
         moved = proposal.transformed(lambda terms: substitute(terms, mixture.values))
-        # A distribution that is invalid only so far out, such as a normal age below zero, is no more a fault than before.
+        # A distribution that is invalid only so far out, such as a normal age below zero, is still no fault.
         checks = tuple(c.over(ops.and_(c.failed, ops.not_(mixture.is_moved)), c.shown) for c in moved.checks)
         found = _in_weights(moved, mixture) if is_in_weights else _in_outputs(proposal, moved, mixture)
         return Reaching(replace(found, checks=checks), tails.least, is_in_weights)

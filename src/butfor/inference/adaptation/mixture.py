@@ -14,12 +14,12 @@ from butfor.core.terms.input_leaves import Cell
 from butfor.core.terms.layout import Concatenate, take
 from butfor.core.terms.term import FLOAT, Term, constant, substitute
 from butfor.inference.abduction.weights import NEVER, Likelihood
+from butfor.inference.adaptation.absorption import Absorption
+from butfor.inference.adaptation.charts import Charts
+from butfor.inference.adaptation.modes import Modes
 from butfor.inference.batch import Batch
 from butfor.inference.passes.defensive_mixture import Components, Mixture, defensive_mixture, ellipsoids
-from butfor.inference.sampling.adaptive.absorption import Absorption
-from butfor.inference.sampling.adaptive.charts import Charts
-from butfor.inference.sampling.adaptive.modes import Modes
-from butfor.inference.sampling.proposal import Proposal
+from butfor.inference.proposals.proposal import Proposal
 
 _FROM_THE_PRIOR, _SPREAD_EVENLY = 0.1, 0.2  # of the samples; the rest go by the components' masses
 _IN_THE_TAILS = 0.25  # of a mode's samples, which come from its Student t
@@ -60,7 +60,7 @@ class AdaptedMixture:
     def only(self, is_needed: np.ndarray) -> AdaptedMixture:
         """Without the components that no row needs."""
         _, is_real, is_used = self.by_kind(is_needed)
-        is_real, is_used = is_real & (self.modes.searches > 0), is_used.any(axis=0)
+        is_real, is_used = is_real & (self.modes.searches > 0), is_used.sum(axis=0) > 0
         is_used |= np.isin(1 + np.arange(len(is_used)), self.modes.charts[is_real])
         places = np.argsort(~is_real, axis=1, kind="stable")[:, : max(is_real.sum(axis=1).max(), 1)]
         kept, (prior, masses, absorbed) = (np.arange(len(places))[:, None], places), self.by_kind(self.masses)

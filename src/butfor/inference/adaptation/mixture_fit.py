@@ -11,16 +11,15 @@ from butfor.core.terms import ops
 from butfor.core.terms.layout import Concatenate
 from butfor.core.terms.term import FALSE, Term, substitute
 from butfor.inference.abduction.weights import NEVER, Likelihood
+from butfor.inference.adaptation.charts import Charts
+from butfor.inference.adaptation.mixture import AdaptedMixture, normalised
+from butfor.inference.adaptation.modes import NARROWEST
+from butfor.inference.adaptation.starts import FIRST, SECOND
 from butfor.inference.batch import Batch
 from butfor.inference.execution.grid import Grid
 from butfor.inference.execution.sobol import power_of_two
 from butfor.inference.execution.tiles import Points, Tile
-from butfor.inference.sampling.adaptive.charts import Charts
-from butfor.inference.sampling.adaptive.landscape import MANY_DIMENSIONS
-from butfor.inference.sampling.adaptive.mixture import AdaptedMixture, normalised
-from butfor.inference.sampling.adaptive.modes import NARROWEST
-from butfor.inference.sampling.adaptive.starts import FIRST, SECOND
-from butfor.inference.sampling.weighing import EFFECTIVE, LOG_TOTAL, Weighing
+from butfor.inference.proposals.weighing import EFFECTIVE, LOG_TOTAL, Weighing
 
 _MOST_PILOTS, _DRAWS, _POINTS, _POINTS_EACH = 8, 8, 2048, 32  # points in all, or for each component if that is more
 _GOOD, _BETTER = 0.5, 1.15  # an efficiency that needs no further pilot run; and a gain that is worth one
@@ -43,13 +42,27 @@ class Fitted(NamedTuple):
     weights: np.ndarray  # of the last pilot run's samples, for each row
     watched: np.ndarray  # some numbers at those
 
+    @property
+    def least_log_evidence(self) -> np.ndarray:
+        """Some errors below the pilot run's estimate."""
+        errors = np.sqrt((self.weights**2).sum(axis=1))
+        return self.mixture.log_evidence + np.log(np.maximum(1 - 3 * errors, 0.03))
+
 
 def fitted(
-    mixture: AdaptedMixture, weight: Likelihood, batch: Batch, seed: tuple[int, ...], watched: Sequence[Term] = ()
+    mixture: AdaptedMixture,
+    weight: Likelihood,
+    batch: Batch,
+    seed: tuple[int, ...],
+    watched: Sequence[Term],
+    reshapes: bool,
 ) -> Fitted:
-    """It changes the mixture's arrays in place. Each row has pilot runs for as long as they improve its proposal."""
+    """Each row has pilot runs for as long as they improve its proposal, whose arrays are changed in place.
+
+    Unless it `reshapes` the modes, only their masses change.
+    """
     terms, weight = mixture.weighed(weight)
-    refit = _Refit(mixture)
+    refit = _Refit(mixture, reshapes)
     points = Charts(mixture.sources, mixture.absorptions).coordinates(
         1 + mixture.modes.charts.max() * refit.is_reshaped
     )
@@ -85,10 +98,8 @@ def fitted(
 
 
 class _Refit:
-    def __init__(self, mixture: AdaptedMixture) -> None:
-        self.mixture, self.is_needed = mixture, np.ones(mixture.masses.shape, bool)
-        # In many dimensions a pilot run says less of a mode's shape than its curvature does.
-        self.is_reshaped = mixture.modes.centres.shape[2] <= MANY_DIMENSIONS
+    def __init__(self, mixture: AdaptedMixture, is_reshaped: bool) -> None:
+        self.mixture, self.is_needed, self.is_reshaped = mixture, np.ones(mixture.masses.shape, bool), is_reshaped
 
     def step(
         self, rows: np.ndarray, totals: np.ndarray, weights: np.ndarray, points: np.ndarray, logs: np.ndarray
@@ -121,23 +132,31 @@ class _Refit:
     def _reshape(self, rows: np.ndarray, points: np.ndarray, claims: np.ndarray) -> None:
         """Match each mode's moments. Its heaviest samples count alike, so that no single one decides."""
         modes = self.mixture.modes
-        size, points = points.shape[3], points[np.arange(len(rows))[:, None], :, modes.charts[rows]]
+        size, points = modes.widths.shape[2], points[np.arange(len(rows))[:, None], :, modes.charts[rows]]
         heavy = 4 * (size + 2)
         claims = normalised(np.minimum(claims, np.partition(claims, -heavy, axis=2)[..., -heavy, None] + 1e-300))
         effective = claims.sum(axis=2) / np.maximum((claims**2).sum(axis=2), 1e-300)
         trust = (effective / (effective + 4 + size + size**2 / 2))[..., None]
         # In the mode's own coordinates, where rounding spares its narrowest width.
         axes, widths = modes.axes[rows], modes.widths[rows]
-        standard = (points - modes.centres[rows][:, :, None]) @ axes / widths[:, :, None]
+        scales = np.ones((*widths.shape[:2], 1)) if modes.scales is None else modes.scales[rows]
+        offsets = (points - modes.centres[rows][:, :, None]) / scales[:, :, None]
+        standard, growth = offsets @ axes, np.ones(trust.shape)
+        if modes.scales is not None:  # all the other directions grow alike
+            across = ((offsets**2).sum(axis=3) - (standard**2).sum(axis=3)) / (points.shape[3] - size)
+            growth = np.sqrt(1 + trust * ((claims * across).sum(axis=2, keepdims=True) - 1))
+            modes.scales[rows] *= growth
+        standard /= widths[:, :, None]
         shift = trust * (claims[:, :, None] @ standard)[:, :, 0]
         standard -= shift[:, :, None]
         spread = (claims[..., None] * standard).swapaxes(2, 3) @ standard
         spread = np.nan_to_num(trust[..., None] * spread + (1 - trust[..., None]) * np.eye(size))
         sizes, turns = np.linalg.eigh(spread)
         roots = axes * widths[:, :, None]
-        modes.centres[rows] += (roots @ np.nan_to_num(shift)[..., None])[..., 0]
-        modes.axes[rows], widths, _ = np.linalg.svd(roots @ turns * np.sqrt(np.clip(sizes, 1e-4, 1e4))[:, :, None])
-        modes.widths[rows] = np.clip(widths, NARROWEST, _WIDEST)
+        modes.centres[rows] += scales * (roots @ np.nan_to_num(shift)[..., None])[..., 0]
+        roots = roots @ turns * np.sqrt(np.clip(sizes, 1e-4, 1e4))[:, :, None]
+        modes.axes[rows], widths, _ = np.linalg.svd(roots, full_matrices=False)
+        modes.widths[rows] = np.clip(widths / growth, NARROWEST, _WIDEST)
 
 
 def _needed(parts: np.ndarray, weights: np.ndarray, shares: np.ndarray, masses: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ from butfor.inference.abduction.inversion import Undone, undo
 from butfor.inference.abduction.several_solutions import sides_of
 from butfor.inference.abduction.truncation import cuts
 from butfor.inference.abduction.weights import NEVER
-from butfor.inference.sampling.adaptive.surprise import outline
+from butfor.inference.adaptation.surprise import outline
 
 _MOST_STEPS = 30_000  # on all the paths together, each of which every sample computes
 _MOST_TRIED, _MOST_BRANCHES = 1024, 8  # pairs of a reading and a cause; and ways between the two

@@ -1,0 +1,1 @@
+"""A problem as a weighted program of noise, ready to be sampled."""
