@@ -174,3 +174,15 @@ def test_a_loss_that_needs_several_rare_failures(needed, parts):
         bf.define("x", bf.sample("upkeep", bf.Normal(10, 1)) + 1e10 * (failures >= needed))
 
     assert agrees(plant.mean(x, method="sample"), 10 + 1e10 * stats.binom(parts, 1e-3).sf(needed - 1), 0.1)
+
+
+@pytest.mark.parametrize("has_failed", [0, 1])
+def test_root_causes_of_a_loss_that_needs_two_rare_failures(has_failed):
+    @bf.model
+    def plant():
+        both = bf.sample("pump", bf.Bernoulli(1e-3)) * bf.sample("backup", bf.Bernoulli(2e-3))
+        bf.define("loss", bf.sample("upkeep", bf.Normal(10, 1)) + 1e8 * both)
+
+    why = plant.attribute("loss", {"pump": has_failed, "backup": 0, "upkeep": 12})
+    assert agrees(why["pump"], 1e8 * (has_failed - 1e-3) * 2e-3 / 2, 0.1)
+    assert agrees(why["backup"], 1e8 * -2e-3 * (has_failed + 1e-3) / 2, 0.1)

@@ -18,7 +18,7 @@ from butfor.core.terms.term import BOOL, Term, leaves
 from butfor.inference.execution import sobol
 from butfor.inference.options import Options
 from butfor.inference.parts import GROUPS
-from butfor.inference.passes.defensive_mixture import Mixture
+from butfor.inference.passes.defensive_mixture import Mixture, is_of_a_mixture
 from butfor.inference.passes.rare_events import find_tails, may_hide_a_tail
 from butfor.inference.planning import one_by_one
 from butfor.inference.posing.query import Query
@@ -69,6 +69,7 @@ class Pairs:
         self.width = sum(term.size for term in (*game.pieces, *self.board.moves, *self.parameters))
         self.notes: dict[str, None] = {}
         self._mixtures: list[Mixture | None] = []  # one, from the first round's rows and draws
+        self._random = np.random.default_rng([options.precision.seed, Stream.TAILS])
         self.work = 0  # roughly how many numbers have been computed
         self.is_tight = False  # whether some row's noise can be found under only a few draws of the parameters at once
 
@@ -132,10 +133,10 @@ class Pairs:
         baseline = self._drawn_from(noise) | dict(fixed)
         if not (mixture := self._tails(baseline)):
             return self.board.play(own, self.board.moves_of(baseline), turns)
-        (picker,) = noises([mixture.is_moved])
-        log_ratio, is_moved, *moved = evaluate(
-            [mixture.log_ratio, mixture.is_moved, *mixture.values.values()], baseline | {picker: noise[-1]}
-        )
+        terms, (picker,) = [mixture.log_ratio, mixture.is_moved, *mixture.values.values()], noises([mixture.is_moved])
+        choosing = filter(is_of_a_mixture, noises(terms))
+        choices = {source: self._random.standard_normal((noise.shape[1], *source.shape)) for source in choosing}
+        log_ratio, is_moved, *moved = evaluate(terms, baseline | choices | {picker: noise[-1]})
         redrawn = self.board.moves_of(baseline | dict(zip(mixture.values, moved, strict=True)))
         centre = self.board.moves_of(baseline | {source: 0 * baseline[source] for source in mixture.values})
         numbers, usual = self.board.play(own, redrawn, turns, is_moved), self.board.play(own, centre, turns)
