@@ -91,7 +91,7 @@ def _in_pairs(addends: list[Term]) -> Term:
     return ops.add(_in_pairs(addends[:half]), _in_pairs(addends[half:])) if half else addends[0]
 
 
-def absorptions(log: Term) -> tuple[list[Absorption], bool]:
+def absorptions(log: Term, most: int = _MOST_TRIED) -> tuple[list[Absorption], bool]:
     """Each reading's latest cause comes first, then each one's next. Also whether their cost has left any out."""
     rewriter, found, steps = Rewriter(), list[Absorption](), 0
 
@@ -102,7 +102,7 @@ def absorptions(log: Term) -> tuple[list[Absorption], bool]:
 
     in_turn = filter(None, itertools.chain(*itertools.zip_longest(*map(pairs, readings(log)))))
     for tried, (reading, source) in enumerate(in_turn):
-        if tried == _MOST_TRIED or steps > _MOST_STEPS:
+        if tried == most or steps > _MOST_STEPS:
             return found, True
         found += (more := list(_absorptions(reading, source, rewriter)))
         steps += sum(len(one.values) for one in more)

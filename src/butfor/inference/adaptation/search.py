@@ -30,6 +30,7 @@ from butfor.inference.proposals.streams import Stream
 from butfor.utils.workers import one_blas_thread
 
 _MOST_DIMENSIONS = 2048  # past which a mode's curvature takes too long to decompose
+_FEW_ABSORPTIONS = 8  # that stand for all, past that
 _MOST_SPLIT = 400  # elements, of a likelihood that is taken apart so that each can explain a reading
 _MOST_TILTED = 64  # numbers whose tails are searched for together
 _FOR_THE_QUANTITY = 0.35  # of the samples
@@ -63,7 +64,7 @@ class Adapted(NamedTuple):
 
 
 class Search:
-    """`size` is how many elements of noise it moves, and 0 if there can be none. It leaves the `local` ones alone."""
+    """`size` is how many elements of noise it moves, if any. It leaves the `local` ones alone."""
 
     def __init__(
         self, prior: Sampler, batch: Batch, seen: Seen, seed: int, is_single: bool, local: LocalChoices | None = None
@@ -77,12 +78,14 @@ class Search:
         self.sources = list(dict.fromkeys([*self.tied, *unseeded_noises([proposal.weight.log, *self.quantities])]))
         if local or _size(self.sources) > MANY_DIMENSIONS or _size(self.quantities) > _MOST_TILTED:
             self.sources, self.quantities = self.tied, []
-        self.size = _size(self.sources) * (_size(self.sources) <= _MOST_DIMENSIONS)
+        self.size = _size(self.sources)
+        self.is_vast = self.size > _MOST_DIMENSIONS
         self.least, self.missed = np.full(batch.count, -np.inf), np.zeros(batch.count)
 
     @functools.cached_property
     def absorptions(self) -> tuple[list[Absorption], bool]:
-        (found, is_cut), tied = absorptions(self.proposal.weight.log), set(self.tied)
+        log, tied = self.proposal.weight.log, set(self.tied)
+        found, is_cut = absorptions(log, _FEW_ABSORPTIONS) if self.is_vast else absorptions(log)
         return [one for one in found if one.source in tied], is_cut
 
     @functools.cached_property
@@ -111,6 +114,9 @@ class Search:
         plain = self._fit(weight, self.tied, batch, self.quantities, count, effort)
         mixture, pilot, is_unsettled = plain.mixture, plain.pilot, self._is_unsettled(plain)
         self.least[rows], self.missed[rows] = np.fmax(self.least[rows], plain.least_log_evidence), pilot.missed
+        if self.is_vast and self.absorptions[1]:  # a few causes explain much more than one does
+            is_absorbed = mixture.by_kind(mixture.masses)[2].sum(axis=1) > 0.5
+            is_unsettled |= is_absorbed & (plain.least_log_evidence > self.seen.log_evidence[rows] + np.log(2))
         has_several = (mixture.modes.searches > 0).sum(axis=1) > 1
         is_hiding = has_several | (pilot.prior_efficiency < self.seen.efficiency[rows] / 2)
         is_needed = (is_hiding | self.seen.is_failing[rows]) & (pilot.efficiency > 0)
@@ -158,16 +164,21 @@ class Search:
             land = Landscape(weight, sources, useful, batch)
             affordable = effort * _WORK_OF_A_STEP // (3 * size * land.likelihood.cost + size**3 // 10)
             count = max(min(count, affordable), 2 * effort)
-            modes = find_modes(land, count, 2 * count, random)
+            modes = typical_start(land, random) if self.is_vast else find_modes(land, count, 2 * count, random)
         # With a single mode in many dimensions each of many causes takes a small part, and none explains a reading.
-        is_spread = size > MANY_DIMENSIONS and not modes.are_several.any()
+        is_spread = MANY_DIMENSIONS < size <= _MOST_DIMENSIONS and not modes.are_several.any()
         modes, useful = (
             modes.widened(self.size - size) if size < self.size else modes,
             useful[: 1 if is_spread else None],
         )
         # In many dimensions a pilot run says less of a mode's shape than its curvature does.
         found = fitted(
-            AdaptedMixture.of(self.sources, useful, modes), weight, batch, seed, watched, size <= MANY_DIMENSIONS
+            AdaptedMixture.of(self.sources, useful, modes),
+            weight,
+            batch,
+            seed,
+            watched,
+            size <= MANY_DIMENSIONS or self.is_vast,
         )
         if not is_spread or found.pilot.efficiency.min() > _POOR:
             return found
