@@ -20,6 +20,7 @@ class ImpossibleEvidenceError(ButforError):
         super().__init__(
             problem, "Check the observed values, and that each `given` comes before or after the right `do`."
         )
+        self.is_sampled = sampled
 
 
 class UndecidedError(Exception):

@@ -186,3 +186,48 @@ def test_root_causes_of_a_loss_that_needs_two_rare_failures(has_failed):
     why = plant.attribute("loss", {"pump": has_failed, "backup": 0, "upkeep": 12})
     assert agrees(why["pump"], 1e8 * (has_failed - 1e-3) * 2e-3 / 2, 0.1)
     assert agrees(why["backup"], 1e8 * -2e-3 * (has_failed + 1e-3) / 2, 0.1)
+
+
+@bf.model
+def hazards():
+    x, (a, b) = bf.sample("x", bf.Normal(0, 1)), bf.sample("position", bf.Normal(0, 100), shape=2)
+    bf.define("band", 1e7 if 4.6 < x < 4.9 else 0.0)
+    bf.define("nested", (1e7 if x < 4.9 else 0.0) if x > 4.6 else 0.0)
+    bf.define("product", 1e7 * (x > 4.6) * (x < 4.9))
+    bf.define("collision", 1e7 if a * a + b * b < 0.04 else 0.0)
+    bf.define("tie", 1e7 if abs(a - b) < 1e-4 else 0.0)
+    bf.define("excess", 1e6 * max(bf.sample("claims", bf.Exponential(1), shape=50).sum() - 90, 0))
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        *((name, 1e7 * (stats.norm.sf(4.6) - stats.norm.sf(4.9))) for name in ("band", "nested", "product")),
+        ("collision", 1e7 * stats.chi2(2).cdf(0.04 / 100**2)),
+        ("tie", 2e3 * stats.norm.pdf(0, 0, 100 * 2**0.5)),
+        ("excess", 1e6 * (50 * stats.gamma(51).sf(90) - 90 * stats.gamma(50).sf(90))),
+    ],
+)
+def test_a_rare_branch_that_no_ray_meets(name, expected):
+    assert agrees(hazards.mean(name, method="sample"), expected, 0.1)
+
+
+def test_a_heavy_tail_through_a_differential_equation():
+    @bf.model
+    def growth():
+        rate = bf.sample("rate", bf.Normal(0, 1))
+        path = bf.ode("size", lambda t, s: {"x": rate * s["x"]}, initial={"x": 1.0}, times=np.array([0, 3.0]))
+        bf.define("x", path["x"][-1])
+
+    assert agrees(growth.mean(x), math.exp(4.5))
+
+
+def test_more_means_that_do_not_exist():
+    @bf.model
+    def model():
+        bf.sample("x", bf.Geometric(bf.sample("chance", bf.Uniform(0, 1))))
+        bf.define("y", bf.sample("a", bf.Normal(1, 1)) / bf.sample("b", bf.Normal(2, 1)))
+
+    for ask in (lambda: model.mean(x), lambda: model.mean(y), lambda: model.attribute("y", {"a": 2, "b": 0.1})):
+        with pytest.raises(bf.ButforError, match="does not exist"):
+            ask()

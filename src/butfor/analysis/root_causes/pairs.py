@@ -14,22 +14,26 @@ from butfor.core.scm import Covariate
 from butfor.core.terms.input_leaves import Parameter
 from butfor.core.terms.noise_terms import cut, noises, unseeded_noises
 from butfor.core.terms.program import evaluate
-from butfor.core.terms.term import BOOL, Term, leaves
+from butfor.core.terms.term import BOOL, Term, constant, leaves, substitute
 from butfor.inference.execution import sobol
 from butfor.inference.options import Options
-from butfor.inference.parts import GROUPS
+from butfor.inference.parts import GROUPS, Effort
 from butfor.inference.passes.defensive_mixture import Mixture, is_of_a_mixture
-from butfor.inference.passes.rare_events import find_tails, may_hide_a_tail
+from butfor.inference.passes.rare_events import find_tails, may_hide_a_tail, usual_noise
 from butfor.inference.planning import one_by_one
 from butfor.inference.posing.query import Query
 from butfor.inference.posing.story import Scene, Units
+from butfor.inference.problem import Problem
 from butfor.inference.proposals.streams import Stream
 from butfor.inference.queries.draws import draws_under
+from butfor.inference.sampling.importance_sampling import single_means
+from butfor.inference.sampling.runs import UNEVEN
 from butfor.utils.backend import NUMPY
 
 MOST_NUMBERS = 1 << 22  # held at once, for the moves of all pairs
 _LONGEST_RUN = 32  # pairs whose noise is picked from one set of candidates: longer runs cost less, but repeat more
 _COST_OF_A_CANDIDATE = 16  # a rough count of the numbers computed for each that it holds
+_USUAL = "The mean of the outcome"
 _EXAMPLES = 64  # of rows and draws, in which to look for tails
 
 
@@ -69,6 +73,7 @@ class Pairs:
         self.width = sum(term.size for term in (*game.pieces, *self.board.moves, *self.parameters))
         self.notes: dict[str, None] = {}
         self._mixtures: list[Mixture | None] = []  # one, from the first round's rows and draws
+        self._example: dict[Term, Term] | None = None  # of what is not redrawn
         self._random = np.random.default_rng([options.precision.seed, Stream.TAILS])
         self.work = 0  # roughly how many numbers have been computed
         self.is_tight = False  # whether some row's noise can be found under only a few draws of the parameters at once
@@ -124,6 +129,7 @@ class Pairs:
         tiled, played = meet(rows[drawn.answered]), []
         for noise, turns in ((tiled.noise, tiled.turns), (-tiled.noise, self.board.count - 1 - tiled.turns)):
             played.append(self._played(own, fixed, noise, turns).reshape(count, len(chosen), -1))
+        self._require_a_mean(played[0][0, :, -1])
         result.numbers[drawn.answered] = (played[0] + played[1]) / 2
         result.variance[drawn.answered] = np.var([numbers[..., -1] for numbers in played], axis=(0, 2))
         return result
@@ -138,18 +144,26 @@ class Pairs:
         choices = {source: self._random.standard_normal((noise.shape[1], *source.shape)) for source in choosing}
         log_ratio, is_moved, *moved = evaluate(terms, baseline | choices | {picker: noise[-1]})
         redrawn = self.board.moves_of(baseline | dict(zip(mixture.values, moved, strict=True)))
-        centre = self.board.moves_of(baseline | {source: 0 * baseline[source] for source in mixture.values})
+        centre = self.board.moves_of(baseline | {one: 0 * baseline[one] + usual_noise(one) for one in mixture.values})
         numbers, usual = self.board.play(own, redrawn, turns, is_moved), self.board.play(own, centre, turns)
         return np.where(np.isnan(numbers), usual, usual + (numbers - usual) * np.exp(-log_ratio)[:, None])
+
+    def _require_a_mean(self, payoffs: np.ndarray) -> None:
+        """If one baseline has most of their variance, the sampler judges the tail, once."""
+        squares = (payoffs - payoffs.mean()) ** 2
+        if self._example is not None and len(payoffs) > _EXAMPLES and squares.max() > UNEVEN * squares.sum():
+            outputs, self._example = substitute([self.game.payoff], self._example), None
+            single_means(Problem(tuple(outputs)), outputs, Effort(self.options, name=_USUAL))
 
     def _tails(self, baseline: Batches) -> Mixture | None:
         if not self._mixtures:
             others = {leaf: values for leaf, values in baseline.items() if leaf not in self.noises}
             examples = {leaf: values[:: -(-len(values) // _EXAMPLES)] for leaf, values in others.items()}
+            self._example = {leaf: constant(values[0]) for leaf, values in examples.items()}
             payoff = self.game.payoff
             free = [source for source in unseeded_noises([payoff]) if source in self.noises]
             is_worth_it = free and payoff.dtype != BOOL and may_hide_a_tail(payoff)
-            tails = find_tails([payoff], free, examples, None) if is_worth_it else None
+            tails = find_tails([payoff], free, examples, _USUAL) if is_worth_it else None
             self._mixtures.append(tails.mixture if tails else None)
         return self._mixtures[0]
 

@@ -152,6 +152,8 @@ def _guide(
             return None
         solved.append(found)
 
+    if (plain := _solve(step, [], abduct)) and all(found[:-2] == plain[:-2] for found in solved):
+        return None  # no noise is bound, and outside the loop a condition can say how near it is to holding
     results, which = solved[0], lookup(pattern, step.time)
     for number, others in enumerate(solved[1:], 1):
         results = [ops.where(ops.eq(which, number), *pair) for pair in zip(others, results, strict=True)]

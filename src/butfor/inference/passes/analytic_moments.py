@@ -33,6 +33,7 @@ _MEANS: dict[Family, Callable[..., Any]] = {
     families.BETA: lambda first, second: ops.div(first, ops.add(first, second)),
     BERNOULLI: lambda failure, success: success,
     families.POISSON: lambda rate: rate,
+    families.GEOMETRIC: lambda success: ops.div(ops.sub(1.0, success), success),
     families.BINOMIAL: ops.mul,
     families.NEGATIVE_BINOMIAL: ops.div,
 }

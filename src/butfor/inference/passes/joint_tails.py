@@ -23,7 +23,7 @@ _MOST_CENTRES, _OFTEN = 64, 2  # and the chains that each must have
 _SIDES = np.array([[1.0], [-1.0]])
 _EDGES = np.arange(0.5, 11, 0.05)  # standard deviations
 _MARGIN, _MOST_MOVED = 0.1, 0.9  # by which a tail is widened, so that no sliver is left out; and its greatest share
-_TELLING = 1e-4  # of a number's usual change: what the loss must add to its mean
+TELLING = 1e-4  # of a number's usual change: what the loss must add to its mean
 
 
 class JointTails(NamedTuple):
@@ -63,7 +63,7 @@ def joint_tails(values: Values, size: int, random: np.random.Generator) -> Joint
     edges, shares = _fitted(visited := _visited(losses, points, is_needed, random)[:, is_joint])
     tried, weights = _sampled(edges, shares, random)
     changes = _changes(values(tried), usual)
-    is_telling = weights @ (changes * (changes > least)) / _SCOUTS > _TELLING * spread
+    is_telling = weights @ (changes * (changes > least)) / _SCOUTS > TELLING * spread
     return JointTails(edges, shares, _centres(visited), len(set(numbers[is_joint]))) if is_telling.any() else None
 
 

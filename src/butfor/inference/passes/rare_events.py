@@ -17,18 +17,22 @@ from butfor.core.terms import ops
 from butfor.core.terms.arrays import Expansion
 from butfor.core.terms.bundles import Loop
 from butfor.core.terms.input_leaves import is_known
-from butfor.core.terms.noise_terms import Chance, Draw
+from butfor.core.terms.layout import Concatenate
+from butfor.core.terms.noise_terms import Chance, Draw, noise_of
 from butfor.core.terms.opaque import External
 from butfor.core.terms.term import Term, constant, resting_on, walk
 from butfor.inference.abduction.weights import ZERO
 from butfor.inference.passes.defensive_mixture import (
+    Components,
     Mixture,
     defensive_mixture,
+    ellipsoids,
     independent_tails,
     shifts,
     single_shifts,
 )
-from butfor.inference.passes.tail_probe import DISTANCES, THRESHOLDS, Examples, Probe, is_a_solve
+from butfor.inference.passes.rare_regions import Region
+from butfor.inference.passes.tail_probe import DISTANCES, THRESHOLDS, Axes, Examples, Probe, is_a_solve
 from butfor.inference.problem import too_heavy
 
 _MOST_CENTRES = 64  # that shift many elements at once
@@ -50,16 +54,21 @@ class Tails(NamedTuple):
     least: int  # samples
 
 
-def may_hide_a_tail(quantity: Term) -> bool:
-    """Whether it is worth a search, and can have one."""
+def may_hide_a_tail(quantity: Term, is_heavy: bool = False) -> bool:
+    """Whether it is worth a search, and can have one. Samples may have shown that it `is_heavy`."""
     moving = walk([quantity], is_known)
     # Far out, a user's own function may never return, and a learned regression says nothing.
     if any(isinstance(term.op, External | Expansion) for term in moving):
         return False
     if solves := set(filter(is_a_solve, moving)):  # which cost too much to try for less than a threshold on one
-        return any(term.op in THRESHOLDS for term in resting_on([quantity], solves.__contains__))
+        return is_heavy or any(term.op in THRESHOLDS for term in resting_on([quantity], solves.__contains__))
     inner = [part for term in moving if isinstance(term.op, Loop) for part in walk(term.op.body)]
-    return any(map(_is_steep, (*moving, *inner)))
+    return is_heavy or any(map(_is_steep, (*moving, *inner)))
+
+
+def usual_noise(source: Term) -> np.ndarray:
+    """A value that is near the centre, but off it, as a rare branch may lie just there."""
+    return np.random.default_rng(noise_of(source).rank % 1000).uniform(-0.2, 0.2, source.shape)
 
 
 def _is_steep(term: Term) -> bool:
@@ -74,9 +83,12 @@ def find_tails(
     """Where to move the `free` noise, if anywhere. With a `name`, a quantity that has no mean is refused."""
     if not (probe := Probe(quantities, log_weight, free, examples)).count:
         return None
-    (places, distances, centres, apart), joint = _design_points(probe, name), probe.joint_tails()
+    followed, rays = probe.rays()
+    places, distances, centres, apart = _design_points(probe, followed, rays, name)
+    # A centre that shifts many elements is a rough guess at its region.
+    regions, joint = probe.regions(rays[:0] if len(centres) else rays), probe.joint_tails()
     centres = np.vstack([centres, joint.centres]) if joint else centres
-    if not (count := len(places) + len(centres)) and not joint:
+    if not (count := len(places) + len(centres)) and not joint and not regions:
         return None
     is_moved = centres.any(axis=0) | (joint.is_moved if joint else False)
     sources = probe.sources_of(np.union1d(places, np.flatnonzero(is_moved)))
@@ -84,10 +96,18 @@ def find_tails(
     kinds = [single_shifts(sources, np.cumsum(is_kept)[places] - 1, distances)] if len(places) else []
     kinds += [shifts(sources, centres[:, is_kept])] if len(centres) else []
     kinds += [independent_tails(sources, joint.edges[:, is_kept], joint.shares[:, is_kept])] if joint else []
-    shares = np.append(np.ones(count), [max(count, 1)] * bool(joint))
-    shares = np.append(_UNMOVED, (1 - _UNMOVED) * shares / shares.sum())
-    least = _FOR_A_CENTRE * max(apart / shares[1] / max(count, 1), _JOINT * joint.numbers / shares[-1] if joint else 0)
-    return Tails(defensive_mixture("which tail", kinds, constant(shares)), sources, int(least))
+    kinds += [_around(*region) for region in regions]
+    # The centres together, the joint tails and each region get as many samples. A region's Student t gets a quarter.
+    shares = np.concatenate([np.ones(count) / max(count, 1), [1.0] * bool(joint), [0.75, 0.25] * len(regions)])
+    least = _FOR_A_CENTRE * max(apart, _JOINT * joint.numbers if joint else 1) * shares.sum() / (1 - _UNMOVED)
+    mixture = defensive_mixture(
+        "which tail", kinds, constant(np.append(_UNMOVED, (1 - _UNMOVED) * shares / shares.sum()))
+    )
+    return Tails(mixture, [source for source in free if source in mixture.values], int(least))
+
+
+def _around(sources: Sequence[Term], region: Region) -> Components:
+    return ellipsoids(sources, Concatenate()(*sources), *(constant(array[None]) for array in region.ellipsoid()))
 
 
 class _DesignPoints(NamedTuple):
@@ -97,8 +117,7 @@ class _DesignPoints(NamedTuple):
     apart: float  # how many ways they must share the samples, as each number may have a tail of its own
 
 
-def _design_points(probe: Probe, name: str | None) -> _DesignPoints:
-    followed, rays = probe.rays()
+def _design_points(probe: Probe, followed: Axes, rays: np.ndarray, name: str | None) -> _DesignPoints:
     shares = np.zeros(0)
     if len(rays):
         masses, reaches_on = probe.masses(rays)

@@ -13,7 +13,10 @@ from butfor.core.terms.layout import positions, take
 from butfor.core.terms.noise_terms import Chance, cut, noises
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import FLOAT, Shape, Term, resting_on, walk
-from butfor.inference.passes.joint_tails import POINTS, JointTails, joint_tails
+from butfor.inference.abduction.weights import Likelihood
+from butfor.inference.passes import rare_regions
+from butfor.inference.passes.joint_tails import POINTS, TELLING, JointTails, joint_tails
+from butfor.inference.passes.rare_regions import POPULATION, Region, branches, rare_region
 from butfor.utils.backend import NUMPY
 
 Examples = Mapping[Term, np.ndarray]  # equally many values of each leaf that is not noise, such as cells and parameters
@@ -23,6 +26,8 @@ THRESHOLDS = (ops.lt, ops.le, ops.maximum, ops.minimum)
 _MOST_STARTS, _MOST_POINTS = 16, 1 << 13  # of parallel rays; and on all of them, which is half a first round
 _USUAL_WORK, _MOST_WORK = 1 << 23, 1 << 28  # numbers: for all the examples, and for a single one
 _ALL_FOLLOWED, _MOST_SCREENED, _MOST_FOLLOWED = 32, 512, 128  # rays along single elements
+_MOST_BRANCHES, _MOST_REGIONS, _MOST_IN_A_REGION = 128, 6, 128  # that are tried; that are sought; and elements
+_IN_REACH = 4  # times as far as the nearest of a population has come: 13 standard deviations, for a line
 _MOST_OBLIQUE = 32  # rays along many
 _SCREEN, _STEEPER = np.array([1.0, 5.0, 10.0]), 1e-3  # distances; and what growth past a line there may add to a mean
 _NUMBERS_AT_ONCE = 1 << 22
@@ -91,7 +96,45 @@ class Probe:
         jumps = sum(term.size for term in (*self.moving, *inner) if _is_a_jump(term))
         if min(jumps, self.size) < 2 or self._thrift > 1 or POINTS * self.cost > _MOST_WORK:
             return None
-        return joint_tails(lambda points: self._at(points[None], self.quantities, 1)[0, :, 0], self.size, self.random)
+        return joint_tails(lambda points: self._of_first(points, self.quantities), self.size, self.random)
+
+    def regions(self, rays: np.ndarray) -> list[tuple[list[Term], Region]]:
+        """The first example's rare branches that add to a mean, each with the sources that it rests on.
+
+        Those that the `rays` meet are left out.
+        """
+        tests = branches(self.moving)[:_MOST_BRANCHES]
+        if not tests or self._thrift > 1 or rare_regions.POINTS * self.cost > _MOST_WORK:
+            return []
+        plain, distances = self.random.standard_normal((POPULATION, self.size)), list(map(_distance_to, tests))
+        gaps = self._of_first(plain, distances)
+        with np.errstate(all="ignore"):
+            nearest = gaps.min(axis=0)  # a distance is 1 more than the gap
+            reach = np.where(nearest > 0, (nearest - 1) / (np.median(gaps, axis=0) - nearest + 1e-300), np.inf)
+        if not (is_rare := reach < _IN_REACH).any():
+            return []
+        if len(rays):
+            is_rare &= ~self._of_first(np.vstack([rays * one for one in DISTANCES]), tests).any(axis=0)
+        usual, found = self._of_first(plain, self.quantities), []
+        for at in sorted(np.flatnonzero(is_rare), key=lambda at: reach[at])[:_MOST_REGIONS]:
+            sources = [source for source in self.free if source in set(noises([tests[at]]))]
+            is_own = np.repeat([source in sources for source in self.free], [source.size for source in self.free])
+
+            def within(points: np.ndarray, terms: Sequence[Term], is_own: np.ndarray = is_own) -> np.ndarray:
+                whole = plain.copy()
+                whole[:, is_own] = points[-POPULATION:]
+                return self._of_first(whole, terms)
+
+            def distance(points: np.ndarray, term: Term = distances[at]) -> np.ndarray:
+                return np.nan_to_num(within(points, [term])[:, 0], nan=np.inf)
+
+            if region := 0 < is_own.sum() <= _MOST_IN_A_REGION and rare_region(distance, is_own.sum(), self.random):
+                added = region.chance * _changes(within(region.points, self.quantities), usual).mean(axis=0)
+                found += [(sources, region)] * bool((added > TELLING * _changes(usual, usual[::-1]).mean(axis=0)).any())
+        return found
+
+    def _of_first(self, points: np.ndarray, terms: Sequence[Term]) -> np.ndarray:
+        return self._at(points[None], terms, 1)[0, :, 0]
 
     @property
     def _thrift(self) -> int:
@@ -146,7 +189,7 @@ class Probe:
         states = [state for term in self.moving if isinstance(term.op, Loop) for state in _states_of(term, term.op)]
         elements, probed = self._thinned(np.arange(self.size), _MOST_SCREENED // 2)
         points = self._along(np.concatenate([elements, elements + self.size]))
-        ahead, behind = np.split(self._at(points[None], [*margins, *states, *self.quantities], 1)[0, :, 0], 2)
+        ahead, behind = np.split(self._of_first(points, [*margins, *states, *self.quantities]), 2)
         with np.errstate(all="ignore"):
             slopes, count = ((ahead - behind) / 2)[probed].T, sum(term.size for term in margins)
             lengths = np.linalg.norm(slopes, axis=1)
@@ -156,6 +199,10 @@ class Probe:
         rays = _rounded(slopes[usable])
         rays = rays[np.sort(np.unique(rays, axis=0, return_index=True)[1])[: _MOST_OBLIQUE // 2]]
         return np.concatenate([rays, -rays]) + 0.0
+
+
+def _distance_to(test: Term) -> Term:
+    return Likelihood.of_condition(test).distance
 
 
 def _is_a_jump(term: Term) -> bool:

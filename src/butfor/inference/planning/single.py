@@ -92,6 +92,12 @@ def means(problem: Problem, effort: Effort) -> Part:
     return answer(problem, effort.options, functools.partial(_exact_means, effort), by_sampling, for_means=True)
 
 
+def closed_form(problem: Problem, effort: Effort) -> float | None:
+    """The mean of its one output, if that needs no samples."""
+    found = answer(problem, effort.options, functools.partial(_exact_means, effort), lambda _: None, for_means=True)
+    return found and found.value.item()
+
+
 def _exact_means(effort: Effort, engine: Engine, problem: Problem, budget: Budget) -> Part:
     """Each output is taken by itself, so that the worlds of different ones are never coupled."""
     outputs, checks = list(dict.fromkeys(problem.outputs)), problem.checks

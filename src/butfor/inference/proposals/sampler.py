@@ -58,6 +58,11 @@ class Sampler:
             sampler.tails, sampler.reaching = self.tails, Reaching(plain, is_in_weights=True)
         return sampler
 
+    def for_heavy_values(self, batch: Batch, name: str) -> Sampler:
+        """It looks for tails even where that had not seemed worth its cost."""
+        tails = TailSearch.of(self.plain, self.plain.outputs, name, is_heavy=True)
+        return self if self.tails or not tails else Sampler(self.plain, self.is_costly, tails, batch, loose=self.loose)
+
     def for_smc(self) -> Sampler:
         """SMC follows the weights, so it would undo any move to a tail that they account for."""
         return Sampler(self.plain, self.is_costly, self.tails, may_weigh=False) if self.reaching.is_in_weights else self

@@ -15,7 +15,7 @@ from butfor.core.terms.term import BOOL, Term, constant, substitute
 from butfor.inference.abduction.weights import NEVER, ZERO
 from butfor.inference.batch import Batch
 from butfor.inference.passes.defensive_mixture import Mixture, is_of_a_mixture
-from butfor.inference.passes.rare_events import find_tails, may_hide_a_tail
+from butfor.inference.passes.rare_events import find_tails, may_hide_a_tail, usual_noise
 from butfor.inference.proposals.proposal import Proposal
 
 
@@ -33,11 +33,11 @@ class TailSearch:
     name: str
 
     @staticmethod
-    def of(proposal: Proposal, asked: Sequence[Term], name: str) -> TailSearch | None:
+    def of(proposal: Proposal, asked: Sequence[Term], name: str, is_heavy: bool = False) -> TailSearch | None:
         """The proposal's outputs have the same means as those that were `asked`."""
         # An event's least error allows for what is missed.
         quantities = {proposal.outputs[at]: at for at, term in enumerate(asked) if term.dtype != BOOL}
-        places = [at for quantity, at in quantities.items() if may_hide_a_tail(quantity)]
+        places = [at for quantity, at in quantities.items() if may_hide_a_tail(quantity, is_heavy)]
         return TailSearch(places, name) if places else None
 
     def reaching(self, proposal: Proposal, batch: Batch, may_weigh: bool = True) -> Reaching:
@@ -73,7 +73,7 @@ def _in_outputs(plain: Proposal, moved: Proposal, mixture: Mixture) -> Proposal:
         distance = ops.mul(ops.sub(output, usual), ops.exp(ops.neg(mixture.log_ratio)))
         return ops.where(ops.and_(mixture.is_moved, is_void), usual, ops.add(usual, distance))
 
-    centred = substitute(plain.outputs, {source: constant(np.zeros(source.shape)) for source in noises(plain.outputs)})
+    centred = substitute(plain.outputs, {source: constant(usual_noise(source)) for source in noises(plain.outputs)})
     return replace(moved, outputs=tuple(map(weighted, map(ops.to_float, moved.outputs), map(ops.to_float, centred))))
 
 

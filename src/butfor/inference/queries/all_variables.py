@@ -34,7 +34,6 @@ from butfor.results import Assignment, Estimate, Table
 from butfor.utils.errors import ButforError
 
 _ONE_QUESTION = 400_000  # the cells that a pass could cover in the time of a question about one variable
-_MOST_RELATIVE_ERROR = 0.2  # of a sampled probability whose log is given
 
 
 def finite_variables(structure: SCM, supplied: Collection[str] = ()) -> list[Expr]:
@@ -112,7 +111,7 @@ def evidence(structure: SCM, story: Story, options: Options, is_log: bool) -> Es
         scene = Scene(structure, story)
         problem = pose(scene, [])
         divided = sum(math.log(divisor(event)) for event, _ in scene.worlds.likelihoods)
-        if abduct([], scene.events, []).solved:
+        if abduct([], scene.events, []).solved or not all(weight.order.always(0) for weight in problem.weights):
             raise ButforError(
                 "The evidence gives a continuous quantity one exact value, so it has a density and no probability.",
                 "Observe an interval, as in abs(y - 2) < 0.01.",
@@ -126,17 +125,23 @@ def evidence(structure: SCM, story: Story, options: Options, is_log: bool) -> Es
         if options.method == "exact":
             raise no_exact_answer(error) from None
     from butfor.inference.planning import single
+    from butfor.inference.sampling.marginal_likelihood import marginal_likelihood
+    from butfor.inference.sampling.runs import USUAL_SAMPLES
     from butfor.inference.sampling.stopping import STOPPED_SHORT
 
-    holds = ops.all_of(reduce_all("all", condition) for condition in problem.conditions)
-    checks = tuple(check.under(holds) for check in problem.checks)
-    found = single.means(Problem((holds,), checks=checks), Effort(options))
-    value, error_bar = found.value.item(), np.hypot(found.stderr, found.least_error).item()
-    if is_log and error_bar >= _MOST_RELATIVE_ERROR * value:
-        raise ButforError("The evidence is too rare for its log to be sampled.", "Ask for more `samples`.")
-    numbers = (
-        (math.log(value) + divided, error_bar / value) if is_log else np.exp(divided) * np.array([value, error_bar])
-    )
-    return Estimate(
-        *numbers, method=found.method, name=name, samples=found.samples, notes=notes + (STOPPED_SHORT,) * found.is_short
-    )
+    if options.method == "auto" and not problem.weights:
+        holds = ops.all_of(reduce_all("all", condition) for condition in problem.conditions)
+        checks = tuple(check.under(holds) for check in problem.checks)
+        if chance := single.closed_form(Problem((holds,), checks=checks), Effort(options)):
+            return exactly(math.log(chance) + divided, notes)
+    try:
+        found = marginal_likelihood(problem, Effort(options), None if is_log else divided)
+    except ImpossibleEvidenceError as failure:
+        if not failure.is_sampled:
+            return exactly(-math.inf)
+        if is_log:
+            raise
+        return Estimate(0.0, 2 / USUAL_SAMPLES, method="sample", name=name, samples=USUAL_SAMPLES, notes=notes)
+    value = found.log + divided if is_log else np.exp(found.log + divided)
+    error, notes = found.error * (1.0 if is_log else value), notes + (STOPPED_SHORT,) * found.is_short
+    return Estimate(value, error, method=found.method, name=name, samples=found.samples, notes=notes)

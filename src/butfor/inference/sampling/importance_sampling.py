@@ -59,7 +59,9 @@ def _runs(prior: Sampler, batch: Batch, start: Start[Totals]) -> Iterator[Run[To
         yield from replaced(trial.seen()._replace(is_failing=is_heavy, is_open=is_heavy))
     yield trial
     if (is_left := (trial.next_stage > 0) & ~trial.is_replaced).any():
-        yield from [batch.where(is_left)] if trial.is_hopeless else _in_stages(prior, batch.where(is_left), start)
+        left = batch.where(is_left)
+        sampler = prior.for_heavy_values(left, trial.effort.name) if is_heavy.any() else prior
+        yield from [left] if trial.is_hopeless else _in_stages(sampler, left, start)
 
 
 def _in_stages(sampler: Sampler, batch: Batch, start: Start[Totals], stage: int = 0) -> Iterator[Run[Totals] | Batch]:

@@ -13,6 +13,8 @@ from butfor.inference.proposals.streams import Stream
 from butfor.inference.proposals.weighing import ORDER, Weighing
 from butfor.inference.sampling.accumulators import Accumulator, Layout
 
+_REPEATS = 0.001  # of the draws' effective number, that may be lost to them
+
 
 class Reservoir(Accumulator):
     """Keeps one row's samples with the highest weight over a uniform number: rejection sampling with a rising bar."""
@@ -59,7 +61,9 @@ class Reservoir(Accumulator):
     def shortfalls(self, atol: float | None) -> np.ndarray:
         if (shares := self._shares()) is not None and len(shares) < self.wanted:
             return np.array([1.1 * self.wanted / max(len(shares), 1)])
-        return np.array([1.0 if shares is None or 1 / (shares @ shares) >= 0.999 * self.wanted else 2.0])
+        # Ever more samples meet ever greater weights, so ever more repeats are put up with.
+        repeats = _REPEATS * max(self.effective[0] / self.wanted, 1)
+        return np.array([1.0 if shares is None or 1 / (shares @ shares) >= (1 - repeats) * self.wanted else 2.0])
 
     def draws(self) -> list[np.ndarray]:
         """By systematic resampling, in a random order."""

@@ -37,7 +37,7 @@ LEAST_EFFECTIVE = 100  # samples under one draw, so that its mean's bias is smal
 # Effective samples per sample, below which SMC does better. The less that a sample costs, the more can be wasted.
 _LEAST_EFFICIENCIES, _EFFICIENCY_PER_NUMBER = (5e-4, 0.01), 2e-6
 _WORTH_KEEPING, _WORTH_ADAPTING = 0.1, 8  # a trial ends below that efficiency, if it needs so many times its samples
-_UNEVEN = 0.15  # one draw's share of the squares: five times its due among 32
+UNEVEN = 0.15  # one draw's share of the squares: five times its due among 32
 _MOST_DOUBTED = 4  # rows, and numbers in each, whose tails are looked at
 _SWEEPS, _USUAL_SMC_RUNS, _SMC_RUNS_BY_DEFAULT, _MOST_SMC_RUNS = 5, 4, 12, 200  # a run takes about a second
 _SMC_RUNS_TIMES_DIMENSIONS = 200  # by default, as a run takes longer in more
@@ -92,7 +92,7 @@ class Run(Generic[Totals]):
         return bool((self.next_stage[~self.is_replaced] % len(WEIGHTED_POINTS) == 0).all())
 
     def seen(self) -> Seen:
-        efficiency, is_uneven = self.totals.effective / self.samples, self.totals.unevenness()[:, 0] > _UNEVEN
+        efficiency, is_uneven = self.totals.effective / self.samples, self.totals.unevenness()[:, 0] > UNEVEN
         return Seen(
             self.totals.log_evidence(self.samples), efficiency, self.next_stage > 0, is_uneven, ~self.is_impossible
         )
@@ -101,10 +101,10 @@ class Run(Generic[Totals]):
         """Look at the tails of the rows that a few samples may have decided. Returns those that fail by them."""
         precision, unevenness = self.effort.options.precision, self.totals.unevenness() * self.kept[:, None]
         worst, is_heavy = unevenness.max(axis=1), np.zeros(self.batch.count, bool)
-        doubted = np.flatnonzero(worst > _UNEVEN)
+        doubted = np.flatnonzero(worst > UNEVEN)
         for row in doubted[np.argsort(-worst[doubted], kind="stable")[:_MOST_DOUBTED]]:
             numbers = np.argsort(-unevenness[row, 1:], kind="stable")[:_MOST_DOUBTED]
-            numbers, rows = numbers[unevenness[row, 1:][numbers] > _UNEVEN], np.array([row])
+            numbers, rows = numbers[unevenness[row, 1:][numbers] > UNEVEN], np.array([row])
             found = pareto.verdict(self.sampler, self.batch.of_rows(rows), numbers, (precision.seed, Stream.TAILS))
             if found.has_heavy_values and not found.has_heavy_weights and not self.is_trial:
                 raise self.batch.blamed(too_heavy(self.effort.name), rows)

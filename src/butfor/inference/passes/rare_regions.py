@@ -1,0 +1,89 @@
+"""Rare branches that rays pass by, such as a narrow window or a near miss, by subset simulation (Au and Beck, 2001).
+
+A population is drawn towards the branch, level by level, by how near its tests are to holding.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from butfor.core.terms import ops
+from butfor.core.terms.term import BOOL, TRUE, Term
+
+POPULATION = 256
+_KEPT, _MOST_LEVELS = 0.125, 20  # so they reach a chance of 1e-18
+_MOVES, _LAST_MOVES = 6, 120  # the last are two for each element, up to that
+POINTS = POPULATION * (_MOST_LEVELS * _MOVES + _LAST_MOVES)
+_FEW_ELEMENTS, _NARROW = 8, 0.3  # whose whole covariance is fitted; and among more, a width that is fitted
+_WIDENED = 1.3
+
+
+class Region(NamedTuple):
+    points: np.ndarray  # in it, of the elements that it rests on
+    chance: float
+
+    def ellipsoid(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Its centre, a scale for each element, some orthonormal columns, and the width along each."""
+        centre, size = self.points.mean(axis=0), self.points.shape[1]
+        if size <= _FEW_ELEMENTS:
+            _, lengths, axes = np.linalg.svd(self.points - centre, full_matrices=False)
+            return centre, np.ones(size), axes.T, np.maximum(_WIDENED * lengths / np.sqrt(len(self.points)), 1e-14)
+        widths = self.points.std(axis=0)
+        scales = np.where(widths < _NARROW, np.maximum(_WIDENED * widths, 1e-14), np.maximum(widths, 1.0))
+        return centre, scales, np.eye(size, 1), np.ones(1)
+
+
+def branches(moving: Sequence[Term]) -> list[Term]:
+    """When each side of each branch is taken, among some terms in their order. That needs the branches around it."""
+    guards, found = dict[Term, Term](), dict[Term, None]()
+    for term in reversed(moving):
+        guard, tests = guards.get(term, TRUE), [arg for arg in term.args if _as_test(arg)]
+        if term.dtype == BOOL:
+            continue
+        if term.op in (ops.maximum, ops.minimum):
+            tests = [ops.lt(*term.args)]
+        sides = [side for test in map(_as_test, tests) if test and not test.shape for side in (test, ops.not_(test))]
+        sides = [ops.and_(guard, side) for side in sides]
+        found.update(dict.fromkeys(sides))
+        for at, arg in enumerate(term.args):
+            is_inside = sides and arg is not tests[0] and (term.op is ops.mul or (term.op is ops.where and at > 0))
+            guards.setdefault(arg, sides[term.op is ops.where and at == 2] if is_inside else guard)
+    return [branch for branch in found if branch.value is None]
+
+
+def _as_test(term: Term) -> Term | None:
+    """The Boolean that a term is, or is the number of."""
+    while term.op is ops.to_float or term.op is ops.to_int:
+        (term,) = term.args
+    return term if term.dtype == BOOL else None
+
+
+def rare_region(distance: Callable[[np.ndarray], np.ndarray], size: int, random: np.random.Generator) -> Region | None:
+    """Where a distance is 0, if that can be reached."""
+    points, chance, step = random.standard_normal((POPULATION, size)), 1.0, 0.6
+    distances, visited = distance(points), list[np.ndarray]()
+    for _ in range(_MOST_LEVELS):
+        nearer = distances[distances < distances.max()]
+        if not len(nearer) and distances.any():
+            return None
+        level = min(np.quantile(distances, _KEPT, method="lower"), nearer.max(initial=0.0))
+        kept = np.flatnonzero(distances <= level)
+        chance, kept = chance * len(kept) / POPULATION, np.resize(kept, POPULATION)
+        points, distances = points[kept], distances[kept]
+        for move in range(_MOVES if level else min(16 + 2 * size, _LAST_MOVES)):
+            if move % 2 and size <= _FEW_ELEMENTS:  # a difference between two others follows a thin region
+                tried = points + (random.permutation(points) - random.permutation(points)) / np.sqrt(size)
+                is_taken = ((tried**2 - points**2).sum(axis=1) / 2) < random.exponential(size=POPULATION)
+                is_taken &= (found := distance(tried)) <= level
+            else:
+                tried = np.sqrt(1 - step**2) * points + step * random.standard_normal(points.shape)
+                is_taken = (found := distance(tried)) <= level
+                step = min(step * np.exp(2 * (is_taken.mean() - 0.35)), 1.0)
+            points, distances = np.where(is_taken[:, None], tried, points), np.where(is_taken, found, distances)
+            visited += [points] * (not level and move % 4 == 3)
+        if not level:
+            return Region(np.concatenate(visited), chance)
+    return None
