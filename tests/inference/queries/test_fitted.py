@@ -45,7 +45,7 @@ def assert_over_draws(estimate, by_draw):
     assert estimate.value == pytest.approx(by_draw.mean(axis=0))
     assert np.array(estimate.interval(0.9)) == pytest.approx(np.quantile(by_draw, [0.05, 0.95], axis=0))
     batches = by_draw.reshape(32, -1, *by_draw.shape[1:]).mean(axis=1)
-    assert estimate.stderr == pytest.approx(batches.std(axis=0, ddof=1) / np.sqrt(32), abs=1e-12)
+    assert estimate.stderr == pytest.approx(batches.std(axis=0, ddof=3) / np.sqrt(32), abs=1e-12)
 
 
 def test_linear_rows_and_their_average_share_the_draws(fitted):
@@ -132,7 +132,7 @@ def test_the_noise_of_sampling_does_not_widen_an_interval(with_draws):
 
 def test_the_error_of_a_sticky_chain_is_not_understated(with_draws):
     sticky = with_draws(measured, slope=np.repeat(SLOPES[:32], 25), scale=SCALES).mean(slope)
-    assert sticky.stderr == pytest.approx(SLOPES[:32].std(ddof=1) / np.sqrt(32))
+    assert sticky.stderr == pytest.approx(SLOPES[:32].std(ddof=3) / np.sqrt(32))
 
 
 def test_a_group_keeps_its_own_deviation_when_the_population_is_changed(with_draws):

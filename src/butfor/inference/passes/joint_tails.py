@@ -18,7 +18,8 @@ Values = Callable[[np.ndarray], np.ndarray]  # of some numbers, for each of some
 _PLAIN, _SCOUTS, _WIDTH = 256, 2048, 3.5  # points; and standard deviations, of the elements that a scout widens
 _BEYOND = 4  # times the change that one in a hundred points has
 _CHAINS, _MOST_TESTS, _MOVES = 256, 64, 32
-POINTS = _PLAIN + 2 * _SCOUTS + _CHAINS * (_MOST_TESTS + _MOVES)
+_WAY = np.linspace(0, 1, 13)
+POINTS = _PLAIN + 2 * _SCOUTS + _CHAINS * (len(_WAY) + _MOST_TESTS + _MOVES)
 _MOST_CENTRES, _OFTEN = 64, 2  # and the chains that each must have
 _SIDES = np.array([[1.0], [-1.0]])
 _EDGES = np.arange(0.5, 11, 0.05)  # standard deviations
@@ -49,6 +50,13 @@ def joint_tails(values: Values, size: int, random: np.random.Generator) -> Joint
     spread = np.quantile(changes[:_PLAIN], 0.99, axis=0)
     least = np.maximum(_BEYOND * spread, 1e-9 * np.abs(usual))
     if not len(hits := np.flatnonzero((changes > least).any(axis=1))):
+        return None
+    # What grows steadily on the way out to them is no rare loss, and the rays see to it.
+    hits = hits[:_CHAINS]
+    ways = _changes(values((points[hits] * _WAY[:, None, None]).reshape(-1, size)), usual).reshape(
+        len(_WAY), len(hits), -1
+    )
+    if not len(hits := hits[(np.diff(ways, axis=0) > least).any(axis=(0, 2))]):
         return None
     hits = np.resize(hits, _CHAINS)
     numbers = ((changes[hits] > least) * random.random((_CHAINS, len(usual)))).argmax(axis=1)
