@@ -52,6 +52,7 @@ class Seen(NamedTuple):
     is_failing: np.ndarray  # whether they will not do, whatever a search finds
     is_uneven: np.ndarray  # whether a few of them carry most of the variance
     is_open: np.ndarray  # false where the evidence is impossible, or the row has been searched
+    rounds: np.ndarray | float = 1.0  # how many times the usual number of samples there were
 
 
 class Adapted(NamedTuple):

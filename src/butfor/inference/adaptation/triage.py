@@ -19,7 +19,8 @@ def adapted(prior: Sampler, batch: Batch, seen: Seen, seed: int, is_single: bool
     is_suspect = seen.is_open & ~seen.is_failing
     if is_suspect.any():
         surprises = np.where(seen.is_uneven, np.inf, surprise(prior.plain.weight, batch, seen.log_evidence))
-        is_suspect &= surprises > SURPRISING
+        # What can hide falls as one over the samples, and the error only as their root.
+        is_suspect &= surprises > SURPRISING + np.log(np.maximum(seen.rounds, 1)) / 2
     if not (is_suspect | seen.is_failing).any() or not (search := Search(prior, batch, seen, seed, is_single)).size:
         return
     suspects = np.flatnonzero(is_suspect)

@@ -92,7 +92,7 @@ def find_tails(
         return None
     is_moved = centres.any(axis=0) | (joint.is_moved if joint else False)
     sources = probe.sources_of(np.union1d(places, np.flatnonzero(is_moved)))
-    is_kept = np.repeat([source in sources for source in free], [source.size for source in free])
+    is_kept = probe.elements_of(set(sources))
     kinds = [single_shifts(sources, np.cumsum(is_kept)[places] - 1, distances)] if len(places) else []
     kinds += [shifts(sources, centres[:, is_kept])] if len(centres) else []
     kinds += [independent_tails(sources, joint.edges[:, is_kept], joint.shares[:, is_kept])] if joint else []

@@ -19,6 +19,7 @@ _MOVES, _LAST_MOVES = 6, 120  # the last are two for each element, up to that
 POINTS = POPULATION * (_MOST_LEVELS * _MOVES + _LAST_MOVES)
 _FEW_ELEMENTS, _NARROW = 8, 0.3  # whose whole covariance is fitted; and among more, a width that is fitted
 _WIDENED = 1.3
+_COMMON = 0.003  # a chance at which plain samples meet a branch often enough
 
 
 class Region(NamedTuple):
@@ -41,16 +42,15 @@ def branches(moving: Sequence[Term]) -> list[Term]:
     guards, found = dict[Term, Term](), dict[Term, None]()
     for term in reversed(moving):
         guard, tests = guards.get(term, TRUE), [arg for arg in term.args if _as_test(arg)]
-        if term.dtype == BOOL:
-            continue
         if term.op in (ops.maximum, ops.minimum):
             tests = [ops.lt(*term.args)]
-        sides = [side for test in map(_as_test, tests) if test and not test.shape for side in (test, ops.not_(test))]
-        sides = [ops.and_(guard, side) for side in sides]
+        scalars = [test for test in map(_as_test, tests) if test and not test.shape and not _as_test(term)]
+        sides = [ops.and_(guard, side) for test in scalars for side in (test, ops.not_(test))]
         found.update(dict.fromkeys(sides))
         for at, arg in enumerate(term.args):
             is_inside = sides and arg is not tests[0] and (term.op is ops.mul or (term.op is ops.where and at > 0))
-            guards.setdefault(arg, sides[term.op is ops.where and at == 2] if is_inside else guard)
+            own = sides[term.op is ops.where and at == 2] if is_inside else guard
+            guards[arg] = own if guards.get(arg, own) is own else TRUE
     return [branch for branch in found if branch.value is None]
 
 
@@ -62,7 +62,7 @@ def _as_test(term: Term) -> Term | None:
 
 
 def rare_region(distance: Callable[[np.ndarray], np.ndarray], size: int, random: np.random.Generator) -> Region | None:
-    """Where a distance is 0, if that can be reached."""
+    """Where a distance is 0, if that is rare and can be reached."""
     points, chance, step = random.standard_normal((POPULATION, size)), 1.0, 0.6
     distances, visited = distance(points), list[np.ndarray]()
     for _ in range(_MOST_LEVELS):
@@ -72,6 +72,8 @@ def rare_region(distance: Callable[[np.ndarray], np.ndarray], size: int, random:
         level = min(np.quantile(distances, _KEPT, method="lower"), nearer.max(initial=0.0))
         kept = np.flatnonzero(distances <= level)
         chance, kept = chance * len(kept) / POPULATION, np.resize(kept, POPULATION)
+        if not level and chance > _COMMON:
+            return None
         points, distances = points[kept], distances[kept]
         for move in range(_MOVES if level else min(16 + 2 * size, _LAST_MOVES)):
             if move % 2 and size <= _FEW_ELEMENTS:  # a difference between two others follows a thin region

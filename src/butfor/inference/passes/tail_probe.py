@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from butfor.core.terms import ops
 from butfor.core.terms.bundles import Bundle, BundleSlice, Loop, focused
 from butfor.core.terms.layout import positions, take
 from butfor.core.terms.noise_terms import Chance, cut, noises
-from butfor.core.terms.program import evaluate
+from butfor.core.terms.program import Program, lay_out
 from butfor.core.terms.term import FLOAT, Shape, Term, resting_on, walk
 from butfor.inference.abduction.weights import Likelihood
 from butfor.inference.passes import rare_regions
@@ -55,9 +55,13 @@ class Probe:
         self.count = min(map(len, examples.values()), default=1) * (self.cost * _MOST_POINTS // 4 < _MOST_WORK)
         moving = resting_on(quantities, set(free).__contains__)
         self.moving = [term for term in terms if term in moving]
+        self._programs: dict[tuple[Term, ...], tuple[list[Term], Program, list[np.ndarray]]] = {}
 
     def sources_of(self, places: np.ndarray) -> list[Term]:
         return [self.free[at] for at in np.unique(np.searchsorted(self.ends, places, side="right"))]
+
+    def elements_of(self, sources: Collection[Term]) -> np.ndarray:
+        return np.repeat([source in sources for source in self.free], [source.size for source in self.free])
 
     def rays(self) -> tuple[Axes, np.ndarray]:
         """Along single elements first, and then where each quantity and threshold moves fastest."""
@@ -117,8 +121,8 @@ class Probe:
             is_rare &= ~self._of_first(np.vstack([rays * one for one in DISTANCES]), tests).any(axis=0)
         usual, found = self._of_first(plain, self.quantities), []
         for at in sorted(np.flatnonzero(is_rare), key=lambda at: reach[at])[:_MOST_REGIONS]:
-            sources = [source for source in self.free if source in set(noises([tests[at]]))]
-            is_own = np.repeat([source in sources for source in self.free], [source.size for source in self.free])
+            read = set(noises([tests[at]]))
+            sources, is_own = [source for source in self.free if source in read], self.elements_of(read)
 
             def within(points: np.ndarray, terms: Sequence[Term], is_own: np.ndarray = is_own) -> np.ndarray:
                 whole = plain.copy()
@@ -146,17 +150,22 @@ class Probe:
 
         Other noise is typical, and differs between the starts.
         """
-        flat, terms = points.reshape(-1, self.size), focused(terms)
+        if (key := tuple(terms)) not in self._programs:
+            terms, free = focused(terms), set(self.free)
+            others = [source for source in noises(terms) if source not in free]
+            self._programs[key] = others, *lay_out(terms, [*self.free, *others, *self.examples])
+        (others, program, constants), flat = self._programs[key], points.reshape(-1, self.size)
         count = int(np.clip(_USUAL_WORK // (len(flat) * self.cost), 1, min(self.count, most)))
-        others = [source for source in noises(terms) if source not in self.free]
-        typical = {source: _latin_hypercube(len(points), source.shape, self.random) for source in others}
+        typical = [_latin_hypercube(len(points), source.shape, self.random) for source in others]
         blocks, step = [], max(_NUMBERS_AT_ONCE // (count * max(term.size for term in (*terms, *self.free))), 1)
         for first in range(0, len(flat), step):
             own = np.arange(first, min(first + step, len(flat))).repeat(count)
-            inputs = dict(zip(self.free, cut(flat[own].T, [source.shape for source in self.free]), strict=True))
-            inputs |= {source: values[own // points.shape[1]] for source, values in typical.items()}
-            inputs |= {leaf: values[np.arange(len(own)) % count] for leaf, values in self.examples.items()}
-            blocks.append(np.hstack([found.reshape(len(own), -1) for found in evaluate(terms, inputs)], dtype=float))
+            inputs = [*cut(flat[own].T, [source.shape for source in self.free])]
+            inputs += [values[own // points.shape[1]] for values in typical]
+            inputs += [values[np.arange(len(own)) % count] for values in self.examples.values()]
+            results = zip(key, program.run(NUMPY, inputs, constants), strict=True)
+            found = [np.broadcast_to(result, (len(own), *term.shape)).reshape(len(own), -1) for term, result in results]
+            blocks.append(np.hstack(found, dtype=float))
         return np.concatenate(blocks).reshape(*points.shape[:2], count, -1)
 
     def _along(self, axes: np.ndarray) -> np.ndarray:

@@ -93,8 +93,14 @@ class Run(Generic[Totals]):
 
     def seen(self) -> Seen:
         efficiency, is_uneven = self.totals.effective / self.samples, self.totals.unevenness()[:, 0] > UNEVEN
+        log_evidence, rounds = self.totals.log_evidence(self.samples), self.samples / USUAL_SAMPLES
         return Seen(
-            self.totals.log_evidence(self.samples), efficiency, self.next_stage > 0, is_uneven, ~self.is_impossible
+            log_evidence,
+            efficiency,
+            self.next_stage > 0,
+            is_uneven,
+            ~self.is_impossible,
+            1.0 if self.has_parameters else rounds,
         )
 
     def confirm(self) -> np.ndarray:
