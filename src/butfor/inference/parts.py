@@ -67,12 +67,14 @@ def batch_means(by_draw: np.ndarray, groups: int) -> np.ndarray:
 
 
 def standard_error(deviations: np.ndarray) -> np.ndarray:
-    """That of a mean, from how far each group is from it.
-
-    It is the standard deviation of the Student t that those give, so that two errors cover 95% of answers.
-    """
+    """That of a mean, from how far each group is from it."""
     count = len(deviations)
-    return np.sqrt(np.einsum("b...,b...->...", deviations, deviations) / (count * max(count - 3, 1)))
+    return np.sqrt(np.einsum("b...,b...->...", deviations, deviations) / (count * divisor_of(count)))
+
+
+def divisor_of(groups: int) -> int:
+    """Of their squares. It gives the standard deviation of a Student t, so that two errors cover 95% of answers."""
+    return max(groups - 3, 1)
 
 
 class Recorder:

@@ -231,3 +231,13 @@ def test_more_means_that_do_not_exist():
     for ask in (lambda: model.mean(x), lambda: model.mean(y), lambda: model.attribute("y", {"a": 2, "b": 0.1})):
         with pytest.raises(bf.ButforError, match="does not exist"):
             ask()
+
+
+def test_a_rare_branch_on_a_distribution_with_no_quantiles_is_within_the_error():
+    @bf.model
+    def vote():
+        counts = bf.sample("counts", bf.Multinomial(20, np.array([0.1, 0.3, 0.6])))
+        bf.define("x", 1e7 if counts[0] >= 10 else 0.0)
+
+    found = vote.mean(x)
+    assert abs(found.value - 1e7 * stats.binom(20, 0.1).sf(9)) < 2 * found.stderr < 3000

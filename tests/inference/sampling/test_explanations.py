@@ -162,3 +162,22 @@ def test_smc_that_finds_less_than_the_search_gives_no_number(monkeypatch):
 
     with pytest.raises(bf.ButforError, match=r"independent runs disagree|handful"):
         book.given(total=5000).mean(x[0])
+
+
+def test_a_cause_at_the_very_edge_of_its_range_keeps_its_weight():
+    @bf.model
+    def edge():
+        bf.define("total", 0.6 * bf.sample("a", bf.LogNormal(-0.7, 0.5)) + bf.sample("b", bf.Pareto(0.35, 6)))
+
+    grid = np.linspace(0, (1.35 - 0.35) / 0.6, 100_001)[1:-1]
+    weights = stats.lognorm(0.5, scale=np.exp(-0.7)).pdf(grid) * stats.pareto(6, scale=0.35).pdf(1.35 - 0.6 * grid)
+    assert agrees(edge.given(total=1.35).prob(a > 1.55), np.average(grid > 1.55, weights=weights), 0.002)
+
+
+def test_a_row_that_only_a_far_cause_allows_is_possible():
+    @bf.model
+    def balance():
+        cost, first, second = (bf.sample(name, bf.Gamma(2, 1)) for name in ("x", "a", "b"))
+        bf.define("total", first + second - cost)
+
+    assert agrees(balance.units({"total": [-30.0, 1.0]}).prob(a > b), 0.5, 0.01)

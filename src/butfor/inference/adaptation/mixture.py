@@ -142,7 +142,9 @@ class AdaptedMixture:
         weight = Likelihood(*substitute(weight, mixture.values))
         log = ops.sub(weight.log, mixture.log_ratio)
         is_void = ops.not_(substitute([charts.is_solved(lookup(given["charts"], mixture.chosen))], mixture.first)[0])
-        is_void = ops.or_(is_void, ops.and_(mixture.is_moved, ops.not_(ops.lt(log, np.inf))))
+        # So far out that it rounds to the edge of its chart, a sample has lost its own component's density.
+        is_sound = ops.and_(ops.lt(log, np.inf), ops.lt(NEVER, lookup(mixture.logs, mixture.chosen)))
+        is_void = ops.or_(is_void, ops.and_(mixture.is_moved, ops.not_(is_sound)))
         return mixture, weight._replace(log=ops.where(is_void, NEVER, log))
 
 

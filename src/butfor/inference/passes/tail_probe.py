@@ -12,7 +12,7 @@ from butfor.core.terms.bundles import Bundle, BundleSlice, Loop, focused
 from butfor.core.terms.layout import positions, take
 from butfor.core.terms.noise_terms import Chance, cut, noises
 from butfor.core.terms.program import Program, lay_out
-from butfor.core.terms.term import FLOAT, Shape, Term, resting_on, walk
+from butfor.core.terms.term import BOOL, FLOAT, Shape, Term, resting_on, substitute, walk
 from butfor.inference.abduction.weights import Likelihood
 from butfor.inference.passes import rare_regions
 from butfor.inference.passes.joint_tails import POINTS, TELLING, JointTails, joint_tails
@@ -135,6 +135,18 @@ class Probe:
             if region := 0 < is_own.sum() <= _MOST_IN_A_REGION and rare_region(distance, is_own.sum(), self.random):
                 added = region.chance * _changes(within(region.points, self.quantities), usual).mean(axis=0)
                 found += [(sources, region)] * bool((added > TELLING * _changes(usual, usual[::-1]).mean(axis=0)).any())
+        return found
+
+    def untaken(self, among: Collection[Term]) -> np.ndarray:
+        """For each number, the most that it would change in a branch that some noise decides and no samples take."""
+        decided = resting_on(self.quantities, among.__contains__)
+        read = [arg for term in self.moving if term.dtype != BOOL for arg in term.args if arg.dtype == BOOL]
+        tests = [test for test in dict.fromkeys(read) if test in decided and not test.shape][:_MOST_BRANCHES]
+        plain, found = self.random.standard_normal((POPULATION, self.size)), np.zeros(1)
+        for test, values in zip(tests, self._of_first(plain, tests).T if tests else (), strict=True):
+            if values.min() == values.max():
+                pair = [*self.quantities, *substitute(self.quantities, {test: ops.not_(test)})]
+                found = np.maximum(found, _changes(*np.split(self._of_first(plain, pair), 2, axis=1)).mean(axis=0))
         return found
 
     def _of_first(self, points: np.ndarray, terms: Sequence[Term]) -> np.ndarray:

@@ -13,7 +13,7 @@ from butfor.core.terms.term import DRAW, Term, leaves
 from butfor.inference.batch import Batch
 from butfor.inference.execution.grid import Grid, joined
 from butfor.inference.execution.tiles import Tile
-from butfor.inference.parts import Effort, Part, Recorder, batch_means
+from butfor.inference.parts import Effort, Part, Recorder, batch_means, divisor_of
 from butfor.inference.passes.count_counterfactuals import MeanOverCounts
 from butfor.inference.passes.sums_of_products import Sum, collected, separated
 from butfor.inference.planning import one_by_one
@@ -132,7 +132,7 @@ class _Linear:
             return None
         offsets = coefficients - coefficients[0]
         mean, spread = coefficients[0] + offsets.mean(axis=0), batch_means(offsets, groups) - offsets.mean(axis=0)
-        roots = np.linalg.qr(spread.swapaxes(0, 1), mode="r") / np.sqrt(groups * (groups - 1))
+        roots = np.linalg.qr(spread.swapaxes(0, 1), mode="r") / np.sqrt(groups * divisor_of(groups))
         value, stderr = np.empty((2, batch.count, len(self.sums)))
         total = np.zeros(self.size)
         for rows, block in self.factors(batch, 8 * roots.shape[0] * roots.shape[1]):

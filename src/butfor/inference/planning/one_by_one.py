@@ -12,7 +12,7 @@ from butfor.core.terms.input_leaves import varying
 from butfor.core.terms.term import DRAW
 from butfor.inference.batch import Batch
 from butfor.inference.options import Options
-from butfor.inference.parts import Effort, Part, Recorder
+from butfor.inference.parts import Effort, Part, Recorder, divisor_of
 from butfor.inference.planning import single
 from butfor.inference.planning.engines import MOST_ELIMINATIONS
 from butfor.inference.problem import ImpossibleEvidenceError, Problem, not_a_number
@@ -91,7 +91,7 @@ def fixed_means(problem: Problem, batch: Batch, effort: Effort) -> Part:
     # The kinds' errors are independent. Any groups with the spread of their sum stand for it.
     error = np.sqrt(np.nansum((np.bincount(kinds)[:, None] * stderr) ** 2, axis=0))
     pattern = np.random.default_rng([batch.count, len(firsts), batch.frame.origin]).standard_normal(effort.groups)
-    deviations = np.outer((pattern - pattern.mean()) / pattern.std() * np.sqrt(effort.groups - 1), error)
+    deviations = np.outer((pattern - pattern.mean()) / pattern.std() * np.sqrt(divisor_of(effort.groups)), error)
     return Part(batch.where(kept), value[kinds[kept]], stderr[kinds[kept]], deviations, None, 0, max(methods), samples)
 
 

@@ -95,7 +95,7 @@ def means(problem: Problem, effort: Effort) -> Part:
 def closed_form(problem: Problem, effort: Effort) -> float | None:
     """The mean of its one output, if that needs no samples."""
     found = answer(problem, effort.options, functools.partial(_exact_means, effort), lambda _: None, for_means=True)
-    return found and found.value.item()
+    return found.value.item() if found else None
 
 
 def _exact_means(effort: Effort, engine: Engine, problem: Problem, budget: Budget) -> Part:

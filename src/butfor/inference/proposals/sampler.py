@@ -35,6 +35,7 @@ class Sampler:
         self.loose = loose or (lambda: plain)  # the same problem, in the form that is best adapted
         self.plain, self.is_costly, self.tails = plain, is_costly, tails
         self.reaching = tails.reaching(plain, batch, may_weigh) if tails else Reaching(plain)
+        self.untaken = tails.untaken(plain, batch) if tails else 0.0
         self.proposal = proposal = self.reaching.proposal
         weight = proposal.weight
         is_infinite = weight.log.value is not None and not weight.log.value < np.inf

@@ -16,6 +16,7 @@ from butfor.inference.abduction.weights import NEVER, ZERO
 from butfor.inference.batch import Batch
 from butfor.inference.passes.defensive_mixture import Mixture, is_of_a_mixture
 from butfor.inference.passes.rare_events import find_tails, may_hide_a_tail, usual_noise
+from butfor.inference.passes.tail_probe import Probe
 from butfor.inference.proposals.proposal import Proposal
 
 
@@ -39,6 +40,17 @@ class TailSearch:
         quantities = {proposal.outputs[at]: at for at, term in enumerate(asked) if term.dtype != BOOL}
         places = [at for quantity, at in quantities.items() if may_hide_a_tail(quantity, is_heavy)]
         return TailSearch(places, name) if places else None
+
+    def untaken(self, proposal: Proposal, batch: Batch) -> np.ndarray | float:
+        """For each of the outputs' numbers, the size of any rare branch on noise that is a seed, and has no tails."""
+        quantities = [proposal.outputs[at] for at in self.places]
+        seeds = set(sources := noises(quantities)) - set(unseeded_noises(quantities))
+        if not seeds or not (probe := Probe(quantities, ZERO, sources, batch.examples(quantities))).count:
+            return 0.0
+        numbers = np.repeat(np.arange(len(proposal.outputs)), [term.size for term in proposal.outputs])
+        found = np.zeros(len(numbers))
+        found[np.concatenate([np.flatnonzero(numbers == at) for at in self.places])] = probe.untaken(seeds)
+        return found
 
     def reaching(self, proposal: Proposal, batch: Batch, may_weigh: bool = True) -> Reaching:
         """Unless it `may_weigh`, it leaves alone the noise that the evidence bears on."""

@@ -143,5 +143,5 @@ def evidence(structure: SCM, story: Story, options: Options, is_log: bool) -> Es
             raise
         return Estimate(0.0, 2 / USUAL_SAMPLES, method="sample", name=name, samples=USUAL_SAMPLES, notes=notes)
     value = found.log + divided if is_log else np.exp(found.log + divided)
-    error, notes = found.error * (1.0 if is_log else value), notes + (STOPPED_SHORT,) * found.is_short
-    return Estimate(value, error, method=found.method, name=name, samples=found.samples, notes=notes)
+    stderr, notes = found.error * (1.0 if is_log else value), notes + (STOPPED_SHORT,) * found.is_short
+    return Estimate(value, stderr, method=found.method, name=name, samples=found.samples, notes=notes)

@@ -39,6 +39,7 @@ class Accumulator(ABC):
         self.largest_square = np.zeros(rows)  # that any one draw has added
         self.log_totals, self.draws_added = np.zeros((2, rows))  # sums over the draws, of the log of their mean weight
         self.missable = 0.0  # the share of the posterior that the draws which have been used may have missed
+        self.untaken: np.ndarray | float = 0.0  # what each number would change by, in a branch that may be missed
 
     @abstractmethod
     def digest(self, weighing: Weighing) -> Digest:
@@ -121,10 +122,16 @@ class Estimates(NamedTuple):
 
 
 class Moments(Accumulator):
-    """Means and variances. `events` marks the numbers that are probabilities, and `varies` what each varies with."""
+    """Means and variances. `events` marks the numbers that are probabilities, and `varies` what each varies with.
 
-    def __init__(self, events: np.ndarray, varies: np.ndarray | int, layout: Layout) -> None:
+    `steps` is how many standard deviations one sample that was missed may differ by.
+    """
+
+    def __init__(
+        self, events: np.ndarray, varies: np.ndarray | int, layout: Layout, steps: np.ndarray | float = 1.0
+    ) -> None:
         super().__init__(layout)
+        self.steps = steps
         self.events, self.varies = events, varies
         # Sums are of differences from the centre. `largest` is the most that one draw has added to `second`.
         self.centre, self.second, self.largest = np.zeros((3, layout.rows, len(events)))
@@ -167,7 +174,10 @@ class Moments(Accumulator):
             value = self.centre + offset + (ratio_bias(shares, residuals, 0) if self.layout.pooled else 0.0)
             value = np.where(self.events, np.clip(value, 0, 1), value)
             spread = np.sqrt(np.maximum(np.where(self.events, value * (1 - value), self.second / total - offset**2), 0))
-            least_error = 2 * np.where(self.events, self.varies & (DRAW | CHANCE) > 0, spread) / self.effective[:, None]
+            step = np.where(
+                self.events, self.varies & (DRAW | CHANCE) > 0, np.maximum(self.steps * spread, self.untaken)
+            )
+            least_error = 2 * step / self.effective[:, None]
             least_error = np.maximum(least_error, self.missable * self._is_unseen(spread))
             deviations = residuals * self.layout.groups
             return Estimates(value, deviations, standard_error(deviations), least_error, spread)

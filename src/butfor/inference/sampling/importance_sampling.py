@@ -15,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from butfor.core.terms.input_leaves import varying
-from butfor.core.terms.term import CHANCE, TRUE, Term
+from butfor.core.terms.input_leaves import is_known, varying
+from butfor.core.terms.term import CHANCE, FLOAT, TRUE, Term, walk
 from butfor.inference.adaptation.search import Adapted, Seen
 from butfor.inference.adaptation.triage import adapted
 from butfor.inference.batch import SINGLE, Batch
@@ -31,6 +31,7 @@ from butfor.inference.sampling.runs import USUAL_SAMPLES, WEIGHTED_POINTS, Judge
 from butfor.utils.errors import ButforError
 
 _MOST_SUMS = 1 << 22  # that are held at once, for every group, row and number
+_A_JUMP = 5.0  # standard deviations, by which a branch that one sample in 25 takes differs from the rest
 _FEW_MODES = 16
 _SMC_ERROR = 0.25  # in the log of the evidence: SMC that finds less than a search did has missed an explanation
 Start = Callable[..., Run[Totals]]  # a filled run of a sampler on a batch, at a `stage` or as a trial
@@ -120,7 +121,10 @@ def verify(problem: Problem, seed: int, samples: int | None = None) -> None:
     run.fill()
     if not run.totals.effective[0]:
         sampler.proposal.blame_checks(seed)
-        smc.require_possible(sampler.proposal, np.random.default_rng([seed, Stream.SMC]))
+        try:
+            smc.require_possible(sampler.proposal, np.random.default_rng([seed, Stream.SMC]))
+        except ImpossibleEvidenceError:  # a range that has been truncated to nothing cannot say how near it is
+            smc.require_possible(sampler.loose(), np.random.default_rng([seed, Stream.SMC]))
 
 
 def single_means(problem: Problem, asked: Sequence[Term], effort: Effort) -> Part:
@@ -131,7 +135,12 @@ def single_means(problem: Problem, asked: Sequence[Term], effort: Effort) -> Par
 def _moments(problem: Problem, asked: Sequence[Term]) -> Callable[[Layout], Moments]:
     evidence = varying(problem.evidence)
     varies = [term.varies | (evidence if term.varies & CHANCE else 0) for term in problem.outputs]
-    return functools.partial(Moments, events_among(asked), np.repeat(varies, [term.size for term in asked]))
+    steps, sizes = [_A_JUMP if _jumps(term) else 1.0 for term in problem.outputs], [term.size for term in asked]
+    return functools.partial(Moments, events_among(asked), np.repeat(varies, sizes), steps=np.repeat(steps, sizes))
+
+
+def _jumps(quantity: Term) -> bool:
+    return any(term.dtype != FLOAT for term in walk([quantity], is_known))
 
 
 def means(

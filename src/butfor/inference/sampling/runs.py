@@ -72,6 +72,7 @@ class Run(Generic[Totals]):
         self.is_single, self.is_trial = judge is None, is_trial
         self.has_parameters = bool(sampler.grid.parameters) and batch.depth > 1
         self.totals = blank(Layout(batch.count, effort.groups, pooled=not self.has_parameters))
+        self.totals.untaken = sampler.untaken
         self._digest = self.totals.digest(sampler.weighing)
         self.least_points = WEIGHTED_POINTS[stage] if sampler.is_weighted else _PLAIN_POINTS
         self.samples = np.zeros(batch.count, int)
