@@ -54,17 +54,19 @@ def test_any_element_of_an_array_may_be_the_cause():
     assert agrees(book.given(total=350).mean(x), 50, 2)
 
 
-def test_so_may_any_step():
+@pytest.mark.parametrize("length", [12, pytest.param(52, marks=pytest.mark.slow)])  # unrolled, and as a loop
+def test_so_may_any_step(length):
     @bf.model
     def year():
         def month(t, state):
             return {"sum": state["sum"] + bf.sample("claim", bf.LogNormal(0, 1))}
 
-        path = bf.steps("year", month, initial={"sum": 0.0}, length=12)["sum"]
-        bf.define("x", path[3])
+        path = bf.steps("year", month, initial={"sum": 0.0}, length=length)["sum"]
+        bf.define("x", path[length // 4])
         bf.define("total", path[-1])
 
-    assert agrees(year.given(total=400).mean(x), 100, 3)
+    assert agrees(year.given(total=600).mean(x), 150, 3)
+    assert agrees(year.given(total > 600).mean(x / total), 0.25, 0.01)
 
 
 def test_a_far_reading_is_a_glitch_or_sound_in_each_row():

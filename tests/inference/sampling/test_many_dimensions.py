@@ -103,6 +103,7 @@ def test_any_of_many_claims_explains_their_total(size):
     seen = 2 * size + 500
     found = book.given(total=seen).mean(x[: size // 2].sum(), method="sample")
     assert agrees(found, seen / 2, 10)
+    assert agrees(book.given(total > seen).prob(x[: size // 2].sum() > total / 2), 0.5, 0.01)
 
 
 @sizes(200)

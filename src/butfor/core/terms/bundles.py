@@ -45,7 +45,7 @@ class Loop(Bundle):
         """What one step computes."""
         raise NotImplementedError
 
-    def unrolled(self, args: Sequence[Term]) -> Callable[[BundleSlice], Term]:
+    def unrolled(self, args: Sequence[Term], keeps_noise: bool) -> Callable[[BundleSlice], Term]:
         raise NotImplementedError
 
 
@@ -68,6 +68,20 @@ class BundleSlice(Op):
         block = backend.xp.swapaxes(arrays[0][:, rows, self.start : self.start + self.shape[0]], 1, 2)
         block = block.reshape(block.shape[0], *self.shape)
         return block if self.dtype == FLOAT else block.astype(self.dtype)
+
+
+def unrolled(roots: list[Term], keeps_noise: bool = False) -> list[Term]:
+    """With no loops. Unless it `keeps_noise`, which is then a loop's argument, each step has noise of its own."""
+    done: dict[Term, Term] = {}
+    readers: dict[Term, Callable[[BundleSlice], Term]] = {}
+    for term in walk(roots):
+        if isinstance(term.op, Loop):
+            readers[term] = term.op.unrolled([done[arg] for arg in term.args], keeps_noise)
+        elif isinstance(term.op, BundleSlice) and term.args[0] in readers:
+            done[term] = readers[term.args[0]](term.op)
+        else:
+            done[term] = term.with_args(tuple([done[arg] for arg in term.args]))
+    return [done[root] for root in roots]
 
 
 def focused(roots: Sequence[Term]) -> list[Term]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
-from butfor.core.terms.bundles import ALONG, MOST_UNROLLED, BundleSlice, Loop
+from butfor.core.terms.bundles import ALONG, MOST_UNROLLED, BundleSlice, Loop, unrolled
 from butfor.core.terms.layout import Concatenate, Movement, positions
 from butfor.core.terms.noise_terms import Noise, noise_of
 from butfor.core.terms.term import Term, leaves, rebuild, walk
@@ -31,7 +31,7 @@ def forms(prior: Problem, conjuncts: Splitter, abduct: Abduct) -> Iterator[Probl
     if guided or not is_short:
         yield _by_step(guided or prior, conjuncts)
     if is_short:
-        yield _by_step(prior.transformed(_unrolled), conjuncts)
+        yield _by_step(prior.transformed(unrolled), conjuncts)
 
 
 def _has_steps(terms: Iterable[Term]) -> bool:
@@ -106,16 +106,3 @@ def _guided(problem: Problem, loops: list[Term], conjuncts: Splitter, abduct: Ab
 
 def _shares_steps(loop: Term, others: Sequence[Term]) -> bool:
     return _has_steps(set(leaves([loop], Noise)).intersection(leaves(others, Noise)))
-
-
-def _unrolled(roots: list[Term]) -> list[Term]:
-    done: dict[Term, Term] = {}
-    readers: dict[Term, Callable[[BundleSlice], Term]] = {}
-    for term in walk(roots):
-        if isinstance(term.op, Loop):
-            readers[term] = term.op.unrolled([done[arg] for arg in term.args])
-        elif isinstance(term.op, BundleSlice) and term.args[0] in readers:
-            done[term] = readers[term.args[0]](term.op)
-        else:
-            done[term] = term.with_args(tuple([done[arg] for arg in term.args]))
-    return [done[root] for root in roots]

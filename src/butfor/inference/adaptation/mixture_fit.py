@@ -46,7 +46,7 @@ class Fitted(NamedTuple):
     def least_log_evidence(self) -> np.ndarray:
         """Some errors below the pilot run's estimate."""
         errors = np.sqrt((self.weights**2).sum(axis=1))
-        return self.mixture.log_evidence + np.log(np.maximum(1 - 3 * errors, 0.03))
+        return self.mixture.log_evidence + np.log(np.maximum(1 - 3 * errors, 0.01))
 
 
 def fitted(

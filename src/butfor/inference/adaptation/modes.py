@@ -43,6 +43,13 @@ class Modes(NamedTuple):
         charts = np.sort(np.where(self.searches > 0, self.charts, np.nan), axis=1)
         return (np.diff(charts, axis=1) == 0).any(axis=1)
 
+    def blunted(self) -> Modes:
+        """As wide as the prior, except along the way out to each. A wall makes a mode look narrow every way."""
+        lengths = np.linalg.norm(self.centres, axis=2, keepdims=True)
+        axes = np.where(lengths > 0, self.centres / np.maximum(lengths, 1e-300), self.axes[..., 0])[..., None]
+        widths, masses = 1 / np.sqrt(1 + lengths), np.where(self.searches > 0, 0.0, -np.inf)
+        return Modes(self.centres.copy(), axes, widths, masses, self.searches, self.charts)
+
     def widened(self, more: int) -> Modes:
         """With so many further elements, which follow the prior."""
         size, last = self.centres.shape[2], ((0, 0), (0, 0), (0, more))

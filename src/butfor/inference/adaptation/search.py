@@ -10,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from butfor.core.terms import elements
+from butfor.core.terms.bundles import Loop, unrolled
 from butfor.core.terms.noise_terms import noises, unseeded_noises
-from butfor.core.terms.term import Term
+from butfor.core.terms.term import Term, leaves, walk
 from butfor.inference.abduction.weights import Likelihood
 from butfor.inference.adaptation.absorption import Absorption, absorptions, readings, regrouped
 from butfor.inference.adaptation.landscape import MANY_DIMENSIONS, Landscape
@@ -31,7 +32,7 @@ from butfor.utils.workers import one_blas_thread
 
 _MOST_DIMENSIONS = 2048  # past which a mode's curvature takes too long to decompose
 _FEW_ABSORPTIONS = 8  # that stand for all, past that
-_MOST_SPLIT = 400  # elements, of a likelihood that is taken apart so that each can explain a reading
+_MOST_SPLIT, _MOST_UNROLLED = 5000, 20_000  # terms, that arrays and that loops are taken apart into
 _MOST_TILTED = 64  # numbers whose tails are searched for together
 _FOR_THE_QUANTITY = 0.35  # of the samples
 _EFFORTS = (1, 4, 16)  # multiples of the starts, for as long as the searches disagree
@@ -40,7 +41,7 @@ _STARTS, _FEWEST_STARTS, _STARTS_IN_ALL = 32, 8, 1 << 12  # for one row; for eac
 _WORK_OF_A_STEP = 1 << 21  # numbers, for all the starts of one row: some hundredths of a second
 _HELD = 1 << 12  # rows times elements times starts, of rows that are fitted together
 _MISSED, _HOPELESS = 0.02, 0.4  # shares of the posterior that one search alone has found; the second after a retry
-_POOR = 0.05  # an efficiency
+_POOR = 0.2  # an efficiency
 _LOCAL_BONUS = 4  # times less efficient that local choices may be, as they miss no combination of explanations
 
 
@@ -166,26 +167,18 @@ class Search:
             affordable = effort * _WORK_OF_A_STEP // (3 * size * land.likelihood.cost + size**3 // 10)
             count = max(min(count, affordable), 2 * effort)
             modes = typical_start(land, random) if self.is_vast else find_modes(land, count, 2 * count, random)
-        # With a single mode in many dimensions each of many causes takes a small part, and none explains a reading.
-        is_spread = MANY_DIMENSIONS < size <= _MOST_DIMENSIONS and not modes.are_several.any()
-        modes, useful = (
-            modes.widened(self.size - size) if size < self.size else modes,
-            useful[: 1 if is_spread else None],
-        )
-        # In many dimensions a pilot run says less of a mode's shape than its curvature does.
-        found = fitted(
-            AdaptedMixture.of(self.sources, useful, modes),
-            weight,
-            batch,
-            seed,
-            watched,
-            size <= MANY_DIMENSIONS or self.is_vast,
-        )
-        if not is_spread or found.pilot.efficiency.min() > _POOR:
+        is_laplace, is_one = MANY_DIMENSIONS < size <= _MOST_DIMENSIONS, not modes.are_several.any()
+        if is_laplace and is_one:  # each of many causes takes a small part, and none explains a reading
+            useful = useful[:1]
+
+        def fit(modes: Modes, reshapes: bool) -> Fitted:
+            return fitted(AdaptedMixture.of(self.sources, useful, modes), weight, batch, seed, watched, reshapes)
+
+        # In many dimensions a pilot run says less of a mode's shape than its curvature does, if that serves at all.
+        found = fit(modes.widened(self.size - size) if size < self.size else modes, not is_laplace)
+        if not is_laplace or found.pilot.efficiency.min() > _POOR:
             return found
-        other = fitted(
-            AdaptedMixture.of(self.sources, useful, typical_start(land, random)), weight, batch, seed, watched, True
-        )
+        other = fit(typical_start(land, random) if is_one else modes.blunted(), True)
         return max(found, other, key=lambda one: one.pilot.efficiency.mean())
 
 
@@ -194,6 +187,11 @@ def _size(terms: Sequence[Term]) -> int:
 
 
 def _split(proposal: Proposal) -> Proposal:
+    """With loops and arrays taken apart where a single reading has many causes, so that each can explain it."""
+    steps = sum(loop.op.length * len(walk(loop.op.body)) for loop in walk(proposal.terms) if isinstance(loop.op, Loop))
+    is_of_a_loop = leaves(proposal.weight, Loop) and not any(one.shape for one in readings(proposal.weight.log))
+    if is_of_a_loop and steps <= _MOST_UNROLLED:
+        proposal = proposal.transformed(functools.partial(unrolled, keeps_noise=True))
     is_of_many = any(not one.shape and any(s.shape for s in noises([one])) for one in readings(proposal.weight.log))
     is_small = is_of_many and elements.can_split(proposal.weight, _MOST_SPLIT) and elements.is_small(proposal.terms)
     return (proposal.transformed(elements.split) if is_small else proposal).transformed(regrouped)

@@ -64,6 +64,11 @@ class Sampler:
         tails = TailSearch.of(self.plain, self.plain.outputs, name, is_heavy=True)
         return self if self.tails or not tails else Sampler(self.plain, self.is_costly, tails, batch, loose=self.loose)
 
+    def for_each_cause(self, name: str) -> Sampler:
+        """For a single problem. It shifts any one noise to where that explains the evidence, however many can."""
+        tails = TailSearch(self.tails.places if self.tails else [], name, is_of_the_evidence=True)
+        return Sampler(self.plain, self.is_costly, tails)
+
     def for_smc(self) -> Sampler:
         """SMC follows the weights, so it would undo any move to a tail that they account for."""
         return Sampler(self.plain, self.is_costly, self.tails, may_weigh=False) if self.reaching.is_in_weights else self

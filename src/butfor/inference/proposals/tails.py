@@ -32,6 +32,7 @@ class TailSearch:
 
     places: Sequence[int]
     name: str
+    is_of_the_evidence: bool = False  # too: where the likelihood is far higher than usual
 
     @staticmethod
     def of(proposal: Proposal, asked: Sequence[Term], name: str, is_heavy: bool = False) -> TailSearch | None:
@@ -55,6 +56,7 @@ class TailSearch:
     def reaching(self, proposal: Proposal, batch: Batch, may_weigh: bool = True) -> Reaching:
         """Unless it `may_weigh`, it leaves alone the noise that the evidence bears on."""
         quantities, tied = [proposal.outputs[at] for at in self.places], set(noises(proposal.weight))
+        quantities += [ops.exp(proposal.weight.log)] * self.is_of_the_evidence
         free = [
             one for one in unseeded_noises(quantities) if not is_of_a_mixture(one) and (may_weigh or one not in tied)
         ]

@@ -88,6 +88,10 @@ def sampled(prior: Sampler, effort: Effort, blank: Callable[[Layout], Totals], l
         if isinstance(found, Run) and found.kept[0]:
             return found
         searched = found if isinstance(found, Adapted) else searched
+    if searched and not searched.sampler and (sampler := prior.for_each_cause(effort.name)).reaching.least:
+        for found in _in_stages(sampler, SINGLE, start):
+            if isinstance(found, Run) and found.kept[0] and _finds_as_much(found, searched):
+                return found
     return _by_smc(prior, searched, functools.partial(start, kind=SmcRun))
 
 
@@ -102,10 +106,14 @@ def _by_smc(prior: Sampler, searched: Adapted | None, start: Start[Totals]) -> R
         except smc.CollapseError as error:
             failures.append(error)
             continue
-        if not searched or run.totals.log_evidence(run.samples)[0] > searched.least_log_evidence[0] - _SMC_ERROR:
+        if not searched or _finds_as_much(run, searched):
             return run
         failures.append(UnsettledError())
     raise failures[0]
+
+
+def _finds_as_much(run: Run[Totals], searched: Adapted) -> bool:
+    return bool(run.totals.log_evidence(run.samples)[0] > searched.least_log_evidence[0] - _SMC_ERROR)
 
 
 def _require_some_weight(sampler: Sampler) -> None:

@@ -62,10 +62,10 @@ class Scan(Loop):
     def totals(self, first: int, count: int, loop: Term) -> Term:
         return BundleSlice(None, 0, (count,), FLOAT, self.length + 1 + first)(loop)
 
-    def unrolled(self, args: Sequence[Term]) -> Callable[[BundleSlice], Term]:
+    def unrolled(self, args: Sequence[Term], keeps_noise: bool) -> Callable[[BundleSlice], Term]:
         step = self.step
-        start, inputs, _ = step.arguments(args)
-        moments = list(step.moments(start, inputs, self.length))
+        start, inputs, noise = step.arguments(args)
+        moments = list(step.moments(start, inputs, self.length, noise if keeps_noise else ()))
 
         def read(part: BundleSlice) -> Term:
             if part.path is not None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from butfor.core import families
 from butfor.core.scm import Present
 from butfor.core.terms.bundles import ALONG
-from butfor.core.terms.layout import Concatenate, reshape
+from butfor.core.terms.layout import Concatenate, positions, reshape, take
 from butfor.core.terms.loop_invariants import still_parts
 from butfor.core.terms.noise_terms import RACE, Draw, noise_of, race, without_race
 from butfor.core.terms.term import Term, constant, rebuild, substitute
@@ -60,11 +60,14 @@ class Step:
         leaf = replace(own, shape=leading + own.shape, rank=self.rank, part=(ALONG, time, own.rank, *own.part))()
         return race(leaf) if source.op == race else leaf
 
-    def moments(self, start: Sequence[Term], inputs: Sequence[Term], length: int) -> Iterator[dict[Term, Term]]:
-        """For each step in turn, what the terms of the present are then."""
+    def moments(
+        self, start: Sequence[Term], inputs: Sequence[Term], length: int, noise: Sequence[Term] = ()
+    ) -> Iterator[dict[Term, Term]]:
+        """For each step in turn, what the terms of the present are then. Any `noise` is each source's at every step."""
         for time in range(length):
             values = dict(zip((self.time, *self.carried, *self.inputs), (constant(time), *start, *inputs), strict=True))
             values.update({source: self.noise_at(source, time) for source in self.sources})
+            values.update(zip(self.sources, [take(own, positions(own.shape)[time]) for own in noise], strict=False))
             start = rebuild(self.following, values)
             yield values
 
