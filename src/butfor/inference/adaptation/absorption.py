@@ -7,8 +7,7 @@ another is solved for. However narrow or far out the explanation is, the samples
 from __future__ import annotations
 
 import itertools
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,7 +18,7 @@ from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import broadcast
 from butfor.core.terms.noise_terms import Draw, LogDensity, NoiseAt, truncated_normal
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import FLOAT, TRUE, Term, substitute, walk
+from butfor.core.terms.term import FLOAT, TRUE, Term, substitute
 from butfor.inference.abduction.inversion import Undone, undo
 from butfor.inference.abduction.several_solutions import sides_of
 from butfor.inference.abduction.truncation import cuts
@@ -49,6 +48,11 @@ class Absorption:
         return reduce_all("sum", self.log_ratios)
 
 
+class Absorptions(NamedTuple):
+    found: list[Absorption]
+    is_cut: bool  # whether their cost has left any out
+
+
 class _Path(NamedTuple):
     """From a reading down to some term."""
 
@@ -66,33 +70,8 @@ def readings(log: Term) -> list[Term]:
     return [term for term, law in densities if isinstance(law, Draw) and not is_known(term.args[0])]
 
 
-def regrouped(roots: Sequence[Term]) -> list[Term]:
-    """With each long sum taken in pairs, so that the path to any of its terms is short."""
-    terms, done = walk(roots), dict[Term, Term]()
-    readers = Counter([*roots, *(arg for term in terms for arg in term.args)])
-    addends: dict[Term, list[Term]] = {}
-    for term in terms:
-        args = [
-            _in_pairs(addends[arg]) if arg not in done else done[arg] for arg in term.args if term.op is not ops.add
-        ]
-        if term.op is not ops.add:
-            done[term] = term.with_args(tuple(args))
-            continue
-        parts = [addends.pop(arg) if arg not in done else [done[arg]] for arg in term.args]
-        addends[term] = parts[0]
-        addends[term] += parts[1]
-        if readers[term] > 1 or term in roots or term.dtype != FLOAT:
-            done[term] = _in_pairs(addends.pop(term))
-    return [done[root] for root in roots]
-
-
-def _in_pairs(addends: list[Term]) -> Term:
-    half = len(addends) // 2
-    return ops.add(_in_pairs(addends[:half]), _in_pairs(addends[half:])) if half else addends[0]
-
-
-def absorptions(log: Term, most: int = _MOST_TRIED) -> tuple[list[Absorption], bool]:
-    """Each reading's latest cause comes first, then each one's next. Also whether their cost has left any out."""
+def absorptions(log: Term, most: int = _MOST_TRIED) -> Absorptions:
+    """Each reading's latest cause comes first, then each one's next."""
     rewriter, found, steps = Rewriter(), list[Absorption](), 0
 
     def pairs(reading: Term) -> Iterator[tuple[Term, Term]]:
@@ -103,10 +82,10 @@ def absorptions(log: Term, most: int = _MOST_TRIED) -> tuple[list[Absorption], b
     in_turn = filter(None, itertools.chain(*itertools.zip_longest(*map(pairs, readings(log)))))
     for tried, (reading, source) in enumerate(in_turn):
         if tried == most or steps > _MOST_STEPS:
-            return found, True
+            return Absorptions(found, True)
         found += (more := list(_absorptions(reading, source, rewriter)))
         steps += sum(len(one.values) for one in more)
-    return found, False
+    return Absorptions(found, False)
 
 
 def _absorptions(reading: Term, source: Term, rewriter: Rewriter) -> Iterator[Absorption]:

@@ -9,30 +9,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from butfor.core.terms import elements
-from butfor.core.terms.bundles import Loop, unrolled
-from butfor.core.terms.noise_terms import noises, unseeded_noises
-from butfor.core.terms.term import Term, leaves, walk
+from butfor.core.terms.noise_terms import unseeded_noises
+from butfor.core.terms.term import Term
 from butfor.inference.abduction.weights import Likelihood
-from butfor.inference.adaptation.absorption import Absorption, absorptions, readings, regrouped
+from butfor.inference.adaptation.absorption import Absorptions, absorptions
 from butfor.inference.adaptation.landscape import MANY_DIMENSIONS, Landscape
 from butfor.inference.adaptation.local_choices import LocalChoices, with_local_choices
 from butfor.inference.adaptation.mixture import AdaptedMixture
 from butfor.inference.adaptation.mixture_fit import Fitted, fitted
 from butfor.inference.adaptation.modes import Modes, find_modes
+from butfor.inference.adaptation.taking_apart import taken_apart
 from butfor.inference.adaptation.tilting import Tilting
 from butfor.inference.adaptation.typical_set import typical_start
 from butfor.inference.batch import Batch
 from butfor.inference.passes.defensive_mixture import choosing_noise
 from butfor.inference.problem import too_heavy
-from butfor.inference.proposals.proposal import Proposal
 from butfor.inference.proposals.sampler import Sampler
 from butfor.inference.proposals.streams import Stream
 from butfor.utils.workers import one_blas_thread
 
 _MOST_DIMENSIONS = 2048  # past which a mode's curvature takes too long to decompose
 _FEW_ABSORPTIONS = 8  # that stand for all, past that
-_MOST_SPLIT, _MOST_UNROLLED = 5000, 20_000  # terms, that arrays and that loops are taken apart into
 _MOST_TILTED = 64  # numbers whose tails are searched for together
 _FOR_THE_QUANTITY = 0.35  # of the samples
 _EFFORTS = (1, 4, 16)  # multiples of the starts, for as long as the searches disagree
@@ -72,7 +69,7 @@ class Search:
         self, prior: Sampler, batch: Batch, seen: Seen, seed: int, is_single: bool, local: LocalChoices | None = None
     ) -> None:
         self.prior, self.batch, self.seen, self.seed, self.is_single = prior, batch, seen, seed, is_single
-        self.proposal = proposal = local.proposal if local else _split(prior.loose())
+        self.proposal = proposal = local.proposal if local else taken_apart(prior.loose())
         self.quantities = [proposal.outputs[at] for at in prior.tails.places] if prior.tails else []
         self.tied = unseeded_noises([proposal.weight.log])
         if local:
@@ -85,15 +82,15 @@ class Search:
         self.least, self.missed = np.full(batch.count, -np.inf), np.zeros(batch.count)
 
     @functools.cached_property
-    def absorptions(self) -> tuple[list[Absorption], bool]:
+    def absorptions(self) -> Absorptions:
         log, tied = self.proposal.weight.log, set(self.tied)
         found, is_cut = absorptions(log, _FEW_ABSORPTIONS) if self.is_vast else absorptions(log)
-        return [one for one in found if one.source in tied], is_cut
+        return Absorptions([one for one in found if one.source in tied], is_cut)
 
     @functools.cached_property
     def local(self) -> Search | None:
         """The same search with local choices, among the noise that the readings share."""
-        choices = with_local_choices(self.proposal, self.absorptions[0])
+        choices = with_local_choices(self.proposal, self.absorptions.found)
         return choices and Search(self.prior, self.batch, self.seen, self.seed, self.is_single, choices)
 
     def of_rows(self, rows: np.ndarray) -> Iterator[Adapted]:
@@ -116,7 +113,7 @@ class Search:
         plain = self._fit(weight, self.tied, batch, self.quantities, count, effort)
         mixture, pilot, is_unsettled = plain.mixture, plain.pilot, self._is_unsettled(plain)
         self.least[rows], self.missed[rows] = np.fmax(self.least[rows], plain.least_log_evidence), pilot.missed
-        if self.is_vast and self.absorptions[1]:  # a few causes explain much more than one does
+        if self.is_vast and self.absorptions.is_cut:  # a few causes explain much more than one does
             is_absorbed = mixture.by_kind(mixture.masses)[2].sum(axis=1) > 0.5
             is_unsettled |= is_absorbed & (plain.least_log_evidence > self.seen.log_evidence[rows] + np.log(2))
         has_several = (mixture.modes.searches > 0).sum(axis=1) > 1
@@ -140,7 +137,7 @@ class Search:
     def _is_unsettled(self, fit: Fitted) -> np.ndarray:
         # Where many causes can each explain a reading, so can those that were left out.
         explaining = (fit.mixture.by_kind(fit.mixture.masses)[2] > _MISSED / self.size).sum(axis=1)
-        return (fit.pilot.missed > _MISSED) | (self.absorptions[1] & (explaining > MANY_DIMENSIONS))
+        return (fit.pilot.missed > _MISSED) | (self.absorptions.is_cut & (explaining > MANY_DIMENSIONS))
 
     def _adapted(self, mixture: AdaptedMixture, rows: np.ndarray, is_needed: np.ndarray, modes: int) -> list[Adapted]:
         if not is_needed.any():
@@ -161,7 +158,7 @@ class Search:
     ) -> Fitted:
         """A mixture for all the sources, from a search among some."""
         seed, size = (self.seed, Stream.ADAPTATION, effort, len(sources), batch.first), _size(sources)
-        modes, useful, random = Modes.of_the_prior(batch.count), self.absorptions[0], np.random.default_rng(seed)
+        modes, useful, random = Modes.of_the_prior(batch.count), self.absorptions.found, np.random.default_rng(seed)
         if size:
             land = Landscape(weight, sources, useful, batch)
             affordable = effort * _WORK_OF_A_STEP // (3 * size * land.likelihood.cost + size**3 // 10)
@@ -184,14 +181,3 @@ class Search:
 
 def _size(terms: Sequence[Term]) -> int:
     return sum(term.size for term in terms)
-
-
-def _split(proposal: Proposal) -> Proposal:
-    """With loops and arrays taken apart where a single reading has many causes, so that each can explain it."""
-    steps = sum(loop.op.length * len(walk(loop.op.body)) for loop in walk(proposal.terms) if isinstance(loop.op, Loop))
-    is_of_a_loop = leaves(proposal.weight, Loop) and not any(one.shape for one in readings(proposal.weight.log))
-    if is_of_a_loop and steps <= _MOST_UNROLLED:
-        proposal = proposal.transformed(functools.partial(unrolled, keeps_noise=True))
-    is_of_many = any(not one.shape and any(s.shape for s in noises([one])) for one in readings(proposal.weight.log))
-    is_small = is_of_many and elements.can_split(proposal.weight, _MOST_SPLIT) and elements.is_small(proposal.terms)
-    return (proposal.transformed(elements.split) if is_small else proposal).transformed(regrouped)

@@ -11,6 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from butfor.core.terms.bundles import Loop
+from butfor.core.terms.noise_terms import Chance
+from butfor.core.terms.term import Term, walk
+from butfor.inference.passes.tail_probe import TELLING, THRESHOLDS, Probe, change_from
 from butfor.utils.backend import NUMPY
 
 Values = Callable[[np.ndarray], np.ndarray]  # of some numbers, for each of some points
@@ -19,12 +23,11 @@ _PLAIN, _SCOUTS, _WIDTH = 256, 2048, 3.5  # points; and standard deviations, of 
 _BEYOND = 4  # times the change that one in a hundred points has
 _CHAINS, _MOST_TESTS, _MOVES = 256, 64, 32
 _WAY = np.linspace(0, 1, 13)
-POINTS = _PLAIN + 2 * _SCOUTS + _CHAINS * (len(_WAY) + _MOST_TESTS + _MOVES)
+_POINTS = _PLAIN + 2 * _SCOUTS + _CHAINS * (len(_WAY) + _MOST_TESTS + _MOVES)
 _MOST_CENTRES, _OFTEN = 64, 2  # and the chains that each must have
 _SIDES = np.array([[1.0], [-1.0]])
 _EDGES = np.arange(0.5, 11, 0.05)  # standard deviations
 _MARGIN, _MOST_MOVED = 0.1, 0.9  # by which a tail is widened, so that no sliver is left out; and its greatest share
-TELLING = 1e-4  # of a number's usual change: what the loss must add to its mean
 
 
 class JointTails(NamedTuple):
@@ -40,20 +43,29 @@ class JointTails(NamedTuple):
         return self.shares.sum(axis=0) > 0.1 / self.shares.shape[1]
 
 
-def joint_tails(values: Values, size: int, random: np.random.Generator) -> JointTails | None:
+def joint_tails(probe: Probe) -> JointTails | None:
+    """Those of the first example."""
+    looped = [part for term in probe.moving if isinstance(term.op, Loop) for part in walk(term.op.body)]
+    jumps = sum(term.size for term in (*probe.moving, *looped, *looped) if _is_a_jump(term))
+    if min(jumps, probe.size) < 2 or not probe.affords(_POINTS):
+        return None
+    return _found(lambda points: probe.at_first(points, probe.quantities), probe.size, probe.random)
+
+
+def _found(values: Values, size: int, random: np.random.Generator) -> JointTails | None:
     widened = (2 / size) ** np.maximum(random.uniform(-0.5, 1, (_SCOUTS, 1)), 0)  # from a few elements to all
     points = random.standard_normal((_PLAIN + _SCOUTS, size))
     points[_PLAIN:] *= np.where(random.random((_SCOUTS, size)) < widened, _WIDTH, 1.0)
     found = values(points)
     usual = np.median(np.nan_to_num(found[:_PLAIN]), axis=0)
-    changes = _changes(found, usual)
+    changes = change_from(found, usual)
     spread = np.quantile(changes[:_PLAIN], 0.99, axis=0)
     least = np.maximum(_BEYOND * spread, 1e-9 * np.abs(usual))
     if not len(hits := np.flatnonzero((changes > least).any(axis=1))):
         return None
     # What grows steadily on the way out to them is no rare loss, and the rays see to it.
     hits = hits[:_CHAINS]
-    ways = _changes(values((points[hits] * _WAY[:, None, None]).reshape(-1, size)), usual).reshape(
+    ways = change_from(values((points[hits] * _WAY[:, None, None]).reshape(-1, size)), usual).reshape(
         len(_WAY), len(hits), -1
     )
     if not len(hits := hits[(np.diff(ways, axis=0) > least).any(axis=(0, 2))]):
@@ -62,7 +74,7 @@ def joint_tails(values: Values, size: int, random: np.random.Generator) -> Joint
     numbers = ((changes[hits] > least) * random.random((_CHAINS, len(usual)))).argmax(axis=1)
 
     def losses(points: np.ndarray) -> np.ndarray:
-        own = _changes(values(points)[np.arange(_CHAINS), numbers], usual[numbers])
+        own = change_from(values(points)[np.arange(_CHAINS), numbers], usual[numbers])
         return own * (own > least[numbers])
 
     points, is_needed = _pared(losses, points[hits], random)
@@ -70,14 +82,13 @@ def joint_tails(values: Values, size: int, random: np.random.Generator) -> Joint
         return None
     edges, shares = _fitted(visited := _visited(losses, points, is_needed, random)[:, is_joint])
     tried, weights = _sampled(edges, shares, random)
-    changes = _changes(values(tried), usual)
+    changes = change_from(values(tried), usual)
     is_telling = weights @ (changes * (changes > least)) / _SCOUTS > TELLING * spread
     return JointTails(edges, shares, _centres(visited), len(set(numbers[is_joint]))) if is_telling.any() else None
 
 
-def _changes(values: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        return np.nan_to_num(np.abs(values - usual), posinf=0.0)
+def _is_a_jump(term: Term) -> bool:
+    return term.op in THRESHOLDS or (isinstance(term.op, Chance) and term.op.discrete)
 
 
 def _pared(losses: Values, points: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

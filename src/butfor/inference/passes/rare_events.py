@@ -31,7 +31,8 @@ from butfor.inference.passes.defensive_mixture import (
     shifts,
     single_shifts,
 )
-from butfor.inference.passes.rare_regions import Region
+from butfor.inference.passes.joint_tails import joint_tails
+from butfor.inference.passes.rare_regions import Region, rare_regions
 from butfor.inference.passes.tail_probe import DISTANCES, THRESHOLDS, Axes, Examples, Probe, is_a_solve
 from butfor.inference.problem import too_heavy
 
@@ -86,7 +87,7 @@ def find_tails(
     followed, rays = probe.rays()
     places, distances, centres, apart = _design_points(probe, followed, rays, name)
     # A centre that shifts many elements is a rough guess at its region.
-    regions, joint = probe.regions(rays[:0] if len(centres) else rays), probe.joint_tails()
+    regions, joint = rare_regions(probe, rays[:0] if len(centres) else rays), joint_tails(probe)
     centres = np.vstack([centres, joint.centres]) if joint else centres
     if not (count := len(places) + len(centres)) and not joint and not regions:
         return None

@@ -10,13 +10,9 @@ import numpy as np
 from butfor.core.terms import ops
 from butfor.core.terms.bundles import Bundle, BundleSlice, Loop, focused
 from butfor.core.terms.layout import positions, take
-from butfor.core.terms.noise_terms import Chance, cut, noises
+from butfor.core.terms.noise_terms import cut, noises
 from butfor.core.terms.program import Program, lay_out
-from butfor.core.terms.term import BOOL, FLOAT, Shape, Term, resting_on, substitute, walk
-from butfor.inference.abduction.weights import Likelihood
-from butfor.inference.passes import rare_regions
-from butfor.inference.passes.joint_tails import POINTS, TELLING, JointTails, joint_tails
-from butfor.inference.passes.rare_regions import POPULATION, Region, branches, rare_region
+from butfor.core.terms.term import FLOAT, Shape, Term, resting_on, walk
 from butfor.utils.backend import NUMPY
 
 Examples = Mapping[Term, np.ndarray]  # equally many values of each leaf that is not noise, such as cells and parameters
@@ -26,11 +22,10 @@ THRESHOLDS = (ops.lt, ops.le, ops.maximum, ops.minimum)
 _MOST_STARTS, _MOST_POINTS = 16, 1 << 13  # of parallel rays; and on all of them, which is half a first round
 _USUAL_WORK, _MOST_WORK = 1 << 23, 1 << 28  # numbers: for all the examples, and for a single one
 _ALL_FOLLOWED, _MOST_SCREENED, _MOST_FOLLOWED = 32, 512, 128  # rays along single elements
-_MOST_BRANCHES, _MOST_REGIONS, _MOST_IN_A_REGION = 128, 6, 128  # that are tried; that are sought; and elements
-_IN_REACH = 4  # times as far as the nearest of a population has come: 13 standard deviations, for a line
 _MOST_OBLIQUE = 32  # rays along many
 _SCREEN, _STEEPER = np.array([1.0, 5.0, 10.0]), 1e-3  # distances; and what growth past a line there may add to a mean
 _NUMBERS_AT_ONCE = 1 << 22
+TELLING = 1e-4  # of a number's usual change: what a rare loss must add to its mean
 _ROUNDING = 1e-13  # of a quantity: no more is added to its mean by its own rounding, magnified far out
 _FADED = 1e-12  # of the most that the weights have anywhere
 
@@ -89,67 +84,16 @@ class Probe:
         logs = np.where(np.isfinite(values[..., :1]), values[..., :1], -np.inf) - distances[:, None, None] ** 2 / 2
         with np.errstate(all="ignore"):
             weights = np.nan_to_num(np.exp(logs - logs.max(axis=(0, 1, 2))))[:, :, 1:]
-            masses = _changes(values[:, :, 1:, :, 1:], values[:, :, :1, :, 1:]) * weights
+            masses = change_from(values[:, :, 1:, :, 1:], values[:, :, :1, :, 1:]) * weights
             masses = np.where(masses > _ROUNDING * np.abs(values[:, :, :1, :, 1:]), masses, 0.0).mean(axis=0)
         reaches_on = np.broadcast_to(weights[:, :, -1].max(axis=(0, 1)) > _FADED, masses.shape[2:])
         return np.moveaxis(masses.reshape(*masses.shape[:2], -1), 2, 0), reaches_on.ravel()
 
-    def joint_tails(self) -> JointTails | None:
-        """Those of the first example."""
-        inner = [part for term in self.moving if isinstance(term.op, Loop) for part in walk(term.op.body) * 2]
-        jumps = sum(term.size for term in (*self.moving, *inner) if _is_a_jump(term))
-        if min(jumps, self.size) < 2 or self._thrift > 1 or POINTS * self.cost > _MOST_WORK:
-            return None
-        return joint_tails(lambda points: self._of_first(points, self.quantities), self.size, self.random)
+    def affords(self, points: int) -> bool:
+        return self._thrift == 1 and points * self.cost <= _MOST_WORK
 
-    def regions(self, rays: np.ndarray) -> list[tuple[list[Term], Region]]:
-        """The first example's rare branches that add to a mean, each with the sources that it rests on.
-
-        Those that the `rays` meet are left out.
-        """
-        tests = branches(self.moving)[:_MOST_BRANCHES]
-        if not tests or self._thrift > 1 or rare_regions.POINTS * self.cost > _MOST_WORK:
-            return []
-        plain, distances = self.random.standard_normal((POPULATION, self.size)), list(map(_distance_to, tests))
-        gaps = self._of_first(plain, distances)
-        with np.errstate(all="ignore"):
-            nearest = gaps.min(axis=0)  # a distance is 1 more than the gap
-            reach = np.where(nearest > 0, (nearest - 1) / (np.median(gaps, axis=0) - nearest + 1e-300), np.inf)
-        if not (is_rare := reach < _IN_REACH).any():
-            return []
-        if len(rays):
-            is_rare &= ~self._of_first(np.vstack([rays * one for one in DISTANCES]), tests).any(axis=0)
-        usual, found = self._of_first(plain, self.quantities), []
-        for at in sorted(np.flatnonzero(is_rare), key=lambda at: reach[at])[:_MOST_REGIONS]:
-            read = set(noises([tests[at]]))
-            sources, is_own = [source for source in self.free if source in read], self.elements_of(read)
-
-            def within(points: np.ndarray, terms: Sequence[Term], is_own: np.ndarray = is_own) -> np.ndarray:
-                whole = plain.copy()
-                whole[:, is_own] = points[-POPULATION:]
-                return self._of_first(whole, terms)
-
-            def distance(points: np.ndarray, term: Term = distances[at]) -> np.ndarray:
-                return np.nan_to_num(within(points, [term])[:, 0], nan=np.inf)
-
-            if region := 0 < is_own.sum() <= _MOST_IN_A_REGION and rare_region(distance, is_own.sum(), self.random):
-                added = region.chance * _changes(within(region.points, self.quantities), usual).mean(axis=0)
-                found += [(sources, region)] * bool((added > TELLING * _changes(usual, usual[::-1]).mean(axis=0)).any())
-        return found
-
-    def untaken(self, among: Collection[Term]) -> np.ndarray:
-        """For each number, the most that it would change in a branch that some noise decides and no samples take."""
-        decided = resting_on(self.quantities, among.__contains__)
-        read = [arg for term in self.moving if term.dtype != BOOL for arg in term.args if arg.dtype == BOOL]
-        tests = [test for test in dict.fromkeys(read) if test in decided and not test.shape][:_MOST_BRANCHES]
-        plain, found = self.random.standard_normal((POPULATION, self.size)), np.zeros(1)
-        for test, values in zip(tests, self._of_first(plain, tests).T if tests else (), strict=True):
-            if values.min() == values.max():
-                pair = [*self.quantities, *substitute(self.quantities, {test: ops.not_(test)})]
-                found = np.maximum(found, _changes(*np.split(self._of_first(plain, pair), 2, axis=1)).mean(axis=0))
-        return found
-
-    def _of_first(self, points: np.ndarray, terms: Sequence[Term]) -> np.ndarray:
+    def at_first(self, points: np.ndarray, terms: Sequence[Term]) -> np.ndarray:
+        """The terms' numbers at each point, in the first example."""
         return self._at(points[None], terms, 1)[0, :, 0]
 
     @property
@@ -198,7 +142,7 @@ class Probe:
         points = starts * (rays == 0) + rays * np.append(0.0, _SCREEN)[:, None]
         values = self._at(points.reshape(len(starts), -1, self.size), self.quantities)
         values = values.reshape(*points.shape[:3], -1)
-        changes = _changes(values[:, :, 1:], values[:, :, :1])
+        changes = change_from(values[:, :, 1:], values[:, :, :1])
         excess = changes[:, :, 1:] - 2 * _SCREEN[1:, None] * changes[:, :, :1]
         added = excess * np.exp(-(np.array([3.5, 5.0])[:, None] ** 2) / 2)
         return (added > _STEEPER * changes[:, :, 0].max(axis=(0, 1))).any(axis=(0, 2, 3))[probed]
@@ -210,7 +154,7 @@ class Probe:
         states = [state for term in self.moving if isinstance(term.op, Loop) for state in _states_of(term, term.op)]
         elements, probed = self._thinned(np.arange(self.size), _MOST_SCREENED // 2)
         points = self._along(np.concatenate([elements, elements + self.size]))
-        ahead, behind = np.split(self._of_first(points, [*margins, *states, *self.quantities]), 2)
+        ahead, behind = np.split(self.at_first(points, [*margins, *states, *self.quantities]), 2)
         with np.errstate(all="ignore"):
             slopes, count = ((ahead - behind) / 2)[probed].T, sum(term.size for term in margins)
             lengths = np.linalg.norm(slopes, axis=1)
@@ -220,14 +164,6 @@ class Probe:
         rays = _rounded(slopes[usable])
         rays = rays[np.sort(np.unique(rays, axis=0, return_index=True)[1])[: _MOST_OBLIQUE // 2]]
         return np.concatenate([rays, -rays]) + 0.0
-
-
-def _distance_to(test: Term) -> Term:
-    return Likelihood.of_condition(test).distance
-
-
-def _is_a_jump(term: Term) -> bool:
-    return term.op in THRESHOLDS or (isinstance(term.op, Chance) and term.op.discrete)
 
 
 def is_a_solve(term: Term) -> bool:
@@ -249,7 +185,7 @@ def _states_of(bundle: Term, loop: Loop) -> list[Term]:
     return [take(path, positions(path.shape)[times[::-1]]) for path in paths]
 
 
-def _changes(values: np.ndarray, start: np.ndarray) -> np.ndarray:
+def change_from(values: np.ndarray, start: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         changes = np.abs(values - start)
         return np.where(np.isfinite(changes) & (changes > 1e-9 * np.abs(start)), changes, 0.0)

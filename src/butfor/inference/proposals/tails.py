@@ -16,6 +16,7 @@ from butfor.inference.abduction.weights import NEVER, ZERO
 from butfor.inference.batch import Batch
 from butfor.inference.passes.defensive_mixture import Mixture, is_of_a_mixture
 from butfor.inference.passes.rare_events import find_tails, may_hide_a_tail, usual_noise
+from butfor.inference.passes.rare_regions import untaken
 from butfor.inference.passes.tail_probe import Probe
 from butfor.inference.proposals.proposal import Proposal
 
@@ -50,7 +51,7 @@ class TailSearch:
             return 0.0
         numbers = np.repeat(np.arange(len(proposal.outputs)), [term.size for term in proposal.outputs])
         found = np.zeros(len(numbers))
-        found[np.concatenate([np.flatnonzero(numbers == at) for at in self.places])] = probe.untaken(seeds)
+        found[np.concatenate([np.flatnonzero(numbers == at) for at in self.places])] = untaken(probe, seeds)
         return found
 
     def reaching(self, proposal: Proposal, batch: Batch, may_weigh: bool = True) -> Reaching:

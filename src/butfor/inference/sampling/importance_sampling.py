@@ -32,8 +32,8 @@ from butfor.utils.errors import ButforError
 
 _MOST_SUMS = 1 << 22  # that are held at once, for every group, row and number
 _A_JUMP = 5.0  # standard deviations, by which a branch that one sample in 25 takes differs from the rest
-_FEW_MODES = 16
-_SMC_ERROR = 0.25  # in the log of the evidence: SMC that finds less than a search did has missed an explanation
+_FEW_MODES = 16  # in a proposal that SMC starts from: more make its moves slow
+_EVIDENCE_ERROR = 0.25  # in its log: a run that finds less than a search did has missed an explanation
 Start = Callable[..., Run[Totals]]  # a filled run of a sampler on a batch, at a `stage` or as a trial
 
 
@@ -113,7 +113,7 @@ def _by_smc(prior: Sampler, searched: Adapted | None, start: Start[Totals]) -> R
 
 
 def _finds_as_much(run: Run[Totals], searched: Adapted) -> bool:
-    return bool(run.totals.log_evidence(run.samples)[0] > searched.least_log_evidence[0] - _SMC_ERROR)
+    return bool(run.totals.log_evidence(run.samples)[0] > searched.least_log_evidence[0] - _EVIDENCE_ERROR)
 
 
 def _require_some_weight(sampler: Sampler) -> None:
