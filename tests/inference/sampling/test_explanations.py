@@ -183,3 +183,12 @@ def test_a_row_that_only_a_far_cause_allows_is_possible():
         bf.define("total", first + second - cost)
 
     assert agrees(balance.units({"total": [-30.0, 1.0]}).prob(a > b), 0.5, 0.01)
+
+
+@pytest.mark.parametrize("count", [8, 12, pytest.param(24, marks=pytest.mark.slow)])
+def test_every_cause_of_a_total_past_a_bound_keeps_its_share(count):
+    @bf.model
+    def book():
+        bf.define("total", bf.sample("x", bf.LogNormal(0, 1), shape=count).sum())
+
+    assert agrees(book.given(total > 500).prob(x > total / 2), 1 / count, 0.005)

@@ -126,7 +126,8 @@ class _Refit:
         trust = (efficiency * length / (efficiency * length + 8))[:, None]
         masses[rows] = normalised(claims.sum(axis=1) * trust + masses[rows] * (1 - trust))
         if self.is_reshaped:
-            self._reshape(rows, points, claims[..., 1 : 1 + count].swapaxes(1, 2))
+            own = (claims * (parts > _UNCOVERED))[..., 1 : 1 + count]  # or a mode with few samples drifts to another
+            self._reshape(rows, points, own.swapaxes(1, 2))
         return Pilot(efficiency, prior_efficiency, missed)
 
     def _reshape(self, rows: np.ndarray, points: np.ndarray, claims: np.ndarray) -> None:
@@ -134,7 +135,8 @@ class _Refit:
         modes = self.mixture.modes
         size, points = modes.widths.shape[2], points[np.arange(len(rows))[:, None], :, modes.charts[rows]]
         heavy = 4 * (size + 2)
-        claims = normalised(np.minimum(claims, np.partition(claims, -heavy, axis=2)[..., -heavy, None] + 1e-300))
+        claims = np.minimum(claims, np.partition(claims, -heavy, axis=2)[..., -heavy, None] + 1e-290)
+        claims = normalised(claims)
         effective = claims.sum(axis=2) / np.maximum((claims**2).sum(axis=2), 1e-300)
         trust = (effective / (effective + 4 + size + size**2 / 2))[..., None]
         # In the mode's own coordinates, where rounding spares its narrowest width.

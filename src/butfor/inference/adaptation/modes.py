@@ -48,6 +48,9 @@ class Modes(NamedTuple):
         lengths = np.linalg.norm(self.centres, axis=2, keepdims=True)
         axes = np.where(lengths > 0, self.centres / np.maximum(lengths, 1e-300), self.axes[..., 0])[..., None]
         widths, masses = 1 / np.sqrt(1 + lengths), np.where(self.searches > 0, 0.0, -np.inf)
+        if (size := self.centres.shape[2]) <= MANY_DIMENSIONS:  # as other modes have
+            axes = np.linalg.qr(axes, mode="complete").Q
+            widths = np.pad(widths, ((0, 0), (0, 0), (0, size - 1)), constant_values=1)
         return Modes(self.centres.copy(), axes, widths, masses, self.searches, self.charts)
 
     def widened(self, more: int) -> Modes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -38,7 +39,9 @@ _STARTS, _FEWEST_STARTS, _STARTS_IN_ALL = 32, 8, 1 << 12  # for one row; for eac
 _WORK_OF_A_STEP = 1 << 21  # numbers, for all the starts of one row: some hundredths of a second
 _HELD = 1 << 12  # rows times elements times starts, of rows that are fitted together
 _MISSED, _HOPELESS = 0.02, 0.4  # shares of the posterior that one search alone has found; the second after a retry
-_POOR = 0.2  # an efficiency
+_WIDE_BONUS = 2  # times less efficient that a wide shape may look, as a narrow one hides its worst weights
+_POOR = 0.35  # an efficiency at which other shapes are tried
+_SOON_RESHAPED = 4  # dimensions, in which pilot runs mend any shape
 _LOCAL_BONUS = 4  # times less efficient that local choices may be, as they miss no combination of explanations
 
 
@@ -169,14 +172,16 @@ class Search:
             useful = useful[:1]
 
         def fit(modes: Modes, reshapes: bool) -> Fitted:
+            modes = modes.widened(self.size - size) if size < self.size else modes
+            modes = copy.deepcopy(modes)  # the fit changes them
             return fitted(AdaptedMixture.of(self.sources, useful, modes), weight, batch, seed, watched, reshapes)
 
         # In many dimensions a pilot run says less of a mode's shape than its curvature does, if that serves at all.
-        found = fit(modes.widened(self.size - size) if size < self.size else modes, not is_laplace)
-        if not is_laplace or found.pilot.efficiency.min() > _POOR:
+        found = fit(modes, not is_laplace)
+        if size <= _SOON_RESHAPED or self.is_vast or found.pilot.efficiency.min() > _POOR:
             return found
-        other = fit(typical_start(land, random) if is_one else modes.blunted(), True)
-        return max(found, other, key=lambda one: one.pilot.efficiency.mean())
+        other = fit(typical_start(land, random), True) if is_laplace and is_one else fit(modes.blunted(), False)
+        return other if other.pilot.efficiency.mean() * _WIDE_BONUS > found.pilot.efficiency.mean() else found
 
 
 def _size(terms: Sequence[Term]) -> int:

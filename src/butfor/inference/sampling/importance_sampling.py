@@ -88,7 +88,7 @@ def sampled(prior: Sampler, effort: Effort, blank: Callable[[Layout], Totals], l
         if isinstance(found, Run) and found.kept[0]:
             return found
         searched = found if isinstance(found, Adapted) else searched
-    if searched and not searched.sampler and (sampler := prior.for_each_cause(effort.name)).reaching.least:
+    if searched and not _has_few_modes(searched) and (sampler := prior.for_each_cause(effort.name)).reaching.least:
         for found in _in_stages(sampler, SINGLE, start):
             if isinstance(found, Run) and found.kept[0] and _finds_as_much(found, searched):
                 return found
@@ -99,7 +99,7 @@ def _by_smc(prior: Sampler, searched: Adapted | None, start: Start[Totals]) -> R
     """An adapted proposal starts SMC on every explanation. From the prior it is quicker, and has more kinds of move."""
     samplers, failures = [prior], list[ButforError]()
     if searched and searched.sampler:
-        samplers.insert(not 1 < searched.sampler.plain.modes <= _FEW_MODES, searched.sampler)
+        samplers.insert(not _has_few_modes(searched), searched.sampler)
     for sampler in samplers:
         try:
             run = start(sampler.for_smc())
@@ -110,6 +110,10 @@ def _by_smc(prior: Sampler, searched: Adapted | None, start: Start[Totals]) -> R
             return run
         failures.append(UnsettledError())
     raise failures[0]
+
+
+def _has_few_modes(searched: Adapted) -> bool:
+    return searched.sampler is not None and 1 < searched.sampler.plain.modes <= _FEW_MODES
 
 
 def _finds_as_much(run: Run[Totals], searched: Adapted) -> bool:
