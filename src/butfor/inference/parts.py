@@ -69,7 +69,10 @@ def batch_means(by_draw: np.ndarray, groups: int) -> np.ndarray:
 def standard_error(deviations: np.ndarray) -> np.ndarray:
     """That of a mean, from how far each group is from it."""
     count = len(deviations)
-    return np.sqrt(np.einsum("b...,b...->...", deviations, deviations) / (count * divisor_of(count)))
+    length = np.asarray(np.sqrt(np.einsum("b...,b...->...", deviations, deviations)))
+    if (is_tiny := length < 1e-140).any():  # squares underflow
+        length[is_tiny] = np.hypot.reduce(deviations[:, is_tiny], axis=0)
+    return length / np.sqrt(count * divisor_of(count))
 
 
 def divisor_of(groups: int) -> int:

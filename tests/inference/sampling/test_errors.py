@@ -105,3 +105,8 @@ def test_memory_does_not_grow_with_the_samples():
 
     ladder.mean(y, method="sample", samples=10**6)
     assert peak(8 * 10**6) < 2 * peak(10**6) + 2**20
+
+
+def test_a_mean_whose_square_underflows_still_has_an_error():
+    found = ladder.mean(1e-200 * z**2, method="sample")
+    assert abs(found.value - 1e-200) < 4 * found.stderr < 1e-202
