@@ -103,7 +103,8 @@ def test_memory_does_not_grow_with_the_samples():
         tracemalloc.stop()
         return most
 
-    ladder.mean(y, method="sample", samples=10**6)
+    for samples in (10**6, 8 * 10**6):  # compiling has a peak of its own
+        ladder.mean(y, method="sample", samples=samples)
     assert peak(8 * 10**6) < 2 * peak(10**6) + 2**20
 
 
