@@ -26,6 +26,7 @@ from butfor.inference.abduction.weights import NEVER
 from butfor.inference.adaptation.surprise import outline
 
 _MOST_STEPS = 30_000  # on all the paths together, each of which every sample computes
+_MOST_STEPS_IF_MANY = 4000  # readings, when a far cause of one is seldom the explanation
 _MOST_TRIED, _MOST_BRANCHES = 1024, 8  # pairs of a reading and a cause; and ways between the two
 
 
@@ -79,9 +80,10 @@ def absorptions(log: Term, most: int = _MOST_TRIED) -> Absorptions:
             if source.shape == reading.shape and not any(rewriter.depends(arg, source) for arg in reading.args[1:]):
                 yield reading, source
 
-    in_turn = filter(None, itertools.chain(*itertools.zip_longest(*map(pairs, readings(log)))))
-    for tried, (reading, source) in enumerate(in_turn):
-        if tried == most or steps > _MOST_STEPS:
+    turns = (list(filter(None, turn)) for turn in itertools.zip_longest(*map(pairs, readings(log))))
+    in_turn = ((*pair, number > 0 and len(turn) > 2) for number, turn in enumerate(turns) for pair in turn)
+    for tried, (reading, source, is_one_of_many) in enumerate(in_turn):
+        if tried == most or steps > (_MOST_STEPS_IF_MANY if is_one_of_many else _MOST_STEPS):
             return Absorptions(found, True)
         found += (more := list(_absorptions(reading, source, rewriter)))
         steps += sum(len(one.values) for one in more)

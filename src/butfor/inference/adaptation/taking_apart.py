@@ -14,6 +14,7 @@ from butfor.inference.adaptation.absorption import readings
 from butfor.inference.proposals.proposal import Proposal
 
 _MOST_SPLIT, _MOST_UNROLLED = 5000, 20_000  # terms, that arrays and that loops are taken apart into
+_FEW_READINGS = 4  # with more, each has few causes of its own
 
 
 def taken_apart(proposal: Proposal) -> Proposal:
@@ -21,7 +22,8 @@ def taken_apart(proposal: Proposal) -> Proposal:
     steps = sum(loop.op.length * len(walk(loop.op.body)) for loop in walk(proposal.terms) if isinstance(loop.op, Loop))
     is_of_a_loop = leaves(proposal.weight, Loop) and not any(one.shape for one in readings(proposal.weight.log))
     if is_of_a_loop and steps <= _MOST_UNROLLED:
-        proposal = proposal.transformed(functools.partial(unrolled, keeps_noise=True))
+        flat = proposal.transformed(functools.partial(unrolled, keeps_noise=True))
+        proposal = flat if len(readings(flat.weight.log)) <= _FEW_READINGS else proposal
     is_of_many = any(not one.shape and any(s.shape for s in noises([one])) for one in readings(proposal.weight.log))
     is_small = is_of_many and elements.can_split(proposal.weight, _MOST_SPLIT) and elements.is_small(proposal.terms)
     return (proposal.transformed(elements.split) if is_small else proposal).transformed(_regrouped)
