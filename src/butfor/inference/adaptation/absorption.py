@@ -81,8 +81,8 @@ def absorptions(log: Term, most: int = _MOST_TRIED) -> Absorptions:
                 yield reading, source
 
     turns = (list(filter(None, turn)) for turn in itertools.zip_longest(*map(pairs, readings(log))))
-    in_turn = ((*pair, number > 0 and len(turn) > 2) for number, turn in enumerate(turns) for pair in turn)
-    for tried, (reading, source, is_one_of_many) in enumerate(in_turn):
+    in_turn = ((pair, number > 0 and len(turn) > 2) for number, turn in enumerate(turns) for pair in turn)
+    for tried, ((reading, source), is_one_of_many) in enumerate(in_turn):
         if tried == most or steps > (_MOST_STEPS_IF_MANY if is_one_of_many else _MOST_STEPS):
             return Absorptions(found, True)
         found += (more := list(_absorptions(reading, source, rewriter)))
