@@ -189,6 +189,7 @@ def pick(name: str, shape: Shape, rank: int, chances: Term, ordered: bool, part:
 
 RACE = -1  # the part of a variable's noise that times its race
 race = Draw(families.EXPONENTIAL)
+standard_normal = Draw(families.NORMAL)
 truncated_normal = Draw(families.TRUNCATED_NORMAL)
 log_normal_mass = ops.Elementwise("log_normal_mass", families.log_normal_mass, FLOAT)
 

@@ -66,11 +66,11 @@ def abduct(
 
 def path_forms(prior: Problem) -> Iterator[Problem]:
     """Forms of a problem in which evidence on a path is taken step by step, best first."""
+    return path_evidence.forms(prior, conjuncts, _of_one_step)
 
-    def of_one_step(outputs: list[Term], conditions: list[Term]) -> Problem:
-        return abduct(outputs, [Event(condition, "") for condition in conditions], []).problem
 
-    return path_evidence.forms(prior, conjuncts, of_one_step)
+def _of_one_step(outputs: list[Term], conditions: list[Term]) -> Problem:
+    return abduct(outputs, [Event(condition, "") for condition in conditions], []).problem
 
 
 def _forms(prior: Problem) -> Iterator[Problem]:

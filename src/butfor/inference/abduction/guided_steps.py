@@ -6,6 +6,8 @@ needed, for other worlds to keep, and adds up the likelihood.
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,46 +15,26 @@ import numpy as np
 
 from butfor.core.scm import Present
 from butfor.core.terms import ops
-from butfor.core.terms.arrays import lookup
-from butfor.core.terms.bundles import MOST_UNROLLED, BundleSlice
-from butfor.core.terms.input_leaves import Known
+from butfor.core.terms.arrays import lookup, reduce_all
+from butfor.core.terms.bundles import MOST_UNROLLED
 from butfor.core.terms.layout import broadcast, positions, take
 from butfor.core.terms.loop_invariants import moving
-from butfor.core.terms.noise_terms import Chance, Noise, noise_of, noises, race, state_count
+from butfor.core.terms.noise_terms import Chance, Noise, noise_of, noises, race, state_count, without_race
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import BOOL, FLOAT, Term, constant, leaves, substitute
+from butfor.core.terms.term import FLOAT, TRUE, Term, leaves, substitute
+from butfor.inference.abduction.sightings import SeenByStep, Sighting
 from butfor.inference.abduction.truncation import narrow
-from butfor.inference.abduction.weights import Likelihood, product
+from butfor.inference.abduction.weights import ZERO, Likelihood, product
 from butfor.inference.problem import ImpossibleEvidenceError, Problem, Weight
+from butfor.modeling.dynamics.scan import Scan
 from butfor.modeling.dynamics.step import Step, as_source
 from butfor.utils.errors import ButforError
 
+_MOST_NUMBERS = 1 << 24  # of patterns that could occur, which are counted in an array
 _MOST_PATTERNS = 64  # of what is seen at a step; the step is solved once for each
 
 
 Abduct = Callable[[list[Term], list[Term]], Problem]  # from outputs and conditions
-
-
-@dataclass(frozen=True)
-class Sighting:
-    """A condition on elements of an array, each judged by itself."""
-
-    condition: Term
-    seen: Term  # those elements
-    whole: Term
-    index: np.ndarray  # their flat positions in the whole
-    others: tuple[Term, ...]  # the arrays that they are compared with
-
-    def restated(self, seen: Term, pick: Callable[[Term], Term]) -> Term:
-        """The condition on other elements. `pick` takes their counterparts from each of the other arrays."""
-        picked = {other: pick(broadcast(other, self.condition.shape)) for other in self.others}
-        return substitute([self.condition], picked | {self.seen: seen})[0]
-
-    def on(self, chosen: np.ndarray, piece: Term, start: int) -> Term:
-        """The condition on some of the elements, which lie in a piece that begins at a flat position."""
-        chosen = chosen[np.argsort(self.index[chosen])]
-        chosen = chosen.reshape(piece.shape) if chosen.size == piece.size else chosen
-        return self.restated(take(piece, self.index[chosen] - start), lambda other: take(other, chosen))
 
 
 @dataclass(frozen=True)
@@ -64,140 +46,130 @@ class Guided:
     conditions: list[Term]  # what is left to hold
 
 
-@dataclass(frozen=True)
-class Guidance:
-    step: Step  # it also records each source, and has two more totals: the log likelihood and its order
-    arguments: list[Term]
-    conditions: list[Term]  # on the start of the paths
-    order: Term | None  # if it is the same for all units
+@dataclass(frozen=True, kw_only=True)
+class GuidedScan(Scan):
+    """Its step also records each plain source, and has two more totals: the log likelihood and its order."""
 
-    def weight(self, log: Term, order: Term) -> Weight:
-        return Weight(log, self.order or order)
+    plain: Step  # over the same inputs
+    conditions: tuple[Term, ...]  # on the plain step, which hold at every time
 
-
-class _Seen:
-    """A sighting, laid out by step."""
-
-    def __init__(self, sighting: Sighting, step: Step, length: int, number: int) -> None:
-        part = sighting.whole.op
-        assert isinstance(part, BundleSlice) and part.path is not None
-        self.sighting, self.record, self.start = sighting, step.records[part.path], step.starts[part.path]
-        back = np.full(sighting.whole.size, -1)
-        back[sighting.index] = np.arange(len(sighting.index))
-        self.back = back.reshape(sighting.whole.shape)[-length:]
-        self.mask = (self.back >= 0).reshape(length, -1)
-        self.data: dict[Term, Term] = {}  # placeholders, and what they are at each step
-        self._time, self._number = step.time, number
-        # What a Boolean says of its noise depends on its value, so each value makes a pattern.
-        self._is_inlined = self.record.dtype == BOOL and all(other.value is not None for other in sighting.others)
-        inlined = [broadcast(other, sighting.condition.shape) for other in sighting.others if self._is_inlined]
-        values = [other.fixed.ravel()[self.back].reshape(length, -1) * self.mask for other in inlined]
-        self.pattern = np.concatenate([self.mask, *values], axis=1)
-
-    def condition(self, time: int) -> Term:
-        """The condition at any step that sees the same elements as this one does."""
-        mask = self.mask[time]
-        kept = positions(self.record.shape) if mask.all() else np.flatnonzero(mask)
-
-        def pick(other: Term) -> Term:
-            if self._is_inlined:
-                return take(other, self.back[time].ravel()[kept])
-            now = lookup(take(other, np.maximum(self.back, 0)), self._time)
-            placeholder = Known(f"datum {self._number} {len(self.data)}", kept.shape, now.dtype)()
-            self.data[placeholder] = take(now, kept)
-            return placeholder
-
-        return self.sighting.restated(take(self.record, kept), pick)
-
-    def at_start(self, start: Sequence[Term]) -> list[Term]:
-        (chosen,) = np.nonzero(self.sighting.index < self.record.size)
-        return [self.sighting.on(chosen, start[self.start], 0)] if self.start is not None and chosen.size else []
+    def evidence(self, loop: Term) -> tuple[Term, Term]:
+        totals = self.totals(len(self.step.totals) - 2, 2, loop)
+        return take(totals, 0), take(totals, 1)
 
 
 def guided_loop(loop: Term, sightings: Sequence[Sighting], parts: Sequence[Term], abduct: Abduct) -> Guided | None:
     """None if the evidence cannot, or had better not, be met within single steps."""
-    from butfor.modeling.dynamics.scan import Scan
-
     plain = loop.op
     assert isinstance(plain, Scan)
-    found = _guide(plain.step, plain.length, loop.args, sightings, abduct)
-    if found is None:
-        return None
-    op = Scan(found.step, plain.length)
-    guided = op(*found.arguments)
-    replacements = {part: part.op(guided) for part in parts}
-    for record, noise in enumerate(plain.step.arguments(loop.args)[2], len(plain.step.records)):
-        replacements[noise] = op.path(record, guided)
-    totals = op.totals(len(plain.step.totals), 2, guided)
-    return Guided(replacements, found.weight(take(totals, 0), take(totals, 1)), found.conditions)
-
-
-def _guide(
-    step: Step, length: int, args: Sequence[Term], sightings: Sequence[Sighting], abduct: Abduct
-) -> Guidance | None:
-    start, inputs, noise = step.arguments(args)
-    if list(noise) != [step.noise_along(source, length) for source in step.sources]:
+    start, inputs, noise = plain.step.arguments(loop.args)
+    if list(noise) != [plain.step.noise_along(source, plain.length) for source in plain.step.sources]:
         return None  # evidence in another world has taken it
-    values = dict(zip(step.inputs, inputs, strict=True))
-    step = step.with_values({name: term for name, term in values.items() if term.value is not None})
-    seen = [_Seen(sighting, step, length, number) for number, sighting in enumerate(sightings)]
-    masks = np.concatenate([one.pattern for one in seen], axis=1)
-    _, examples, pattern = np.unique(masks, axis=0, return_index=True, return_inverse=True)
-    if len(examples) > _MOST_PATTERNS or (length <= MOST_UNROLLED and _is_latent_and_finite(step, seen)):
+    values = dict(zip(plain.step.inputs, inputs, strict=True))
+    step = plain.step.with_values({name: term for name, term in values.items() if term.value is not None})
+    seen = [SeenByStep(sighting, step, plain.length, number) for number, sighting in enumerate(sightings)]
+    pattern, numbers = _patterns(seen)
+    if not numbers or (plain.length <= MOST_UNROLLED and _is_latent_and_finite(step, seen)):
         return None
     solved = []
-    for time in examples:
-        found = _solve(step, [one.condition(time) for one in seen if one.mask[time].any()], abduct)
+    for number in numbers:
+        cases = np.unravel_index(number, [one.count for one in seen])
+        found = _solve(step, tuple(one.condition(int(case)) for one, case in zip(seen, cases, strict=True)), abduct)
         if found is None:
             return None
         solved.append(found)
-
-    if (plain := _solve(step, [], abduct)) and all(found[:-2] == plain[:-2] for found in solved):
+    if (free := _solve(step, (), abduct)) and all(found[:-2] == free[:-2] for found in solved):
         return None  # no noise is bound, and outside the loop a condition can say how near it is to holding
+
     results, which = solved[0], lookup(pattern, step.time)
-    for number, others in enumerate(solved[1:], 1):
+    for number, others in zip(numbers[1:], solved[1:], strict=True):
         results = [ops.where(ops.eq(which, number), *pair) for pair in zip(others, results, strict=True)]
-    *outputs, log, order = substitute(results, values | {name: term for one in seen for name, term in one.data.items()})
-    totals = [Present(f"{name} of the evidence", (), FLOAT)() for name in ("log", "order")]
-    count, uses = len(step.carried), [noises(found) for found in solved]
-    free = list(dict.fromkeys(leaf for used in uses for leaf in used))
-    guided, shared = replace(
+    uses = dict(zip(numbers, map(noises, solved), strict=True))
+    sources = tuple(dict.fromkeys(as_source(leaf) for used in uses.values() for leaf in used))
+    values |= {name: term for one in seen for name, term in one.data.items()}
+    op, shared = _loop(step, plain.length, results, sources, seen, values)
+    guided = op(*start, ZERO, ZERO, *shared, *[_drawn(op, source, pattern, uses) for source in sources])
+    replacements = {part: part.op(guided) for part in parts}
+    replacements |= {own: op.path(record, guided) for record, own in enumerate(noise, len(step.records))}
+    log, order = op.evidence(guided)
+    weight = Weight(log, _order(pattern, dict(zip(numbers, solved, strict=True)), seen) or order)
+    return Guided(replacements, weight, [condition for one in seen for condition in one.at_start(start)])
+
+
+def _patterns(seen: Sequence[SeenByStep]) -> tuple[Term, list[int]]:
+    """The number of each step's pattern, and the numbers that can occur. There are none if they are too many."""
+    if (count := math.prod(one.count for one in seen)) > _MOST_NUMBERS:
+        return ZERO, []
+    pattern = functools.reduce(
+        lambda so_far, one: ops.add(ops.mul(so_far, one.count), one.case), seen[1:], seen[0].case
+    )
+    numbers = np.arange(count) if pattern.value is None else np.flatnonzero(np.bincount(pattern.value))
+    return pattern, numbers.tolist() if len(numbers) <= _MOST_PATTERNS else []
+
+
+def _loop(
+    step: Step,
+    length: int,
+    results: Sequence[Term],
+    sources: tuple[Term, ...],
+    seen: Sequence[SeenByStep],
+    values: dict[Term, Term],
+) -> tuple[GuidedScan, list[Term]]:
+    """The loop of a solved step, and what all its steps share."""
+    *outputs, log, order = substitute(results, values)
+    plain = substitute([*step.following, *step.records, *(one.whole_condition() for one in seen)], values)
+    totals, count = [Present(f"{name} of the evidence", (), FLOAT)() for name in ("log", "order")], len(step.carried)
+    both, shared = replace(
         step,
         carried=(*step.carried, *totals),
         following=(*outputs[:count], ops.add_logs(totals[0], log), ops.add(totals[1], order)),
-        records=tuple(outputs[count:]),
+        records=(*outputs[count:], *plain),
         starts=step.starts + (None,) * len(step.sources),
         totals=(*step.totals, count, count + 1),
-        sources=tuple(map(as_source, free)),
+        sources=(*sources, *step.sources),
     ).closed()
-    drawn = []
-    for leaf in free:  # only the steps that use a noise get one
-        is_used = np.array([leaf in used for used in uses])[pattern]
-        array = guided.noise_along(as_source(leaf), int(is_used.sum()))
-        drawn.append(take(array, positions(array.shape)[np.maximum(np.cumsum(is_used) - 1, 0)]))
-    orders = [found[-1].value for found in solved]
-    return Guidance(
-        guided,
-        [*start, constant(0.0), constant(0.0), *shared, *drawn],
-        [condition for one in seen for condition in one.at_start(start)],
-        None if any(order is None for order in orders) else constant(np.array(orders, float)[pattern].sum()),
-    )
+    records, plain = both.records[: -len(plain)], list(both.records[-len(plain) :])
+    step = replace(step, following=tuple(plain[:count]), records=tuple(plain[count : -len(seen)]), inputs=both.inputs)
+    guided = replace(both, records=records, sources=sources)
+    return GuidedScan(guided, length, plain=step, conditions=tuple(plain[-len(seen) :])), shared
 
 
-def _is_latent_and_finite(step: Step, seen: list[_Seen]) -> bool:
+def _drawn(op: Scan, source: Term, pattern: Term, uses: dict[int, list[Term]]) -> Term:
+    """A source at every step. Only the steps that use it get noise of their own, where those are known."""
+    users = [number for number, used in uses.items() if without_race(source) in used]
+    if pattern.value is None or len(users) == len(uses):
+        return op.step.noise_along(source, op.length)
+    is_used = np.isin(pattern.value, users)
+    array = op.step.noise_along(source, int(is_used.sum()))
+    return take(array, positions(array.shape)[np.maximum(np.cumsum(is_used) - 1, 0)])
+
+
+def _order(pattern: Term, solved: dict[int, list[Term]], seen: Sequence[SeenByStep]) -> Term | None:
+    """How many densities the likelihood is made of, if no noise bears on that."""
+    whole = {one.mask_now: broadcast(TRUE, one.mask_now.shape) for one in seen}
+    orders = substitute([found[-1] for found in solved.values()], whole)
+    if any(order.value is None for order in orders):
+        return None
+    table = np.zeros(max(solved) + 1)
+    table[list(solved)] = [order.fixed for order in orders]
+    return ops.fold(ops.sub, [reduce_all("sum", lookup(table, pattern)), *(one.left_out() for one in seen)], ZERO)
+
+
+def _is_latent_and_finite(step: Step, seen: list[SeenByStep]) -> bool:
     """Whether the states rest on finite draws and are not seen throughout. Unrolled, those can be summed out."""
     states = [step.following[start] for start in step.starts if start is not None]
     draws = [term for term in leaves(states, Chance) if term.op != race]
     is_finite = all(map(state_count, draws))
-    known = leaves([one.record for one in seen if one.start is not None and one.mask.all()], Chance)
+    known = leaves([one.record for one in seen if one.start is not None and one.mask.always(True)], Chance)
     return is_finite and not set(draws) <= set(known)
 
 
-def _solve(step: Step, conditions: list[Term], abduct: Abduct) -> list[Term] | None:
+@functools.lru_cache(maxsize=2 * _MOST_PATTERNS)  # equal terms are one object, so it is never stale
+def _solve(step: Step, conditions: tuple[Term, ...], abduct: Abduct) -> list[Term] | None:
     """The step's results and noise given the conditions, then their log likelihood and its order."""
     outputs, rewriter = [*step.following, *step.records, *step.sources], Rewriter()
     try:
-        problem = abduct(outputs, conditions)
+        problem = abduct(outputs, [condition for condition in conditions if condition is not TRUE])
     except ImpossibleEvidenceError:
         raise
     except ButforError:

@@ -10,12 +10,13 @@ import numpy as np
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
 from butfor.core.terms.bundles import ALONG, MOST_UNROLLED, BundleSlice, Loop, unrolled
-from butfor.core.terms.layout import Concatenate, Movement, positions
-from butfor.core.terms.noise_terms import Noise, noise_of
-from butfor.core.terms.term import Term, leaves, rebuild, walk
-from butfor.inference.abduction.guided_steps import Abduct, Sighting, guided_loop
+from butfor.core.terms.layout import Concatenate
+from butfor.core.terms.noise_terms import Draw, Noise, noise_of
+from butfor.core.terms.term import FLOAT, Term, leaves, rebuild, walk
+from butfor.inference.abduction.sightings import Sighting, solvable
 from butfor.inference.problem import Problem
 
+Abduct = Callable[[list[Term], list[Term]], Problem]  # from outputs and conditions
 Splitter = Callable[[Term], Iterable[Term]]
 
 
@@ -38,29 +39,11 @@ def _has_steps(terms: Iterable[Term]) -> bool:
     return any(type(term.op) is Noise and noise_of(term).part[:1] == (ALONG,) for term in terms)
 
 
-def _sighting(condition: Term, is_whole: Callable[[Term], bool]) -> Sighting | None:
-    def source(term: Term) -> Term:
-        return term.args[0] if isinstance(term.op, Movement) else term
-
-    def is_operand(term: Term) -> bool:
-        return not isinstance(term.op, ops.Elementwise) or term.shape != condition.shape
-
-    inner = walk([condition], is_operand)
-    operands = [term for term in dict.fromkeys([condition, *(a for t in inner for a in t.args)]) if is_operand(term)]
-    found = [term for term in operands if is_whole(source(term))]
-    if len(found) != 1 or found[0].shape != condition.shape:
-        return None
-    seen, whole = found[0], source(found[0])
-    index = (seen.op.sources(whole.shape) if isinstance(seen.op, Movement) else positions(seen.shape)).ravel()
-    others = tuple(term for term in operands if term is not seen and (term.shape or term.value is None))
-    return Sighting(condition, seen, whole, index, others) if len(np.unique(index)) == len(index) else None
-
-
 def _by_step(problem: Problem, conjuncts: Splitter) -> Problem:
     """The problem with each condition on an unrolled path as one condition for each step."""
 
     def pieces(condition: Term) -> Iterator[Term]:
-        sighting = _sighting(condition, lambda term: isinstance(term.op, Concatenate))
+        sighting = Sighting.of(condition, lambda term: isinstance(term.op, Concatenate))
         if not sighting or not _has_steps(walk([sighting.whole])):
             yield condition
             return
@@ -68,7 +51,7 @@ def _by_step(problem: Problem, conjuncts: Splitter) -> Problem:
         for piece in sighting.whole.args:
             (chosen,) = np.nonzero((start <= sighting.index) & (sighting.index < start + piece.size))
             if chosen.size:
-                yield sighting.on(chosen, piece, start)
+                yield solvable(sighting.on(chosen, piece, start))
             start += piece.size
 
     events = [[piece for term in conjuncts(event) for piece in pieces(term)] for event in problem.conditions]
@@ -80,14 +63,16 @@ def _jointly(conditions: Iterable[Term]) -> Term:
 
 
 def _guided(problem: Problem, loops: list[Term], conjuncts: Splitter, abduct: Abduct) -> Problem | None:
+    from butfor.inference.abduction.guided_steps import guided_loop  # which imports JAX
+
     for position in range(len(loops)):
         loop = loops[position]
         parts = [term for term in leaves(problem.terms, BundleSlice) if term.args[0] is loop]
         events = [list(conjuncts(event)) for event in problem.conditions]
         sightings = {}
         for condition in (term for event in events for term in event):
-            sighting = _sighting(condition, parts.__contains__)
-            if sighting and not _shares_steps(loop, sighting.others):
+            sighting = Sighting.of(condition, parts.__contains__)
+            if sighting and not _shares_steps(loop, sighting.others) and not _has_errors(sighting):
                 sightings[condition] = sighting
         if not sightings:
             continue
@@ -106,3 +91,9 @@ def _guided(problem: Problem, loops: list[Term], conjuncts: Splitter, abduct: Ab
 
 def _shares_steps(loop: Term, others: Sequence[Term]) -> bool:
     return _has_steps(set(leaves([loop], Noise)).intersection(leaves(others, Noise)))
+
+
+def _has_errors(sighting: Sighting) -> bool:
+    """Whether each element has a continuous error of its own, for which it is better solved than for the steps'."""
+    draws = [draw for draw in leaves(sighting.others, Draw) if draw.dtype == FLOAT and type(draw.args[0].op) is Noise]
+    return any(draw.shape == sighting.condition.shape != () and not _has_steps(draw.args[:1]) for draw in draws)

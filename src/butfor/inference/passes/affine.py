@@ -9,19 +9,17 @@ from functools import cached_property
 
 import numpy as np
 
-from butfor.core.families import NORMAL
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum
 from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import Concatenate, Movement, broadcast, reshape, stack, take
-from butfor.core.terms.noise_terms import Draw, Noise, cut
+from butfor.core.terms.noise_terms import Noise, cut, standard_normal
 from butfor.core.terms.program import Program, lay_out
 from butfor.core.terms.term import FLOAT, Op, Shape, Term, constant, rebuild, walk
 from butfor.inference.abduction.discrete import is_small_draw
 from butfor.utils.backend import Array, Backend
 
 NoiseMask = Callable[..., int]  # a bit for each noise that some terms rest on
-STANDARD_NORMAL = Draw(NORMAL)
 _FEW_DRAWS = 8  # whose slopes are written out as terms, which compile and simplify as any others do
 _MOST_SLOPES = 1 << 24  # that are constant: 128 MB
 _MOST_VARYING_SLOPES = 1 << 12  # that are computed again for each draw of the parameters, each row or each sample
@@ -46,7 +44,7 @@ def _is_product(term: Term) -> bool:
 
 
 def _is_normal(term: Term) -> bool:
-    return term.op == STANDARD_NORMAL and type(term.args[0].op) is Noise
+    return term.op == standard_normal and type(term.args[0].op) is Noise
 
 
 def rests_on_continuous_noise(roots: Iterable[Term], apart_from: Collection[Term] = ()) -> bool:

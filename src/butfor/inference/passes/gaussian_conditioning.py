@@ -18,17 +18,17 @@ from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Reduce, reduce_all
 from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import broadcast, positions, take
-from butfor.core.terms.noise_terms import LogDensity, Noise, state_count
+from butfor.core.terms.noise_terms import LogDensity, Noise, standard_normal, state_count
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import FALSE, FLOAT, TRUE, Op, Shape, Term, substitute, walk
 from butfor.inference.abduction.conditioning import settled
 from butfor.inference.abduction.discrete import is_small_draw
 from butfor.inference.abduction.weights import ZERO
-from butfor.inference.passes.affine import STANDARD_NORMAL, Affine, NoiseMask, affine_noise, rests_on_continuous_noise
+from butfor.inference.passes.affine import Affine, NoiseMask, affine_noise, rests_on_continuous_noise
 from butfor.inference.problem import Problem, Weight
 from butfor.utils.backend import Array, Backend
 
-_DENSITY = LogDensity(STANDARD_NORMAL)
+_DENSITY = LogDensity(standard_normal)
 _MOST_WORK = 1 << 34  # rows times columns times rank of a decomposition: some seconds
 _MOST_STATES = 256  # of the finite draws, which it ties together: more are better summed out one at a time
 _STEEPEST = 1e9  # slope: rounding errs by about 1e-16 of it, in posterior standard deviations
@@ -62,7 +62,7 @@ def conditioned(problem: Problem) -> Problem:
     mask = Rewriter().noise_mask
     # Noise that another world reads as something else than a normal draw stays as it is.
     others += [
-        t.args[0] for t in walk(problem.terms) if t.op != STANDARD_NORMAL and t.args and type(t.args[0].op) is Noise
+        t.args[0] for t in walk(problem.terms) if t.op != standard_normal and t.args and type(t.args[0].op) is Noise
     ]
     relevant = mask(*problem.parted()[0].terms)
     noise = affine_noise([reading.residual for reading in readings], mask, mask(*others) | ~relevant)

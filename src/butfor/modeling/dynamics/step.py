@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from butfor.core import families
 from butfor.core.scm import Present
 from butfor.core.terms.bundles import ALONG
 from butfor.core.terms.layout import Concatenate, positions, reshape, take
 from butfor.core.terms.loop_invariants import still_parts
-from butfor.core.terms.noise_terms import RACE, Draw, noise_of, race, without_race
+from butfor.core.terms.noise_terms import RACE, noise_of, race, standard_normal, without_race
 from butfor.core.terms.term import Term, constant, rebuild, substitute
 
-_normal = Draw(families.NORMAL)
 _ALL_STEPS = -2
 
 
@@ -52,7 +50,7 @@ class Step:
     def noise_along(self, source: Term, length: int) -> Term:
         """A source at every step. It passes through a draw, which tells evidence that the path is continuous."""
         noise = self._relabelled(source, _ALL_STEPS, (length,))
-        return noise if source.op == race else _normal(noise)
+        return noise if source.op == race else standard_normal(noise)
 
     def _relabelled(self, source: Term, time: int, leading: tuple[int, ...]) -> Term:
         own = noise_of(without_race(source))
