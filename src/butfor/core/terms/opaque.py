@@ -23,6 +23,7 @@ class JaxOp(Op):
     """An operation written in JAX for one unit."""
 
     may_be_nan = True
+    fewest_units = 256  # to which a batch is padded
 
     @property
     def name(self) -> str:
@@ -32,18 +33,23 @@ class JaxOp(Op):
         raise NotImplementedError
 
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
-        return map_units(backend, self.for_one_unit, self, *arrays)
+        return map_units(backend, self.for_one_unit, self, *arrays, fewest=self.fewest_units)
 
 
 def map_units(
-    backend: Backend, function: Callable[..., Array], key: Hashable, *arrays: Array, in_turn: bool = False
+    backend: Backend,
+    function: Callable[..., Array],
+    key: Hashable,
+    *arrays: Array,
+    in_turn: bool = False,
+    fewest: int = 256,
 ) -> Array:
     """Apply a JAX function to every unit of a batch, all at once unless `in_turn`. `key` identifies the function."""
     function = functools.partial(_loop if in_turn else _vectorise, function)
     if backend.compiled:
         return function(*arrays)
     length = max(len(array) for array in arrays)
-    padding = (1 << max(length - 1, 255).bit_length()) - length  # few lengths, so few compilations
+    padding = (1 << (max(length, fewest) - 1).bit_length()) - length  # few lengths, so few compilations
     padded = [array if len(array) == 1 else np.concatenate([array, array[-1:].repeat(padding, 0)]) for array in arrays]
     return _compiled(_Keyed(key, function))(*padded)[:length]
 

@@ -25,6 +25,7 @@ class Op:
     calls_python = False  # whether it runs on NumPy only
     may_be_nan = False  # whether finite arguments can give NaN or infinity
     is_placeholder = False  # whether a world will put another term, perhaps of another type, in its place
+    linear_in: tuple[int, ...] = ()  # the arguments that it is linear in, all together, if its kind does not tell
     varies = 0  # what it varies with, whatever its arguments are
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:

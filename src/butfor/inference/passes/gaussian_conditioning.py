@@ -15,32 +15,25 @@ import numpy as np
 
 from butfor.core.scm import Check
 from butfor.core.terms import ops
-from butfor.core.terms.arrays import Contract, Reduce, reduce_all
+from butfor.core.terms.arrays import Contract, reduce_all
+from butfor.core.terms.bundles import Loop
 from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import broadcast, positions, take
-from butfor.core.terms.noise_terms import LogDensity, Noise, standard_normal, state_count
+from butfor.core.terms.noise_terms import Noise, standard_normal, state_count
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import FALSE, FLOAT, TRUE, Op, Shape, Term, substitute, walk
+from butfor.core.terms.term import FALSE, FLOAT, TRUE, Op, Shape, Term, leaves, substitute, walk
 from butfor.inference.abduction.conditioning import settled
 from butfor.inference.abduction.discrete import is_small_draw
 from butfor.inference.abduction.weights import ZERO
 from butfor.inference.passes.affine import Affine, NoiseMask, affine_noise, rests_on_continuous_noise
+from butfor.inference.passes.normal_readings import DENSITY, STEEPEST, LostDigits, Reading, log_fit, sort_addends
 from butfor.inference.problem import Problem, Weight
 from butfor.utils.backend import Array, Backend
 
-_DENSITY = LogDensity(standard_normal)
 _MOST_WORK = 1 << 34  # rows times columns times rank of a decomposition: some seconds
 _MOST_STATES = 256  # of the finite draws, which it ties together: more are better summed out one at a time
-_STEEPEST = 1e9  # slope: rounding errs by about 1e-16 of it, in posterior standard deviations
 _TOO_STEEP = "The readings are so much more precise than their prior that exact arithmetic would lose its digits."
 _TO_RANK, _FROM_RANK = Contract("kip", "ki", "kp"), Contract("kip", "kp", "ki")
-
-
-class _Reading(NamedTuple):
-    """A standard normal log density in a weight. Its `residual` is 0 where the reading does not count."""
-
-    density: Term
-    residual: Term
 
 
 class _Posterior(NamedTuple):
@@ -53,10 +46,14 @@ def conditioned(problem: Problem) -> Problem:
     """A problem with the same answer. It is the very same one if none of its evidence is of this kind."""
     if not problem.weights:
         return problem
-    readings: list[_Reading] = []
+    if leaves(problem.evidence, Loop):
+        from butfor.inference.passes.kalman_smoothing import smoothed  # which imports JAX
+
+        problem = smoothed(problem)
+    readings: list[Reading] = []
     others = [*problem.conditions, *(weight.order for weight in problem.weights)]
     for weight in problem.weights:
-        _part(weight.log, readings, others)
+        sort_addends(weight.log, readings, others)
     if not readings:
         return problem
     mask = Rewriter().noise_mask
@@ -70,7 +67,7 @@ def conditioned(problem: Problem) -> Problem:
     solved: list[_Posterior] = []
     for own, group in _connected(readings, mask, noise).items():
         if found := _posterior(Affine([reading.residual for reading in group], mask, own)):
-            replaced |= found.draws | {one.density: broadcast(_DENSITY(0.0), one.density.shape) for one in group}
+            replaced |= found.draws | {one.density: broadcast(DENSITY(0.0), one.density.shape) for one in group}
             solved.append(found)
     if not solved:
         return problem
@@ -81,34 +78,13 @@ def conditioned(problem: Problem) -> Problem:
 
 def with_checks_of(conditional: Problem, problem: Problem) -> Problem:
     """The problem as it was, whose readings show more plainly whether they are possible, with the pass's own checks."""
-    added = [check for check in conditional.checks if check.problem == _TOO_STEEP]
+    added = [check for check in conditional.checks if isinstance(check, LostDigits)]
     return replace(problem, checks=(*problem.checks, *added))
 
 
-def _part(log: Term, readings: list[_Reading], others: list[Term]) -> None:
-    """Sort the addends of a log weight into normal readings and all the others."""
-    waiting = [(log, TRUE)]
-    while waiting:
-        term, counts = waiting.pop()
-        if is_known(term):
-            continue
-        spread = broadcast(counts, np.broadcast_shapes(counts.shape, term.shape))
-        if term.op == _DENSITY:
-            readings.append(_Reading(term, broadcast(ops.where(counts, term.args[0], 0.0), spread.shape)))
-        elif term.op is ops.add or term.op is ops.add_logs:
-            waiting += [(arg, spread) for arg in term.args]
-        elif term.op is ops.where:
-            others.append(test := term.args[0])
-            waiting += [(term.args[1], ops.and_(spread, test)), (term.args[2], ops.and_(spread, ops.not_(test)))]
-        elif isinstance(term.op, Reduce) and term.op.name == "sum" and not spread.shape:
-            waiting.append((term.args[0], counts))
-        else:
-            others.append(term)
-
-
-def _connected(readings: Sequence[_Reading], mask: NoiseMask, noise: int) -> dict[int, list[_Reading]]:
+def _connected(readings: Sequence[Reading], mask: NoiseMask, noise: int) -> dict[int, list[Reading]]:
     """The groups of readings that share some of the noise, by its mask. They are solved apart."""
-    groups: dict[int, list[_Reading]] = {}
+    groups: dict[int, list[Reading]] = {}
     for reading in readings:
         if own := mask(reading.residual) & noise:
             met = [other for other in groups if other & own]
@@ -131,7 +107,7 @@ def _posterior(residuals: Affine) -> _Posterior | None:
     # A decomposition for every sample would cost tens of times more than the sample does.
     if rows * columns * rank > _MOST_WORK or (rank > 1 and is_sampled):
         return None
-    is_steep = FALSE if is_sampled else reduce_all("any", ops.lt(_STEEPEST, ops.abs_(slopes)))
+    is_steep = FALSE if is_sampled else reduce_all("any", ops.lt(STEEPEST, ops.abs_(slopes)))
     if is_steep is TRUE:
         return None
     parts, places = _Decomposition()(slopes), positions((copies, rows + 1 + columns, rank))
@@ -140,18 +116,13 @@ def _posterior(residuals: Affine) -> _Posterior | None:
     precision, pull = ops.add(1.0, ops.mul(values, values)), _TO_RANK(left, offsets)
     shrunk = ops.mul(ops.sub(ops.div(1.0, ops.sqrt(precision)), 1.0), _TO_RANK(right, noise))
     moved = ops.add(noise, _FROM_RANK(right, ops.sub(shrunk, ops.mul(ops.div(values, precision), pull))))
-    log = ops.add(reduce_all("sum", ops.mul(-0.5, ops.log(precision))), _fit(ops.div(pull, ops.sqrt(precision))))
+    log = ops.add(reduce_all("sum", ops.mul(-0.5, ops.log(precision))), log_fit(ops.div(pull, ops.sqrt(precision))))
     if rows > rank:  # what no noise can explain
-        log = ops.add(log, _fit(ops.sub(offsets, _FROM_RANK(left, pull))))
+        log = ops.add(log, log_fit(ops.sub(offsets, _FROM_RANK(left, pull))))
     ends = np.cumsum([draw.size // copies for draw in residuals.draws])
     spots = np.split(positions(moved.shape), ends[:-1], axis=1)
     draws = {draw: take(moved, own.reshape(draw.shape)) for draw, own in zip(residuals.draws, spots, strict=True)}
-    return _Posterior(draws, log, Check(is_steep, _TOO_STEEP, 'Use method="sample".'))
-
-
-def _fit(residuals: Term) -> Term:
-    """Their log density over that of zeros. It is written as a density, so that the sampler knows it for a reading."""
-    return ops.add(reduce_all("sum", _DENSITY(residuals)), -residuals.size * _DENSITY(0.0).fixed)
+    return _Posterior(draws, log, LostDigits(is_steep, _TOO_STEEP, 'Use method="sample".'))
 
 
 def _log_of_joint_states(roots: Sequence[Term]) -> float:

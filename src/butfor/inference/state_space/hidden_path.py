@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from butfor.core.scm import Present
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Lookup, lookup
 from butfor.core.terms.bundles import BundleSlice
@@ -49,16 +48,19 @@ class HiddenPath:
 
     def needed(self, terms: Sequence[Term]) -> list[Term]:
         """The carried values that some terms of the step read, now or through earlier steps."""
-        following = dict(zip(self.step.carried, self.step.following, strict=True))
-        found = [one for one in leaves(terms, Present) if one in following]
-        for one in found:
-            found += [new for new in leaves([following[one]], Present) if new in following.keys() - found]
-        return found
+        return self.step.needed(terms)
 
 
-def hidden_paths(logs: Sequence[Term]) -> Iterator[HiddenPath]:
-    """Each path that the sum of some log likelihoods rests on, if they read it one step at a time."""
-    loops = [loop for loop in leaves(logs, Scan) if any(map(_is_fresh, _parts(loop)[2]))]
+def hidden_paths(logs: Sequence[Term], in_part: bool = False) -> Iterator[HiddenPath]:
+    """Each path that the sum of some log likelihoods rests on, if they read it one step at a time.
+
+    If `in_part`, those that read it otherwise are left among the rest, and a loop may have no noise left of its own.
+    """
+    loops = [
+        loop
+        for loop in leaves(logs, Scan)
+        if any(map(_is_fresh, _parts(loop)[2])) or (in_part and isinstance(loop.op, GuidedScan))
+    ]
     reading = resting_on(logs, loops.__contains__)
     parts = [part for log in logs for part in addends(log, reading)]
     of_loops = _own_noise(loops)
@@ -69,7 +71,7 @@ def hidden_paths(logs: Sequence[Term]) -> Iterator[HiddenPath]:
         wider = _tied(loops[:1], [*loops, *arrays], parts)
         for chosen in dict.fromkeys([tuple(wider), tuple(tied)]):
             with contextlib.suppress(NotByStepError):
-                yield _fused(chosen, parts, length)
+                yield _fused(chosen, parts, length, in_part and chosen == tuple(tied))
                 tied = list(chosen)
                 break
         loops = [loop for loop in loops if loop not in tied]
@@ -99,7 +101,7 @@ def _tied(found: list[Term], among: Sequence[Term], parts: Sequence[Term]) -> li
     return [one for one in among if one in tied]
 
 
-def _fused(chosen: Sequence[Term], parts: Sequence[Term], length: int) -> HiddenPath:
+def _fused(chosen: Sequence[Term], parts: Sequence[Term], length: int, in_part: bool) -> HiddenPath:
     reading = resting_on(parts, {*chosen, *_own_noise(chosen)}.__contains__)
     loops = [loop for loop in leaves(parts, Scan) if loop in reading]
     fusion = _Fusion(loops[0].op.step.time, length, reading)  # type: ignore[attr-defined]
@@ -113,9 +115,15 @@ def _fused(chosen: Sequence[Term], parts: Sequence[Term], length: int) -> Hidden
     logs, rest = [totals[part] for part in parts if part in totals], [part for part in parts if part not in reading]
     readers = [part for part in parts if part in reading and part not in totals]
     firsts = {path: START if now.before is not None else 0 for path, now in fusion.each.paths.items()}
-    for part, steps in zip(readers, latest_steps(readers, firsts, reading), strict=True):
-        logs.append(fusion.each.total(part, steps))
-        rest.append(fusion.first.total(part, steps))
+    for part in readers:
+        try:
+            (steps,) = latest_steps([part], firsts, reading)
+            log, first = fusion.each.total(part, steps), fusion.first.total(part, steps)
+        except NotByStepError:
+            if not in_part:
+                raise
+            log, first = ZERO, part
+        logs, rest = [*logs, log], [*rest, first]
     paths = {path: now for path, now in fusion.each.paths.items() if isinstance(path.op, BundleSlice)}
     carried = list(fusion.following)
     step, inputs = Step(

@@ -12,9 +12,11 @@ import numpy as np
 from butfor.core.scm import SCM, Check, Covariate, Reference, Variable, referenced
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
+from butfor.core.terms.bundles import Loop
 from butfor.core.terms.noise_terms import Noise, noise_of, noises
 from butfor.core.terms.term import FALSE, TRUE, Term, leaf_names, leaves, rebuild
 from butfor.inference.abduction.weights import ZERO, Likelihood, product
+from butfor.inference.passes.kalman_smoothing import integrated
 from butfor.inference.posing.story import Scene
 from butfor.learning.likelihood import hidden_markov, latent_variables, selection
 from butfor.learning.likelihood.coarse_data import with_events
@@ -59,6 +61,7 @@ class RowLikelihood:
         events = {name: scorer.rewriter.resolve(event) for name, event in events.items()}
         self._refuse_unknown_inputs(cohort.study, {name: factor.log for name, factor in factors.items()} | events)
         factors = with_events(factors, events, cohort) if events else factors
+        factors = factors if is_filtered else _without_linear_paths(factors)
         result.columns = {name: factor.log for name, factor in factors.items()}
         result.order = product(factors.values()).order
         summed = latent_variables.eliminate(list(factors.values()), self._count, cohort)
@@ -191,6 +194,18 @@ class Joint:
                 + " Add or rename a column, or fix the parameter with `do` before `fit`.",
                 getattr(self.structure.variables.get(names[0]), "place", None),
             )
+
+
+def _without_linear_paths(factors: dict[str, Likelihood]) -> dict[str, Likelihood]:
+    """The first column that reads a linear Gaussian path takes the Kalman filter's likelihood of all that do."""
+    while names := [name for name, factor in factors.items() if leaves([factor.log], Loop)]:
+        others = [factor.order for factor in factors.values()]
+        others += [factor.log for name, factor in factors.items() if name not in names]
+        if not (logs := integrated([factors[name].log for name in names], others)):
+            break
+        factors = factors | {name: factors[name]._replace(log=ZERO) for name in names}
+        factors[names[0]] = factors[names[0]]._replace(log=ops.fold(ops.add_logs, logs, ZERO))
+    return factors
 
 
 def _absence(name: str, exists: Term) -> Check:

@@ -12,11 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from butfor.core.terms import ops
-from butfor.core.terms.arrays import Contract
-from butfor.core.terms.layout import broadcast, reshape, same_batch
-from butfor.core.terms.noise_terms import Chance, Draw, LogDensity, Noise, copies, is_pointwise, owner, state_count
+from butfor.core.terms.noise_terms import Chance, Draw, LogDensity, Noise, copies, owner, state_count
 from butfor.core.terms.opaque import floor_divide
-from butfor.core.terms.term import FLOAT, INT, TRUE, Op, Shape, Term, constant, leaves, substitute, walk
+from butfor.core.terms.term import FLOAT, INT, TRUE, Shape, Term, constant, leaves, substitute, walk
+from butfor.core.terms.vectorization import vectorized
 from butfor.inference.abduction.discrete import MOST_STATES
 from butfor.inference.abduction.weights import NEVER, ZERO, Likelihood
 from butfor.learning.likelihood.density_leaves import Datum, is_of_data, linked, on_rows
@@ -36,33 +35,6 @@ class TooManyStatesError(ButforError):
 def require_few_cells(cells: float, problem: str, remedy: str) -> None:
     if cells > _MOST_CELLS:
         raise TooManyStatesError(problem, remedy)
-
-
-@dataclass(frozen=True)
-class _ForEachState(Op):
-    """An operation on arguments of which those that are `marked` have a leading axis of states."""
-
-    op: Op
-    marked: tuple[bool, ...]
-    shape: Shape
-    dtype: np.dtype
-    may_be_nan = True
-
-    @property
-    def calls_python(self) -> bool:  # type: ignore[override]
-        return self.op.calls_python
-
-    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
-        return self.shape, self.dtype
-
-    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
-        count, flat = self.shape[0], []
-        for array, full, is_marked in zip(arrays, same_batch(backend, *arrays), self.marked, strict=True):
-            if is_marked:
-                flat.append(full.reshape(len(full) * count, *full.shape[2:]))
-            else:
-                flat.append(array if len(array) == 1 else backend.xp.repeat(array, count, axis=0))
-        return self.op.evaluate(backend, *flat).reshape(-1, *self.shape)
 
 
 @dataclass(frozen=True)
@@ -86,24 +58,7 @@ def summed_over(log: Term, tables: Mapping[Term, Term], log_weights: Term) -> Te
 
 def tabulated(log: Term, tables: Mapping[Term, Term], count: int) -> Term:
     """A log likelihood at each of the `count` entries of the tables, along a new first axis if it reads any."""
-    (log,), done = streamlined([log]), dict(tables)
-    for term in walk([log]):
-        if term not in done and any(arg in done for arg in term.args):
-            args = [done.get(arg, arg) for arg in term.args]
-            if is_pointwise(term.op):
-                for at, arg in enumerate(term.args):
-                    if arg in done:
-                        args[at] = reshape(args[at], (count, *[1] * (term.ndim - arg.ndim), *arg.shape))
-                if not isinstance(term.op, ops.Pointwise):  # a density has the shape of its value
-                    args[0] = broadcast(args[0], (count, *term.shape))
-                done[term] = broadcast(term.op(*args), (count, *term.shape))
-            elif type(op := term.op) is Contract and (free := set("zyxwvu").difference(op.left, op.right)):
-                left, right = (max(free) * (arg in done) for arg in term.args)
-                done[term] = Contract(left + op.left, right + op.right, max(free) + op.result)(*args)
-            else:
-                marked = tuple(arg in done for arg in term.args)
-                done[term] = _ForEachState(term.op, marked, (count, *term.shape), term.dtype)(*args)
-    return done.get(log, log)
+    return vectorized(streamlined([log]), tables, count)[0]
 
 
 class Fillings:

@@ -10,12 +10,14 @@ import numpy as np
 
 from butfor.core.scm import SCM, Change, Check, Evolved, Present, Process, Variable
 from butfor.core.terms import ops
-from butfor.core.terms.arrays import lookup
+from butfor.core.terms.arrays import Reduce, lookup
 from butfor.core.terms.bundles import ALONG, MOST_UNROLLED
-from butfor.core.terms.layout import Broadcast, broadcast
+from butfor.core.terms.layout import Broadcast, Concatenate, broadcast
+from butfor.core.terms.loop_invariants import moving
 from butfor.core.terms.noise_terms import Chance, noise_of, noises, race
 from butfor.core.terms.overflow import Range
 from butfor.core.terms.term import BOOL, FALSE, FLOAT, INT, TRUE, Term, constant, leaves, rebuild, substitute
+from butfor.core.terms.vectorization import over_time
 from butfor.modeling.dynamics import growth
 from butfor.modeling.dynamics.failures import cause_of, failure
 from butfor.modeling.dynamics.scan import Scan
@@ -65,14 +67,21 @@ class Chain(Process):
             ranges = growth.loop_ranges(step, start, self.length, self.ranges)
             momentary += growth.loop_checks(step, ranges)
             largest = max([0, *(ranges.size(term) for term in (*start, *step.records) if term.dtype == INT)])
+            # A check that no state or draw bears on is made outside the loop, where it needs no samples.
+            moved = moving([check.failed for check in momentary], [*step.carried, *step.sources])
+            timed = [check for check in momentary if check.failed not in moved]
+            momentary = [check for check in momentary if check.failed in moved]
             step, shared = _with_status(step, momentary).closed()
             arguments = [*start, *[constant(0.0)] * len(step.totals), *shared]
             op = Scan(step, self.length, largest, tuple(map(ranges.size, arguments)))
             loop = op(*arguments, *[step.noise_along(source, self.length) for source in step.sources])
             paths = [op.path(record, loop) for record in range(len(step.records))]
-            if momentary:
-                ending, causes = op.totals(0, 2, loop), list(map(cause_of, momentary))
-                checks.append(failure(f"The process {self.name!r}", ending, causes, [*start, *shared], self.place))
+            statuses = over_time(_first_failed(timed), self.time, self.length)
+            when = Reduce("argmax", (0,))(ops.lt(0, statuses))
+            endings = Concatenate()(lookup(statuses, when), ops.to_float(when)), op.totals(0, 2, loop)
+            for own, ending in zip((timed, momentary), endings, strict=True):
+                name, causes = f"The process {self.name!r}", list(map(cause_of, own))
+                checks += [failure(name, ending, causes, [*start, *shared], self.place)] if own else []
         checks = [check.under(self.reached) for check in checks if check.failed is not FALSE]
         return Evolved(dict(zip(self.variables, paths, strict=True)), checks)
 
@@ -306,15 +315,20 @@ def _timing_checks(change: Change) -> list[Check]:
     return checks
 
 
+def _first_failed(checks: Sequence[Check]) -> Term:
+    """Its number, from 1, or 0."""
+    found = constant(0.0)
+    for number, check in reversed(list(enumerate(checks, 1))):
+        found = ops.where(check.failed, float(number), found)
+    return found
+
+
 def _with_status(step: Step, checks: Sequence[Check]) -> Step:
     """The step, also carrying the number of the first check that has failed, from 1, and when it did."""
     if not checks:
         return step
     status, when = (Present(name, (), FLOAT)() for name in ("failed check", "time of failure"))
-    found = constant(0.0)
-    for number, check in reversed(list(enumerate(checks, 1))):
-        found = ops.where(check.failed, float(number), found)
-    is_sound, count = ops.eq(status, 0.0), len(step.carried)
+    found, is_sound, count = _first_failed(checks), ops.eq(status, 0.0), len(step.carried)
     following = ops.where(is_sound, found, status), ops.where(is_sound, ops.to_float(step.time), when)
     return replace(
         step, carried=(*step.carried, status, when), following=step.following + following, totals=(count, count + 1)

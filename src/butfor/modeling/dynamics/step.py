@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from butfor.core.scm import Present
 from butfor.core.terms.bundles import ALONG
 from butfor.core.terms.layout import Concatenate, positions, reshape, take
-from butfor.core.terms.loop_invariants import still_parts
+from butfor.core.terms.loop_invariants import moving, still_parts
 from butfor.core.terms.noise_terms import RACE, noise_of, race, standard_normal, without_race
-from butfor.core.terms.term import Term, constant, rebuild, substitute
+from butfor.core.terms.term import Term, constant, leaves, rebuild, substitute
 
 _ALL_STEPS = -2
 
@@ -39,6 +39,23 @@ class Step:
     def with_values(self, values: Mapping[Term, Term]) -> Step:
         outputs, count = substitute([*self.following, *self.records], values), len(self.following)
         return replace(self, following=tuple(outputs[:count]), records=tuple(outputs[count:]))
+
+    def needed(self, terms: Sequence[Term]) -> list[Term]:
+        """The carried values that some of its terms read, now or through earlier steps."""
+        following = dict(zip(self.carried, self.following, strict=True))
+        found = [one for one in leaves(terms, Present) if one in following]
+        for one in found:
+            found += [new for new in leaves([following[one]], Present) if new in following.keys() - found]
+        return found
+
+    def reached(self, causes: Iterable[Term]) -> set[Term]:
+        """The causes, and the carried values that rest on them, now or through earlier steps."""
+        found = set(causes)
+        while True:
+            moved = moving(self.following, list(found))
+            if found >= (more := {one for one, new in zip(self.carried, self.following, strict=True) if new in moved}):
+                return found
+            found |= more
 
     def arguments(self, args: Sequence[Term]) -> tuple[Sequence[Term], Sequence[Term], Sequence[Term]]:
         first, second = len(self.carried), len(self.carried) + len(self.inputs)
