@@ -299,6 +299,11 @@ def state_count(draw: Term) -> int:
     return (draw.op.state_count(*draw.args[1:]) or 0) if isinstance(draw.op, Chance) else 0
 
 
+def is_finite(draw: Term) -> bool:
+    """Whether it is a draw with a largest value, though that may be random."""
+    return bool(state_count(draw)) or getattr(draw.op, "total_at", None) is not None
+
+
 def without_race(source: Term) -> Term:
     """The first argument of a draw, or what times it if it is a race."""
     return source.args[0] if source.op == race else source

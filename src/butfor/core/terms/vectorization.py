@@ -9,7 +9,7 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup
-from butfor.core.terms.layout import broadcast, broadcast_shape, reshape, same_batch
+from butfor.core.terms.layout import Broadcast, Reshape, broadcast, broadcast_shape, reshape, same_batch
 from butfor.core.terms.noise_terms import is_pointwise
 from butfor.core.terms.term import Op, Shape, Term, constant, walk
 from butfor.utils.backend import Array, Backend
@@ -59,6 +59,10 @@ def vectorized(roots: Sequence[Term], tables: Mapping[Term, Term], count: int) -
             if not isinstance(op, ops.Pointwise):  # a density has the shape of its value
                 args[0] = broadcast(args[0], shape)
             done[term] = broadcast(op(*args), shape)
+        elif isinstance(op, Reshape | Broadcast):
+            done[term] = (
+                reshape(*args, shape) if isinstance(op, Reshape) else broadcast(aligned(*term.args, term.ndim), shape)
+            )
         elif isinstance(op, Lookup) and not marked[0]:
             rank = len(broadcast_shape(term.args[1:]))
             done[term] = op(args[0], *[aligned(arg, rank) for arg in term.args[1:]])

@@ -125,7 +125,7 @@ def as_count(condition: Term, rewriter: Rewriter) -> Term | None:
     return ops.and_(found.gives, ops.eq(found.draw, found.whole))
 
 
-def split_at_missing(condition: Term) -> dict[Term, Term]:
+def split_at_missing(condition: Term, fewest: int = _LONG) -> dict[Term, Term]:
     """Where a condition observes some elements of a long draw, that draw and its noise as two: seen and unseen."""
     if condition.op is not ops.eq or not is_known(condition.args[1]):
         return {}
@@ -136,7 +136,7 @@ def split_at_missing(condition: Term) -> dict[Term, Term]:
     if not (isinstance(draw.op, Draw) or draw.op == Pick(ordered=True)) or len(np.unique(seen)) < len(seen):
         return {}
     source = draw.args[0]
-    if not isinstance(source.op, Noise) or not _LONG <= len(seen) < draw.size:
+    if not isinstance(source.op, Noise) or not fewest <= len(seen) < draw.size:
         return {}
     unseen = np.setdiff1d(np.arange(draw.size), seen)
     noises, draws = [], []

@@ -16,10 +16,9 @@ import numpy as np
 from butfor.core.scm import Present
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import lookup, reduce_all
-from butfor.core.terms.bundles import MOST_UNROLLED
 from butfor.core.terms.layout import broadcast, positions, take
 from butfor.core.terms.loop_invariants import moving
-from butfor.core.terms.noise_terms import Chance, Noise, noise_of, noises, race, state_count, without_race
+from butfor.core.terms.noise_terms import Noise, noise_of, noises, without_race
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import FLOAT, TRUE, Term, leaves, substitute
 from butfor.inference.abduction.sightings import SeenByStep, Sighting
@@ -69,7 +68,7 @@ def guided_loop(loop: Term, sightings: Sequence[Sighting], parts: Sequence[Term]
     step = plain.step.with_values({name: term for name, term in values.items() if term.value is not None})
     seen = [SeenByStep(sighting, step, plain.length, number) for number, sighting in enumerate(sightings)]
     pattern, numbers = _patterns(seen)
-    if not numbers or (plain.length <= MOST_UNROLLED and _is_latent_and_finite(step, seen)):
+    if not numbers:
         return None
     solved = []
     for number in numbers:
@@ -153,15 +152,6 @@ def _order(pattern: Term, solved: dict[int, list[Term]], seen: Sequence[SeenBySt
     table = np.zeros(max(solved) + 1)
     table[list(solved)] = [order.fixed for order in orders]
     return ops.fold(ops.sub, [reduce_all("sum", lookup(table, pattern)), *(one.left_out() for one in seen)], ZERO)
-
-
-def _is_latent_and_finite(step: Step, seen: list[SeenByStep]) -> bool:
-    """Whether the states rest on finite draws and are not seen throughout. Unrolled, those can be summed out."""
-    states = [step.following[start] for start in step.starts if start is not None]
-    draws = [term for term in leaves(states, Chance) if term.op != race]
-    is_finite = all(map(state_count, draws))
-    known = leaves([one.record for one in seen if one.start is not None and one.mask.always(True)], Chance)
-    return is_finite and not set(draws) <= set(known)
 
 
 @functools.lru_cache(maxsize=2 * _MOST_PATTERNS)  # equal terms are one object, so it is never stale

@@ -11,7 +11,7 @@ from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
 from butfor.core.terms.bundles import ALONG, MOST_UNROLLED, BundleSlice, Loop, unrolled
 from butfor.core.terms.layout import Concatenate
-from butfor.core.terms.noise_terms import Draw, Noise, noise_of
+from butfor.core.terms.noise_terms import Draw, Noise, is_finite, noise_of
 from butfor.core.terms.term import FLOAT, Term, leaves, rebuild, walk
 from butfor.inference.abduction.sightings import Sighting, solvable
 from butfor.inference.problem import Problem
@@ -33,6 +33,11 @@ def forms(prior: Problem, conjuncts: Splitter, abduct: Abduct) -> Iterator[Probl
         yield _by_step(guided or prior, conjuncts)
     if is_short:
         yield _by_step(prior.transformed(unrolled), conjuncts)
+
+
+def has_finite_steps(roots: Sequence[Term]) -> bool:
+    """Whether some loop makes finite draws."""
+    return any(is_finite(term) for loop in leaves(roots, Loop) for term in walk(loop.op.body))  # type: ignore[attr-defined]
 
 
 def _has_steps(terms: Iterable[Term]) -> bool:

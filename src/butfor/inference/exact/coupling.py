@@ -6,10 +6,13 @@ Sontag, 2019).
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from butfor.core.families import log_normal_mass
-from butfor.utils.backend import NUMPY
+from butfor.core.terms.term import FLOAT, Op, Shape, Term
+from butfor.utils.backend import NUMPY, Array, Backend
 
 _SAME_CUT = 1e-13  # two sums of the same probabilities can differ by this much
 
@@ -56,3 +59,14 @@ def gumbel_pair(p: np.ndarray, q: np.ndarray) -> np.ndarray:
     joint[:, np.arange(count), np.arange(count)] = p / height
     back = np.argsort(order, axis=1)
     return joint[np.arange(len(p))[:, None, None], back[:, :, None], back[:, None, :]]
+
+
+@dataclass(frozen=True)
+class GumbelPair(Op):
+    calls_python = True
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return args[0].shape * 2, FLOAT
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        return gumbel_pair(*arrays)

@@ -10,8 +10,6 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from butfor.core.distributions.equation import may_be_nan
 from butfor.core.families import BERNOULLI
 from butfor.core.terms import ops
@@ -29,15 +27,14 @@ from butfor.core.terms.noise_terms import (
     observation,
     race,
 )
-from butfor.core.terms.term import CHANCE, DRAW, FLOAT, Op, Shape, Term, constant, substitute, walk
+from butfor.core.terms.term import CHANCE, DRAW, Term, constant, substitute, walk
 from butfor.inference.abduction.weights import ONE, ZERO, Likelihood, product
-from butfor.inference.exact.coupling import gumbel_pair
+from butfor.inference.exact.coupling import GumbelPair
 from butfor.inference.passes.analytic_moments import Expectations
 from butfor.inference.passes.count_counterfactuals import MeanOverCounts
 from butfor.inference.passes.marginalization import mixture
 from butfor.inference.passes.sums_of_products import collected
 from butfor.inference.problem import Problem
-from butfor.utils.backend import Array, Backend
 
 _MOST_STATES = 64  # of all the copies of one draw together
 _MOST_FEATURES = 100  # in what is left to sample: summing out copies them for each state
@@ -61,17 +58,6 @@ class _Copy:
             return _Copy(observed[0], observed[1][1:], term, observed[2])
         assert isinstance(term.op, Chance)
         return _Copy(term.op, term.args[1:], term, None)
-
-
-@dataclass(frozen=True)
-class _GumbelPair(Op):
-    calls_python = True
-
-    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
-        return args[0].shape * 2, FLOAT
-
-    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
-        return gumbel_pair(*arrays)
 
 
 def conditional_means(problem: Problem, counts: bool = False) -> tuple[Term, ...]:
@@ -228,7 +214,7 @@ def _joint_chance(group: list[_Copy], state: tuple[Term, ...]) -> Term:
     if len(listed) == len(pairs):
         return _overlap(listed)
     if not first.chance.ordered:
-        joint = lookup(_GumbelPair()(first.arguments[0], group[1].arguments[0]), value, pairs[1][1])
+        joint = lookup(GumbelPair()(first.arguments[0], group[1].arguments[0]), value, pairs[1][1])
         return ops.where(ops.lt(ops.minimum(value, pairs[1][1]), 0), 0.0, joint)
     lows = [NoiseAt(copy.chance)(ops.sub(value, 1), *copy.arguments) for copy, value in pairs]
     highs = [NoiseAt(copy.chance)(value, *copy.arguments) for copy, value in pairs]

@@ -24,6 +24,7 @@ from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import FALSE, FLOAT, TRUE, Op, Shape, Term, leaves, substitute, walk
 from butfor.inference.abduction.conditioning import settled
 from butfor.inference.abduction.discrete import is_small_draw
+from butfor.inference.abduction.path_evidence import has_finite_steps
 from butfor.inference.abduction.weights import ZERO
 from butfor.inference.passes.affine import Affine, NoiseMask, affine_noise, rests_on_continuous_noise
 from butfor.inference.passes.normal_readings import DENSITY, STEEPEST, LostDigits, Reading, log_fit, sort_addends
@@ -42,8 +43,12 @@ class _Posterior(NamedTuple):
     check: Check
 
 
-def conditioned(problem: Problem) -> Problem:
-    """A problem with the same answer. It is the very same one if none of its evidence is of this kind."""
+def conditioned(problem: Problem, for_means: bool = False) -> Problem:
+    """A problem with the same answer, or `for_means` the same means. It is the very same one if it has nothing to solve."""
+    if has_finite_steps(problem.terms):
+        from butfor.inference.passes.finite_paths import summed_out  # which imports JAX
+
+        problem = summed_out(problem, for_means)
     if not problem.weights:
         return problem
     if leaves(problem.evidence, Loop):

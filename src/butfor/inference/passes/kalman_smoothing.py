@@ -14,7 +14,7 @@ from functools import cached_property
 import numpy as np
 
 from butfor.core.terms import ops
-from butfor.core.terms.arrays import Contract, lookup, reduce_all
+from butfor.core.terms.arrays import Contract, reduce_all
 from butfor.core.terms.layout import Concatenate, broadcast, positions, reshape, take
 from butfor.core.terms.loop_invariants import moving
 from butfor.core.terms.noise_terms import noise_of, noises, standard_normal
@@ -25,9 +25,8 @@ from butfor.inference.abduction.weights import ZERO
 from butfor.inference.passes.affine import AffineStep, rests_on_continuous_noise
 from butfor.inference.passes.normal_readings import DENSITY, STEEPEST, LostDigits, Reading, log_fit, sort_addends
 from butfor.inference.problem import Problem, Weight
-from butfor.inference.state_space.hidden_path import HiddenPath, hidden_paths
+from butfor.inference.state_space.hidden_path import HiddenPath, hidden_paths, known_paths
 from butfor.inference.state_space.kalman import Gains, Innovations, PriorVariance, Pulls
-from butfor.modeling.dynamics.scan import Scan
 
 _ERRORS = -8  # the part of a path's noise that stands for its readings' errors
 _UNSTEADY = (
@@ -79,7 +78,7 @@ class LinearPath:
         read = set(walk(self._results))
         self.shocks = {one: array for one, array in zip(step.sources, path.noise, strict=True) if one in read}
         self._values = dict(zip(step.inputs, path.inputs, strict=True))
-        self._values |= _known_paths(path, [one for one in needed if one not in states], self._values)
+        self._values |= known_paths(path, [one for one in needed if one not in states], self._values)
         self._count, self._vector = sum(one.size for one in states), [*states, *self.shocks]
         self._start = _joined([start[one] for one in states])
         linear = affine.linear_parts(self._results)
@@ -145,19 +144,6 @@ class LinearPath:
         is_spared = not self.shocks or rests_on_continuous_noise(self._matrices)
         failed = FALSE if is_spared else ops.lt(STEEPEST**2, PriorVariance(self.path.length)(*self._matrices))
         return LostDigits(failed, _UNSTEADY, _STEADY_IT)
-
-
-def _known_paths(path: HiddenPath, known: list[Term], inputs: dict[Term, Term]) -> dict[Term, Term]:
-    """Carried values that no shock moves, such as a drift or a lagged reading, looked up in a loop of their own."""
-    step = path.step
-    following, start = (dict(zip(step.carried, own, strict=True)) for own in (step.following, path.start))
-    moves = [one for one in known if following[one] is not one]
-    found = {one: start[one] for one in known if one not in moves}
-    later = tuple(substitute([following[one] for one in moves], inputs | found))
-    bare = replace(step, carried=tuple(moves), following=later, records=later, sources=())
-    bare, shared = replace(bare, starts=tuple(range(len(moves)))).closed()
-    op, arguments = Scan(bare, path.length), [*(start[one] for one in moves), *shared]
-    return found | {one: lookup(op.path(at, op(*arguments)), step.time) for at, one in enumerate(moves)}
 
 
 def _at_every_step(array: Term) -> Term:

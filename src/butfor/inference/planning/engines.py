@@ -10,6 +10,7 @@ from butfor.core.terms.tabulation import TooLargeError
 from butfor.inference.exact import exact_engine
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.parts import size_text
+from butfor.inference.planning import chain_engine
 from butfor.inference.problem import Problem
 from butfor.utils.errors import ButforError
 
@@ -33,7 +34,7 @@ class Engine(Protocol):
         """Independent draws of each output."""
 
 
-ENGINES: list[Engine] = [exact_engine]  # tried in order, before sampling
+ENGINES: list[Engine] = [chain_engine, exact_engine]  # tried in order, before sampling
 
 
 # Under "auto" the exact engine gives way where sampling is quicker; asked for by name, only where memory ends.

@@ -29,7 +29,7 @@ def means(problem: Problem, batch: Batch, effort: Effort, counts: bool = True) -
         yield single.means(problem, effort)
         return
     options = effort.options
-    simpler = problem if options.method == "sample" else conditioned(problem)
+    simpler = problem if options.method == "sample" else conditioned(problem, for_means=True)
     outputs = simplest(simpler, options, counts)
     is_formula = options.method != "sample" and all(map(is_known, outputs))
     has_parameters = bool(varying(outputs if is_formula else simpler.terms) & DRAW) and batch.depth > 1

@@ -46,7 +46,7 @@ def answer(
             return _by_any_engine(exactly, problem, BUDGETS[options.method])
         except (NotFiniteError, TooLargeError) as error:
             obstacle: Exception = error
-    simpler = problem if options.method == "sample" else conditioned(problem)
+    simpler = problem if options.method == "sample" else conditioned(problem, for_means)
     if for_means and options.method != "sample":
         simpler = replace(simpler, outputs=conditional_means(simpler))
     relevant, rest = simpler.parted()

@@ -41,6 +41,7 @@ class HiddenPath:
     paths: tuple[Term, ...]  # all that the loops record
     loops: tuple[Term, ...]
     rest: tuple[Term, ...]  # arrays whose elements add up to the rest of the log likelihood
+    fusion: Fusion  # which states any other array that reads the paths as a term of the step, with no inputs
 
     @property
     def log(self) -> Term:
@@ -51,30 +52,45 @@ class HiddenPath:
         return self.step.needed(terms)
 
 
-def hidden_paths(logs: Sequence[Term], in_part: bool = False) -> Iterator[HiddenPath]:
+def hidden_paths(logs: Sequence[Term], in_part: bool = False, asked: Sequence[Term] = ()) -> Iterator[HiddenPath]:
     """Each path that the sum of some log likelihoods rests on, if they read it one step at a time.
 
     If `in_part`, those that read it otherwise are left among the rest, and a loop may have no noise left of its own.
+    The loops that any `asked` arrays read count too.
     """
     loops = [
         loop
-        for loop in leaves(logs, Scan)
+        for loop in leaves([*logs, *asked], Scan)
         if any(map(_is_fresh, _parts(loop)[2])) or (in_part and isinstance(loop.op, GuidedScan))
     ]
     reading = resting_on(logs, loops.__contains__)
     parts = [part for log in logs for part in addends(log, reading)]
+    read = [*parts, *asked]
     of_loops = _own_noise(loops)
     while loops:
-        length, tied = loops[0].op.length, _tied(loops[:1], loops, parts)  # type: ignore[attr-defined]
+        length, tied = loops[0].op.length, _tied(loops[:1], loops, read)  # type: ignore[attr-defined]
         # Arrays of noise over time that are declared outside are the steps' too, if the steps read them in turn.
-        arrays = [leaf for leaf in noises(parts) if leaf.shape[:1] == (length,) and leaf not in of_loops]
-        wider = _tied(loops[:1], [*loops, *arrays], parts)
+        arrays = [leaf for leaf in noises(read) if leaf.shape[:1] == (length,) and leaf not in of_loops]
+        wider = _tied(loops[:1], [*loops, *arrays], read)
         for chosen in dict.fromkeys([tuple(wider), tuple(tied)]):
             with contextlib.suppress(NotByStepError):
-                yield _fused(chosen, parts, length, in_part and chosen == tuple(tied))
+                yield _fused(chosen, parts, length, in_part and chosen == tuple(tied), asked)
                 tied = list(chosen)
                 break
         loops = [loop for loop in loops if loop not in tied]
+
+
+def known_paths(path: HiddenPath, known: list[Term], inputs: dict[Term, Term]) -> dict[Term, Term]:
+    """Carried values that no shock moves, such as a drift or a lagged reading, looked up in a loop of their own."""
+    step = path.step
+    following, start = (dict(zip(step.carried, own, strict=True)) for own in (step.following, path.start))
+    moves = [one for one in known if following[one] is not one]
+    found = {one: start[one] for one in known if one not in moves}
+    later = tuple(substitute([following[one] for one in moves], inputs | found))
+    bare = replace(step, carried=tuple(moves), following=later, records=later, sources=())
+    bare, shared = replace(bare, starts=tuple(range(len(moves)))).closed()
+    op, arguments = Scan(bare, path.length), [*(start[one] for one in moves), *shared]
+    return found | {one: lookup(op.path(at, op(*arguments)), step.time) for at, one in enumerate(moves)}
 
 
 def _parts(loop: Term) -> tuple[Sequence[Term], Sequence[Term], Sequence[Term]]:
@@ -101,10 +117,12 @@ def _tied(found: list[Term], among: Sequence[Term], parts: Sequence[Term]) -> li
     return [one for one in among if one in tied]
 
 
-def _fused(chosen: Sequence[Term], parts: Sequence[Term], length: int, in_part: bool) -> HiddenPath:
-    reading = resting_on(parts, {*chosen, *_own_noise(chosen)}.__contains__)
-    loops = [loop for loop in leaves(parts, Scan) if loop in reading]
-    fusion = _Fusion(loops[0].op.step.time, length, reading)  # type: ignore[attr-defined]
+def _fused(
+    chosen: Sequence[Term], parts: Sequence[Term], length: int, in_part: bool, asked: Sequence[Term]
+) -> HiddenPath:
+    reading = resting_on([*parts, *asked], {*chosen, *_own_noise(chosen)}.__contains__)
+    loops = [loop for loop in leaves([*parts, *asked], Scan) if loop in reading]
+    fusion = Fusion(loops[0].op.step.time, length, reading)  # type: ignore[attr-defined]
     for leaf in chosen:
         if isinstance(leaf.op, Noise):
             source = fusion.sources[leaf] = replace(noise_of(leaf), shape=leaf.shape[1:])()
@@ -143,10 +161,10 @@ def _fused(chosen: Sequence[Term], parts: Sequence[Term], length: int, in_part: 
         raise NotByStepError
     rest = [part for part in rest if part is not ZERO]
     start, noise = tuple(fusion.start), tuple(fusion.sources)
-    return HiddenPath(step, length, start, tuple(inputs), noise, tuple(paths), tuple(loops), tuple(rest))
+    return HiddenPath(step, length, start, tuple(inputs), noise, tuple(paths), tuple(loops), tuple(rest), fusion)
 
 
-class _Fusion:
+class Fusion:
     """Loops of one length, put into one step, causes first."""
 
     def __init__(self, time: Term, length: int, reading: set[Term]) -> None:
@@ -158,6 +176,8 @@ class _Fusion:
         self.following: dict[Term, Term] = {}
         self.start: list[Term] = []
         self.sources: dict[Term, Term] = {}  # for each array of noise, the step's own
+        self.plain: dict[Term, Term] = {}  # what would follow with no evidence
+        self.totals: dict[Term, list[tuple[Term, Term]]] = {}  # for each loop, those that it carries and what follows
 
     def add(self, loop: Term, number: int) -> dict[Term, Term]:
         """Returns, for the total of any evidence that the loop meets, what one step adds to it."""
@@ -181,6 +201,9 @@ class _Fusion:
         ]
         self.start += start
         self.following |= dict(zip(carried, outputs, strict=False))
+        plain = op.plain.following if isinstance(op, GuidedScan) else ()
+        self.plain |= dict(zip(carried, substitute(plain, values) or outputs, strict=False))
+        self.totals[loop] = [(values[step.carried[at]], outputs[at]) for at in step.totals]
         for record, (now, at) in enumerate(zip(outputs[len(step.following) :], step.starts, strict=True)):
             path = op.path(record, loop)
             self.each.paths[path] = AtOneStep(now, None if at is None else carried[at])
