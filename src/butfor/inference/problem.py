@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from butfor.core.scm import Check
 from butfor.core.terms.input_leaves import varying
@@ -52,6 +52,8 @@ class Problem:
     conditions: tuple[Term, ...] = ()  # Booleans, or arrays of them, that are all true
     weights: tuple[Weight, ...] = ()
     checks: tuple[Check, ...] = ()
+    # Weights that have become constant. They move no posterior, and only the evidence's own density needs them.
+    constants: tuple[Weight, ...] = field(default=(), compare=False)
 
     @property
     def evidence(self) -> list[Term]:
@@ -68,6 +70,7 @@ class Problem:
             tuple(next(new) for _ in self.conditions),
             tuple(Weight(next(new), next(new)) for _ in self.weights),
             tuple(check.over(next(new), next(new)) for check in self.checks),
+            self.constants,
         )
 
     def parted(self, ties: int = CHANCE, together: Sequence[Term] = ()) -> tuple[Problem, Problem]:

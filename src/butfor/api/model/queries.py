@@ -407,12 +407,13 @@ class ModelQueries(ModelBase):
     ) -> Estimate:
         """The probability of all that has been `given`: its marginal likelihood.
 
-        Evidence that pins a continuous variable to one value is refused. It is not available after `fit` or `units`.
+        Evidence that pins a continuous variable to one value has a density, which only `log=True` gives. Covariates
+        are taken as given. After `fit` it is the mean over the posterior, and after `units` each row has its own.
 
         Parameters
         ----------
         log : bool
-            Give its natural logarithm, which does not underflow.
+            Give its natural logarithm, which does not underflow, or that of its density.
         seed, method, samples, atol : optional
             As for `mean`.
 
@@ -429,8 +430,16 @@ class ModelQueries(ModelBase):
         >>> round(pill.given(taken=1, cured=1).evidence_probability(), 3)
         0.35
         """
-        story = self._of_one_unit("evidence_probability")
-        return all_variables.evidence(self._structure, story, Options.read(seed, method, samples, atol), log)
+        self._refuse_in_body("evidence_probability")
+        options = Options.read(seed, method, samples, atol)
+        if (
+            not self._is_many
+            and (found := all_variables.evidence(self._structure, self._story, options, log)) is not None
+        ):
+            return found
+        from butfor.inference.queries.evidence import evidence
+
+        return evidence(self._query(), options, log)
 
     def _ask(self, kind: str, options: Options, quantities: list[Expr], by: Sequence[Expr] = ()) -> Any:
         """`kind` is "mean", "prob" or "table"."""

@@ -6,7 +6,7 @@ import functools
 import heapq
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -117,7 +117,7 @@ def _uses_all(term: Term) -> bool:
 def _abduct(prior: Problem, texts: tuple[str, ...], facts: Mapping[Term, Term] | None, may_select: bool) -> Abduction:
     rewriter, evidence = _absorbed(prior.conditions, texts, None if facts is None else tuple(facts.items()), may_select)
     resolve, weights = rewriter.reader(), evidence.problem.weights
-    known = Problem(prior.outputs, evidence.problem.conditions, (*prior.weights, *weights), prior.checks)
+    known = replace(evidence.problem, outputs=prior.outputs, weights=(*prior.weights, *weights), checks=prior.checks)
     problem = settled(known.transformed(lambda terms: [resolve(term) for term in terms]))
     varying = zip(weights, evidence.point_masses, strict=True)
     point_masses = [resolve(point_mass) for weight, point_mass in varying if resolve(weight.order).value is None]
@@ -203,7 +203,8 @@ def absorb(
         # Such as (y == 1) | (y == 3): a sampler would come near each value, but not weigh them by their densities.
         if solver.has_no_mass(rewriter.resolve(term)):
             raise UnsolvedEventError(text)
-    return rewriter, Abduction(Problem((), tuple(conditions), tuple(weights)), solved, point_masses)
+    constants = tuple(selection.weight for selection, _ in selections)
+    return rewriter, Abduction(Problem((), tuple(conditions), tuple(weights), (), constants), solved, point_masses)
 
 
 _absorbed = functools.lru_cache(maxsize=8)(absorb)  # equal terms are one object, so it is never stale
@@ -241,4 +242,5 @@ def settled(problem: Problem) -> Problem:
     if any(ops.lt(w.log, np.inf) is FALSE for w in problem.weights):
         raise InfiniteDensityError
     weights = tuple(w for w in problem.weights if w.log.value is None or w.order.value is None)
-    return Problem(problem.outputs, tuple(conditions), weights, checks)
+    constants = tuple(w for w in problem.weights if w.log.value is not None and w.order.value is not None)
+    return Problem(problem.outputs, tuple(conditions), weights, checks, (*problem.constants, *constants))

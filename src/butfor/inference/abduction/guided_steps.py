@@ -202,7 +202,7 @@ def _solve(step: Step, conditions: list[Term], abduct: Abduct) -> list[Term] | N
         raise
     except ButforError:
         return None
-    factors = [Likelihood(weight.log, weight.order) for weight in problem.weights]
+    factors = [Likelihood(weight.log, weight.order) for weight in (*problem.weights, *problem.constants)]
     for condition in sorted(problem.conditions, key=rewriter.lateness):
         if condition.op is ops.close and condition in moving([condition], [*step.carried, *step.inputs]):
             return None  # its cause may lie in an earlier step

@@ -20,6 +20,7 @@ from butfor.inference.abduction.discrete import MOST_STATES
 from butfor.inference.abduction.equalities import Solver
 from butfor.inference.abduction.equivalent_forms import as_choice
 from butfor.inference.abduction.truncation import narrow_inequality
+from butfor.inference.problem import Weight
 
 _BEFORE_ALL = -4  # a rank in the causal order
 Side = tuple[list[Term], Term]  # the tests that all hold where it is the one, and its value
@@ -29,6 +30,11 @@ Side = tuple[list[Term], Term]  # the tests that all hold where it is the one, a
 class Selection:
     draw: Term
     sides: list[Side]
+
+    @property
+    def weight(self) -> Weight:
+        """It turns the mean over the draw into the sum."""
+        return Weight(constant(np.log(len(self.sides))), constant(0.0))
 
     def agreement(self, solver: Solver) -> Term | None:
         """Each test where its side is drawn, in the form that it has there.

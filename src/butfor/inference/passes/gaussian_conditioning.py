@@ -64,7 +64,7 @@ def conditioned(problem: Problem) -> Problem:
     others += [
         t.args[0] for t in walk(problem.terms) if t.op != STANDARD_NORMAL and t.args and type(t.args[0].op) is Noise
     ]
-    relevant = mask(*problem.parted()[0].terms)
+    relevant = mask(*(problem.parted()[0] if problem.outputs else problem).terms)  # with none, all is asked about
     noise = affine_noise([reading.residual for reading in readings], mask, mask(*others) | ~relevant)
     replaced: dict[Term, Term] = {}
     solved: list[_Posterior] = []

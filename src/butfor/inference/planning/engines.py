@@ -29,6 +29,9 @@ class Engine(Protocol):
     def table(self, problem: Problem, budget: Budget) -> tuple[list[np.ndarray], np.ndarray]:
         """The values of each output, and their joint distribution in logs, up to a constant."""
 
+    def log_evidence(self, problem: Problem, budget: Budget) -> float:
+        """The log of the mean, over all the noise, of the weights where the conditions hold."""
+
     def draws(self, problem: Problem, budget: Budget, count: int, seed: int) -> list[np.ndarray]:
         """Independent draws of each output."""
 

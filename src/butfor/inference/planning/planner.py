@@ -35,7 +35,7 @@ def means(problem: Problem, batch: Batch, effort: Effort, counts: bool = True) -
     has_parameters = bool(varying(outputs if is_formula else simpler.terms) & DRAW) and batch.depth > 1
     if has_parameters and options.method == "exact":
         raise not_exact()
-    if not is_formula and not has_parameters and _suits_an_engine(simpler, batch, options):
+    if not is_formula and not has_parameters and suits_an_engine(simpler, batch, options):
         yield one_by_one.fixed_means(problem, batch, effort)
         return
     batch = batch.where(possible_rows(with_checks_of(simpler, problem), batch, options))
@@ -61,8 +61,8 @@ def simplest(problem: Problem, options: Options, counts: bool = False) -> Sequen
     return problem.outputs if options.method == "sample" else conditional_means(problem, counts)
 
 
-def _suits_an_engine(problem: Problem, batch: Batch, options: Options) -> bool:
+def suits_an_engine(problem: Problem, batch: Batch, options: Options) -> bool:
     if options.method != "auto":
         return options.method == "exact"
-    relevant = problem.parted()[0]
+    relevant = problem.parted()[0] if problem.outputs else problem
     return any(e.may_take(relevant) for e in ENGINES) and len(batch.distinct(problem.terms)[0]) <= _MOST_KINDS

@@ -43,7 +43,7 @@ def answer(
     """`by_sampling` gets the part that bears on the outputs. `for_means` lets any with the same means stand in."""
     if options.method != "sample":
         try:
-            return _by_any_engine(exactly, problem, BUDGETS[options.method])
+            return by_any_engine(exactly, problem, BUDGETS[options.method])
         except (NotFiniteError, TooLargeError) as error:
             obstacle: Exception = error
     simpler = problem if options.method == "sample" else conditioned(problem)
@@ -58,7 +58,7 @@ def answer(
         and (rest.terms or noises(relevant.terms) != noises(problem.terms))
     ):
         try:
-            return _by_any_engine(exactly, relevant, BUDGETS[options.method])
+            return by_any_engine(exactly, relevant, BUDGETS[options.method])
         except (NotFiniteError, TooLargeError) as error:
             obstacle = error
     if options.method == "exact":
@@ -66,7 +66,7 @@ def answer(
     return by_sampling(relevant)
 
 
-def _by_any_engine(ask: Callable[[Engine, Problem, Budget], Answer], problem: Problem, budget: Budget) -> Answer:
+def by_any_engine(ask: Callable[[Engine, Problem, Budget], Answer], problem: Problem, budget: Budget) -> Answer:
     """The answer of the first engine that takes the problem. If all decline, it raises the last one's reason."""
     for engine in ENGINES[:-1]:
         with contextlib.suppress(NotFiniteError, TooLargeError):
@@ -77,7 +77,7 @@ def _by_any_engine(ask: Callable[[Engine, Problem, Budget], Answer], problem: Pr
 def verify(problem: Problem, options: Options) -> None:
     """Evidence that has no bearing on the question must still be possible."""
     try:
-        _by_any_engine(lambda engine, *task: engine.table(*task), problem, BUDGETS["auto"])
+        by_any_engine(lambda engine, *task: engine.table(*task), problem, BUDGETS["auto"])
     except (NotFiniteError, TooLargeError):
         importance_sampling.verify(problem, options.precision.seed, options.precision.samples)
 

@@ -70,10 +70,15 @@ class Learned(SCM):
                 )
         checks = [term for check in scene.worlds.checks() for term in check.terms]
         sources = noises([*outputs, *checks, *(event.term for event in scene.events)])
+        names = [name for name in dict.fromkeys(noise_of(source).name for source in sources) if name in self.leaves]
+        if names and scene.needs_all_evidence:  # their priors' densities would count as part of it
+            raise ButforError(
+                f"The evidence is seen where an intervention has changed the prior of the parameter {listing(names)}.",
+                "Set that parameter itself with `do`.",
+            )
         return [
             Event(reduce_all("all", ops.equal(self.priors[name], self.leaves[name])), f"{name} == its posterior draw")
-            for name in dict.fromkeys(noise_of(source).name for source in sources)
-            if name in self.leaves
+            for name in names
         ]
 
 

@@ -37,6 +37,7 @@ def pose(scene: Scene, outputs: Sequence[Term], checks: Sequence[Check] = (), le
         _refuse_redrawing(scene, outputs, abduction)
     # A graph's regression may read a covariate's natural value, without visiting that variable.
     has_covariates = scene.structure.sketch is not None or "covariate" in _roles(scene)
+    lenient &= not scene.needs_all_evidence
     problem = _with_covariates(abduction.problem, lenient) if has_covariates else abduction.problem
     return at_point_masses(problem, abduction, scene.example)
 

@@ -152,6 +152,8 @@ class Query:
             if not training or not set(error.names) <= set(training.columns):
                 raise
             posed = self._with_covariates(asking, training, error.names)
+            if posed.scene.needs_all_evidence:  # whose density is that given the covariates
+                raise
         if not leaves(posed.problem.parted(CHANCE | ROW)[0].terms, Cell):
             return posed
         return self.among_training_rows(asking)

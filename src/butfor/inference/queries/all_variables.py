@@ -9,18 +9,15 @@ from collections.abc import Callable, Collection, Sequence
 import numpy as np
 
 from butfor.core.scm import SCM
-from butfor.core.terms import ops
-from butfor.core.terms.arrays import reduce_all
 from butfor.core.terms.tabulation import TooLargeError
 from butfor.core.terms.term import TRUE
-from butfor.inference.abduction.conditioning import abduct
 from butfor.inference.exact import exact_engine as exact
 from butfor.inference.exact.catalogue import NotListedError, finite_states
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.options import Options
-from butfor.inference.parts import Effort, size_text
-from butfor.inference.planning.engines import BUDGETS, no_exact_answer
+from butfor.inference.parts import size_text
+from butfor.inference.planning.engines import BUDGETS
 from butfor.inference.posing.axes import Axis, arranged, declared_axis, refuse_continuous
 from butfor.inference.posing.pose import coupling_notes, pose
 from butfor.inference.posing.quantities import presence
@@ -29,7 +26,6 @@ from butfor.inference.problem import ImpossibleEvidenceError, Problem
 from butfor.inference.queries import single_world
 from butfor.inference.queries.single_world import Plain
 from butfor.modeling.worlds.expressions import Expr, Symbol
-from butfor.modeling.worlds.likelihood_evidence import divisor
 from butfor.results import Assignment, Estimate, Table
 from butfor.utils.errors import ButforError
 
@@ -98,50 +94,12 @@ def most_probable(structure: SCM, story: Story, exprs: Sequence[Expr]) -> Assign
     return Assignment(states, log, coupling_notes(scene, problem))
 
 
-def evidence(structure: SCM, story: Story, options: Options, is_log: bool) -> Estimate:
-    name = "log P(evidence)" if is_log else "P(evidence)"
-
-    def exactly(log: float, notes: Sequence[str] = ()) -> Estimate:
-        with np.errstate(over="ignore"):
-            return Estimate(log if is_log else np.exp(log), 0.0, method="exact", name=name, notes=notes)
-
+def evidence(structure: SCM, story: Story, options: Options, is_log: bool) -> Estimate | None:
+    """The chance of evidence in one world of a finite model. Any other has to be posed."""
     try:
-        if (log := single_world.attempt(structure, story, options, Plain.log_evidence)) is not None:
-            return exactly(log)
-        scene = Scene(structure, story)
-        problem = pose(scene, [])
-        divided = sum(math.log(divisor(event)) for event, _ in scene.worlds.likelihoods)
-        if abduct([], scene.events, []).solved or not all(weight.order.always(0) for weight in problem.weights):
-            raise ButforError(
-                "The evidence gives a continuous quantity one exact value, so it has a density and no probability.",
-                "Observe an interval, as in abs(y - 2) < 0.01.",
-            )
-        notes = coupling_notes(scene, Problem(problem.conditions))
-        if options.method != "sample":
-            return exactly(exact.log_evidence(problem, BUDGETS[options.method]) + divided, notes)
+        if (log := single_world.attempt(structure, story, options, Plain.log_evidence)) is None:
+            return None
     except ImpossibleEvidenceError:
-        return exactly(-math.inf)
-    except (TooLargeError, NotFiniteError) as error:
-        if options.method == "exact":
-            raise no_exact_answer(error) from None
-    from butfor.inference.planning import single
-    from butfor.inference.sampling.marginal_likelihood import marginal_likelihood
-    from butfor.inference.sampling.runs import USUAL_SAMPLES
-    from butfor.inference.sampling.stopping import STOPPED_SHORT
-
-    if options.method == "auto" and not problem.weights:
-        holds = ops.all_of(reduce_all("all", condition) for condition in problem.conditions)
-        checks = tuple(check.under(holds) for check in problem.checks)
-        if chance := single.closed_form(Problem((holds,), checks=checks), Effort(options)):
-            return exactly(math.log(chance) + divided, notes)
-    try:
-        found = marginal_likelihood(problem, Effort(options), None if is_log else divided)
-    except ImpossibleEvidenceError as failure:
-        if not failure.is_sampled:
-            return exactly(-math.inf)
-        if is_log:
-            raise
-        return Estimate(0.0, 2 / USUAL_SAMPLES, method="sample", name=name, samples=USUAL_SAMPLES, notes=notes)
-    value = found.log + divided if is_log else np.exp(found.log + divided)
-    stderr, notes = found.error * (1.0 if is_log else value), notes + (STOPPED_SHORT,) * found.is_short
-    return Estimate(value, stderr, method=found.method, name=name, samples=found.samples, notes=notes)
+        log = -math.inf
+    with np.errstate(over="ignore"):
+        return Estimate(log if is_log else np.exp(log), 0.0, method="exact", name="log " * is_log + "P(evidence)")

@@ -45,7 +45,7 @@ class UnsettledError(ButforError):
         )
 
 
-def _runs(prior: Sampler, batch: Batch, start: Start[Totals]) -> Iterator[Run[Totals] | Batch | Adapted]:
+def attempts(prior: Sampler, batch: Batch, start: Start[Totals]) -> Iterator[Run[Totals] | Batch | Adapted]:
     """Runs, each of which answers the rows that it has kept; the rows that none can; and what any searches found."""
     trial = start(prior, batch, is_trial=True)
 
@@ -84,7 +84,7 @@ def sampled(prior: Sampler, effort: Effort, blank: Callable[[Layout], Totals], l
 
     _require_some_weight(prior)
     searched = None
-    for found in _runs(prior, SINGLE, start):
+    for found in attempts(prior, SINGLE, start):
         if isinstance(found, Run) and found.kept[0]:
             return found
         searched = found if isinstance(found, Adapted) else searched
@@ -177,7 +177,7 @@ def means(
     )
     left = [np.zeros(0, int)]
     for block in blocks:
-        for found in _runs(prior, block, start):
+        for found in attempts(prior, block, start):
             if isinstance(found, Run):
                 yield _part(found)
             elif isinstance(found, Batch):
