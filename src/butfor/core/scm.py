@@ -236,6 +236,11 @@ class Process:
     variables: dict[str, Variable]  # each path at one moment
     is_stepped: ClassVar[bool] = False  # whether nothing happens between those times
 
+    @property
+    def step_terms(self) -> Sequence[Term]:
+        """All that its start and one step compute, if it has steps."""
+        return ()
+
     def now(self, name: str) -> Term:
         domain = self.variables[name].domain
         return Present(name, domain.shape, domain.dtype)()

@@ -24,6 +24,10 @@ class Column:
     values: np.ndarray
     empty: np.ndarray | None = None
 
+    @property
+    def seen(self) -> np.ndarray:
+        return np.broadcast_to(True, self.values.shape) if self.empty is None else ~self.empty
+
     def take(self, positions: np.ndarray | slice) -> Column:
         empty = None if self.empty is None else self.empty[positions]
         return Column(self.values[positions], empty if empty is not None and empty.any() else None)

@@ -16,9 +16,10 @@ from butfor.core.data.columns import Column, Rows, name_rows
 from butfor.core.scm import SCM, Labels, Variable, find_state, is_number, suggest_state
 from butfor.core.terms.overflow import LARGEST_COUNT
 from butfor.core.terms.term import BOOL, FLOAT, INT
+from butfor.core.time_axes import FILL, LONGER, entries_read, times_of
 from butfor.inference.posing.story import Done, Story
 from butfor.io.tables import sentinels
-from butfor.io.tables.frames import Cells, Coded, Frame, cells, element_cells, open_frame
+from butfor.io.tables.frames import Cells, Coded, Frame, WrongShape, cells, element_cells, open_frame
 from butfor.modeling.worlds.expressions import Literal
 from butfor.modeling.worlds.targets import targets
 from butfor.results.labels import element_name, spell
@@ -54,7 +55,7 @@ def bind(structure: SCM, data: Any, story: Story = (), may_be_bare: bool = False
         parts = [name] if name in places else [element_name(name, at) for at in np.ndindex(variable.domain.shape)]
         if found := [part for part in parts if part in places]:
             _refuse_unfit(variable, found, frame)
-            columns[name] = _Reader(variable, frame, name in moved).column(parts, places)
+            columns[name] = _Reader(structure, variable, frame, name in moved).column(parts, places)
             used.update(found)
             if is_file and not variable.domain.states:
                 _refuse_sentinels(name, columns[name])
@@ -63,6 +64,7 @@ def bind(structure: SCM, data: Any, story: Story = (), may_be_bare: bool = False
             f"None of the columns {listing(frame.names)} is a variable of the model {structure.name!r}.",
             f"Columns bind by name. The variables are {listing(structure.variables)}.",
         )
+    _require_covariates(structure, columns, frame)
     unbound = tuple(title for title, name in zip(given.names, frame.names, strict=True) if name not in used)
     notes = (*_misspellings(structure, columns, unbound), *_lost_states(structure, columns))
     return Rows(columns, frame.count, None if frame.index is None else frame.index.copy(deep=True), unbound, notes)
@@ -77,6 +79,22 @@ def _refuse_unfit(variable: Variable, names: list[str], frame: Frame) -> None:
         )
     if repeated := [name for name in names if frame.names.count(name) > 1]:
         raise ButforError(f"There are several columns called {repeated[0]!r}.", "Keep one of them.")
+
+
+def _require_covariates(structure: SCM, columns: dict[str, Column], frame: Frame) -> None:
+    """A covariate over time may stop early, where all that rests on it has stopped."""
+    for name, column in columns.items():
+        if column.empty is None or structure[name].role != "covariate":
+            continue
+        gaps = column.empty.reshape(*column.empty.shape[:2], -1).any(axis=2)
+        known = np.where(gaps.any(axis=1), gaps.argmax(axis=1), gaps.shape[1])  # entries before the first gap
+        for other, read in entries_read(structure, name).items():
+            if other != name and other in columns:
+                needed = np.where(columns[other].seen, read, -1).reshape(frame.count, -1).max(axis=1)
+                if (lacks := needed >= known).any():
+                    rows = name_rows(frame.index, np.flatnonzero(lacks))
+                    problem = f"The column {name!r} is empty in {rows}, at a time that the column {other!r} rests on."
+                    raise ButforError(problem, FILL, structure[name].place)
 
 
 def _refuse_sentinels(name: str, column: Column) -> None:
@@ -112,8 +130,9 @@ def _lost_states(structure: SCM, columns: dict[str, Column]) -> list[str]:
 class _Reader:
     """Reads one variable's cells, and names the rows of those that it cannot."""
 
-    def __init__(self, variable: Variable, frame: Frame, is_moved: bool) -> None:
+    def __init__(self, structure: SCM, variable: Variable, frame: Frame, is_moved: bool) -> None:
         self.variable, self.domain, self.frame = variable, variable.domain, frame
+        self.is_over_time = lambda: times_of(structure, variable.name) is not None
         self.is_open = is_moved or variable.role == "define"  # to numbers that are not among its states
         self.name = variable.name  # of the column being read
 
@@ -128,7 +147,7 @@ class _Reader:
         if not empty.any():
             return Column(values.reshape(count, *shape))
         values, empty = values.reshape(count, *shape), empty.reshape(count, *shape)
-        if self.variable.role == "covariate":
+        if self.variable.role == "covariate" and not self.is_over_time():
             remedy = "A covariate cannot be imputed: fill or drop those rows, or declare it with bf.sample."
             raise self._error("is empty", empty, remedy)
         filler = values.flat[empty.argmin()] if not empty.all() else values.dtype.type(0)
@@ -143,14 +162,21 @@ class _Reader:
     def _cells(self, place: int, shape: tuple[int, ...]) -> Cells:
         series = self.frame.series(place)
         try:
-            found = element_cells(series, shape) if shape else cells(series)
+            found = element_cells(series, shape, self.is_over_time) if shape else cells(series)
         except TypeError:  # lists cannot be hashed
-            found = np.intp(0)
-        if isinstance(found, np.intp) or (isinstance(found, np.ndarray) and found.ndim > 1):
-            wrong = np.arange(self.frame.count) == (found if isinstance(found, np.intp) else 0)
-            remedy = f"Give each row an array of shape {shape}." if shape else "Give each row a single value."
-            raise self._error("has the wrong shape", wrong, remedy)
-        return found
+            found = WrongShape(0)
+        if isinstance(found, np.ndarray) and found.ndim > 1:
+            found = WrongShape(0)
+        if not isinstance(found, WrongShape):
+            return found
+        problem, given = "has the wrong shape", found.shape
+        remedy = f"Give each row an array of shape {shape}." if shape else "Give each row a single value."
+        if given is not None and self.is_over_time():
+            if not given:
+                remedy += f" A row is a whole series, so one series is written {{{self.name!r}: [series]}}."
+            elif given[1:] == shape[1:]:
+                problem, remedy = f"has {given[0]:,} values, for a variable that has only {shape[0]:,},", LONGER
+        raise self._error(problem, np.arange(self.frame.count) == found.row, remedy)
 
     def _converted(self, found: Cells) -> tuple[np.ndarray, np.ndarray]:
         own = self.variable.own_domain.labels  # an empty cell of a path with missing values is not seen either

@@ -38,6 +38,12 @@ Cells = np.ndarray | Coded  # numbers, with NaN where a cell is empty, or anythi
 
 
 @dataclass(frozen=True)
+class WrongShape:
+    row: int
+    shape: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
 class Frame:
     names: list[str]
     count: int
@@ -161,19 +167,28 @@ def _objects(array: Any) -> np.ndarray:
     return np.asarray(dated(np.asarray(array)) if isinstance(array, np.ndarray | np.generic) else array, object)
 
 
-def element_cells(series: Any, shape: tuple[int, ...]) -> Cells | np.intp:
-    """A column whose cells are arrays, element after element; or else the position of a cell of another shape."""
+def element_cells(series: Any, shape: tuple[int, ...], may_be_short: Callable[[], bool]) -> Cells | WrongShape:
+    """A column whose cells are arrays, element after element. One that is short has its end empty, if it may be."""
     if getattr(series, "shape", ())[1:] == shape:
         return cells(np.asanyarray(series).reshape(-1))
     lists = next((getattr(series, name)() for name in ("to_pylist", "to_list") if hasattr(series, name)), series)
-    stacked = np.full((len(lists), *shape), None, object)
+    arrays = {}
     for position, cell in enumerate(lists):
         if _is_sequence(cell):
-            if (cell := _objects(cell)).shape != shape:
-                return np.intp(position)
-            stacked[position] = cell
-        elif (not isinstance(found := cells([cell]), Coded) and not np.isnan(found[0])) or (
-            isinstance(found, Coded) and found.items
-        ):
-            return np.intp(position)
-    return cells(stacked.reshape(-1).tolist())
+            arrays[position] = array = _elements(cell)
+            is_short = array.shape[1:] == shape[1:] and len(array) < shape[0]
+            if array.shape != shape and not ((is_short or not array.size) and may_be_short()):
+                return WrongShape(position, array.shape)
+        elif found.items if isinstance(found := cells([cell]), Coded) else not np.isnan(found[0]):
+            return WrongShape(position, ())
+    are_floats = all(array.dtype == float for array in arrays.values())
+    stacked = np.full((len(lists), *shape), np.nan if are_floats else None)
+    for position, array in arrays.items():
+        stacked[position, : len(array)] = array.reshape(-1, *shape[1:])
+    return cells(stacked.reshape(-1) if are_floats else stacked.reshape(-1).tolist())
+
+
+def _elements(cell: Any) -> np.ndarray:
+    if isinstance(cell, np.ma.MaskedArray):
+        return _objects(cell.tolist())
+    return cell if isinstance(cell, np.ndarray) and cell.dtype == float else _objects(cell)

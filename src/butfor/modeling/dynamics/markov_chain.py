@@ -48,6 +48,12 @@ class Chain(Process):
     def times(self) -> np.ndarray:  # type: ignore[override]
         return np.arange(self.length + 1)
 
+    @property
+    def step_terms(self) -> Sequence[Term]:
+        declared = (term for one in self.variables.values() for term in (one.mechanism, one.reached))
+        events = (term for change in self.changes for term in (*change.moments, *dict(change.values).values()))
+        return [*self.initial.values(), *self.following.values(), *declared, *events]
+
     @cached_property
     def looped(self) -> Evolved:
         return self.evolve((), may_unroll=False) if self._is_unrolled() else self.unchanged

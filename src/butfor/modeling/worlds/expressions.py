@@ -406,6 +406,10 @@ def _plain(item: Any) -> Any:
         return float(item)
     if isinstance(item, range):
         return list(item)
+    if isinstance(item, np.ma.MaskedArray) or hasattr(getattr(item, "dtype", None), "na_value"):  # pandas' own types
+        return item.tolist() if item.ndim != 1 else _plain(item.tolist())
+    if isinstance(item, list) and any(type(part).__name__ == "NAType" for part in item):
+        return [None if type(part).__name__ == "NAType" else part for part in item]
     if isinstance(item, list) and any(isinstance(part, np.ndarray) for part in item):
         return [dated(part) if isinstance(part, np.ndarray) else part for part in item]
     if isinstance(item, np.ndarray) and item.dtype == object and any(isinstance(part, Expr) for part in item.flat):

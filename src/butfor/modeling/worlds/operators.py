@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from butfor.core.scm import SCM, Check
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
-from butfor.core.terms.layout import Concatenate, broadcast, broadcast_shape, reshape, take
+from butfor.core.terms.layout import Concatenate, broadcast, broadcast_shape, positions, reshape, take
 from butfor.core.terms.noise_terms import Chance, Noise
 from butfor.core.terms.overflow import LARGEST_COUNT, Ranges, overflows
 from butfor.core.terms.term import BOOL, FLOAT, INT, TRUE, Term, constant
+from butfor.core.time_axes import FILL, LONGER, times_of
 from butfor.modeling.worlds.expressions import Actual, Do, parts
 from butfor.modeling.worlds.values import Value, as_state, event, number, recode, whole
 from butfor.utils.errors import ButforError
@@ -24,6 +26,11 @@ def operate(
     name: str, operands: Sequence[Value], text: object, checks: list[Check], structure: SCM, ranges: Ranges
 ) -> Value:
     """The result of an operator. What must hold for it to have one is added to `checks`."""
+    sides = sorted(operands, key=lambda operand: operand.is_typed)
+    if name in ("eq", "ne") and (start := _beginning(sides[0], sides[1], text, structure)):
+        found = operate(name, start, text, checks, structure, ranges)
+        sources = np.minimum(positions(sides[0].term.shape), found.term.size)  # the rest are as missing values are
+        return replace(found, term=take(Concatenate()(found.term, TRUE), sources))
     try:
         shape = np.broadcast_shapes(*{operand.term.shape for operand in operands})
     except ValueError:
@@ -49,6 +56,20 @@ def operate(
         low_term, high_term = _placed(low, high, text, structure), _placed(high, low, text, structure)
         term = _below(low_term, high_term, name in ("lt", "gt"), across_worlds=_reads_another_world(text))
     return Value(term, ops.all_of(operand.exists for operand in operands))
+
+
+def _beginning(path: Value, series: Value, text: object, structure: SCM) -> tuple[Value, Value] | None:
+    """A series that is shorter than an array over time, and as much of that array as it covers."""
+    variable, shape, given = path.variable, path.term.shape, series.term.shape
+    is_cut = series.is_typed and len(given) == len(shape) and given[1:] == shape[1:] and given != shape
+    if not (is_cut and variable and shape == variable.domain.shape) or times_of(structure, variable.name) is None:
+        return None
+    if given[0] > shape[0]:
+        problem = f"`{text}` has {given[0]:,} values, and {variable.name!r} has only {shape[0]:,}."
+        raise ButforError(problem, LONGER)
+    if variable.role == "covariate":
+        raise ButforError(f"The covariate {variable.name!r} has {shape[0]:,} values, and is given {given[0]:,}.", FILL)
+    return replace(path, term=take(path.term, positions(shape)[: given[0]])), series
 
 
 def _are_one_variable(left: Value, right: Value) -> bool:
