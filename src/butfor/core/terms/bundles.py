@@ -45,6 +45,10 @@ class Loop(Bundle):
         """What one step computes."""
         raise NotImplementedError
 
+    def passed_on(self, path: int | None, passes: Callable[[Term], bool]) -> Sequence[int]:
+        """The arguments that reach a path, or the totals, through nothing but terms that `passes` accepts."""
+        raise NotImplementedError
+
     def unrolled(self, args: Sequence[Term], keeps_noise: bool) -> Callable[[BundleSlice], Term]:
         raise NotImplementedError
 

@@ -13,11 +13,12 @@ import numpy as np
 from butfor.core.scm import Check, Covariate
 from butfor.core.terms import elements, ops
 from butfor.core.terms.arrays import Reduce
+from butfor.core.terms.bundles import Loop
 from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import Concatenate, Movement, broadcast
 from butfor.core.terms.noise_terms import Chance, Noise, ObservedAs
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import FALSE, INT, ROW, Term, walk
+from butfor.core.terms.term import FALSE, INT, ROW, Term, leaves, walk
 from butfor.inference.abduction import path_evidence
 from butfor.inference.abduction.discrete import as_count, observed_draw, split_at_missing
 from butfor.inference.abduction.equalities import Solver, UnsolvableError
@@ -67,6 +68,11 @@ def abduct(
 def path_forms(prior: Problem) -> Iterator[Problem]:
     """Forms of a problem in which evidence on a path is taken step by step, best first."""
     return path_evidence.forms(prior, conjuncts, _of_one_step)
+
+
+def guided_form(prior: Problem) -> Problem | None:
+    """The one in which every loop meets its evidence at each step, if it can."""
+    return path_evidence.guided_form(prior, leaves(prior.conditions, Loop), conjuncts, _of_one_step)
 
 
 def _of_one_step(outputs: list[Term], conditions: list[Term]) -> Problem:

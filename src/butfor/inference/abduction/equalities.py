@@ -12,6 +12,7 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Correlate, reduce_all
+from butfor.core.terms.bundles import BundleSlice, Loop
 from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import Concatenate, Movement, Take, broadcast, positions, take
 from butfor.core.terms.noise_terms import Chance, Draw, LogDensity, Noise, NoiseAt, owner, successor, truncated_normal
@@ -78,7 +79,10 @@ class Solver:
         """Whether a term moves with some continuous draw, as opposed to jumping among values."""
         known = self._continuous
         for term in walk([root], known.__contains__):
-            smooth = term.dtype == FLOAT and term.op not in _STEPWISE
+            smooth = _is_smooth(term)
+            if smooth and isinstance(term.op, BundleSlice) and isinstance(loop := term.args[0].op, Loop):
+                known[term] = any(known[term.args[0].args[at]] for at in loop.passed_on(term.op.path, _is_smooth))
+                continue
             known[term] = smooth and (isinstance(term.op, Chance) or any(known[arg] for arg in term.args))
         return known[root]
 
@@ -298,6 +302,10 @@ class Solver:
                 new[term] = ops.where(guard, value, new[term])
         for term in choices:
             self.rewriter.bind(term, new[term])
+
+
+def _is_smooth(term: Term) -> bool:
+    return term.dtype == FLOAT and term.op not in _STEPWISE
 
 
 def _widened(term: Term, value: Term) -> tuple[Term, Term, Term]:

@@ -28,7 +28,7 @@ def forms(prior: Problem, conjuncts: Splitter, abduct: Abduct) -> Iterator[Probl
         yield _by_step(prior, conjuncts) if _has_steps(terms) else prior
         return
     is_short = all(loop.op.length <= MOST_UNROLLED for loop in leaves(prior.terms, Loop))  # type: ignore[attr-defined]
-    guided = _guided(prior, loops, conjuncts, abduct)
+    guided = guided_form(prior, loops, conjuncts, abduct)
     if guided or not is_short:
         yield _by_step(guided or prior, conjuncts)
     if is_short:
@@ -67,7 +67,7 @@ def _jointly(conditions: Iterable[Term]) -> Term:
     return ops.all_of(reduce_all("all", condition) for condition in conditions)
 
 
-def _guided(problem: Problem, loops: list[Term], conjuncts: Splitter, abduct: Abduct) -> Problem | None:
+def guided_form(problem: Problem, loops: list[Term], conjuncts: Splitter, abduct: Abduct) -> Problem | None:
     from butfor.inference.abduction.guided_steps import guided_loop  # which imports JAX
 
     for position in range(len(loops)):

@@ -11,6 +11,7 @@ from butfor.core.terms.noise_terms import Chance, Observed, copies, race, state_
 from butfor.core.terms.tabulation import Tabulated, TooLargeError, fixed, merge_close
 from butfor.core.terms.term import constant, leaves, walk
 from butfor.inference.abduction.conditioning import conjuncts
+from butfor.inference.abduction.unrolled_evidence import can_unroll, with_loops_unrolled
 from butfor.inference.exact.backward_pass import Product
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.exact.network import Network, NotFiniteError
@@ -22,7 +23,8 @@ _QUICK = Budget(cells=4_000_000, work=400_000_000)
 
 
 def _scalar(problem: Problem) -> Problem:
-    """The problem with its arrays of latent discrete draws taken apart."""
+    """The problem with its short loops and its arrays of latent discrete draws taken apart."""
+    problem = with_loops_unrolled(problem) if can_unroll(problem) else problem
     terms = walk(problem.terms)
     groups = [group for group in copies(terms).values() if group[0].shape]
     latent = [g for g in groups if (isinstance(g[0].op, Observed) and len(g) > 1) or any(_is_discrete(t.op) for t in g)]

@@ -24,7 +24,7 @@ from butfor.inference.abduction.weights import NEVER, ZERO, Likelihood
 from butfor.inference.passes.path_means import with_exact_means
 from butfor.inference.problem import Problem, Weight
 from butfor.inference.state_space.few_steps import at_few_steps
-from butfor.inference.state_space.trellis import DECLINED, Trellis, finite_paths, folded
+from butfor.inference.state_space.trellis import DECLINED, Trellis, folded, paths_of
 
 
 def summed_out(problem: Problem, for_means: bool = False, may_draw: bool = True) -> Problem:
@@ -41,8 +41,10 @@ def _without_a_path(problem: Problem, may_draw: bool) -> Problem | None:
     with contextlib.suppress(*DECLINED):
         if found := at_few_steps(problem, asked):
             return found
-    for path in finite_paths(problem):
+    for path in paths_of(problem):
         with contextlib.suppress(*DECLINED):
+            if not has_finite_steps(path.loops):
+                continue
             trellis = Trellis.of(path, problem)
             simpler, own = trellis.without_evidence(problem), set(noises(path.noise))
             if own.isdisjoint(noises(asked)):

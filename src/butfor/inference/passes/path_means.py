@@ -13,8 +13,8 @@ from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum, reduc
 from butfor.core.terms.bundles import Loop
 from butfor.core.terms.input_leaves import Known
 from butfor.core.terms.layout import Concatenate, Movement, broadcast, reshape, take
-from butfor.core.terms.noise_terms import noises
-from butfor.core.terms.term import FLOAT, Term, constant, leaves, resting_on, substitute, walk
+from butfor.core.terms.noise_terms import Chance, is_finite, noises, without_race
+from butfor.core.terms.term import FALSE, FLOAT, TRUE, Term, constant, leaves, resting_on, substitute, walk
 from butfor.inference.abduction.path_evidence import has_finite_steps
 from butfor.inference.passes.analytic_moments import Expectations
 from butfor.inference.passes.conditional_means import conditional_mean
@@ -84,7 +84,7 @@ class _Means:
         """At each step, the posterior mean of a term of the step."""
         mask, step = self.expectations.mask, path.step
         needed = [path.fusion.following[one] for one in step.needed([path.log, vector])]
-        vector = self.expectations.simpler(vector, mask(path.log, *needed) | (mask(vector) & ~mask(*step.sources)))
+        vector = self._over_free_noise(vector, mask(path.log, *needed) | (mask(vector) & ~mask(*step.sources)))
         trellis = Trellis.of(path, self.problem, [vector])
         values = trellis.table(vector)
         if values.value is not None and (values.value == values.value[0, 0, 0]).all():
@@ -92,6 +92,20 @@ class _Means:
         first = Known(f"first state {len(self._firsts)}", (trellis.count,), FLOAT)()
         self._firsts[first] = trellis
         return Expected(path.length, trellis.count)(first, values, *trellis.posterior)
+
+    def _over_free_noise(self, root: Term, tied: int) -> Term:
+        """Its mean over the noise that is not `tied`, of which evidence may have fixed some at the steps that it sees."""
+        draws = [term for term in walk([root]) if is_finite(term)]
+        draws = [one for one in draws if self.expectations.mask(one.args[0]) & tied or without_race(one.args[0]).args]
+        hidden = {draw: Known(f"draw {at}", draw.shape, draw.dtype)() for at, draw in enumerate(draws)}
+
+        def by_case(term: Term) -> Term:
+            sources = [draw.args[0] for draw in leaves([term], Chance)]
+            for test in [one.args[0] for one in sources if one.op is ops.where and not one.args[0].shape][:1]:
+                return ops.where(test, *[by_case(*substitute([term], {test: holds})) for holds in (TRUE, FALSE)])
+            return self.expectations.simpler(term, tied)
+
+        return substitute([by_case(*substitute([root], hidden))], {new: old for old, new in hidden.items()})[0]
 
     def _from_the_start(self, mean: Term) -> Term:
         """A mean is affine in the chances of the first state. Where those are a formula, one pass serves all starts."""

@@ -4,26 +4,32 @@ from __future__ import annotations
 
 import numpy as np
 
-from butfor.core.terms.bundles import Loop
-from butfor.core.terms.term import leaves
 from butfor.inference.abduction.path_evidence import has_finite_steps
+from butfor.inference.abduction.unrolled_evidence import can_unroll
 from butfor.inference.exact import exact_engine
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.problem import Problem
 
 
-def _without_paths(problem: Problem, for_means: bool = False) -> Problem:
-    if has_finite_steps(problem.terms):
-        from butfor.inference.passes.finite_paths import summed_out  # which imports JAX
+def simplified(problem: Problem, for_means: bool = False) -> Problem:
+    """The problem without its finite paths, if nothing continuous has to stand in for them. Or else itself."""
+    if not has_finite_steps(problem.terms):
+        return problem
+    from butfor.inference.passes.finite_paths import summed_out  # which imports JAX
 
-        if not leaves((found := summed_out(problem, for_means, may_draw=False)).terms, Loop):
-            return found
-    raise NotFiniteError("it reads no finite path step by step")
+    found = summed_out(problem, for_means, may_draw=False)
+    return problem if has_finite_steps(found.terms) else found
+
+
+def _without_paths(problem: Problem, for_means: bool = False) -> Problem:
+    if (found := simplified(problem, for_means)) is problem:
+        raise NotFiniteError("it reads no finite path step by step")
+    return found
 
 
 def may_take(problem: Problem) -> bool:
-    return False
+    return can_unroll(problem)
 
 
 def mean(problem: Problem, budget: Budget, in_parts: bool) -> np.ndarray:
@@ -32,6 +38,12 @@ def mean(problem: Problem, budget: Budget, in_parts: bool) -> np.ndarray:
 
 def table(problem: Problem, budget: Budget) -> tuple[list[np.ndarray], np.ndarray]:
     return exact_engine.table(_without_paths(problem), budget)
+
+
+def log_evidence(problem: Problem, budget: Budget) -> float:
+    found = _without_paths(problem)
+    added = found.constants[len(problem.constants) :]
+    return exact_engine.log_evidence(found, budget) + sum(float(weight.log.fixed) for weight in added)
 
 
 def draws(problem: Problem, budget: Budget, count: int, seed: int) -> list[np.ndarray]:

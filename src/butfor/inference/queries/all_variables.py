@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from butfor.core.scm import SCM
+from butfor.core.terms.layout import take
 from butfor.core.terms.tabulation import TooLargeError
 from butfor.core.terms.term import TRUE
 from butfor.inference.exact import exact_engine as exact
@@ -17,13 +19,14 @@ from butfor.inference.exact.elimination import Budget
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.options import Options
 from butfor.inference.parts import size_text
+from butfor.inference.planning import chain_engine
 from butfor.inference.planning.engines import BUDGETS
 from butfor.inference.posing.axes import Axis, arranged, declared_axis, refuse_continuous
 from butfor.inference.posing.pose import coupling_notes, pose
 from butfor.inference.posing.quantities import presence
 from butfor.inference.posing.story import Scene, Story
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
-from butfor.inference.queries import single_world
+from butfor.inference.queries import most_probable_paths, single_world
 from butfor.inference.queries.single_world import Plain
 from butfor.modeling.worlds.expressions import Expr, Symbol
 from butfor.results import Assignment, Estimate, Table
@@ -57,9 +60,10 @@ def marginals(
     return [singly(expr) for expr in exprs]
 
 
-def _posed(scene: Scene, exprs: Sequence[Expr]) -> tuple[Problem, list[Axis]]:
+def _posed(scene: Scene, exprs: Sequence[Expr], of_arrays: bool = False) -> tuple[Problem, list[Axis]]:
     found = [scene.value(expr) for expr in exprs]
-    axes = [declared_axis(scene, value, expr) for value, expr in zip(found, exprs, strict=True)]
+    shown = [replace(value, term=take(value.term, 0)) if of_arrays and value.term.shape else value for value in found]
+    axes = [declared_axis(scene, value, expr) for value, expr in zip(shown, exprs, strict=True)]
     problem = pose(scene, [value.term for value in found], list(map(presence, found, exprs)))
     refuse_continuous(problem, exprs)
     return problem, axes
@@ -67,7 +71,7 @@ def _posed(scene: Scene, exprs: Sequence[Expr]) -> tuple[Problem, list[Axis]]:
 
 def _posed_marginals(scene: Scene, exprs: Sequence[Expr], budget: Budget) -> list[Table]:
     problem, axes = _posed(scene, exprs)
-    marginals, notes = exact.marginals(problem, budget), coupling_notes(scene, problem)
+    marginals, notes = exact.marginals(chain_engine.simplified(problem), budget), coupling_notes(scene, problem)
     found = []
     for expr, axis, (numbers, logs) in zip(exprs, axes, marginals, strict=True):
         (own,), values = arranged([axis], [numbers], logs, 1)
@@ -81,16 +85,21 @@ def most_probable(structure: SCM, story: Story, exprs: Sequence[Expr]) -> Assign
         with contextlib.suppress(NotListedError):
             return Plain(structure, story, budget).most_probable(exprs)
         scene = Scene(structure, story)
-        problem, axes = _posed(scene, exprs)
-        numbers, log = exact.most_probable(problem, budget)
+        problem, axes = _posed(scene, exprs, of_arrays=True)
+        numbers, log = most_probable_paths.most_probable(problem, budget)
     except (TooLargeError, NotFiniteError) as error:
         obstacle = f"it needs a table of {size_text(error.cells)}" if isinstance(error, TooLargeError) else error
         remedy = "Name fewer variables and use table(...).most_probable(), which can sample."
+        if any(getattr(structure.variables.get(str(expr)), "process", None) for expr in exprs):
+            remedy = "Name every hidden state of the process and nothing else, and fix its other causes with `given`."
         raise ButforError(f"The most probable states cannot be found exactly: {obstacle}.", remedy) from None
     states = {}
     for expr, axis, number in zip(exprs, axes, numbers, strict=True):
-        own, (place,) = axis.including(number[None])
-        states[str(expr)] = own.shown[place]
+        if number.shape:
+            states[str(expr)] = np.fromiter(axis.labels, object)[number.astype(int)] if axis.labels else number
+        else:
+            own, (place,) = axis.including(number[None])
+            states[str(expr)] = own.shown[place]
     return Assignment(states, log, coupling_notes(scene, problem))
 
 

@@ -18,7 +18,8 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Lookup
-from butfor.core.terms.term import FLOAT, INT, Op, Shape, Term
+from butfor.core.terms.term import FLOAT, INT, Op, Shape, Term, leaves
+from butfor.core.terms.vectorization import vectorized
 from butfor.utils.backend import Array, Backend
 from butfor.utils.backend.jit import JAX, Compiled
 from butfor.utils.workers import remembered
@@ -263,3 +264,15 @@ class Prefixes(Pass):
 
         logs = jnp.where(jnp.arange(self.states)[:, None] == first, jnp.zeros(_units(*arrays)), _NO_CHANCE)
         return jnp.pad(self.scan(step, logs, [following, *_finite(factors)])[1], [(1, 0), (0, 0)])
+
+
+def by_prefix(log: Term) -> Term | None:
+    """A log likelihood that has one path summed out, at each time, with only the steps before it."""
+    totals = {total: total.args[0].args[0] for total in leaves([log], FromState)}
+    lengths = {messages.op.length for messages in totals.values()}  # type: ignore[attr-defined]
+    if len(lengths) != 1:
+        return None
+    tables = {
+        total: Prefixes(own.shape[0] - 1, own.shape[1])(total.args[1], *own.args) for total, own in totals.items()
+    }
+    return vectorized([log], tables, lengths.pop() + 1)[0]

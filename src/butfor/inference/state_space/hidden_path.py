@@ -6,7 +6,7 @@ Loops that evidence ties together become one, and arrays that read them one time
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -52,11 +52,13 @@ class HiddenPath:
         return self.step.needed(terms)
 
 
-def hidden_paths(logs: Sequence[Term], in_part: bool = False, asked: Sequence[Term] = ()) -> Iterator[HiddenPath]:
+def hidden_paths(
+    logs: Sequence[Term], in_part: bool = False, asked: Sequence[Term] = (), apart: Collection[Term] = ()
+) -> Iterator[HiddenPath]:
     """Each path that the sum of some log likelihoods rests on, if they read it one step at a time.
 
     If `in_part`, those that read it otherwise are left among the rest, and a loop may have no noise left of its own.
-    The loops that any `asked` arrays read count too.
+    The loops that any `asked` arrays read count too. Noise that is kept `apart` is never the steps' own.
     """
     loops = [
         loop
@@ -66,7 +68,7 @@ def hidden_paths(logs: Sequence[Term], in_part: bool = False, asked: Sequence[Te
     reading = resting_on(logs, loops.__contains__)
     parts = [part for log in logs for part in addends(log, reading)]
     read = [*parts, *asked]
-    of_loops = _own_noise(loops)
+    of_loops = _own_noise(loops).union(apart)
     while loops:
         length, tied = loops[0].op.length, _tied(loops[:1], loops, read)  # type: ignore[attr-defined]
         # Arrays of noise over time that are declared outside are the steps' too, if the steps read them in turn.

@@ -15,6 +15,7 @@ from butfor.core.terms.layout import Concatenate, broadcast, fits, positions, re
 from butfor.core.terms.loop_invariants import moving
 from butfor.core.terms.noise_terms import (
     RaceWonBy,
+    is_finite,
     noise_of,
     noises,
     race,
@@ -41,7 +42,6 @@ from butfor.core.terms.term import (
 from butfor.core.terms.vectorization import over_time, vectorized
 from butfor.inference.abduction.equalities import Solver
 from butfor.inference.abduction.guided_steps import GuidedScan
-from butfor.inference.abduction.path_evidence import has_finite_steps
 from butfor.inference.abduction.weights import NEVER, ZERO, Likelihood
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.problem import Problem, Weight
@@ -62,17 +62,18 @@ _FEW_ROWS = 64  # which are compared with, and not searched
 _CHOICES = -9  # the part of a path's noise that picks among the outcomes
 
 
-def finite_paths(problem: Problem, asked: Sequence[Term] = ()) -> Iterator[HiddenPath]:
-    """Those with finite draws that the weights or the `asked` terms read, and that no condition does."""
-    conditioned = set(noises(problem.conditions))
-    for path in hidden_paths([weight.log for weight in problem.weights], asked=asked):
-        if has_finite_steps(path.loops) and conditioned.isdisjoint(noises(path.noise)):
+def paths_of(problem: Problem, asked: Sequence[Term] = (), in_part: bool = False) -> Iterator[HiddenPath]:
+    """Those that the weights or the `asked` terms read, and no condition does. `in_part` is as for `hidden_paths`."""
+    logs, conditioned = [weight.log for weight in problem.weights], set(noises(problem.conditions))
+    finite = noises(term.args[0] for term in walk([*logs, *asked]) if is_finite(term))
+    for path in hidden_paths(logs, in_part, asked, apart=set(noises([*logs, *asked])).difference(finite)):
+        if conditioned.isdisjoint(noises(path.noise)):
             yield path
 
 
 def path_of(problem: Problem, term: Term) -> HiddenPath:
     """The path that a term reads, with all the evidence on it."""
-    for path in finite_paths(problem, [term]):
+    for path in paths_of(problem, [term]):
         if term in path.fusion.reading:
             return path
     raise NotByStepError

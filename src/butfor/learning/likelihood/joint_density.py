@@ -25,7 +25,6 @@ from butfor.learning.likelihood.coordinates import Unknown, unknowns_for
 from butfor.learning.likelihood.density_leaves import on_rows, positions_of
 from butfor.learning.likelihood.finite_parameters import with_states
 from butfor.learning.likelihood.studies import Cohort, Study
-from butfor.learning.likelihood.transitions import NotMarkovError
 from butfor.utils.errors import ButforError, listing
 
 
@@ -54,7 +53,7 @@ class RowLikelihood:
         is_filtered = any(getattr(one.process, "is_looped", False) for one in self.structure.variables.values())
         for as_loops in (not is_filtered, False):
             result, scorer, events = Scored(cohort), Scorer(), dict[str, Term]()
-            with contextlib.suppress(NotMarkovError):
+            with contextlib.suppress(hidden_markov.NotMarkovError):
                 factors = self._factors(cohort, scorer, events, result.checks, as_loops)
                 break
         factors = {name: Likelihood(*map(scorer.rewriter.resolve, factor)) for name, factor in factors.items()}

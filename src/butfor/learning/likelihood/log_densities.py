@@ -21,6 +21,7 @@ from butfor.core.terms.layout import align, broadcast
 from butfor.core.terms.noise_terms import Draw, LogDensity, NoiseAt, is_pointwise, log_normal_mass
 from butfor.core.terms.opaque import JaxOp
 from butfor.core.terms.term import FLOAT, Op, Shape, Term, constant, resting_on, walk
+from butfor.inference.state_space.forward_backward import Messages
 from butfor.learning.likelihood.coordinates import is_infinite, rescaled
 from butfor.learning.likelihood.density_leaves import is_of_data
 from butfor.learning.likelihood.tail_masses import differentiable
@@ -211,7 +212,7 @@ def with_safe_gradients(roots: Sequence[Term], doubtful: Iterable[Term]) -> list
         if term.op in (ops.where, ops.logaddexp, _log_difference, _times_log) and not is_shared(term)
     ]
     choices += [term for term in terms if term.op is ops.where and is_shared(term) and not _only_guards(term)]
-    choices += [term for term in terms if isinstance(term.op, Summation)]
+    choices += [term for term in terms if isinstance(term.op, Summation | Messages)]
     optional = set(walk(choices, is_of_data))
     risky = set(doubtful)
     done: dict[Term, Term] = {}

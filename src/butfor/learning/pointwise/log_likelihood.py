@@ -12,14 +12,19 @@ import numpy as np
 from butfor.core.data.columns import Column
 from butfor.core.data.posterior import Posterior
 from butfor.core.scm import SCM
+from butfor.core.terms import ops
+from butfor.core.terms.term import Term
+from butfor.inference.abduction.weights import ZERO
 from butfor.inference.posing.story import Scene
-from butfor.learning.likelihood.fitted_rows import FittedRows
+from butfor.inference.state_space.forward_backward import by_prefix
+from butfor.learning.likelihood.fitted_rows import FittedRows, tiles
 from butfor.learning.likelihood.studies import Cohort, Study
 from butfor.learning.mcmc.record import Pointwise
 from butfor.learning.pointwise.by_row import MOST_DIMENSIONS, WORST_ERROR, Logs, by_row
 from butfor.learning.pointwise.particle_filter import ParticleFilter
 from butfor.modeling.dynamics.markov_chain import looped
 from butfor.utils.errors import ButforError
+from butfor.utils.workers import in_parallel
 
 _CHECKED_DRAWS, _CUT_OFF_ERROR = 16, 0.01  # under which a sum is doubled, until no row's log likelihood moves by more
 _FILTERED_STEP, _PREFIXED_STEPS = 8, 10  # one costs so many integrals over one number, and so many cost one
@@ -54,6 +59,9 @@ def integration_work(structure: SCM, posterior: Posterior) -> float:
     for study in record.scored:
         steps = max((structure[name].domain.shape[0] for name in _series(study)), default=1)
         for cohort in study.cohorts():
+            if _prefixes(fitted, cohort) is not None:
+                work += len(cohort.positions) * steps / _PREFIXED_STEPS
+                continue
             own, sizes = _filter(fitted, cohort), np.zeros(study.rows.count)
             if own and (own.fresh or not own.own):
                 work += len(cohort.positions) * steps * _FILTERED_STEP * bool(own.fresh)
@@ -134,17 +142,44 @@ def _filter(fitted: FittedRows, cohort: Cohort) -> ParticleFilter | None:
 
 def _all_by_step(fitted: FittedRows, cohorts: list[Cohort]) -> list[Logs] | None:
     """None if the rows are to stay whole."""
-    filters = {cohort: _filter(fitted, cohort) for cohort in cohorts}
+    forward = {cohort: _by_forward_algorithm(fitted, cohort) for cohort in cohorts}
+    filters = {cohort: None if forward[cohort] else _filter(fitted, cohort) for cohort in cohorts}
     is_panel = sum(len(cohort.positions) for cohort in cohorts) > 1
     # Resampling wears down a latent variable that is drawn once. In a panel, quadrature leaves whole series out.
     if is_panel and any(one and one.own and not one.fresh for one in filters.values()):
         return None
     try:
         return [
-            _filtered(fitted, cohort, one) if one else _by_prefix(fitted, cohort) for cohort, one in filters.items()
+            forward[cohort] or (_filtered(fitted, cohort, one) if one else _by_prefix(fitted, cohort))
+            for cohort, one in filters.items()
         ]
     except ButforError:
         return None
+
+
+def _prefixes(fitted: FittedRows, cohort: Cohort) -> Term | None:
+    """At each time, the log likelihood of a row's cells so far, if its one series has a finite latent state."""
+    structure = cohort.study.scene.structure
+    if (
+        len({structure[name].process for name in _series(cohort.study)}) != 1
+        or (scored := fitted.scored(cohort)).latents
+    ):
+        return None
+    return by_prefix(ops.fold(ops.add_logs, scored.likelihood, ZERO))
+
+
+def _by_forward_algorithm(fitted: FittedRows, cohort: Cohort) -> Logs | None:
+    if (logs := _prefixes(fitted, cohort)) is None:
+        return None
+    rows, parts = cohort.positions, tiles([logs], fitted.count, len(cohort.positions))
+    found = in_parallel(
+        lambda draws: np.broadcast_to(
+            *fitted.on_grid(cohort.study, rows, [logs], draws), (len(draws) * len(rows), logs.size)
+        ),
+        parts,
+    )
+    values = np.concatenate(list(found)).reshape(fitted.count, len(rows), -1)
+    return Logs(np.diff(values, axis=2, prepend=0.0), np.zeros(values.shape[1:]))
 
 
 def _filtered(fitted: FittedRows, cohort: Cohort, own: ParticleFilter) -> Logs:

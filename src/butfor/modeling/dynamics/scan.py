@@ -16,7 +16,7 @@ from butfor.core.terms.bundles import BundleSlice, Loop
 from butfor.core.terms.layout import Concatenate, flatten
 from butfor.core.terms.overflow import LARGEST
 from butfor.core.terms.program import Program, lay_out
-from butfor.core.terms.term import FLOAT, Shape, Term, rebuild, substitute
+from butfor.core.terms.term import FLOAT, Shape, Term, rebuild, substitute, walk
 from butfor.modeling.dynamics.bodies import Body, compiled
 from butfor.modeling.dynamics.scheme import as_rows
 from butfor.modeling.dynamics.step import Step
@@ -61,6 +61,15 @@ class Scan(Loop):
 
     def totals(self, first: int, count: int, loop: Term) -> Term:
         return BundleSlice(None, 0, (count,), FLOAT, self.length + 1 + first)(loop)
+
+    def passed_on(self, path: int | None, passes: Callable[[Term], bool]) -> Sequence[int]:
+        step, found = self.step, set[Term]()
+        waiting = [step.carried[total] for total in step.totals] if path is None else [step.records[path]]
+        waiting += [] if path is None or (start := step.starts[path]) is None else [step.carried[start]]
+        while waiting:
+            found.update(new := walk(waiting, lambda term: term in found or not passes(term)))
+            waiting = [step.following[step.carried.index(term)] for term in new if term in step.carried]
+        return [at for at, term in enumerate([*step.carried, *step.inputs, *step.sources]) if term in found]
 
     def unrolled(self, args: Sequence[Term], keeps_noise: bool) -> Callable[[BundleSlice], Term]:
         step = self.step
