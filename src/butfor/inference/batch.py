@@ -43,10 +43,9 @@ class Batch:
         return rows if isinstance(self.positions, slice) else self.positions[rows]
 
     def cells(self, leaf: Term, rows: Selection = slice(None)) -> np.ndarray:
-        assert isinstance(leaf.op, Cell)
         if self.slots is not None and leaf in self.derived:
             return self.derived[leaf][self.slots[self.places(rows)]]
-        return self.frame.columns[leaf.op.name].values[self.places(rows)]
+        return self.frame.held(leaf)[self.places(rows)]
 
     def with_cells(self, cells: Mapping[Term, np.ndarray]) -> Batch:
         slots = np.zeros(self.frame.count, np.intp)

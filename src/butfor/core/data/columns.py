@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from butfor.core.terms.input_leaves import Cell
+from butfor.core.terms.term import Term
 from butfor.utils.errors import ButforError
 
 _MOST_NAMED = 5  # rows: enough to find the fault in the frame
@@ -24,9 +27,14 @@ class Column:
     values: np.ndarray
     empty: np.ndarray | None = None
 
-    @property
+    @cached_property
     def seen(self) -> np.ndarray:
         return np.broadcast_to(True, self.values.shape) if self.empty is None else ~self.empty
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether the rows differ in which of their elements are empty."""
+        return self.empty is not None and bool((self.empty != self.empty[0]).any())
 
     def take(self, positions: np.ndarray | slice) -> Column:
         empty = None if self.empty is None else self.empty[positions]
@@ -63,6 +71,12 @@ class Rows:
         """The columns that have a full cell."""
         return [name for name, column in self.columns.items() if column.empty is None or not column.empty.all()]
 
+    def held(self, leaf: Term) -> np.ndarray:
+        """What a `Cell` is in each row."""
+        assert isinstance(leaf.op, Cell)
+        column = self.columns[leaf.op.name]
+        return column.seen if leaf.op.is_mask else column.values
+
     def named(self, positions: np.ndarray) -> str:
         return name_rows(self.index, positions)
 
@@ -70,9 +84,10 @@ class Rows:
         """The error, saying which rows meet it."""
         return ButforError(f"{error.problem} This is so in {self.named(positions)}.", error.remedy, error.place)
 
-    def patterns(self) -> Iterator[Pattern]:
-        """The rows, grouped by which of their cells are empty."""
-        masks = [column.empty.reshape(self.count, -1) for column in self.columns.values() if column.empty is not None]
+    def patterns(self, ignored: Collection[str] = ()) -> Iterator[Pattern]:
+        """The rows, grouped by which of their cells are empty in the columns that are not `ignored`."""
+        judged = (column for name, column in self.columns.items() if name not in ignored)
+        masks = [column.empty.reshape(self.count, -1) for column in judged if column.empty is not None]
         if not masks:
             yield self._pattern(slice(None), 0)
             return

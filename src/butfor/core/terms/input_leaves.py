@@ -15,8 +15,9 @@ class Known(Leaf):
 
 @dataclass(frozen=True)
 class Cell(Known):
-    """What a row holds in a column."""
+    """What a row holds in a column, or else which of those elements are full."""
 
+    is_mask: bool = False
     varies = ROW
 
 

@@ -22,7 +22,9 @@ from butfor.inference.abduction import path_evidence
 from butfor.inference.abduction.discrete import as_count, observed_draw, split_at_missing
 from butfor.inference.abduction.equalities import Solver, UnsolvableError
 from butfor.inference.abduction.equivalent_forms import as_one_branch
+from butfor.inference.abduction.masks import excused, masked_draw
 from butfor.inference.abduction.several_solutions import Selection, select
+from butfor.inference.abduction.sightings import solvable
 from butfor.inference.abduction.step_functions import as_interval, as_known_interval
 from butfor.inference.problem import ImpossibleEvidenceError, InfiniteDensityError, Problem, UndecidedError, Weight
 from butfor.utils.errors import ButforError
@@ -183,6 +185,11 @@ def absorb(
                 weights.append(solution.weight)
                 point_masses.append(solution.point_mass)
             push(solution.requirement, text)
+        elif (equality := solvable(term)) is not term:
+            push(equality, text)
+        elif (masked := excused(term)) and (weight := masked_draw(*masked, rewriter)):
+            weights.append(weight)
+            point_masses.append(FALSE)
         elif parts := split_at_missing(term):
             for whole, parted in parts.items():
                 rewriter.bind(whole, parted)

@@ -22,6 +22,7 @@ from butfor.inference.options import Options
 from butfor.inference.planning.feasibility import possible_rows
 from butfor.inference.posing import empirical_covariates
 from butfor.inference.posing.cache import spelling
+from butfor.inference.posing.gaps import unfinished
 from butfor.inference.posing.kernel_weights import Nearby, nearby
 from butfor.inference.posing.parameters import learned
 from butfor.inference.posing.partitions import Partitioned
@@ -168,7 +169,7 @@ class Query:
 
     def _with_covariates(self, asking: Outputs, training: Rows, names: Iterable[str]) -> Posed:
         masks = {name: np.ones(self.prior[name].domain.shape, bool) for name in names}
-        asked = Asked(self.structure, (Seen(masks), *self.story), asking)
+        asked = Asked(self.structure, (Seen(masks, unfinished(self.prior, training)), *self.story), asking)
         asked.scene.example = Example(training, slice(None), self._first_draw)
         problem = pose(asked.scene, asked.outputs, asked.checks)
         if masks and self.posterior and (log := self.posterior.log_row_weight):

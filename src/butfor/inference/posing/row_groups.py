@@ -14,13 +14,14 @@ from butfor.core.scm import SCM, Check
 from butfor.core.terms import ops
 from butfor.core.terms.input_leaves import Cell, Parameter, is_known, varying
 from butfor.core.terms.program import evaluate
-from butfor.core.terms.term import CHANCE, ROW, Term, constant, leaves, substitute, walk
+from butfor.core.terms.term import BOOL, CHANCE, ROW, Term, constant, leaves, substitute, walk
 from butfor.inference.abduction.conditioning import settled
 from butfor.inference.passes.sums_of_products import collected
 from butfor.inference.posing.cache import Template, kept, spelling
+from butfor.inference.posing.gaps import patterns, reads_masks, require_finished
 from butfor.inference.posing.parameters import Learned
 from butfor.inference.posing.pose import MissingCovariateError, pose
-from butfor.inference.posing.story import Done, Scene, Seen, Story, Units
+from butfor.inference.posing.story import Done, Scene, Story, Units
 from butfor.inference.problem import ImpossibleEvidenceError, Problem, UndecidedError
 from butfor.utils.errors import ButforError
 
@@ -34,6 +35,7 @@ class Asked:
     def __init__(self, structure: SCM, story: Story, asking: Outputs) -> None:
         self.scene = scene = Scene(structure, story)
         self.outputs, self.checks = asking(scene)
+        require_finished(scene, self.outputs)
         if isinstance(structure, Learned):
             scene.events = [*structure.evidence(scene, list(self.outputs)), *scene.events]
         self._posed: dict[tuple[tuple[Term, Term], ...], Problem | Term | None] = {}
@@ -77,29 +79,29 @@ class Group:
 def groups(
     structure: SCM, story: Story, asking: Outputs, key: Hashable, draw: Mapping[Term, np.ndarray]
 ) -> Iterator[Group]:
-    """A problem for each pattern of missing values in a story's `Units`, or more if its form turns on the cells.
+    """A problem for each of the `patterns` of a story's `Units`, or more if its form turns on the cells.
 
     `key` tells the question from all others, or is None if it is not to be cached. `draw` is a typical one.
     """
     ((at, rows),) = [(at, part.rows) for at, part in enumerate(story) if isinstance(part, Units)]
     # Numbers that are set after all the evidence cannot change how that is solved.
     start = 1 + max(at for at, part in enumerate(story) if not isinstance(part, Done))
-    for pattern in rows.patterns():
-        told = (*story[:at], Seen(pattern.seen), *story[at + 1 :])
+    for positions, seen in patterns(structure, story[:at], rows, is_counterfactual=start < len(story)):
+        told = (*story[:at], seen, *story[at + 1 :])
         ask = functools.partial(Asked, structure, told, asking)
         if key is None:
-            yield from _by_branch(ask(), rows, pattern.positions, draw)
+            yield from _by_branch(ask(), rows, positions, draw)
             continue
         template = Template(structure, told, start, Parameter)
         spelt = key, spelling(template.story)
-        pose_formula = functools.partial(_formula, template, asking, Example(rows, pattern.positions, draw))
+        pose_formula = functools.partial(_formula, template, asking, Example(rows, positions, draw))
         if (formula := template.for_any_numbers("rows", spelt, pose_formula)) and (
             own := _filled(formula[1], template)
         ):
-            yield Group(pattern.positions, formula[0], own, is_collected=True)
+            yield Group(positions, formula[0], own, is_collected=True)
         else:
             asked = kept(structure, "rows", (spelt, *template.numbers.values()), ask)
-            yield from _by_branch(asked, rows, pattern.positions, draw)
+            yield from _by_branch(asked, rows, positions, draw)
 
 
 def _formula(template: Template, asking: Outputs, example: Example) -> tuple[Asked, Problem] | None:
@@ -151,12 +153,13 @@ def _ask_of_branches(problem: Problem) -> None:
     if varying(problem.outputs) & CHANCE:
         for term in walk(problem.parted()[0].terms, is_known):
             if term.op is ops.where and term.args[0].varies == ROW and not term.args[0].shape:
-                raise UndecidedError(term.args[0])
+                if not reads_masks(term.args[:1]):
+                    raise UndecidedError(term.args[0])
 
 
 def cells_of(terms: Sequence[Term], rows: Rows, positions: np.ndarray | slice) -> dict[Term, np.ndarray]:
     """The values of every `Cell` under the terms, in these rows."""
-    return {cell: rows.columns[cell.op.name].values[positions] for cell in leaves(terms, Cell)}  # type: ignore[attr-defined]
+    return {cell: rows.held(cell)[positions] for cell in leaves(terms, Cell)}
 
 
 def _split(rows: Rows, positions: np.ndarray | slice, term: Term) -> list[tuple[np.ndarray | slice, Term]]:
@@ -178,12 +181,13 @@ class Example(Mapping[Term, Term]):
     def __getitem__(self, leaf: Term) -> Term:
         self.was_read = True
         is_cell = isinstance(leaf.op, Cell)
-        return constant(self.rows.columns[leaf.op.name].values[self.position] if is_cell else self.draw[leaf])  # type: ignore[attr-defined]
+        return constant(self.rows.held(leaf)[self.position] if is_cell else self.draw[leaf])
 
     def __iter__(self) -> Iterator[Term]:
         for name, column in self.rows.columns.items():
             yield Cell(name, column.values.shape[1:], column.values.dtype)()
+            yield Cell(name, column.values.shape[1:], BOOL, is_mask=True)()
         yield from self.draw
 
     def __len__(self) -> int:
-        return len(self.rows.columns) + len(self.draw)
+        return 2 * len(self.rows.columns) + len(self.draw)

@@ -15,8 +15,9 @@ from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
 from butfor.core.terms.input_leaves import Cell
 from butfor.core.terms.layout import take
-from butfor.core.terms.term import Term
+from butfor.core.terms.term import BOOL, Term
 from butfor.inference.abduction.conditioning import Event
+from butfor.inference.abduction.masks import where_seen
 from butfor.modeling.worlds import likelihood_evidence, values
 from butfor.modeling.worlds.expressions import Expr, Symbol, as_quantity, named
 from butfor.modeling.worlds.interventions import Step, unpacked
@@ -66,9 +67,13 @@ class Units:
 
 @dataclass(frozen=True, eq=False)
 class Seen:
-    """Variables equal to a row's cells, whatever those hold. Each has a mask of the elements that are seen."""
+    """Variables equal to a row's cells, whatever those hold. Each has a mask of the elements that are seen.
 
-    masks: Mapping[str, np.ndarray]
+    Where that is None, the mask is a cell of the row too.
+    """
+
+    masks: Mapping[str, np.ndarray | None]
+    unfinished: tuple[str, ...] = ()  # covariates over time that stop early, after which their cells mean nothing
 
 
 Story = tuple[Given | Done | Units | Seen, ...]
@@ -113,6 +118,7 @@ class Scene:
         self.actual: World = self.worlds.base
         self.of_rows: World = self.worlds.base  # where the rows were seen
         self.events: list[Event] = []
+        self.told: list[Term] = []  # the events that are not about a row's cells
         self.facts: Mapping[Term, Term] | None = None  # as `abduct` takes them
         self.example: Mapping[Term, Term] = {}  # values of the cells and parameters, for one of the rows
         self.columns: dict[str, Value] = {}  # what draws have been asked for, by name
@@ -130,7 +136,8 @@ class Scene:
                 self.events += [self._seen(name, mask) for name, mask in part.masks.items()]
                 self.actual = self.of_rows = self.current
             elif part.events:
-                self.events += [self._event(expr, self.current, self.actual) for expr in part.events]
+                self.events += (events := [self._event(expr, self.current, self.actual) for expr in part.events])
+                self.told += [event.term for event in events]
                 self.actual = self.current
 
     def value(self, expr: Expr) -> Value:
@@ -139,12 +146,16 @@ class Scene:
         likelihood_evidence.require_chances(expr)
         return self.worlds.evaluate(expr, self.current, self.actual)
 
-    def _seen(self, name: str, mask: np.ndarray) -> Event:
+    def _seen(self, name: str, mask: np.ndarray | None) -> Event:
         value, domain = self.value(Symbol(name)), self.structure[name].domain
         sides = [value.term, Cell(name, domain.shape, domain.dtype)()]
-        if not mask.all():
-            sides = [take(side, np.flatnonzero(mask)) for side in sides]
-        return Event(ops.and_(value.exists, reduce_all("all", ops.equal(*sides))), f"{name} == its column")
+        if mask is None:
+            seen = Cell(name, domain.shape, BOOL, is_mask=True)()
+            exists, equal = ops.or_(value.exists, ops.not_(reduce_all("any", seen))), where_seen(seen, *sides)
+        else:
+            sides = sides if mask.all() else [take(side, np.flatnonzero(mask)) for side in sides]
+            exists, equal = value.exists, ops.equal(*sides)
+        return Event(ops.and_(exists, reduce_all("all", equal)), f"{name} == its column")
 
     def over_references(self, expr: Expr) -> Event:
         """The event, with every variable standing for itself."""

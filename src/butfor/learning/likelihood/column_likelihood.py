@@ -21,7 +21,9 @@ from butfor.inference.abduction.conditioning import conjuncts, path_forms
 from butfor.inference.abduction.discrete import count_behind
 from butfor.inference.abduction.equalities import Solver, UnsolvableError
 from butfor.inference.abduction.inversion import undo
+from butfor.inference.abduction.masks import excused, masked_draw, where_seen
 from butfor.inference.abduction.several_solutions import sides_of
+from butfor.inference.abduction.sightings import solvable
 from butfor.inference.abduction.weights import NEVER, ZERO, Likelihood, product
 from butfor.inference.problem import Problem
 from butfor.utils.errors import ButforError
@@ -31,7 +33,7 @@ class SeenPath(NamedTuple):
     variable: Variable
     mechanism: Term
     cells: Term
-    seen: np.ndarray
+    seen: Term  # a mask of the same shape, which is a constant where all the rows have the same gaps
 
 
 class Scorer:
@@ -55,8 +57,10 @@ class Scorer:
         """The likelihood of paths that draw at each step, and the other terms with the same loops as it has."""
         conditions = []
         for _, mechanism, cells, seen in paths:
-            index = np.flatnonzero(np.broadcast_to(seen, cells.shape))
-            conditions.append(ops.equal(take(mechanism, index), take(cells, index)))
+            if seen.value is None:
+                conditions.append(where_seen(seen, mechanism, cells))
+            else:
+                conditions.append(ops.equal(*[take(side, np.flatnonzero(seen.value)) for side in (mechanism, cells)]))
         is_filtered = getattr(paths[0].variable.process, "is_looped", False)  # which takes a loop, and no gradient
         for form in path_forms(Problem(tuple(others), tuple(conditions))):
             loops = leaves(form.evidence, Loop)
@@ -74,7 +78,9 @@ class Scorer:
         return product(factors), list(form.outputs)
 
     def _step(self, condition: Term) -> Likelihood:
-        latest = self.rewriter.latest_noises(condition)[:1]
+        latest, condition = self.rewriter.latest_noises(condition)[:1], solvable(condition)
+        if (masked := excused(condition)) and (weight := masked_draw(*masked, self.rewriter)):
+            return Likelihood(weight.log)
         if not latest or condition.op not in (ops.eq, ops.close):
             return required(condition)
         term, cells = condition.args

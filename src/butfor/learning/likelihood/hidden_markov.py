@@ -91,8 +91,8 @@ class _Chain:
             if seen is TRUE and noises([record]):
                 settled[record] = ops.cast(cells, record.dtype)
             if carried := self._carried(path.mechanism):
-                first, is_seen = positions(path.cells.shape)[0], np.broadcast_to(path.seen, path.cells.shape)[0]
-                self.first_values.append(SeenPath(path.variable, self.start[carried], take(path.cells, first), is_seen))
+                first = [take(side, positions(path.cells.shape)[0]) for side in (path.cells, path.seen)]
+                self.first_values.append(SeenPath(path.variable, self.start[carried], *first))
         self.following = dict(zip(step.carried, substitute(step.following, settled), strict=True))
         states = {part: carried for part in read if (carried := self._carried(part))}
         needed = self._read_by([*(reading.mechanism for reading in self.readings), *states.values()])

@@ -12,9 +12,11 @@ import numpy as np
 
 from butfor.core.data.columns import Rows
 from butfor.core.scm import SCM
+from butfor.core.terms.layout import broadcast
 from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.pretty_printer import number_text
 from butfor.core.terms.term import BOOL, Term, constant
+from butfor.inference.posing.gaps import masked_columns
 from butfor.inference.posing.story import Scene
 from butfor.io.tables.frames import cells, open_frame
 from butfor.learning.likelihood.density_leaves import Datum, by_row
@@ -65,9 +67,11 @@ class Study:
                 if name in causes and column.empty.ndim == 1:
                     log_fillings += column.empty * math.log(len(structure[name].domain.states or [0]), FEW_STATES)
         levels = has_missing * np.maximum(np.ceil(log_fillings - 1e-9), 1).astype(int)
+        masked = masked_columns(structure, self.scene.story, self.rows)
         for name, column in self.rows.columns.items():
-            if self.draws_each_step(name):  # its loop is built for one pattern of missing values
-                marks = [levels, *([] if column.empty is None else column.empty.reshape(self.rows.count, -1).T)]
+            if self.draws_each_step(name):  # its loop is built for one pattern of missing values, unless they are data
+                gaps = None if name in masked else column.empty
+                marks = [levels, *([] if gaps is None else gaps.reshape(self.rows.count, -1).T)]
                 marks.append(self.assigned.get(name, levels))
                 levels = np.unique(marks, axis=1, return_inverse=True)[1].ravel()
         for level in np.flatnonzero(np.bincount(levels)):
@@ -93,10 +97,12 @@ class Cohort:
     positions: np.ndarray
     at_limits: list[tuple[Term, Term, np.ndarray]] = field(default_factory=list)  # cells, value and rows, once scored
 
-    def pattern(self, name: str) -> np.ndarray:
-        """Which cells of a column are full in the first row."""
-        empty = self.study.rows.columns[name].empty
-        return np.array(True) if empty is None else ~empty[self.positions[0]]
+    def pattern(self, name: str) -> Term:
+        """Which elements of a column are full: a constant if all these rows have the same gaps."""
+        column = self.study.rows.columns[name].take(self.positions)
+        return (
+            broadcast(self.mask(name, "seen"), column.seen.shape[1:]) if column.is_ragged else constant(column.seen[0])
+        )
 
     def mask(self, name: str, kind: str) -> Term:
         """Which of a column's cells are "seen", or which rows are "scored": a constant if all these rows agree."""
