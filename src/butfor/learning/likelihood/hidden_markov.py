@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from butfor.core.terms import ops
 from butfor.core.terms.bundles import BundleSlice
 from butfor.core.terms.layout import positions, take
@@ -79,8 +77,8 @@ def _first_value(path: SeenPath) -> SeenPath | None:
     (loop,) = path.mechanism.args
     if (start := loop.op.step.starts[part.path]) is None:  # type: ignore[attr-defined]
         return None
-    first, is_seen = positions(path.cells.shape)[0], np.broadcast_to(path.seen, path.cells.shape)[0]
-    return SeenPath(path.variable, loop.args[start], take(path.cells, first), is_seen)
+    first = [take(side, positions(path.cells.shape)[0]) for side in (path.cells, path.seen)]
+    return SeenPath(path.variable, loop.args[start], *first)
 
 
 def _steps_seen(path: SeenPath, mask: Term) -> Term:
