@@ -10,7 +10,7 @@ from butfor.core.terms.bundles import BundleSlice
 from butfor.core.terms.layout import positions, take
 from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.term import Term, leaves, resting_on
-from butfor.inference.abduction.conditioning import guided_form
+from butfor.inference.abduction.conditioning import conjuncts, guided_form
 from butfor.inference.abduction.weights import ZERO, Likelihood, product
 from butfor.inference.passes.finite_paths import as_weights
 from butfor.inference.problem import ImpossibleEvidenceError, Problem, Weight
@@ -44,7 +44,8 @@ def absorb(
         tuple(Weight(*factors[name][:2]) for name in readers),
     )
     try:
-        problem = as_weights(guided_form(prior) or prior)
+        problem = guided_form(prior) or prior
+        problem = as_weights(replace(problem, conditions=tuple(c for whole in problem.conditions for c in conjuncts(whole))))
         noise = set(noises(a for loop in leaves(problem.terms, Scan) for a in loop.op.step.arguments(loop.args)[2]))  # type: ignore[attr-defined]
         while path := next(paths_of(problem, in_part=True), None):
             step = replace(path.step, records=(*streamlined([path.log]), *path.step.records[1:]))
