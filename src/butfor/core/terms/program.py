@@ -14,6 +14,8 @@ from butfor.core.terms.term import Op, Term, walk
 from butfor.utils.backend import NUMPY, Array, Backend
 from butfor.utils.workers import checkpoint
 
+_LONG, _NUMBERS_AT_ONCE = 1 << 10, 1 << 22  # a batch of arrays that are so long is computed in pieces
+
 
 @dataclass(frozen=True)
 class Program:
@@ -78,5 +80,13 @@ def evaluate(outputs: Sequence[Term], inputs: Mapping[Term, np.ndarray]) -> list
     """Compute a batch with NumPy. Every result has the batch's full length."""
     program, constants = lay_out(outputs, list(inputs))
     length = max((len(batch) for batch in inputs.values()), default=1)
+    widest = max((term.size for term in walk(outputs, inputs.__contains__) if term.value is None), default=1)
+    step = length if widest < _LONG else 1 << max((_NUMBERS_AT_ONCE // widest).bit_length() - 1, 0)
+    if step < length:
+        pieces = [
+            evaluate(outputs, {term: own[at : at + step] if len(own) > 1 else own for term, own in inputs.items()})
+            for at in range(0, length, step)
+        ]
+        return [np.concatenate(own) for own in zip(*pieces, strict=True)]
     results = program.run(NUMPY, list(inputs.values()), constants)
     return [np.broadcast_to(result, (length, *term.shape)) for term, result in zip(outputs, results, strict=True)]

@@ -16,12 +16,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from butfor.core.terms.arrays import Contract, Expansion
-from butfor.core.terms.bundles import Bundle, focused
+from butfor.core.terms.bundles import Bundle, Loop, focused
 from butfor.core.terms.input_leaves import Cell, is_shared
 from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.opaque import External
 from butfor.core.terms.program import evaluate
-from butfor.core.terms.term import CHANCE, DRAW, ROW, Term, walk
+from butfor.core.terms.term import CHANCE, DRAW, ROW, Term, leaves, walk
 from butfor.inference.batch import Batch
 from butfor.inference.execution import sobol
 from butfor.inference.execution.batch_axes import Predictor, with_predictors
@@ -58,13 +58,15 @@ class Grid:
     def __init__(self, terms: Sequence[Term], sources: Sequence[Term] | None = None) -> None:
         steps = walk(terms, is_shared)
         paths = [term.size for term in steps if isinstance(term.op, Bundle)]
-        if paths or any(isinstance(term.op, Expansion) for term in steps):
+        if leaves(terms, Bundle) or any(isinstance(term.op, Expansion) for term in steps):
             terms = with_predictors(focused(terms))
             steps = walk(terms, is_shared)
         self.terms = terms
         # What the parameters alone decide is computed once, before any tile.
         read = dict.fromkeys([*terms, *(arg for term in steps for arg in term.args)])
         self.parameters = [term for term in read if term.varies == DRAW]
+        by_draw = [term.size for term in walk(self.parameters) if term.value is None]
+        self._draws_at_once = sobol.power_of_two(max(_MOST_HELD // 4 // max(by_draw, default=1), 1))
         self.cells = [term for term in steps if type(term.op) is Cell]
         self.sources = noises(terms) if sources is None else sources
         self.dimensions = sum(source.size for source in self.sources)
@@ -79,6 +81,7 @@ class Grid:
         self._held = self.dimensions + 4 * self._width  # roughly, by one sample at a time
         products = sum(term.args[0].size for term in steps if isinstance(term.op, Contract | Predictor))
         self.cost = 1 + products // _PRODUCTS_PER_CELL  # of a row under a draw, where a short formula's is 1
+        self.cost += sum(loop.size for loop in leaves(terms, Loop))
         self._has_loops, self._has_external = bool(paths), any(isinstance(term.op, External) for term in steps)
         self._calls_python = any(term.op.calls_python for term in steps)
         self._whole = in_one_stage(terms, [*self.cells, *self.parameters], self.sources, not self._calls_python)
@@ -106,16 +109,17 @@ class Grid:
         room = max(self._units_in_a_tile(devices) // points.length, 1)
         across = max(min(room // min(batch.depth, self._tile_depth), _BLOCK // (batch.depth * self._size)), 1)
         across = min(across, 1 << (batch.count - 1).bit_length())  # few shapes, so that new rows compile nothing
-        down = min(max(room // across, 1) * max(len(devices), 1), batch.depth)
+        down = min(max(room // across, 1) * max(len(devices), 1), batch.depth, self._draws_at_once)
         starts, depths = range(0, batch.count, across), range(0, batch.depth, down)
         tiling = Tiling(points, devices, (down, across))
-        found_once = evaluate(self.parameters, batch.draws) if self.parameters else []
+        is_held = batch.depth <= self._draws_at_once  # long paths under every draw would fill the memory
+        held = evaluate(self.parameters, batch.draws) if self.parameters and is_held else []
 
         def work(row: int, draw: int) -> Work:
             rows, draws = slice(row, min(row + across, batch.count)), slice(draw, min(draw + down, batch.depth))
-            return Work(
-                draws, rows, tiling, [batch.cells(leaf, rows) for leaf in self.cells], [a[draws] for a in found_once]
-            )
+            own = {leaf: array[draws] for leaf, array in batch.draws.items()}
+            found = [array[draws] for array in held] if is_held else evaluate(self.parameters, own)
+            return Work(draws, rows, tiling, [batch.cells(leaf, rows) for leaf in self.cells], found)
 
         outputs = tuple(term.shape for term in self.terms)
         tiler = Tiler(tuple(stages), self.dimensions, outputs, digest)

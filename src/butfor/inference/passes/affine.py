@@ -35,6 +35,7 @@ _FEW_DRAWS = 8  # whose slopes are written out as terms, which compile and simpl
 _MOST_SLOPES = 1 << 24  # that are constant: 128 MB
 _MOST_VARYING_SLOPES = 1 << 12  # that are computed again for each draw of the parameters, each row or each sample
 _MOST_FOR_A_SAMPLE = 64  # numbers in one step of that, past which the samples that it saves would cost less
+_MOST_RUNS = 64  # of a loop, for slopes in its first state and the like: about as many as samples would take
 _NUMBERS_AT_ONCE = 1 << 22  # in one array, while the slopes are computed
 
 
@@ -89,7 +90,7 @@ class Affine:
     """Roots that are affine in the normal draws of the mask `noise`."""
 
     def __init__(self, roots: Sequence[Term], mask: NoiseMask, noise: int) -> None:
-        self.roots, self._is_still = roots, lambda term: not mask(term) & noise
+        self.roots, self._mask, self._is_still = roots, mask, lambda term: not mask(term) & noise
         self._steps = walk(roots, lambda term: _is_normal(term) or self._is_still(term))
         read = dict.fromkeys([*roots, *(arg for term in self._steps for arg in term.args)])
         self.draws = [term for term in read if _is_normal(term) and not self._is_still(term)]
@@ -143,11 +144,15 @@ class Affine:
         read = dict.fromkeys(arg for term in steps for arg in term.args)
         coefficients = [term for term in read if self._is_still(term) and term.value is None]
         count = whole.size * sum(draw.size for draw in self.draws)
-        # Under each draw, the slopes of a filtered path cost no more than so many samples of it would.
-        is_filtered = any(term.op.linear_in for term in steps) and count <= _MOST_FOR_A_SAMPLE * whole.size
-        if count > (_MOST_VARYING_SLOPES if coefficients and not is_filtered else _MOST_SLOPES):
-            return None
         widest = max((term.size for term in (*steps, *coefficients)), default=1)
+        if any(term.op.linear_in or isinstance(term.op, Loop) for term in steps):  # a column costs a run of the path
+            is_cheap = count <= _MOST_RUNS * whole.size or (
+                not coefficients and widest * count <= _MOST_SLOPES * whole.size
+            )
+        else:
+            is_cheap = count <= (_MOST_VARYING_SLOPES if coefficients else _MOST_SLOPES)
+        if not is_cheap:
+            return None
         if rests_on_continuous_noise(coefficients) and widest * count // whole.size > _MOST_FOR_A_SAMPLE:
             return None
         op = _Slopes(
@@ -157,9 +162,13 @@ class Affine:
 
     def covariance(self) -> Term | None:
         """Between each element of the first root and the same element of the last, which have one shape."""
-        if self._is_elementwise and len(self.draws) <= _FEW_DRAWS:
-            products = [ops.mul(slopes[0], slopes[-1]) for slopes in map(self._along, self.draws)]
-            return ops.fold(ops.add, products, constant(0.0))
+        mixed = self._mask(*(term for term in self._steps if not isinstance(term.op, ops.Elementwise)))
+        apart = [draw for draw in self.draws if not draw.shape or not self._mask(draw) & mixed]
+        if 0 < len(apart) <= _FEW_DRAWS or not self.draws:
+            products = [ops.mul(slopes[0], slopes[-1]) for slopes in map(self._along, apart)]
+            others = self._mask(*self.draws) & ~self._mask(*apart)
+            rest = [Affine(self.roots, self._mask, others).covariance()] if others else []
+            return None if None in rest else ops.fold(ops.add, [*products, *filter(None, rest)], constant(0.0))
         if (slopes := self.slopes()) is None:
             return None
         size, places = self.roots[0].size, np.arange(slopes.size).reshape(slopes.shape[1:])

@@ -12,11 +12,11 @@ from butfor.core.families import BERNOULLI
 from butfor.core.families.family import Family
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum
-from butfor.core.terms.bundles import BundleSlice
+from butfor.core.terms.bundles import BundleSlice, Loop
 from butfor.core.terms.layout import Concatenate, Movement, broadcast, broadcast_shape, take
 from butfor.core.terms.noise_terms import Draw, Noise, Pick, log_normal_mass, without_race
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import BOOL, FLOAT, Term, constant, substitute, walk
+from butfor.core.terms.term import BOOL, FLOAT, Term, constant, leaves, substitute, walk
 from butfor.core.terms.vectorization import ForEach
 from butfor.inference.passes.affine import Affine, affine_noise, rests_on_continuous_noise
 from butfor.inference.passes.intervals import interval_of
@@ -167,7 +167,21 @@ class Expectations:
         if not (noise := affine_noise(roots, self.mask, tied)):
             return None
         affine = Affine(roots, self.mask, noise)
-        return None if (covariance := affine.covariance()) is None else (affine, covariance)
+        return None if (covariance := self._covariance(affine)) is None else (affine, covariance)
+
+    def _covariance(self, affine: Affine) -> Term | None:
+        if not leaves(affine.roots, Loop):
+            return affine.covariance()
+        from butfor.inference.passes.path_variances import path_variance  # which imports JAX
+
+        first, last = affine.roots[0], affine.roots[-1]
+        roots = [first] if first is last else [ops.add(first, last), ops.sub(first, last)]
+        found = [one for root in roots if (one := path_variance(root, affine.draws))]
+        if len(found) < len(roots):
+            return affine.covariance()
+        own = found[0][0] if first is last else ops.mul(0.25, ops.sub(found[0][0], found[1][0]))
+        rest = Affine(affine.roots, self.mask, self.mask(*found[0][1])).covariance() if found[0][1] else constant(0.0)
+        return rest and ops.add(own, rest)
 
     def _normal_chance(self, event: Term, tied: int) -> Term | None:
         """The probability of an inequality or an interval, for a quantity that is normal given the other noise."""

@@ -80,6 +80,16 @@ def hidden_paths(logs: Sequence[Term], in_part: bool = False, asked: Sequence[Te
         loops = [loop for loop in loops if loop not in tied]
 
 
+def paths_under(array: Term, others: Sequence[Term]) -> Iterator[HiddenPath]:
+    """The loops that an array reads as one, with all its other noise over time, and then with only the `others`."""
+    loops = leaves([array], Scan)
+    length, own = loops[0].op.length, _own_noise(loops)  # type: ignore[attr-defined]
+    arrays = [leaf for leaf in noises([array]) if leaf.shape[:1] == (length,) and leaf not in own]
+    for chosen in dict.fromkeys([tuple(arrays), tuple(leaf for leaf in arrays if leaf in others)]):
+        with contextlib.suppress(NotByStepError):
+            yield _fused([*loops, *chosen], [], length, False, [array])
+
+
 def known_paths(path: HiddenPath, known: list[Term], inputs: dict[Term, Term]) -> dict[Term, Term]:
     """Carried values that no shock moves, such as a drift or a lagged reading, looked up in a loop of their own."""
     step = path.step
@@ -132,10 +142,9 @@ def _fused(
         totals |= fusion.add(loop, number)
     logs, rest = [totals[part] for part in parts if part in totals], [part for part in parts if part not in reading]
     readers = [part for part in parts if part in reading and part not in totals]
-    firsts = {path: START if now.before is not None else 0 for path, now in fusion.each.paths.items()}
     for part in readers:
         try:
-            (steps,) = latest_steps([part], firsts, reading)
+            steps = fusion.latest_steps(part)
             log, first = fusion.each.total(part, steps), fusion.first.total(part, steps)
         except NotByStepError:
             if not in_part:
@@ -195,7 +204,7 @@ class Fusion:
                 values[source] = self.sources.setdefault(array, source)
             else:
                 values[source] = lookup(array, step.time)
-        outputs = self._by_step(substitute([*step.following, *step.records], values))
+        outputs = self._looked_up(substitute([*step.following, *step.records], values))
         start = [
             self.first.at(one, positions(one.shape)[None]) if one in self.reading else one for one in start[:count]
         ]
@@ -210,7 +219,26 @@ class Fusion:
             self.first.paths[path] = AtOneStep(now) if at is None else AtOneStep(start[at], start[at])
         return {op.evidence(loop)[0]: outputs[count]} if isinstance(op, GuidedScan) else {}
 
-    def _by_step(self, outputs: list[Term]) -> list[Term]:
+    def latest_steps(self, array: Term) -> np.ndarray:
+        firsts = {path: START if now.before is not None else 0 for path, now in self.each.paths.items()}
+        return latest_steps([array], firsts, self.reading)[0]
+
+    def by_step(self, array: Term) -> tuple[Term, Term, np.ndarray]:
+        """The elements that the start decides, and a vector of the step for the rest, each at its last step.
+
+        The third result is where each element lies once the first is followed by the vectors of all steps.
+        """
+        steps = self.latest_steps(array).ravel()
+        early, late = np.flatnonzero(steps == START), np.flatnonzero(steps != START)
+        counts = np.bincount(steps[late], minlength=self.length)
+        is_used = np.arange(counts.max()) < counts[:, None]
+        index, late = np.full(is_used.shape, -1), late[np.argsort(steps[late], kind="stable")]
+        index[is_used] = late
+        places = np.empty(array.size, int)
+        places[early], places[late] = np.arange(early.size), early.size + np.flatnonzero(is_used)
+        return self.first.at(array, early[None]), self.each.at(array, index), places.reshape(array.shape)
+
+    def _looked_up(self, outputs: list[Term]) -> list[Term]:
         """With each look-up by time, in an array that rests on the paths, as a term of this step."""
         time, done = self.each.time, {term: term for term in self.reading}
         timed = moving(outputs, [time])

@@ -48,19 +48,44 @@ class Gains(_Filtering):
         return (self.length, args[1].shape[1], args[1].shape[2] + 1), FLOAT
 
     def for_one_unit(self, *values: Array) -> Array:
-        def update(covariance: Array, reading: Array) -> tuple[Array, Array]:
+        return self.with_precisions(*values, np.ones((1, values[1].shape[1])))
+
+    def with_precisions(self, moves: Array, readings: Array, precisions: Array) -> Array:
+        def update(covariance: Array, row: Sequence[Array]) -> tuple[Array, Array]:
+            reading, precision = row
             shared = _times(covariance, reading)
-            variance = 1 + (reading * shared).sum()
-            gain = shared / variance
+            variance = 1 + precision * (reading * shared).sum()
+            gain = precision * shared / variance
             # Joseph's form, in which a very precise reading leaves the right small variance.
             covariance = covariance - gain[:, None] * shared
-            return covariance + (gain - _times(covariance, reading))[:, None] * gain, jnp.append(gain, variance)
+            covariance += (shared / variance - _times(covariance, reading))[:, None] * gain
+            return covariance, jnp.append(gain, variance)
 
-        def step(covariance: Array, moves: Array, readings: Array) -> tuple[Array, Array]:
-            covariance, gains = _in_turn(update, _with_shocks(covariance, moves), readings)
+        def step(covariance: Array, moves: Array, *rows: Array) -> tuple[Array, Array]:
+            covariance, gains = _in_turn(update, _with_shocks(covariance, moves), rows)
             return _spread(moves, covariance), gains
 
-        return self.along(step, jnp.zeros((values[0].shape[1],) * 2), *values)
+        return self.along(step, jnp.zeros((moves.shape[1],) * 2), moves, readings, precisions)
+
+
+@dataclass(frozen=True)
+class Variances(_Filtering):
+    """`(moves, readings)`: at each step, the variance of the last `count` rows given the other residuals at all steps.
+
+    Were such a row a reading, that is the slope of the log determinant of all their covariance in its precision, at 0.
+    """
+
+    count: int
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return (self.length, self.count), FLOAT
+
+    def for_one_unit(self, *values: Array) -> Array:
+        def log_determinant(precisions: Array) -> Array:
+            padded = jnp.pad(precisions, ((0, 0), (values[1].shape[1] - self.count, 0)), constant_values=1.0)
+            return jnp.log(Gains(self.length).with_precisions(*values, padded)[..., -1]).sum()
+
+        return jnp.maximum(jax.grad(log_determinant)(jnp.zeros((self.length, self.count))), 0.0)
 
 
 @dataclass(frozen=True)
@@ -107,22 +132,56 @@ class Innovations(_Filtering):
 
 
 @dataclass(frozen=True)
-class Pulls(_Filtering):
-    """`(moves, readings, gains, innovations)`: the slope of half their squared length in each offset.
+class Smoothed(_Filtering):
+    """`(moves, readings, gains, innovations, shocks, errors)`: a draw of the shocks given the residuals.
 
-    That is the disturbance smoother (Koopman, 1993).
+    It is a draw from their prior, less the smoother's estimate from residuals that are made with it and with a draw of
+    the errors (Durbin and Koopman, 2002). Without those two arguments it is their mean.
     """
 
-    linear_in = (3,)
+    linear_in = (3, 4, 5)
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
-        return (self.length, args[0].shape[1] + args[1].shape[1]), FLOAT
+        return (self.length, args[0].shape[2] - args[0].shape[1]), FLOAT
+
+    def simplify(self, *args: Term) -> Term | None:
+        return self(*args[:4]) if args[4:] and all(arg.always(0) for arg in args[4:]) else None
 
     def for_one_unit(self, *values: Array) -> Array:
-        moves, readings, gains, innovations = values
-        start, filtering = jnp.zeros(moves.shape[1]), Innovations(self.length).for_one_unit
-        offsets = jnp.zeros((self.length, moves.shape[1] + readings.shape[1]))
-        return jax.vjp(lambda own: filtering(moves, readings, gains, start, own), offsets)[1](innovations)[0]
+        moves, readings, gains, innovations, *drawn = values
+        count = moves.shape[1]
+
+        def filtered(shocks: Array, errors: Array) -> Array:
+            moved, read = (_times(matrix[..., count:], shocks[:, None]) for matrix in (moves, readings))
+            offsets = jnp.concatenate([moved, read + errors], axis=1)
+            return Innovations(self.length).for_one_unit(moves, readings, gains, jnp.zeros(count), offsets)
+
+        shocks, errors = drawn or (jnp.zeros((self.length, moves.shape[2] - count)), 0.0)
+        made, transposed = jax.vjp(lambda own: filtered(own, errors), shocks)
+        return shocks - transposed(innovations + made if drawn else innovations)[0]
+
+
+@dataclass(frozen=True)
+class LeastSquares(JaxOp):
+    """`(slopes, residuals)`, with a row of slopes for each of some standard normal causes, which it integrates out.
+
+    The result is the residuals' log density, over that of zeros.
+    """
+
+    fewest_units = 1
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return (), FLOAT
+
+    def for_one_unit(self, *values: Array) -> Array:
+        def project(rows: Array, at: Array) -> tuple[Array, Array]:  # by modified Gram-Schmidt, which keeps the digits
+            products = _times(rows, rows[at])
+            return rows - (products / products[at])[:, None] * rows[at], products[at]
+
+        count = len(values[0])
+        rows = jnp.concatenate([values[0], values[1][None]]).reshape(count + 1, -1)
+        rows, squares = _in_turn(project, jnp.hstack([rows, np.eye(count + 1, count)]), np.arange(count))
+        return -0.5 * (jnp.log(squares).sum() + jnp.square(rows[-1]).sum())
 
 
 def _in_turn(update: Callable[..., tuple[Array, Array]], first: Array, rows: Any) -> tuple[Array, Array]:
@@ -146,7 +205,7 @@ def _spread(moves: Array, covariance: Array) -> Array:
 
 
 def _times(matrix: Array, vector: Array) -> Array:
-    return (matrix * vector).sum(axis=1)
+    return (matrix * vector).sum(axis=-1)
 
 
 def _product(left: Array, right: Array) -> Array:
