@@ -18,7 +18,7 @@ from butfor.core.terms.term import BOOL, CHANCE, ROW, Term, constant, leaves, su
 from butfor.inference.abduction.conditioning import settled
 from butfor.inference.passes.sums_of_products import collected
 from butfor.inference.posing.cache import Template, kept, spelling
-from butfor.inference.posing.gaps import patterns, reads_masks, require_finished
+from butfor.inference.posing.gaps import patterns, reads_masks, require_finished, with_plain_draws
 from butfor.inference.posing.parameters import Learned
 from butfor.inference.posing.pose import MissingCovariateError, pose
 from butfor.inference.posing.story import Done, Scene, Story, Units
@@ -47,6 +47,7 @@ class Asked:
         found: Problem | Term | None = None
         try:
             found = pose(self.under(facts, example), self.outputs, self.checks, lenient=True)
+            found = found.transformed(with_plain_draws) if self.scene.has_masks else found
             if len(facts) < _MOST_BRANCHES:
                 _ask_of_branches(found)
         except ImpossibleEvidenceError:

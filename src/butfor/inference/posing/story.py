@@ -140,6 +140,11 @@ class Scene:
                 self.told += [event.term for event in events]
                 self.actual = self.current
 
+    @property
+    def has_masks(self) -> bool:
+        """Whether the rows' gaps are data."""
+        return any(mask is None for part in self.story if isinstance(part, Seen) for mask in part.masks.values())
+
     def value(self, expr: Expr) -> Value:
         if isinstance(expr, Deferred):
             return expr.compute(self)
