@@ -41,7 +41,7 @@ def times_in(term: Term, times: Mapping[Term, np.ndarray]) -> np.ndarray | None:
 def entries_read(structure: SCM, name: str) -> dict[str, np.ndarray]:
     """For the elements of each variable that rests on an array, the last entry of it that they read, or -inf."""
     variable = structure[name]
-    return _marked(structure, {name: np.arange(variable.domain.shape[0])})
+    return marked(structure, {name: np.arange(variable.domain.shape[0])})
 
 
 def _readers(structure: SCM) -> dict[str, np.ndarray]:
@@ -51,7 +51,7 @@ def _readers(structure: SCM) -> dict[str, np.ndarray]:
         paths = {
             name: one.process.times[: one.domain.shape[0]] for name, one in structure.variables.items() if one.process
         }
-        marks = _marked(structure, paths) if paths else {}
+        marks = marked(structure, paths) if paths else {}
         known[None] = {name: own for name in marks if marks[name].ndim and (own := _rising(marks[name])) is not None}
     return known[None]
 
@@ -68,7 +68,8 @@ def _times_of_input(structure: SCM, variable: Variable, readers: Mapping[str, np
     return None
 
 
-def _marked(structure: SCM, seeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def marked(structure: SCM, seeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The marks of some variables, given along their first axes, and those of all that rest on them, causes first."""
     marks: dict[Term, np.ndarray] = {}
     found, steps = {}, dict[Process, np.ndarray]()
     for name, variable in structure.variables.items():
@@ -147,7 +148,7 @@ def _contracted(marks: np.ndarray, axes: str, result: str) -> np.ndarray:
 
 
 def _along(marks: np.ndarray, shape: Shape) -> np.ndarray:
-    return np.broadcast_to(marks.reshape(-1, *[1] * (len(shape) - 1)), shape)
+    return np.broadcast_to(marks.astype(float).reshape(-1, *[1] * (len(shape) - 1)), shape)
 
 
 def _by_entry(marks: np.ndarray, axes: int = 1) -> np.ndarray:

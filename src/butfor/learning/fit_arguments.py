@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from butfor.core.data.posterior import Posterior
@@ -11,6 +13,7 @@ from butfor.inference.options import whole_number
 from butfor.inference.posing.column_binding import bind
 from butfor.inference.posing.story import Done, Given, Scene, Story
 from butfor.learning.likelihood.studies import Study, read_assigned
+from butfor.learning.mcmc.record import training_rows
 from butfor.modeling.worlds.expressions import Expr, as_value, read_step
 from butfor.utils.errors import ButforError
 
@@ -26,6 +29,7 @@ def fit(
     seed: int,
     method: str,
 ) -> Posterior:
+    from butfor.learning.likelihood.unobserved_end import without_unobserved_end
     from butfor.learning.mcmc.fineness import fine_enough
 
     counts = whole_number("chains", chains, 1), whole_number("draws", draws, 1), whole_number("seed", seed, 0)
@@ -36,7 +40,16 @@ def fit(
     else:
         from butfor.learning.mcmc.fit import fit as run
     studies = read_studies(structure, story, data, intervened, experiments)
-    return fine_enough(lambda studies: run(studies, *counts), studies)
+    short = without_unobserved_end(studies)
+    posterior = fine_enough(lambda studies: run(studies, *counts), short)
+    return posterior if short is studies else _of_whole(posterior, studies)
+
+
+def _of_whole(posterior: Posterior, studies: Sequence[Study]) -> Posterior:
+    """A fit that left out the unobserved end, as a fit of the whole model."""
+    scored = tuple(replace(study, fineness=posterior.record.gathered.fineness) for study in studies)
+    record = replace(posterior.record, studies=tuple(one.rows for one in studies), gathered=scored[0], scored=scored)
+    return replace(posterior, rows=training_rows(studies, studies[0].scene.structure), record=record)
 
 
 def read_studies(structure: SCM, story: Story, data: Any, intervened: Any, experiments: Any) -> list[Study]:

@@ -49,7 +49,8 @@ class Model(ModelExplanations, ModelFitting):
         Parameters
         ----------
         *args, **kwargs
-            The function's own arguments. They are configuration, not variables.
+            The function's own arguments. They are configuration, not variables. A fitted model takes those that
+            change the length of its paths, and keeps its posterior, so that it can forecast.
 
         Returns
         -------
@@ -66,7 +67,7 @@ class Model(ModelExplanations, ModelFitting):
         if isinstance(self._source, SCM):
             raise ButforError(f"The model {self._source.name!r} has no function to call.", "Ask it a question instead.")
         if self._posterior and (args or kwargs):
-            raise ButforError("A fitted model cannot take other arguments.", "Give them first, and then `fit`.")
+            return self._with_length(self._source.reconfigured(args, kwargs))
         source = self._source
         if not is_tracing():
             return Model(source.configured(args, kwargs), self._story, self._posterior)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from butfor.api.model.base import ModelBase
 from butfor.core.data.posterior import Posterior
+from butfor.inference.nested.model_source import ModelSource
 from butfor.inference.options import whole_number
 from butfor.results import Summary
 from butfor.utils.errors import ButforError
@@ -109,6 +110,18 @@ class ModelFitting(ModelBase):
 
         structure, adopted = adopt(self._structure, self._story, posterior, data)
         return self._derived(structure, self._story, replace(adopted, told=len(self._story)))
+
+    def _with_length(self, source: ModelSource) -> Self:
+        """The fit, carried over to the same model run for longer or shorter."""
+        from butfor.learning.storage.fits import carried_over
+
+        assert self._posterior
+        self._refuse_in_body("a fit of another length")
+        model = type(self)(
+            source, self._story, carried_over(self._structure, source.read(), self._story, self._posterior)
+        )
+        model._kept = source.read()
+        return model
 
     def summary(self, level: float = 0.95) -> Summary:
         """Each fitted parameter's posterior mean, credible interval and diagnostics, with notes on the data.

@@ -166,6 +166,16 @@ class ModelSource:
         # Other objects can change between questions, so they count as the same only within one reading.
         return reading.configured.setdefault((self, _key(values)), source) if reading else source
 
+    def reconfigured(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> ModelSource:
+        """With these arguments in the place of its own, and not after them."""
+        self._bind(args, kwargs, partly=True)
+        signature = inspect.signature(self.function, follow_wrapped=False)
+        bound = signature.bind_partial(*self.args, **self.kwargs)
+        for name, value in signature.bind_partial(*args, **kwargs).arguments.items():
+            are_keywords = signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
+            bound.arguments[name] = bound.arguments.get(name, {}) | value if are_keywords else value
+        return ModelSource(self.function).configured(bound.args, bound.kwargs)
+
     def _bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any], partly: bool = False) -> None:
         signature = inspect.signature(self.function, follow_wrapped=False)
         try:

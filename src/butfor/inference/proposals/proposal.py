@@ -14,7 +14,18 @@ from butfor.core.scm import Check
 from butfor.core.terms import elements, ops
 from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import Take
-from butfor.core.terms.noise_terms import Chance, Draw, LogDensity, Pick, copies, cut, noise_of, noises, observation
+from butfor.core.terms.noise_terms import (
+    Chance,
+    Draw,
+    LogDensity,
+    Pick,
+    copies,
+    cut,
+    noise_of,
+    noises,
+    observation,
+    race,
+)
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import FLOAT, Term, walk
@@ -150,7 +161,7 @@ def _without_needless_races(roots: list[Term]) -> list[Term]:
     lone = {
         draw: source
         for source, (draw, *others) in copies(walk(roots)).items()
-        if not others and draw.op == Pick(ordered=False)
+        if not others and draw.op == Pick(ordered=False) and source.op == race
     }
     if not lone:
         return roots

@@ -15,6 +15,7 @@ from butfor.core.scm import SCM
 from butfor.inference.posing.story import Scene
 from butfor.learning.likelihood.fitted_rows import FittedRows
 from butfor.learning.likelihood.studies import Cohort, Study
+from butfor.learning.likelihood.unobserved_end import without_unobserved_end
 from butfor.learning.mcmc.record import Pointwise
 from butfor.learning.pointwise.by_row import MOST_DIMENSIONS, WORST_ERROR, Logs, by_row
 from butfor.learning.pointwise.particle_filter import ParticleFilter
@@ -38,7 +39,8 @@ def log_likelihood(structure: SCM, posterior: Posterior) -> Pointwise:
             "has imputed some of their cells.",
             "Open a saved fit without `data`, give bare draws the rows that they came from as `data`, or fit again.",
         )
-    found = of_studies(FittedRows(structure, posterior.flat, record.scored[0]), record.scored)
+    studies = without_unobserved_end(record.scored)
+    found = of_studies(FittedRows(studies[0].scene.structure, posterior.flat, studies[0]), studies)
     found = replace(found, values=found.values.reshape(posterior.chains, -1, len(found.rows)))
     if found.steps is not None or np.any(found.errors):  # the rest are sooner redone than worth their room
         _INTEGRATED[posterior] = found

@@ -14,7 +14,7 @@ from butfor.core.data.posterior import Posterior
 from butfor.core.scm import SCM
 from butfor.graphs import Graph
 from butfor.inference.posing.column_binding import bind
-from butfor.inference.posing.story import Story
+from butfor.inference.posing.story import Story, Units
 from butfor.learning.fit_arguments import gathering
 from butfor.learning.likelihood.fitted_rows import with_row_weight
 from butfor.learning.likelihood.studies import Study
@@ -118,6 +118,20 @@ def adopt(structure: SCM, story: Story, source: Any, data: Any) -> tuple[SCM, Po
     elif record.can_be_scored and record.log_likelihood and record.log_likelihood().errors is None:
         record = replace(record, log_likelihood=None)  # an older file's, which is conditional on latent variables
     return structure, replace(posterior, record=record)
+
+
+def carried_over(old: SCM, new: SCM, story: Story, posterior: Posterior) -> Posterior:
+    """The posterior for a model that differs in the length of its paths, and gives the rows the same likelihood."""
+    paths = [name for name, variable in old.variables.items() if variable.process]
+    if list(old.variables) != list(new.variables) or all(old[name].domain == new[name].domain for name in paths):
+        raise ButforError(
+            "A fitted model cannot take other arguments, except to change the length of its paths.",
+            "Give them first, and then `fit`.",
+        )
+    if any(isinstance(part, Units) for part in story):
+        raise ButforError("These `units` are series of the old length.", "Give the arguments first, and then `units`.")
+    tree, told = to_arviz(old, posterior, False, False), posterior.told
+    return replace(adopt(new, story[:told], tree, None)[1], told=told)
 
 
 def _of_graph(

@@ -17,6 +17,7 @@ from butfor.inference.posing.parameters import learned
 from butfor.learning.likelihood.column_likelihood import Scorer
 from butfor.learning.likelihood.density_leaves import Coordinate, on_rows
 from butfor.learning.likelihood.fitted_rows import FittedRows
+from butfor.learning.likelihood.unobserved_end import without_unobserved_end
 from butfor.learning.regression.fitted_scm import Regressed
 from butfor.utils.errors import ButforError, counted, listing
 
@@ -46,7 +47,7 @@ def scores(structure: SCM, posterior: Posterior) -> dict[str, Any]:
     chosen = np.arange(_SCORED_DRAWS) * posterior.count // _SCORED_DRAWS
     draws = {name: values[chosen] for name, values in posterior.flat.items()}
     factors = {f"the prior of {name!r}": logs for name, logs in _log_priors(structure, draws, fixed).items()}
-    if (likelihood := _log_likelihood(structure, posterior, draws)) is not None:
+    if (likelihood := _log_likelihood(posterior, draws)) is not None:
         factors["the likelihood of the rows"] = likelihood
     found = {name: logs.tolist() for name, logs in factors.items() if np.isfinite(logs).all()}
     return {"draws": posterior.count, "rows": posterior.rows and posterior.rows.count, "factors": found}
@@ -110,12 +111,13 @@ def _log_priors(structure: SCM, draws: Mapping[str, np.ndarray], fixed: Collecti
     return found
 
 
-def _log_likelihood(structure: SCM, posterior: Posterior, draws: Mapping[str, np.ndarray]) -> np.ndarray | None:
+def _log_likelihood(posterior: Posterior, draws: Mapping[str, np.ndarray]) -> np.ndarray | None:
     """Of the main frame under each draw, unless its rows have continuous latent variables."""
     study = posterior.record.gathered
     if not study or not posterior.rows or not study.rows.columns.keys() <= posterior.rows.columns.keys():
         return None
-    fitted, total = FittedRows(structure, draws, study), np.zeros(_SCORED_DRAWS)
+    (study,) = without_unobserved_end([study])
+    fitted, total = FittedRows(study.scene.structure, draws, study), np.zeros(_SCORED_DRAWS)
     for cohort in study.cohorts():
         try:
             terms = fitted.scored(cohort).likelihood
