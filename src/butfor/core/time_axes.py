@@ -32,6 +32,12 @@ def times_of(structure: SCM, name: str) -> np.ndarray | None:
     return known[name]
 
 
+def times_like(structure: SCM, names: Iterable[str], shape: Shape) -> np.ndarray | None:
+    """Those of an array that is computed from some variables, if it is as long as one of them that has times."""
+    found = (times_of(structure, name) for name in names if shape and structure[name].domain.shape[:1] == shape[:1])
+    return next((times for times in found if times is not None), None)
+
+
 def times_in(term: Term, times: Mapping[Term, np.ndarray]) -> np.ndarray | None:
     """The same for a term, from the times of some terms under it."""
     marks = {one: _along(own, one.shape) for one, own in times.items()}

@@ -178,24 +178,32 @@ class Draws(Printable):
             variables[name] = ([*leading, *dims], array)
         return xr.Dataset(variables, {dim: np.arange(size) for dim, size in sizes.items()}, {"method": self.method})
 
-    def plot(self, *variables: object, reference: Any = None, path: str | PathLike[str] | None = None) -> Figure:
+    def plot(
+        self, *variables: object, actual: Any = None, reference: Any = None, path: str | PathLike[str] | None = None
+    ) -> Figure:
         """Draw a histogram or bars per variable, or for two named scalars a heat map with its marginals.
 
         Paths are drawn over time, with bands. If no variable is named and there are paths, those are drawn.
         `reference` gives values to mark with lines, in every panel or in a mapping by variable.
+        `actual` is a series, or the name of another drawn path. One counterfactual path is then drawn against it,
+        with their difference and the running total of that.
         """
         from butfor.results.plots.draw_plots import plot_draws
         from butfor.results.plots.path_plots import plot_paths
 
         names = list(map(str, variables)) or list(self.timelines)
+        if actual is not None:
+            from butfor.results.plots.impact_plot import plot_impact
+
+            return plot_impact(self, names, actual, self._references(reference, names)).noting(self.notes).saved(path)
         if names and all(name in self.timelines for name in names):
-            return plot_paths(self, names, self._references(reference)).noting(self.notes).saved(path)
+            return plot_paths(self, names, self._references(reference, names)).noting(self.notes).saved(path)
         return plot_draws(self, variables, self._references(reference)).noting(self.notes).saved(path)
 
-    def _references(self, reference: Any) -> References:
+    def _references(self, reference: Any, paths: Sequence[str] = ()) -> References:
         from butfor.results.plots.reference_lines import References
 
-        return References(reference, lambda name: [scalar.name for scalar in self.scalars(name)])
+        return References(reference, lambda name: [scalar.name for scalar in self.scalars(name)], paths)
 
     def _sheet(self) -> Sheet:
         count = sum(int(np.prod(column.shape[1:])) for column in self._columns.values())

@@ -47,6 +47,8 @@ class Estimate(Printable):
         What was asked.
     notes : tuple of str
         The sentences that are printed under it.
+    times : array or None
+        For a path, or an array that runs along one, the time of each entry.
 
     Examples
     --------
@@ -55,7 +57,7 @@ class Estimate(Printable):
     (0.25, 0.0, True, 0.75)
     """
 
-    __slots__ = ("method", "name", "notes", "samples", "stderr", "value")
+    __slots__ = ("method", "name", "notes", "samples", "stderr", "times", "value")
 
     def __init__(
         self, value: Any, stderr: Any, *, method: str, name: str = "", samples: int = 0, notes: Iterable[str] = ()
@@ -71,6 +73,7 @@ class Estimate(Printable):
         self.name = name
         self.samples = int(samples)
         self.notes = tuple(notes)
+        self.times: np.ndarray | None = None
 
     @property
     def exact(self) -> bool:
@@ -160,7 +163,10 @@ class Estimate(Printable):
         )
 
     def plot(self, *, reference: Any = None, path: str | PathLike[str] | None = None) -> Figure:
-        """Draw the value with two standard errors either side, and a line at each `reference`. `path` saves it."""
+        """Draw the value with two standard errors either side, and a line at each `reference`. `path` saves it.
+
+        A path is drawn over its times.
+        """
         from butfor.results.plots.estimate_plot import plot_estimate
         from butfor.results.plots.reference_lines import References
 

@@ -96,10 +96,11 @@ class Indexed(Estimate):
         quantiles: Quantiles | None = None,
         average: Callable[[], Indexed] | None = None,
         actual: np.ndarray | None = None,
+        times: np.ndarray | None = None,
         **described: Any,
     ) -> None:
         super().__init__(value, stderr, **described)
-        self.axes, self.actual = tuple(axes), actual
+        self.axes, self.actual, self.times = tuple(axes), actual, times
         self._quantiles, self._average = quantiles, average
 
     @property
@@ -118,7 +119,9 @@ class Indexed(Estimate):
         return (low, high) if self.shape else (float(low), float(high))
 
     def average(self) -> Estimate:
-        return self._average() if self._average else super().average()
+        found = self._average() if self._average else super().average()
+        found.times = self.times
+        return found
 
     def __getitem__(self, key: Any) -> Indexed:
         """The estimate at these labels. A `:` keeps an axis."""
@@ -148,7 +151,7 @@ class Indexed(Estimate):
     __iter__ = None  # or Python would try the labels 0, 1, 2, ...
 
     def _how(self) -> dict[str, Any]:
-        return {"method": self.method, "samples": self.samples, "notes": self.notes}
+        return {"method": self.method, "samples": self.samples, "notes": self.notes, "times": self.times}
 
     def __reduce__(self) -> Any:
         """A copy has its intervals and its average worked out, and none of the model or its training rows."""

@@ -194,7 +194,7 @@ class RowDraws(Draws):
         """As for one unit, with the rows as each variable's first dimension after `chain` and `draw`."""
         return self._plain(lambda column: column.swapaxes(0, 1)).to_arviz()
 
-    def plot(
+    def plot(  # type: ignore[override]
         self,
         *variables: object,
         statistic: Any = None,

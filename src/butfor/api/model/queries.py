@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from butfor.api.model.arguments import Method, as_event, as_quantities
 from butfor.api.model.base import ModelBase
+from butfor.core.time_axes import times_like
 from butfor.inference.nested.model_source import ModelSource, is_tracing
 from butfor.inference.options import Options, whole_number
 from butfor.inference.posing.axes import MOST_SIDES, too_many_sides
 from butfor.inference.posing.story import Units
 from butfor.inference.queries import all_variables, single_world
 from butfor.inference.queries.single_world import Plain
-from butfor.modeling.worlds.expressions import Expr, Symbol, as_quantity
+from butfor.modeling.worlds.expressions import Expr, Symbol, as_quantity, named
 from butfor.results import Assignment, Draws, Estimate, Table
 from butfor.utils.errors import ButforError
 
@@ -67,7 +68,7 @@ class ModelQueries(ModelBase):
         >>> round(dice.mean("total", method="sample", atol=0.05))
         7
         """
-        return self._ask("mean", Options.read(seed, method, samples, atol), [as_quantity(quantity)])
+        return self._averaged("mean", Options.read(seed, method, samples, atol), as_quantity(quantity))
 
     def prob(
         self,
@@ -101,7 +102,7 @@ class ModelQueries(ModelBase):
         (0.167, 0.028)
         """
         event = as_event(event, "prob")
-        return self._ask("prob", Options.read(seed, method, samples, atol), [event])
+        return self._averaged("prob", Options.read(seed, method, samples, atol), event)
 
     def table(
         self,
@@ -440,6 +441,12 @@ class ModelQueries(ModelBase):
         from butfor.inference.queries.evidence import evidence
 
         return evidence(self._query(), options, log)
+
+    def _averaged(self, kind: str, options: Options, quantity: Expr) -> Any:
+        found = self._ask(kind, options, [quantity])
+        if isinstance(found, Estimate) and (shape := found.shape[len(getattr(found, "axes", ())) :]):
+            found.times = times_like(self._structure, named([quantity]), shape)
+        return found
 
     def _ask(self, kind: str, options: Options, quantities: list[Expr], by: Sequence[Expr] = ()) -> Any:
         """`kind` is "mean", "prob" or "table"."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from butfor.core.terms.term import CHANCE, DRAW, ROW, Leaf, Term
+from butfor.core.terms.term import CHANCE, DRAW, ROW, Leaf, Term, walk
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,11 @@ def varying(terms: Iterable[Term]) -> int:
 def is_known(term: Term) -> bool:
     """Whether a term rests on nothing but constants, cells and parameters."""
     return not term.varies & CHANCE
+
+
+def reads_masks(terms: Iterable[Term]) -> bool:
+    """Whether the terms rest on a row's gaps. Rows are never posed apart by those, as each may have its own."""
+    return any(isinstance(term.op, Cell) and term.op.is_mask for term in walk(terms))
 
 
 def is_shared(term: Term) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Correlate, reduce_all
-from butfor.core.terms.input_leaves import is_known
+from butfor.core.terms.input_leaves import is_known, reads_masks
 from butfor.core.terms.layout import Concatenate, Movement, Take, broadcast, positions, take
 from butfor.core.terms.noise_terms import Chance, Draw, LogDensity, Noise, NoiseAt, owner, successor, truncated_normal
 from butfor.core.terms.substitution import Rewriter
@@ -179,7 +179,7 @@ class Solver:
         """Have the rows split by the first test in these conditions that their cells alone decide."""
         if self.facts is not None:
             for term in reversed(walk(self._decided(conditions), lambda term: term.dtype != BOOL)):
-                if term.varies == ROW and not term.shape:
+                if term.varies == ROW and not term.shape and not reads_masks([term]):
                     raise UndecidedError(term)
 
     def _decided(self, terms: Iterable[Term]) -> list[Term]:

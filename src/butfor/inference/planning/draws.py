@@ -50,6 +50,7 @@ class Drawn:
     answered: np.ndarray
     chosen: np.ndarray  # the parameters' draw, for each of ours
     columns: Mapping[str, Value]  # the scene's, for their types and labels
+    timelines: Mapping[str, Any] = field(default_factory=dict)  # likewise
     tried: int = 0  # candidates, in all
     may_have_nan: bool = False
     methods: set[str] = field(default_factory=lambda: {"exact"})

@@ -10,7 +10,7 @@ from butfor.core.data.columns import Rows
 from butfor.core.scm import SCM, Covariate
 from butfor.core.terms import ops
 from butfor.core.terms.bundles import Loop
-from butfor.core.terms.input_leaves import Cell, is_known
+from butfor.core.terms.input_leaves import is_known, reads_masks
 from butfor.core.terms.noise_terms import NoiseAt, observation, standard_normal
 from butfor.core.terms.term import Term, leaf_names, leaves, walk
 from butfor.core.time_axes import FILL, times_of
@@ -75,10 +75,6 @@ def with_plain_draws(terms: list[Term]) -> list[Term]:
             draws = [one.args[0] if one.op == NoiseAt(standard_normal) else standard_normal(one) for one in sides]
             done[term] = ops.where(mask, *draws)
     return [done[term] for term in terms]
-
-
-def reads_masks(terms: Sequence[Term]) -> bool:
-    return any(cell.op.is_mask for cell in leaves(terms, Cell))  # type: ignore[attr-defined]
 
 
 def unfinished(structure: SCM, rows: Rows) -> tuple[str, ...]:

@@ -122,6 +122,7 @@ class Scene:
         self.facts: Mapping[Term, Term] | None = None  # as `abduct` takes them
         self.example: Mapping[Term, Term] = {}  # values of the cells and parameters, for one of the rows
         self.columns: dict[str, Value] = {}  # what draws have been asked for, by name
+        self.timelines: dict[str, Any] = {}  # of those that run along time
         self.is_averaged = False  # whether only each output's own mean is asked for, and not their joint distribution
         self.needs_all_evidence = False  # whether that is what is asked about, so that none of it may be left out
         for part in story:

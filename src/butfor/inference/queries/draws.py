@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from butfor.core.scm import SCM, Check
+from butfor.core.scm import Check
 from butfor.core.terms import ops
 from butfor.core.terms.noise_terms import noises, owner
 from butfor.core.terms.term import FALSE, FLOAT, TRUE, Term
+from butfor.core.time_axes import times_in, times_like, times_of
 from butfor.inference.batch import Batch
 from butfor.inference.options import Options, Precision
 from butfor.inference.parts import size_text
@@ -39,6 +40,7 @@ def draw(query: Query, count: int, columns: Mapping[str, Expr], options: Options
 
     def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
         scene.columns = {name: scene.value(expr) for name, expr in columns.items()}
+        scene.timelines = timelines(scene, columns)
         found = list(scene.columns.values())
         novel = unaligned(scene, [value.term for value in found]) if branching else {}
         pairs = [term for value in found for term in (value.term, value.exists)]
@@ -61,7 +63,7 @@ def draw(query: Query, count: int, columns: Mapping[str, Expr], options: Options
         "unaligned": [name for name, flags in zip(branching, arrays, strict=True) if flags[drawn.answered].any()],
         "notes": notes,
         "labels": {name: value.labels for name, value in drawn.columns.items() if value.labels},
-        "timelines": timelines(query.structure, columns, drawn.columns),
+        "timelines": drawn.timelines,
     }
     if units := query.units:
         seen = units.whole.observed if units.whole else None
@@ -144,7 +146,9 @@ def draws_with(
     arrays = [
         np.broadcast_to(start, (rows, len(chosen), *term.shape)) for start, term in zip(starts, outputs, strict=True)
     ]
-    drawn = Drawn(arrays, np.zeros(rows, bool), chosen, columns, notes=dict.fromkeys(query.notes))
+    drawn = Drawn(
+        arrays, np.zeros(rows, bool), chosen, columns, asked.scene.timelines, notes=dict.fromkeys(query.notes)
+    )
     for posed in problems:
         problem, batch = posed.problem, posed.batch
         drawn.notes.update(dict.fromkeys(coupling_notes(posed.scene, problem)))
@@ -162,15 +166,17 @@ def draws_with(
     return drawn
 
 
-def timelines(structure: SCM, columns: Mapping[str, Expr], found: Mapping[str, Value]) -> dict[str, Timeline]:
-    """The columns of numbers that run along the times of a path which they are computed from."""
-    result = {}
-    for name, value in found.items():
-        for variable in (structure[other] for other in named([columns[name]])):
-            if variable.process and not value.labels and value.term.shape[:1] == variable.domain.shape[:1]:
-                is_whole = value.variable is variable and value.term.shape == variable.domain.shape
-                times = variable.process.times[: value.term.shape[0]]
-                result[name] = Timeline(variable.name if is_whole else name, times)
+def timelines(scene: Scene, columns: Mapping[str, Expr]) -> dict[str, Timeline]:
+    """The columns of numbers that run along time, as the variables do which they are computed from."""
+    arrays = {name: value for name, value in scene.columns.items() if value.term.shape and not value.labels}
+    result, structure = {}, scene.structure
+    for name, value in arrays.items():
+        variable = value.variable if value.variable and value.term.shape == value.variable.domain.shape else None
+        own = {one: times for one in named([columns[name]]) if (times := times_of(structure, one)) is not None}
+        copies = {term: times for one, times in own.items() for term in scene.worlds.mechanisms.get(one, ())}
+        times = times_like(structure, own, value.term.shape)
+        if (times := times_in(value.term, copies) if times is None and own else times) is not None:
+            result[name] = Timeline(variable.name if variable else name, times)
     return result
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from butfor.results.display import measured, provenance
 from butfor.results.labels import element_name
 from butfor.results.plots.joint import draw_heat
+from butfor.results.plots.path_plots import is_path, plot_mean_path
 from butfor.results.plots.picture import COLOURS, MOST_TICKS, Picture, error_caption, literal, remark, tidy
 from butfor.results.plots.reference_lines import References
 from butfor.results.plots.scale import Scale, scale_of_labels
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 def plot_estimate(estimate: Estimate, references: References) -> Picture:
     shape, how = estimate.shape, provenance(estimate.method, estimate.samples)
     values, errors = np.ravel(estimate.value), 2 * np.ravel(estimate.stderr)
+    if is_path(estimate):
+        return plot_mean_path(estimate, values - errors, values + errors, error_caption(how, errors), references)
     bars = errors if np.any(errors > 0) else None
     picture = Picture.sized(6.4, 3.8 if shape else 1.7)
     axes, title = picture.add_subplot(), literal(estimate.name, 44)

@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 from butfor.results.display import provenance
 from butfor.results.labels import is_number, spell_all
 from butfor.results.plots.estimate_plot import plot_estimate
+from butfor.results.plots.path_plots import is_path, plot_mean_path
 from butfor.results.plots.picture import COLOURS, FAINT, INK, MOST_TICKS, Picture, label_ticks, literal, remark, tidy
 from butfor.results.plots.reference_lines import References
 from butfor.utils.errors import ButforError
@@ -27,6 +28,8 @@ def plot_indexed(estimate: Indexed, references: References) -> Picture:
     size, axes = np.size(estimate.value), estimate.every_axis()
     if estimate.has_rows and len(axes) > 1:
         return estimate.average().plot(reference=references.shared)  # type: ignore[return-value]
+    if is_path(estimate):
+        return plot_mean_path(estimate, *_band(estimate), references)
     if estimate.has_rows and size > MOST_TICKS:
         return _many_rows(estimate, references)
     along = axes[-1].labels if axes and not estimate.has_rows else ()

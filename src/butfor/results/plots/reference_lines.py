@@ -6,7 +6,7 @@ import itertools
 import math
 import numbers
 import reprlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,18 +18,27 @@ from butfor.results.plots.scale import Scale
 from butfor.utils.errors import ButforError, counted
 
 COLOUR = COLOURS[3]
+_MOST_MARKS, _MOST_DOTS = 40, 2000  # that leave a picture legible; more are made smaller, and go behind it
 
 
 class References:
-    """What `reference=` holds for each scalar. `elements` gives the scalars that a name in a mapping stands for."""
+    """What `reference=` holds for each scalar. `elements` gives the scalars that a name in a mapping stands for.
 
-    def __init__(self, reference: Any, elements: Callable[[str], Sequence[str]] | None = None) -> None:
+    The values for one of the `paths` are a series, which may have gaps and may stop early.
+    """
+
+    def __init__(
+        self, reference: Any, elements: Callable[[str], Sequence[str]] | None = None, paths: Container[str] = ()
+    ) -> None:
         self.own: dict[str, list[Any]] = {}
         self.shared = [] if reference is None or isinstance(reference, Mapping) else _listed(reference)
         for name, given in reference.items() if isinstance(reference, Mapping) else ():
             if elements is None:
                 raise ButforError("This picture shows one quantity, so `reference` takes no names.", "Give its values.")
             scalars, values = elements(str(name)), _listed(given)
+            if str(name) in paths and len(values) > 1:
+                values = [value if value == value else None for value in values]
+                values += [None] * (len(scalars) - len(values))
             if len(scalars) > 1 and len(values) not in (1, len(scalars)):
                 raise ButforError(
                     f"`reference` has {counted(len(values), 'value')} for {str(name)!r}.",
@@ -81,7 +90,13 @@ class References:
                 References(values[0]).mark(axis)
                 continue
             style = "--" if axis is axes.yaxis and not np.isnan(points).any() else "x"
-            axes.plot(*((points, places) if axis is axes.xaxis else (places, points)), style, color=COLOUR, zorder=4)
+            look: dict[str, Any] = {"color": COLOUR, "zorder": 4}
+            if (count := np.isfinite(points).sum()) > _MOST_MARKS and (style == "x" or count > _MOST_DOTS):
+                style, look = (
+                    ".",
+                    look | {"zorder": 0, "markersize": 3 if count <= _MOST_DOTS else 0.3, "rasterized": True},
+                )
+            axes.plot(*((points, places) if axis is axes.xaxis else (places, points)), style, **look)
 
 
 def _listed(given: Any) -> list[Any]:
