@@ -20,7 +20,7 @@ from butfor.inference.problem import ImpossibleEvidenceError, not_a_number, too_
 from butfor.inference.proposals.sampler import Sampler
 from butfor.inference.proposals.streams import Stream
 from butfor.inference.sampling import pareto, smc
-from butfor.inference.sampling.accumulators import Accumulator, Layout
+from butfor.inference.sampling.accumulators import Accumulator, Layout, Moments
 from butfor.inference.sampling.numpy_runner import Runner
 from butfor.inference.sampling.stopping import MOST_FOR_ATOL, NEAR_ENOUGH, Limits, until_precise
 from butfor.utils.progress import Progress
@@ -142,7 +142,8 @@ class Run(Generic[Totals]):
         plateau = max(usual, self.batch.depth * self.least_points) if self.has_parameters else math.inf
         for_a_row = _MOST_IF_COSTLY if sampler.is_costly else _MOST_FOR_A_ROW
         most = max(int(min(max(MOST_BY_DEFAULT // rows, _FEWEST), for_a_row, plateau, enough)), 500 * least)
-        affordable = max(_NUMBERS_AT_FIRST // sampler.grid.numbers, _FEWEST_IF_LONG)
+        has_error = sampler.is_weighted or isinstance(self.totals, Moments)  # plain draws need no more than are wanted
+        affordable = max(_NUMBERS_AT_FIRST // sampler.grid.numbers, _FEWEST_IF_LONG if has_error else GROUPS)
         first = precision.samples or max(
             power_of_two(min(max(FIRST_ROUND // rows, _FEWEST_AT_FIRST), usual, affordable, most)), least
         )

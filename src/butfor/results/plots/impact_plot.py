@@ -27,7 +27,7 @@ def plot_impact(draws: Draws, names: Sequence[str], actual: Any, references: Ref
     if len(names) != 1 or draws[names[0]].ndim != 2 or names[0] not in draws.timelines:
         raise ButforError(
             "`actual` is compared with one path, which has a number at each time.",
-            f"Name it, as in plot(name, actual=...). The paths that were drawn are: {listing(draws.timelines) or 'none'}.",
+            f"Name it, as in plot(name, actual=...). The drawn paths are: {listing(draws.timelines) or 'none'}.",
         )
     (name,) = names
     times, other = draws.timelines[name].times, draws[name].astype(float)

@@ -12,7 +12,17 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from butfor.results.labels import element_name
-from butfor.results.plots.picture import COLOURS, FAINT, MOST_PANELS, Picture, literal, panel_grid, remark, tidy
+from butfor.results.plots.picture import (
+    COLOURS,
+    FAINT,
+    MOST_PANELS,
+    MOST_TICKS,
+    Picture,
+    literal,
+    panel_grid,
+    remark,
+    tidy,
+)
 from butfor.results.plots.reference_lines import References
 
 if TYPE_CHECKING:
@@ -64,7 +74,8 @@ def plot_mean_path(estimate: Estimate, low: Any, high: Any, caption: str, refere
     axes = tidy(picture.add_subplot())
     curves = [np.reshape(array, (len(times), -1)).T for array in (estimate.value, low, high)]
     for colour, element, value, *ends in zip(COLOURS, np.ndindex(estimate.shape[1:]), *curves, strict=False):
-        axes.plot(times, value, color=colour, linewidth=_width(times), label=element_name("", element))
+        marker, label = "o" if len(times) <= MOST_TICKS else "", element_name("", element)
+        axes.plot(times, value, color=colour, lw=_width(times), marker=marker, ms=3.5, clip_on=False, label=label)
         fill(axes, times, *ends, color=colour, alpha=0.22)
     if len(curves[0]) > 1:
         axes.legend(frameon=False, fontsize=9)
