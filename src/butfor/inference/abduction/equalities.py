@@ -13,7 +13,7 @@ import numpy as np
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Correlate, reduce_all
 from butfor.core.terms.bundles import BundleSlice, Loop
-from butfor.core.terms.input_leaves import is_known
+from butfor.core.terms.input_leaves import is_known, reads_masks
 from butfor.core.terms.layout import Concatenate, Movement, Take, broadcast, positions, take
 from butfor.core.terms.noise_terms import Chance, Draw, LogDensity, Noise, NoiseAt, owner, successor, truncated_normal
 from butfor.core.terms.substitution import Rewriter
@@ -109,7 +109,7 @@ class Solver:
             left, right = right, left
         if not is_known(right):
             left, right = ops.sub(left, right), ZERO
-        term, value, observed = _widened(broadcast(left, np.broadcast_shapes(left.shape, right.shape)), right)
+        term, value, observed = widened(broadcast(left, np.broadcast_shapes(left.shape, right.shape)), right)
         self._budget = _MOST_CASES
         return [case for case in self._cases(term, value, observed) if not self._is_empty(case)], observed
 
@@ -183,7 +183,7 @@ class Solver:
         """Have the rows split by the first test in these conditions that their cells alone decide."""
         if self.facts is not None:
             for term in reversed(walk(self._decided(conditions), lambda term: term.dtype != BOOL)):
-                if term.varies == ROW and not term.shape:
+                if term.varies == ROW and not term.shape and not reads_masks([term]):
                     raise UndecidedError(term)
 
     def _decided(self, terms: Iterable[Term]) -> list[Term]:
@@ -308,7 +308,7 @@ def _is_smooth(term: Term) -> bool:
     return term.dtype == FLOAT and term.op not in _STEPWISE
 
 
-def _widened(term: Term, value: Term) -> tuple[Term, Term, Term]:
+def widened(term: Term, value: Term) -> tuple[Term, Term, Term]:
     """Evidence on some elements as evidence on their whole array, with a mask of those observed."""
     value = broadcast(ops.to_float(value), term.shape)
     if isinstance(term.op, Take) and not isinstance(term.args[0].op, Concatenate):

@@ -13,11 +13,14 @@ from dataclasses import replace
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
 from butfor.core.terms.bundles import Loop
-from butfor.core.terms.noise_terms import ObservedAs, noises
+from butfor.core.terms.input_leaves import is_known
+from butfor.core.terms.layout import broadcast
+from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import Term, resting_on, substitute
+from butfor.core.terms.term import FALSE, Term, resting_on, substitute
 from butfor.inference.abduction.conditioning import settled
-from butfor.inference.abduction.discrete import observed_draw, split_at_missing
+from butfor.inference.abduction.equalities import widened
+from butfor.inference.abduction.masks import masked_draw
 from butfor.inference.abduction.path_evidence import has_finite_steps
 from butfor.inference.abduction.truncation import narrow
 from butfor.inference.abduction.weights import NEVER, ZERO, Likelihood
@@ -62,15 +65,21 @@ def as_weights(problem: Problem) -> Problem:
         return problem
     rewriter, logs = Rewriter(), list[Term]()
     for condition in sorted(reading.intersection(problem.conditions), key=rewriter.lateness):
-        for whole, parted in split_at_missing(rewriter.resolve(condition), fewest=1).items():
-            rewriter.bind(whole, parted)
         condition = rewriter.resolve(condition)
-        if seen := observed_draw(condition):
-            condition = ObservedAs(seen[0].op)(*seen[0].args, seen[1])  # type: ignore[arg-type]
-            rewriter.bind(*seen)
+        if weight := masked_draw(*_of_the_whole(condition), rewriter):
+            logs.append(weight.log)
+            continue
         log = narrow(condition, rewriter).log
         is_left = log is Likelihood.of_condition(condition).log
         logs.append(reduce_all("sum", ops.where(condition, ZERO, NEVER)) if is_left else log)
     conditions = tuple(condition for condition in problem.conditions if condition not in reading)
     problem = replace(problem, conditions=conditions, weights=(*problem.weights, *(Weight(log, ZERO) for log in logs)))
     return problem.transformed(lambda terms: list(map(rewriter.resolve, terms)))
+
+
+def _of_the_whole(condition: Term) -> tuple[Term, Term]:
+    """`array[index] == known` as a mask of the elements that it leaves out, and a test of them all."""
+    if condition.op not in (ops.eq, ops.close) or not is_known(condition.args[1]):
+        return FALSE, condition
+    whole, cells, mask = widened(broadcast(condition.args[0], condition.shape), condition.args[1])
+    return ops.not_(mask), condition.op(whole, ops.cast(cells, condition.args[1].dtype))

@@ -88,6 +88,11 @@ def most_probable(structure: SCM, story: Story, exprs: Sequence[Expr]) -> Assign
         problem, axes = _posed(scene, exprs, of_arrays=True)
         numbers, log = most_probable_paths.most_probable(problem, budget)
     except (TooLargeError, NotFiniteError) as error:
+        if any(variable.process for variable in structure.variables.values()):
+            from butfor.modeling.dynamics.markov_chain import looped  # which imports JAX
+
+            if (whole := looped(structure)) is not structure:  # a short process, which has been unrolled
+                return most_probable(whole, story, exprs)
         obstacle = f"it needs a table of {size_text(error.cells)}" if isinstance(error, TooLargeError) else error
         remedy = "Name fewer variables and use table(...).most_probable(), which can sample."
         if any(getattr(structure.variables.get(str(expr)), "process", None) for expr in exprs):

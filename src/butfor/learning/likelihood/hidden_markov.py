@@ -45,7 +45,9 @@ def absorb(
     )
     try:
         problem = guided_form(prior) or prior
-        problem = as_weights(replace(problem, conditions=tuple(c for whole in problem.conditions for c in conjuncts(whole))))
+        problem = as_weights(
+            replace(problem, conditions=tuple(c for whole in problem.conditions for c in conjuncts(whole)))
+        )
         noise = set(noises(a for loop in leaves(problem.terms, Scan) for a in loop.op.step.arguments(loop.args)[2]))  # type: ignore[attr-defined]
         while path := next(paths_of(problem, in_part=True), None):
             step = replace(path.step, records=(*streamlined([path.log]), *path.step.records[1:]))
