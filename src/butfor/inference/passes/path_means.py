@@ -13,8 +13,8 @@ from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum, reduc
 from butfor.core.terms.bundles import Loop
 from butfor.core.terms.input_leaves import Known
 from butfor.core.terms.layout import Concatenate, Movement, broadcast, reshape, take
-from butfor.core.terms.noise_terms import Chance, is_finite, noises, without_race
-from butfor.core.terms.term import FALSE, FLOAT, TRUE, Term, constant, leaves, resting_on, substitute, walk
+from butfor.core.terms.noise_terms import Draw, noises, race, truncated_normal
+from butfor.core.terms.term import FLOAT, Term, constant, leaves, resting_on, substitute, walk
 from butfor.inference.abduction.path_evidence import has_finite_steps
 from butfor.inference.passes.analytic_moments import Expectations
 from butfor.inference.passes.conditional_means import conditional_mean
@@ -57,7 +57,7 @@ class _Means:
         return check
 
     def _mean(self, root: Term) -> Term:
-        root = self.expectations.simpler(root, self.expectations.mask(*self.loops, *self.problem.evidence))
+        root = self._over_free_noise(root, self.expectations.mask(*self.loops, *self.problem.evidence))
         reading = resting_on([root], self.loops.__contains__)
         sums = walk([root], lambda term: term not in reading or not _is_linear(term, reading))
         parts = reading.intersection([root, *(arg for term in sums for arg in term.args)]).difference(sums)
@@ -94,18 +94,11 @@ class _Means:
         return Expected(path.length, trellis.count)(first, values, *trellis.posterior)
 
     def _over_free_noise(self, root: Term, tied: int) -> Term:
-        """Its mean over the noise that is not `tied`, of which evidence may have fixed some at the steps that it sees."""
-        draws = [term for term in walk([root]) if is_finite(term)]
-        draws = [one for one in draws if self.expectations.mask(one.args[0]) & tied or without_race(one.args[0]).args]
-        hidden = {draw: Known(f"draw {at}", draw.shape, draw.dtype)() for at, draw in enumerate(draws)}
-
-        def by_case(term: Term) -> Term:
-            sources = [draw.args[0] for draw in leaves([term], Chance)]
-            for test in [one.args[0] for one in sources if one.op is ops.where and not one.args[0].shape][:1]:
-                return ops.where(test, *[by_case(*substitute([term], {test: holds})) for holds in (TRUE, FALSE)])
-            return self.expectations.simpler(term, tied)
-
-        return substitute([by_case(*substitute([root], hidden))], {new: old for old, new in hidden.items()})[0]
+        """Its mean over the noise that is not `tied`, of which evidence may have fixed some where there is a reading."""
+        done = {loop: loop for loop in self.loops}
+        for term in walk([root], done.__contains__):
+            done[term] = _by_case(term.with_args(tuple(done[arg] for arg in term.args)))
+        return self.expectations.simpler(done[root], tied)
 
     def _from_the_start(self, mean: Term) -> Term:
         """A mean is affine in the chances of the first state. Where those are a formula, one pass serves all starts."""
@@ -149,3 +142,16 @@ def _is_linear(term: Term, reading: set[Term]) -> bool:
     if op is ops.div or isinstance(op, Lookup):
         return not any(reads[1:])
     return _is_sum(term) or (op is ops.where and not reads[0])
+
+
+def _by_case(draw: Term) -> Term:
+    """A continuous draw on one noise or another, as one draw or another."""
+    if (
+        not isinstance(draw.op, Draw)
+        or draw.op.discrete
+        or draw.op in (race, truncated_normal)
+        or draw.args[0].op is not ops.where
+    ):
+        return draw
+    test, *sides = draw.args[0].args
+    return ops.where(test, *[_by_case(draw.op(side, *draw.args[1:])) for side in sides])
