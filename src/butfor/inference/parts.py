@@ -68,6 +68,8 @@ def batch_means(by_draw: np.ndarray, groups: int) -> np.ndarray:
 
 def standard_error(deviations: np.ndarray) -> np.ndarray:
     """That of a mean, from how far each group is from it."""
+    if not deviations.any():
+        return np.zeros(deviations.shape[1:])
     count = len(deviations)
     length = np.asarray(np.sqrt(np.einsum("b...,b...->...", deviations, deviations)))
     if (is_tiny := length < 1e-140).any():  # squares underflow

@@ -463,9 +463,11 @@ class ModelQueries(ModelBase):
         if not self._is_many:
             found = single_world.attempt(self._structure, self._story, options, getattr(Plain, kind), *arguments)
             if found is None and options.method != "sample" and isinstance(self._source, ModelSource):
-                from butfor.inference.queries.repeats import attempt
+                from butfor.inference.queries import repeated_series, repeats
 
-                found = attempt(self._structure, self._story, kind, quantities, list(by))
+                found = repeats.attempt(self._structure, self._story, kind, quantities, list(by))
+                if found is None and kind != "table":
+                    found = repeated_series.attempt(self._structure, self._story, kind, quantities[0])
             if found is not None:
                 return found
         from butfor.inference.queries import cell_means, means, tables

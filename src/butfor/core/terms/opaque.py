@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +23,6 @@ class JaxOp(Op):
     """An operation written in JAX for one unit."""
 
     may_be_nan = True
-    fewest_units = 256  # to which a batch is padded
 
     @property
     def name(self) -> str:
@@ -33,25 +32,35 @@ class JaxOp(Op):
         raise NotImplementedError
 
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
-        return map_units(backend, self.for_one_unit, self, *arrays, fewest=self.fewest_units)
+        return map_units(backend, self.for_one_unit, self, *arrays)
+
+
+class Recursion(JaxOp):
+    """A long loop over a few numbers, which a CPU runs soonest for one unit after another."""
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        if backend.compiled:
+            return super().evaluate(backend, *arrays)
+        return _padded(_as_recursion(self, self.is_small(*arrays)), 1, arrays)
+
+    def is_small(self, *arrays: Array) -> bool:
+        """Whether it multiplies no matrices, which XLA's library does better than a kernel of its own."""
+        return True
 
 
 def map_units(
-    backend: Backend,
-    function: Callable[..., Array],
-    key: Hashable,
-    *arrays: Array,
-    in_turn: bool = False,
-    fewest: int = 256,
+    backend: Backend, function: Callable[..., Array], key: Hashable, *arrays: Array, in_turn: bool = False
 ) -> Array:
     """Apply a JAX function to every unit of a batch, all at once unless `in_turn`. `key` identifies the function."""
     function = functools.partial(_loop if in_turn else _vectorise, function)
-    if backend.compiled:
-        return function(*arrays)
+    return function(*arrays) if backend.compiled else _padded(_compiled(_Keyed(key, function)), 256, arrays)
+
+
+def _padded(function: Callable[..., Array], fewest: int, arrays: Sequence[np.ndarray]) -> Array:
     length = max(len(array) for array in arrays)
     padding = (1 << (max(length, fewest) - 1).bit_length()) - length  # few lengths, so few compilations
-    padded = [array if len(array) == 1 else np.concatenate([array, array[-1:].repeat(padding, 0)]) for array in arrays]
-    return _compiled(_Keyed(key, function))(*padded)[:length]
+    padded = [a if len(a) == 1 or not padding else np.concatenate([a, a[-1:].repeat(padding, 0)]) for a in arrays]
+    return function(*padded)[:length]
 
 
 def _vectorise(function: Callable[..., Array], *arrays: Array) -> Array:
@@ -65,9 +74,11 @@ def _vectorise(function: Callable[..., Array], *arrays: Array) -> Array:
 def _loop(function: Callable[..., Array], *arrays: Array) -> Array:
     import jax
 
-    units = max(array.shape[0] for array in arrays)
-    batch = [jax.numpy.broadcast_to(array, (units, *array.shape[1:])) for array in arrays]
-    return jax.lax.map(lambda values: function(*values), batch)
+    def of_one(own: Sequence[Array | None]) -> Array:
+        return function(*[array[0] if value is None else value for array, value in zip(arrays, own, strict=True)])
+
+    units, arrays = max(map(len, arrays)), tuple(map(jax.numpy.asarray, arrays))
+    return jax.lax.map(of_one, [array if len(array) == units else None for array in arrays])
 
 
 class _Keyed:
@@ -86,6 +97,14 @@ def _compiled(keyed: _Keyed) -> Callable[..., Array]:
     from butfor.utils.backend.jit import Compiled
 
     return Compiled(keyed.function)
+
+
+@remembered
+def _as_recursion(op: Recursion, is_small: bool) -> Callable[..., Array]:
+    from butfor.utils.backend.jit import Compiled
+    from butfor.utils.backend.kernels import plain_loops
+
+    return (plain_loops if is_small else Compiled)(functools.partial(_loop, op.for_one_unit))
 
 
 @dataclass(frozen=True, eq=False)

@@ -134,7 +134,8 @@ class Solution:
         value = np.sum([part.value.sum(axis=0) for part in self.parts], axis=0) / count
         deviations = np.zeros((self.effort.groups, self.size))
         for part in self.parts:
-            deviations += part.deviations / count
+            if np.any(part.deviations):  # a long exact answer has none, and its zeros need never be written
+                deviations += part.deviations / count
         varying = [part for part in self.parts if part.by_draw]
         depth = most_draws or self.depth or 1
 

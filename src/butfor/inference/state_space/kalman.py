@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from butfor.core.terms.opaque import JaxOp
+from butfor.core.terms.opaque import Recursion
 from butfor.core.terms.term import FLOAT, Shape, Term
 from butfor.utils.backend import Array
 
@@ -27,9 +27,11 @@ _SMALL = 8  # rows of a matrix, up to which a call of the library costs more tha
 
 
 @dataclass(frozen=True)
-class _Filtering(JaxOp):
+class _Filtering(Recursion):
     length: int
-    fewest_units = 1
+
+    def is_small(self, *arrays: Array) -> bool:
+        return bool(self.linear_in) or arrays[0].shape[-1] <= 2 * _SMALL
 
     def along(self, step: Callable[..., tuple[Array, Array]], first: Array, *tables: Array) -> Array:
         varying = [table if len(table) == self.length else None for table in tables]
@@ -162,13 +164,11 @@ class Smoothed(_Filtering):
 
 
 @dataclass(frozen=True)
-class LeastSquares(JaxOp):
+class LeastSquares(Recursion):
     """`(slopes, residuals)`, with a row of slopes for each of some standard normal causes, which it integrates out.
 
     The result is the residuals' log density, over that of zeros.
     """
-
-    fewest_units = 1
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return (), FLOAT

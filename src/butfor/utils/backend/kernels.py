@@ -52,6 +52,11 @@ def _equations(jaxpr: Any) -> Iterator[Any]:
             yield from _equations(one)
 
 
+def plain_loops(function: Callable[..., Any]) -> Compiled:
+    """Of a function that gives floats, and is known to call nothing of XLA's runtime."""
+    return one_kernel(function, {}) if _IS_USED else Compiled(function)
+
+
 def one_kernel(function: Callable[..., Any], cpu_options: Mapping[str, Any]) -> Compiled:
     """Of a function that gives floats."""
 
