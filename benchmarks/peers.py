@@ -27,6 +27,7 @@ PEERS = {
     "pathmc": Peer(("pathmc==0.4.0", "nutpie", "numpy<2.5"), NEWER),
     "pgmpy": Peer(("pgmpy==1.1.2",)),
     "pyAgrum": Peer(("pyagrum==3.3.1",)),
+    "statsmodels": Peer(("statsmodels>=0.14.5",)),
     "y0": Peer(("y0==0.2.11",)),
 }
 

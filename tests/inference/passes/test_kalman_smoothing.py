@@ -165,3 +165,83 @@ def test_smoothing_and_counterfactuals_are_exact(case):
         assert found.exact and square.exact
         np.testing.assert_allclose(found.value.ravel(), mean, atol=1e-8)
         np.testing.assert_allclose(square.value.ravel(), variance + mean**2, atol=1e-7)
+
+
+@pytest.mark.parametrize("case", [pytest.param(own, marks=[pytest.mark.slow] * (own != "gaps")) for own in CASES])
+def test_the_evidence_has_its_exact_density(case):
+    program, evidence = CASES[case]
+    found = as_model(program).given(evidence).evidence_probability(log=True)
+    assert found.exact and found.value == pytest.approx(Oracle(program).given(evidence).log_density, abs=1e-8)
+
+
+def test_draws_and_probabilities_follow_the_posterior():
+    seen, (mean, variance) = as_model(level).given({"a.y": GAPPY}), Oracle(level).given({"a.y": GAPPY}).moments("a.x")
+    np.testing.assert_allclose(seen.prob(x > 0).value, stats.norm.cdf(mean / variance**0.5), atol=1e-9)
+    standard = (seen.draw(4000, x)["a.x"] - mean) / variance**0.5
+    assert abs(standard.mean(axis=0)).max() < 0.07 and abs(standard.std(axis=0) - 1).max() < 0.05
+
+
+def test_other_series_get_their_own_answers():
+    model = as_model(level)
+    for readings in (READINGS, -READINGS, READINGS[::-1].copy(), GAPPY, GAPPY[::-1].copy(), 2 * GAPPY):
+        found = model.given({"a.y": readings}).mean(x)
+        np.testing.assert_allclose(found.value, Oracle(level).given({"a.y": readings}).moments("a.x")[0], atol=1e-8)
+    with pytest.raises(bf.ButforError):
+        model.given({"a.y": READINGS + np.inf}).mean(x)
+
+
+@pytest.mark.slow
+def test_each_row_is_smoothed_with_its_own_gaps():
+    rows = [READINGS, GAPPY, GAPPY[::-1]]
+    found = as_model(level).units({"a.y": rows}).do(bf.at(15, {"a.x": 4.0})).mean(x)
+    expected = [Oracle(level).given({"a.y": row}).moments("a.x", 4.0)[0] for row in rows]
+    np.testing.assert_allclose(found.value, expected, atol=1e-8)
+
+
+def local_level(length, error=1.0, slope=1.0, first=1e4):
+    @bf.model
+    def model():
+        scale = error() if callable(error) else error
+
+        def step(t, state):
+            bf.sample("y", bf.Normal(state["x"], scale))
+            return {"x": slope * state["x"] + bf.sample("shock", bf.Normal(0, 1))}
+
+        bf.steps("a", step, initial={"x": bf.sample("first", bf.Normal(0, first))}, length=length)
+
+    return model
+
+
+def log_likelihoods(readings, errors, first=1e4):
+    """By the textbook recursion, for each of the errors."""
+    mean, variance, total = 0.0, first**2, 0.0
+    for reading in readings:
+        total += stats.norm.logpdf(reading, mean, np.sqrt(variance + errors**2))
+        gain = variance / (variance + errors**2)
+        mean, variance = mean + gain * (reading - mean), gain * errors**2 + 1
+    return total
+
+
+@pytest.mark.slow
+def test_a_long_path_has_the_steady_variance():
+    readings = np.zeros(100_000)
+    seen = local_level(len(readings)).given({"a.y": readings})
+    found = seen.mean(x**2)
+    assert found.exact
+    np.testing.assert_allclose(found.value[100:-100], 5**-0.5, rtol=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("declare", [bf.sample, bf.parameter])
+def test_an_unknown_error_has_its_posterior(declare):
+    readings, errors = 1e4 + READINGS + 2 * PAIRS[:, 0], np.linspace(0.001, 8, 4000)
+    model = local_level(T, lambda: declare("error", bf.HalfNormal(2)))
+    logs = log_likelihoods(readings, errors) - errors**2 / 8
+    seen = model.given({"a.y": readings}) if declare is bf.sample else model.fit({"a.y": [readings]})
+    found = seen.mean("error")
+    assert abs(found.value - np.average(errors, weights=np.exp(logs - logs.max()))) < 4 * found.stderr < 0.05
+
+
+def test_a_path_that_cannot_be_made_from_its_shocks_is_refused():
+    with pytest.raises(bf.ButforError, match="enough digits"):
+        local_level(T, slope=3.0).given({"a.y": READINGS}).mean(x)
