@@ -12,6 +12,7 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Correlate, reduce_all
+from butfor.core.terms.bundles import BundleSlice, Loop
 from butfor.core.terms.input_leaves import is_known, reads_masks
 from butfor.core.terms.layout import Concatenate, Movement, Take, broadcast, positions, take
 from butfor.core.terms.noise_terms import Chance, Draw, LogDensity, Noise, NoiseAt, owner, successor, truncated_normal
@@ -78,7 +79,10 @@ class Solver:
         """Whether a term moves with some continuous draw, as opposed to jumping among values."""
         known = self._continuous
         for term in walk([root], known.__contains__):
-            smooth = term.dtype == FLOAT and term.op not in _STEPWISE
+            smooth = _is_smooth(term)
+            if smooth and isinstance(term.op, BundleSlice) and isinstance(loop := term.args[0].op, Loop):
+                known[term] = any(known[term.args[0].args[at]] for at in loop.passed_on(term.op.path, _is_smooth))
+                continue
             known[term] = smooth and (isinstance(term.op, Chance) or any(known[arg] for arg in term.args))
         return known[root]
 
@@ -105,7 +109,7 @@ class Solver:
             left, right = right, left
         if not is_known(right):
             left, right = ops.sub(left, right), ZERO
-        term, value, observed = _widened(broadcast(left, np.broadcast_shapes(left.shape, right.shape)), right)
+        term, value, observed = widened(broadcast(left, np.broadcast_shapes(left.shape, right.shape)), right)
         self._budget = _MOST_CASES
         return [case for case in self._cases(term, value, observed) if not self._is_empty(case)], observed
 
@@ -300,7 +304,11 @@ class Solver:
             self.rewriter.bind(term, new[term])
 
 
-def _widened(term: Term, value: Term) -> tuple[Term, Term, Term]:
+def _is_smooth(term: Term) -> bool:
+    return term.dtype == FLOAT and term.op not in _STEPWISE
+
+
+def widened(term: Term, value: Term) -> tuple[Term, Term, Term]:
     """Evidence on some elements as evidence on their whole array, with a mask of those observed."""
     value = broadcast(ops.to_float(value), term.shape)
     if isinstance(term.op, Take) and not isinstance(term.args[0].op, Concatenate):

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from butfor.core.terms.arrays import lookup
-from butfor.core.terms.bundles import BundleSlice, Loop
+from butfor.core.terms.bundles import Bundle, BundleSlice, Loop
 from butfor.core.terms.layout import Concatenate, Take, take
 from butfor.core.terms.noise_terms import Pick, noise_of, noises
 from butfor.core.terms.term import Term, constant, substitute, walk
@@ -23,7 +23,11 @@ _PICKS = -10  # the part of a path's noise that picks its states and outcomes
 
 def at_few_steps(problem: Problem, asked: Sequence[Term]) -> Problem | None:
     """The problem without the path, if the terms that are `asked` read nothing else of it."""
-    reads = [term for term in walk(asked) if any(isinstance(arg.op, BundleSlice) for arg in term.args)]
+    reads = [
+        term
+        for term in walk(asked, lambda one: isinstance(one.op, Bundle))
+        if any(isinstance(arg.op, BundleSlice) for arg in term.args)
+    ]
     if not reads or not all(isinstance(read.op, Take) and isinstance(read.args[0].args[0].op, Loop) for read in reads):
         return None
     if any(isinstance(term.op, BundleSlice) for term in asked) or sum(read.size for read in reads) > _MOST_STEPS**2:
