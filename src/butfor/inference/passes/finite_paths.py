@@ -29,7 +29,8 @@ from butfor.inference.abduction.weights import NEVER, ZERO, Likelihood
 from butfor.inference.passes.path_means import with_exact_means
 from butfor.inference.problem import Problem, Weight
 from butfor.inference.state_space.few_steps import at_few_steps
-from butfor.inference.state_space.trellis import DECLINED, Trellis, folded, paths_of
+from butfor.inference.state_space.long_arrays import folded
+from butfor.inference.state_space.trellis import DECLINED, Trellis, paths_of
 
 
 def summed_out(problem: Problem, for_means: bool = False, may_draw: bool = True) -> Problem:

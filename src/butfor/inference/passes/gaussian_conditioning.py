@@ -83,6 +83,8 @@ def conditioned(problem: Problem, for_means: bool = False) -> Problem:
 
 def with_checks_of(conditional: Problem, problem: Problem) -> Problem:
     """The problem as it was, whose readings show more plainly whether they are possible, with the pass's own checks."""
+    if has_finite_steps(problem.terms):  # which show it only in their marginal likelihood
+        return conditional
     added = [check for check in conditional.checks if isinstance(check, LostDigits)]
     return replace(problem, checks=(*problem.checks, *added))
 

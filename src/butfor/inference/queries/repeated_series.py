@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,6 @@ from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
 from butfor.core.terms.bundles import Loop, focused
 from butfor.core.terms.input_leaves import Cell, is_known
-from butfor.core.terms.program import Program, lay_out
 from butfor.core.terms.term import BOOL, FLOAT, INT, Term, leaves
 from butfor.inference.passes.analytic_moments import Expectations
 from butfor.inference.passes.conditional_means import conditional_means, log_likelihood
@@ -23,7 +23,6 @@ from butfor.inference.posing.story import Given, Scene, Seen, Story
 from butfor.inference.problem import UndecidedError
 from butfor.modeling.worlds.expressions import Expr, Literal, Operation, Symbol
 from butfor.results import Estimate
-from butfor.utils.backend import NUMPY
 from butfor.utils.errors import ButforError
 
 
@@ -31,8 +30,7 @@ from butfor.utils.errors import ButforError
 class _Formula:
     """It gives the mean, and whether the evidence is possible and every check holds."""
 
-    program: Program
-    constants: list[np.ndarray]
+    run: Callable[[list[np.ndarray]], list[np.ndarray]]
     notes: tuple[str, ...]
 
 
@@ -49,7 +47,7 @@ def attempt(structure: SCM, story: Story, kind: str, expr: Expr) -> Estimate | N
         earlier.append(_formula(structure, told, kind, expr, list(cells)) if earlier else None)
     if not (formula := earlier[-1]):
         return None
-    (value,), (is_sound,) = formula.program.run(NUMPY, [array[None] for array in cells.values()], formula.constants)
+    (value,), (is_sound,) = formula.run([array[None] for array in cells.values()])
     if not (is_sound and np.isfinite(value).all()):
         return None
     value = np.clip(value, 0, 1) if kind == "prob" else np.array(value)
@@ -99,4 +97,6 @@ def _formula(structure: SCM, story: Story, kind: str, expr: Expr, cells: list[Te
     ]
     if not all(map(is_known, terms)):
         return None
-    return _Formula(*lay_out(focused(terms), cells), coupling_notes(scene, problem, is_mean=True))
+    from butfor.inference.state_space.long_arrays import function_of  # which imports JAX
+
+    return _Formula(function_of(focused(terms), cells), coupling_notes(scene, problem, is_mean=True))

@@ -23,7 +23,7 @@ from butfor.core.terms.noise_terms import (
     truncated_normal,
     without_race,
 )
-from butfor.core.terms.program import Program, evaluate, lay_out
+from butfor.core.terms.program import evaluate
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.tabulation import TooLargeError
 from butfor.core.terms.term import (
@@ -45,19 +45,17 @@ from butfor.inference.abduction.guided_steps import GuidedScan
 from butfor.inference.abduction.weights import NEVER, ZERO, Likelihood
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.problem import Problem, Weight
-from butfor.inference.state_space.forward_backward import Messages, Pass, Walk, as_log, from_state
+from butfor.inference.state_space.forward_backward import Messages, Walk, as_log, from_state
 from butfor.inference.state_space.hidden_path import HiddenPath, hidden_paths, known_paths
+from butfor.inference.state_space.long_arrays import Times
 from butfor.inference.state_space.outcomes import Outcomes, stretch
 from butfor.inference.state_space.path_readers import START, NotByStepError, addends, latest_steps
 from butfor.inference.state_space.reachable_states import MOST_CELLS, StateSearch
 from butfor.modeling.dynamics.step import Step
-from butfor.utils.backend import NUMPY, Array, Backend
-from butfor.utils.backend.jit import JAX, Compiled
-from butfor.utils.workers import remembered
+from butfor.utils.backend import Array, Backend
 
 DECLINED = NotFiniteError, TooLargeError, NotByStepError
 _MOST_WORK, _MOST_HELD = 1 << 35, 1 << 28  # cells in all the steps: a few minutes; and in one array: 2 GB
-_COMPILED_FROM = 1 << 20  # numbers in an array, from which one program for all is quicker than NumPy between loops
 _FEW_ROWS = 64  # which are compared with, and not searched
 _CHOICES = -9  # the part of a path's noise that picks among the outcomes
 
@@ -159,7 +157,7 @@ class Trellis:
             return reduce_all("sum", broadcast(orders, (self.length, 1, 1)))
         costs = ops.where(ops.eq(ops.fold(ops.add_logs, self.factors, ZERO), NEVER), NEVER, ops.neg(orders))
         best = Messages(self.length, self.count, is_max=True)(self.following, costs)
-        times = reshape(_Times(self.length)(), (self.length, 1, 1))
+        times = reshape(Times(self.length)(), (self.length, 1, 1))
         ahead = ops.add(costs, lookup(best, ops.add(times, 1), self.following))
         self.factors = [
             *self.factors,
@@ -170,7 +168,7 @@ class Trellis:
     def table(self, term: Term) -> Term:
         """A term of the step, with three more axes in front, which have one entry where it does not vary."""
         (term,) = self.outcomes.restated(substitute([term], self._known))
-        times = {self.time: _Times(self.length)()}
+        times = {self.time: Times(self.length)()}
         for tables, count in ((self._choices, self.width), (self._states, self.count), (times, self.length)):
             (found,) = vectorized([term], tables, count)
             term = reshape(term, (1, *term.shape)) if found is term else found
@@ -213,7 +211,7 @@ class Trellis:
         found, first = {}, noise_of(noises(self.path.noise)[0])
         levels = replace(first, shape=(self.length,), part=(*first.part, _CHOICES))()
         drawn = Walk(self.length, self.count)(self.first, levels, *self.posterior)
-        cells = _Times(self.length)(), lookup(drawn, 0), lookup(drawn, 1)
+        cells = Times(self.length)(), lookup(drawn, 0), lookup(drawn, 1)
         for source, group in self.outcomes.copies.items():
             array, is_race = arrays[source], not group[0].chance.ordered
             own = noise_of(noises([array])[0])
@@ -308,36 +306,3 @@ class _StateNumber(Op):
         place = xp.searchsorted(edges, key) if len(rows) > _FEW_ROWS else (edges < key[:, None]).sum(axis=1)
         number = xp.asarray(order)[place]
         return xp.where(ops.close.evaluate(backend, xp.asarray(rows)[number], arrays[0]).all(axis=1), number, -1)
-
-
-@dataclass(frozen=True)
-class _Times(Op):
-    """0, 1, 2, ... It is no constant, so that long arrays are not computed and hashed one by one until `folded`."""
-
-    length: int
-
-    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
-        return (self.length,), INT
-
-    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
-        return backend.xp.arange(self.length)[None]
-
-
-def folded(roots: Sequence[Term]) -> list[Term]:
-    """The same terms, with all that varies with nothing as constants."""
-    read = [*roots, *(arg for term in walk(roots, lambda term: not term.varies) for arg in term.args)]
-    fixed = [term for term in dict.fromkeys(read) if not term.varies and term.value is None]
-    (program, constants), terms = lay_out(fixed, []), walk(fixed)
-    is_long = any(isinstance(term.op, Pass) and term.size >= _COMPILED_FROM for term in terms)
-    if is_long and not any(term.op.calls_python for term in terms):
-        values = _compiled(program)(constants)
-    else:
-        values = program.run(NUMPY, [], constants)
-    return substitute(
-        roots, {t: constant(np.asarray(value, t.dtype)[0]) for t, value in zip(fixed, values, strict=True)}
-    )
-
-
-@remembered
-def _compiled(program: Program) -> Compiled:
-    return Compiled(functools.partial(program.run, JAX, []))

@@ -12,8 +12,9 @@ from butfor.core.terms.term import Term, constant
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.problem import Problem
 from butfor.inference.state_space.forward_backward import Messages, Walk, from_state
+from butfor.inference.state_space.long_arrays import folded
 from butfor.inference.state_space.path_readers import NotByStepError
-from butfor.inference.state_space.trellis import Trellis, folded, path_of
+from butfor.inference.state_space.trellis import Trellis, path_of
 
 Marginal = Callable[[Term], tuple[list[np.ndarray], np.ndarray]]  # a term's values, and their posterior logs
 _UNNAMED = "it would have to sum over other hidden variables that last from step to step"

@@ -14,7 +14,8 @@ from butfor.inference.abduction.conditioning import conjuncts, guided_form
 from butfor.inference.abduction.weights import ZERO, Likelihood, product
 from butfor.inference.passes.finite_paths import as_weights
 from butfor.inference.problem import ImpossibleEvidenceError, Problem, Weight
-from butfor.inference.state_space.trellis import DECLINED, Trellis, folded, paths_of
+from butfor.inference.state_space.long_arrays import folded
+from butfor.inference.state_space.trellis import DECLINED, Trellis, paths_of
 from butfor.learning.likelihood.column_likelihood import SeenPath
 from butfor.learning.likelihood.log_densities import streamlined
 from butfor.modeling.dynamics.scan import Scan

@@ -1,0 +1,53 @@
+"""Terms over many steps, computed as one program in place of one long array after another."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from butfor.core.terms.program import Program, lay_out
+from butfor.core.terms.term import INT, Op, Shape, Term, constant, substitute, walk
+from butfor.inference.state_space.forward_backward import Pass
+from butfor.utils.backend import NUMPY, Array, Backend
+from butfor.utils.backend.jit import JAX, Compiled
+from butfor.utils.workers import remembered
+
+_COMPILED_FROM = 1 << 19  # numbers in an array, from which fusing what lies between the loops repays its compilation
+
+
+@dataclass(frozen=True)
+class Times(Op):
+    """0, 1, 2, ... It is no constant, so that long arrays are not computed and hashed one by one until `folded`."""
+
+    length: int
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return (self.length,), INT
+
+    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
+        return backend.xp.arange(self.length)[None]
+
+
+def function_of(roots: Sequence[Term], inputs: Sequence[Term]) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
+    """From a batch of each input to one of each root."""
+    (program, constants), terms = lay_out(roots, inputs), walk(roots)
+    is_long = any(isinstance(term.op, Pass) and term.size >= _COMPILED_FROM for term in terms)
+    is_compiled = is_long and not any(term.op.calls_python for term in terms)
+    run = _compiled(program) if is_compiled else functools.partial(program.run, NUMPY)
+    return lambda arrays: run(arrays, constants)
+
+
+def folded(roots: Sequence[Term]) -> list[Term]:
+    """The same terms, with all that varies with nothing as constants."""
+    read = [*roots, *(arg for term in walk(roots, lambda term: not term.varies) for arg in term.args)]
+    fixed = [term for term in dict.fromkeys(read) if not term.varies and term.value is None]
+    values = zip(fixed, function_of(fixed, [])([]), strict=True)
+    return substitute(roots, {term: constant(np.asarray(value, term.dtype)[0]) for term, value in values})
+
+
+@remembered
+def _compiled(program: Program) -> Compiled:
+    return Compiled(functools.partial(program.run, JAX))
