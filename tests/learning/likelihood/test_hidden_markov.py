@@ -259,3 +259,45 @@ def test_an_autoregression_keeps_no_rows():
     y = np.r_[0, 0, RANDOM.normal(size=50)]
     target = agrees(model, {"h.y": [y[2:]]}, lambda slopes: norm(y[2:], slopes @ [y[1:-1], y[:-2]]))
     assert None not in target.plan.inputs
+
+
+@pytest.mark.slow
+def test_a_walk_over_hundreds_of_states():
+    def model():
+        drift, mu = free("drift", "mu")
+
+        def step(t, state):
+            z = min(max(state["z"] + 2 * bf.sample("up", bf.Bernoulli(logits=drift)) - 1, 0), 299)
+            bf.sample("y", bf.Normal(z + mu, 3))
+            return {"z": z}
+
+        bf.steps("h", step, initial={"z": 150}, length=200)
+
+    y, states = RANDOM.normal(150, 3, 200), np.arange(300)
+
+    def oracle(drift, mu):
+        up, down = (np.eye(300)[np.clip(states + move, 0, 299)] for move in (1, -1))
+        moves = expit(drift) * up + expit(-drift) * down
+        return forward(np.eye(300)[150], moves, stats.norm.pdf(y[:, None], states + mu, 3))
+
+    agrees(model, {"h.y": [y]}, oracle)
+
+
+@pytest.mark.slow
+def test_a_state_whose_values_are_parameters():
+    def model():
+        rise, stay, mu = free("rise", "stay", "mu")
+
+        def step(t, state):
+            z = bf.sample("next", bf.Bernoulli(logits=stay if state["z"] else rise))
+            bf.sample("y", bf.Normal(state["level"], 1))
+            return {"z": z, "level": mu if z else 0.0}
+
+        bf.steps("h", step, initial={"z": 0, "level": 0.0}, length=40)
+
+    y = RANDOM.normal(size=40)
+
+    def oracle(rise, stay, mu):
+        return forward(np.array([1, 0]), two_states(rise, stay), stats.norm.pdf(y[1:, None], [0, mu]))
+
+    agrees(model, {"h.y": [y]}, oracle)

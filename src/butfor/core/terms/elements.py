@@ -104,7 +104,7 @@ def _split_one(
     inner = op.chance if isinstance(op, Observed | ObservedAs | LogDensity | NoiseAt) else op
     each = [replace(op, value=constant(v)) for v in op.value.fixed.flat] if isinstance(op, Observed) else None
     operations: Sequence[Op] = each or [op] * term.size
-    if is_race:
+    if is_race and len(args) == 1:
         return reshape(Concatenate()(*map(op, _rows(args[0], shape[:-1]))), shape)
     if isinstance(inner, Pick):
         is_vector = not inner.ordered and not isinstance(op, LogDensity)

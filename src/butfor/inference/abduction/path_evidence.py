@@ -11,7 +11,7 @@ from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
 from butfor.core.terms.bundles import ALONG, MOST_UNROLLED, BundleSlice, Loop, unrolled
 from butfor.core.terms.layout import Concatenate
-from butfor.core.terms.noise_terms import Draw, Noise, is_finite, noise_of
+from butfor.core.terms.noise_terms import Draw, Noise, is_finite, noise_of, noises
 from butfor.core.terms.term import FLOAT, Term, leaves, rebuild, walk
 from butfor.inference.abduction.sightings import Sighting, solvable
 from butfor.inference.problem import Problem
@@ -36,8 +36,9 @@ def forms(prior: Problem, conjuncts: Splitter, abduct: Abduct) -> Iterator[Probl
 
 
 def has_finite_steps(roots: Sequence[Term]) -> bool:
-    """Whether some loop makes finite draws."""
-    return any(is_finite(term) for loop in leaves(roots, Loop) for term in walk(loop.op.body))  # type: ignore[attr-defined]
+    """Whether some loop makes finite draws, or labels or whole numbers out of others."""
+    body = [term for loop in leaves(roots, Loop) for term in loop.op.body]  # type: ignore[attr-defined]
+    return any(map(is_finite, walk(body))) or bool(noises(term for term in body if term.dtype != FLOAT))
 
 
 def _has_steps(terms: Iterable[Term]) -> bool:

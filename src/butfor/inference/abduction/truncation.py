@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from butfor.core.families import BERNOULLI
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
 from butfor.core.terms.layout import broadcast
@@ -137,6 +138,21 @@ def narrow_inequality(condition: Term, rewriter: Rewriter, spared: Container[Ter
             if weight := _between(found.args, *((_LOWEST, cut) if found.is_upper else (cut, _HIGHEST)), rewriter):
                 return weight
     return None
+
+
+def as_coin(test: Term, source: Term) -> Term | None:
+    """An inequality that cuts a noise in two, as a test of a Bernoulli draw on that noise."""
+    rewriter = Rewriter()
+    if not (sides := sides_of_inequality(test)) or rewriter.depends(sides[0], source) == rewriter.depends(
+        sides[1], source
+    ):
+        return None
+    is_upper = rewriter.depends(sides[0], source)
+    term, bound = sides[:2] if is_upper else sides[1::-1]
+    if term.shape != test.shape or not (found := _cut(source, term, bound, is_upper, sides[2], rewriter)):
+        return None
+    chances = [ops.exp(log_normal_mass(*ends)) for ends in ((_LOWEST, found.noise), (found.noise, _HIGHEST))]
+    return ops.eq(Draw(BERNOULLI)(found.args[0], *chances), int(not found.is_upper))
 
 
 class _Cut(NamedTuple):

@@ -13,7 +13,6 @@ from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import Term, leaves, rebuild, walk
 from butfor.inference.abduction.conditioning import Event, abduct
 from butfor.inference.abduction.equalities import Solver
-from butfor.inference.abduction.path_evidence import has_finite_steps
 from butfor.inference.abduction.sightings import solvable
 from butfor.inference.abduction.weights import ZERO
 from butfor.inference.problem import Problem, Weight
@@ -22,7 +21,9 @@ from butfor.inference.problem import Problem, Weight
 def can_unroll(problem: Problem) -> bool:
     """Whether it has such loops, and nothing continuous is left around them or asked of them."""
     loops = leaves(problem.terms, Loop)
-    if not has_finite_steps(problem.evidence) or any(loop.op.length > MOST_UNROLLED for loop in loops):  # type: ignore[attr-defined]
+    if not any(is_finite(term) for loop in leaves(problem.evidence, Loop) for term in walk(loop.op.body)):  # type: ignore[attr-defined]
+        return False
+    if any(loop.op.length > MOST_UNROLLED for loop in loops):  # type: ignore[attr-defined]
         return False
     around = [term for loop in loops for part in loop.op.step.arguments(loop.args)[:2] for term in part]  # type: ignore[attr-defined]
     terms = walk([*problem.outputs, *problem.evidence, *around], lambda term: isinstance(term.op, Loop))

@@ -31,7 +31,7 @@ from butfor.core.terms.noise_terms import (
 )
 from butfor.core.terms.term import INT, Term, constant, rebuild, substitute, walk
 from butfor.core.terms.vectorization import vectorized
-from butfor.inference.abduction.truncation import cuts
+from butfor.inference.abduction.truncation import as_coin, cuts
 from butfor.inference.abduction.weights import NEVER, ZERO
 from butfor.inference.exact.coupling import GumbelPair
 from butfor.inference.exact.network import NotFiniteError
@@ -55,24 +55,28 @@ class Outcomes:
         self._own, self._done = set(own), dict[Term, Term]()
         self.draws: dict[Term, Term] = {}  # for each placeholder
         self.copies: dict[Term, list[Copy]] = {}  # for each noise
-        drawn = dict[Term, Term]()
         for term in walk(roots):
-            seen = observation(term)
-            draw = seen[0](*seen[1]) if seen else term
-            if draw not in drawn and is_finite(draw):
-                args = tuple(rebuild(draw.args, self._done))
-                if sources := self._noises(args[:1]):
-                    drawn[draw] = Known(f"outcome {len(drawn)}", draw.shape, INT)()
-                    self.draws[drawn[draw]] = draw
-                    self.copies.setdefault(sources[-1], []).append(Copy(draw.op, args, drawn[draw]))  # type: ignore[arg-type]
-            if draw in drawn:
-                self._done[term] = ops.eq(drawn[draw], *rebuild(seen[2:], self._done)) if seen else drawn[draw]
+            self._done[term] = self._restated(term.with_args(tuple(self._done[arg] for arg in term.args)), term)
         self.logs = [reduce_all("sum", self._log_chance(group)) for group in self.copies.values()]
         if left := self._noises([*self.restated(roots), *self.logs]):
             raise NotFiniteError(f"{owner(left[0]).name!r} has infinitely many values")
 
     def restated(self, terms: Sequence[Term]) -> list[Term]:
         return rebuild(terms, dict(self._done))
+
+    def _restated(self, term: Term, written: Term) -> Term:
+        """Of a term whose arguments have been."""
+        if seen := observation(term):
+            return ops.eq(self._restated(seen[0](*seen[1]), seen[0](*observation(written)[1])), seen[2])  # type: ignore[index]
+        if term.op in (ops.lt, ops.le) and (sources := self._noises([term])) and (coin := as_coin(term, sources[-1])):
+            return ops.eq(self._restated(coin.args[0], coin.args[0]), coin.args[1])
+        if not is_finite(term) or not (sources := self._noises(term.args[:1])):
+            return term
+        group = self.copies.setdefault(sources[-1], [])
+        if (same := next((one for one in group if (one.chance, one.args) == (term.op, term.args)), None)) is None:
+            group.append(same := Copy(term.op, term.args, Known(f"outcome {len(self.draws)}", term.shape, INT)()))  # type: ignore[arg-type]
+            self.draws[same.outcome] = written
+        return same.outcome
 
     def _noises(self, terms: Sequence[Term]) -> list[Term]:
         return [source for source in noises(terms) if source in self._own]

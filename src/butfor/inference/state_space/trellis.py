@@ -56,6 +56,7 @@ from butfor.utils.backend import Array, Backend
 
 DECLINED = NotFiniteError, TooLargeError, NotByStepError
 _MOST_WORK, _MOST_HELD = 1 << 35, 1 << 28  # cells in all the steps: a few minutes; and in one array: 2 GB
+_MOST_JOINT_CELLS = 1 << 18  # of a step in several worlds: with more, sampling it is quicker
 _FEW_ROWS = 64  # which are compared with, and not searched
 _CHOICES = -9  # the part of a path's noise that picks among the outcomes
 
@@ -99,8 +100,9 @@ class Trellis:
         self.outcomes = Outcomes([log, order, *following], own)
         self._list_states(own)
         self._list_outcomes()
-        if (work := self.length * self.count * self.width) > _MOST_WORK:
-            raise TooLargeError(work)
+        cells = self.count * self.width
+        if self.length * cells > _MOST_WORK or (asked and path.loops[1:] and cells > _MOST_JOINT_CELLS):
+            raise TooLargeError(self.length * cells)
         self.first = self._index([path.start[step.carried.index(one)] for one in self.latent])
         index = self._index(self.outcomes.restated(following[: len(self.latent)]))
         self._log = log
