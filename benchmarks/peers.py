@@ -20,6 +20,7 @@ PEERS = {
     "ChiRho": Peer(("chirho==0.3.0", "torch==2.13.0", "torchdiffeq"), ("3.11", "3.12", "3.13")),
     "Diffrax": Peer(("diffrax==0.7.2",)),
     "DoWhy": Peer(("dowhy==0.14",)),
+    "dynamax": Peer(("dynamax==1.0.3", "scipy"), NEWER),  # it imports SciPy without requiring it
     "memo": Peer(("memo-lang==1.3.3",), NEWER),
     "NetworkX": Peer(("networkx>=3.6",)),
     "NumPyro": Peer(("numpyro==0.22.0", "jax==0.12.2"), NEWER),

@@ -4,7 +4,7 @@ import importlib
 
 SUBJECTS = (
     *("explain", "causes", "exact", "agents", "fit", "posteriordb", "units", "tables", "attribution", "graphs"),
-    *("dynamics", "kalman", "sampling", "finite", "data", "commands"),
+    *("dynamics", "kalman", "hidden_markov", "sampling", "finite", "data", "commands"),
 )
 
 

@@ -377,7 +377,8 @@ class ModelQueries(ModelBase):
         Parameters
         ----------
         *quantities : str or Expr
-            By default, all variables. The rest are summed out, which gives the marginal MAP.
+            By default, all variables. The rest are summed out, which gives the marginal MAP. The state of a hidden
+            Markov model gives its whole path, by the Viterbi algorithm.
 
         Returns
         -------
