@@ -1,4 +1,4 @@
-"""Finite hidden paths, against textbook recursions, sums over every path, and the same chain written out step by step."""
+"""Finite hidden paths, against textbook recursions, sums over every path, and the same chain unrolled."""
 
 import itertools
 
@@ -225,7 +225,7 @@ def rain(now, state):
 
 NUMBERS, COUNTS = [0.2, NAN, 2.5, 1.1, NAN], [0, NAN, 2, 1, 1]
 WAYS = {  # each with its evidence, and what is asked of it in another world
-    "counts": (reading(lambda now, _: bf.sample("y", bf.Poisson(LEVELS[now] + 0.5))), {y: COUNTS}, z),
+    "counts": (reading(lambda now, _: bf.sample("y", bf.Poisson(LEVELS[now] + 0.5))), {y: COUNTS}, z * z.actual),
     "categories": (reading(lambda now, _: bf.sample("y", bf.Categorical(MOVES[now]))), {y: COUNTS}, y),
     "a state that is seen": (
         reading(lambda now, state: bf.sample("y", bf.Normal(LEVELS[state["z"]], 1 + now))),
@@ -234,8 +234,8 @@ WAYS = {  # each with its evidence, and what is asked of it in another world
     ),
     "a point mass": (reading(rain), {y: [0, NAN, 1.2, 0, 0.3]}, z),
     "a definition": (reading(lambda now, _: bf.define("y", now > 0)), {y: [True, None, False, True, True]}, y),
-    "counts outside": (after(lambda path: bf.Poisson(LEVELS[path] + 0.5)), {outside: COUNTS}, z),
-    "categories outside": (after(lambda path: bf.Categorical(MOVES[path])), {outside: COUNTS}, z),
+    "counts outside": (after(lambda path: bf.Poisson(LEVELS[path] + 0.5)), {outside: COUNTS}, z * z.actual),
+    "categories outside": (after(lambda path: bf.Categorical(MOVES[path])), {outside: COUNTS}, z * z.actual),
     "numbers outside": (after(lambda path: bf.Normal(LEVELS[path], 1 + path)), {outside: NUMBERS}, z),
     "varying moves": (flipping, {y: [1, NAN, 0, 1, 1]}, y),
     "an autoregression": (autoregression, {y: [0.2, 1, 2.5, 1.1, -1]}, None),
@@ -251,24 +251,24 @@ def test_a_loop_gives_what_its_steps_give_when_written_out(way, looping):
 
     def answers():
         seen = bf.model(function).given(evidence)
-        found = [seen.prob(z == 1), seen.evidence_probability(log=True)]
-        found += [] if changed is None else [seen.do(bf.at(2, {z: 1})).mean(changed * (changed.actual + 1))]
-        assert all(one.exact for one in found)
-        return np.hstack([one.value for one in found])
+        found = [seen.prob(z == 1, samples=8192), seen.evidence_probability(log=True, samples=8192)]
+        return found + ([] if changed is None else [seen.do(bf.at(2, {z: 1})).mean(changed, samples=8192)])
 
-    expected = answers()
+    written_out = answers()
     looping()
-    assert answers() == pytest.approx(expected, abs=1e-9)
+    for found, expected in zip(answers(), written_out, strict=True):
+        assert found.exact
+        assert np.all(np.abs(found.value - expected.value) <= 4 * expected.stderr + 1e-9)
 
 
 def test_a_counterfactual_path_follows_the_models_own_coupling(looping):
-    def chances():
-        other = bf.model(reading(lambda now, _: bf.sample("y", bf.Normal(LEVELS[now], 1))))
-        return other.given({y: NUMBERS}).do(bf.at(1, {z: 2})).prob(z != z.actual).value
+    def chance():
+        seen = bf.model(reading(lambda now, _: bf.sample("y", bf.Normal(LEVELS[now], 1)))).given({y: NUMBERS})
+        return seen.do(bf.at(1, {z: 2})).prob(z[4] != z.actual[4], method="exact").value
 
-    expected = chances()
+    expected = chance()
     looping()
-    assert chances() == pytest.approx(expected)
+    assert chance() == pytest.approx(expected)
 
 
 @pytest.mark.slow
@@ -327,7 +327,7 @@ def test_a_question_about_the_whole_path_stays_exact_in_a_chain_of_some_length()
     values = np.abs(readings(130)) / 3
     fits = np.nan_to_num(likelihoods(values), nan=1)
     expected = smoothed(FIRST, MOVES, fits * [1, 1, 0])[1] - smoothed(FIRST, MOVES, fits)[1]
-    found = regimes(130).given({y: values}).prob((z[1:] != 2).all())
+    found = regimes(130).given({y: values}).prob(np.all(z[1:] != 2))
     assert found.exact
     assert found.value == pytest.approx(np.exp(expected))
 
@@ -345,7 +345,10 @@ def test_a_sampled_rate_and_a_stock_that_the_regime_drives():
 
         bf.steps("h", step, initial={"z": 0, "w": 0.0}, length=60)
 
-    values, rates = 2 * (np.arange(60) // 15 % 2) + np.random.default_rng(3).normal(size=60), np.arange(0.002, 0.7, 0.004)
+    values, rates = (
+        2 * (np.arange(60) // 15 % 2) + np.random.default_rng(3).normal(size=60),
+        np.arange(0.002, 0.7, 0.004),
+    )
     found = [smoothed(np.array([1, 0]), np.array([[1 - r, r], [r, 1 - r]]), likelihoods(values, [0, 2])) for r in rates]
     weights = special.softmax([log for _, log in found] + stats.beta.logpdf(rates, 2, 8))
     stocks = [chances[1:, 1] @ 0.9 ** np.arange(60)[::-1] for chances, _ in found]

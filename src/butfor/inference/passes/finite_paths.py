@@ -1,8 +1,8 @@
 """Exact inference for a hidden path with finitely many states, given all the rest, in time linear in its length.
 
-The evidence on the path becomes its marginal likelihood. A mean that adds up what single steps decide becomes a formula.
-Whatever else reads the path gets a short chain of draws, if it reads few steps, or else a draw of all the steps' noise
-from its posterior.
+The evidence on the path becomes its marginal likelihood. A mean that adds up what single steps decide becomes a
+formula. Whatever else reads the path gets a short chain of draws, if it reads few steps, or else a draw of all the
+steps' noise from its posterior.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ def summed_out(problem: Problem, for_means: bool = False, may_draw: bool = True)
 
 
 def _without_a_path(problem: Problem, may_draw: bool) -> Problem | None:
-    asked = [term for term in problem.terms if term not in problem.evidence]
+    asked = replace(problem, conditions=(), weights=()).terms
     with contextlib.suppress(*DECLINED):
         if found := at_few_steps(problem, asked):
             return found

@@ -44,7 +44,7 @@ class _Posterior(NamedTuple):
 
 
 def conditioned(problem: Problem, for_means: bool = False) -> Problem:
-    """A problem with the same answer, or `for_means` the same means. It is the very same one if it has nothing to solve."""
+    """A problem with the same answer, or `for_means` the same means. It is the very same one if nothing is solved."""
     if has_finite_steps(problem.terms):
         from butfor.inference.passes.finite_paths import summed_out  # which imports JAX
 

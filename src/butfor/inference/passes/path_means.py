@@ -27,7 +27,7 @@ from butfor.modeling.dynamics.failures import ProcessFailure, cause_of
 
 
 def with_exact_means(problem: Problem, of_outputs: bool) -> Problem:
-    """The problem with formulas for whether its checks can fail and, if asked, for its outputs' means, where it has any."""
+    """The problem with any formulas for whether its checks can fail and, if asked, for its outputs' means."""
     means = _Means(problem)
     outputs = tuple(map(means.of_output, problem.outputs)) if of_outputs else problem.outputs
     return replace(problem, outputs=outputs, checks=tuple(map(means.of_check, problem.checks)))
@@ -94,7 +94,7 @@ class _Means:
         return Expected(path.length, trellis.count)(first, values, *trellis.posterior)
 
     def _over_free_noise(self, root: Term, tied: int) -> Term:
-        """Its mean over the noise that is not `tied`, of which evidence may have fixed some where there is a reading."""
+        """Its mean over the noise that is not `tied`, some of which is fixed wherever there is a reading."""
         done = {loop: loop for loop in self.loops}
         for term in walk([root], done.__contains__):
             done[term] = _by_case(term.with_args(tuple(done[arg] for arg in term.args)))
@@ -119,13 +119,10 @@ class _Means:
             path = path_of(self.problem, ending)
             status, following = path.fusion.totals[ending.args[0]][0]
             failed = ops.eq(substitute([following], {status: constant(0.0)})[0], 1 + np.arange(len(check.causes)))
-            can_fail = reshape(
-                ops.lt(0, self._from_the_start(self._expected(path, failed))), (path.length * failed.size,)
-            )
+            chances = self._from_the_start(self._expected(path, failed))
+            can_fail = reshape(ops.lt(0, chances), (chances.size,))
             time, cause = (op(Reduce("argmax", (0,))(can_fail), failed.size) for op in (ops.truncating_div, ops.rem))
-            found[ending] = ops.to_float(
-                Concatenate()(ops.where(reduce_all("any", can_fail), ops.add(cause, 1), 0), time)
-            )
+            found[ending] = Concatenate()(ops.where(reduce_all("any", can_fail), ops.add(cause, 1.0), 0.0), time)
         return found
 
 
@@ -146,12 +143,8 @@ def _is_linear(term: Term, reading: set[Term]) -> bool:
 
 def _by_case(draw: Term) -> Term:
     """A continuous draw on one noise or another, as one draw or another."""
-    if (
-        not isinstance(draw.op, Draw)
-        or draw.op.discrete
-        or draw.op in (race, truncated_normal)
-        or draw.args[0].op is not ops.where
-    ):
+    is_plain = isinstance(draw.op, Draw) and not draw.op.discrete and draw.op not in (race, truncated_normal)
+    if not is_plain or draw.args[0].op is not ops.where:
         return draw
     test, *sides = draw.args[0].args
     return ops.where(test, *[_by_case(draw.op(side, *draw.args[1:])) for side in sides])

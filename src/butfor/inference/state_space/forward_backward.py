@@ -1,8 +1,8 @@
 """The forward-backward algorithm (Rabiner, 1989) and its kin, as operations on a table of steps, states and outcomes.
 
-Each takes `(following, *factors)`: the state that an outcome leads to, and addends of its log weight. All have the axes
-(step, state, outcome), of length 1 where they do not vary. The backward pass comes first, so one serves every start, and
-it is in logs, so no state is lost to underflow. Given its messages, the path is a Markov chain that runs forwards.
+Each takes `(following, *factors)`: the state that an outcome leads to, and addends of its log weight. All have the
+axes (step, state, outcome), of length 1 where they do not vary. The backward pass comes first, so one serves every
+start, and is in logs, so no state is lost to underflow. Given its messages, the path is a Markov chain.
 """
 
 from __future__ import annotations
@@ -130,7 +130,7 @@ def _chances(later: Array, following: Array, *factors: Array) -> Array:
 
 @dataclass(frozen=True)
 class Messages(Pass):
-    """By time and state, the log weight of all the paths from there on, or with `is_max` of the best (Viterbi, 1967)."""
+    """By time and state, the log weight of all the paths from there on, or with `is_max` of the best one."""
 
     is_max: bool = False
 
@@ -179,7 +179,7 @@ _messages.defvjp(_with_arguments, _expected_counts)
 
 @dataclass(frozen=True)
 class Expected(Pass):
-    """`(first, values, messages, ...)`: at each step, the posterior mean of a vector, given the first state's chances."""
+    """`(first, values, messages, ...)`: each step's posterior mean of a vector, from the first state's chances."""
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return (self.length, args[1].shape[-1]), FLOAT
@@ -247,7 +247,7 @@ def _along(array: Array, index: Array) -> Array:
 
 @dataclass(frozen=True)
 class Prefixes(Pass):
-    """`(first, ...)`: at each time, the log weight of all the paths so far, from one state. It is the forward filter."""
+    """`(first, ...)`: at each time, the log weight of all the paths so far, from one state, by the forward filter."""
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return (self.length + 1,), FLOAT
