@@ -36,11 +36,11 @@ def as_log(message: Term) -> Term:
 
 def from_state(messages: Term, state: Term) -> Term:
     """The log weight of all the paths from a first state."""
-    return as_log(FromState()(_FirstRow()(messages), state))
+    return as_log(FromState()(FirstRow()(messages), state))
 
 
 @dataclass(frozen=True)
-class _FirstRow(Op):
+class FirstRow(Op):
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return args[0].shape[1:], args[0].dtype
 
@@ -81,7 +81,7 @@ class Pass(Op):
         """`step` gets what it carries, and each array's entry for that step."""
 
         def advance(carried: Any, time: Array) -> Any:
-            return step(carried, *[_at(array, time) for array in arrays])
+            return step(carried, *[at_step(array, time) for array in arrays])
 
         return jax.lax.scan(advance, first, jnp.arange(self.length), reverse=reverse)
 
@@ -91,7 +91,7 @@ class Pass(Op):
         if self.states <= _FEW_STATES:
             return jnp.where(following == jnp.arange(self.states)[:, None, None, None], masses, 0.0).sum(axis=(1, 2))
         following = jnp.broadcast_to(following, (*masses.shape[:2], following.shape[2]))
-        return jnp.zeros((self.states, masses.shape[-1])).at[_places(following)].add(masses, mode="drop")
+        return jnp.zeros((self.states, masses.shape[-1])).at[places(following)].add(masses, mode="drop")
 
 
 @remembered
@@ -99,7 +99,7 @@ def _compiled(op: Pass) -> Compiled:
     return Compiled(functools.partial(op.evaluate, JAX))
 
 
-def _at(array: Array, time: Array) -> Array:
+def at_step(array: Array, time: Array) -> Array:
     return array[0] if len(array) == 1 else jax.lax.dynamic_index_in_dim(array, time, keepdims=False)
 
 
@@ -107,7 +107,7 @@ def _units(*arrays: Array) -> int:
     return max(array.shape[-1] for array in arrays)
 
 
-def _places(following: Array) -> Any:
+def places(following: Array) -> Any:
     return following[..., 0] if following.shape[-1] == 1 else (following, jnp.arange(following.shape[-1]))
 
 
@@ -117,7 +117,7 @@ def _finite(factors: Sequence[Array]) -> list[Array]:
 
 def _cells(later: Array, following: Array, *factors: Array) -> Array:
     """By state and outcome, the log weight of this step and of all that follow."""
-    cells = functools.reduce(jnp.add, sorted([later.at[_places(following)].get(mode="clip"), *factors], key=jnp.size))
+    cells = functools.reduce(jnp.add, sorted([later.at[places(following)].get(mode="clip"), *factors], key=jnp.size))
     return jnp.broadcast_to(cells, (len(later), *cells.shape[1:]))
 
 
@@ -145,7 +145,7 @@ class Messages(Pass):
 def _messages(op: Messages, following: Array, factors: list[Array]) -> Array:
     def back(passed: int, found: Array) -> Array:
         time = op.length - 1 - passed
-        cells = _cells(_at(found, time + 1), *[_at(array, time) for array in (following, *factors)])
+        cells = _cells(at_step(found, time + 1), *[at_step(array, time) for array in (following, *factors)])
         top = cells.max(axis=1)
         total = top if op.is_max else top + jnp.log(jnp.exp(cells - top[:, None]).sum(axis=1))
         return jax.lax.dynamic_update_index_in_dim(found, total, time, 0)
@@ -189,11 +189,15 @@ class Expected(Pass):
 
         def step(states: Array, values: Array, later: Array, following: Array, *own: Array) -> tuple[Array, Array]:
             masses = states[:, None] * _chances(later, following, *own)
-            weights = masses.sum([axis for axis in range(2) if values.shape[axis] == 1], keepdims=True)[:, :, None]
-            return self.spread(masses, following), jnp.where(weights > 0, weights * values, 0.0).sum(axis=(0, 1))
+            return self.spread(masses, following), self.mean(masses, values)
 
         first = jnp.broadcast_to(first, (self.states, _units(*arrays)))
         return self.scan(step, first, [values, messages[1:], following, *_finite(factors)])[1]
+
+    @staticmethod
+    def mean(masses: Array, values: Array) -> Array:
+        weights = masses.sum([axis for axis in range(2) if values.shape[axis] == 1], keepdims=True)[:, :, None]
+        return jnp.where(weights > 0, weights * values, 0.0).sum(axis=(0, 1))
 
 
 @dataclass(frozen=True)
@@ -208,8 +212,8 @@ class Bridge(Pass):
         factors = _finite(factors)
 
         def step(time: Array, states: Array) -> Array:
-            own = [_at(array, time) for array in (following, *factors)]
-            chances = _chances(_at(messages, time + 1), *own)
+            own = [at_step(array, time) for array in (following, *factors)]
+            chances = _chances(at_step(messages, time + 1), *own)
             return jax.vmap(lambda row: self.spread(row[:, None] * chances, own[0]))(states)
 
         first = jnp.broadcast_to(jnp.eye(self.states)[..., None], (self.states, self.states, _units(*arrays)))
@@ -257,9 +261,9 @@ class Prefixes(Pass):
 
         def step(logs: Array, following: Array, *own: Array) -> tuple[Array, Array]:
             cells = functools.reduce(jnp.add, own, logs[:, None]) + jnp.zeros(following.shape)
-            places = _places(jnp.broadcast_to(following, (*cells.shape[:2], following.shape[2])))
-            top = jnp.full(logs.shape, _NO_CHANCE).at[places].max(cells)
-            logs = jnp.maximum(top + jnp.log(self.spread(jnp.exp(cells - top[places]), following)), _NO_CHANCE)
+            where = places(jnp.broadcast_to(following, (*cells.shape[:2], following.shape[2])))
+            top = jnp.full(logs.shape, _NO_CHANCE).at[where].max(cells)
+            logs = jnp.maximum(top + jnp.log(self.spread(jnp.exp(cells - top[where]), following)), _NO_CHANCE)
             return logs, jax.nn.logsumexp(logs, axis=0)
 
         logs = jnp.where(jnp.arange(self.states)[:, None] == first, jnp.zeros(_units(*arrays)), _NO_CHANCE)

@@ -10,7 +10,8 @@ import numpy as np
 
 from butfor.core.terms.program import Program, lay_out
 from butfor.core.terms.term import INT, Op, Shape, Term, constant, substitute, walk
-from butfor.inference.state_space.forward_backward import Pass
+from butfor.inference.state_space.forward_backward import FirstRow, Messages, Pass
+from butfor.inference.state_space.scaled_passes import scaled_forms
 from butfor.utils.backend import NUMPY, Array, Backend
 from butfor.utils.backend.jit import JAX, Compiled
 from butfor.utils.workers import remembered
@@ -35,9 +36,19 @@ def function_of(roots: Sequence[Term], inputs: Sequence[Term]) -> Callable[[list
     """From a batch of each input to one of each root."""
     (program, constants), terms = lay_out(roots, inputs), walk(roots)
     is_long = any(isinstance(term.op, Pass) and term.size >= _COMPILED_FROM for term in terms)
-    is_compiled = is_long and not any(term.op.calls_python for term in terms)
-    run = _compiled(program) if is_compiled else functools.partial(program.run, NUMPY)
-    return lambda arrays: run(arrays, constants)
+    if not is_long or any(term.op.calls_python for term in terms):
+        return lambda arrays: program.run(NUMPY, arrays, constants)
+    if not (forms := scaled_forms(terms, roots)):
+        return lambda arrays: _compiled(program)(arrays, constants)
+    firsts = [FirstRow()(term) for term in forms if isinstance(term.op, Messages)]
+    quick, numbers = lay_out([*roots, *firsts], inputs, lambda term: forms.get(term, term.op))
+
+    def run(arrays: list[np.ndarray]) -> list[np.ndarray]:
+        found = _compiled(quick)(arrays, numbers)
+        is_lost = any(np.isnan(first).any() for first in found[len(roots) :])
+        return _compiled(program)(arrays, constants) if is_lost else found[: len(roots)]  # type: ignore[no-any-return]
+
+    return run
 
 
 def folded(roots: Sequence[Term]) -> list[Term]:
