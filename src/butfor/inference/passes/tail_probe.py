@@ -10,8 +10,9 @@ import numpy as np
 from butfor.core.terms import ops
 from butfor.core.terms.bundles import Bundle, BundleSlice, Loop, focused
 from butfor.core.terms.layout import positions, take
+from butfor.core.terms.loop_invariants import still_parts
 from butfor.core.terms.noise_terms import cut, noises
-from butfor.core.terms.program import Program, lay_out
+from butfor.core.terms.program import Program, evaluate, lay_out
 from butfor.core.terms.term import FLOAT, Shape, Term, resting_on, walk
 from butfor.utils.backend import NUMPY
 
@@ -50,7 +51,7 @@ class Probe:
         self.count = min(map(len, examples.values()), default=1) * (self.cost * _MOST_POINTS // 4 < _MOST_WORK)
         moving = resting_on(quantities, set(free).__contains__)
         self.moving = [term for term in terms if term in moving]
-        self._programs: dict[tuple[Term, ...], tuple[list[Term], Program, list[np.ndarray]]] = {}
+        self._programs: dict[tuple[Term, ...], tuple[list[Term], list[Term], Program, list[np.ndarray]]] = {}
 
     def sources_of(self, places: np.ndarray) -> list[Term]:
         return [self.free[at] for at in np.unique(np.searchsorted(self.ends, places, side="right"))]
@@ -109,16 +110,18 @@ class Probe:
         if (key := tuple(terms)) not in self._programs:
             terms, free = focused(terms), set(self.free)
             others = [source for source in noises(terms) if source not in free]
-            self._programs[key] = others, *lay_out(terms, [*self.free, *others, *self.examples])
-        (others, program, constants), flat = self._programs[key], points.reshape(-1, self.size)
+            still = still_parts(terms, [*self.free, *others])  # which are computed once for each example
+            self._programs[key] = others, still, *lay_out(terms, [*self.free, *others, *still])
+        (others, still, program, constants), flat = self._programs[key], points.reshape(-1, self.size)
         count = int(np.clip(_USUAL_WORK // (len(flat) * self.cost), 1, min(self.count, most)))
         typical = [_latin_hypercube(len(points), source.shape, self.random) for source in others]
+        known = evaluate(still, {leaf: values[:count] for leaf, values in self.examples.items()})
         blocks, step = [], max(_NUMBERS_AT_ONCE // (count * max(term.size for term in (*terms, *self.free))), 1)
         for first in range(0, len(flat), step):
             own = np.arange(first, min(first + step, len(flat))).repeat(count)
             inputs = [*cut(flat[own].T, [source.shape for source in self.free])]
             inputs += [values[own // points.shape[1]] for values in typical]
-            inputs += [values[np.arange(len(own)) % count] for values in self.examples.values()]
+            inputs += [values[np.arange(len(own)) % count] if count > 1 else values for values in known]
             results = zip(key, program.run(NUMPY, inputs, constants), strict=True)
             found = [np.broadcast_to(result, (len(own), *term.shape)).reshape(len(own), -1) for term, result in results]
             blocks.append(np.hstack(found, dtype=float))
