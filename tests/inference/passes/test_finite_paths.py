@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import butfor as bf
 from butfor.inference.exact import exact_engine
+from butfor.inference.state_space import trellis
 from butfor.modeling.dynamics import markov_chain
 
 MOVES = np.array([[0.7, 0.2, 0.1], [0.1, 0.8, 0.1], [0.25, 0.15, 0.6]])
@@ -323,13 +324,33 @@ def test_draws_keep_each_paths_own_noise(looping):
 
 
 @pytest.mark.slow
-def test_a_question_about_the_whole_path_stays_exact_in_a_chain_of_some_length():
-    values = np.abs(readings(130)) / 3
-    fits = np.nan_to_num(likelihoods(values), nan=1)
-    expected = smoothed(FIRST, MOVES, fits * [1, 1, 0])[1] - smoothed(FIRST, MOVES, fits)[1]
-    found = regimes(130).given({y: values}).prob(np.all(z[1:] != 2))
-    assert found.exact
-    assert found.value == pytest.approx(np.exp(expected))
+def test_a_chain_with_too_many_states_is_still_exact_if_it_can_be_unrolled(monkeypatch):
+    monkeypatch.setattr(trellis, "MOST_CELLS", 1)
+    chances, log = smoothed(FIRST, MOVES, likelihoods(values := readings(30)))
+    seen = regimes(30).given({y: values})
+    assert seen.prob(z[3] == 1, method="exact").value == pytest.approx(chances[3, 1])
+    assert seen.evidence_probability(log=True, method="exact").value == pytest.approx(log)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("outlier", [0.0, 500.0], ids=["scaled", "in logs"])
+def test_a_very_long_chain_agrees_with_its_independent_blocks(outlier):
+    @bf.model
+    def restarting():
+        def step(t, state):
+            now = bf.sample("next", bf.Categorical(FIRST @ MOVES if t % 8 == 0 else MOVES[state["z"]]))
+            bf.sample("y", bf.Normal(LEVELS[state["z"]] if outlier else LEVELS[now], 1))
+            return {"z": now}
+
+        bf.steps("h", step, initial={"z": 0}, length=200_000)
+
+    block = np.r_[NAN, outlier, 0.3, 2.0, NAN, 1.0, 3.1, 0.2]
+    logs = stats.norm.logpdf((np.roll(block, -1) if outlier else block)[:, None], LEVELS)
+    tops = np.nan_to_num(logs.max(axis=1))
+    chances, log = smoothed(FIRST, MOVES, np.exp(logs - tops[:, None]))
+    seen = restarting.given({y: np.tile(block, 25_000)})
+    assert np.abs(seen.prob(z == 1).value[1:].reshape(-1, 8) - chances[1:, 1]).max() < 1e-6
+    assert seen.evidence_probability(log=True).value == pytest.approx(25_000 * (log + tops.sum()), rel=1e-9)
 
 
 @pytest.mark.slow

@@ -16,7 +16,8 @@ from butfor.utils.backend import NUMPY, Array, Backend
 from butfor.utils.backend.jit import JAX, Compiled
 from butfor.utils.workers import remembered
 
-_COMPILED_FROM = 1 << 19  # numbers in an array, from which fusing what lies between the loops repays its compilation
+# Numbers in an array, from which fusing what lies between the loops repays its compilation: at once, or when reused.
+_COMPILED_FROM, _REUSED_FROM = 1 << 19, 1 << 14
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class Times(Op):
 def function_of(roots: Sequence[Term], inputs: Sequence[Term]) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
     """From a batch of each input to one of each root."""
     (program, constants), terms = lay_out(roots, inputs), walk(roots)
-    is_long = any(isinstance(term.op, Pass) and term.size >= _COMPILED_FROM for term in terms)
+    least = _REUSED_FROM if inputs else _COMPILED_FROM
+    is_long = any(isinstance(term.op, Pass) and term.size >= least for term in terms)
     if not is_long or any(term.op.calls_python for term in terms):
         return lambda arrays: program.run(NUMPY, arrays, constants)
     if not (forms := scaled_forms(terms, roots)):
