@@ -41,9 +41,9 @@ def regimes(length):
     def step(t, state):
         now = moved(state)
         bf.sample("y", bf.Normal(LEVELS[now], 1))
-        return {"z": now}
+        return {"z": now, "w": state["w"] + 2 if now == 2 else state["w"]}
 
-    bf.steps("h", step, initial={"z": first()}, length=length)
+    bf.steps("h", step, initial={"z": first(), "w": 1}, length=length)
 
 
 def readings(length, seed=0):
@@ -77,6 +77,7 @@ def test_smoothing_forecasts_and_evidence_of_a_long_chain():
         (seen.prob(z == 1), chances[:, 1]),
         (seen.mean(y), np.where(np.isnan(values), chances[1:] @ LEVELS, values)),
         (seen.mean((z == 2).sum()), chances[:, 2].sum()),
+        (seen.mean(w[-1]), 1 + 2 * chances[1:, 2].sum()),
         (seen.prob(y[-1] > 2), chances[-1] @ stats.norm.sf(2, LEVELS)),
         (seen.mean("first"), chances[0] @ np.arange(3)),
         (seen.evidence_probability(log=True), log),

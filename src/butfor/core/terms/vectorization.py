@@ -59,10 +59,10 @@ def vectorized(roots: Sequence[Term], tables: Mapping[Term, Term], count: int) -
             if not isinstance(op, ops.Pointwise):  # a density has the shape of its value
                 args[0] = broadcast(args[0], shape)
             done[term] = broadcast(op(*args), shape)
-        elif isinstance(op, Reshape | Broadcast):
-            done[term] = (
-                reshape(*args, shape) if isinstance(op, Reshape) else broadcast(aligned(*term.args, term.ndim), shape)
-            )
+        elif isinstance(op, Reshape):
+            done[term] = reshape(args[0], shape)
+        elif isinstance(op, Broadcast):
+            done[term] = broadcast(aligned(term.args[0], term.ndim), shape)
         elif isinstance(op, Lookup) and not marked[0]:
             rank = len(broadcast_shape(term.args[1:]))
             done[term] = op(args[0], *[aligned(arg, rank) for arg in term.args[1:]])

@@ -69,9 +69,9 @@ def with_loops_unrolled(problem: Problem) -> Problem:
     prior = replace(problem, conditions=(*problem.conditions, *conditions), weights=tuple(kept))
     prior = prior.transformed(lambda terms: unrolled(rebuild(terms, done), keeps_noise=True))
     # The weights go through abduction as outputs, as they may read the noise that it solves for.
-    weights = [term for weight in prior.weights for term in (weight.log, weight.order)]
-    found = abduct([*prior.outputs, *weights], [Event(term, "") for term in prior.conditions], prior.checks).problem
-    outputs, weights = found.outputs[: len(prior.outputs)], found.outputs[len(prior.outputs) :]
-    weights = (*found.weights, *map(Weight, weights[::2], weights[1::2]))
+    pairs = [term for weight in prior.weights for term in (weight.log, weight.order)]
+    found = abduct([*prior.outputs, *pairs], [Event(term, "") for term in prior.conditions], prior.checks).problem
+    count = len(prior.outputs)
+    weights = map(Weight, found.outputs[count::2], found.outputs[count + 1 :: 2])
     # Those that are constant stay weights, as the caller has the problem's own constants and no others.
-    return Problem(outputs, found.conditions, (*weights, *found.constants), found.checks)
+    return Problem(found.outputs[:count], found.conditions, (*found.weights, *weights, *found.constants), found.checks)

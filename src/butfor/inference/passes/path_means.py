@@ -13,9 +13,11 @@ from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum, reduc
 from butfor.core.terms.bundles import Loop
 from butfor.core.terms.input_leaves import Known
 from butfor.core.terms.layout import Concatenate, Movement, broadcast, reshape, take
+from butfor.core.terms.loop_invariants import moving
 from butfor.core.terms.noise_terms import Draw, noises, race, truncated_normal
 from butfor.core.terms.term import FLOAT, Term, constant, leaves, resting_on, substitute, walk
 from butfor.inference.abduction.path_evidence import has_finite_steps
+from butfor.inference.abduction.weights import ZERO
 from butfor.inference.passes.analytic_moments import Expectations
 from butfor.inference.passes.conditional_means import conditional_mean
 from butfor.inference.problem import Problem
@@ -67,6 +69,9 @@ class _Means:
         """Each element is read at the last step that it needs."""
         path = path_of(self.problem, part)
         fusion, length = path.fusion, path.length
+        if (now := fusion.each.paths.get(part)) and now.before and (gain := _gain(now.after, now.before)):
+            gains = self._expected(path, reshape(broadcast(gain, now.after.shape), (now.after.size,)))
+            return RunningSum(0)(reshape(Concatenate()(fusion.first.paths[part].after, gains), part.shape))
         firsts = {one: START if now.before is not None else 0 for one, now in fusion.each.paths.items()}
         steps = latest_steps([part], firsts, fusion.reading)[0].ravel()
         early, late = np.flatnonzero(steps == START), np.flatnonzero(steps != START)
@@ -139,6 +144,20 @@ def _is_linear(term: Term, reading: set[Term]) -> bool:
     if op is ops.div or isinstance(op, Lookup):
         return not any(reads[1:])
     return _is_sum(term) or (op is ops.where and not reads[0])
+
+
+def _gain(total: Term, before: Term) -> Term | None:
+    """What a step adds to a running total, which then need not be a state. None if it is no such thing."""
+    reading, op = moving([total], [before]), total.op
+    if total is before:
+        return ZERO
+    if op is ops.where and total.args[0] not in reading:
+        first, second = (_gain(side, before) for side in total.args[1:])
+        return first and second and ops.where(total.args[0], first, second)
+    if op in (ops.add, ops.sub) and [arg in reading for arg in total.args] in ([True, False], [False, op is ops.add]):
+        sides = [_gain(arg, before) if arg in reading else arg for arg in total.args]
+        return op(*sides) if all(sides) and total in reading else None
+    return None
 
 
 def _by_case(draw: Term) -> Term:

@@ -17,7 +17,7 @@ from butfor.core.terms.arrays import Lookup, lookup
 from butfor.core.terms.layout import Concatenate, Movement, align, flatten, positions
 from butfor.core.terms.noise_terms import Chance, Draw, Pick, state_count
 from butfor.core.terms.tabulation import TooLargeError
-from butfor.core.terms.term import BOOL, FLOAT, Term, constant, walk
+from butfor.core.terms.term import BOOL, FLOAT, Op, Term, constant, walk
 from butfor.inference.exact.network import NotFiniteError
 from butfor.utils.backend import NUMPY
 
@@ -25,6 +25,14 @@ MOST_CELLS = 1 << 22  # states times outcomes
 _MOST_STATES, _MOST_ROUNDS = 1 << 14, 1 << 10  # a state that takes longer to reach is most likely a running count
 _MOST_SPLIT = 16  # elements of an array that is the same at every step; a longer one is left as symbols
 _SYMBOL = 2.0**900  # times 1, 2, 3, ...
+# A value that decides the result, whatever the other argument is, and how many of the arguments it may be.
+_ABSORBING: dict[Op, tuple[int, int]] = {
+    ops.mul: (0, 2),
+    ops.scale: (0, 2),
+    ops.div: (0, 1),
+    ops.and_: (0, 2),
+    ops.or_: (1, 2),
+}
 
 
 class StateSearch:
@@ -106,7 +114,7 @@ class _Cases(dict[Term, np.ndarray]):
         """Make a case of each value that an unknown element can have, if those are finitely many."""
         (elements,) = np.nonzero(flatten(_is_unknown(self[term])).any(axis=0))
         if elements.size and (options := self._options(term)) is not None:
-            for element in elements:
+            for element in elements.tolist():
                 self._branch(term, element, options)
 
     def value(self, term: Term) -> np.ndarray:
@@ -131,10 +139,10 @@ class _Cases(dict[Term, np.ndarray]):
         known = [np.where(_is_unknown(own), 0, own).astype(arg.dtype) for own, arg in zip(args, term.args, strict=True)]
         values = op.evaluate(NUMPY, *([args[0], *known[1:]] if isinstance(op, Lookup) else known))
         values = np.where(is_lost, np.nan, values)
-        for own in align(*args)[: _ABSORBING[op][1]] if op in _ABSORBING else ():
-            values = (
-                np.where(own == _ABSORBING[op][0], own, values) if term.dtype == BOOL or op is not ops.or_ else values
-            )
+        if op in _ABSORBING and (term.dtype == BOOL or op is not ops.or_):
+            decisive, count = _ABSORBING[op]
+            for own in align(*args)[:count]:
+                values = np.where(own == decisive, own, values)
         return values
 
     def _options(self, term: Term) -> np.ndarray | None:
@@ -181,7 +189,3 @@ class _Cases(dict[Term, np.ndarray]):
         else:
             return np.ones((1, len(options)), bool)
         return ~is_zero | is_zero.all(axis=1, keepdims=True)
-
-
-# A value that decides the result, whatever the other argument is, and how many of the arguments it may be.
-_ABSORBING = {ops.mul: (0, 2), ops.scale: (0, 2), ops.div: (0, 1), ops.and_: (0, 2), ops.or_: (1, 2)}

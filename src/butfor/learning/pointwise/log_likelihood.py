@@ -173,14 +173,13 @@ def _prefixes(fitted: FittedRows, cohort: Cohort) -> Term | None:
 def _by_forward_algorithm(fitted: FittedRows, cohort: Cohort) -> Logs | None:
     if (logs := _prefixes(fitted, cohort)) is None:
         return None
-    rows, parts = cohort.positions, tiles([logs], fitted.count, len(cohort.positions))
-    found = in_parallel(
-        lambda draws: np.broadcast_to(
-            *fitted.on_grid(cohort.study, rows, [logs], draws), (len(draws) * len(rows), logs.size)
-        ),
-        parts,
-    )
-    values = np.concatenate(list(found)).reshape(fitted.count, len(rows), -1)
+    rows = cohort.positions
+
+    def tile(draws: np.ndarray) -> np.ndarray:
+        (found,) = fitted.on_grid(cohort.study, rows, [logs], draws)
+        return np.broadcast_to(found, (len(draws) * len(rows), logs.size)).reshape(len(draws), len(rows), -1)
+
+    values = np.concatenate(list(in_parallel(tile, tiles([logs], fitted.count, len(rows)))))
     return Logs(np.diff(values, axis=2, prepend=0.0), np.zeros(values.shape[1:]))
 
 
