@@ -8,6 +8,7 @@ import pytest
 from scipy import special, stats
 
 import butfor as bf
+from butfor.inference.state_space import forward_backward
 from tests.learning.likelihood.densities import agrees, free, norm
 
 RANDOM = np.random.default_rng(0)
@@ -262,7 +263,9 @@ def test_an_autoregression_keeps_no_rows():
 
 
 @pytest.mark.slow
-def test_a_walk_over_hundreds_of_states():
+def test_a_walk_over_hundreds_of_states(monkeypatch):
+    monkeypatch.setattr(forward_backward, "_MOST_KEPT", 0)  # as for a far longer one
+
     def model():
         drift, mu = free("drift", "mu")
 

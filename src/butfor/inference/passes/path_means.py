@@ -96,7 +96,7 @@ class _Means:
             return broadcast(constant(values.value[0, 0, 0]), (path.length, vector.size))
         first = Known(f"first state {len(self._firsts)}", (trellis.count,), FLOAT)()
         self._firsts[first] = trellis
-        return Expected(path.length, trellis.count)(first, values, *trellis.posterior)
+        return Expected(path.length, trellis.count, trellis.is_direct)(first, values, *trellis.posterior)
 
     def _over_free_noise(self, root: Term, tied: int) -> Term:
         """Its mean over the noise that is not `tied`, some of which is fixed wherever there is a reading."""

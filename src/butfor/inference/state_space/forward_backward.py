@@ -8,6 +8,7 @@ start, and is in logs, so no state is lost to underflow. Given its messages, the
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,7 @@ from butfor.utils.workers import remembered
 
 # Finite stand-ins for -inf and NaN. An undefined weight outweighs all others, unless it cannot be reached.
 _NO_CHANCE, _UNDEFINED = -1e200, 1e100
+_MOST_KEPT = 1 << 22  # weights that a gradient keeps; it works out any more again, step by step
 _FEW_STATES = 16  # for which comparing with each is quicker than scattering
 
 
@@ -62,6 +64,7 @@ class Pass(Op):
 
     length: int
     states: int
+    is_direct: bool = False  # whether each outcome is the next state, so that nothing has to be moved
 
     @property
     def name(self) -> str:
@@ -85,13 +88,19 @@ class Pass(Op):
 
         return jax.lax.scan(advance, first, jnp.arange(self.length), reverse=reverse)
 
+    def ahead(self, later: Array, following: Array) -> Array:
+        """By state and outcome, the message of the state that it leads to."""
+        return later[None] if self.is_direct else later.at[_places(following)].get(mode="clip")
+
     def spread(self, masses: Array, following: Array) -> Array:
         """From masses by state and outcome, those of the states that they lead to."""
         masses = masses.sum(axis=0, keepdims=True) if len(following) == 1 else masses
+        if self.is_direct:
+            return masses[0]
         if self.states <= _FEW_STATES:
             return jnp.where(following == jnp.arange(self.states)[:, None, None, None], masses, 0.0).sum(axis=(1, 2))
         following = jnp.broadcast_to(following, (*masses.shape[:2], following.shape[2]))
-        return jnp.zeros((self.states, masses.shape[-1])).at[places(following)].add(masses, mode="drop")
+        return jnp.zeros((self.states, masses.shape[-1])).at[_places(following)].add(masses, mode="drop")
 
 
 @remembered
@@ -107,7 +116,7 @@ def _units(*arrays: Array) -> int:
     return max(array.shape[-1] for array in arrays)
 
 
-def places(following: Array) -> Any:
+def _places(following: Array) -> Any:
     return following[..., 0] if following.shape[-1] == 1 else (following, jnp.arange(following.shape[-1]))
 
 
@@ -115,15 +124,15 @@ def _finite(factors: Sequence[Array]) -> list[Array]:
     return [jnp.where(logs < _UNDEFINED, jnp.maximum(logs, _NO_CHANCE), _UNDEFINED) for logs in factors]
 
 
-def _cells(later: Array, following: Array, *factors: Array) -> Array:
+def _cells(op: Pass, later: Array, following: Array, *factors: Array) -> Array:
     """By state and outcome, the log weight of this step and of all that follow."""
-    cells = functools.reduce(jnp.add, sorted([later.at[places(following)].get(mode="clip"), *factors], key=jnp.size))
+    cells = functools.reduce(jnp.add, sorted([op.ahead(later, following), *factors], key=jnp.size))
     return jnp.broadcast_to(cells, (len(later), *cells.shape[1:]))
 
 
-def _chances(later: Array, following: Array, *factors: Array) -> Array:
+def _chances(op: Pass, later: Array, following: Array, *factors: Array) -> Array:
     """Of each outcome, given the state and all the evidence."""
-    cells = _cells(later, following, *factors)
+    cells = _cells(op, later, following, *factors)
     weights = jnp.exp(cells - cells.max(axis=1, keepdims=True))
     return weights * (1 / weights.sum(axis=1, keepdims=True))
 
@@ -141,30 +150,51 @@ class Messages(Pass):
         return _messages(self, arrays[0], _finite(arrays[1:]))
 
 
+def _backwards(op: Messages, following: Array, factors: list[Array], keeps: bool) -> tuple[Array, Array | None]:
+    """The messages and, if it `keeps` them, each step's weights."""
+
+    def back(later: Array, *own: Array) -> tuple[Array, Any]:
+        cells = _cells(op, later, *own)
+        top = cells.max(axis=1)
+        weights = jnp.exp(cells - top[:, None])
+        total = top if op.is_max else top + jnp.log(weights.sum(axis=1))
+        return total, (later, weights if keeps else None)
+
+    last = jnp.zeros((op.states, _units(following, *factors)))
+    first, (later, weights) = op.scan(back, last, [following, *factors], reverse=True)
+    return jnp.concatenate([first[None], later]), weights
+
+
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _messages(op: Messages, following: Array, factors: list[Array]) -> Array:
-    def back(passed: int, found: Array) -> Array:
-        time = op.length - 1 - passed
-        cells = _cells(at_step(found, time + 1), *[at_step(array, time) for array in (following, *factors)])
-        top = cells.max(axis=1)
-        total = top if op.is_max else top + jnp.log(jnp.exp(cells - top[:, None]).sum(axis=1))
-        return jax.lax.dynamic_update_index_in_dim(found, total, time, 0)
-
-    return jax.lax.fori_loop(0, op.length, back, jnp.zeros((op.length + 1, op.states, _units(following, *factors))))
+    return _backwards(op, following, factors, False)[0]
 
 
-def _with_arguments(op: Messages, following: Array, factors: list[Array]) -> tuple[Array, Any]:
-    found = _messages(op, following, factors)
-    return found, (found, following, factors)
+def _with_weights(op: Messages, following: Array, factors: list[Array]) -> tuple[Array, Any]:
+    cells = op.length * op.states * math.prod(np.max([one.shape[2:] for one in (following, *factors)], axis=0))
+    messages, weights = _backwards(op, following, factors, cells <= _MOST_KEPT)
+    return messages, (messages, weights, following, factors)
 
 
 def _expected_counts(op: Messages, kept: Any, seeds: Array) -> tuple[None, list[Array]]:
     """The gradient, as in the Baum-Welch algorithm."""
-    messages, following, factors = kept
+    messages, weights, following, factors = kept
+
+    def counted(masses: Array, shape: Shape) -> Array:
+        return masses.sum([axis for axis, length in enumerate(shape) if length == 1], keepdims=True)
+
+    if weights is not None:
+
+        def advance(states: Array, seed: Array, chances: Array, following: Array) -> tuple[Array, Array]:
+            return op.spread((states + seed)[:, None] * chances, following), states + seed
+
+        chances = weights / weights.sum(axis=2, keepdims=True)
+        masses = op.scan(advance, jnp.zeros(seeds.shape[1:]), [seeds, chances, following])[1][:, :, None] * chances
+        return None, [counted(masses, one.shape) for one in factors]
 
     def step(carried: Any, seed: Array, later: Array, following: Array, *own: Array) -> Any:
-        masses = (carried[0] + seed)[:, None] * _chances(later, following, *own)
-        counts = [masses.sum([a for a in range(3) if one.shape[a] == 1], keepdims=True) for one in own]
+        masses = (carried[0] + seed)[:, None] * _chances(op, later, following, *own)
+        counts = [counted(masses, one.shape) for one in own]
         totals = [total if total is None else total + count for total, count in zip(carried[1], counts, strict=True)]
         by_step = [count if total is None else None for total, count in zip(totals, counts, strict=True)]
         return (op.spread(masses, following), totals), by_step
@@ -174,7 +204,7 @@ def _expected_counts(op: Messages, kept: Any, seeds: Array) -> tuple[None, list[
     return None, [counts if total is None else total[None] for total, counts in zip(totals, by_step, strict=True)]
 
 
-_messages.defvjp(_with_arguments, _expected_counts)
+_messages.defvjp(_with_weights, _expected_counts)
 
 
 @dataclass(frozen=True)
@@ -188,7 +218,7 @@ class Expected(Pass):
         first, values, messages, following, *factors = arrays
 
         def step(states: Array, values: Array, later: Array, following: Array, *own: Array) -> tuple[Array, Array]:
-            masses = states[:, None] * _chances(later, following, *own)
+            masses = states[:, None] * _chances(self, later, following, *own)
             return self.spread(masses, following), self.mean(masses, values)
 
         first = jnp.broadcast_to(first, (self.states, _units(*arrays)))
@@ -213,7 +243,7 @@ class Bridge(Pass):
 
         def step(time: Array, states: Array) -> Array:
             own = [at_step(array, time) for array in (following, *factors)]
-            chances = _chances(at_step(messages, time + 1), *own)
+            chances = _chances(self, at_step(messages, time + 1), *own)
             return jax.vmap(lambda row: self.spread(row[:, None] * chances, own[0]))(states)
 
         first = jnp.broadcast_to(jnp.eye(self.states)[..., None], (self.states, self.states, _units(*arrays)))
@@ -261,7 +291,7 @@ class Prefixes(Pass):
 
         def step(logs: Array, following: Array, *own: Array) -> tuple[Array, Array]:
             cells = functools.reduce(jnp.add, own, logs[:, None]) + jnp.zeros(following.shape)
-            where = places(jnp.broadcast_to(following, (*cells.shape[:2], following.shape[2])))
+            where = _places(jnp.broadcast_to(following, (*cells.shape[:2], following.shape[2])))
             top = jnp.full(logs.shape, _NO_CHANCE).at[where].max(cells)
             logs = jnp.maximum(top + jnp.log(self.spread(jnp.exp(cells - top[where]), following)), _NO_CHANCE)
             return logs, jax.nn.logsumexp(logs, axis=0)

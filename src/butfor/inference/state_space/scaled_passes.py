@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from butfor.core.terms.term import Op, Term
-from butfor.inference.state_space.forward_backward import Expected, FirstRow, Messages, at_step, places
+from butfor.inference.state_space.forward_backward import Expected, FirstRow, Messages, Pass, at_step
 from butfor.utils.backend import Array
 
 # A positive factor is raised to the first, so that three and a message never multiply to 0. That adds no more than
@@ -31,7 +31,7 @@ def scaled_forms(terms: Sequence[Term], roots: Sequence[Term]) -> dict[Term, Op]
     if not all(isinstance(term.op, FirstRow | Expected) for term in readers):
         return {}
     kinds = {Messages: _ScaledMessages, Expected: _ScaledExpected}
-    return {t: kinds[type(t.op)](t.op.length, t.op.states) for t in terms if type(t.op) in kinds}  # type: ignore[attr-defined,index]
+    return {t: kinds[type(t.op)](t.op.length, t.op.states, t.op.is_direct) for t in terms if type(t.op) in kinds}  # type: ignore[attr-defined,index]
 
 
 def _scaled(logs: Array) -> tuple[Array, Array]:
@@ -40,8 +40,8 @@ def _scaled(logs: Array) -> tuple[Array, Array]:
     return jnp.where(logs == -np.inf, 0.0, jnp.maximum(jnp.exp(logs - top), _LEAST_FACTOR)), top[:, 0, 0]
 
 
-def _product(later: Array, time: Array, following: Array, factors: Sequence[Array]) -> Array:
-    ahead = later.at[places(at_step(following, time))].get(mode="clip")
+def _product(op: Pass, later: Array, time: Array, following: Array, factors: Sequence[Array]) -> Array:
+    ahead = op.ahead(later, at_step(following, time))
     return functools.reduce(jnp.multiply, sorted([ahead, *(at_step(one, time) for one in factors)], key=jnp.size))
 
 
@@ -54,7 +54,9 @@ class _ScaledMessages(Messages):
 
         def back(passed: Array, found: Array) -> Array:
             later = at_step(found, self.length - passed)
-            total = _product(later, self.length - 1 - passed, arrays[0], factors).sum(axis=1) * (1 / later.sum(axis=0))
+            total = _product(self, later, self.length - 1 - passed, arrays[0], factors).sum(axis=1) * (
+                1 / later.sum(axis=0)
+            )
             total = jnp.broadcast_to(total, later.shape)
             return jax.lax.dynamic_update_index_in_dim(found, total, self.length - 1 - passed, 0)
 
@@ -73,7 +75,7 @@ class _ScaledExpected(Expected):
         factors = [_scaled(logs)[0] for logs in factors if logs.shape[2] > 1]  # the others cancel
 
         def step(states: Array, time: Array) -> tuple[Array, Array]:
-            weights = _product(at_step(messages, time + 1), time, following, factors)
+            weights = _product(self, at_step(messages, time + 1), time, following, factors)
             masses = jnp.where(states > 0, states / weights.sum(axis=1), 0.0)[:, None] * weights
             return self.spread(masses, at_step(following, time)), self.mean(masses, at_step(values, time))
 

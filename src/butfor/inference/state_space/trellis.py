@@ -108,6 +108,7 @@ class Trellis:
         self._log = log
         logs = [*_addends(log), *self.outcomes.logs, ops.where(ops.lt(index, 0), NEVER, ZERO)]
         self.following, self.factors = self.table(ops.maximum(index, 0)), _merged(map(self.table, logs))
+        self.is_direct = self.following is constant(positions((1, 1, self.count)))
         self._order = self._with_lowest_order(order)
 
     @staticmethod
@@ -191,7 +192,11 @@ class Trellis:
     @functools.cached_property
     def posterior(self) -> tuple[Term, ...]:
         """The last arguments of the operations that run forwards."""
-        return Messages(self.length, self.count)(self.following, *self.factors), self.following, *self.factors
+        return (
+            Messages(self.length, self.count, self.is_direct)(self.following, *self.factors),
+            self.following,
+            *self.factors,
+        )
 
     def likelihood(self) -> Likelihood:
         if not self.outcomes.draws and not self.latent:
