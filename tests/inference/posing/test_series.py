@@ -236,3 +236,13 @@ def test_the_posterior_of_ragged_series_and_its_forecast(outside, tmp_path):
         fitted(length=80, drift=2.0)
     with pytest.raises(bf.ButforError, match="values, for a variable that has only 25"):
         fitted(length=25)
+
+
+def test_the_effect_of_an_event_has_the_noise_and_the_drift_of_the_series():
+    series, y = np.random.default_rng(0).normal(size=30), bf.variable("p.y")
+    total = level(30).do(noise=1.0).given({"p.y": series[:20]}).draw(4000, {"total": np.sum(series - y)})["total"]
+    joint = 0.25 * np.minimum.outer(np.arange(30), np.arange(30)) + np.eye(30)
+    gain = np.linalg.solve(joint[:20, :20], joint[:20, 20:]).T
+    mean, sd = (series[20:] - gain @ series[:20]).sum(), (joint[20:, 20:] - gain @ joint[:20, 20:]).sum() ** 0.5
+    assert total.mean() == pytest.approx(mean, abs=4 * sd / 4000**0.5)
+    assert total.std() == pytest.approx(sd, abs=4 * sd / 8000**0.5)
