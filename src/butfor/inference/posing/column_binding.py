@@ -86,7 +86,7 @@ def _require_covariates(structure: SCM, columns: dict[str, Column], frame: Frame
     for name, column in columns.items():
         if column.empty is None or structure[name].role != "covariate":
             continue
-        gaps = column.empty.reshape(*column.empty.shape[:2], -1).any(axis=2)
+        gaps = np.asarray(column.empty.reshape(*column.empty.shape[:2], -1).any(axis=2))
         known = np.where(gaps.any(axis=1), gaps.argmax(axis=1), gaps.shape[1])  # entries before the first gap
         for other, read in entries_read(structure, name).items():
             if other != name and other in columns:

@@ -32,10 +32,10 @@ def plot_impact(draws: Draws, names: Sequence[str], actual: Any, references: Ref
     (name,) = names
     times, other = draws.timelines[name].times, draws[name].astype(float)
     seen = _series(draws[actual] if is_drawn else [actual], name, len(times))
-    difference = seen - other
+    difference: np.ndarray = seen - other
     differs = (np.abs(difference) > _SAME * np.nanmax(np.abs(other))).any(axis=0)
     end = np.flatnonzero(~np.isnan(seen).all(axis=0))[-1] + 1
-    total = np.nancumsum(difference[:, :end], axis=1)
+    total: np.ndarray = np.nancumsum(difference[:, :end], axis=1)
 
     picture = Picture.sized(7.0, 7.2)
     panels = picture.subplots(3, sharex=True)
