@@ -10,7 +10,8 @@ from scipy import special, stats
 
 import butfor as bf
 from butfor.core.time_axes import times_of
-from butfor.inference.posing import row_groups
+from butfor.inference.posing import query, row_groups
+from butfor.inference.queries import repeated_series
 from butfor.learning.fit_arguments import read_studies
 from butfor.learning.likelihood.joint_density import Joint
 from butfor.learning.likelihood.unobserved_end import without_unobserved_end
@@ -122,7 +123,7 @@ def test_series_that_do_not_fit_are_refused():
         plain.units({"y": [np.zeros(3)]})
 
 
-@pytest.mark.parametrize(("length", "outside"), [(6, False), (6, True), (30, False)])
+@pytest.mark.parametrize(("length", "outside"), [(6, False), (6, True), pytest.param(30, False, marks=pytest.mark.slow)])
 def test_series_with_gaps_of_their_own_are_one_problem(length, outside, posed):
     rows = ragged(200, length)
     found = level(length, outside).do(noise=1.0).units({"p.y": rows}).mean("p.x")
@@ -208,6 +209,7 @@ def test_a_fit_leaves_out_the_unobserved_end(outside):
         ]
 
 
+@pytest.mark.slow
 def test_a_fitted_model_runs_past_its_data():
     series = np.random.default_rng(0).normal(size=30).cumsum() / 2
     noises = np.linspace(0.3, 0.5, 64).reshape(2, 32)
@@ -238,6 +240,7 @@ def test_the_posterior_of_ragged_series_and_its_forecast(outside, tmp_path):
         fitted(length=25)
 
 
+@pytest.mark.slow
 def test_the_effect_of_an_event_has_the_noise_and_the_drift_of_the_series():
     series, y = np.random.default_rng(0).normal(size=30), bf.variable("p.y")
     total = level(30).do(noise=1.0).given({"p.y": series[:20]}).draw(4000, {"total": np.sum(series - y)})["total"]
@@ -246,3 +249,13 @@ def test_the_effect_of_an_event_has_the_noise_and_the_drift_of_the_series():
     mean, sd = (series[20:] - gain @ series[:20]).sum(), (joint[20:, 20:] - gain @ joint[:20, 20:]).sum() ** 0.5
     assert total.mean() == pytest.approx(mean, abs=4 * sd / 4000**0.5)
     assert total.std() == pytest.approx(sd, abs=4 * sd / 8000**0.5)
+
+
+@pytest.mark.slow
+def test_a_question_that_is_asked_of_series_after_series_is_posed_twice(monkeypatch):
+    calls, pose, model = [], repeated_series.pose, level(31).do(noise=1.0)
+    monkeypatch.setattr(repeated_series, "pose", lambda *args: calls.append("formula") or pose(*args))
+    monkeypatch.setattr(query, "pose", lambda *args: calls.append("in full") or pose(*args))
+    for row in ragged(5, 30):
+        assert model.given({"p.y": row}).mean("p.x").value == pytest.approx(smoothed(row, 31)[0])
+    assert calls == ["in full", "formula"]

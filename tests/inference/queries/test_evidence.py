@@ -91,6 +91,7 @@ def test_a_latent_with_no_closed_form_is_sampled():
         fixed.given(dose=0, y=9).evidence_probability(log=True, method="exact")
 
 
+@pytest.mark.slow
 def test_a_fitted_model_gives_the_posterior_predictive_density():
     centres = np.random.default_rng(0).normal(1, 0.5, (2, 500))
     fitted = robust.with_posterior({"centre": centres})

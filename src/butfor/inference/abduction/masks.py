@@ -32,7 +32,11 @@ def masked_draw(excuse: Term, test: Term, rewriter: Rewriter) -> Weight | None:
     test = as_one_branch(test) or test
     if found := observed_draw(test):
         (draw, value), gives = found, TRUE
-    elif test.op in (ops.eq, ops.close) and is_known(test.args[1]) and (count := count_behind(test.args[0], test.args[1], rewriter)):
+    elif (
+        test.op in (ops.eq, ops.close)
+        and is_known(test.args[1])
+        and (count := count_behind(test.args[0], test.args[1], rewriter))
+    ):
         draw, _, value, gives = count
     else:
         return None

@@ -14,6 +14,7 @@ from butfor.core.distributions.equation import may_be_nan
 from butfor.core.families import BERNOULLI
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, lookup
+from butfor.core.terms.input_leaves import reads_masks
 from butfor.core.terms.layout import take
 from butfor.core.terms.noise_terms import (
     Chance,
@@ -96,7 +97,8 @@ def log_likelihood(problem: Problem, expectations: Expectations) -> Term | None:
         if not summing.step():
             return None
     total = product(summing.factors)
-    return None if total.order.value is None else total.log
+    # A series' gaps change how many there are, but alike for all its units.
+    return total.log if total.order.value is not None or reads_masks([total.order]) else None
 
 
 class _Summing:

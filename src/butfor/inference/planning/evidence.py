@@ -15,7 +15,7 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
-from butfor.core.terms.input_leaves import is_known, varying
+from butfor.core.terms.input_leaves import varying
 from butfor.core.terms.tabulation import TooLargeError
 from butfor.core.terms.term import DRAW, TRUE, Term
 from butfor.inference.batch import SINGLE, Batch
@@ -50,7 +50,7 @@ def log_evidence(problem: Problem, batch: Batch, effort: Effort, log_unit: float
     has_parameters = bool(varying(simpler.evidence) & DRAW) and batch.depth > 1
     if has_parameters and options.method == "exact":
         raise not_exact()
-    formula = None if options.method == "sample" else _formula(simpler)
+    formula = None if options.method == "sample" else log_likelihood(simpler, Expectations())
     left = [batch]
     if formula is None and (has_parameters or not planner.suits_an_engine(simpler, batch, options)):
         sampler, judge = _sampler(simpler), functools.partial(one_by_one.excuse, simpler, options=options)
@@ -70,12 +70,6 @@ def log_evidence(problem: Problem, batch: Batch, effort: Effort, log_unit: float
         possible_rows(with_checks_of(simpler, problem), batch, options)  # for the checks that it raises
     used = batch.thinned(closed_forms.affordable_depth(effort) if has_parameters else 1)
     yield from _by_formula(ops.add_logs(formula, _constant(simpler)), used, effort)
-
-
-def _formula(problem: Problem) -> Term | None:
-    """A number of densities that a row's cells decide, as its gaps do, ranks none of its units above another."""
-    weights = [replace(weight, order=ZERO) if is_known(weight.order) else weight for weight in problem.weights]
-    return log_likelihood(replace(problem, weights=tuple(weights)), Expectations())
 
 
 def _constant(problem: Problem) -> float:

@@ -13,6 +13,7 @@ from butfor.core.terms.bundles import Loop, focused
 from butfor.core.terms.input_leaves import Cell, is_known
 from butfor.core.terms.program import Program, lay_out
 from butfor.core.terms.term import BOOL, FLOAT, INT, Term, leaves
+from butfor.core.time_axes import times_of
 from butfor.inference.passes.analytic_moments import Expectations
 from butfor.inference.passes.conditional_means import conditional_means, log_likelihood
 from butfor.inference.passes.gaussian_conditioning import conditioned
@@ -64,18 +65,26 @@ def _taken_out(structure: SCM, given: Given, cells: dict[Term, np.ndarray]) -> l
             case Operation(name="eq", operands=(Symbol(name), Literal(value=np.ndarray() as series))) if (
                 (variable := structure.variables.get(name))
                 and variable.role != "covariate"
-                and (domain := variable.domain).shape == series.shape
+                and (domain := variable.domain).dtype == series.dtype in (FLOAT, INT)
+                and (domain.shape == series.shape or _is_beginning(structure, name, series))
                 and not domain.labelled
-                and domain.dtype == series.dtype in (FLOAT, INT)
                 and (cell := Cell(name, domain.shape, domain.dtype)()) not in cells
             ):
+                whole, is_gap = np.zeros(domain.shape, domain.dtype), np.ones(domain.shape, bool)
+                whole[: len(series)], is_gap[: len(series)] = series, series != series
                 cells[cell], masks[name] = series, np.array(True)
-                if (is_gap := series != series).any():
-                    masks[name], cells[cell] = None, np.where(is_gap, series.flat[is_gap.argmin()], series)
+                if is_gap.any():
+                    masks[name], cells[cell] = None, np.where(is_gap, whole.flat[is_gap.argmin()], whole)
                     cells[Cell(name, domain.shape, BOOL, is_mask=True)()] = ~is_gap
             case _:
                 others.append(written)
     return [Given(tuple(others), given.observed), Seen(masks)] if masks else [given]
+
+
+def _is_beginning(structure: SCM, name: str, series: np.ndarray) -> bool:
+    shape = structure[name].domain.shape
+    is_short = series.ndim == len(shape) and series.shape[1:] == shape[1:] and len(series) < shape[0]
+    return is_short and times_of(structure, name) is not None
 
 
 def _formula(structure: SCM, story: Story, kind: str, expr: Expr, cells: list[Term]) -> _Formula | None:

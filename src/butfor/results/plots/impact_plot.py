@@ -41,7 +41,8 @@ def plot_impact(draws: Draws, names: Sequence[str], actual: Any, references: Ref
     panels = picture.subplots(3, sharex=True)
     lines = [draw_bands(panels[0], times, other, COLOURS[0], "--", _BANDS)]
     lines.append(draw_bands(panels[0], times, seen, INK, bands=_BANDS if is_drawn else ()))
-    panels[0].legend(lines[::-1], ["actual", "counterfactual"], frameon=False, fontsize=9)
+    above = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 2, "borderaxespad": 0}
+    panels[0].legend(lines[::-1], ["actual", "counterfactual"], frameon=False, fontsize=9, **above)
     references.mark_elements(panels[0].yaxis, (element_name(name, (at,)) for at in range(len(times))), times)
     for axes, values in ((panels[1], difference), (panels[2], total)):
         axes.axhline(0, color=FAINT, lw=0.8, zorder=0)
