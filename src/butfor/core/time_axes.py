@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from butfor.core.scm import SCM, Process, Variable
+from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum
 from butfor.core.terms.layout import Concatenate, Movement
 from butfor.core.terms.noise_terms import Chance, is_pointwise
@@ -126,6 +127,8 @@ def _spread(roots: Iterable[Term], marks: Mapping[Term, np.ndarray]) -> list[np.
 def _through(term: Term, args: list[np.ndarray]) -> np.ndarray:
     """An operation that is not known here is taken to read everything."""
     op = term.op
+    if op is ops.where and not term.args[0].shape and ops.is_nan(term.args[1]).always(True):
+        return args[2]  # it marks a unit whose distribution is invalid, which is an error and no value
     if isinstance(op, Movement):
         return np.asarray(args[0].ravel()[op.sources(args[0].shape)])
     if isinstance(op, Concatenate):

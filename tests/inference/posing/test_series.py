@@ -108,6 +108,18 @@ def test_labels_counts_and_booleans_have_gaps_too(name, series, dtype, chances):
         assert found.value == pytest.approx([np.prod(chances), chances[0]])
 
 
+def test_a_boolean_state_with_gaps_is_taken_step_by_step():
+    @bf.model
+    def switch():
+        def step(t, state):
+            return {"on": bf.sample("next", bf.Bernoulli(0.9 if state["on"] else 0.25)) == 1}
+
+        bf.steps("p", step, initial={"on": False}, length=40)
+
+    found = switch.given({"p.on": [False] + [True, None] * 15 + [True]}).mean("p.on")
+    assert found.exact and found.value[[2, 32]] == pytest.approx([0.81 / (0.81 + 0.025), 0.9])
+
+
 def test_series_that_do_not_fit_are_refused():
     model = level.do(noise=1.0)
     with pytest.raises(bf.ButforError, match=r"has 7 values, and 'p\.y' has only 6"):
@@ -123,7 +135,9 @@ def test_series_that_do_not_fit_are_refused():
         plain.units({"y": [np.zeros(3)]})
 
 
-@pytest.mark.parametrize(("length", "outside"), [(6, False), (6, True), pytest.param(30, False, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("length", "outside"), [(6, False), (6, True), pytest.param(30, False, marks=pytest.mark.slow)]
+)
 def test_series_with_gaps_of_their_own_are_one_problem(length, outside, posed):
     rows = ragged(200, length)
     found = level(length, outside).do(noise=1.0).units({"p.y": rows}).mean("p.x")
@@ -174,13 +188,21 @@ def dosed(length=6):
     push = dose @ gain
     path = bf.steps("p", lambda t, state: {"x": state["x"] + push[t]}, initial={"x": base}, length=length)
     bf.sample("y", bf.Normal(path["x"][1:], 1))
+    bf.sample("hit", bf.Bernoulli(1 / (1 + jnp.exp(path["x"][1:]))))
     bf.define("total", jnp.cumsum(path["x"][::2]))
     bf.define("share", path["x"] / path["x"].sum())
 
 
 def test_the_times_of_arrays_outside_the_loop():
-    times = {name: times_of(dosed._structure, name) for name in ("dose", "y", "total", "share", "gain")}
-    assert times["dose"].tolist() == [0, 1, 2, 3, 4, 5] and times["y"].tolist() == [1, 2, 3, 4, 5, 6]
+    times = {name: times_of(dosed._structure, name) for name in ("dose", "y", "hit", "total", "share", "gain")}
+    assert times["dose"].tolist() == [0, 1, 2, 3, 4, 5] and times["y"].tolist() == times["hit"].tolist() == [
+        1,
+        2,
+        3,
+        4,
+        5,
+        6,
+    ]
     assert times["total"].tolist() == [0, 2, 4, 6] and times["share"] is None and times["gain"] is None
 
 

@@ -103,7 +103,11 @@ def _notes(structure: SCM, posterior: Posterior) -> list[str]:
             *rows.notes,
         ]
         empty = {name: column.empty.sum() for name, column in rows.columns.items() if column.empty is not None}
-        missing = [f"{name!r} ({count:,}{_absences(structure, name)})" for name, count in empty.items()]
+        missing = [
+            f"{name!r} ({count:,}{_absences(structure, name)})"
+            for name, count in empty.items()
+            if structure[name].role != "covariate"
+        ]
         if missing:
             notes.append(f"Empty cells{source}, taken as missing at random: {', '.join(missing)}.")
     sampled = [name for name, variable in structure.variables.items() if variable.role == "sample"]

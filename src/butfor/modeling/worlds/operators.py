@@ -155,9 +155,9 @@ def _compare(term: Term, other: Term, missing: np.ndarray, negated: bool) -> Ter
     kept = np.flatnonzero(~np.broadcast_to(missing, shape))
     if not kept.size:
         return broadcast(TRUE, shape)
-    compared = _compare(
-        take(broadcast(term, shape), kept), take(broadcast(other, shape), kept), np.array(False), negated
-    )
+    path = term.args[0] if term.op is ops.to_int else term  # so that a path of Booleans is plainly seen step by step
+    sides = [take(broadcast(side, shape), kept) for side in (path, other)]
+    compared = _compare(ops.cast(sides[0], term.dtype), sides[1], np.array(False), negated)
     sources = np.full(shape, kept.size)
     sources.flat[kept] = np.arange(kept.size)
     return take(Concatenate()(compared, TRUE), sources)
