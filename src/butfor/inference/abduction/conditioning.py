@@ -14,7 +14,7 @@ from butfor.core.scm import Check, Covariate
 from butfor.core.terms import elements, ops
 from butfor.core.terms.arrays import Reduce
 from butfor.core.terms.bundles import Loop
-from butfor.core.terms.input_leaves import is_known
+from butfor.core.terms.input_leaves import is_known, reads_masks
 from butfor.core.terms.layout import Concatenate, Movement, broadcast
 from butfor.core.terms.noise_terms import Chance, Noise, ObservedAs
 from butfor.core.terms.substitution import Rewriter
@@ -193,7 +193,7 @@ def absorb(
             push(solution.requirement, text)
         elif (equality := solvable(term)) is not term:
             push(equality, text)
-        elif (masked := excused(term)) and (weight := masked_draw(*masked, rewriter)):
+        elif (masked := excused(term)) and reads_masks(masked[:1]) and (weight := masked_draw(*masked, rewriter)):
             weights.append(weight)
             point_masses.append(FALSE)
         elif parts := split_at_missing(term):
