@@ -32,10 +32,10 @@ def plot_impact(draws: Draws, names: Sequence[str], actual: Any, references: Ref
     (name,) = names
     times, other = draws.timelines[name].times, draws[name].astype(float)
     seen = _series(draws[actual] if is_drawn else [actual], name, len(times))
-    difference: np.ndarray = seen - other
+    difference = seen - other
     differs = (np.abs(difference) > _SAME * np.nanmax(np.abs(other))).any(axis=0)
     end = np.flatnonzero(~np.isnan(seen).all(axis=0))[-1] + 1
-    total: np.ndarray = np.nancumsum(difference[:, :end], axis=1)
+    total = np.nancumsum(difference[:, :end], axis=1)
 
     picture = Picture.sized(7.0, 7.2)
     panels = picture.subplots(3, sharex=True)
@@ -44,7 +44,7 @@ def plot_impact(draws: Draws, names: Sequence[str], actual: Any, references: Ref
     above = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 2, "borderaxespad": 0}
     panels[0].legend(lines[::-1], ["actual", "counterfactual"], frameon=False, fontsize=9, **above)
     references.mark_elements(panels[0].yaxis, (element_name(name, (at,)) for at in range(len(times))), times)
-    for axes, values in ((panels[1], difference), (panels[2], total)):
+    for axes, values in zip(panels[1:], [difference, total], strict=True):
         axes.axhline(0, color=FAINT, lw=0.8, zorder=0)
         draw_bands(axes, times[: values.shape[1]], values, COLOURS[0], bands=_BANDS)
     labels = literal(draws.timelines[name].variable, 28), "difference", "running total"
