@@ -67,7 +67,7 @@ def plot_impact(draws: Draws, names: Sequence[str], actual: Any, references: Ref
 def _series(given: Any, name: str, length: int) -> np.ndarray:
     """Of shape (draws or 1, length), with NaN in gaps and after its end."""
     try:
-        values = np.ma.array(given, float).filled(np.nan)
+        values: np.ndarray = np.ma.array(given, float).filled(np.nan)
     except (TypeError, ValueError):
         values = np.zeros(0)
     if values.ndim != 2 or values.shape[1] > length or np.isinf(values).any() or np.isnan(values).all():
