@@ -39,7 +39,7 @@ _MOST_RUNS = 64  # of a loop, for slopes in its first state and the like: about 
 _NUMBERS_AT_ONCE = 1 << 22  # in one array, while the slopes are computed
 
 
-def _linear_in(term: Term) -> Sequence[int]:
+def linear_in(term: Term) -> Sequence[int]:
     """The positions of the arguments that the term is linear in: in all together, or for a product in either."""
     op = _inner(term.op)
     if term.dtype != FLOAT:
@@ -78,7 +78,7 @@ def affine_noise(roots: Sequence[Term], mask: NoiseMask, held: int) -> int:
     """The normal noise, outside the mask `held`, that all the roots are affine in once all other noise is known."""
     terms = walk(roots, lambda term: _is_normal(term) or not mask(term) & ~held)
     for term in terms:
-        linear = _linear_in(term)
+        linear = linear_in(term)
         held |= mask(term) if not term.args else mask(*(arg for at, arg in enumerate(term.args) if at not in linear))
     for term in filter(_is_product, terms):
         left, right = (mask(arg) & ~held for arg in term.args)
@@ -108,7 +108,7 @@ class Affine:
         """With the offsets left out, so that no large one swallows a slope's digits."""
         parts = {draw: draw for draw in self.draws}
         for term in self._steps:
-            added = () if _is_product(term) else _linear_in(term)
+            added = () if _is_product(term) else linear_in(term)
             args = [parts.get(arg, _filled(arg, 0.0) if at in added else arg) for at, arg in enumerate(term.args)]
             parts[term] = (_LinearLoop.of(term).homogeneous if isinstance(term.op, Loop) else term.op)(*args)
         return [parts.get(root, _filled(root, 0.0)) for root in self.roots]

@@ -12,13 +12,12 @@ from butfor.core.families import BERNOULLI
 from butfor.core.families.family import Family
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum
-from butfor.core.terms.bundles import BundleSlice, Loop
+from butfor.core.terms.bundles import Loop
 from butfor.core.terms.layout import Concatenate, Movement, broadcast, broadcast_shape, take
 from butfor.core.terms.noise_terms import Draw, Noise, Pick, log_normal_mass, without_race
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import BOOL, FLOAT, Term, constant, leaves, substitute, walk
-from butfor.core.terms.vectorization import ForEach
-from butfor.inference.passes.affine import Affine, affine_noise, rests_on_continuous_noise
+from butfor.inference.passes.affine import Affine, affine_noise, linear_in, rests_on_continuous_noise
 from butfor.inference.passes.intervals import interval_of
 from butfor.modeling.worlds.world import Task, run
 
@@ -102,7 +101,7 @@ class Expectations:
             return term if may_be_nan and op.family in _HEAVY_TAILED else (yield self._simpler(mean, tied))
         if isinstance(op, Draw) and op.family.known_mean is not None and self._is_free_draw(term, tied):
             return constant(op.family.known_mean)
-        if (isinstance(op, BundleSlice | ForEach) or op.linear_in) and (noise := affine_noise([term], self.mask, tied)):
+        if linear_in(term) and (noise := affine_noise([term], self.mask, tied)):
             return (yield self._simpler(Affine([term], self.mask, noise).offsets[0], tied))
         if op is ops.exp and (normal := self._normal(args, tied)):
             return (yield self._simpler(ops.exp(ops.add(normal[0].offsets[0], ops.mul(0.5, normal[1]))), tied))
