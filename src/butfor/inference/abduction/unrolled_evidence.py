@@ -8,7 +8,7 @@ import numpy as np
 
 from butfor.core.terms.bundles import MOST_UNROLLED, BundleSlice, Loop, unrolled
 from butfor.core.terms.layout import Concatenate, reshape, take
-from butfor.core.terms.noise_terms import Chance, is_finite, race
+from butfor.core.terms.noise_terms import Chance, is_finite, race, state_count
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import Term, leaves, rebuild, walk
 from butfor.inference.abduction.conditioning import Event, abduct
@@ -21,9 +21,11 @@ from butfor.inference.problem import Problem, Weight
 def can_unroll(problem: Problem) -> bool:
     """Whether it has such loops, and nothing continuous is left around them or asked of them."""
     loops = leaves(problem.terms, Loop)
-    if not any(is_finite(term) for loop in leaves(problem.evidence, Loop) for term in walk(loop.op.body)):  # type: ignore[attr-defined]
+    if not leaves(problem.evidence, Loop) or any(loop.op.length > MOST_UNROLLED for loop in loops):  # type: ignore[attr-defined]
         return False
-    if any(loop.op.length > MOST_UNROLLED for loop in loops):  # type: ignore[attr-defined]
+    steps = [loop.op.step for loop in leaves(problem.evidence, Loop)]  # type: ignore[attr-defined]
+    draws = leaves([step.following[at] for step in steps for at in step.starts if at is not None], Chance)
+    if not draws or not all(state_count(draw) or draw.op == race for draw in draws):
         return False
     around = [term for loop in loops for part in loop.op.step.arguments(loop.args)[:2] for term in part]  # type: ignore[attr-defined]
     terms = walk([*problem.outputs, *problem.evidence, *around], lambda term: isinstance(term.op, Loop))

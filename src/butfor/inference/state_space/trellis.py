@@ -11,9 +11,11 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Reduce, lookup, normalise, reduce_all, reduce_last
+from butfor.core.terms.input_leaves import varying
 from butfor.core.terms.layout import Concatenate, broadcast, fits, positions, reshape, take
 from butfor.core.terms.loop_invariants import moving
 from butfor.core.terms.noise_terms import (
+    Chance,
     RaceWonBy,
     is_finite,
     noise_of,
@@ -28,6 +30,7 @@ from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.tabulation import TooLargeError
 from butfor.core.terms.term import (
     BOOL,
+    DRAW,
     INT,
     Leaf,
     Op,
@@ -56,7 +59,6 @@ from butfor.utils.backend import Array, Backend
 
 DECLINED = NotFiniteError, TooLargeError, NotByStepError
 _MOST_WORK, _MOST_HELD = 1 << 35, 1 << 28  # cells in all the steps: a few minutes; and in one array: 2 GB
-_MOST_JOINT_CELLS = 1 << 18  # of a step in several worlds: with more, sampling it is quicker
 _FEW_ROWS = 64  # which are compared with, and not searched
 _CHOICES = -9  # the part of a path's noise that picks among the outcomes
 
@@ -101,7 +103,7 @@ class Trellis:
         self._list_states(own)
         self._list_outcomes()
         cells = self.count * self.width
-        if self.length * cells > _MOST_WORK or (asked and path.loops[1:] and cells > _MOST_JOINT_CELLS):
+        if self.length * cells > _MOST_WORK or cells > _most_cells(path):
             raise TooLargeError(self.length * cells)
         self.first = self._index([path.start[step.carried.index(one)] for one in self.latent])
         index = self._index(self.outcomes.restated(following[: len(self.latent)]))
@@ -232,6 +234,13 @@ class Trellis:
                 ends = [broadcast(end, source.shape) for end in stretch(group)]
                 found[array] = truncated_normal(fresh, *self.at(ends, *cells))
         return found
+
+
+def _most_cells(path: HiddenPath) -> int:
+    """Of one step. With more, sampling the path is quicker than a pass for each sample, draw or pair of states."""
+    if not all(is_finite(draw) or draw.op == race for draw in leaves(path.inputs, Chance)):
+        return 1 << 14
+    return 1 << 17 if path.loops[1:] or varying(path.inputs) & DRAW else MOST_CELLS
 
 
 def _orders(path: HiddenPath, problem: Problem) -> tuple[Term, Term]:
