@@ -19,9 +19,9 @@ from butfor.core.terms.arrays import lookup, reduce_all
 from butfor.core.terms.bundles import MOST_UNROLLED
 from butfor.core.terms.layout import broadcast, positions, take
 from butfor.core.terms.loop_invariants import moving
-from butfor.core.terms.noise_terms import Noise, is_finite, noise_of, noises, without_race
+from butfor.core.terms.noise_terms import Noise, noise_of, noises, without_race
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import FLOAT, TRUE, Term, leaves, substitute, walk
+from butfor.core.terms.term import FLOAT, TRUE, Term, leaves, substitute
 from butfor.inference.abduction.sightings import SeenByStep, Sighting
 from butfor.inference.abduction.truncation import narrow
 from butfor.inference.abduction.weights import ZERO, Likelihood, product
@@ -78,7 +78,7 @@ def guided_loop(loop: Term, sightings: Sequence[Sighting], parts: Sequence[Term]
         if found is None:
             return None
         solved.append(found)
-    is_summed = plain.length <= MOST_UNROLLED and any(map(is_finite, walk(step.following)))  # and else it is unrolled
+    is_summed = plain.length <= MOST_UNROLLED and step.has_finite_states  # which would else be unrolled
     if not is_summed and (free := _solve(step, (), abduct)) and all(found[:-2] == free[:-2] for found in solved):
         return None  # no noise is bound, and outside the loop a condition can say how near it is to holding
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from butfor.core.terms.bundles import MOST_UNROLLED, BundleSlice, Loop, unrolled
 from butfor.core.terms.layout import Concatenate, reshape, take
-from butfor.core.terms.noise_terms import Chance, is_finite, race, state_count
+from butfor.core.terms.noise_terms import Chance, is_finite, race
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import Term, leaves, rebuild, walk
 from butfor.inference.abduction.conditioning import Event, abduct
@@ -17,17 +18,17 @@ from butfor.inference.abduction.sightings import solvable
 from butfor.inference.abduction.weights import ZERO
 from butfor.inference.problem import Problem, Weight
 
+if TYPE_CHECKING:
+    from butfor.modeling.dynamics.scan import Scan
+
 
 def can_unroll(problem: Problem) -> bool:
     """Whether it has such loops, and nothing continuous is left around them or asked of them."""
-    loops = leaves(problem.terms, Loop)
-    if not leaves(problem.evidence, Loop) or any(loop.op.length > MOST_UNROLLED for loop in loops):  # type: ignore[attr-defined]
+    loops = cast("dict[Term, Scan]", {loop: loop.op for loop in leaves(problem.terms, Loop)})
+    steps = [loops[loop].step for loop in leaves(problem.evidence, Loop)] if loops else []
+    if not any(step.has_finite_states for step in steps) or any(op.length > MOST_UNROLLED for op in loops.values()):
         return False
-    steps = [loop.op.step for loop in leaves(problem.evidence, Loop)]  # type: ignore[attr-defined]
-    draws = leaves([step.following[at] for step in steps for at in step.starts if at is not None], Chance)
-    if not draws or not all(state_count(draw) or draw.op == race for draw in draws):
-        return False
-    around = [term for loop in loops for part in loop.op.step.arguments(loop.args)[:2] for term in part]  # type: ignore[attr-defined]
+    around = [term for loop, op in loops.items() for part in op.step.arguments(loop.args)[:2] for term in part]
     terms = walk([*problem.outputs, *problem.evidence, *around], lambda term: isinstance(term.op, Loop))
     read = [
         term

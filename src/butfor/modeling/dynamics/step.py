@@ -9,7 +9,7 @@ from butfor.core.scm import Present
 from butfor.core.terms.bundles import ALONG
 from butfor.core.terms.layout import Concatenate, positions, reshape, take
 from butfor.core.terms.loop_invariants import moving, still_parts
-from butfor.core.terms.noise_terms import RACE, noise_of, race, standard_normal, without_race
+from butfor.core.terms.noise_terms import RACE, Chance, noise_of, race, standard_normal, state_count, without_race
 from butfor.core.terms.term import Term, constant, leaves, rebuild, substitute
 
 _ALL_STEPS = -2
@@ -56,6 +56,12 @@ class Step:
             if found >= (more := {one for one, new in zip(self.carried, self.following, strict=True) if new in moved}):
                 return found
             found |= more
+
+    @property
+    def has_finite_states(self) -> bool:
+        """Whether its states rest on draws, and each of those has a fixed number of outcomes."""
+        draws = leaves([self.following[start] for start in self.starts if start is not None], Chance)
+        return bool(draws) and all(state_count(draw) or draw.op == race for draw in draws)
 
     def arguments(self, args: Sequence[Term]) -> tuple[Sequence[Term], Sequence[Term], Sequence[Term]]:
         first, second = len(self.carried), len(self.carried) + len(self.inputs)
