@@ -110,7 +110,7 @@ class Trellis:
         self._log = log
         logs = [*_addends(log), *self.outcomes.logs, ops.where(ops.lt(index, 0), NEVER, ZERO)]
         self.following, self.factors = self.table(ops.maximum(index, 0)), _merged(map(self.table, logs))
-        self.is_direct = self.following is constant(positions((1, 1, self.count)))
+        self.is_direct = self.width == self.count and self.following is constant(positions((1, 1, self.count)))
         self._order = self._with_lowest_order(order)
 
     @staticmethod

@@ -33,25 +33,25 @@ def best_paths(problem: Problem, marginal: Marginal) -> tuple[list[np.ndarray], 
         raise NotFiniteError(_UNNAMED)
     (states,), logs = marginal(trellis.first)
     states, logs = states[logs > -np.inf], logs[logs > -np.inf] - np.logaddexp.reduce(logs)
-    starts = [now.before for now in named if now.before is not None]
-    firsts = folded(trellis.at(starts, *map(constant, (0 * states, states, 0 * states))))
-    if any(first.value is None for first in firsts) or len(
-        np.unique(np.hstack([0 * states[:, None], *(one.fixed.reshape(len(states), -1) for one in firsts)]), axis=0)
-    ) < len(states):
-        raise NotFiniteError(_UNNAMED)
+    firsts = _first_values(trellis, [now.before for now in named if now.before is not None], states)
     factors = _with_alike_merged(keys.fixed, following.fixed, factors)
     best = Messages(path.length, trellis.count, is_max=True)(following, *factors)
     logs = logs + from_state(best, constant(states)).fixed - from_state(messages, constant(states)).fixed
     walk = Walk(path.length, trellis.count, is_max=True)(states[logs.argmax()], [0.0], best, following, *factors)
-    cells = map(constant, (np.arange(path.length), *walk.fixed))
-    found, heads = (
-        folded(trellis.at([now.after for now in named], *cells)),
-        (one.fixed[[logs.argmax()]] for one in firsts),
-    )
-    return [
-        own.fixed if now.before is None else np.concatenate([next(heads), own.fixed])
-        for now, own in zip(named, found, strict=True)
-    ], float(logs.max())
+    found = folded(trellis.at([now.after for now in named], *map(constant, (np.arange(path.length), *walk.fixed))))
+    heads = [[] if now.before is None else [firsts.pop(0)[[logs.argmax()]]] for now in named]
+    return [np.concatenate([*head, own.fixed]) for head, own in zip(heads, found, strict=True)], float(logs.max())
+
+
+def _first_values(trellis: Trellis, carried: list[Term], states: np.ndarray) -> list[np.ndarray]:
+    """What is carried in each possible first state. It must tell them apart."""
+    found = folded(trellis.at(carried, *map(constant, (0 * states, states, 0 * states))))
+    if any(one.value is None for one in found):
+        raise NotFiniteError(_UNNAMED)
+    rows = np.hstack([0 * states[:, None], *(one.fixed.reshape(len(states), -1) for one in found)])
+    if len(np.unique(rows, axis=0)) < len(states):
+        raise NotFiniteError(_UNNAMED)
+    return [one.fixed for one in found]
 
 
 def _with_alike_merged(keys: np.ndarray, following: np.ndarray, factors: list[Term]) -> list[Term]:
