@@ -66,10 +66,10 @@ def abduct(
 
 def path_forms(prior: Problem) -> Iterator[Problem]:
     """Forms of a problem in which evidence on a path is taken step by step, best first."""
-    return path_evidence.forms(prior, conjuncts, _of_one_step)
+    return path_evidence.forms(prior, conjuncts, of_one_step)
 
 
-def _of_one_step(outputs: list[Term], conditions: list[Term]) -> Problem:
+def of_one_step(outputs: list[Term], conditions: list[Term]) -> Problem:
     return abduct(outputs, [Event(condition, "") for condition in conditions], []).problem
 
 

@@ -74,11 +74,11 @@ def guided_loop(loop: Term, sightings: Sequence[Sighting], parts: Sequence[Term]
     solved = []
     for number in numbers:
         cases = np.unravel_index(number, [one.count for one in seen])
-        found = _solve(step, tuple(one.condition(int(case)) for one, case in zip(seen, cases, strict=True)), abduct)
+        found = solve_step(step, tuple(one.condition(int(case)) for one, case in zip(seen, cases, strict=True)), abduct)
         if found is None:
             return None
         solved.append(found)
-    if (free := _solve(step, (), abduct)) and all(found[:-2] == free[:-2] for found in solved):
+    if (free := solve_step(step, (), abduct)) and all(found[:-2] == free[:-2] for found in solved):
         return None  # no noise is bound, and outside the loop a condition can say how near it is to holding
 
     results, which = solved[0], lookup(pattern, step.time)
@@ -165,7 +165,7 @@ def _is_latent_and_finite(step: Step, seen: list[SeenByStep]) -> bool:
 
 
 @functools.lru_cache(maxsize=2 * _MOST_PATTERNS)  # equal terms are one object, so it is never stale
-def _solve(step: Step, conditions: tuple[Term, ...], abduct: Abduct) -> list[Term] | None:
+def solve_step(step: Step, conditions: tuple[Term, ...], abduct: Abduct) -> list[Term] | None:
     """The step's results and noise given the conditions, then their log likelihood and its order."""
     outputs, rewriter = [*step.following, *step.records, *step.sources], Rewriter()
     try:

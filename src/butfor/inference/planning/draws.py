@@ -19,7 +19,7 @@ from butfor.inference.batch import Batch
 from butfor.inference.execution.tiles import Points, Tile
 from butfor.inference.options import Options
 from butfor.inference.passes.gaussian_conditioning import conditioned, with_checks_of
-from butfor.inference.planning import one_by_one, single
+from butfor.inference.planning import one_by_one, particles, single
 from butfor.inference.planning.engines import not_exact
 from butfor.inference.planning.feasibility import possible_rows
 from butfor.inference.problem import Problem
@@ -82,7 +82,7 @@ class Drawing:
         if self.options.method == "exact" and has_parameters:
             raise not_exact()
         batch = batch.where(possible_rows(with_checks_of(simpler, self.problem), batch, self.options))
-        if not batch.count:
+        if not (batch := self._smoothed(relevant, batch)).count:
             return None
         sampler = Sampler.of(relevant, boost=False)
         if sampler.is_weighted and not has_parameters and len(self.chosen) >= FEW_DRAWS:
@@ -98,6 +98,17 @@ class Drawing:
         if batch.count:
             one_by_one.require_few(self.problem, batch, batch.count * (len(set(self.chosen)) if has_parameters else 1))
             self._singly(batch, has_parameters)
+
+    def _smoothed(self, problem: Problem, batch: Batch) -> Batch:
+        """Returns the rows that particles do not suit."""
+        found = particles.by_row(problem, batch, self.options.precision.seed, lambda own: own.draws(self.chosen))
+        for row, arrays in found.items():
+            place = batch.places(np.array([row]))
+            self._note(single.OutputDraws(arrays, "smc"), len(self.chosen))
+            self.drawn.answered[place] = True
+            for slot, array in zip(self.slots, arrays, strict=True):
+                self.drawn.writable(slot)[place] = array
+        return particles.left(batch, found)
 
     def _whole(self) -> None:
         found = single.draws(self.problem, len(self.chosen), self.options)

@@ -14,7 +14,7 @@ from butfor.inference.parts import Effort, Part, events_among
 from butfor.inference.passes.conditional_means import conditional_means
 from butfor.inference.passes.count_counterfactuals import MeanOverCounts, TooManyCountsError
 from butfor.inference.passes.gaussian_conditioning import conditioned, with_checks_of
-from butfor.inference.planning import closed_forms, one_by_one, single
+from butfor.inference.planning import closed_forms, one_by_one, particles, single
 from butfor.inference.planning.engines import ENGINES, not_exact
 from butfor.inference.planning.feasibility import possible_rows
 from butfor.inference.problem import Problem
@@ -52,7 +52,11 @@ def means(problem: Problem, batch: Batch, effort: Effort, counts: bool = True) -
         outputs = simplest(simpler, options) if leaves(outputs, MeanOverCounts) else outputs
         simpler = replace(simpler, outputs=tuple(outputs))
         judge = functools.partial(one_by_one.excuse, simpler, options=options)
-        for found in importance_sampling.means(simpler.parted()[0], problem.outputs, batch, effort, judge):
+        relevant, asked = simpler.parted()[0], problem.outputs
+        smoothed = particles.by_row(relevant, batch, options.precision.seed, lambda own: own.means(asked, effort))
+        yield from smoothed.values()
+        batch = particles.left(batch, smoothed)
+        for found in importance_sampling.means(relevant, asked, batch, effort, judge) if batch.count else ():
             yield found if isinstance(found, Part) else one_by_one.sampled_means(problem, found, effort)
 
 

@@ -6,7 +6,7 @@ import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,9 +16,10 @@ from butfor.inference.batch import SINGLE
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.options import Options, Precision
-from butfor.inference.parts import Effort, Part
+from butfor.inference.parts import GROUPS, Effort, Part
 from butfor.inference.passes.conditional_means import conditional_means
 from butfor.inference.passes.gaussian_conditioning import conditioned
+from butfor.inference.planning import particles
 from butfor.inference.planning.engines import BUDGETS, ENGINES, MOST_ELIMINATIONS, Engine, no_exact_answer
 from butfor.inference.problem import Problem, not_a_number
 from butfor.inference.proposals.sampler import Sampler
@@ -28,6 +29,9 @@ from butfor.inference.sampling.reservoir import Reservoir
 from butfor.inference.sampling.runs import Run
 from butfor.utils.progress import Progress
 from butfor.utils.workers import in_parallel
+
+if TYPE_CHECKING:
+    from butfor.inference.state_space.particle_runs import PathRun
 
 Answer = TypeVar("Answer")
 _FULL_BUDGETS = 4  # under "auto", for all the outputs of a problem that shares its budget
@@ -79,7 +83,9 @@ def verify(problem: Problem, options: Options) -> None:
     try:
         _by_any_engine(lambda engine, *task: engine.table(*task), problem, BUDGETS["auto"])
     except (NotFiniteError, TooLargeError):
-        importance_sampling.verify(problem, options.precision.seed, options.precision.samples)
+        seed = options.precision.seed
+        if particles.single(problem, seed, lambda own: own.outputs(np.zeros(GROUPS, int))) is None:
+            importance_sampling.verify(problem, seed, options.precision.samples)
 
 
 def means(problem: Problem, effort: Effort) -> Part:
@@ -87,7 +93,8 @@ def means(problem: Problem, effort: Effort) -> Part:
         if effort.is_one_answer and effort.options.method != "sample":
             # Closed forms for only some outputs would keep their errors from cancelling.
             relevant = conditioned(problem).parted()[0]
-        return importance_sampling.single_means(relevant, problem.outputs, effort)
+        smoothed = particles.single(relevant, effort.options.precision.seed, lambda own: own.means(problem.outputs, effort))
+        return smoothed or importance_sampling.single_means(relevant, problem.outputs, effort)
 
     return answer(problem, effort.options, functools.partial(_exact_means, effort), by_sampling, for_means=True)
 
@@ -135,9 +142,11 @@ def table(problem: Problem, options: Options, by_sampling: Callable[[Problem], A
     return answer(problem, options, exactly, by_sampling)
 
 
-def counts(problem: Problem, precision: Precision) -> Run[Counts]:
+def counts(problem: Problem, precision: Precision) -> Run[Counts] | PathRun[Counts]:
     """The combinations of the outputs' values that sampling meets, with their probabilities."""
-    return importance_sampling.sampled(Sampler.of(problem, boost=True), Effort(Options("sample", precision)), Counts)
+    effort = Effort(Options("sample", precision))
+    smoothed = particles.single(problem, precision.seed, lambda own: own.run(effort, Counts))
+    return smoothed or importance_sampling.sampled(Sampler.of(problem, boost=True), effort, Counts)
 
 
 @dataclass(frozen=True)
@@ -151,6 +160,8 @@ def draws(problem: Problem, count: int, options: Options) -> OutputDraws:
     seed = options.precision.seed
 
     def by_sampling(relevant: Problem) -> OutputDraws:
+        if smoothed := particles.single(relevant, seed, lambda own: own.draws(np.zeros(count, int))):
+            return OutputDraws(smoothed, "smc")
         effort, blank = Effort(Options("sample", Precision(seed))), functools.partial(Reservoir, count, seed)
         least = max(count, options.precision.samples or 0)
         run = importance_sampling.sampled(Sampler.of(relevant, boost=False), effort, blank, least)

@@ -124,7 +124,7 @@ def evidence(structure: SCM, story: Story, options: Options, is_log: bool) -> Es
     except (TooLargeError, NotFiniteError) as error:
         if options.method == "exact":
             raise no_exact_answer(error) from None
-    from butfor.inference.planning import single
+    from butfor.inference.planning import particles, single
     from butfor.inference.sampling.marginal_likelihood import marginal_likelihood
     from butfor.inference.sampling.runs import USUAL_SAMPLES
     from butfor.inference.sampling.stopping import STOPPED_SHORT
@@ -135,7 +135,9 @@ def evidence(structure: SCM, story: Story, options: Options, is_log: bool) -> Es
         if chance := single.closed_form(Problem((holds,), checks=checks), Effort(options)):
             return exactly(math.log(chance) + divided, notes)
     try:
-        found = marginal_likelihood(problem, Effort(options), None if is_log else divided)
+        precision, unit = options.precision, None if is_log else divided
+        found = particles.single(problem, precision.seed, lambda own: own.marginal_likelihood(precision, unit))
+        found = found or marginal_likelihood(problem, Effort(options), unit)
     except ImpossibleEvidenceError as failure:
         if not failure.is_sampled:
             return exactly(-math.inf)

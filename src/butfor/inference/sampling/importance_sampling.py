@@ -141,10 +141,10 @@ def verify(problem: Problem, seed: int, samples: int | None = None) -> None:
 
 def single_means(problem: Problem, asked: Sequence[Term], effort: Effort) -> Part:
     """The problem's outputs have the same means as those that were `asked`, and all its evidence bears on them."""
-    return _part(sampled(Sampler.of(problem, True, asked, effort.name), effort, _moments(problem, asked)))
+    return _part(sampled(Sampler.of(problem, True, asked, effort.name), effort, moments(problem, asked)))
 
 
-def _moments(problem: Problem, asked: Sequence[Term]) -> Callable[[Layout], Moments]:
+def moments(problem: Problem, asked: Sequence[Term]) -> Callable[[Layout], Moments]:
     evidence = varying(problem.evidence)
     varies = [term.varies | (evidence if term.varies & CHANCE else 0) for term in problem.outputs]
     steps, sizes = [_A_JUMP if _jumps(term) else 1.0 for term in problem.outputs], [term.size for term in asked]
@@ -168,7 +168,7 @@ def means(
         )
         return run
 
-    prior, blank = Sampler.of(problem, True, asked, effort.name, batch), _moments(problem, asked)
+    prior, blank = Sampler.of(problem, True, asked, effort.name, batch), moments(problem, asked)
     step = max(_MOST_SUMS // (effort.groups * sum(term.size for term in asked)), 1)
     blocks = (
         [batch]

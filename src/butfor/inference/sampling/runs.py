@@ -42,7 +42,7 @@ _MOST_DOUBTED = 4  # rows, and numbers in each, whose tails are looked at
 _SWEEPS, _USUAL_SMC_RUNS, _SMC_RUNS_BY_DEFAULT, _MOST_SMC_RUNS = 5, 4, 12, 200  # a run takes about a second
 _SMC_RUNS_TIMES_DIMENSIONS = 200  # by default, as a run takes longer in more
 MOST_SMC_SAMPLES = _MOST_SMC_RUNS * _SWEEPS * GROUPS * smc.EFFORTS[0][0]
-_GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, however many are taken
+GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, however many are taken
 _MOST_NETS = 4  # under one draw in one tile
 
 Totals = TypeVar("Totals", bound=Accumulator)
@@ -193,7 +193,7 @@ class Run(Generic[Totals]):
         if used >= depth:
             return np.arange(depth)
         within = np.arange(depth) - group_of(np.arange(depth), depth, groups) * depth // groups
-        return np.sort(np.argsort(within * _GOLDEN % 1, kind="stable")[used : self._used])
+        return np.sort(np.argsort(within * GOLDEN % 1, kind="stable")[used : self._used])
 
     def _judged(self, tiles: Iterable[Digested], batch: Batch, rows: np.ndarray, points: Points) -> Iterator[Digested]:
         for tile, digest in tiles:

@@ -1,0 +1,217 @@
+"""A hidden path as programs for particles: its opening, its step, and the link from one state to a given next one.
+
+A line is one filter, with cells and parameters of its own. Arrays have an axis for the lines, and then the particles.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from butfor.core.scm import Present
+from butfor.core.terms import ops
+from butfor.core.terms.arrays import reduce_all
+from butfor.core.terms.input_leaves import Known
+from butfor.core.terms.loop_invariants import moving, separate
+from butfor.core.terms.noise_terms import NoiseAt, noise_of, noises, race, truncated_normal, without_race
+from butfor.core.terms.program import Program, lay_out
+from butfor.core.terms.substitution import Rewriter
+from butfor.core.terms.term import CHANCE, Leaf, Term, leaves, substitute, walk
+from butfor.inference.abduction.conditioning import of_one_step
+from butfor.inference.abduction.guided_steps import GuidedScan, solve_step
+from butfor.inference.abduction.truncation import narrow
+from butfor.inference.abduction.weights import ZERO, Likelihood
+from butfor.inference.problem import ImpossibleEvidenceError, Problem, Weight
+from butfor.inference.state_space.hidden_path import HiddenPath, hidden_paths
+from butfor.modeling.dynamics.step import Step, as_source
+from butfor.utils.backend import NUMPY, Array, Backend
+
+Lines = Mapping[Term, np.ndarray]  # each leaf's value in every line, or the one that they share
+_ON_NUMPY = 4  # times dearer than a compiled step
+_LONGEST_STRIDE = 4  # steps that are taken as one, so that there is noise enough to reach any state
+
+
+@dataclass(frozen=True)
+class Stages:
+    """One program for what all the particles of a line share at a step, and one for the rest."""
+
+    shared: Program
+    own: Program
+
+    @property
+    def calls_python(self) -> bool:
+        return any(op.calls_python for program in (self.shared, self.own) for op, _ in program.instructions)
+
+    def run(self, backend: Backend, shared: Sequence[Array], own: Sequence[Array], shape: Sequence[int]) -> list[Array]:
+        xp, (lines, count) = backend.xp, shape
+        known = [xp.repeat(one, count, 0) if len(one) > 1 else one for one in self.shared.run(backend, shared, [])]
+        found = self.own.run(backend, [*(one.reshape(lines * count, *one.shape[2:]) for one in own), *known], [])
+        return [
+            (one if len(one) > 1 else xp.broadcast_to(one, (lines * count, *one.shape[1:]))).reshape(
+                lines, count, *one.shape[1:]
+            )
+            for one in found
+        ]
+
+
+class Staged(NamedTuple):
+    stages: Stages
+    shared: list[Term]  # what the first stage reads, after the time
+    constants: list[np.ndarray]
+
+    @staticmethod
+    def of(outputs: Sequence[Term], own: Sequence[Term], time: Term, inputs: Mapping[Term, Term]) -> Staged:
+        second, between = separate(outputs, own)
+        between = substitute(between, inputs)
+        shared = [term for term in separate(between, [time])[1] if term.value is None]
+        first, constants = lay_out(between, [time, *shared])
+        return Staged(Stages(first, second), shared, [value[None] for value in constants])
+
+    def arguments(self, lines: Lines) -> list[np.ndarray]:
+        inputs = leaves(self.shared, Leaf)
+        program, constants = lay_out(self.shared, inputs)
+        return [*program.run(NUMPY, [lines[leaf] for leaf in inputs], constants), *self.constants]
+
+
+class Link(NamedTuple):
+    """From a state, the next and some noise: the log density of that transition with its order, and its own noise."""
+
+    weight: Staged
+    noise: Staged
+    is_kept: tuple[bool, ...]  # the sources that it leaves as they are
+
+
+class FeynmanKac:
+    """The `outer` noise is given with each line. Any other that all steps share becomes part of the state."""
+
+    def __init__(self, path: HiddenPath, outer: Collection[Term] = (), is_linked: bool = False) -> None:
+        step, live = path.step, path.needed([path.log])
+        following, start = (dict(zip(step.carried, terms, strict=True)) for terms in (step.following, path.start))
+        read = set(walk([path.log, *map(following.__getitem__, live)]))
+        inputs = {name: term for name, term in zip(step.inputs, path.inputs, strict=True) if name in read}
+        static = {name: term for name, term in inputs.items() if set(noises([term])).difference(outer)}
+        self.path, self.inputs = path, {name: term for name, term in inputs.items() if name not in static}
+        self.start = [*map(start.__getitem__, live), *static.values()]
+        rest = ops.fold(ops.add_logs, [reduce_all("sum", part) for part in path.rest], ZERO)
+        self.own = [leaf for leaf in noises([rest, *self.start]) if leaf not in outer]
+        self.opening = Staged.of([rest, *self.start], self.own, step.time, {})
+        sources = tuple(source for source in step.sources if source in read)
+        after = (*map(following.__getitem__, live), *static)
+        self.single = Step(step.time, (*live, *static), after, (path.log,), (None,), (), sources, step.rank)
+        self.stride, self.step, self.link = 1, self._strided(1), None
+        for stride in range(1, min(sum(one.size for one in self.single.carried), _LONGEST_STRIDE) + 1) if is_linked else ():
+            if link := self._link(strided := self._strided(stride)):
+                self.stride, self.step, self.link = stride, strided, link
+                break
+        self.length = -(-path.length // self.stride)
+        self.noise = [without_race(source) for source in self.step.sources]
+        self.move = self._staged([*self.step.records, *self.step.following], [*self.step.carried, *self.noise])
+
+    @functools.cached_property
+    def lasting(self) -> list[Term]:
+        """The noise that the path never forgets: behind the states that no step's own noise moves."""
+        moved = self._reached(self.single.sources)
+        return noises(first for one, first in zip(self.single.carried, self.start, strict=True) if one not in moved)
+
+    @property
+    def width(self) -> int:
+        """How many numbers a particle has at one step."""
+        return sum(term.size for term in (*self.step.carried, *self.noise))
+
+    @property
+    def cost(self) -> int:
+        """Of one particle along the whole path, in compiled steps of one number."""
+        return self.path.length * max(self.width // (2 * self.stride), 1) * _ON_NUMPY**self.move.stages.calls_python
+
+    def _reached(self, causes: Sequence[Term]) -> set[Term]:
+        """The causes, and the carried values that they come to bear on."""
+        step, found = self.single, set(causes)
+        for _ in step.carried:
+            inside = moving(step.following, list(found))
+            found.update(one for one, after in zip(step.carried, step.following, strict=True) if after in inside)
+        return found
+
+    def _staged(self, outputs: Sequence[Term], own: Sequence[Term]) -> Staged:
+        return Staged.of(outputs, own, self.step.time, self.inputs)
+
+    def _strided(self, stride: int) -> Step:
+        """So many steps as one. Those past the end meet no evidence."""
+        step, logs, sources = self.single, [], list[Term]()
+        state: Sequence[Term] = step.carried
+        for turn in range(stride):
+            own = [noise_of(without_race(source)) for source in step.sources]
+            sources += (new := [as_source(replace(one, rank=turn, part=(one.rank, *one.part))()) for one in own])
+            time = ops.add(ops.mul(step.time, stride), turn)
+            values = zip((step.time, *step.carried, *step.sources), (time, *state, *new), strict=True)
+            log, *state = substitute([*step.records, *step.following], dict(values))
+            logs.append(ops.where(ops.lt(time, self.path.length), log, ZERO))
+        log = ops.fold(ops.add_logs, logs, ZERO)
+        return replace(step, following=tuple(state), records=(log,), sources=tuple(sources))
+
+    def _link(self, step: Step) -> Link | None:
+        """Abduction on the step, with its next state as the evidence."""
+        wanted = [Known(f"next {at}", one.shape, one.dtype)() for at, one in enumerate(step.carried)]
+        first = [one for one, term in zip(step.carried, self.start, strict=True) if set(noises([term])) & {*self.own}]
+        varied = self._reached([*self.single.sources, *first])
+        ends = zip(step.carried, step.following, wanted, strict=True)
+        conditions = tuple(ops.equal(after, value) for one, after, value in ends if one in varied)
+        step = replace(step, inputs=tuple(self.inputs))
+        try:
+            found = solve_step(step, conditions, of_one_step) or solve_step(step, conditions[::-1], of_one_step)
+        except ImpossibleEvidenceError:
+            return None
+        if found is None:
+            return None
+        potential, *sources, log, order = found[len(step.following) :]
+        fresh = [replace(noise_of(without_race(source)), generation=1)() for source in step.sources]
+        sources = [term.args[0] if term.op == race else NoiseAt(race)(term) if old.op == race else term
+                   for term, old in zip(sources, step.sources, strict=True)]  # fmt: skip
+        is_kept = tuple(new is old for new, old in zip(sources, fresh, strict=True))
+        weight, kept = [ops.add_logs(log, potential), order], {one for one in fresh if one in sources}
+        # The present transition is weighed at its own noise, so what the link confines must have no say in that.
+        confined = [term.args[0] for term in walk(weight) if term.op == truncated_normal]
+        if not kept.issuperset(confined) or not set(fresh).issuperset(noises([*weight, *sources])):
+            return None
+        own = [*step.carried, *wanted, *fresh]
+        return Link(self._staged(weight, own), self._staged(sources, own), is_kept)
+
+
+def weighted(problem: Problem) -> Problem | None:
+    """The problem with its conditions as weights. None if its units differ in how many densities they have."""
+    rewriter, weights = Rewriter(), list(problem.weights)
+    if not all(_is_even(weight.order) for weight in weights):
+        return None
+    for condition in sorted(problem.conditions, key=rewriter.lateness):
+        log = narrow(condition := rewriter.resolve(condition), rewriter).log
+        if log is Likelihood.of_condition(condition).log:  # each element by itself, so that it can meet its own step
+            log = reduce_all("sum", ops.where(condition, ZERO, -np.inf))
+        weights.append(Weight(log, ZERO))
+    problem = replace(problem, conditions=(), weights=tuple(weights))
+    return problem.transformed(lambda terms: [rewriter.resolve(term) for term in terms])
+
+
+def _is_even(order: Term) -> bool:
+    if not order.varies & CHANCE:
+        return True
+    for loop in leaves([order], GuidedScan):
+        assert isinstance(op := loop.op, GuidedScan)
+        if order is op.evidence(loop)[1]:
+            inputs = zip(op.step.inputs, op.step.arguments(loop.args)[1], strict=True)
+            drawn = [*op.step.carried[:-1], *(name for name, term in inputs if term.varies & CHANCE)]
+            return not noises(op.step.following[-1:]) and set(drawn).isdisjoint(leaves(op.step.following[-1:], Present))
+    return False
+
+
+def separate_paths(logs: Sequence[Term]) -> list[HiddenPath]:
+    """Paths that share out all of a log likelihood. There are none if any loop in it cannot be taken by steps."""
+    paths = list(hidden_paths(logs))
+    loops, taken = {loop for path in paths for loop in path.loops}, set[Term]()
+    for at, path in enumerate(paths):
+        rest = [part for part in path.rest if part not in taken and loops.isdisjoint(walk([part]))]
+        paths[at] = replace(path, rest=tuple(rest))
+        taken.update(rest)
+    return paths
