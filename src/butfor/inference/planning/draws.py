@@ -104,8 +104,8 @@ class Drawing:
         found = particles.by_row(problem, batch, self.options.precision.seed, lambda own: own.draws(self.chosen))
         for row, arrays in found.items():
             place = batch.places(np.array([row]))
-            self._note(single.OutputDraws(arrays, "smc"), len(self.chosen))
-            self.drawn.answered[place] = True
+            self.drawn.answered[place] = self.drawn.may_have_nan = True
+            self.drawn.methods.add("smc")
             for slot, array in zip(self.slots, arrays, strict=True):
                 self.drawn.writable(slot)[place] = array
         return particles.left(batch, found)

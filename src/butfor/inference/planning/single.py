@@ -47,7 +47,7 @@ def answer(
     """`by_sampling` gets the part that bears on the outputs. `for_means` lets any with the same means stand in."""
     if options.method != "sample":
         try:
-            return _by_any_engine(exactly, problem, BUDGETS[options.method])
+            return by_any_engine(exactly, problem, BUDGETS[options.method])
         except (NotFiniteError, TooLargeError) as error:
             obstacle: Exception = error
     simpler = problem if options.method == "sample" else conditioned(problem)
@@ -62,7 +62,7 @@ def answer(
         and (rest.terms or noises(relevant.terms) != noises(problem.terms))
     ):
         try:
-            return _by_any_engine(exactly, relevant, BUDGETS[options.method])
+            return by_any_engine(exactly, relevant, BUDGETS[options.method])
         except (NotFiniteError, TooLargeError) as error:
             obstacle = error
     if options.method == "exact":
@@ -70,7 +70,7 @@ def answer(
     return by_sampling(relevant)
 
 
-def _by_any_engine(ask: Callable[[Engine, Problem, Budget], Answer], problem: Problem, budget: Budget) -> Answer:
+def by_any_engine(ask: Callable[[Engine, Problem, Budget], Answer], problem: Problem, budget: Budget) -> Answer:
     """The answer of the first engine that takes the problem. If all decline, it raises the last one's reason."""
     for engine in ENGINES[:-1]:
         with contextlib.suppress(NotFiniteError, TooLargeError):
@@ -81,7 +81,7 @@ def _by_any_engine(ask: Callable[[Engine, Problem, Budget], Answer], problem: Pr
 def verify(problem: Problem, options: Options) -> None:
     """Evidence that has no bearing on the question must still be possible."""
     try:
-        _by_any_engine(lambda engine, *task: engine.table(*task), problem, BUDGETS["auto"])
+        by_any_engine(lambda engine, *task: engine.table(*task), problem, BUDGETS["auto"])
     except (NotFiniteError, TooLargeError):
         seed = options.precision.seed
         if particles.single(problem, seed, lambda own: own.outputs(np.zeros(GROUPS, int))) is None:
@@ -93,7 +93,9 @@ def means(problem: Problem, effort: Effort) -> Part:
         if effort.is_one_answer and effort.options.method != "sample":
             # Closed forms for only some outputs would keep their errors from cancelling.
             relevant = conditioned(problem).parted()[0]
-        smoothed = particles.single(relevant, effort.options.precision.seed, lambda own: own.means(problem.outputs, effort))
+        smoothed = particles.single(
+            relevant, effort.options.precision.seed, lambda own: own.means(problem.outputs, effort)
+        )
         return smoothed or importance_sampling.single_means(relevant, problem.outputs, effort)
 
     return answer(problem, effort.options, functools.partial(_exact_means, effort), by_sampling, for_means=True)

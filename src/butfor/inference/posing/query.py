@@ -22,12 +22,13 @@ from butfor.inference.options import Options
 from butfor.inference.planning.feasibility import possible_rows
 from butfor.inference.posing import empirical_covariates
 from butfor.inference.posing.cache import spelling
+from butfor.inference.posing.gaps import unfinished
 from butfor.inference.posing.kernel_weights import Nearby, nearby
 from butfor.inference.posing.parameters import learned
 from butfor.inference.posing.partitions import Partitioned
 from butfor.inference.posing.pose import MissingCovariateError, pose
 from butfor.inference.posing.row_groups import Asked, Example, Group, Outputs, groups
-from butfor.inference.posing.story import Scene, Seen, Story, Units
+from butfor.inference.posing.story import Given, Scene, Seen, Story, Units
 from butfor.inference.problem import ImpossibleEvidenceError, Problem, Weight
 from butfor.results.indexed import Dimension
 from butfor.utils.errors import ButforError, listing
@@ -63,7 +64,13 @@ class Query:
 
     @cached_property
     def structure(self) -> SCM:
-        return learned(self.prior, self.posterior.draws) if self.posterior else self.prior
+        prior = self.prior
+        if any(variable.process for variable in prior.variables.values()):
+            from butfor.modeling.dynamics.markov_chain import with_counts_looped
+
+            given = [name for part in self.story if isinstance(part, Given) for name in part.names]
+            prior = with_counts_looped(prior, [*given, *(self.units.rows.columns if self.units else ())])
+        return learned(prior, self.posterior.draws) if self.posterior else prior
 
     @cached_property
     def units(self) -> Units | None:
@@ -152,6 +159,8 @@ class Query:
             if not training or not set(error.names) <= set(training.columns):
                 raise
             posed = self._with_covariates(asking, training, error.names)
+            if posed.scene.needs_all_evidence:  # whose density is that given the covariates
+                raise
         if not leaves(posed.problem.parted(CHANCE | ROW)[0].terms, Cell):
             return posed
         return self.among_training_rows(asking)
@@ -166,7 +175,7 @@ class Query:
 
     def _with_covariates(self, asking: Outputs, training: Rows, names: Iterable[str]) -> Posed:
         masks = {name: np.ones(self.prior[name].domain.shape, bool) for name in names}
-        asked = Asked(self.structure, (Seen(masks), *self.story), asking)
+        asked = Asked(self.structure, (Seen(masks, unfinished(self.prior, training)), *self.story), asking)
         asked.scene.example = Example(training, slice(None), self._first_draw)
         problem = pose(asked.scene, asked.outputs, asked.checks)
         if masks and self.posterior and (log := self.posterior.log_row_weight):

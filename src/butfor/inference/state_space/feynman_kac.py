@@ -26,12 +26,13 @@ from butfor.inference.abduction.guided_steps import GuidedScan, solve_step
 from butfor.inference.abduction.truncation import narrow
 from butfor.inference.abduction.weights import ZERO, Likelihood
 from butfor.inference.problem import ImpossibleEvidenceError, Problem, Weight
+from butfor.inference.state_space.direct_counts import drawn_directly
 from butfor.inference.state_space.hidden_path import HiddenPath, hidden_paths
 from butfor.modeling.dynamics.step import Step, as_source
 from butfor.utils.backend import NUMPY, Array, Backend
 
 Lines = Mapping[Term, np.ndarray]  # each leaf's value in every line, or the one that they share
-_ON_NUMPY = 4  # times dearer than a compiled step
+_ON_NUMPY = 12  # times dearer than a compiled step
 _LONGEST_STRIDE = 4  # steps that are taken as one, so that there is noise enough to reach any state
 
 
@@ -103,13 +104,16 @@ class FeynmanKac:
         after = (*map(following.__getitem__, live), *static)
         self.single = Step(step.time, (*live, *static), after, (path.log,), (None,), (), sources, step.rank)
         self.stride, self.step, self.link = 1, self._strided(1), None
-        for stride in range(1, min(sum(one.size for one in self.single.carried), _LONGEST_STRIDE) + 1) if is_linked else ():
+        for stride in (
+            range(1, min(sum(one.size for one in self.single.carried), _LONGEST_STRIDE) + 1) if is_linked else ()
+        ):
             if link := self._link(strided := self._strided(stride)):
                 self.stride, self.step, self.link = stride, strided, link
                 break
         self.length = -(-path.length // self.stride)
         self.noise = [without_race(source) for source in self.step.sources]
-        self.move = self._staged([*self.step.records, *self.step.following], [*self.step.carried, *self.noise])
+        results, own = [*self.step.records, *self.step.following], [*self.step.carried, *self.noise]
+        self.move, self.quick_move = self._staged(results, own), self._staged(drawn_directly(results), own)
 
     @functools.cached_property
     def lasting(self) -> list[Term]:
@@ -183,7 +187,7 @@ class FeynmanKac:
 def weighted(problem: Problem) -> Problem | None:
     """The problem with its conditions as weights. None if its units differ in how many densities they have."""
     rewriter, weights = Rewriter(), list(problem.weights)
-    if not all(_is_even(weight.order) for weight in weights):
+    if not all(is_even(weight.order) for weight in weights):
         return None
     for condition in sorted(problem.conditions, key=rewriter.lateness):
         log = narrow(condition := rewriter.resolve(condition), rewriter).log
@@ -194,12 +198,11 @@ def weighted(problem: Problem) -> Problem | None:
     return problem.transformed(lambda terms: [rewriter.resolve(term) for term in terms])
 
 
-def _is_even(order: Term) -> bool:
+def is_even(order: Term) -> bool:
     if not order.varies & CHANCE:
         return True
     for loop in leaves([order], GuidedScan):
-        assert isinstance(op := loop.op, GuidedScan)
-        if order is op.evidence(loop)[1]:
+        if isinstance(op := loop.op, GuidedScan) and order is op.evidence(loop)[1]:
             inputs = zip(op.step.inputs, op.step.arguments(loop.args)[1], strict=True)
             drawn = [*op.step.carried[:-1], *(name for name, term in inputs if term.varies & CHANCE)]
             return not noises(op.step.following[-1:]) and set(drawn).isdisjoint(leaves(op.step.following[-1:], Present))

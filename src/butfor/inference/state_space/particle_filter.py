@@ -16,7 +16,7 @@ import numpy as np
 
 from butfor.core.terms.term import Term
 from butfor.inference.execution.sobol import power_of_two
-from butfor.inference.state_space.feynman_kac import FeynmanKac, Lines, Stages
+from butfor.inference.state_space.feynman_kac import FeynmanKac, Lines, Staged, Stages
 from butfor.modeling.dynamics.bodies import compiled
 from butfor.utils.backend import NUMPY, Array, Backend
 from butfor.utils.backend.jit import FORWARD
@@ -77,6 +77,7 @@ class ParticleFilter:
     def run(self, lines: Lines, count: int, seed: Sequence[int], kept: int = 0, last: Sweep | None = None) -> Sweep:
         """Filter `count` lines, and draw up to `kept` paths from each. The first of the `last` is the reference."""
         size = min(power_of_two(_AT_ONCE[self.is_compiled] // self.particles), count)
+        move = self.model.move if kept or self.tilts else self.model.quick_move
 
         def some(start: int) -> Sweep:
             chosen = np.arange(start, start + size) % count  # one shape, so one compilation
@@ -84,7 +85,7 @@ class ParticleFilter:
             reference = last and jax.tree.map(lambda array: array[:, chosen, :1], last.paths)
             has_one = np.isfinite(last.logs[:, chosen].sum(axis=0)) if last else np.zeros(size, bool)
             with np.errstate(all="ignore"):
-                return _Pass(self, own, (*seed, start), has_one[:, None], reference).sweep(kept)
+                return _Pass(self, move, own, (*seed, start), has_one[:, None], reference).sweep(kept)
 
         parts = list(in_parallel(some, range(0, count, size), if_slow=True))
         return jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=1)[:, :count], *parts)
@@ -93,7 +94,9 @@ class ParticleFilter:
 class _Pass:
     """Forwards and backwards, a block of steps at a time. At least one step past the end resamples the last."""
 
-    def __init__(self, of: ParticleFilter, lines: Lines, seed: tuple, has_one: np.ndarray, paths: Paths | None) -> None:
+    def __init__(
+        self, of: ParticleFilter, move: Staged, lines: Lines, seed: tuple, has_one: np.ndarray, paths: Paths | None
+    ) -> None:
         model, self.shape = of.model, (len(has_one), of.particles)
         self.of, self.model, self.lines, self.seed, self.has_one = of, model, lines, seed, has_one
         self.reference = paths or Paths(
@@ -105,7 +108,7 @@ class _Pass:
         numbers = (model.length + 1) * len(has_one) * of.particles * max(model.width, 1)
         steps = -(-(model.length + 1) // -(-numbers // _IN_A_BLOCK))
         self.blocks = [slice(start, start + steps) for start in range(0, model.length + 1, steps)]
-        self.is_held, self.arguments = numbers <= _MOST_HELD, model.move.arguments(lines)
+        self.is_held, self.move, self.arguments = numbers <= _MOST_HELD, move.stages, move.arguments(lines)
 
     def sweep(self, kept: int) -> Sweep:
         random, model, end = np.random.default_rng([*self.seed, 0]), self.model, self.model.length + 1
@@ -113,7 +116,9 @@ class _Pass:
         own, ratio, fixed, fixed_ratio = self._noise(0, model.own, self.reference.opening, slice(0, 1), random)
         is_fixed = self.has_one & (np.arange(self.shape[1]) == slot)
         own = [_pinned(np, is_fixed, new[0], old[0]) for new, old in zip(own, fixed, strict=True)]
-        logs, *state = model.opening.stages.run(NUMPY, [np.zeros(1), *model.opening.arguments(self.lines)], own, self.shape)
+        logs, *state = model.opening.stages.run(
+            NUMPY, [np.zeros(1), *model.opening.arguments(self.lines)], own, self.shape
+        )
         state = [array.astype(one.dtype) for array, one in zip(state, model.step.carried, strict=True)]
         carry, starts, found = (state, logs + np.where(is_fixed, fixed_ratio[0], ratio[0]), slot), [], []
         for block in self.blocks:
@@ -148,7 +153,7 @@ class _Pass:
         noise = self._noise(1, self.model.noise, self.reference.noise, block, random)
         states = [_padded(array[1:], block) for array in self.reference.states]
         inputs = steps[:, None], random.random((len(steps), *self.has_one.shape)), *noise, states
-        kernel = _kernel(_forward, (self.model.move.stages, is_traced), self.of.is_compiled)
+        kernel = _kernel(_forward, (self.move, is_traced), self.of.is_compiled)
         return kernel(carry, inputs, (self.arguments, self.has_one))
 
     def _noise(
@@ -182,7 +187,9 @@ def _forward(backend: Backend, form: tuple[Stages, bool], shared: Any, carry: An
     noise = [_pinned(xp, is_fixed, own, fixed) for own, fixed in zip(noise, fixed_noise, strict=True)]
     before = [_taken(xp, array, parents) for array in state]
     logs, *after = move.run(backend, [time, *arguments], [*before, *noise], logs.shape)
-    after = [_pinned(xp, is_fixed, own.astype(fixed.dtype), fixed) for own, fixed in zip(after, fixed_state, strict=True)]
+    after = [
+        _pinned(xp, is_fixed, own.astype(fixed.dtype), fixed) for own, fixed in zip(after, fixed_state, strict=True)
+    ]
     history = (state, slot, parents, noise) if is_traced else ()
     return (after, logs + xp.where(is_fixed, fixed_ratio, ratio), new), (summary, history)
 
@@ -196,7 +203,7 @@ def _parents(backend: Backend, ends: Array) -> Array:
 
 
 def _backward(backend: Backend, link: tuple[Stages, Stages, tuple] | None, shared: Any, carry: Any, inputs: Any) -> Any:
-    """Each path takes its particle's parent, or by a Metropolis move that of another, with the noise that joins them."""
+    """Each path takes its particle's parent, or by a Metropolis move another, with the noise that joins them."""
     xp, (arguments, has_one), (index, after) = backend.xp, shared, carry
     time, is_real, (state, slot, parents, noise), (other, slack, fresh) = inputs
     noise, index = [_taken(xp, array, index) for array in noise], _taken(xp, parents, index)
@@ -204,7 +211,9 @@ def _backward(backend: Backend, link: tuple[Stages, Stages, tuple] | None, share
         weight, solved, is_kept = link
         other, (lines, count) = _taken(xp, parents, other), index.shape
         fresh = [old if keeps else new for old, new, keeps in zip(noise, fresh, is_kept, strict=True)]
-        old, new = ([*(_taken(xp, array, at) for array in state), *after, *own] for at, own in ((index, noise), (other, fresh)))
+        old, new = (
+            [*(_taken(xp, array, at) for array in state), *after, *own] for at, own in ((index, noise), (other, fresh))
+        )
         both = [xp.concatenate(pair, axis=1) for pair in zip(old, new, strict=True)]
         logs, orders = weight.run(backend, [time, *arguments[0]], both, (lines, 2 * count))
         is_taken = is_real & (logs[:, count:] + slack > logs[:, :count]) & (orders[:, count:] == orders[:, :count])

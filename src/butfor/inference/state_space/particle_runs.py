@@ -25,7 +25,6 @@ from butfor.inference.proposals.streams import Stream
 from butfor.inference.proposals.weighing import Weighing
 from butfor.inference.sampling.accumulators import Layout
 from butfor.inference.sampling.importance_sampling import moments
-from butfor.inference.sampling.marginal_likelihood import MarginalLikelihood
 from butfor.inference.sampling.runs import GOLDEN, Totals
 from butfor.inference.sampling.stopping import NEAR_ENOUGH, Limits, shortfalls, until_precise
 from butfor.inference.state_space.feynman_kac import Lines
@@ -42,6 +41,7 @@ _LEAST_ACCEPTED, _FORGETTING = 0.1, 6  # and how many moves a chain is expected 
 _DRAWS_FOR_SPREAD = 256
 _REPEATS = 0.1  # the chance that a draw shares a step with any other
 _FOR_EVIDENCE, _BLOCK_VARIANCE = (8, 1024), 0.25  # lines and particles; and that of a stretch's log likelihood
+_FOR_MIXED_EVIDENCE, _WORST_MIXED_ERROR = (256, 256), 0.3  # past which a few lines make all of the mean
 
 
 class RowSmoother:
@@ -63,9 +63,12 @@ class RowSmoother:
 
     def is_weak(self) -> bool:
         """Whether the evidence says so little of the path that importance sampling will do."""
-        draws, is_long = np.arange(_TRIAL) * self.row.depth // _TRIAL, self.length > _WORTH_COMPILING
+        draws, is_long = self.spread_draws(_TRIAL, 0), self.length > _WORTH_COMPILING
         lines = self._lines(draws, self.random.standard_normal((_TRIAL, self.size)))
-        sweeps = [ParticleFilter(one, FEWEST_PARTICLES, (), is_long).run(lines, _TRIAL, self._seed()) for one in self.problem.models]
+        sweeps = [
+            ParticleFilter(one, FEWEST_PARTICLES, (), is_long).run(lines, _TRIAL, self._seed())
+            for one in self.problem.models
+        ]
         is_alive = np.isfinite(sum(sweep.logs.sum(axis=0) for sweep in sweeps))
         return bool(is_alive.all() and -sum(np.log(sweep.efficiency).sum() for sweep in sweeps) < _WEAK * _TRIAL)
 
@@ -164,30 +167,41 @@ class RowSmoother:
         values = centre + (values - centre) * np.sqrt(share.clip(0))
         yield slice(None), values[np.arange(batch.depth) * depth // batch.depth, None]
 
-    def marginal_likelihood(self, precision: Precision, log_unit: float | None) -> MarginalLikelihood:
-        """`log_unit` is as for the importance sampler's."""
-        self.outputs(np.zeros(GROUPS, int), 1)  # which adapts the proposals, and raises any check that fails
-        count, particles = (8 * GROUPS, self._adapted().particles) if self.size else _FOR_EVIDENCE
+    def log_evidence(self, precision: Precision, log_unit: float | None) -> Part:
+        """`atol` is for the log, or else for the likelihood times exp(`log_unit`)."""
+        self.outputs(self.spread_draws(GROUPS, 0), 1)  # which adapts the proposals, and raises any check that fails
+        is_mixed = bool(self.size) or self.has_parameters  # then lines differ along the whole path
+        count, particles = _FOR_MIXED_EVIDENCE if is_mixed else _FOR_EVIDENCE
         filters = [
             ParticleFilter(own.model, max(own.particles, particles), own.tilts)
             for own in (smoother.filter for smoother in self.smoothers)
         ]
-        lines, logs, found = self._lines(self._draws, np.zeros((1, self.size))), [], [0.0, 0.0]
+        logs, found = list[np.ndarray](), np.zeros((2, 1, 1))
+
+        def one_round() -> np.ndarray:
+            self._draws = self.spread_draws(count, len(logs))
+            if self.size:
+                return self._adapted().candidates(count)[1][None]
+            lines = self._lines(self._draws, np.zeros((count, 0)))
+            steps = np.concatenate([one.run(lines, count, self._seed()).logs for one in filters])
+            return steps.sum(axis=0, keepdims=True) if is_mixed else steps
 
         def more(_: np.ndarray, wanted: int) -> tuple[int, np.ndarray]:
-            for _round in range(-(-wanted // (count * particles))):
-                if self.size:
-                    logs.append(self._adapted().candidates(count)[1][None])
-                else:
-                    logs.append(np.concatenate([one.run(lines, count, self._seed()).logs for one in filters]))
-            found[:] = log, error = _pooled(np.hstack(logs))
+            logs.extend(one_round() for _ in range(-(-wanted // (count * particles))))
+            log, error = found[:, 0, 0] = _pooled(np.hstack(logs))
             unit = np.exp(log + log_unit) if precision.atol and log_unit is not None else 1.0
             return len(logs) * count * particles, shortfalls(np.array([error * unit]), 1.0, precision.atol)
 
         rounds = self.most_rounds(precision, count * particles * self.cost)
         limits = Limits(min(rounds, 4) * count * particles, rounds * count * particles)
         is_short = bool(until_precise(more, 1, limits, precision)[0] > NEAR_ENOUGH)
-        return MarginalLikelihood(found[0], found[1], "smc", len(logs) * count * particles, is_short)
+        if is_mixed and found[1] > _WORST_MIXED_ERROR:
+            raise DeclinedError
+        return Part(self.row, *found, method="smc", samples=len(logs) * count * particles, is_short=is_short)
+
+    def spread_draws(self, count: int, turn: int) -> np.ndarray:
+        """One from each of so many runs of the parameters' draws, and others at each turn."""
+        return ((np.arange(count) + (0.5 + turn * GOLDEN) % 1) * self.row.depth / count).astype(int)
 
 
 def _pooled(logs: np.ndarray) -> tuple[float, float]:
@@ -232,9 +246,12 @@ class PathRun(Generic[Totals]):
 
     def _add(self) -> None:
         groups = np.arange(self.effort.groups)
-        draws = ((groups + (0.5 + self._rounds * GOLDEN) % 1) * self.smoother.row.depth / len(groups)).astype(int)
+        draws = self.smoother.spread_draws(len(groups), self._rounds)
         outputs = [array[:, None] for array in self.smoother.outputs(draws)]
-        tile, shape = Tile(slice(0, len(groups)), slice(0, 1), (*self.smoother.seed, self._rounds)), outputs[0].shape[:3]
+        tile, shape = (
+            Tile(slice(0, len(groups)), slice(0, 1), (*self.smoother.seed, self._rounds)),
+            outputs[0].shape[:3],
+        )
         with np.errstate(all="ignore"):
             digest = self.totals.digest(Weighing(len(outputs), False))([*outputs, np.zeros(shape, bool)], tile)
         if digest[0].any():

@@ -58,7 +58,11 @@ class Smoother:
             if np.linalg.norm(bias) <= _BIAS and overlap.max() <= _STUCK:
                 return sweep
             strikes += not is_alive.all()
-            if overlap.max() > _STUCK or overlap.mean() > _SLOW or (strikes and strikes % 2 == 0 and not is_alive.all()):
+            if (
+                overlap.max() > _STUCK
+                or overlap.mean() > _SLOW
+                or (strikes and strikes % 2 == 0 and not is_alive.all())
+            ):
                 self._improve(sweep, is_alive)
             sweep = self.sweep(lines, count, sweep)
 

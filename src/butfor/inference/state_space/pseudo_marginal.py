@@ -33,7 +33,7 @@ class _Proposal:
         self.centre, size = weights @ points, points.shape[1]
         covariance = (points - self.centre).T * weights @ (points - self.centre)
         self.root = np.linalg.cholesky(covariance + 1e-3 * np.diag(np.diag(covariance)) + 1e-24 * np.eye(size))
-        self.width = float(weights @ weights) ** (1 / (size + 4))  # Scott's rule
+        self.width = max(float(weights @ weights), 1 / _POPULATION) ** (1 / (size + 4))  # Scott's rule
         self.kernels = self._white(points[systematic(weights[None], _POPULATION, random)])
         self.kernels *= np.sqrt(1 - self.width**2 / 2)
 
@@ -78,8 +78,10 @@ class PseudoMarginal:
                 self.refine(4)
                 continue
             power, weights = _tempered(logs)
-            self.proposal = _Proposal(points, weights, random)
-            first, second = np.split(self._logs(np.tile(points[systematic(weights[None], _REPEATED, random)], (2, 1))), 2)
+            self.adapt(points, weights)
+            first, second = np.split(
+                self._logs(np.tile(points[systematic(weights[None], _REPEATED, random)], (2, 1))), 2
+            )
             # By the median, as the candidates that are worst have the noisiest likelihoods.
             variance = np.median(np.nan_to_num(np.square(first - second), nan=np.inf)) / 0.91
             if power**2 * variance > _MOST_VARIANCE / 2 and variance > _MOST_VARIANCE:
@@ -91,6 +93,9 @@ class PseudoMarginal:
             ratios = self.proposal.log_ratio(points := self.proposal.drawn(count, random))
         if not hasattr(self, "proposal"):
             raise DeclinedError
+
+    def adapt(self, points: np.ndarray, weights: np.ndarray) -> None:
+        self.proposal = _Proposal(points, weights, self.random)
 
     def refine(self, factor: int) -> None:
         self.particles *= factor

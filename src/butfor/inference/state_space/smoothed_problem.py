@@ -58,20 +58,27 @@ class SmoothedProblem:
         paths = separate_paths([weight.log for weight in found.weights]) if found else []
         return SmoothedProblem(found, paths) if found and paths else None
 
-    def outputs(self, lines: Lines, drawn: Sequence[Paths], count: int, random: np.random.Generator) -> list[np.ndarray]:
-        """For the first `count` paths of each line, with the axes (lines, paths, ...). It raises any check that fails."""
+    def outputs(
+        self, lines: Lines, drawn: Sequence[Paths], count: int, random: np.random.Generator
+    ) -> list[np.ndarray]:
+        """For the first `count` paths of each line, with the axes (lines, paths, ...). A failed check raises."""
         values: dict[Term, np.ndarray] = {}
         for model, paths, noise, states in zip(self.models, drawn, self._noise, self._states, strict=True):
             turns = [np.stack(paths.noise[at :: len(noise)], axis=1) for at in range(len(noise))]
             steps = [array.reshape(-1, *array.shape[2:])[: model.path.length] for array in turns]
             values |= {leaf: array[0] for leaf, array in zip(model.own, paths.opening, strict=True)}
-            values |= {leaf: np.moveaxis(a, 0, 2) for leaf, a in zip([*noise, *states], steps + paths.states, strict=True)}
+            values |= {
+                leaf: np.moveaxis(a, 0, 2) for leaf, a in zip([*noise, *states], steps + paths.states, strict=True)
+            }
         size, terms = len(next(iter(values.values()))) * count, self.problem.terms
         read = set(walk(terms))
         values = {leaf: array[:, :count].reshape(size, *leaf.shape) for leaf, array in values.items() if leaf in read}
         values |= {leaf: array.repeat(count, 0) if len(array) > 1 else array for leaf, array in lines.items()}
         values |= {leaf: random.standard_normal((size, *leaf.shape)) for leaf in noises(terms) if leaf not in values}
-        found, outputs = [np.broadcast_to(a, (size, *a.shape[1:])) for a in evaluate(terms, values)], self.problem.outputs
+        found, outputs = (
+            [np.broadcast_to(a, (size, *a.shape[1:])) for a in evaluate(terms, values)],
+            self.problem.outputs,
+        )
         checked = found[len(outputs) :]
         for check, failed, shown in zip(self.problem.checks, checked[::2], checked[1::2], strict=True):
             if failed.any():

@@ -24,6 +24,7 @@ from butfor.learning.likelihood.column_likelihood import Scorer, SeenPath
 from butfor.learning.likelihood.coordinates import Unknown, unknowns_for
 from butfor.learning.likelihood.density_leaves import on_rows, positions_of
 from butfor.learning.likelihood.finite_parameters import with_states
+from butfor.learning.likelihood.state_sums import TooManyStatesError
 from butfor.learning.likelihood.studies import Cohort, Study
 from butfor.learning.likelihood.transitions import NotMarkovError
 from butfor.utils.errors import ButforError, listing
@@ -64,7 +65,12 @@ class RowLikelihood:
         factors = factors if is_filtered else _without_linear_paths(factors)
         result.columns = {name: factor.log for name, factor in factors.items()}
         result.order = product(factors.values()).order
-        summed = latent_variables.eliminate(list(factors.values()), self._count, cohort)
+        try:
+            summed = latent_variables.eliminate(list(factors.values()), self._count, cohort)
+        except TooManyStatesError:
+            if is_filtered and not cohort.study.selection:  # the filter reads only the columns
+                return result
+            raise
         self._count += len(summed.latents)
         result.likelihood, result.priors, result.is_cut_off = summed.likelihood, summed.priors, summed.is_cut_off
         if cohort.study.selection:
@@ -157,7 +163,7 @@ class Joint:
         scene = studies[0].scene
         self.structure, self.studies = scene.structure, studies
         self._coordinates: dict[Term, Term] = {}
-        drawn = _parameters(scene)
+        drawn = drawn_parameters(scene)
         self.shared = list(unknowns_for(list(drawn.values()), False, 0, self._coordinates).values())
         self.shared = [with_states(unknown, studies[0].fineness) for unknown in self.shared]
         self.parameters = dict(zip(drawn, rebuild(drawn.values(), self._coordinates), strict=True))
@@ -184,16 +190,20 @@ class Joint:
                 informed.update(positions_of([unknown.log_prior]))
         names = list(dict.fromkeys(unknown.name for unknown in self.shared if unknown.leaf not in informed))
         if names:
-            rows = self.studies[0].rows
-            unused = f" Not used: {listing(rows.unbound)}." if rows.unbound else ""
-            assigned = [name for name, flags in self.studies[0].assigned.items() if flags.all()]
-            unused += f" As `intervened`, {listing(assigned)} says nothing of its causes." if assigned else ""
-            raise ButforError(
-                f"No observed variable depends on the parameter {listing(names)}, so the data say nothing about it.",
-                " ".join([f"The columns bound are {listing(rows.columns)}.{unused}", *rows.notes])
-                + " Add or rename a column, or fix the parameter with `do` before `fit`.",
-                getattr(self.structure.variables.get(names[0]), "place", None),
-            )
+            raise unlearned(names, self.studies[0])
+
+
+def unlearned(names: Sequence[str], study: Study) -> ButforError:
+    rows = study.rows
+    unused = f" Not used: {listing(rows.unbound)}." if rows.unbound else ""
+    assigned = [name for name, flags in study.assigned.items() if flags.all()]
+    unused += f" As `intervened`, {listing(assigned)} says nothing of its causes." if assigned else ""
+    return ButforError(
+        f"No observed variable depends on the parameter {listing(names)}, so the data say nothing about it.",
+        " ".join([f"The columns bound are {listing(rows.columns)}.{unused}", *rows.notes])
+        + " Add or rename a column, or fix the parameter with `do` before `fit`.",
+        getattr(study.scene.structure.variables.get(names[0]), "place", None),
+    )
 
 
 def _without_linear_paths(factors: dict[str, Likelihood]) -> dict[str, Likelihood]:
@@ -249,7 +259,7 @@ def _equations(scene: Scene, names: Iterable[str]) -> dict[str, list[Term]]:
     return {name: found[name] for name in order}
 
 
-def _parameters(scene: Scene) -> dict[str, Term]:
+def drawn_parameters(scene: Scene) -> dict[str, Term]:
     """Each parameter that has noise of its own, as a term over the parameters' noise."""
     variables, placed, found = scene.structure.variables, dict[Term, Term](), {}
     names = [name for name, variable in variables.items() if variable.role == "parameter"]

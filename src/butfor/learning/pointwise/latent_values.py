@@ -4,28 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from butfor.core.data.columns import Rows, kinds_of_row
 from butfor.core.data.posterior import Posterior
-from butfor.core.scm import SCM, Check, Covariate
-from butfor.core.terms.input_leaves import Cell
+from butfor.core.scm import SCM, Check
 from butfor.core.terms.noise_terms import noises
-from butfor.core.terms.term import Term, leaves
-from butfor.inference.abduction.weights import Likelihood
+from butfor.core.terms.term import Term
 from butfor.inference.options import Options, Precision
 from butfor.inference.planning.draws import FEW_DRAWS, CollapsedError
 from butfor.inference.posing.query import Query
 from butfor.inference.posing.row_groups import Outputs
-from butfor.inference.posing.story import Given, Scene, Units
+from butfor.inference.posing.story import Scene
 from butfor.inference.queries.draws import draws_with
 from butfor.learning.likelihood.density_leaves import by_row
-from butfor.learning.likelihood.fitted_rows import at_exact_limits, on_grid
-from butfor.learning.likelihood.studies import Study
-from butfor.learning.pointwise.particle_filter import ParticleFilter
+from butfor.learning.likelihood.fitted_rows import at_exact_limits
 from butfor.modeling.dynamics.markov_chain import looped
 from butfor.modeling.worlds.expressions import Symbol
 from butfor.utils.errors import ButforError, listing
@@ -75,8 +70,8 @@ def latent_values(structure: SCM, posterior: Posterior, most: float) -> dict[str
         for kind, first in enumerate(firsts):
             if any(flags[first] for flags in is_wanted):
                 rows = np.flatnonzero(kinds == kind)
-                assigned = [name for name, flags in study.assigned.items() if flags[first]]
-                query = _query(structure, posterior, study, rows, start, assigned)
+                has_series = any(map(study.draws_each_step, study.rows.columns))  # which a smoother takes as loops
+                query = study.as_units(looped(structure) if has_series else structure, posterior, rows, start)
                 for name, values in _drawn(query, wanted, most).items():
                     exists = ~np.isnan(values.reshape(len(rows), -1)).all(axis=1)
                     if (kept := np.isin(rows, wanted[name]) & exists).any():
@@ -86,30 +81,13 @@ def latent_values(structure: SCM, posterior: Posterior, most: float) -> dict[str
     return {name: Latent(*(array[np.argsort(own.rows)] for array in own)) for name, own in joined.items()}
 
 
-def _query(
-    structure: SCM, posterior: Posterior, study: Study, positions: np.ndarray, start: int, assigned: Collection[str]
-) -> Query:
-    """A column that was set from outside says nothing of its causes, and so is a covariate."""
-    if assigned:
-        variables = dict(structure.variables)
-        for name in assigned:
-            domain = variables[name].domain
-            leaf = Covariate(name, domain.shape, domain.dtype)()
-            variables[name] = replace(variables[name], role="covariate", mechanism=leaf, checks=(), clauses=())
-        structure = SCM(structure.name, variables.values())
-    rows = replace(study.rows.take(positions), origin=start + int(positions[0]))
-    return Query(structure, (*study.scene.story, Given(study.selection), Units(rows)), posterior)
-
-
 def _drawn(query: Query, names: Collection[str], most: float) -> dict[str, np.ndarray]:
     def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
         scene.columns = {name: scene.value(Symbol(name)) for name in names}
         return [term for value in scene.columns.values() for term in (value.term, value.exists)], []
 
     try:
-        arrays = _filtered(query, asking) or _resampled(
-            query, asking, most / sum(query.prior[n].reference.size for n in names)
-        )
+        arrays = _resampled(query, asking, most / sum(query.prior[n].reference.size for n in names))
     except CollapsedError:
         raise ButforError(
             f"The data pin the latent {listing(names)} too tightly to draw it under every draw of the parameters.",
@@ -131,30 +109,3 @@ def _resampled(query: Query, asking: Outputs, most: float) -> list[np.ndarray]:
     drawn = draws_with(query, asking, np.arange(count), options)
     query.require_possible(drawn.answered, options)
     return drawn.arrays
-
-
-def _filtered(query: Query, asking: Outputs) -> list[np.ndarray] | None:
-    """For series with latent noise at each step, which is too much to resample at once."""
-    if not any(query.prior[name].process for name in query.batch.frame.columns):
-        return None
-    query, filters = replace(query, prior=looped(query.prior)), {}
-    for posed in query.posed(asking)[1]:
-        conditions = [Likelihood.of_condition(condition).log for condition in posed.problem.conditions]
-        if not (found := ParticleFilter.of([*conditions, *(weight.log for weight in posed.problem.weights)])):
-            return None
-        filters[posed] = found
-    if (
-        not any(own.fresh for own in filters.values())
-        or sum(posed.batch.count for posed in filters) < query.batch.count
-    ):
-        return None
-    rows = {}
-    for posed, own in filters.items():
-        batch = posed.batch
-        cells = {leaf: batch.cells(leaf) for leaf in leaves(posed.problem.terms, Cell)}
-        for at, row in enumerate(np.arange(query.batch.count)[batch.positions]):
-            known = partial(on_grid, batch.draws, cells, np.array([at]))
-            if (drawn := own.draws(posed.problem.outputs, known, batch.depth, batch.frame.origin + row)) is None:
-                raise CollapsedError
-            rows[row] = drawn
-    return [np.array(arrays) for arrays in zip(*(rows[row] for row in sorted(rows)), strict=True)]

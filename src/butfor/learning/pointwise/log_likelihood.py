@@ -17,7 +17,7 @@ from butfor.learning.likelihood.fitted_rows import FittedRows
 from butfor.learning.likelihood.studies import Cohort, Study
 from butfor.learning.mcmc.record import Pointwise
 from butfor.learning.pointwise.by_row import MOST_DIMENSIONS, WORST_ERROR, Logs, by_row
-from butfor.learning.pointwise.particle_filter import ParticleFilter
+from butfor.learning.pointwise.by_step import SeriesFilter
 from butfor.modeling.dynamics.markov_chain import looped
 from butfor.utils.errors import ButforError
 
@@ -118,7 +118,7 @@ def _series(study: Study) -> list[str]:
     return [name for name in study.rows.observed if study.draws_each_step(name)]
 
 
-def _filter(fitted: FittedRows, cohort: Cohort) -> ParticleFilter | None:
+def _filter(fitted: FittedRows, cohort: Cohort) -> SeriesFilter | None:
     study = cohort.study
     if not _series(study):
         return None
@@ -129,7 +129,7 @@ def _filter(fitted: FittedRows, cohort: Cohort) -> ParticleFilter | None:
     except ButforError:  # as its finite states are summed out only when it is unrolled
         return None
     selected = scored.likelihood[-1:] if study.selection else []  # which divides by the chance of that
-    return ParticleFilter.of([*scored.columns.values(), *selected])
+    return SeriesFilter.of([*scored.columns.values(), *selected])
 
 
 def _all_by_step(fitted: FittedRows, cohorts: list[Cohort]) -> list[Logs] | None:
@@ -147,7 +147,7 @@ def _all_by_step(fitted: FittedRows, cohorts: list[Cohort]) -> list[Logs] | None
         return None
 
 
-def _filtered(fitted: FittedRows, cohort: Cohort, own: ParticleFilter) -> Logs:
+def _filtered(fitted: FittedRows, cohort: Cohort, own: SeriesFilter) -> Logs:
     rows = cohort.positions[:, None]
     found = [own.by_step(partial(fitted.on_grid, cohort.study, row), fitted.count, row[0]) for row in rows]
     return Logs(np.stack([one.values for one in found], axis=1), np.array([one.variances for one in found]))
