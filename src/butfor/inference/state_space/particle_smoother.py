@@ -16,12 +16,13 @@ from butfor.inference.state_space.feynman_kac import FeynmanKac, Lines
 from butfor.inference.state_space.particle_filter import ParticleFilter, Sweep, Tilt
 
 FEWEST_PARTICLES = 64
-_MOST_PARTICLES, MOST_WORK = 1 << 14, 1 << 26  # in one line, and those times the steps
+_MOST_PARTICLES, MOST_WORK = 1 << 14, 1 << 27  # in one line, and those times the steps
 _MOST_NUMBERS = 1 << 19  # in the paths that are kept of one line
 _BIAS = 0.04  # the root of the sum of its squares over the steps: about twice that of any sum over them, in deviations
-_STUCK, _SLOW = 0.6, 0.2  # overlaps, at the worst step and on average, past which more sweeps are the dearer remedy
+_STUCK, _SLOW = 0.4, 0.2  # overlaps, at the worst step and on average, past which more sweeps are the dearer remedy
+_STUCK_AT_MOST = 0.6  # once there can be no more particles. Where they have collapsed it soon passes that
 _COLLAPSED = 0.1  # the share of effective particles under which the proposal is at fault
-_MOST_TILTS = 6  # before there are more particles
+_PROGRESS, _PATIENCE = 0.9, 2  # by which the overlap must fall within so many new proposals
 
 
 class DeclinedError(Exception):
@@ -38,7 +39,7 @@ class Smoother:
     def __init__(self, model: FeynmanKac, seed: Sequence[int]) -> None:
         self.model, self.filter = model, ParticleFilter(model, FEWEST_PARTICLES)
         self.kept = max(_MOST_NUMBERS // (model.length * max(model.width, 1)), 2)
-        self.work, self._tilts = 0, 0  # particles times steps so far
+        self.work, self._tries, self._best = 0, 0, np.inf  # the first is in particles times steps
         self._seeds = ((*seed, number) for number in itertools.count())
 
     def sweep(self, lines: Lines, count: int, last: Sweep | None = None) -> Sweep:
@@ -50,32 +51,34 @@ class Smoother:
 
     def settled(self, lines: Lines, count: int) -> Sweep:
         """A sweep whose paths follow the posterior."""
-        sweep, bias, strikes = self.sweep(lines, count), np.ones(self.model.length + 1), 0
+        sweep, bias, deaths = self.sweep(lines, count), np.ones(self.model.length + 1), 0
         while True:
             is_alive = np.isfinite(sweep.logs).all(axis=0)
             overlap = sweep.overlap[:, is_alive].mean(axis=1).max(axis=1) if is_alive.any() else np.ones(len(bias))
-            bias = bias * overlap if is_alive.all() else np.ones(len(bias))
-            if np.linalg.norm(bias) <= _BIAS and overlap.max() <= _STUCK:
+            deaths += not is_alive.all()  # a line that has once come through has a reference from then on
+            is_stuck = overlap.max() > (_STUCK if self._can_grow else _STUCK_AT_MOST) or overlap.mean() > _SLOW
+            bias = bias * overlap if is_alive.all() and not is_stuck else np.ones(len(bias))
+            if np.linalg.norm(bias) <= _BIAS:
                 return sweep
-            strikes += not is_alive.all()
-            if (
-                overlap.max() > _STUCK
-                or overlap.mean() > _SLOW
-                or (strikes and strikes % 2 == 0 and not is_alive.all())
-            ):
-                self._improve(sweep, is_alive)
+            if is_stuck or (not is_alive.all() and deaths % 2 == 0):
+                self._improve(sweep, is_alive, float(overlap.mean() + overlap.max()))
             sweep = self.sweep(lines, count, sweep)
 
-    def _improve(self, sweep: Sweep, is_alive: np.ndarray) -> None:
-        own = self.filter
+    @property
+    def _can_grow(self) -> bool:
+        return 4 * self.filter.particles <= min(_MOST_PARTICLES, MOST_WORK // self.model.path.length)
+
+    def _improve(self, sweep: Sweep, is_alive: np.ndarray, overlap: float) -> None:
+        """A new proposal for as long as that helps, and then more particles."""
         is_tilted = is_alive.sum() > 1 and sweep.efficiency[:, is_alive].mean(axis=1).min() < _COLLAPSED
         if is_tilted:
-            own.tilts = [_tilt([array[:, is_alive] for array in arrays]) for arrays in sweep.paths[:2]]
-        self._tilts = self._tilts + 1 if is_tilted and self._tilts < _MOST_TILTS else 0
-        if not self._tilts:
-            own.particles *= 4
-            if own.particles > _MOST_PARTICLES or own.particles * self.model.path.length > MOST_WORK:
+            self.filter.tilts = [_tilt([array[:, is_alive] for array in arrays]) for arrays in sweep.paths[:2]]
+        self._tries = 0 if overlap < _PROGRESS * self._best else self._tries + 1
+        self._best = min(self._best, overlap)
+        if not is_tilted or self._tries >= _PATIENCE:
+            if not self._can_grow:
                 raise DeclinedError
+            self.filter.particles, self._tries = 4 * self.filter.particles, 0
 
 
 def _tilt(noise: Sequence[np.ndarray]) -> Tilt:

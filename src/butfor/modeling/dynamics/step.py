@@ -9,7 +9,7 @@ from butfor.core.scm import Present
 from butfor.core.terms.bundles import ALONG
 from butfor.core.terms.layout import Concatenate, positions, reshape, take
 from butfor.core.terms.loop_invariants import moving, still_parts
-from butfor.core.terms.noise_terms import RACE, noise_of, race, standard_normal, without_race
+from butfor.core.terms.noise_terms import RACE, Noise, noise_of, race, standard_normal, without_race
 from butfor.core.terms.term import Term, constant, leaves, rebuild, substitute
 
 _ALL_STEPS = -2
@@ -91,6 +91,11 @@ class Step:
         values = [] if first is None else [start[first]]
         values += [rebuild([term], moment)[0] for moment in moments]
         return reshape(Concatenate()(*values), (len(values), *term.shape))
+
+
+def is_along_a_loop(noise: Term) -> bool:
+    """Whether it is a source's noise at every step."""
+    return isinstance(noise.op, Noise) and noise.op.part[:2] == (ALONG, _ALL_STEPS)
 
 
 def as_source(noise: Term) -> Term:
