@@ -34,7 +34,7 @@ from butfor.core.terms.noise_terms import (
 from butfor.core.terms.term import FLOAT, Term, constant, leaves, rebuild, walk
 from butfor.inference.abduction.inversion import ZERO
 from butfor.learning.likelihood.density_leaves import Aspect, Coordinate, with_aspect
-from butfor.learning.likelihood.frequencies import CosineTransform
+from butfor.learning.likelihood.wavelets import FromWavelets
 from butfor.modeling.dynamics.step import is_along_a_loop
 
 ONE = constant(1.0)
@@ -130,7 +130,7 @@ def _unknown(
         return Unknown(name, leaf, value, log_prior, is_improper=op.is_improper)
     leaf = Coordinate(name, draw.shape, FLOAT, number, per_row)()
     if op == standard_normal and not cuts and is_along_a_loop(draw.args[0]):  # its prior is the same in any basis
-        return Unknown(name, leaf, CosineTransform()(leaf), reduce_all("sum", LogDensity(op)(leaf)))
+        return Unknown(name, leaf, FromWavelets()(leaf), reduce_all("sum", LogDensity(op)(leaf)))
     is_tuned = bool(frame) and not _reads_states(frame)
     standard, log_stretch = _standard(leaf, frame, is_tuned)
     low, high = _ends(op, arguments, cuts)
