@@ -122,6 +122,7 @@ class Scene:
         self.facts: Mapping[Term, Term] | None = None  # as `abduct` takes them
         self.example: Mapping[Term, Term] = {}  # values of the cells and parameters, for one of the rows
         self.columns: dict[str, Value] = {}  # what draws have been asked for, by name
+        self.timelines: dict[str, Any] = {}  # of those that run along time
         self.is_averaged = False  # whether only each output's own mean is asked for, and not their joint distribution
         self.needs_all_evidence = False  # whether that is what is asked about, so that none of it may be left out
         for part in story:
@@ -139,6 +140,11 @@ class Scene:
                 self.events += (events := [self._event(expr, self.current, self.actual) for expr in part.events])
                 self.told += [event.term for event in events]
                 self.actual = self.current
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether the rows' gaps are data."""
+        return any(mask is None for part in self.story if isinstance(part, Seen) for mask in part.masks.values())
 
     def value(self, expr: Expr) -> Value:
         if isinstance(expr, Deferred):
