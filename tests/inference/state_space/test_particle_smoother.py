@@ -18,11 +18,11 @@ def errors_of(answer, case):
 @pytest.mark.parametrize("build", [one if one in QUICK else pytest.param(one, marks=slow) for one in cases.CASES])
 def test_a_path_and_its_evidence_agree_with_a_grid(build):
     case = build()
-    answer = case.seen.mean(case.state, samples=4000)
+    answer = case.seen.mean(case.state, samples=4000, method="sample")
     errors = errors_of(answer, case)
     assert answer.method == "smc" and (answer.stderr < 0.2 * case.spreads + 1e-6).all()
     assert np.abs(errors).max() < 4.5 and np.mean(errors**2) < 2.5
-    evidence = case.seen.evidence_probability(log=True, samples=30_000)
+    evidence = case.seen.evidence_probability(log=True, samples=30_000, method="sample")
     assert abs(evidence.value - case.log_evidence) < 4 * evidence.stderr < 2
 
 
@@ -73,7 +73,7 @@ def test_a_path_held_within_bounds_is_smoothed():
     grid = (np.arange(400) - 199.5) / 200  # the steps' density is flat, and its edges fall on those of the cells
     moves = np.clip(200.5 - np.abs(np.subtract.outer(np.arange(400), np.arange(400))), 0, 1) / 400
     later = np.linalg.matrix_power(moves, 39).sum(axis=1)
-    seen, path = walk.given((abs(bf.variable("p.x")) < 1).all()), bf.variable("p.x")
+    seen, path = walk.given(abs(bf.variable("p.x")) < 1), bf.variable("p.x")
     answer = seen.mean(path[1] ** 2, samples=4000)
     assert answer.value == pytest.approx(np.average(grid**2, weights=later), abs=4 * answer.stderr)
 

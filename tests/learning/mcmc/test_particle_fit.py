@@ -30,7 +30,9 @@ def ward(prior):
 def by_rows(arrivals):
     counts = np.arange(40)
     moves = stats.binom.pmf(counts, counts[:, None], 0.5) @ stats.poisson.pmf(counts - counts[:, None], arrivals)
-    return [smoothed(1.0 * (counts == 3), lambda t: moves, stats.binom.pmf(row[:, None], counts, 0.6)) for row in COUNTS]
+    return [
+        smoothed(1.0 * (counts == 3), lambda t: moves, stats.binom.pmf(row[:, None], counts, 0.6)) for row in COUNTS
+    ]
 
 
 @pytest.fixture(scope="module")

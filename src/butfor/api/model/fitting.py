@@ -51,7 +51,8 @@ class ModelFitting(ModelBase):
         seed : int
             The same seed gives the same draws.
         method : {"auto", "nuts", "variational"}
-            "auto" is NUTS. "variational" fits a normal approximation by stochastic variational inference, for when
+            "auto" is NUTS, or particle MCMC for a hidden path of discrete draws that cannot be summed out.
+            "variational" fits a normal approximation by stochastic variational inference, for when
             NUTS is too slow, and makes `chains` times `draws` draws of it. Every answer then notes that it is
             approximate, and `summary()` has the Pareto k diagnostic.
 

@@ -107,7 +107,8 @@ class Fillings:
         study, rows = self.cohort.study, self.cohort.positions
         terms = [ops.where(self.needed[state], self._count(self.draws[state], log), 1) for state in states]
         counts = np.array(on_rows(terms, study.data, rows), int)
-        totals = counts.prod(axis=0, dtype=float)
+        with np.errstate(over="ignore"):
+            totals = counts.prod(axis=0, dtype=float)
         require_few_cells(
             totals.max() * len(rows),
             f"The unobserved {listing(dict.fromkeys(state.op.name for state in states))} of "  # type: ignore[attr-defined]
