@@ -20,8 +20,10 @@ from butfor.core.terms.loop_invariants import moving, separate
 from butfor.core.terms.noise_terms import NoiseAt, noise_of, noises, race, truncated_normal, without_race
 from butfor.core.terms.program import Program, lay_out
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import CHANCE, Leaf, Term, leaves, substitute, walk
+from butfor.core.terms.term import CHANCE, FLOAT, Leaf, Term, leaves, substitute, walk
 from butfor.inference.abduction.conditioning import of_one_step
+from butfor.inference.abduction.discrete import count_behind
+from butfor.inference.abduction.equalities import Solver
 from butfor.inference.abduction.guided_steps import GuidedScan, solve_step
 from butfor.inference.abduction.truncation import narrow
 from butfor.inference.abduction.weights import ZERO, Likelihood
@@ -161,9 +163,10 @@ class FeynmanKac:
         wanted = [Known(f"next {at}", one.shape, one.dtype)() for at, one in enumerate(step.carried)]
         first = [one for one, term in zip(step.carried, self.start, strict=True) if set(noises([term])) & {*self.own}]
         varied = self._reached([*self.single.sources, *first])
-        ends = zip(step.carried, step.following, wanted, strict=True)
-        conditions = tuple(ops.equal(after, value) for one, after, value in ends if one in varied)
-        step = replace(step, inputs=tuple(self.inputs))
+        ends = [(after, value) for one, after, value in zip(step.carried, step.following, wanted, strict=True) if one in varied]
+        conditions = tuple(condition for after, value in ends for condition in _arriving(after, value))
+        records = substitute(step.records, {after: value for after, value in ends if after.args})
+        step = replace(step, records=tuple(records), inputs=tuple(self.inputs))
         try:
             found = solve_step(step, conditions, of_one_step) or solve_step(step, conditions[::-1], of_one_step)
         except ImpossibleEvidenceError:
@@ -182,6 +185,15 @@ class FeynmanKac:
             return None
         own = [*step.carried, *wanted, *fresh]
         return Link(self._staged(weight, own), self._staged(sources, own), is_kept)
+
+
+def _arriving(after: Term, value: Term) -> list[Term]:
+    """Conditions that a state has a value. One in floats may be moved by counts alone."""
+    if after.dtype != FLOAT or Solver(Rewriter()).is_continuous(after):
+        return [ops.equal(after, value)]
+    near = ops.le(ops.abs_(ops.sub(after, value)), ops.mul(ops.RELATIVE_ROUNDING, ops.abs_(value)))
+    count = count_behind(after, value, Rewriter())
+    return [ops.eq(count.draw, count.whole), near] if count else [near]
 
 
 def weighted(problem: Problem) -> Problem | None:
