@@ -163,7 +163,11 @@ class FeynmanKac:
         wanted = [Known(f"next {at}", one.shape, one.dtype)() for at, one in enumerate(step.carried)]
         first = [one for one, term in zip(step.carried, self.start, strict=True) if set(noises([term])) & {*self.own}]
         varied = self._reached([*self.single.sources, *first])
-        ends = [(after, value) for one, after, value in zip(step.carried, step.following, wanted, strict=True) if one in varied]
+        ends = [
+            (after, value)
+            for one, after, value in zip(step.carried, step.following, wanted, strict=True)
+            if one in varied
+        ]
         conditions = tuple(condition for after, value in ends for condition in _arriving(after, value))
         records = substitute(step.records, {after: value for after, value in ends if after.args})
         step = replace(step, records=tuple(records), inputs=tuple(self.inputs))

@@ -17,6 +17,7 @@ import numpy as np
 from butfor.core.terms.term import Term
 from butfor.inference.execution.sobol import power_of_two
 from butfor.inference.state_space.feynman_kac import FeynmanKac, Lines, Staged, Stages
+from butfor.inference.state_space.guides import Guides, Twist
 from butfor.modeling.dynamics.bodies import compiled
 from butfor.utils.backend import NUMPY, Array, Backend
 from butfor.utils.backend.jit import FORWARD
@@ -39,25 +40,6 @@ class Paths(NamedTuple):
         return int([*self.opening, *self.noise][0].shape[2])
 
 
-class Tilt(NamedTuple):
-    """A normal proposal for each step's noise. Half of the particles keep to the prior, which bounds the weights."""
-
-    centres: list[np.ndarray]
-    scales: list[np.ndarray]
-
-    def applied(self, noise: Sequence[np.ndarray], steps: slice, random: np.random.Generator) -> list[np.ndarray]:
-        is_moved = random.random(noise[0].shape[:3]) < 0.5 if noise else None
-        return [np.where(_over(is_moved, z), m + s * z, z) for z, (m, s) in zip(noise, self._at(steps), strict=True)]
-
-    def log_ratio(self, noise: Sequence[np.ndarray], steps: slice) -> Any:
-        """Of the prior's density to the proposal's."""
-        logs = [(z * z - ((z - m) / s) ** 2) / 2 - np.log(s) for z, (m, s) in zip(noise, self._at(steps), strict=True)]
-        return np.log(2) - np.logaddexp(0, sum(log.reshape(*log.shape[:3], -1).sum(axis=3) for log in logs))
-
-    def _at(self, steps: slice) -> list[tuple[np.ndarray, np.ndarray]]:
-        return [(_padded(m, steps), _padded(s, steps, 1)) for m, s in zip(self.centres, self.scales, strict=True)]
-
-
 class Sweep(NamedTuple):
     """The first three have the axes (steps, lines), with the opening as the first step."""
 
@@ -65,19 +47,20 @@ class Sweep(NamedTuple):
     efficiency: np.ndarray  # the share of the particles that are effective
     overlap: np.ndarray  # the chance that a path has the same particle as another, and as the reference
     paths: Paths
+    filtered: list[np.ndarray]  # as many draws of the states as there are paths, as each step resamples them
 
 
 class ParticleFilter:
-    """`tilts` are for the opening and for the steps."""
-
-    def __init__(self, model: FeynmanKac, particles: int, tilts: Sequence[Tilt] = (), is_compiled: bool = True) -> None:
-        self.model, self.particles, self.tilts = model, particles, tilts
+    def __init__(
+        self, model: FeynmanKac, particles: int, guides: Guides | None = None, is_compiled: bool = True
+    ) -> None:
+        self.model, self.particles, self.guides = model, particles, guides
         self.is_compiled = is_compiled and not model.move.stages.calls_python
 
     def run(self, lines: Lines, count: int, seed: Sequence[int], kept: int = 0, last: Sweep | None = None) -> Sweep:
         """Filter `count` lines, and draw up to `kept` paths from each. The first of the `last` is the reference."""
         size = min(power_of_two(_AT_ONCE[self.is_compiled] // self.particles), count)
-        move = self.model.move if kept or self.tilts else self.model.quick_move
+        move = self.model.move if kept or self.guides else self.model.quick_move
 
         def some(start: int) -> Sweep:
             chosen = np.arange(start, start + size) % count  # one shape, so one compilation
@@ -127,7 +110,7 @@ class _Pass:
             found.append(summary)
         logs, efficiency = (np.concatenate(arrays)[:end] for arrays in zip(*found, strict=True))
         if not kept:
-            return Sweep(logs, efficiency, logs[:0], Paths([], [], []))
+            return Sweep(logs, efficiency, logs[:0], Paths([], [], []), [])
         count = max(self.shape[1] // _PARTICLES_FOR_A_PATH, 2)
         index = random.integers(self.shape[1], size=(self.shape[0], count))
         back, pieces = (index, [_taken(np, array, index) for array in carry[0]]), []
@@ -141,20 +124,24 @@ class _Pass:
             steps = np.arange(block.start, block.stop)
             fresh = [random.standard_normal((*size, *one.shape)) for one in model.noise]
             tries = random.integers(self.shape[1], size=size), random.exponential(size=size), fresh
-            inputs = steps[:, None], steps < model.length, history, tries
+            inputs = steps[:, None], steps < model.length, history, tries, self._twist(block)
             back, (overlap, *drawn) = _kernel(_backward, form, is_compiled)(back, inputs, (arguments, self.has_one))
             pieces.append((overlap, *jax.tree.map(lambda array: array[:, :, :kept].copy(), drawn)))
-        overlap, noise, states = jax.tree.map(lambda *arrays: np.concatenate(arrays)[:end], *pieces[::-1])
+        overlap, noise, states, filtered = jax.tree.map(lambda *arrays: np.concatenate(arrays)[:end], *pieces[::-1])
         opening = [_taken(np, array, back[0])[None, :, :kept] for array in own]
-        return Sweep(logs, efficiency, overlap, Paths(opening, [array[:-1] for array in noise], states))
+        return Sweep(logs, efficiency, overlap, Paths(opening, [array[:-1] for array in noise], states), filtered)
 
     def _forward(self, carry: Any, block: slice, is_traced: bool) -> Any:
         random, steps = np.random.default_rng([*self.seed, 1 + block.start]), np.arange(block.start, block.stop)
         noise = self._noise(1, self.model.noise, self.reference.noise, block, random)
         states = [_padded(array[1:], block) for array in self.reference.states]
-        inputs = steps[:, None], random.random((len(steps), *self.has_one.shape)), *noise, states
+        inputs = steps[:, None], random.random((len(steps), *self.has_one.shape)), *noise, states, self._twist(block)
         kernel = _kernel(_forward, (self.move, is_traced), self.of.is_compiled)
         return kernel(carry, inputs, (self.arguments, self.has_one))
+
+    def _twist(self, block: slice) -> Twist | None:
+        twist = self.of.guides and self.of.guides.twist
+        return Twist(*(_padded(array, block) for array in twist)) if twist else None
 
     def _noise(
         self, kind: int, sources: Sequence[Term], fixed: Sequence[np.ndarray], steps: slice, random: np.random.Generator
@@ -162,18 +149,19 @@ class _Pass:
         """The particles' noise with the log of its weight, and the same of the reference."""
         noise = [random.standard_normal((steps.stop - steps.start, *self.shape, *one.shape)) for one in sources]
         fixed, nothing = [_padded(array, steps) for array in fixed], np.zeros((steps.stop - steps.start, 1, 1))
-        if not self.of.tilts or not sources:
+        if not self.of.guides or not sources:
             return noise, nothing, fixed, nothing
-        noise = (tilt := self.of.tilts[kind]).applied(noise, steps, random)
+        (tilt := self.of.guides[:2][kind]).move(noise, steps, random)
         return noise, tilt.log_ratio(noise, steps), fixed, tilt.log_ratio(fixed, steps)
 
 
 def _forward(backend: Backend, form: tuple[Stages, bool], shared: Any, carry: Any, inputs: Any) -> Any:
     """Systematic resampling, given that some slot descends from the reference, and then a step."""
     xp, (move, is_traced), (arguments, has_one), (state, logs, slot) = backend.xp, form, shared, carry
-    time, spot, noise, ratio, fixed_noise, fixed_ratio, fixed_state = inputs
+    time, spot, noise, ratio, fixed_noise, fixed_ratio, fixed_state, twist = inputs
     count, is_valid = logs.shape[1], logs < np.inf
-    logs = xp.where(is_valid, logs, -np.inf)
+    ahead = twist.log(xp, state) if twist else 0.0
+    logs = xp.where(is_valid, logs + ahead, -np.inf)
     top = logs.max(axis=1, keepdims=True)
     weights = xp.where(top > -np.inf, xp.exp(logs - top), 1.0)
     sums = xp.cumsum(weights, axis=1)
@@ -190,6 +178,7 @@ def _forward(backend: Backend, form: tuple[Stages, bool], shared: Any, carry: An
     after = [
         _pinned(xp, is_fixed, own.astype(fixed.dtype), fixed) for own, fixed in zip(after, fixed_state, strict=True)
     ]
+    logs = logs - _taken(xp, ahead, parents) if twist else logs
     history = (state, slot, parents, noise) if is_traced else ()
     return (after, logs + xp.where(is_fixed, fixed_ratio, ratio), new), (summary, history)
 
@@ -205,24 +194,25 @@ def _parents(backend: Backend, ends: Array) -> Array:
 def _backward(backend: Backend, link: tuple[Stages, Stages, tuple] | None, shared: Any, carry: Any, inputs: Any) -> Any:
     """Each path takes its particle's parent, or by a Metropolis move another, with the noise that joins them."""
     xp, (arguments, has_one), (index, after) = backend.xp, shared, carry
-    time, is_real, (state, slot, parents, noise), (other, slack, fresh) = inputs
+    time, is_real, (state, slot, parents, noise), (other, slack, fresh), twist = inputs
     noise, index = [_taken(xp, array, index) for array in noise], _taken(xp, parents, index)
+    other, (lines, count) = _taken(xp, parents, other), index.shape
     if link:
         weight, solved, is_kept = link
-        other, (lines, count) = _taken(xp, parents, other), index.shape
         fresh = [old if keeps else new for old, new, keeps in zip(noise, fresh, is_kept, strict=True)]
         old, new = (
             [*(_taken(xp, array, at) for array in state), *after, *own] for at, own in ((index, noise), (other, fresh))
         )
         both = [xp.concatenate(pair, axis=1) for pair in zip(old, new, strict=True)]
         logs, orders = weight.run(backend, [time, *arguments[0]], both, (lines, 2 * count))
+        logs = logs - twist.log(xp, both[: len(state)]) if twist else logs
         is_taken = is_real & (logs[:, count:] + slack > logs[:, :count]) & (orders[:, count:] == orders[:, :count])
         found = solved.run(backend, [time, *arguments[1]], new, index.shape)
         noise = [_pinned(xp, is_taken, *pair) for pair in zip(noise, found, strict=True)]
         index = xp.where(is_taken, other, index)
     overlap = xp.stack([index == xp.roll(index, 1, axis=1), has_one & (index == slot)], axis=-1).mean(axis=1)
     before = [_taken(xp, array, index) for array in state]
-    return (index, before), (overlap, noise, before)
+    return (index, before), (overlap, noise, before, [_taken(xp, array, other) for array in state])
 
 
 @remembered
@@ -244,12 +234,8 @@ def _kernel(step: Callable[..., Any], form: Any, is_compiled: bool) -> Callable[
     return compiled(scanned) if is_compiled else looped
 
 
-def _over(flags: Array, array: Array) -> Array:
-    return flags.reshape(flags.shape + (1,) * (array.ndim - flags.ndim))
-
-
 def _pinned(xp: Any, flags: Array, array: Array, fixed: Array) -> Array:
-    return xp.where(_over(flags, array), fixed, array)
+    return xp.where(flags.reshape(flags.shape + (1,) * (array.ndim - flags.ndim)), fixed, array)
 
 
 def _taken(xp: Any, array: Array, index: Array) -> Array:
@@ -258,6 +244,6 @@ def _taken(xp: Any, array: Array, index: Array) -> Array:
     return xp.take(array.reshape(array.shape[0] * array.shape[1], *array.shape[2:]), flat, axis=0, mode="clip")
 
 
-def _padded(array: np.ndarray, steps: slice, blank: int = 0) -> np.ndarray:
-    rest = np.full((steps.stop - steps.start - len(array[steps]), *array.shape[1:]), blank, array.dtype)
+def _padded(array: np.ndarray, steps: slice) -> np.ndarray:
+    rest = np.zeros((steps.stop - steps.start - len(array[steps]), *array.shape[1:]), array.dtype)
     return np.concatenate([array[steps], rest])

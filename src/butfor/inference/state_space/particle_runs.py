@@ -173,7 +173,7 @@ class RowSmoother:
         is_mixed = bool(self.size) or self.has_parameters  # then lines differ along the whole path
         count, particles = _FOR_MIXED_EVIDENCE if is_mixed else _FOR_EVIDENCE
         filters = [
-            ParticleFilter(own.model, max(own.particles, particles), own.tilts)
+            ParticleFilter(own.model, max(own.particles, particles), own.guides)
             for own in (smoother.filter for smoother in self.smoothers)
         ]
         logs, found = list[np.ndarray](), np.zeros((2, 1, 1))

@@ -1,8 +1,8 @@
 """Paths from their posterior, by iterating the conditional particle filter until its start is forgotten.
 
 What a sweep keeps of its start at one step is the chance that two paths share a particle there. The product of those
-chances bounds the bias, and decides the number of sweeps. Where one is high the proposal is adapted to the paths so
-far, by the cross-entropy method, or there are more particles.
+chances bounds the bias, and decides the number of sweeps. Where one is high, the particles are guided by the paths so
+far, or there are more of them.
 """
 
 from __future__ import annotations
@@ -13,7 +13,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from butfor.inference.state_space.feynman_kac import FeynmanKac, Lines
-from butfor.inference.state_space.particle_filter import ParticleFilter, Sweep, Tilt
+from butfor.inference.state_space.guides import Guides, Tilt, Twist
+from butfor.inference.state_space.particle_filter import ParticleFilter, Sweep
 
 FEWEST_PARTICLES = 64
 _MOST_PARTICLES, MOST_WORK = 1 << 14, 1 << 27  # in one line, and those times the steps
@@ -21,7 +22,7 @@ _MOST_NUMBERS = 1 << 19  # in the paths that are kept of one line
 _BIAS = 0.04  # the root of the sum of its squares over the steps: about twice that of any sum over them, in deviations
 _STUCK, _SLOW = 0.4, 0.2  # overlaps, at the worst step and on average, past which more sweeps are the dearer remedy
 _STUCK_AT_MOST = 0.6  # once there can be no more particles. Where they have collapsed it soon passes that
-_COLLAPSED = 0.1  # the share of effective particles under which the proposal is at fault
+_COLLAPSED = 0.25  # the share of effective particles under which the proposal is at fault
 _PROGRESS, _PATIENCE = 0.9, 2  # by which the overlap must fall within so many new proposals
 
 
@@ -70,18 +71,14 @@ class Smoother:
 
     def _improve(self, sweep: Sweep, is_alive: np.ndarray, overlap: float) -> None:
         """A new proposal for as long as that helps, and then more particles."""
-        is_tilted = is_alive.sum() > 1 and sweep.efficiency[:, is_alive].mean(axis=1).min() < _COLLAPSED
-        if is_tilted:
-            self.filter.tilts = [_tilt([array[:, is_alive] for array in arrays]) for arrays in sweep.paths[:2]]
+        is_guided = is_alive.sum() > 1 and sweep.efficiency[:, is_alive].mean(axis=1).min() < _COLLAPSED
+        if is_guided:
+            opening, noise, states, filtered = ([a[:, is_alive] for a in own] for own in (*sweep.paths, sweep.filtered))
+            twist = Twist.of(states, filtered, self.filter.guides and self.filter.guides.twist) if states else None
+            self.filter.guides = Guides(Tilt.of(opening), Tilt.of(noise), twist)
         self._tries = 0 if overlap < _PROGRESS * self._best else self._tries + 1
         self._best = min(self._best, overlap)
-        if not is_tilted or self._tries >= _PATIENCE:
+        if not is_guided or self._tries >= _PATIENCE:
             if not self._can_grow:
                 raise DeclinedError
             self.filter.particles, self._tries = 4 * self.filter.particles, 0
-
-
-def _tilt(noise: Sequence[np.ndarray]) -> Tilt:
-    """A little wider than the paths, which few lines may have made."""
-    centres, spreads = ([f(array, axis=(1, 2), keepdims=True) for array in noise] for f in (np.mean, np.std))
-    return Tilt(centres, [np.where(spread > 0, 1.25 * spread, 1.0) for spread in spreads])
