@@ -4,7 +4,7 @@ import importlib
 
 SUBJECTS = (
     *("explain", "causes", "exact", "agents", "fit", "posteriordb", "units", "tables", "attribution", "graphs"),
-    *("dynamics", "volatility", "sampling", "finite", "data", "commands"),
+    *("dynamics", "kalman", "volatility", "sampling", "finite", "data", "commands"),
 )
 
 
