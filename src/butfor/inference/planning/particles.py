@@ -15,7 +15,7 @@ from butfor.utils.errors import ButforError
 from butfor.utils.workers import in_parallel
 
 if TYPE_CHECKING:
-    from butfor.inference.state_space.particle_runs import RowSmoother
+    from butfor.inference.sampling.particle_runs import RowSmoother
 
 Answer = TypeVar("Answer")
 _TRIED = 4  # rows, whose evidence shows whether particles are needed
@@ -25,7 +25,7 @@ def by_row(problem: Problem, batch: Batch, seed: int, ask: Callable[[RowSmoother
     """The answers of the rows that particles suit. The others are for the importance sampler."""
     if not leaves(problem.evidence, Loop) or not batch.count:
         return {}
-    from butfor.inference.state_space.particle_runs import RowSmoother
+    from butfor.inference.sampling.particle_runs import RowSmoother
     from butfor.inference.state_space.particle_smoother import DeclinedError, InvalidError
     from butfor.inference.state_space.smoothed_problem import SmoothedProblem
 

@@ -6,7 +6,7 @@ import contextlib
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -26,12 +26,9 @@ from butfor.inference.proposals.sampler import Sampler
 from butfor.inference.sampling import importance_sampling
 from butfor.inference.sampling.accumulators import Counts
 from butfor.inference.sampling.reservoir import Reservoir
-from butfor.inference.sampling.runs import Run
+from butfor.inference.sampling.runs import Sampled
 from butfor.utils.progress import Progress
 from butfor.utils.workers import in_parallel
-
-if TYPE_CHECKING:
-    from butfor.inference.state_space.particle_runs import PathRun
 
 Answer = TypeVar("Answer")
 _FULL_BUDGETS = 4  # under "auto", for all the outputs of a problem that shares its budget
@@ -144,7 +141,7 @@ def table(problem: Problem, options: Options, by_sampling: Callable[[Problem], A
     return answer(problem, options, exactly, by_sampling)
 
 
-def counts(problem: Problem, precision: Precision) -> Run[Counts] | PathRun[Counts]:
+def counts(problem: Problem, precision: Precision) -> Sampled[Counts]:
     """The combinations of the outputs' values that sampling meets, with their probabilities."""
     effort = Effort(Options("sample", precision))
     smoothed = particles.single(problem, precision.seed, lambda own: own.run(effort, Counts))

@@ -33,7 +33,7 @@ from butfor.inference.posing.story import Scene
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
 from butfor.inference.queries import cell_means
 from butfor.inference.sampling.accumulators import Counts
-from butfor.inference.sampling.runs import Run
+from butfor.inference.sampling.runs import Sampled
 from butfor.inference.sampling.stopping import STOPPED_SHORT
 from butfor.modeling.worlds.expressions import Expr
 from butfor.modeling.worlds.values import Value
@@ -66,7 +66,7 @@ def table(query: Query, exprs: Sequence[Expr], by: Sequence[Expr], options: Opti
     return Table(names, [axis.shown for axis in axes], values, 0.0, by=len(by), method="exact", notes=notes)
 
 
-Cells = dict[tuple[int, ...], Run[Counts]]
+Cells = dict[tuple[int, ...], Sampled[Counts]]
 
 
 def _sampled_cells(

@@ -50,7 +50,16 @@ Totals = TypeVar("Totals", bound=Accumulator)
 Judge = Callable[[Batch, slice, np.ndarray], None]
 
 
-class Run(Generic[Totals]):
+class Sampled(Generic[Totals]):
+    """What any sampler leaves: the totals of some rows, and how many samples each has."""
+
+    method: str
+    totals: Totals
+    samples: np.ndarray
+    is_short: bool
+
+
+class Run(Sampled[Totals]):
     """With no `judge` the batch is a single problem, and whatever is wrong is raised at once.
 
     A trial gives up sooner on a row that needs more samples, as an adapted proposal will do better.

@@ -227,7 +227,7 @@ def _kernel(step: Callable[..., Any], form: Any, is_compiled: bool) -> Callable[
         (arrays, tree), outputs = jax.tree.flatten(inputs), []
         for at in range(len(arrays[0]))[:: -1 if is_reversed else 1]:
             checkpoint()
-            carry, output = step(NUMPY, form, shared, carry, tree.unflatten([array[at] for array in arrays]))
+            carry, output = step(NUMPY, form, shared, carry, jax.tree.unflatten(tree, [array[at] for array in arrays]))
             outputs.append(output)
         return carry, jax.tree.map(lambda *each: np.stack(each), *outputs[:: -1 if is_reversed else 1])
 

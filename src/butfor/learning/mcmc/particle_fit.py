@@ -15,10 +15,10 @@ from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import Term, leaf_names, leaves
 from butfor.inference.abduction.weights import ZERO
 from butfor.inference.batch import Batch
+from butfor.inference.sampling.pseudo_marginal import MOST_DIMENSIONS, PseudoMarginal
 from butfor.inference.state_space.feynman_kac import FeynmanKac, separate_paths, weighted
 from butfor.inference.state_space.particle_filter import ParticleFilter
 from butfor.inference.state_space.particle_smoother import DeclinedError
-from butfor.inference.state_space.pseudo_marginal import MOST_DIMENSIONS, PseudoMarginal
 from butfor.learning.likelihood.joint_density import drawn_parameters, unlearned
 from butfor.learning.likelihood.studies import Study
 from butfor.learning.mcmc.block_sampling import LEAST_DRAWS, verdict_on
@@ -70,7 +70,7 @@ class ParticleFit:
                 query, posed_rows = study.as_units(looped(self.structure), example, rows), 0
                 for posed in query.posed(lambda scene: ((), ()))[1]:
                     problem, posed_rows = weighted(posed.problem), posed_rows + posed.batch.count
-                    self.series.append(problem and _Series([weight.log for weight in problem.weights], posed.batch))
+                    self.series.append(_Series([one.log for one in problem.weights], posed.batch) if problem else None)
                 self.series += [None] * (posed_rows < len(rows))
 
     @property
@@ -96,7 +96,9 @@ class ParticleFit:
             drawn = self._values(points)
             values = {leaf: drawn[leaf.op.name].astype(leaf.dtype) for leaf in known}  # type: ignore[attr-defined]
             bar.advance(len(points))
-            return np.sum([one.log(values, len(points), particles, random.integers(1 << 62)) for one in series], axis=0)
+            return np.sum(
+                [one.log(values, len(points), particles, int(random.integers(1 << 62))) for one in series], axis=0
+            )
 
         try:
             with one_blas_thread(), Progress("Fitting") as bar:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Generic
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -25,12 +24,12 @@ from butfor.inference.proposals.streams import Stream
 from butfor.inference.proposals.weighing import Weighing
 from butfor.inference.sampling.accumulators import Layout
 from butfor.inference.sampling.importance_sampling import moments
-from butfor.inference.sampling.runs import GOLDEN, Totals
+from butfor.inference.sampling.pseudo_marginal import MOST_DIMENSIONS, PseudoMarginal, Walk
+from butfor.inference.sampling.runs import GOLDEN, Sampled, Totals
 from butfor.inference.sampling.stopping import NEAR_ENOUGH, Limits, shortfalls, until_precise
 from butfor.inference.state_space.feynman_kac import Lines
 from butfor.inference.state_space.particle_filter import ParticleFilter, Sweep
 from butfor.inference.state_space.particle_smoother import FEWEST_PARTICLES, MOST_WORK, DeclinedError, Smoother
-from butfor.inference.state_space.pseudo_marginal import MOST_DIMENSIONS, PseudoMarginal, Walk
 from butfor.inference.state_space.smoothed_problem import SmoothedProblem
 from butfor.utils.progress import Progress
 
@@ -66,7 +65,7 @@ class RowSmoother:
         draws, is_long = self.spread_draws(_TRIAL, 0), self.length > _WORTH_COMPILING
         lines = self._lines(draws, self.random.standard_normal((_TRIAL, self.size)))
         sweeps = [
-            ParticleFilter(one, FEWEST_PARTICLES, (), is_long).run(lines, _TRIAL, self._seed())
+            ParticleFilter(one, FEWEST_PARTICLES, None, is_long).run(lines, _TRIAL, self._seed())
             for one in self.problem.models
         ]
         is_alive = np.isfinite(sum(sweep.logs.sum(axis=0) for sweep in sweeps))
@@ -197,7 +196,9 @@ class RowSmoother:
         is_short = bool(until_precise(more, 1, limits, precision)[0] > NEAR_ENOUGH)
         if is_mixed and found[1] > _WORST_MIXED_ERROR:
             raise DeclinedError
-        return Part(self.row, *found, method="smc", samples=len(logs) * count * particles, is_short=is_short)
+        return Part(
+            self.row, found[0], found[1], method="smc", samples=len(logs) * count * particles, is_short=is_short
+        )
 
     def spread_draws(self, count: int, turn: int) -> np.ndarray:
         """One from each of so many runs of the parameters' draws, and others at each turn."""
@@ -218,7 +219,7 @@ def _pooled(logs: np.ndarray) -> tuple[float, float]:
     return float(logsumexp(sums, axis=1, b=1 / logs.shape[1]).sum() + variance / 2), math.sqrt(max(variance, 0))
 
 
-class PathRun(Generic[Totals]):
+class PathRun(Sampled[Totals]):
     """Rounds of paths, with a line for each group, until the stopping rule is met."""
 
     method = "smc"
