@@ -211,6 +211,26 @@ def outlier():
     return volatility_of(readings)
 
 
+def glitch_or_jump():
+    """Both tails are heavy, so the last reading has two explanations, of which the prior proposes one."""
+
+    @bf.model
+    def sensor():
+        def step(t, state):
+            x = 0.8 * state["x"] + bf.sample("shock", bf.StudentT(3, 0, 0.3))
+            bf.sample("y", bf.StudentT(3, x, 0.3))
+            return {"x": x}
+
+        bf.steps("p", step, initial={"x": 0.0}, length=40)
+
+    grid, readings = np.arange(-200, 401) / 20, np.append(readings_of(sensor)[:-1], 12.0)
+    moves, likelihoods = (
+        stats.t.pdf(grid, 3, 0.8 * grid[:, None], 0.3) / 20,
+        stats.t.pdf(readings[:, None], 3, grid, 0.3),
+    )
+    return case_of(sensor, readings, grid, 1.0 * (grid == 0), moves, likelihoods)
+
+
 def sampled_level():
     """A latent cause outside the loop, which the oracle sums over."""
 
@@ -245,5 +265,6 @@ CASES = [
     outbreak,
     sharp_readings,
     outlier,
+    glitch_or_jump,
     sampled_level,
 ]

@@ -87,6 +87,22 @@ def test_a_long_path_that_collapses_is_refused(monkeypatch):
         cases.volatility_model(2100).given({"p.y": readings}).mean("p.x")
 
 
+@slow
+def test_rival_explanations_of_a_long_path_are_refused():
+    @bf.model
+    def sensor():
+        def step(t, state):
+            x = state["x"] + bf.sample("shock", bf.StudentT(3, 0, 0.3))
+            bf.sample("y", bf.StudentT(3, x, 0.3))
+            return {"x": x}
+
+        bf.steps("p", step, initial={"x": 0.0}, length=2100)
+
+    two_glitches_or_two_jumps = 10.0 * np.isin(np.arange(2100), [40, 41])
+    with pytest.raises(bf.ButforError, match="several far explanations"):
+        sensor.given({"p.y": two_glitches_or_two_jumps}).mean("p.x")
+
+
 def test_an_invalid_distribution_on_the_path_is_reported():
     @bf.model
     def visits():

@@ -12,11 +12,12 @@ from butfor.core.terms.arrays import reduce_all
 from butfor.core.terms.bundles import ALONG, MOST_UNROLLED, BundleSlice, Loop, unrolled
 from butfor.core.terms.layout import Concatenate
 from butfor.core.terms.noise_terms import Draw, Noise, is_finite, noise_of
-from butfor.core.terms.term import FLOAT, Term, leaves, rebuild, walk
+from butfor.core.terms.term import BOOL, FLOAT, Term, leaves, rebuild, walk
 from butfor.inference.abduction.sightings import Sighting, solvable
 from butfor.inference.problem import Problem
 
 Abduct = Callable[[list[Term], list[Term]], Problem]  # from outputs and conditions
+_MANY_STEPS = 24
 Splitter = Callable[[Term], Iterable[Term]]
 
 
@@ -29,10 +30,17 @@ def forms(prior: Problem, conjuncts: Splitter, abduct: Abduct) -> Iterator[Probl
         return
     is_short = all(loop.op.length <= MOST_UNROLLED for loop in leaves(prior.terms, Loop))  # type: ignore[attr-defined]
     guided = guided_form(prior, loops, conjuncts, abduct)
-    if guided or not is_short:
+    if guided or not is_short or _bounds_many_steps(prior, conjuncts):
         yield _by_step(guided or prior, conjuncts)
     if is_short:
         yield _by_step(prior.transformed(unrolled), conjuncts)
+
+
+def _bounds_many_steps(prior: Problem, conjuncts: Splitter) -> bool:
+    """Whether the evidence only bounds a path, at so many steps that a particle filter is the way to meet it."""
+    conditions = [term for event in prior.conditions for term in conjuncts(event)]
+    has_equality = any(term.op in (ops.eq, ops.close) for term in walk(conditions, lambda term: term.dtype != BOOL))
+    return not has_equality and any(term.size > _MANY_STEPS and leaves([term], Loop) for term in conditions)
 
 
 def has_finite_steps(roots: Sequence[Term]) -> bool:

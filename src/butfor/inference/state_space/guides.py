@@ -1,4 +1,4 @@
-"""What leads a filter's particles to where earlier paths went: a proposal for the noise, and a look-ahead for the state.
+"""What leads particles to where earlier paths went: a proposal for the noise, and a look-ahead for the state.
 
 Both are fitted by matching moments (the cross-entropy method), at the steps that need them. Both are defensive
 mixtures, which leave half of the particles as they were. Arrays have the axes (steps, lines, particles, ...).
@@ -31,6 +31,17 @@ class Tilt(NamedTuple):
         needs = [(abs(m) > _LEAST_SHIFT) | (s < _LEAST_SHRINKING) for m, s in zip(centres, scales, strict=True)]
         steps = np.flatnonzero(np.any([one.reshape(len(one), -1).any(axis=1) for one in needs], axis=0))
         return Tilt(steps, [array[steps] for array in centres], [array[steps] for array in scales])
+
+    def over(self, other: Tilt) -> Tilt:
+        """Also the other's, at any other steps."""
+        steps, first = np.unique(np.concatenate([self.steps, other.steps]), return_index=True)
+        return Tilt(
+            steps,
+            *(
+                [np.concatenate(pair)[first] for pair in zip(*own, strict=True)]
+                for own in zip(self[1:], other[1:], strict=True)
+            ),
+        )
 
     def move(self, noise: Sequence[np.ndarray], block: slice, random: np.random.Generator) -> None:
         steps, normals = self._within(block)

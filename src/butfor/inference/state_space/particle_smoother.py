@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from butfor.inference.state_space.far_noise import far_explanations
 from butfor.inference.state_space.feynman_kac import FeynmanKac, Lines
 from butfor.inference.state_space.guides import Guides, Tilt, Twist
 from butfor.inference.state_space.particle_filter import ParticleFilter, Sweep
@@ -23,6 +24,7 @@ _BIAS = 0.04  # the root of the sum of its squares over the steps: about twice t
 _STUCK, _SLOW = 0.4, 0.2  # overlaps, at the worst step and on average, past which more sweeps are the dearer remedy
 _STUCK_AT_MOST = 0.6  # once there can be no more particles. Where they have collapsed it soon passes that
 _COLLAPSED = 0.25  # the share of effective particles under which the proposal is at fault
+_MOST_PROBES = 4
 _PROGRESS, _PATIENCE = 0.9, 2  # by which the overlap must fall within so many new proposals
 
 
@@ -41,6 +43,7 @@ class Smoother:
         self.model, self.filter = model, ParticleFilter(model, FEWEST_PARTICLES)
         self.kept = max(_MOST_NUMBERS // (model.length * max(model.width, 1)), 2)
         self.work, self._tries, self._best = 0, 0, np.inf  # the first is in particles times steps
+        self._far: Tilt | None = None
         self._seeds = ((*seed, number) for number in itertools.count())
 
     def sweep(self, lines: Lines, count: int, last: Sweep | None = None) -> Sweep:
@@ -53,6 +56,7 @@ class Smoother:
     def settled(self, lines: Lines, count: int) -> Sweep:
         """A sweep whose paths follow the posterior."""
         sweep, bias, deaths = self.sweep(lines, count), np.ones(self.model.length + 1), 0
+        sweep = sweep if self._far else self._probed(lines, count, sweep)
         while True:
             is_alive = np.isfinite(sweep.logs).all(axis=0)
             overlap = sweep.overlap[:, is_alive].mean(axis=1).max(axis=1) if is_alive.any() else np.ones(len(bias))
@@ -65,6 +69,19 @@ class Smoother:
                 self._improve(sweep, is_alive, float(overlap.mean() + overlap.max()))
             sweep = self.sweep(lines, count, sweep)
 
+    def _probed(self, lines: Lines, count: int, sweep: Sweep) -> Sweep:
+        """A filter that has missed one rare shock is astray for a while, so it is probed again once it has not."""
+        for _ in range(_MOST_PROBES):
+            found, is_doubtful = far_explanations(self.model, lines, sweep, np.random.default_rng(next(self._seeds)))
+            known, self._far = len(self._far.steps) if self._far else 0, self._far.over(found) if self._far else found
+            if len(self._far.steps) == known:
+                break
+            self.filter.guides = Guides(Tilt.of(sweep.paths.opening), self._far, None)
+            sweep = self.sweep(lines, count)
+        if is_doubtful:
+            raise DeclinedError
+        return sweep
+
     @property
     def _can_grow(self) -> bool:
         return 4 * self.filter.particles <= min(_MOST_PARTICLES, MOST_WORK // self.model.path.length)
@@ -72,10 +89,10 @@ class Smoother:
     def _improve(self, sweep: Sweep, is_alive: np.ndarray, overlap: float) -> None:
         """A new proposal for as long as that helps, and then more particles."""
         is_guided = is_alive.sum() > 1 and sweep.efficiency[:, is_alive].mean(axis=1).min() < _COLLAPSED
-        if is_guided:
+        if is_guided and self._far:
             opening, noise, states, filtered = ([a[:, is_alive] for a in own] for own in (*sweep.paths, sweep.filtered))
             twist = Twist.of(states, filtered, self.filter.guides and self.filter.guides.twist) if states else None
-            self.filter.guides = Guides(Tilt.of(opening), Tilt.of(noise), twist)
+            self.filter.guides = Guides(Tilt.of(opening), self._far.over(Tilt.of(noise)), twist)
         self._tries = 0 if overlap < _PROGRESS * self._best else self._tries + 1
         self._best = min(self._best, overlap)
         if not is_guided or self._tries >= _PATIENCE:
