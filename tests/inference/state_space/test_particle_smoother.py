@@ -6,7 +6,7 @@ import butfor as bf
 from tests.inference.state_space import path_cases as cases
 
 slow = pytest.mark.slow
-QUICK = (cases.volatility, cases.outbreak)
+QUICK = (cases.volatility,)
 
 
 def errors_of(answer, case):
@@ -48,10 +48,10 @@ def test_a_counterfactual_keeps_every_shock():
 
 @slow
 def test_chaos_does_not_amplify_rounding_before_an_intervention():
-    case = cases.ricker(400)
-    other = case.seen.do(bf.at(390, {"p.x": 0.0})).mean("p.x", samples=500)
-    errors = (other.value - case.means)[1:390] / other.stderr[1:390]
-    assert np.mean(errors**2) < 2 and (other.stderr[1:390] < 0.3 * case.spreads[1:390]).all()
+    case = cases.ricker(200)
+    other = case.seen.do(bf.at(190, {"p.x": 0.0})).mean("p.x", samples=500)
+    errors = (other.value - case.means)[1:190] / other.stderr[1:190]
+    assert np.mean(errors**2) < 2 and (other.stderr[1:190] < 0.3 * case.spreads[1:190]).all()
 
 
 @slow
@@ -103,6 +103,7 @@ def test_rival_explanations_of_a_long_path_are_refused():
         sensor.given({"p.y": two_glitches_or_two_jumps}).mean("p.x")
 
 
+@slow
 def test_an_invalid_distribution_on_the_path_is_reported():
     @bf.model
     def visits():

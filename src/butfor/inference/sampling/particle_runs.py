@@ -202,7 +202,8 @@ class RowSmoother:
 
     def spread_draws(self, count: int, turn: int) -> np.ndarray:
         """One from each of so many runs of the parameters' draws, and others at each turn."""
-        return ((np.arange(count) + (0.5 + turn * GOLDEN) % 1) * self.row.depth / count).astype(int)
+        starts = np.random.default_rng([*self.seed, 0, 1]).random(count)
+        return ((np.arange(count) + (starts + turn * GOLDEN) % 1) * self.row.depth / count).astype(int)
 
 
 def _pooled(logs: np.ndarray) -> tuple[float, float]:

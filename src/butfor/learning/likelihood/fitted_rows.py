@@ -20,6 +20,7 @@ from butfor.core.terms.term import FLOAT, Leaf, Term, leaves, substitute, walk
 from butfor.inference.posing.parameters import learned
 from butfor.learning.likelihood.density_leaves import Datum, on_rows
 from butfor.learning.likelihood.joint_density import RowLikelihood, Scored
+from butfor.learning.likelihood.state_sums import TooManyStatesError
 from butfor.learning.likelihood.studies import Cohort, Study
 from butfor.modeling.worlds.expressions import Symbol
 from butfor.utils.backend import NUMPY
@@ -47,6 +48,13 @@ class FittedRows:
 
     def scored(self, cohort: Cohort) -> Scored:
         return self.likelihood(cohort.study).scored(cohort)
+
+    def if_summed(self, cohort: Cohort) -> Scored | None:
+        """None if its latent draws are too many to sum over, and so need a particle filter."""
+        try:
+            return self.scored(cohort)
+        except TooManyStatesError:
+            return None
 
     def likelihood(self, study: Study) -> RowLikelihood:
         known = learned(self.structure, self.draws)

@@ -116,7 +116,7 @@ def _fine_enough(fitted: FittedRows, study: Study) -> Study:
         None,
         study,
     )
-    while cut_off := [scored for scored in map(few.scored, study.cohorts()) if scored.is_cut_off]:
+    while cut_off := [scored for scored in map(few.if_summed, study.cohorts()) if scored and scored.is_cut_off]:
         found = np.concatenate([by_row(few, scored).values for scored in cut_off], axis=1)
         if last is not None and np.allclose(found, last, rtol=0, atol=_CUT_OFF_ERROR):
             break
@@ -164,7 +164,8 @@ def _prefixes(fitted: FittedRows, cohort: Cohort) -> Term | None:
     structure = cohort.study.scene.structure
     if (
         len({structure[name].process for name in _series(cohort.study)}) != 1
-        or (scored := fitted.scored(cohort)).latents
+        or not (scored := fitted.if_summed(cohort))
+        or scored.latents
     ):
         return None
     return by_prefix(ops.fold(ops.add_logs, scored.likelihood, ZERO))
