@@ -216,7 +216,7 @@ class Indexed(Estimate):
 
     def _bounds_to_show(self) -> list[str]:
         """The intervals of a small answer, where they are quick: its Monte Carlo error could be taken for them."""
-        is_quick = self.method == "posterior" or (self.method == "sample" and not self.has_rows)
+        is_quick = self.method == "posterior" or (self.method in ("sample", "smc") and not self.has_rows)
         if not self.has_posterior or not is_quick or np.size(self.value) > MOST_ROWS:
             return []
         try:

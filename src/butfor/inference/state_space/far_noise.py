@@ -30,7 +30,7 @@ def far_explanations(model: FeynmanKac, lines: Lines, sweep: Sweep, random: np.r
     usual = np.median(gains[gains != 0]) if gains.any() else 0.0
     found, is_doubtful = dict[int, np.ndarray](), False
     is_surprising = (gains != 0) & (gains < usual - _SURPRISE)
-    for last in np.flatnonzero(is_surprising & (efficiency > _EVEN) & bool(shapes)):
+    for last in np.flatnonzero(is_surprising & (efficiency > _EVEN) & bool(shapes)).tolist():
         steps = range(max(last + 1 - _WINDOW, 0), last + 1)
         noise, weights = _probed(model, lines, [array[steps[0]] for array in sweep.filtered], steps, random)
         for step, own in zip(steps, noise, strict=True):
