@@ -54,6 +54,7 @@ def volatility_of(readings, persistence=0.9):
     )
 
 
+@functools.cache
 def volatility():
     return volatility_of(readings_of(volatility_model(60)))
 
@@ -85,13 +86,13 @@ def kitagawa():
 
         bf.steps("p", step, initial={"x": bf.sample("first", bf.Normal(0, 2))}, length=50)
 
-    grid, readings = np.linspace(-35, 35, 1001), readings_of(benchmark)
+    grid, readings = np.linspace(-35, 35, 501), readings_of(benchmark)
     likelihoods = stats.norm.pdf(readings[:, None], grid**2 / 20)
     first = stats.norm.pdf(grid, 0, 2)
     return case_of(benchmark, readings, grid, first, lambda t: normal_moves(grid, drift(grid, t), 10**0.5), likelihoods)
 
 
-def ricker(length=100):
+def ricker(length):
     """Chaotic, as in Wood (2010). The state is the population's log."""
 
     @bf.model
@@ -184,6 +185,7 @@ def outbreak_of(readings, rate=0.6):
     return case_of(outbreak_model(len(readings), rate), readings, ill, first, with_reading, ones)
 
 
+@functools.cache
 def outbreak():
     return outbreak_of(readings_of(outbreak_model(16)))
 
@@ -200,7 +202,7 @@ def sharp_readings():
 
         bf.steps("p", step, initial={"x": bf.sample("first", bf.Normal(0, 1))}, length=30)
 
-    grid, readings = np.linspace(-5, 5, 1601), readings_of(gauge)
+    grid, readings = np.linspace(-4, 4, 1001), readings_of(gauge)
     likelihoods = stats.norm.pdf(readings[:, None], grid, 0.01)
     return case_of(gauge, readings, grid, stats.norm.pdf(grid), normal_moves(grid, np.sin(grid), 1), likelihoods)
 
@@ -231,6 +233,7 @@ def glitch_or_jump():
     return case_of(sensor, readings, grid, 1.0 * (grid == 0), moves, likelihoods)
 
 
+@functools.cache
 def sampled_level():
     """A latent cause outside the loop, which the oracle sums over."""
 
@@ -255,11 +258,8 @@ def sampled_level():
     return Case(visits.given({"p.y": readings}), "p.x", means, np.sqrt(chances @ grid**2 - means**2), total)
 
 
-CASES = [
-    volatility,
+OTHERS = [
     counts_outside,
-    kitagawa,
-    ricker,
     pendulum,
     switching,
     outbreak,

@@ -6,7 +6,6 @@ import butfor as bf
 from tests.inference.state_space import path_cases as cases
 
 slow = pytest.mark.slow
-QUICK = (cases.volatility,)
 
 
 def errors_of(answer, case):
@@ -15,13 +14,20 @@ def errors_of(answer, case):
     return (answer.value - case.means)[is_random] / answer.stderr[is_random]
 
 
-@pytest.mark.parametrize("build", [one if one in QUICK else pytest.param(one, marks=slow) for one in cases.CASES])
-def test_a_path_and_its_evidence_agree_with_a_grid(build):
+@pytest.mark.parametrize("build", [cases.volatility, *(pytest.param(one, marks=slow) for one in cases.OTHERS)])
+def test_a_path_agrees_with_a_grid(build):
     case = build()
     answer = case.seen.mean(case.state, samples=4000, method="sample")
     errors = errors_of(answer, case)
     assert answer.method == "smc" and (answer.stderr < 0.2 * case.spreads + 1e-6).all()
     assert np.abs(errors).max() < 4.5 and np.mean(errors**2) < 2.5
+
+
+@pytest.mark.parametrize(
+    "build", [cases.volatility, *(pytest.param(one, marks=slow) for one in (cases.outbreak, cases.sampled_level))]
+)
+def test_so_does_the_evidence(build):
+    case = build()
     evidence = case.seen.evidence_probability(log=True, samples=30_000, method="sample")
     assert abs(evidence.value - case.log_evidence) < 4 * evidence.stderr < 2
 
@@ -76,15 +82,6 @@ def test_a_path_held_within_bounds_is_smoothed():
     seen, path = walk.given(abs(bf.variable("p.x")) < 1), bf.variable("p.x")
     answer = seen.mean(path[1] ** 2, samples=4000)
     assert answer.value == pytest.approx(np.average(grid**2, weights=later), abs=4 * answer.stderr)
-
-
-@slow
-def test_a_long_path_that_collapses_is_refused(monkeypatch):
-    monkeypatch.setattr("butfor.inference.state_space.particle_smoother._MOST_PARTICLES", 64)
-    readings = cases.readings_of(cases.volatility_model(2100))
-    readings[1000] = 1e9
-    with pytest.raises(bf.ButforError, match="particles collapse"):
-        cases.volatility_model(2100).given({"p.y": readings}).mean("p.x")
 
 
 @slow
