@@ -61,8 +61,8 @@ def left(batch: Batch, answers: dict[int, Answer]) -> Batch:
 
 def _collapsed() -> ButforError:
     return ButforError(
-        "The particles collapse on this long path: a reading is impossible or has several far explanations, the state has many "
-        "dimensions, or the path never forgets a latent cause.",
+        "The particles collapse on this long path: a reading is impossible or has several far explanations, the state "
+        "has many dimensions, or the path never forgets a latent cause.",
         "Look for a faulty reading, or give the readings heavy tails, as bf.StudentT does. Declare a constant that is "
         "unknown with bf.parameter, and `fit` it.",
     )
