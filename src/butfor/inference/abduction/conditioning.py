@@ -69,15 +69,15 @@ def abduct(
 
 def path_forms(prior: Problem) -> Iterator[Problem]:
     """Forms of a problem in which evidence on a path is taken step by step, best first."""
-    return path_evidence.forms(prior, conjuncts, _of_one_step)
+    return path_evidence.forms(prior, conjuncts, of_one_step)
 
 
 def guided_form(prior: Problem) -> Problem | None:
     """The one in which every loop meets its evidence at each step, if it can."""
-    return path_evidence.guided_form(prior, leaves(prior.conditions, Loop), conjuncts, _of_one_step)
+    return path_evidence.guided_form(prior, leaves(prior.conditions, Loop), conjuncts, of_one_step)
 
 
-def _of_one_step(outputs: list[Term], conditions: list[Term]) -> Problem:
+def of_one_step(outputs: list[Term], conditions: list[Term]) -> Problem:
     return abduct(outputs, [Event(condition, "") for condition in conditions], []).problem
 
 

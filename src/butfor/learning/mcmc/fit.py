@@ -9,12 +9,14 @@ import numpy as np
 from butfor.core.data.posterior import Approximation, Posterior
 from butfor.learning.likelihood.fitted_rows import with_row_weight
 from butfor.learning.likelihood.joint_density import Joint
+from butfor.learning.likelihood.state_sums import TooManyStatesError
 from butfor.learning.likelihood.studies import Study
 from butfor.learning.mcmc import fineness
 from butfor.learning.mcmc.block_sampling import LEAST_DRAWS, BlockSampler, values
 from butfor.learning.mcmc.blocks import blocks_of
 from butfor.learning.mcmc.chains import ChainDraws
 from butfor.learning.mcmc.fit_summary import NotConverged
+from butfor.learning.mcmc.particle_fit import ParticleFit, has_discrete_path
 from butfor.learning.mcmc.record import FitRecord, merged_statistics, training_rows
 from butfor.learning.mcmc.target import Target
 from butfor.utils.progress import Progress
@@ -22,7 +24,15 @@ from butfor.utils.workers import one_blas_thread
 
 
 def fit(studies: Sequence[Study], chains: int, draws: int, seed: int) -> Posterior:
-    joint = Joint(studies)
+    try:
+        joint = Joint(studies)
+    except TooManyStatesError:
+        if found := _by_particles(studies, chains, draws, seed):
+            return found
+        raise
+    if any(has_discrete_path(list(scored.columns.values())) for scored in joint.scored):
+        if found := _by_particles(studies, chains, draws, seed):
+            return found
     targets = [Target(block) for block in blocks_of(joint)]
     with one_blas_thread(), Progress("Fitting", len(targets) * chains * max(draws, LEAST_DRAWS)) as bar:
         seeds = np.random.SeedSequence(seed).spawn(len(targets))
@@ -33,6 +43,12 @@ def fit(studies: Sequence[Study], chains: int, draws: int, seed: int) -> Posteri
     samples = {target: outcome.sample for target, outcome in outcomes.items()}
     problems = [outcome.problem for outcome in outcomes.values() if outcome.problem]
     return assemble(joint, samples, problems, is_split=any(outcome.is_split for outcome in outcomes.values()))
+
+
+def _by_particles(studies: Sequence[Study], chains: int, draws: int, seed: int) -> Posterior | None:
+    if not any(variable.process for variable in studies[0].scene.structure.variables.values()):
+        return None
+    return own.run(chains, draws, seed) if (own := ParticleFit(studies)).is_possible else None
 
 
 def assemble(

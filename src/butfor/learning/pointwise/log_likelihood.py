@@ -22,7 +22,7 @@ from butfor.learning.likelihood.studies import Cohort, Study
 from butfor.learning.likelihood.unobserved_end import without_unobserved_end
 from butfor.learning.mcmc.record import Pointwise
 from butfor.learning.pointwise.by_row import MOST_DIMENSIONS, WORST_ERROR, Logs, by_row
-from butfor.learning.pointwise.particle_filter import ParticleFilter
+from butfor.learning.pointwise.by_step import SeriesFilter
 from butfor.modeling.dynamics.markov_chain import looped
 from butfor.utils.errors import ButforError
 from butfor.utils.workers import in_parallel
@@ -116,7 +116,7 @@ def _fine_enough(fitted: FittedRows, study: Study) -> Study:
         None,
         study,
     )
-    while cut_off := [scored for scored in map(few.scored, study.cohorts()) if scored.is_cut_off]:
+    while cut_off := [scored for scored in map(few.if_summed, study.cohorts()) if scored and scored.is_cut_off]:
         found = np.concatenate([by_row(few, scored).values for scored in cut_off], axis=1)
         if last is not None and np.allclose(found, last, rtol=0, atol=_CUT_OFF_ERROR):
             break
@@ -128,7 +128,7 @@ def _series(study: Study) -> list[str]:
     return [name for name in study.rows.observed if study.draws_each_step(name)]
 
 
-def _filter(fitted: FittedRows, cohort: Cohort) -> ParticleFilter | None:
+def _filter(fitted: FittedRows, cohort: Cohort) -> SeriesFilter | None:
     study = cohort.study
     if not _series(study):
         return None
@@ -139,7 +139,7 @@ def _filter(fitted: FittedRows, cohort: Cohort) -> ParticleFilter | None:
     except ButforError:  # as its finite states are summed out only when it is unrolled
         return None
     selected = scored.likelihood[-1:] if study.selection else []  # which divides by the chance of that
-    return ParticleFilter.of([*scored.columns.values(), *selected])
+    return SeriesFilter.of([*scored.columns.values(), *selected])
 
 
 def _all_by_step(fitted: FittedRows, cohorts: list[Cohort]) -> list[Logs] | None:
@@ -164,7 +164,8 @@ def _prefixes(fitted: FittedRows, cohort: Cohort) -> Term | None:
     structure = cohort.study.scene.structure
     if (
         len({structure[name].process for name in _series(cohort.study)}) != 1
-        or (scored := fitted.scored(cohort)).latents
+        or not (scored := fitted.if_summed(cohort))
+        or scored.latents
     ):
         return None
     return by_prefix(ops.fold(ops.add_logs, scored.likelihood, ZERO))
@@ -183,7 +184,7 @@ def _by_forward_algorithm(fitted: FittedRows, cohort: Cohort) -> Logs | None:
     return Logs(np.diff(values, axis=2, prepend=0.0), np.zeros(values.shape[1:]))
 
 
-def _filtered(fitted: FittedRows, cohort: Cohort, own: ParticleFilter) -> Logs:
+def _filtered(fitted: FittedRows, cohort: Cohort, own: SeriesFilter) -> Logs:
     rows = cohort.positions[:, None]
     found = [own.by_step(partial(fitted.on_grid, cohort.study, row), fitted.count, row[0]) for row in rows]
     return Logs(np.stack([one.values for one in found], axis=1), np.array([one.variances for one in found]))
