@@ -50,7 +50,7 @@ class Gains(_Filtering):
         return (self.length, args[1].shape[1], args[1].shape[2] + 1), FLOAT
 
     def for_one_unit(self, *values: Array) -> Array:
-        return self.with_precisions(*values, np.ones((1, values[1].shape[1])))
+        return self.with_precisions(values[0], values[1], np.ones((1, values[1].shape[1])))
 
     def with_precisions(self, moves: Array, readings: Array, precisions: Array) -> Array:
         def update(covariance: Array, row: Sequence[Array]) -> tuple[Array, Array]:
@@ -85,7 +85,7 @@ class Variances(_Filtering):
     def for_one_unit(self, *values: Array) -> Array:
         def log_determinant(precisions: Array) -> Array:
             padded = jnp.pad(precisions, ((0, 0), (values[1].shape[1] - self.count, 0)), constant_values=1.0)
-            return jnp.log(Gains(self.length).with_precisions(*values, padded)[..., -1]).sum()
+            return jnp.log(Gains(self.length).with_precisions(values[0], values[1], padded)[..., -1]).sum()
 
         return jnp.maximum(jax.grad(log_determinant)(jnp.zeros((self.length, self.count))), 0.0)
 
