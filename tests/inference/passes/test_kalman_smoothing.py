@@ -245,3 +245,22 @@ def test_an_unknown_error_has_its_posterior(declare):
 def test_a_path_that_cannot_be_made_from_its_shocks_is_refused():
     with pytest.raises(bf.ButforError, match="enough digits"):
         local_level(T, slope=3.0).given({"a.y": READINGS}).mean(x)
+
+
+@pytest.mark.parametrize("length", [12, pytest.param(T, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("is_outside", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_fit_scores_each_step_exactly(length, is_outside):
+    @bf.model
+    def outside():
+        def step(t, state):
+            return {"x": bf.sample("next", bf.Normal(state["x"], 1))}
+
+        path = bf.steps("a", step, initial={"x": bf.sample("first", bf.Normal(0, 1e4))}, length=length - 1)
+        bf.sample("y", bf.Normal(path["x"], bf.parameter("error", bf.HalfNormal(2))))
+
+    model = outside if is_outside else local_level(length, lambda: bf.parameter("error", bf.HalfNormal(2)))
+    readings, errors = 1e4 + READINGS[:length], np.array([[0.01, 0.5, 1.0, 3.0]])
+    fitted = model.with_posterior({"error": errors}, data={"y" if is_outside else "a.y": [readings]})
+    (found,) = fitted.to_arviz(latents=False)["log_likelihood"].data_vars.values()
+    totals = np.array([log_likelihoods(readings[: count + 1], errors[0]) for count in range(length)]).T
+    np.testing.assert_allclose(found[0].cumsum(axis=1), totals[:, -1:] if is_outside else totals, atol=1e-6)

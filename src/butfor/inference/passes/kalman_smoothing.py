@@ -14,23 +14,21 @@ from functools import cached_property
 import numpy as np
 
 from butfor.core.terms import ops
-from butfor.core.terms.arrays import reduce_all
+from butfor.core.terms.arrays import reduce_all, reduce_last
 from butfor.core.terms.layout import Concatenate, broadcast, positions, reshape, take
 from butfor.core.terms.loop_invariants import moving
 from butfor.core.terms.noise_terms import noise_of, noises, standard_normal
-from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import FALSE, Term, constant, resting_on, substitute, walk
 from butfor.core.terms.vectorization import over_time, vectorized
 from butfor.inference.abduction.conditioning import settled
 from butfor.inference.abduction.weights import ZERO
-from butfor.inference.passes.affine import Affine, AffineStep, affine_noise, rests_on_continuous_noise
+from butfor.inference.passes.affine import AffineStep, rests_on_continuous_noise
 from butfor.inference.passes.normal_readings import DENSITY, STEEPEST, LostDigits, Reading, log_fit, sort_addends
 from butfor.inference.problem import Problem, Weight
 from butfor.inference.state_space.hidden_path import HiddenPath, hidden_paths, known_paths
-from butfor.inference.state_space.kalman import Gains, Innovations, LeastSquares, PriorVariance, Smoothed
+from butfor.inference.state_space.kalman import Gains, Innovations, PriorVariance, Smoothed
 
 _ERRORS = -8  # the part of a path's noise that stands for its readings' errors
-_MOST_CAUSES = 64  # of a row that a fit integrates out with its path, each of which is filtered like the readings
 _UNSTEADY = (
     "Left to itself the hidden path would stray a billion times further than its readings allow, so its shocks cannot "
     "be found to enough digits."
@@ -50,17 +48,10 @@ def smoothed(problem: Problem) -> Problem:
             weights = [Weight(reduce_all("sum", log), ZERO) for log in path.rest]
             problem = replace(problem, weights=(Weight(ZERO, order), *weights))
             problem = problem.transformed(lambda terms: substitute(terms, found.posterior()))
-            weights, checks = [*problem.weights, Weight(found.log_likelihood(), ZERO)], [found.check()]
+            log = ops.add_logs(reduce_all("sum", found.scales()), log_fit(found.innovations))
+            weights, checks = [*problem.weights, Weight(log, ZERO)], [found.check()]
             return smoothed(settled(replace(problem, weights=tuple(weights), checks=(*problem.checks, *checks))))
     return problem
-
-
-def integrated(logs: Sequence[Term], others: Sequence[Term]) -> list[Term] | None:
-    """Log likelihoods with one such path integrated out, if there is one that the `others` do not read."""
-    for path in hidden_paths(logs):
-        if set(noises(path.noise)).isdisjoint(noises(others)) and (found := LinearPath.of(path)):
-            return [found.log_likelihood([*others, *path.rest]), *(reduce_all("sum", log) for log in path.rest)]
-    return None
 
 
 def _is_read_as_it_is(found: LinearPath, problem: Problem) -> bool:
@@ -103,33 +94,26 @@ class LinearPath:
         return *self._matrices, Gains(self.path.length)(*self._matrices)
 
     @cached_property
-    def _innovations(self) -> Term:
+    def innovations(self) -> Term:
         offsets = self._over_time(_joined(self._affine.offsets(self._results)))
         return Innovations(self.path.length)(*self._filter, self._start, offsets)
 
-    def log_likelihood(self, others: Sequence[Term] | None = None) -> Term:
-        """With `others`, it also integrates out the normal causes that it is affine in and that those do not read."""
+    def scales(self) -> Term:
+        """Each step's log likelihood, were its innovations 0."""
         at_zero = {one.density: broadcast(DENSITY(0.0), one.density.shape) for one in self._readings}
-        constants = broadcast(self._over_time(substitute([self.path.log], at_zero)[0]), (self.path.length,))
         variances = take(self._filter[-1], positions(self._filter[-1].shape)[..., -1])
-        scales = ops.add_logs(reduce_all("sum", constants), ops.mul(-0.5, reduce_all("sum", ops.log(variances))))
-        mask = Rewriter().noise_mask
-        if others is not None and (noise := affine_noise([self._innovations], mask, mask(scales, *others))):
-            causes = Affine([self._innovations], mask, noise)
-            if sum(draw.size for draw in causes.draws) <= _MOST_CAUSES:
-                slopes = on_unit_vectors(causes.linear_parts[0], causes.draws)
-                return ops.add_logs(scales, LeastSquares()(slopes, causes.offsets[0]))
-        return ops.add_logs(scales, log_fit(self._innovations))
+        constants = self._over_time(substitute([self.path.log], at_zero)[0])
+        return ops.add_logs(constants, ops.mul(-0.5, reduce_last("sum", ops.log(variances))))
 
     def posterior(self) -> dict[Term, Term]:
         """What stands in for each array of noise."""
         if not self.shocks:
             return {}
         first = noise_of(noises(self.shocks.values())[0])
-        errors = standard_normal(replace(first, shape=self._innovations.shape, part=(*first.part, _ERRORS))())
+        errors = standard_normal(replace(first, shape=self.innovations.shape, part=(*first.part, _ERRORS))())
         # Each step gets noise of its own, also where the loop repeats another's because it has no use for it.
         own = _side_by_side([_at_every_step(array) for array in self.shocks.values()])
-        shocks = Smoothed(self.path.length)(*self._filter, self._innovations, own, errors)
+        shocks = Smoothed(self.path.length)(*self._filter, self.innovations, own, errors)
         places = np.split(positions(shocks.shape), np.cumsum([one.size for one in self.shocks])[:-1], axis=1)
         return {old: take(shocks, at.reshape(old.shape)) for old, at in zip(self.shocks.values(), places, strict=True)}
 

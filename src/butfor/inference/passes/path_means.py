@@ -23,7 +23,6 @@ from butfor.inference.passes.conditional_means import conditional_mean
 from butfor.inference.problem import Problem
 from butfor.inference.state_space.forward_backward import Expected
 from butfor.inference.state_space.hidden_path import HiddenPath
-from butfor.inference.state_space.path_readers import START, latest_steps
 from butfor.inference.state_space.trellis import DECLINED, Trellis, path_of
 from butfor.modeling.dynamics.failures import ProcessFailure, cause_of
 
@@ -68,22 +67,13 @@ class _Means:
     def _of_part(self, part: Term) -> Term:
         """Each element is read at the last step that it needs."""
         path = path_of(self.problem, part)
-        fusion, length = path.fusion, path.length
+        fusion = path.fusion
         if (now := fusion.each.paths.get(part)) and now.before and (gain := _gain(now.after, now.before)):
             gains = self._expected(path, reshape(broadcast(gain, now.after.shape), (now.after.size,)))
             return RunningSum(0)(reshape(Concatenate()(fusion.first.paths[part].after, gains), part.shape))
-        firsts = {one: START if now.before is not None else 0 for one, now in fusion.each.paths.items()}
-        steps = latest_steps([part], firsts, fusion.reading)[0].ravel()
-        early, late = np.flatnonzero(steps == START), np.flatnonzero(steps != START)
-        counts = np.bincount(steps[late], minlength=length)
-        is_used = np.arange(counts.max()) < counts[:, None]
-        index, late = np.full(is_used.shape, -1), late[np.argsort(steps[late], kind="stable")]
-        index[is_used] = late
-        later = self._expected(path, fusion.each.at(part, index)) if late.size else constant(np.zeros(0))
-        first = ops.to_float(fusion.first.at(part, early[None])) if early.size else constant(np.zeros(0))
-        places = np.empty(part.size, int)
-        places[early], places[late] = np.arange(early.size), early.size + np.flatnonzero(is_used)
-        return take(Concatenate()(first, later), places.reshape(part.shape))
+        first, vector, places = fusion.by_step(part)
+        later = self._expected(path, vector) if vector.size else constant(np.zeros(0))
+        return take(Concatenate()(ops.to_float(first), later), places)
 
     def _expected(self, path: HiddenPath, vector: Term) -> Term:
         """At each step, the posterior mean of a term of the step."""

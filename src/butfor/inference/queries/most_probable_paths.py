@@ -21,14 +21,15 @@ _FEW = 32  # elements, which are found together as single variables are
 def most_probable(problem: Problem, budget: Budget) -> tuple[list[np.ndarray], float]:
     """The likeliest values of the outputs together, and the log of their probability."""
     if has_finite_steps(problem.terms):
-        from butfor.inference.passes.finite_paths import as_weights  # which imports JAX
+        from butfor.inference.passes.finite_paths import with_finite_weights  # which imports JAX
         from butfor.inference.state_space.trellis import DECLINED
         from butfor.inference.state_space.viterbi import best_paths
 
         try:
             if any(output.size > _FEW for output in problem.outputs):
                 return best_paths(
-                    as_weights(problem), lambda term: chain_engine.table(replace(problem, outputs=(term,)), budget)
+                    with_finite_weights(problem),
+                    lambda term: chain_engine.table(replace(problem, outputs=(term,)), budget),
                 )
         except DECLINED as obstacle:
             if not can_unroll(problem):

@@ -16,7 +16,7 @@ from butfor.core.scm import Present
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
 from butfor.core.terms.input_leaves import Known
-from butfor.core.terms.loop_invariants import moving, separate
+from butfor.core.terms.loop_invariants import separate
 from butfor.core.terms.noise_terms import NoiseAt, noise_of, noises, race, truncated_normal, without_race
 from butfor.core.terms.program import Program, lay_out
 from butfor.core.terms.substitution import Rewriter
@@ -25,11 +25,11 @@ from butfor.inference.abduction.conditioning import of_one_step
 from butfor.inference.abduction.discrete import count_behind
 from butfor.inference.abduction.equalities import Solver
 from butfor.inference.abduction.guided_steps import GuidedScan, solve_step
-from butfor.inference.abduction.truncation import narrow
-from butfor.inference.abduction.weights import ZERO, Likelihood
-from butfor.inference.problem import ImpossibleEvidenceError, Problem, Weight
+from butfor.inference.abduction.weights import ZERO
+from butfor.inference.problem import ImpossibleEvidenceError, Problem
 from butfor.inference.state_space.direct_counts import drawn_directly
 from butfor.inference.state_space.hidden_path import HiddenPath, hidden_paths
+from butfor.inference.state_space.path_weights import as_weights
 from butfor.modeling.dynamics.step import Step, as_source
 from butfor.utils.backend import NUMPY, Array, Backend
 
@@ -120,7 +120,7 @@ class FeynmanKac:
     @functools.cached_property
     def lasting(self) -> list[Term]:
         """The noise that the path never forgets: behind the states that no step's own noise moves."""
-        moved = self._reached(self.single.sources)
+        moved = self.single.reached(self.single.sources)
         return noises(first for one, first in zip(self.single.carried, self.start, strict=True) if one not in moved)
 
     @property
@@ -132,14 +132,6 @@ class FeynmanKac:
     def cost(self) -> int:
         """Of one particle along the whole path, in compiled steps of one number."""
         return self.path.length * max(self.width // (2 * self.stride), 1) * _ON_NUMPY**self.move.stages.calls_python
-
-    def _reached(self, causes: Sequence[Term]) -> set[Term]:
-        """The causes, and the carried values that they come to bear on."""
-        step, found = self.single, set(causes)
-        for _ in step.carried:
-            inside = moving(step.following, list(found))
-            found.update(one for one, after in zip(step.carried, step.following, strict=True) if after in inside)
-        return found
 
     def _staged(self, outputs: Sequence[Term], own: Sequence[Term]) -> Staged:
         return Staged.of(outputs, own, self.step.time, self.inputs)
@@ -162,7 +154,7 @@ class FeynmanKac:
         """Abduction on the step, with its next state as the evidence."""
         wanted = [Known(f"next {at}", one.shape, one.dtype)() for at, one in enumerate(step.carried)]
         first = [one for one, term in zip(step.carried, self.start, strict=True) if set(noises([term])) & {*self.own}]
-        varied = self._reached([*self.single.sources, *first])
+        varied = self.single.reached([*self.single.sources, *first])
         ends = [
             (after, value)
             for one, after, value in zip(step.carried, step.following, wanted, strict=True)
@@ -202,16 +194,7 @@ def _arriving(after: Term, value: Term) -> list[Term]:
 
 def weighted(problem: Problem) -> Problem | None:
     """The problem with its conditions as weights. None if its units differ in how many densities they have."""
-    rewriter, weights = Rewriter(), list(problem.weights)
-    if not all(is_even(weight.order) for weight in weights):
-        return None
-    for condition in sorted(problem.conditions, key=rewriter.lateness):
-        log = narrow(condition := rewriter.resolve(condition), rewriter).log
-        if log is Likelihood.of_condition(condition).log:  # each element by itself, so that it can meet its own step
-            log = reduce_all("sum", ops.where(condition, ZERO, -np.inf))
-        weights.append(Weight(log, ZERO))
-    problem = replace(problem, conditions=(), weights=tuple(weights))
-    return problem.transformed(lambda terms: [rewriter.resolve(term) for term in terms])
+    return as_weights(problem, lambda _: True) if all(is_even(weight.order) for weight in problem.weights) else None
 
 
 def is_even(order: Term) -> bool:

@@ -178,10 +178,31 @@ class LeastSquares(Recursion):
             products = _times(rows, rows[at])
             return rows - (products / products[at])[:, None] * rows[at], products[at]
 
-        count = len(values[0])
-        rows = jnp.concatenate([values[0], values[1][None]]).reshape(count + 1, -1)
+        count, rows = len(values[0]), jnp.vstack(values)
         rows, squares = _in_turn(project, jnp.hstack([rows, np.eye(count + 1, count)]), np.arange(count))
         return -0.5 * (jnp.log(squares).sum() + jnp.square(rows[-1]).sum())
+
+
+@dataclass(frozen=True)
+class RunningLeastSquares(Recursion):
+    """The same after each residual, by Givens rotations of a triangular factor."""
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return args[1].shape, FLOAT
+
+    def for_one_unit(self, *values: Array) -> Array:
+        def rotate(new: Array, old: Sequence[Array]) -> tuple[Array, Array]:
+            row, at = old
+            length = jnp.hypot(row[at], new[at])
+            return (row[at] * new - new[at] * row) / length, (row[at] * row + new[at] * new) / length
+
+        def take_in(carried: tuple[Array, Array], new: Array) -> tuple[tuple[Array, Array], Array]:
+            new, factor = _in_turn(rotate, new, (carried[0], np.arange(count)))
+            squares = carried[1] + new[-1] ** 2
+            return (factor, squares), -0.5 * squares - jnp.log((factor * np.eye(count, count + 1)).sum(axis=1)).sum()
+
+        count = len(values[0])
+        return jax.lax.scan(take_in, (jnp.eye(count, count + 1), jnp.zeros(())), jnp.vstack(values).T)[1]
 
 
 def _in_turn(update: Callable[..., tuple[Array, Array]], first: Array, rows: Any) -> tuple[Array, Array]:

@@ -52,7 +52,7 @@ from butfor.inference.state_space.forward_backward import Messages, Walk, as_log
 from butfor.inference.state_space.hidden_path import HiddenPath, hidden_paths, known_paths
 from butfor.inference.state_space.long_arrays import Times
 from butfor.inference.state_space.outcomes import Outcomes, stretch
-from butfor.inference.state_space.path_readers import START, NotByStepError, addends, latest_steps
+from butfor.inference.state_space.path_readers import NotByStepError, addends
 from butfor.inference.state_space.reachable_states import MOST_CELLS, StateSearch
 from butfor.modeling.dynamics.step import Step
 from butfor.utils.backend import Array, Backend
@@ -249,14 +249,13 @@ def _orders(path: HiddenPath, problem: Problem) -> tuple[Term, Term]:
     totals = {
         one.op.evidence(one)[1]: fusion.totals[one][-1][1] for one in path.loops if isinstance(one.op, GuidedScan)
     }
-    firsts = {one: START if now.before is not None else 0 for one, now in fusion.each.paths.items()}
     for weight in problem.weights:
         fusion.reading |= resting_on([weight.order], fusion.reading.__contains__)
         for part in addends(weight.order, fusion.reading):
             if part in totals or part not in fusion.reading:
                 (own if part in totals else rest).append(totals.get(part, part))
             else:
-                (steps,) = latest_steps([part], firsts, fusion.reading)
+                steps = fusion.latest_steps(part)
                 own.append(fusion.each.total(part, steps))
                 rest.append(fusion.first.total(part, steps))
     return ops.fold(ops.add, own, ZERO), ops.fold(ops.add, [reduce_all("sum", part) for part in rest], ZERO)

@@ -12,7 +12,7 @@ from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.term import Term, leaves, resting_on
 from butfor.inference.abduction.conditioning import conjuncts, guided_form
 from butfor.inference.abduction.weights import ZERO, Likelihood, product
-from butfor.inference.passes.finite_paths import as_weights
+from butfor.inference.passes.finite_paths import with_finite_weights
 from butfor.inference.problem import ImpossibleEvidenceError, Problem, Weight
 from butfor.inference.state_space.long_arrays import folded
 from butfor.inference.state_space.trellis import DECLINED, Trellis, paths_of
@@ -46,7 +46,7 @@ def absorb(
     )
     try:
         problem = guided_form(prior) or prior
-        problem = as_weights(
+        problem = with_finite_weights(
             replace(problem, conditions=tuple(c for whole in problem.conditions for c in conjuncts(whole)))
         )
         noise = set(noises(a for loop in leaves(problem.terms, Scan) for a in loop.op.step.arguments(loop.args)[2]))  # type: ignore[attr-defined]

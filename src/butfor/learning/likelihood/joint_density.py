@@ -6,17 +6,17 @@ import contextlib
 import graphlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Literal, get_args
 
 import numpy as np
 
 from butfor.core.scm import SCM, Check, Covariate, Reference, Variable, referenced
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
-from butfor.core.terms.bundles import Loop
+from butfor.core.terms.bundles import ALONG, Loop
 from butfor.core.terms.noise_terms import Noise, noise_of, noises
 from butfor.core.terms.term import FALSE, TRUE, Term, leaf_names, leaves, rebuild
 from butfor.inference.abduction.weights import ZERO, Likelihood, product
-from butfor.inference.passes.kalman_smoothing import integrated
 from butfor.inference.posing.story import Scene
 from butfor.learning.likelihood import hidden_markov, latent_variables, selection
 from butfor.learning.likelihood.coarse_data import with_events
@@ -24,9 +24,13 @@ from butfor.learning.likelihood.column_likelihood import Scorer, SeenPath
 from butfor.learning.likelihood.coordinates import Unknown, unknowns_for
 from butfor.learning.likelihood.density_leaves import on_rows, positions_of
 from butfor.learning.likelihood.finite_parameters import with_states
+from butfor.learning.likelihood.linear_paths import without_linear_paths
 from butfor.learning.likelihood.state_sums import TooManyStatesError
 from butfor.learning.likelihood.studies import Cohort, Study
 from butfor.utils.errors import ButforError, listing
+
+# In the first two even a short process is a loop, and each must suit the forward algorithm, or the Kalman filter.
+_Way = Literal["summed", "integrated", "as written"]
 
 
 @dataclass(eq=False)
@@ -52,16 +56,12 @@ class RowLikelihood:
     def scored(self, cohort: Cohort) -> Scored:
         # A particle filter asks for the loops that abduction makes.
         is_filtered = any(getattr(one.process, "is_looped", False) for one in self.structure.variables.values())
-        for as_loops in (not is_filtered, False):
-            result, scorer, events = Scored(cohort), Scorer(), dict[str, Term]()
-            with contextlib.suppress(hidden_markov.NotMarkovError):
-                factors = self._factors(cohort, scorer, events, result.checks, as_loops)
+        for way in get_args(_Way)[-1 if is_filtered else 0 :]:
+            result = Scored(cohort)
+            with contextlib.suppress(hidden_markov.NotMarkovError, *[ButforError] * (way == "integrated")):
+                factors = self._without_events(cohort, result.checks, way)
                 break
-        factors = {name: Likelihood(*map(scorer.rewriter.resolve, factor)) for name, factor in factors.items()}
-        events = {name: scorer.rewriter.resolve(event) for name, event in events.items()}
-        self._refuse_unknown_inputs(cohort.study, {name: factor.log for name, factor in factors.items()} | events)
-        factors = with_events(factors, events, cohort) if events else factors
-        factors = factors if is_filtered else _without_linear_paths(factors)
+        factors = factors if is_filtered else without_linear_paths(factors)
         result.columns = {name: factor.log for name, factor in factors.items()}
         result.order = product(factors.values()).order
         try:
@@ -80,6 +80,19 @@ class RowLikelihood:
             (rows,) = on_rows([needed], cohort.study.data, cohort.positions)
             result.latents[unknown] = cohort.positions[rows]
         return result
+
+    def _without_events(self, cohort: Cohort, checks: list[Check], way: _Way) -> dict[str, Likelihood]:
+        scorer, events = Scorer(), dict[str, Term]()
+        factors = self._factors(cohort, scorer, events, checks, way)
+        factors = {name: Likelihood(*map(scorer.rewriter.resolve, factor)) for name, factor in factors.items()}
+        events = {name: scorer.rewriter.resolve(event) for name, event in events.items()}
+        if way == "integrated":
+            loops, factors = leaves([factor.log for factor in factors.values()], Loop), without_linear_paths(factors)
+            left = noises(term for factor in factors.values() for term in factor[:2])
+            if events or not loops or any(noise_of(source).part[:1] == (ALONG,) for source in left):
+                raise hidden_markov.NotMarkovError
+        self._refuse_unknown_inputs(cohort.study, {name: factor.log for name, factor in factors.items()} | events)
+        return with_events(factors, events, cohort) if events else factors
 
     def log_selected(self, cohort: Cohort) -> tuple[Term, bool]:
         """As `selection.log_chance`. A value that was set from outside is taken as given, like a covariate."""
@@ -105,10 +118,9 @@ class RowLikelihood:
             yield variable, self._shared(name, mechanism) if variable.role == "parameter" else mechanism, reached
 
     def _factors(
-        self, cohort: Cohort, scorer: Scorer, events: dict[str, Term], checks: list[Check], as_loops: bool
+        self, cohort: Cohort, scorer: Scorer, events: dict[str, Term], checks: list[Check], way: _Way
     ) -> dict[str, Likelihood]:
-        """With `as_loops`, even a short process is a loop, and each must suit the forward algorithm."""
-        study, placed, factors = cohort.study, dict[Term, Term](), {}
+        study, placed, factors, as_loops = cohort.study, dict[Term, Term](), {}, way != "as written"
         paths: list[SeenPath] = []
         seen = {name: mask for name in study.rows.columns if (mask := cohort.mask(name, "seen")) is not FALSE}
         selected = _selection(study)
@@ -134,7 +146,7 @@ class RowLikelihood:
             placed[variable.reference] = mechanism
         events.update(zip(selected, rebuild(selected.values(), placed), strict=True))
         checks += [_exclusion(text, events[text]) for text in selected if not noises([events[text]])]
-        if as_loops:
+        if way == "summed":
             factors = {name: Likelihood(*map(scorer.rewriter.resolve, factor)) for name, factor in factors.items()}
             hidden_markov.absorb(factors, events, paths, seen.__getitem__)
         if paths:
@@ -203,18 +215,6 @@ def unlearned(names: Sequence[str], study: Study) -> ButforError:
         + " Add or rename a column, or fix the parameter with `do` before `fit`.",
         getattr(study.scene.structure.variables.get(names[0]), "place", None),
     )
-
-
-def _without_linear_paths(factors: dict[str, Likelihood]) -> dict[str, Likelihood]:
-    """The first column that reads a linear Gaussian path takes the Kalman filter's likelihood of all that do."""
-    while names := [name for name, factor in factors.items() if leaves([factor.log], Loop)]:
-        others = [factor.order for factor in factors.values()]
-        others += [factor.log for name, factor in factors.items() if name not in names]
-        if not (logs := integrated([factors[name].log for name in names], others)):
-            break
-        factors = factors | {name: factors[name]._replace(log=ZERO) for name in names}
-        factors[names[0]] = factors[names[0]]._replace(log=ops.fold(ops.add_logs, logs, ZERO))
-    return factors
 
 
 def _absence(name: str, exists: Term) -> Check:

@@ -17,6 +17,7 @@ from butfor.core.terms.term import Term
 from butfor.inference.abduction.weights import ZERO
 from butfor.inference.posing.story import Scene
 from butfor.inference.state_space.forward_backward import by_prefix
+from butfor.learning.likelihood import linear_paths
 from butfor.learning.likelihood.fitted_rows import FittedRows, tiles
 from butfor.learning.likelihood.studies import Cohort, Study
 from butfor.learning.likelihood.unobserved_end import without_unobserved_end
@@ -128,31 +129,36 @@ def _series(study: Study) -> list[str]:
     return [name for name in study.rows.observed if study.draws_each_step(name)]
 
 
-def _filter(fitted: FittedRows, cohort: Cohort) -> SeriesFilter | None:
+def _over_loops(fitted: FittedRows, cohort: Cohort) -> list[Term]:
+    """The row's log likelihoods, with every process a loop that keeps its noise. There are none if it cannot be."""
     study = cohort.study
     if not _series(study):
-        return None
+        return []
     try:
         scored = fitted.scored(
             replace(cohort, study=replace(study, scene=Scene(looped(fitted.structure), study.scene.story)))
         )
     except ButforError:  # as its finite states are summed out only when it is unrolled
-        return None
+        return []
     selected = scored.likelihood[-1:] if study.selection else []  # which divides by the chance of that
-    return SeriesFilter.of([*scored.columns.values(), *selected])
+    return [*scored.columns.values(), *selected]
+
+
+def _filter(fitted: FittedRows, cohort: Cohort) -> SeriesFilter | None:
+    return SeriesFilter.of(_over_loops(fitted, cohort))
 
 
 def _all_by_step(fitted: FittedRows, cohorts: list[Cohort]) -> list[Logs] | None:
     """None if the rows are to stay whole."""
-    forward = {cohort: _by_forward_algorithm(fitted, cohort) for cohort in cohorts}
-    filters = {cohort: None if forward[cohort] else _filter(fitted, cohort) for cohort in cohorts}
+    exact = {cohort: _exactly(fitted, cohort) for cohort in cohorts}
+    filters = {cohort: None if exact[cohort] else _filter(fitted, cohort) for cohort in cohorts}
     is_panel = sum(len(cohort.positions) for cohort in cohorts) > 1
     # Resampling wears down a latent variable that is drawn once. In a panel, quadrature leaves whole series out.
     if is_panel and any(one and one.own and not one.fresh for one in filters.values()):
         return None
     try:
         return [
-            forward[cohort] or (_filtered(fitted, cohort, one) if one else _by_prefix(fitted, cohort))
+            exact[cohort] or (_filtered(fitted, cohort, one) if one else _by_prefix(fitted, cohort))
             for cohort, one in filters.items()
         ]
     except ButforError:
@@ -160,7 +166,7 @@ def _all_by_step(fitted: FittedRows, cohorts: list[Cohort]) -> list[Logs] | None
 
 
 def _prefixes(fitted: FittedRows, cohort: Cohort) -> Term | None:
-    """At each time, the log likelihood of a row's cells so far, if its one series has a finite latent state."""
+    """At each time, the log likelihood of a row's cells so far, if its one series is finite, or linear and Gaussian."""
     structure = cohort.study.scene.structure
     if (
         len({structure[name].process for name in _series(cohort.study)}) != 1
@@ -168,10 +174,11 @@ def _prefixes(fitted: FittedRows, cohort: Cohort) -> Term | None:
         or scored.latents
     ):
         return None
-    return by_prefix(ops.fold(ops.add_logs, scored.likelihood, ZERO))
+    finite = by_prefix(ops.fold(ops.add_logs, scored.likelihood, ZERO))
+    return finite or linear_paths.by_prefix(_over_loops(fitted, cohort))
 
 
-def _by_forward_algorithm(fitted: FittedRows, cohort: Cohort) -> Logs | None:
+def _exactly(fitted: FittedRows, cohort: Cohort) -> Logs | None:
     if (logs := _prefixes(fitted, cohort)) is None:
         return None
     rows = cohort.positions
