@@ -235,6 +235,7 @@ class Process:
     times: np.ndarray  # that the paths hold
     variables: dict[str, Variable]  # each path at one moment
     is_stepped: ClassVar[bool] = False  # whether nothing happens between those times
+    is_discretised: ClassVar[bool] = False  # whether its paths have the bias of a step, which each question must bound
 
     def now(self, name: str) -> Term:
         domain = self.variables[name].domain
@@ -303,6 +304,10 @@ class SCM:
     @cached_property
     def ranges(self) -> dict[Term, Range]:
         return ranges_of(self.variables.values())
+
+    @cached_property
+    def is_discretised(self) -> bool:
+        return any(one.process and one.process.is_discretised for one in self.variables.values())
 
     def states(self, name: str) -> Labels | None:
         """A finite variable's states. Those of a defined one are what its parents can give it, and any listed."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from typing import Any
 
@@ -26,6 +27,7 @@ def fit(
     seed: int,
     method: str,
 ) -> Posterior:
+    from butfor.learning.fitted_step import at_settled_step
     from butfor.learning.mcmc.fineness import fine_enough
 
     counts = whole_number("chains", chains, 1), whole_number("draws", draws, 1), whole_number("seed", seed, 0)
@@ -36,7 +38,7 @@ def fit(
     else:
         from butfor.learning.mcmc.fit import fit as run
     studies = read_studies(structure, story, data, intervened, experiments)
-    return fine_enough(lambda studies: run(studies, *counts), studies)
+    return at_settled_step(functools.partial(fine_enough, lambda studies: run(studies, *counts)), studies)
 
 
 def read_studies(structure: SCM, story: Story, data: Any, intervened: Any, experiments: Any) -> list[Study]:

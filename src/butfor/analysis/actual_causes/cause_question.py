@@ -24,6 +24,7 @@ from butfor.inference.posing.query import Query
 from butfor.inference.posing.story import Scene
 from butfor.inference.problem import Problem
 from butfor.inference.queries.row_by_row import each_row
+from butfor.inference.queries.step_control import reading, resolved
 from butfor.modeling.worlds.expressions import Expr
 from butfor.results import Estimate
 from butfor.results.display import measured, provenance
@@ -40,6 +41,7 @@ def actual_causes(
     budget: int,
     options: Options,
 ) -> ActualCauses | EachRow[ActualCauses]:
+    query = resolved(query, reading([outcome]))
     scene = query.sketch()
     scene.value(outcome)  # a cycle is refused here
     lineup = line_up(scene, outcome, suspects, witnesses, alternatives)

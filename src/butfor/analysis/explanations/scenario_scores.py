@@ -13,10 +13,12 @@ from butfor.analysis.explanations.scenarios import Mixture, Scenario, Suppositio
 from butfor.core.terms.term import Term
 from butfor.inference.options import Options
 from butfor.inference.parts import standard_error
-from butfor.inference.planning.solution import Average
+from butfor.inference.planning.solution import NUMERICAL, Average, Solved
 from butfor.inference.posing.pose import coupling_notes
+from butfor.inference.posing.query import Query
 from butfor.inference.posing.story import Scene
 from butfor.inference.queries.solving import solve_posed
+from butfor.inference.queries.step_control import converged
 from butfor.results import Estimate
 from butfor.utils.progress import Progress
 
@@ -70,30 +72,40 @@ class ScenarioRun:
 
 def score(inquiry: Inquiry, mixtures: Sequence[Mixture], options: Options) -> ScenarioRun:
     scenarios = list({scenario: None for mixture in mixtures for scenario in mixture})
-    posed = inquiry.query.for_one_unit(lambda scene: (_successes(scene, inquiry, scenarios), ()))
-    # Evidence turns variables into constants, so it is only afterwards that equal worlds show themselves.
-    events = Events.merged(posed.problem.outputs, scenarios)
-    posed = replace(posed, problem=replace(posed.problem, outputs=tuple(events.terms)))
-    notes, count, reported = coupling_notes(posed.scene, posed.problem), len(events.terms), events.matrix(mixtures)
 
-    def with_sums(average: Average) -> Average:
-        """So that `atol` covers them too."""
-        value, deviations = (
-            np.concatenate([own, own @ reported], axis=-1) for own in (average.value, average.deviations)
-        )
-        floors = np.max(average.least_error) * np.concatenate([np.ones(count), _reach(reported)])
-        return Average(value, deviations, lambda: value[None], floors)
+    def asking(scene: Scene) -> tuple[list[Term], tuple[()]]:
+        return _successes(scene, inquiry, scenarios), ()
 
-    solved = solve_posed(inquiry.query, posed, options, with_sums)
-    found = solved.averaged()
+    def attempt(query: Query, options: Options) -> tuple[Events, Solved]:
+        posed = query.for_one_unit(asking)
+        # Evidence turns variables into constants, so it is only afterwards that equal worlds show themselves.
+        events = Events.merged(posed.problem.outputs, scenarios)
+        posed = replace(posed, problem=replace(posed.problem, outputs=tuple(events.terms)))
+        notes, reported = coupling_notes(posed.scene, posed.problem), events.matrix(mixtures)
+
+        def with_sums(average: Average) -> Average:
+            """So that `atol` covers them too."""
+            value, deviations = (
+                np.concatenate([own, own @ reported], axis=-1) for own in (average.value, average.deviations)
+            )
+            floors = np.max(average.least_error) * np.concatenate([np.ones(len(events.terms)), _reach(reported)])
+            return Average(value, deviations, lambda: value[None], floors)
+
+        solved = solve_posed(query, posed, options, with_sums)
+        return events, replace(solved, notes=notes + solved.notes)
+
+    (events, solved), bias = converged(inquiry.query, asking, options, attempt, lambda own: own[1].numbers)
+    found, count = solved.averaged(), len(events.terms)
+    method = solved.method if bias is None else max(solved.method, NUMERICAL)
 
     def error_of(weights: np.ndarray) -> Any:
         """The scores share their samples, so their errors do not add."""
         floor = np.ravel(found.least_error)[0] * _reach(weights)
+        floor = floor if bias is None else np.hypot(floor, bias[:count] @ weights)
         return np.hypot(standard_error(found.deviations[:, :count] @ weights), floor)
 
-    errors = None if solved.method == "exact" else error_of
-    return ScenarioRun(events, found.value[:count], solved.method, notes + solved.notes, solved.samples, errors)
+    errors = None if method == "exact" else error_of
+    return ScenarioRun(events, found.value[:count], method, solved.notes, solved.samples, errors)
 
 
 def _reach(weights: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,8 @@ from butfor.analysis.root_causes.pairs import Pairs
 from butfor.inference.options import Options
 from butfor.inference.posing.column_binding import bind
 from butfor.inference.posing.query import Query
-from butfor.inference.posing.story import Given, Units
+from butfor.inference.posing.story import Given, Scene, Units
+from butfor.inference.queries.step_control import converged, reading
 from butfor.inference.sampling.stopping import STOPPED_SHORT
 from butfor.modeling.worlds.expressions import Expr, Symbol
 from butfor.results.indexed import Dimension, Indexed
@@ -44,8 +45,7 @@ def attribute(query: Query, outcome: Expr, row: Any, options: Options) -> Attrib
     elif options.method == "exact":
         raise exact_shares.no_exact_shares(query)
     if exact is None:
-        pairs = Pairs(query, game_of, game, options)
-        found = sampled_shares.sample(pairs, options.precision)
+        pairs, found = _sampled(query, outcome, game_of, game, options)
     else:
         value = sampled_shares.with_total(exact)
         found = sampled_shares.SampledShares(value, 0 * value, np.zeros(value.shape[1]), 0)
@@ -58,6 +58,22 @@ def attribute(query: Query, outcome: Expr, row: Any, options: Options) -> Attrib
     if not has_rows:
         return numbers.of_row(_title(query, game, outcome, 0), game.players, 0)
     return numbers.of_all(outcome, game)
+
+
+def _sampled(
+    query: Query, outcome: Expr, game_of: Callable[[Scene], Game], game: Game, options: Options
+) -> tuple[Pairs, sampled_shares.SampledShares]:
+    def attempt(own: Query, options: Options) -> tuple[Pairs, sampled_shares.SampledShares]:
+        pairs = Pairs(own, game_of, game if own is query else game_of(own.sketch()), options)
+        return pairs, sampled_shares.sample(pairs, options.precision)
+
+    (pairs, found), bias = converged(
+        query, reading([outcome]), options, attempt, lambda own: (own[1].value, own[1].stderr)
+    )
+    if bias is None:
+        return pairs, found
+    of_average = np.hypot(found.error_of_average, bias.mean(axis=0))
+    return pairs, replace(found, stderr=np.hypot(found.stderr, bias), error_of_average=of_average)
 
 
 def _with_row(query: Query, row: Any) -> Query:

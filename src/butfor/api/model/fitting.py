@@ -73,11 +73,13 @@ class ModelFitting(ModelBase):
         0.8
         """
         from butfor.learning.fit_arguments import fit
+        from butfor.learning.fitted_step import structure_at
 
         if self._posterior:
             raise ButforError("This model is already fitted.", "Fit the original model to all the rows together.")
         structure = self._structure
         posterior = fit(structure, self._story, data, intervened, experiments, chains, draws, seed, method)
+        structure = structure_at(structure, posterior.halvings)
         return self._derived(structure, self._story, replace(posterior, told=len(self._story)))
 
     def with_posterior(self, posterior: Any, /, data: Any = None) -> Self:

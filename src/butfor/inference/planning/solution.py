@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -13,6 +13,8 @@ from butfor.core.terms.term import Shape
 from butfor.inference.parts import Effort, Part, batch_means, standard_error
 from butfor.inference.sampling.stopping import STOPPED_SHORT
 from butfor.utils.errors import ButforError
+
+NUMERICAL = "numerical"  # the method of an answer that is exact but for a step in time
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +78,10 @@ def no_average() -> ButforError:
 class Solution:
     """Rows that no part has are impossible, and NaN."""
 
-    def __init__(self, parts: Iterable[Part], effort: Effort, events: np.ndarray) -> None:
+    def __init__(
+        self, parts: Iterable[Part], effort: Effort, events: np.ndarray, bias: np.ndarray | None = None
+    ) -> None:
+        self.bias = bias  # of a step in time, for each row
         self.parts = [part for part in parts if part.batch.count]
         self.size, self.effort, self.events = len(events), effort, events
         self.method = max((part.method for part in self.parts), default="exact")
@@ -92,7 +97,8 @@ class Solution:
 
     @cached_property
     def stderr(self) -> np.ndarray:
-        return self._gathered([_floored(part) for part in self.parts], (self.size,), np.nan)
+        found = self._gathered([_floored(part) for part in self.parts], (self.size,), np.nan)
+        return found if self.bias is None else np.hypot(found, self.bias)
 
     def _gathered(self, arrays: list, shape: tuple[int, ...], blank: float) -> np.ndarray:
         whole = (self.effort.rows, *shape)
@@ -151,6 +157,7 @@ class Solution:
         for part in self.parts:  # the rows miss the same draws of the parameters, and each has noise of its own
             floor = np.max(np.atleast_2d(part.least_error), axis=0)
             floors = np.maximum(floors, floor if part.method == "posterior" else floor / count)
+        floors = floors if self.bias is None else np.hypot(floors, self.bias.sum(axis=0) / count)
         return Average(self._within_range(value), deviations, by_draw, floors)
 
 
@@ -173,6 +180,17 @@ class Solved:
     def how(self) -> dict[str, Any]:
         """The arguments with which a result says how it was found."""
         return {"method": self.method, "samples": self.samples, "notes": self.notes}
+
+    @property
+    def numbers(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.means.value, self.means.stderr
+
+    def with_bias(self, bias: np.ndarray) -> Solved:
+        """With room in each number's error for the bias of a step in time."""
+        method, found = max(self.method, NUMERICAL), self.means
+        if isinstance(found, Average):
+            return replace(self, means=replace(found, least_error=np.hypot(found.least_error, bias)), method=method)
+        return replace(self, means=Solution(found.parts, found.effort, found.events, bias), method=method)
 
     def averaged(self) -> Average:
         return self.means.average() if isinstance(self.means, Solution) else self.means

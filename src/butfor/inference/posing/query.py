@@ -106,9 +106,11 @@ class Query:
             return np.where(column.empty, np.nan, values)
         return np.broadcast_to(values, values.shape)  # which cannot be written to
 
-    def sketch(self) -> Scene:
+    def sketch(self, with_columns: bool = False) -> Scene:
         """A scene with no rows in it, which tells the types and labels of expressions."""
-        return Scene(self.structure, tuple(Seen({}) if isinstance(part, Units) else part for part in self.story))
+        names = self.batch.frame.columns if with_columns else ()
+        seen = Seen({name: np.ones(self.prior[name].domain.shape, bool) for name in names})
+        return Scene(self.structure, tuple(seen if isinstance(part, Units) else part for part in self.story))
 
     def key(self, *question: Any) -> Hashable:
         """For `posed`, from all that makes a question what it is."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -16,13 +16,15 @@ from butfor.inference.options import Options, Precision
 from butfor.inference.parts import size_text
 from butfor.inference.passes.sums_of_products import collected
 from butfor.inference.planning.draws import FEW_DRAWS, CollapsedError, Drawing, Drawn
+from butfor.inference.planning.solution import NUMERICAL
 from butfor.inference.posing import empirical_covariates
 from butfor.inference.posing.parameters import with_shared_draws
 from butfor.inference.posing.pose import coupling_notes
 from butfor.inference.posing.query import Query
 from butfor.inference.posing.row_groups import Outputs
-from butfor.inference.posing.story import Scene
+from butfor.inference.posing.story import Done, Scene
 from butfor.inference.proposals.streams import Stream
+from butfor.inference.queries.step_control import AGREEMENT, converged, resolved
 from butfor.modeling.worlds.expressions import Expr, Symbol, named
 from butfor.modeling.worlds.values import Value
 from butfor.results import Draws
@@ -32,6 +34,7 @@ from butfor.utils.backend import are_finite
 from butfor.utils.errors import ButforError
 
 MOST_NUMBERS = 1_000_000_000  # in all the draws: 8 GB
+_FEWEST_COMPARED = 500  # draws: the noise in fewer hides the bias of any step that is stable
 
 
 def draw(query: Query, count: int, columns: Mapping[str, Expr], options: Options) -> Draws:
@@ -44,7 +47,8 @@ def draw(query: Query, count: int, columns: Mapping[str, Expr], options: Options
         pairs = [term for value in found for term in (value.term, value.exists)]
         return [*pairs, *(novel.get(name, FALSE) for name in branching)], []
 
-    drawn = draw_terms(query, asking, count, options, query.key("draw", dict(columns)))
+    key = query.key("draw", dict(columns))
+    drawn = _at_settled_step(query, asking, count, options, lambda own: draw_terms(own, asking, count, options, key))
     notes = (*query.batch.frame.notes, *drawn.notes, *query.require_possible(drawn.answered, options))
     arrays, made, is_complete = iter(drawn.arrays), {}, drawn.answered.all()
     for name, value in drawn.columns.items():
@@ -68,6 +72,32 @@ def draw(query: Query, count: int, columns: Mapping[str, Expr], options: Options
         withheld = None if seen is None else tuple(n for n in seen if n in made and n not in units.rows.columns)
         return RowDraws(made, query.row_axis, query.column, withheld, **how)
     return Draws({name: column[0] for name, column in made.items()}, **how)  # type: ignore[arg-type]
+
+
+def _at_settled_step(
+    query: Query, asking: Outputs, count: int, options: Options, draw: Callable[[Query], Drawn]
+) -> Drawn:
+    """Draws state no error, so a step's bias must be less than the noise in their own means and spreads."""
+    is_coupled = all(isinstance(part, Done) for part in query.story)  # so that two runs differ by little else
+
+    def summaries(drawn: Drawn) -> tuple[np.ndarray, np.ndarray]:
+        found = []
+        for numbers in drawn.arrays[: 2 * len(drawn.columns) : 2]:
+            found += [
+                (own.mean(axis=1), own.std(axis=1))
+                for own in (numbers, np.abs(numbers - numbers.mean(1, keepdims=True)))
+            ]
+        value, spread = (np.concatenate(own, axis=None) for own in zip(*found, strict=True))
+        return value, spread / np.sqrt(count) / (AGREEMENT if is_coupled else 1)
+
+    if count < _FEWEST_COMPARED:
+        drawn = draw(fine := resolved(query, asking))
+        is_stepped = fine is not query
+    else:
+        plain = Options(options.method, Precision())
+        drawn, bias = converged(query, asking, plain, lambda own, _: draw(own), summaries)
+        is_stepped = bias is not None
+    return replace(drawn, methods={*drawn.methods, NUMERICAL}) if is_stepped else drawn
 
 
 def survey(query: Query, expr: Expr, count: int, seed: int) -> np.ndarray:

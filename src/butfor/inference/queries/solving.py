@@ -21,6 +21,7 @@ from butfor.inference.posing.row_groups import Outputs
 from butfor.inference.posing.story import Scene
 from butfor.inference.problem import ImpossibleEvidenceError
 from butfor.inference.queries import batched_elimination, partition_average
+from butfor.inference.queries.step_control import converged
 from butfor.inference.queries.training_average import pooled
 from butfor.inference.sampling.runs import MOST_SMC_SAMPLES
 from butfor.inference.sampling.stopping import MOST_FOR_ATOL, Limits, shortfalls, until_precise
@@ -44,8 +45,13 @@ def solve(
 
     With `reduced`, the answer is what that makes of their average over the rows. `key` is as for `Query.posed`.
     """
-    attempt = functools.partial(_solve, query, asking, name=name, key=key, allow_impossible=allow_impossible)
-    return _to_precision(query, attempt, options, reduced)
+
+    def at_one_step(query: Query, options: Options) -> Solved:
+        attempt = functools.partial(_solve, query, asking, name=name, key=key, allow_impossible=allow_impossible)
+        return _to_precision(query, attempt, options, reduced)
+
+    solved, bias = converged(query, asking, options, at_one_step, lambda own: own.numbers)
+    return solved if bias is None else solved.with_bias(bias)
 
 
 def solve_posed(query: Query, posed: Posed, options: Options, reduced: Reduction) -> Solved:

@@ -32,6 +32,7 @@ from butfor.inference.posing.query import Query
 from butfor.inference.posing.story import Scene
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
 from butfor.inference.queries import cell_means
+from butfor.inference.queries.step_control import reading, resolved
 from butfor.inference.sampling.accumulators import Counts
 from butfor.inference.sampling.runs import Run
 from butfor.inference.sampling.stopping import STOPPED_SHORT
@@ -45,9 +46,10 @@ MOST_SAMPLED_CONDITIONS = 2000  # each is a question of its own
 
 
 def table(query: Query, exprs: Sequence[Expr], by: Sequence[Expr], options: Options) -> Table | RowTable:
-    if not query.is_plain:
-        return cell_means.table(query, exprs, by, options)
-    scene, every = query.sketch(), [*exprs, *by]
+    every = [*exprs, *by]
+    if (fine := resolved(query, reading(every))) is not query or not query.is_plain:
+        return cell_means.table(fine, exprs, by, options)
+    scene = query.sketch()
     found = [scene.value(expr) for expr in every]
     axes = [declared_axis(scene, value, expr) for value, expr in zip(found, every, strict=True)]
     require_room([max(len(axis.numbers), 1) for axis in axes])

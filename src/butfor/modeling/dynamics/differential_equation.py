@@ -44,8 +44,11 @@ class DifferentialEquation(Process):
                 if is_path and change.kind == "always":
                     whole[name] = value
         system = System(self, changes)
-        paths, checks = solve(system)
+        paths, checks = self.solved(system)
         return Evolved(paths | whole, checks, self._refusals(system, sorted(sampled), whole))
+
+    def solved(self, system: System) -> tuple[dict[str, Term], list[Check]]:
+        return solve(system)
 
     def _is_path(self, name: str, value: Term, change: Change) -> bool:
         state = self.now(name)

@@ -65,7 +65,7 @@ class Chain(Process):
             ranges = growth.loop_ranges(step, start, self.length, self.ranges)
             momentary += growth.loop_checks(step, ranges)
             largest = max([0, *(ranges.size(term) for term in (*start, *step.records) if term.dtype == INT)])
-            step, shared = _with_status(step, momentary).closed()
+            step, shared = with_status(step, [check.failed for check in momentary]).closed()
             arguments = [*start, *[constant(0.0)] * len(step.totals), *shared]
             op = Scan(step, self.length, largest, tuple(map(ranges.size, arguments)))
             loop = op(*arguments, *[step.noise_along(source, self.length) for source in step.sources])
@@ -246,10 +246,7 @@ class _Builder:
         self._refuse_reading(change, change.moments[0], self.samples)
         if drawn := [name for name, _ in change.values if name in self.samples]:
             raise ButforError(f"`{change.text}` sets {drawn[0]!r}, and a trigger can set only states.", "Set a state.")
-        before, after = values[level], _level(change, values)
-        rises, falls = ops.and_(ops.lt(before, 0), ops.le(0, after)), ops.and_(ops.lt(0, before), ops.le(after, 0))
-        crosses = {1: rises, -1: falls, 0: ops.or_(rises, falls)}[change.direction]
-        fires = ops.and_(crosses, ops.lt(0, values[firings]))
+        fires = ops.and_(crosses(values[level], _level(change, values), change), ops.lt(0, values[firings]))
         values[firings] = ops.sub(values[firings], ops.to_float(fires))
         return fires
 
@@ -281,6 +278,11 @@ def _in_turn(chain: Chain, changes: Sequence[Change]) -> list[int]:
     return order
 
 
+def crosses(before: Term, after: Term, trigger: Change) -> Term:
+    rises, falls = ops.and_(ops.lt(before, 0), ops.le(0, after)), ops.and_(ops.lt(0, before), ops.le(after, 0))
+    return {1: rises, -1: falls, 0: ops.or_(rises, falls)}[trigger.direction]
+
+
 def _level(change: Change, values: dict[Term, Term]) -> Term:
     (condition,) = substitute(change.moments, values)
     return ops.where(condition, 1.0, -1.0) if condition.dtype == BOOL else ops.to_float(condition)
@@ -306,14 +308,14 @@ def _timing_checks(change: Change) -> list[Check]:
     return checks
 
 
-def _with_status(step: Step, checks: Sequence[Check]) -> Step:
+def with_status(step: Step, failures: Sequence[Term]) -> Step:
     """The step, also carrying the number of the first check that has failed, from 1, and when it did."""
-    if not checks:
+    if not failures:
         return step
     status, when = (Present(name, (), FLOAT)() for name in ("failed check", "time of failure"))
     found = constant(0.0)
-    for number, check in reversed(list(enumerate(checks, 1))):
-        found = ops.where(check.failed, float(number), found)
+    for number, failed in reversed(list(enumerate(failures, 1))):
+        found = ops.where(failed, float(number), found)
     is_sound, count = ops.eq(status, 0.0), len(step.carried)
     following = ops.where(is_sound, found, status), ops.where(is_sound, ops.to_float(step.time), when)
     return replace(

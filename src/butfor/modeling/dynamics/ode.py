@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
 import sys
@@ -15,14 +16,17 @@ from butfor.core.terms import ops
 from butfor.core.terms.layout import broadcast, fits
 from butfor.core.terms.overflow import Ranges
 from butfor.core.terms.pretty_printer import text
-from butfor.core.terms.term import FLOAT, leaves, widen
+from butfor.core.terms.term import BOOL, FLOAT, leaves, widen
 from butfor.modeling.capture.declarations import tracing
 from butfor.modeling.capture.random_values import is_random
 from butfor.modeling.capture.trace import refusal
 from butfor.modeling.dynamics.differential_equation import DifferentialEquation
 from butfor.modeling.dynamics.process_body import Moment, declared_ranges, initial_state, listed, set_aside, value_of
+from butfor.modeling.dynamics.stochastic_equation import StochasticEquation
 from butfor.utils.errors import ButforError
 from butfor.utils.user_code import user_place
+
+_RTOL = 1e-6
 
 
 def ode(
@@ -31,13 +35,14 @@ def ode(
     *,
     initial: Mapping[str, Any],
     times: Any,
+    diffusion: Callable[[Any, dict[str, Any]], Mapping[str, Any]] | None = None,
     events: Iterable[Any] = (),
     stiff: bool = False,
-    rtol: float = 1e-6,
+    rtol: float = _RTOL,
     atol: float | None = None,
     max_steps: int = 20_000,
 ) -> dict[str, Any]:
-    """Declare an ordinary differential equation. Each state becomes a variable, `name.state`: an array over `times`.
+    """Declare a differential equation. Each state becomes a variable, `name.state`: an array over `times`.
 
     Parameters
     ----------
@@ -49,6 +54,9 @@ def ode(
         Each state's value at `times[0]`: a number or an array, which may be random.
     times : array
         The start, then each time at which to save the states: fixed, increasing numbers.
+    diffusion : callable, optional
+        It makes the equation an Ito SDE. `diffusion(t, state)` returns the scale of each state's own Brownian noise,
+        and a state that it omits has none. Each question chooses the step, so `stiff`, `rtol` and `atol` do not apply.
     events : list
         Of `bf.at`, `bf.between` and `bf.when`.
     stiff : bool
@@ -79,6 +87,11 @@ def ode(
         0.0 if atol is None else _positive("atol", atol),
         _positive("max_steps", max_steps),
     )
+    if diffusion is not None and (stiff or atol is not None or rtol != _RTOL):
+        raise refusal(
+            "`stiff`, `rtol` and `atol` do not apply to an equation with `diffusion`, whose step each question chooses.",
+            "Leave them out. For a smaller error, give the question `atol` or `samples`.",
+        )
     if labelled := [key for key, (domain, _) in start.items() if domain.labelled]:
         raise refusal(f"The state {labelled[0]!r} starts as a label.", "The states of bf.ode are numbers.")
     domains = {key: Domain(domain.shape, FLOAT) for key, (domain, _) in start.items()}
@@ -86,11 +99,14 @@ def ode(
     moment.inputs += [value for _, value in start.values()]
     with set_aside(trace) as aside:
         slopes = moment.states_from(flow, "flow")
-    for key, (domain, _) in slopes.items():
-        if domain.labelled or not fits(domain.shape, domains[key].shape):
-            found = "a label" if domain.labelled else f"of shape {domain.shape}"
-            problem = f"The derivative of {key!r} is {found}, and the state has shape {domains[key].shape}."
-            raise ButforError(problem, "Give the initial value the shape that the flow returns.", place)
+        scales = {} if diffusion is None else moment.states_from(diffusion, "diffusion")
+    for what, function, results in (("derivative", "flow", slopes), ("noise", "diffusion", scales)):
+        for key, (domain, _) in results.items():
+            if domain.labelled or not fits(domain.shape, domains[key].shape):
+                found = "a label" if domain.labelled else f"of shape {domain.shape}"
+                problem = f"The {what} of {key!r} is {found}, and the state has shape {domains[key].shape}."
+                raise ButforError(problem, f"Give the initial value the shape that the {function} returns.", place)
+    rank = len({declaration.name for declaration in trace.declarations})
     changes = [moment.event(event) for event in listed(events)]
 
     def build() -> DifferentialEquation:
@@ -99,15 +115,20 @@ def ode(
             return {moment.terms[key]: broadcast(term, domains[key].shape) for key, term in terms.items()}
 
         initial, derivatives = numbers_of(start), numbers_of(slopes)
-        variables = {}
+        spreads = {state: spread for state, spread in numbers_of(scales).items() if not spread.always(0)}
+        variables, switches, rates = {}, {}, [*derivatives.values(), *spreads.values()]
         for key, state in moment.terms.items():
             rate = text(derivatives[state]) if state in derivatives else "0"
-            clause = Clause("ode", (f"from {text(initial[state])}", f"at the rate {rate}"))
-            variables[moment.full(key)] = moment.variable(key, clause)
-        rates = list(derivatives.values())
+            words = [f"from {text(initial[state])}", f"at the rate {rate}"]
+            if state in spreads:
+                words.append(f"with noise of scale {text(spreads[state])}")
+                switches[switch := Present(f"noise of {key}", (), BOOL)()] = moment.full(key)
+                derivatives[state] = ops.where(switch, spreads[state], derivatives.get(state, 0.0))
+            variables[moment.full(key)] = moment.variable(key, Clause("ode", tuple(words)))
         too_large = overflow_checks("Its flow", rates, Ranges(declared_ranges(trace)), trace.place_of)
         too_large = [check for check in too_large if leaves(check.terms, Present)]  # the paths check the rest
-        return DifferentialEquation(
+        kind = functools.partial(StochasticEquation, switches=switches, rank=rank) if spreads else DifferentialEquation
+        return kind(
             moment.name,
             moment.time,
             variables,

@@ -133,6 +133,10 @@ class Worlds:
     def evaluate(self, expr: Expr, world: World, actual: World) -> Value:
         return run(self._enter(expr, Setting(world, actual)))
 
+    def placed(self, world: World, term: Term) -> Term:
+        """What a term over the model's variables is in a world."""
+        return run(self._place(world, term, referenced([term])))
+
     def checks(self) -> list[Check]:
         """What must hold of everything evaluated so far, causes first."""
         found: list[Check] = []

@@ -1,0 +1,180 @@
+"""Chooses the step of stochastic differential equations for each question, and bounds the bias that it leaves.
+
+A few units find a step that is stable and sees every pulse. The question is then answered with that step and with one
+of twice the length, on the same Brownian paths. The step is halved until they agree, and what they still differ by
+joins the answer's error.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeVar, cast
+
+import numpy as np
+
+from butfor.core.scm import Check
+from butfor.core.terms.noise_terms import noise_of, noises
+from butfor.core.terms.program import evaluate
+from butfor.core.terms.term import Term
+from butfor.inference.options import Options
+from butfor.inference.posing.query import Query
+from butfor.inference.posing.row_groups import Outputs
+from butfor.inference.posing.story import Scene
+from butfor.modeling.worlds.expressions import Expr
+from butfor.utils.errors import ButforError
+
+if TYPE_CHECKING:
+    from butfor.modeling.dynamics.stochastic_equation import StochasticEquation
+
+Answer = TypeVar("Answer")
+Numbers = tuple[np.ndarray, np.ndarray]  # values, and their Monte Carlo errors
+
+_UNITS, _MOST_GROUPS = 256, 4  # that try a step, for each of so many patterns of rows
+_ROUGHEST = 0.2  # a step's correction, over its move: about its length times the fastest rate
+AGREEMENT = 2.0  # Monte Carlo errors: two runs that share no noise differ by 1.4
+_NEGLIGIBLE, _TOLERABLE = 1e-5, 1e-3  # of an answer's largest number: a bias not worth a halving, and a refusal
+_SAMPLING_SHARE = 0.7  # of `atol`
+_MOST_FAILURES = 3  # each with steps a quarter as long, after which a failure is the model's own
+
+
+def converged(
+    query: Query,
+    asking: Outputs,
+    options: Options,
+    attempt: Callable[[Query, Options], Answer],
+    numbers: Callable[[Answer], Numbers],
+) -> tuple[Answer, np.ndarray | None]:
+    """The answer, and its change from a step twice as long, which bounds its bias. None if it rests on no step."""
+    if not (equations := stepped(query, asking)):
+        return attempt(query, options), None
+    from butfor.modeling.dynamics.brownian_steps import StepFailureError
+
+    halvings, most, failures = first_halvings(query, asking, equations), most_halvings(equations), 0
+    atol = options.precision.atol
+    options = _scaled(options, _SAMPLING_SHARE)
+    while True:
+        try:
+            answer = attempt(at_step(query, halvings), options)
+            (value, error), (rough, _) = numbers(answer), numbers(attempt(at_step(query, halvings, True), options))
+        except StepFailureError:
+            if (failures := failures + 1) > _MOST_FAILURES or halvings >= most:
+                raise
+            halvings = min(halvings + 2, most)
+            continue
+        change, error = np.nan_to_num(value - rough), np.nan_to_num(error)
+        bias = np.abs(change)
+        largest = np.nanmax(np.abs(value), initial=0.0)
+        ratio = excess(bias, np.maximum(AGREEMENT * error, _NEGLIGIBLE * largest))
+        if atol:
+            if np.hypot(bias, error).max() <= atol:
+                return answer, change
+            if excess(bias, AGREEMENT * error) <= 1:  # as far as can be told, it is noise
+                options = _scaled(options, 0.5)
+                continue
+            ratio = bias.max() / (_SAMPLING_SHARE * atol)
+        elif ratio <= 1 or (halvings >= most and excess(bias, AGREEMENT * error + _TOLERABLE * largest) <= 1):
+            return answer, change
+        if halvings >= most:
+            raise unsettled(equations, f"the answer still changes by {bias.max():.2g}", bool(atol))
+        halvings = min(halvings + int(np.clip(np.ceil(np.log2(ratio) / 2), 1, 3)), most)
+
+
+def _scaled(options: Options, factor: float) -> Options:
+    atol = options.precision.atol
+    return replace(options, precision=replace(options.precision, atol=atol and factor * atol))
+
+
+def excess(bias: np.ndarray, allowed: np.ndarray) -> float:
+    """By what factor the numbers differ too much. The largest of many is allowed what chance gives it."""
+    ratios = bias[bias > 0] / np.maximum(allowed[bias > 0], 1e-9 * bias[bias > 0])
+    if not ratios.size:
+        return 0.0
+    return float(max(np.sqrt(np.mean(ratios**2)), ratios.max() / math.sqrt(1 + 2 * math.log(ratios.size))))
+
+
+def at_step(query: Query, halvings: int, is_doubled: bool = False) -> Query:
+    from butfor.modeling.dynamics.stochastic_equation import refined
+
+    return replace(query, prior=refined(query.prior, halvings, is_doubled))
+
+
+def reading(exprs: Iterable[Expr]) -> Outputs:
+    return lambda scene: ([scene.value(expr).term for expr in exprs], ())
+
+
+def stepped(query: Query, asking: Outputs) -> list[StochasticEquation]:
+    """The stochastic equations that a question reads."""
+    if not query.prior.is_discretised:
+        return []
+    scene = query.sketch(with_columns=True)
+    asking(scene)
+    processes = dict.fromkeys(variable.process for _, variable in scene.worlds.visited)
+    return [cast("StochasticEquation", one) for one in processes if one and one.is_discretised]
+
+
+def most_halvings(equations: list[StochasticEquation]) -> int:
+    return min(equation.most_halvings for equation in equations)
+
+
+def resolved(query: Query, asking: Outputs) -> Query:
+    """For a question whose answer has no numbers to compare."""
+    equations = stepped(query, asking)
+    return at_step(query, first_halvings(query, asking, equations)) if equations else query
+
+
+def first_halvings(query: Query, asking: Outputs, equations: list[StochasticEquation], share: float = 0.9) -> int:
+    """How often the step must be halved to suit that `share` of the units, in every world of the question."""
+    halvings, most = 0, most_halvings(equations)
+    while (ratio := _roughness(at_step(query, halvings), asking, share, halvings >= most)) > 1:
+        if halvings >= most:
+            raise unsettled(equations, "its rates, or a pulse in its flow, are still too fast for them")
+        halvings = min(halvings + (min(math.ceil(math.log2(ratio)), 4) if ratio < np.inf else 2), most)
+    return halvings
+
+
+def _roughness(query: Query, asking: Outputs, share: float, is_last: bool) -> float:
+    """Evidence on the paths is left out, and so are weights: it is a first guess, which the answers then test."""
+
+    def gauging(scene: Scene) -> tuple[list[Term], list[Check]]:
+        asking(scene)
+        names = {name for name, one in scene.structure.variables.items() if one.process and one.process.is_discretised}
+        scene.events = [e for e in scene.events if names.isdisjoint(noise_of(one).name for one in noises([e.term]))]
+        runs = dict.fromkeys((world, one.process) for world, one in scene.worlds.visited if one.name in names)
+        found = [
+            scene.worlds.placed(world, term)
+            for world, one in runs
+            for term in cast("StochasticEquation", one).roughness(world.changes.get(one, ()))
+        ]
+        return found, []
+
+    random, worst = np.random.default_rng(0), 0.0
+    for posed in itertools.islice(query.posed(gauging)[1], _MOST_GROUPS):
+        problem = posed.problem if is_last else replace(posed.problem, checks=())
+        terms = [*problem.outputs, *(term for check in problem.checks for term in check.terms)]
+        inputs = {leaf: np.resize(own, (_UNITS, *leaf.shape)) for leaf, own in posed.batch.examples(terms).items()}
+        inputs |= {source: random.standard_normal((_UNITS, *source.shape)) for source in noises(terms)}
+        results = evaluate(terms, inputs)
+        count = len(problem.outputs)
+        for corrections, moves, turns in zip(*[results[at:count:3] for at in range(3)], strict=True):
+            with np.errstate(all="ignore"):  # a unit that hardly moves is judged by how far the others do
+                usual = np.median(np.nan_to_num(moves, nan=0.0, posinf=0.0), axis=0)
+                ratios = np.sqrt(corrections / (moves + usual + 1e-300)).max(axis=1) / _ROUGHEST
+            ratios = np.where(np.isfinite(ratios + moves.sum(axis=1)), np.maximum(ratios, turns), np.inf)
+            worst = max(worst, np.quantile(ratios, share, method="higher"))
+        for check, failed, shown in zip(problem.checks, results[count::2], results[count + 1 :: 2], strict=True):
+            if worst == np.inf and failed.any():
+                raise check.error(shown[failed.argmax()])
+    return worst
+
+
+def unsettled(equations: list[StochasticEquation], symptom: str, has_atol: bool = False) -> ButforError:
+    equation = min(equations, key=lambda one: one.most_halvings)
+    return ButforError(
+        f"The equation {equation.name!r} has as many steps as `max_steps` allows, and {symptom}.",
+        "Raise `max_steps`, or shorten the span of `times`" + ", or ask for a larger `atol`" * has_atol + ". If a "
+        "trigger repeats on a noisy level, let it move the state away, as a Brownian path crosses a level endlessly.",
+        equation.place,
+    )
