@@ -8,11 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from butfor.core.data.posterior import Posterior
-from butfor.core.scm import SCM
 from butfor.inference.posing.query import Query
-from butfor.inference.posing.row_groups import Outputs
 from butfor.inference.posing.story import Scene, Units
-from butfor.inference.queries.step_control import excess, first_halvings, most_halvings, reading, stepped, unsettled
+from butfor.inference.queries.step_control import Stepping, excess, reading, refined
 from butfor.learning.likelihood.studies import Study
 from butfor.learning.mcmc.fit_summary import NotConverged
 from butfor.modeling.worlds.expressions import Symbol
@@ -23,31 +21,30 @@ _SHIFT = 0.2  # of a parameter's standard deviation, which leaves a third of tha
 def at_settled_step(fit: Callable[[Sequence[Study]], Posterior], studies: Sequence[Study]) -> Posterior:
     structure = studies[0].scene.structure
 
-    def asking(study: Study) -> Outputs:
-        return reading([Symbol(name) for name in study.rows.observed])
-
-    def query(study: Study, posterior: Posterior | None) -> Query:
-        """Of the rows' covariates. Their other columns would be evidence on parameters."""
+    def stepping_of(study: Study, posterior: Posterior | None) -> Stepping | None:
+        """With the rows' covariates. Their other columns would be evidence on parameters."""
         columns = {name: own for name, own in study.rows.columns.items() if structure[name].role == "covariate"}
-        rows = [Units(replace(study.rows, columns=columns))] if columns else []
-        return Query(structure, (*study.scene.story, *rows), posterior)
+        story = (*[Units(replace(study.rows, columns=columns))] * bool(columns), *study.scene.story)
+        return Stepping.of(Query(structure, story, posterior), reading([*map(Symbol, study.rows.observed)]))
 
-    equations = [one for study in studies for one in stepped(query(study, None), asking(study))]
-    if not equations:
+    def steppings(posterior: Posterior | None) -> list[Stepping]:
+        return [found for study in studies if (found := stepping_of(study, posterior))]
+
+    if not structure.is_discretised or not (prior := steppings(None)):
         return fit(studies)
 
-    def needed(posterior: Posterior | None, share: float) -> int:
-        return max(first_halvings(query(study, posterior), asking(study), equations, share) for study in studies)
+    breaks = tuple(sorted({time for one in prior for time in one.breaks}))
 
     def at(halvings: int, is_doubled: bool = False) -> Posterior:
-        own = structure_at(structure, halvings, is_doubled)
+        own = refined(structure, halvings, breaks, is_doubled)
         found = fit([replace(study, scene=Scene(own, study.scene.story)) for study in studies])
-        return replace(found, halvings=halvings)
+        return replace(found, step=(halvings, breaks))
 
-    halvings, rough = needed(None, share=0.5), None  # a vague prior's fastest rates are seldom the data's
+    # A vague prior's fastest rates are seldom the data's.
+    halvings, rough = max(one.first_halvings(share=0.5) for one in prior), None
     while True:
         found = at(halvings)
-        if (enough := needed(found, share=0.9)) > halvings:
+        if (enough := max(one.first_halvings() for one in steppings(found))) > halvings:
             halvings, rough = enough, found if enough == halvings + 1 else None
             continue
         try:
@@ -56,17 +53,9 @@ def at_settled_step(fit: Callable[[Sequence[Study]], Posterior], studies: Sequen
             rough = None
         if rough and _agree(found, rough):
             return found
-        if halvings >= most_halvings(equations):
-            raise unsettled(equations, "the posterior still changes")
+        if halvings >= prior[0].limiting.most_halvings:
+            raise prior[0].refusal("the posterior still changes")
         halvings, rough = halvings + 1, found
-
-
-def structure_at(structure: SCM, halvings: int, is_doubled: bool = False) -> SCM:
-    if not structure.is_discretised:
-        return structure
-    from butfor.modeling.dynamics.stochastic_equation import refined
-
-    return refined(structure, halvings, is_doubled)
 
 
 def _agree(fine: Posterior, rough: Posterior) -> bool:

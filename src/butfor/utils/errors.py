@@ -48,6 +48,10 @@ class ButforError(Exception):
         return "\n".join(lines)
 
 
+class StepFailureError(ButforError):
+    """The failure of a stochastic differential equation, which shorter steps may not have."""
+
+
 def _abridged(text: str) -> str:
     """A message quotes the input, which can be of any length."""
     return text if len(text) <= _LONGEST_MESSAGE else f"{text[: _LONGEST_MESSAGE - 400]} ... {text[-300:]}"

@@ -120,7 +120,11 @@ def two_loops(normal, steps):
 def moving_average(normal, steps):
     def step(t, state, normal):
         shock = normal("shock", 0.0, 1)
-        return {"x": 0.5 * state["x"] + 0.3 * state["lag"] + shock + 0.4 * state["last"], "lag": state["x"], "last": shock}
+        return {
+            "x": 0.5 * state["x"] + 0.3 * state["lag"] + shock + 0.4 * state["last"],
+            "lag": state["x"],
+            "last": shock,
+        }
 
     steps("a", step, {"x": normal("first", 0.0, 1), "lag": 0.0, "last": normal("last", 0.0, 1)})
 

@@ -72,14 +72,14 @@ class ModelFitting(ModelBase):
         >>> round(coin.fit({"heads": [1] * 79 + [0] * 19}).prob("heads"), 1)
         0.8
         """
+        from butfor.inference.queries.step_control import refined
         from butfor.learning.fit_arguments import fit
-        from butfor.learning.fitted_step import structure_at
 
         if self._posterior:
             raise ButforError("This model is already fitted.", "Fit the original model to all the rows together.")
         structure = self._structure
         posterior = fit(structure, self._story, data, intervened, experiments, chains, draws, seed, method)
-        structure = structure_at(structure, posterior.halvings)
+        structure = refined(structure, *posterior.step)
         return self._derived(structure, self._story, replace(posterior, told=len(self._story)))
 
     def with_posterior(self, posterior: Any, /, data: Any = None) -> Self:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from butfor.utils.errors import ButforError
+from butfor.utils.errors import ButforError, StepFailureError
 
 _MOST_NAMED = 5  # rows: enough to find the fault in the frame
 MOST_REGRESSED = 20_000  # rows, which are enough to check a regression or to choose its terms
@@ -64,7 +64,8 @@ class Rows:
 
     def blamed(self, error: ButforError, positions: np.ndarray) -> ButforError:
         """The error, saying which rows meet it."""
-        return ButforError(f"{error.problem} This is so in {self.named(positions)}.", error.remedy, error.place)
+        kind = StepFailureError if isinstance(error, StepFailureError) else ButforError
+        return kind(f"{error.problem} This is so in {self.named(positions)}.", error.remedy, error.place)
 
     def patterns(self) -> Iterator[Pattern]:
         """The rows, grouped by which of their cells are empty."""

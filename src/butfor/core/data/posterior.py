@@ -61,7 +61,7 @@ class Posterior:
     log_row_weight: Term | None = None  # of a training row, if they were not all as likely to be in the sample
     is_split: bool = False  # whether the chains keep to different modes, so that each answer must be judged
     approximation: Approximation | None = None
-    halvings: int = 0  # of the step that stochastic differential equations took in its likelihood
+    step: tuple[int, tuple[float, ...]] = (0, ())  # of stochastic equations in its likelihood: the halvings and breaks
 
     @property
     def notes(self) -> tuple[str, ...]:

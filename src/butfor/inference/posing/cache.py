@@ -32,7 +32,7 @@ from butfor.utils.errors import ButforError
 
 Kept = TypeVar("Kept")
 # For each model. A recursion asks many nested questions, which are small. A question of rows holds all its worlds.
-_MOST_KEPT = {"nested": 1024, "repeats": 64, "rows": 64}
+_MOST_KEPT = {"nested": 1024, "repeats": 64, "rows": 64, "steps": 16}
 _WRITTEN: dict[type, list[str]] = {
     kind: [field.name for field in fields(kind) if field.name != "text"]
     for kind in (Literal, Operation, LikelihoodEvidence, Index, Do, Actual, Exists, Intervention, Done, Seen)

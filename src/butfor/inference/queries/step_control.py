@@ -10,21 +10,24 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 
-from butfor.core.scm import Check
+from butfor.core.scm import SCM, Check, Process, Variable
 from butfor.core.terms.noise_terms import noise_of, noises
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import Term
 from butfor.inference.options import Options
+from butfor.inference.posing.cache import kept
 from butfor.inference.posing.query import Query
 from butfor.inference.posing.row_groups import Outputs
 from butfor.inference.posing.story import Scene
 from butfor.modeling.worlds.expressions import Expr
-from butfor.utils.errors import ButforError
+from butfor.modeling.worlds.world import World
+from butfor.utils.errors import ButforError, StepFailureError
 
 if TYPE_CHECKING:
     from butfor.modeling.dynamics.stochastic_equation import StochasticEquation
@@ -48,17 +51,15 @@ def converged(
     numbers: Callable[[Answer], Numbers],
 ) -> tuple[Answer, np.ndarray | None]:
     """The answer, and its change from a step twice as long, which bounds its bias. None if it rests on no step."""
-    if not (equations := stepped(query, asking)):
+    if not (stepping := Stepping.of(query, asking)):
         return attempt(query, options), None
-    from butfor.modeling.dynamics.brownian_steps import StepFailureError
-
-    halvings, most, failures = first_halvings(query, asking, equations), most_halvings(equations), 0
+    halvings, most, failures = stepping.first_halvings(), stepping.limiting.most_halvings, 0
     atol = options.precision.atol
     options = _scaled(options, _SAMPLING_SHARE)
     while True:
         try:
-            answer = attempt(at_step(query, halvings), options)
-            (value, error), (rough, _) = numbers(answer), numbers(attempt(at_step(query, halvings, True), options))
+            answer = attempt(stepping.at(halvings), options)
+            (value, error), (rough, _) = numbers(answer), numbers(attempt(stepping.at(halvings, True), options))
         except StepFailureError:
             if (failures := failures + 1) > _MOST_FAILURES or halvings >= most:
                 raise
@@ -78,7 +79,7 @@ def converged(
         elif ratio <= 1 or (halvings >= most and excess(bias, AGREEMENT * error + _TOLERABLE * largest) <= 1):
             return answer, change
         if halvings >= most:
-            raise unsettled(equations, f"the answer still changes by {bias.max():.2g}", bool(atol))
+            raise stepping.refusal(f"the answer still changes by {bias.max():.2g}", bool(atol))
         halvings = min(halvings + int(np.clip(np.ceil(np.log2(ratio) / 2), 1, 3)), most)
 
 
@@ -95,44 +96,82 @@ def excess(bias: np.ndarray, allowed: np.ndarray) -> float:
     return float(max(np.sqrt(np.mean(ratios**2)), ratios.max() / math.sqrt(1 + 2 * math.log(ratios.size))))
 
 
-def at_step(query: Query, halvings: int, is_doubled: bool = False) -> Query:
-    from butfor.modeling.dynamics.stochastic_equation import refined
+def refined(structure: SCM, halvings: int, breaks: tuple[float, ...], is_doubled: bool = False) -> SCM:
+    """The same model, with the first step of each stochastic equation halved so often."""
 
-    return replace(query, prior=refined(query.prior, halvings, is_doubled))
+    def build() -> SCM:
+        equations, variables = dict[Process, Process](), []
+        for name, variable in structure.variables.items():
+            if old := _equation_of(variable):
+                new = equations.setdefault(old, replace(old, halvings=halvings, is_doubled=is_doubled, breaks=breaks))
+                evolved = new.unchanged
+                variable = replace(variable, mechanism=evolved.paths[name], checks=tuple(evolved.checks), process=new)
+            variables.append(variable)
+        return SCM(structure.name, variables)
+
+    return kept(structure, "steps", (halvings, is_doubled, breaks), build) if structure.is_discretised else structure
+
+
+def _equation_of(variable: Variable) -> StochasticEquation | None:
+    return (
+        cast("StochasticEquation", variable.process) if variable.process and variable.process.is_discretised else None
+    )
 
 
 def reading(exprs: Iterable[Expr]) -> Outputs:
     return lambda scene: ([scene.value(expr).term for expr in exprs], ())
 
 
-def stepped(query: Query, asking: Outputs) -> list[StochasticEquation]:
-    """The stochastic equations that a question reads."""
-    if not query.prior.is_discretised:
-        return []
-    scene = query.sketch(with_columns=True)
-    asking(scene)
-    processes = dict.fromkeys(variable.process for _, variable in scene.worlds.visited)
-    return [cast("StochasticEquation", one) for one in processes if one and one.is_discretised]
+def _runs(scene: Scene) -> list[tuple[World, StochasticEquation]]:
+    return list(dict.fromkeys((world, own) for world, one in scene.worlds.visited if (own := _equation_of(one))))
 
 
-def most_halvings(equations: list[StochasticEquation]) -> int:
-    return min(equation.most_halvings for equation in equations)
+@dataclass(frozen=True)
+class Stepping:
+    """A question that reads stochastic equations. Its worlds share one grid, which has the `breaks` of them all."""
+
+    query: Query
+    asking: Outputs
+    limiting: StochasticEquation  # whose step can be halved least often
+    breaks: tuple[float, ...]
+
+    @staticmethod
+    def of(query: Query, asking: Outputs) -> Stepping | None:
+        if not query.prior.is_discretised:
+            return None
+        asking(scene := query.sketch(with_columns=True))
+        if not (runs := _runs(scene)):
+            return None
+        breaks = set[float]()
+        for world, equation in runs:
+            breaks.update(equation.fixed_times(world.changes.get(equation, ()), partial(scene.worlds.placed, world)))
+        limiting = min((equation for _, equation in runs), key=lambda equation: equation.most_halvings)
+        return Stepping(query, asking, limiting, tuple(sorted(breaks)))
+
+    def at(self, halvings: int, is_doubled: bool = False) -> Query:
+        return replace(self.query, prior=refined(self.query.prior, halvings, self.breaks, is_doubled))
+
+    def first_halvings(self, share: float = 0.9) -> int:
+        """How often the step must be halved to suit that `share` of the units, in every world."""
+        halvings, most = 0, self.limiting.most_halvings
+        while (ratio := _roughness(self.at(halvings), self.asking, share, halvings >= most)) > 1:
+            if halvings >= most:
+                raise self.refusal("its rates, or a pulse in its flow, are still too fast for them")
+            halvings = min(halvings + (min(math.ceil(math.log2(ratio)), 4) if ratio < np.inf else 3), most)
+        return halvings
+
+    def refusal(self, symptom: str, has_atol: bool = False) -> ButforError:
+        return ButforError(
+            f"The equation {self.limiting.name!r} has as many steps as `max_steps` allows, and {symptom}.",
+            "Raise `max_steps`, or shorten the span of `times`" + ", or ask for a larger `atol`" * has_atol + ". If a "
+            "trigger repeats on a noisy level, let it move the state away: a Brownian path crosses a level endlessly.",
+            self.limiting.place,
+        )
 
 
 def resolved(query: Query, asking: Outputs) -> Query:
     """For a question whose answer has no numbers to compare."""
-    equations = stepped(query, asking)
-    return at_step(query, first_halvings(query, asking, equations)) if equations else query
-
-
-def first_halvings(query: Query, asking: Outputs, equations: list[StochasticEquation], share: float = 0.9) -> int:
-    """How often the step must be halved to suit that `share` of the units, in every world of the question."""
-    halvings, most = 0, most_halvings(equations)
-    while (ratio := _roughness(at_step(query, halvings), asking, share, halvings >= most)) > 1:
-        if halvings >= most:
-            raise unsettled(equations, "its rates, or a pulse in its flow, are still too fast for them")
-        halvings = min(halvings + (min(math.ceil(math.log2(ratio)), 4) if ratio < np.inf else 2), most)
-    return halvings
+    return stepping.at(stepping.first_halvings()) if (stepping := Stepping.of(query, asking)) else query
 
 
 def _roughness(query: Query, asking: Outputs, share: float, is_last: bool) -> float:
@@ -140,15 +179,10 @@ def _roughness(query: Query, asking: Outputs, share: float, is_last: bool) -> fl
 
     def gauging(scene: Scene) -> tuple[list[Term], list[Check]]:
         asking(scene)
-        names = {name for name, one in scene.structure.variables.items() if one.process and one.process.is_discretised}
+        names = {name for name, variable in scene.structure.variables.items() if _equation_of(variable)}
         scene.events = [e for e in scene.events if names.isdisjoint(noise_of(one).name for one in noises([e.term]))]
-        runs = dict.fromkeys((world, one.process) for world, one in scene.worlds.visited if one.name in names)
-        found = [
-            scene.worlds.placed(world, term)
-            for world, one in runs
-            for term in cast("StochasticEquation", one).roughness(world.changes.get(one, ()))
-        ]
-        return found, []
+        gauges = [(world, own.roughness(world.changes.get(own, ()))) for world, own in _runs(scene)]
+        return [scene.worlds.placed(world, term) for world, terms in gauges for term in terms], []
 
     random, worst = np.random.default_rng(0), 0.0
     for posed in itertools.islice(query.posed(gauging)[1], _MOST_GROUPS):
@@ -168,13 +202,3 @@ def _roughness(query: Query, asking: Outputs, share: float, is_last: bool) -> fl
             if worst == np.inf and failed.any():
                 raise check.error(shown[failed.argmax()])
     return worst
-
-
-def unsettled(equations: list[StochasticEquation], symptom: str, has_atol: bool = False) -> ButforError:
-    equation = min(equations, key=lambda one: one.most_halvings)
-    return ButforError(
-        f"The equation {equation.name!r} has as many steps as `max_steps` allows, and {symptom}.",
-        "Raise `max_steps`, or shorten the span of `times`" + ", or ask for a larger `atol`" * has_atol + ". If a "
-        "trigger repeats on a noisy level, let it move the state away, as a Brownian path crosses a level endlessly.",
-        equation.place,
-    )

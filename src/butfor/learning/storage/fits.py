@@ -15,6 +15,7 @@ from butfor.core.scm import SCM
 from butfor.graphs import Graph
 from butfor.inference.posing.column_binding import bind
 from butfor.inference.posing.story import Story
+from butfor.inference.queries.step_control import refined
 from butfor.learning.fit_arguments import gathering
 from butfor.learning.likelihood.fitted_rows import with_row_weight
 from butfor.learning.likelihood.studies import Study
@@ -26,6 +27,7 @@ from butfor.learning.storage import equation_format, membership
 from butfor.learning.storage.manifest import (
     Manifest,
     read_manifest,
+    step_of,
     with_record,
     write_manifest,
 )
@@ -86,10 +88,12 @@ def load(path: Path, trust: bool) -> tuple[Regressed, Posterior]:
 
 def adopt(structure: SCM, story: Story, source: Any, data: Any) -> tuple[SCM, Posterior]:
     """The draws in `source`, if they belong to the model. Questions draw covariates from `data`, or from their rows."""
-    (scene, selection), groups = gathering(structure, story, "with_posterior"), arviz_io.read_groups(source)
-    fixed = scene.current.overrides
+    groups = arviz_io.read_groups(source)
     with _whole():
         manifest = read_manifest(groups)
+        structure = refined(structure, *step_of(manifest))
+    scene, selection = gathering(structure, story, "with_posterior")
+    fixed = scene.current.overrides
     if isinstance(structure, Regressed):
         structure, posterior = _of_graph(structure, groups, manifest, arviz_io.from_groups(structure, groups, fixed))
     else:

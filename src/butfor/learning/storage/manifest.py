@@ -40,6 +40,8 @@ def write_manifest(tree: xr.DataTree, posterior: Posterior, extra: Manifest) -> 
     }
     if posterior.approximation:
         manifest["approximation"] = asdict(posterior.approximation)
+    if any(posterior.step):
+        manifest["step"] = posterior.step
     if study:
         manifest |= {
             "world": _world(study.scene),
@@ -67,6 +69,11 @@ def read_manifest(groups: Mapping[str, Any]) -> Manifest:
     return json.loads(attributes[_MANIFEST])
 
 
+def step_of(manifest: Manifest) -> tuple[int, tuple[float, ...]]:
+    halvings, breaks = manifest.get("step", (0, ()))
+    return int(halvings), tuple(map(float, breaks))
+
+
 def with_record(
     posterior: Posterior, manifest: Manifest, groups: Mapping[str, Any], structure: SCM, story: Story
 ) -> Posterior:
@@ -74,7 +81,7 @@ def with_record(
     record = replace(posterior.record, method=manifest["method"], problems=tuple(manifest["problems"]))
     if "approximation" in manifest:
         posterior = replace(posterior, approximation=Approximation(**manifest["approximation"]))
-    posterior = replace(posterior, is_split=manifest.get("is_split", False))
+    posterior = replace(posterior, is_split=manifest.get("is_split", False), step=step_of(manifest))
     _, selection = gathering(structure, story, "with_posterior")
     if list(map(str, selection)) != manifest.get("selection", []):  # the rows are not of this model's population
         return replace(posterior, rows=None, record=replace(record, studies=(), log_likelihood=None))

@@ -89,7 +89,7 @@ def ode(
     )
     if diffusion is not None and (stiff or atol is not None or rtol != _RTOL):
         raise refusal(
-            "`stiff`, `rtol` and `atol` do not apply to an equation with `diffusion`, whose step each question chooses.",
+            "`stiff`, `rtol` and `atol` do not apply with `diffusion`, as each question chooses the step.",
             "Leave them out. For a smaller error, give the question `atol` or `samples`.",
         )
     if labelled := [key for key, (domain, _) in start.items() if domain.labelled]:
@@ -116,18 +116,18 @@ def ode(
 
         initial, derivatives = numbers_of(start), numbers_of(slopes)
         spreads = {state: spread for state, spread in numbers_of(scales).items() if not spread.always(0)}
-        variables, switches, rates = {}, {}, [*derivatives.values(), *spreads.values()]
+        variables, marks, rates = {}, {}, [*derivatives.values(), *spreads.values()]
         for key, state in moment.terms.items():
             rate = text(derivatives[state]) if state in derivatives else "0"
             words = [f"from {text(initial[state])}", f"at the rate {rate}"]
             if state in spreads:
                 words.append(f"with noise of scale {text(spreads[state])}")
-                switches[switch := Present(f"noise of {key}", (), BOOL)()] = moment.full(key)
-                derivatives[state] = ops.where(switch, spreads[state], derivatives.get(state, 0.0))
+                marks[mark := Present(f"noise of {key}", (), BOOL)()] = moment.full(key)
+                derivatives[state] = ops.where(mark, spreads[state], derivatives.get(state, 0.0))
             variables[moment.full(key)] = moment.variable(key, Clause("ode", tuple(words)))
         too_large = overflow_checks("Its flow", rates, Ranges(declared_ranges(trace)), trace.place_of)
         too_large = [check for check in too_large if leaves(check.terms, Present)]  # the paths check the rest
-        kind = functools.partial(StochasticEquation, switches=switches, rank=rank) if spreads else DifferentialEquation
+        kind = functools.partial(StochasticEquation, marks=marks, rank=rank) if spreads else DifferentialEquation
         return kind(
             moment.name,
             moment.time,
