@@ -237,6 +237,11 @@ class Process:
     is_stepped: ClassVar[bool] = False  # whether nothing happens between those times
     is_discretised: ClassVar[bool] = False  # whether its paths have the bias of a step, which each question must bound
 
+    @property
+    def step_terms(self) -> Sequence[Term]:
+        """All that its start and one step compute, if it has steps."""
+        return ()
+
     def now(self, name: str) -> Term:
         domain = self.variables[name].domain
         return Present(name, domain.shape, domain.dtype)()

@@ -10,6 +10,7 @@ from butfor.core.terms.tabulation import TooLargeError
 from butfor.inference.exact import exact_engine
 from butfor.inference.exact.elimination import Budget
 from butfor.inference.parts import size_text
+from butfor.inference.planning import chain_engine
 from butfor.inference.problem import Problem
 from butfor.utils.errors import ButforError
 
@@ -29,11 +30,14 @@ class Engine(Protocol):
     def table(self, problem: Problem, budget: Budget) -> tuple[list[np.ndarray], np.ndarray]:
         """The values of each output, and their joint distribution in logs, up to a constant."""
 
+    def log_evidence(self, problem: Problem, budget: Budget) -> float:
+        """The log of the mean, over all the noise, of the weights where the conditions hold."""
+
     def draws(self, problem: Problem, budget: Budget, count: int, seed: int) -> list[np.ndarray]:
         """Independent draws of each output."""
 
 
-ENGINES: list[Engine] = [exact_engine]  # tried in order, before sampling
+ENGINES: list[Engine] = [chain_engine, exact_engine]  # tried in order, before sampling
 
 
 # Under "auto" the exact engine gives way where sampling is quicker; asked for by name, only where memory ends.

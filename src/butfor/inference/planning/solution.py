@@ -43,6 +43,16 @@ class Average:
         floors = np.hstack([np.broadcast_to(part.least_error, part.value.shape) for part in whole])
         return Average(value, deviations, lambda: value[None], floors)
 
+    def half(self, which: int) -> Average:
+        """The first or the second half of the numbers."""
+
+        def cut(numbers: np.ndarray) -> np.ndarray:
+            return np.split(numbers, 2, axis=-1)[which]
+
+        floors, resampled = np.broadcast_to(self.least_error, self.value.shape), self.resampled
+        own = cut(self.value), cut(self.deviations), lambda: cut(self.by_draw()), cut(floors)
+        return Average(*own, resampled and (lambda: cut(resampled())))
+
     @property
     def stderr(self) -> np.ndarray:
         return np.hypot(standard_error(self.deviations), self.least_error)

@@ -21,7 +21,7 @@ from butfor.inference.posing.row_groups import Outputs
 from butfor.inference.posing.story import Scene
 from butfor.inference.problem import ImpossibleEvidenceError
 from butfor.inference.queries import batched_elimination, partition_average
-from butfor.inference.queries.step_control import converged
+from butfor.inference.queries.step_control import beside, converged
 from butfor.inference.queries.training_average import pooled
 from butfor.inference.sampling.runs import MOST_SMC_SAMPLES
 from butfor.inference.sampling.stopping import MOST_FOR_ATOL, Limits, shortfalls, until_precise
@@ -46,11 +46,26 @@ def solve(
     With `reduced`, the answer is what that makes of their average over the rows. `key` is as for `Query.posed`.
     """
 
-    def at_one_step(query: Query, options: Options) -> Solved:
+    def at_one_step(
+        query: Query, options: Options, asking: Outputs = asking, reduced: Reduction | None = reduced
+    ) -> Solved:
         attempt = functools.partial(_solve, query, asking, name=name, key=key, allow_impossible=allow_impossible)
         return _to_precision(query, attempt, options, reduced)
 
-    solved, bias = converged(query, asking, options, at_one_step, lambda own: own.numbers)
+    def paired(fine: Query, doubled: Query, options: Options) -> tuple[Solved, np.ndarray]:
+        rough: list[Average] = []
+
+        def finer_half(average: Average) -> Average:
+            fine, rough[:] = average.half(0), [average.half(1)]
+            return reduced(fine) if reduced else fine
+
+        solved = at_one_step(fine, options, beside(doubled, asking), reduced and finer_half)
+        solved = solved if reduced else replace(solved, means=finer_half(solved.averaged()))
+        return solved, (reduced(rough[0]) if reduced else rough[0]).value
+
+    solved, bias = converged(
+        query, asking, options, at_one_step, lambda own: own.numbers, None if query.units else paired
+    )
     return solved if bias is None else solved.with_bias(bias)
 
 

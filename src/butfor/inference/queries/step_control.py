@@ -20,6 +20,7 @@ from butfor.core.scm import SCM, Check, Process, Variable
 from butfor.core.terms.noise_terms import noise_of, noises
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import Term
+from butfor.inference.abduction.conditioning import Event
 from butfor.inference.options import Options
 from butfor.inference.posing.cache import kept
 from butfor.inference.posing.query import Query
@@ -38,7 +39,8 @@ Numbers = tuple[np.ndarray, np.ndarray]  # values, and their Monte Carlo errors
 _UNITS, _MOST_GROUPS = 256, 4  # that try a step, for each of so many patterns of rows
 _ROUGHEST = 0.2  # a step's correction, over its move: about its length times the fastest rate
 AGREEMENT = 2.0  # Monte Carlo errors: two runs that share no noise differ by 1.4
-_NEGLIGIBLE, _TOLERABLE = 1e-5, 1e-3  # of an answer's largest number: a bias not worth a halving, and a refusal
+_NEGLIGIBLE, _ROUNDING = 1e-5, 1e-13  # of an answer's largest number: a bias that is not worth a halving, and none
+_SLOWEST = 1.8  # by which each halving must shrink the change, for the last one to bound the bias
 _SAMPLING_SHARE = 0.7  # of `atol`
 _MOST_FAILURES = 3  # each with steps a quarter as long, after which a failure is the model's own
 
@@ -49,38 +51,45 @@ def converged(
     options: Options,
     attempt: Callable[[Query, Options], Answer],
     numbers: Callable[[Answer], Numbers],
+    paired: Callable[[Query, Query, Options], tuple[Answer, np.ndarray]] | None = None,
 ) -> tuple[Answer, np.ndarray | None]:
-    """The answer, and its change from a step twice as long, which bounds its bias. None if it rests on no step."""
+    """The answer, and its change from a step twice as long, which bounds its bias. None if it rests on no step.
+
+    `paired` gives the answer and the longer step's values from one set of samples, where evidence leaves them alike.
+    """
     if not (stepping := Stepping.of(query, asking)):
         return attempt(query, options), None
+
+    def separately(fine: Query, doubled: Query, options: Options) -> tuple[Answer, np.ndarray]:
+        return attempt(fine, options), numbers(attempt(doubled, options))[0]
+
+    both, agreement = (paired, 1.0) if paired and not stepping.is_seen else (separately, AGREEMENT)
     halvings, most, failures = stepping.first_halvings(), stepping.limiting.most_halvings, 0
-    atol = options.precision.atol
-    options = _scaled(options, _SAMPLING_SHARE)
+    atol, options, expected = options.precision.atol, _scaled(options, _SAMPLING_SHARE), 0.0
     while True:
         try:
-            answer = attempt(stepping.at(halvings), options)
-            (value, error), (rough, _) = numbers(answer), numbers(attempt(stepping.at(halvings, True), options))
+            answer, rough = both(stepping.at(halvings), stepping.at(halvings, is_doubled=True), options)
         except StepFailureError:
             if (failures := failures + 1) > _MOST_FAILURES or halvings >= most:
                 raise
             halvings = min(halvings + 2, most)
             continue
-        change, error = np.nan_to_num(value - rough), np.nan_to_num(error)
-        bias = np.abs(change)
-        largest = np.nanmax(np.abs(value), initial=0.0)
-        ratio = excess(bias, np.maximum(AGREEMENT * error, _NEGLIGIBLE * largest))
+        value, error, rough = map(np.nan_to_num, (*numbers(answer), rough))
+        bias = np.abs(value - rough) + _ROUNDING * np.abs(value) * (value != rough)
         if atol:
-            if np.hypot(bias, error).max() <= atol:
-                return answer, change
-            if excess(bias, AGREEMENT * error) <= 1:  # as far as can be told, it is noise
-                options = _scaled(options, 0.5)
-                continue
-            ratio = bias.max() / (_SAMPLING_SHARE * atol)
-        elif ratio <= 1 or (halvings >= most and excess(bias, AGREEMENT * error + _TOLERABLE * largest) <= 1):
-            return answer, change
+            ratio, is_done = bias.max() / (_SAMPLING_SHARE * atol), np.hypot(bias, error).max() <= atol
+        else:
+            ratio = excess(bias, np.maximum(agreement * error, max(_NEGLIGIBLE * np.abs(value).max(), _ROUNDING)))
+            is_done = ratio <= 1 or (halvings >= most and bias.max() <= expected)
+        if is_done:
+            return answer, np.copysign(bias, value - rough)
+        if atol and excess(bias, agreement * error) <= 1:  # as far as can be told, the change is noise
+            options = _scaled(options, _SAMPLING_SHARE)
+            continue
         if halvings >= most:
             raise stepping.refusal(f"the answer still changes by {bias.max():.2g}", bool(atol))
-        halvings = min(halvings + int(np.clip(np.ceil(np.log2(ratio) / 2), 1, 3)), most)
+        more = min(int(np.clip(np.ceil(np.log2(ratio) / 2), 1, 3)), most - halvings)
+        halvings, expected = halvings + more, bias.max() / _SLOWEST**more
 
 
 def _scaled(options: Options, factor: float) -> Options:
@@ -118,8 +127,26 @@ def _equation_of(variable: Variable) -> StochasticEquation | None:
     )
 
 
+def beside(doubled: Query, asking: Outputs) -> Outputs:
+    """A question's outputs, and then the same with the longer step. The two read the same noise."""
+
+    def both(scene: Scene) -> tuple[list[Term], list[Check]]:
+        other = Scene(doubled.structure, scene.story)
+        other.is_averaged = scene.is_averaged
+        (fine, checks), (rough, more) = asking(scene), asking(other)
+        return [*fine, *rough], [*checks, *other.worlds.checks(), *more]
+
+    return both
+
+
 def reading(exprs: Iterable[Expr]) -> Outputs:
     return lambda scene: ([scene.value(expr).term for expr in exprs], ())
+
+
+def _apart_from_paths(scene: Scene) -> list[Event]:
+    """The evidence that rests on no loop of a stochastic equation."""
+    names = {name for name, variable in scene.structure.variables.items() if _equation_of(variable)}
+    return [one for one in scene.events if names.isdisjoint(noise_of(own).name for own in noises([one.term]))]
 
 
 def _runs(scene: Scene) -> list[tuple[World, StochasticEquation]]:
@@ -134,6 +161,7 @@ class Stepping:
     asking: Outputs
     limiting: StochasticEquation  # whose step can be halved least often
     breaks: tuple[float, ...]
+    is_seen: bool  # whether evidence bears on the paths
 
     @staticmethod
     def of(query: Query, asking: Outputs) -> Stepping | None:
@@ -146,7 +174,7 @@ class Stepping:
         for world, equation in runs:
             breaks.update(equation.fixed_times(world.changes.get(equation, ()), partial(scene.worlds.placed, world)))
         limiting = min((equation for _, equation in runs), key=lambda equation: equation.most_halvings)
-        return Stepping(query, asking, limiting, tuple(sorted(breaks)))
+        return Stepping(query, asking, limiting, tuple(sorted(breaks)), _apart_from_paths(scene) != scene.events)
 
     def at(self, halvings: int, is_doubled: bool = False) -> Query:
         return replace(self.query, prior=refined(self.query.prior, halvings, self.breaks, is_doubled))
@@ -179,8 +207,7 @@ def _roughness(query: Query, asking: Outputs, share: float, is_last: bool) -> fl
 
     def gauging(scene: Scene) -> tuple[list[Term], list[Check]]:
         asking(scene)
-        names = {name for name, variable in scene.structure.variables.items() if _equation_of(variable)}
-        scene.events = [e for e in scene.events if names.isdisjoint(noise_of(one).name for one in noises([e.term]))]
+        scene.events = _apart_from_paths(scene)
         gauges = [(world, own.roughness(world.changes.get(own, ()))) for world, own in _runs(scene)]
         return [scene.worlds.placed(world, term) for world, terms in gauges for term in terms], []
 

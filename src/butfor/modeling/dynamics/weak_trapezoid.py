@@ -25,6 +25,7 @@ from butfor.modeling.dynamics.markov_chain import crosses
 from butfor.modeling.dynamics.step import Step
 from butfor.modeling.dynamics.switches import watched
 from butfor.modeling.dynamics.system import System
+from butfor.utils.backend import Array, Backend
 
 _OVERSHOOT = 0.5826  # of a random walk over a level, in standard deviations of a step: -zeta(1/2) / sqrt(2 pi)
 _SWITCHES_IN_A_STEP = 2  # at which it can be cut: both ends of a pulse
@@ -262,10 +263,16 @@ def _extrapolated(before: Sequence[Term], now: Sequence[Term], is_rough: Term) -
     if before[0] is not flow:
         flow = ops.where(is_rough, flow, ops.sub(ops.mul(2.0, flow), before[0]))
     if before[1] is not spread:
-        ratio = ops.div(before[1], ops.where(ops.eq(spread, 0.0), 1.0, spread))
-        gain = ops.sqrt(ops.maximum(ops.sub(2.0, square(ratio)), _LEAST_VARIANCE))
-        spread = ops.mul(spread, ops.where(is_rough, 1.0, gain))
+        spread = ops.where(is_rough, spread, extrapolated_spread(before[1], spread))
     return flow, spread
+
+
+def _extrapolated_spread(backend: Backend, before: Array, now: Array) -> Array:
+    ratio = before / backend.xp.where(now == 0, 1.0, now)
+    return now * backend.xp.sqrt(backend.xp.maximum(2 - ratio * ratio, _LEAST_VARIANCE))
+
+
+extrapolated_spread = ops.Elementwise("extrapolated_spread", _extrapolated_spread, FLOAT)
 
 
 def _like(what: str, term: Term) -> Term:
