@@ -49,8 +49,10 @@ def normal(backend: Backend, points: Array, seeds: Array) -> Array:
     bits *= seeds[1] | np.uint32(1)
     bits ^= bits * np.uint32(0x05526C56)
     bits ^= bits * np.uint32(0x53A22864)
-    centred = (_reversed(bits).astype(np.float64) + 0.5) * 2.0**-31 - 1  # exact, so the tails lose nothing
-    return (np.sqrt(2) * backend.special.erfinv(centred)).reshape(bits.shape[0], bits.shape[1] * bits.shape[2])
+    uniform = (_reversed(bits).astype(np.float64) + 0.5) * 2.0**-32  # exact, so the tails lose nothing
+    # Each backend's quicker form of one function.
+    found = np.sqrt(2) * backend.special.erfinv(2 * uniform - 1) if backend.compiled else backend.special.ndtri(uniform)
+    return found.reshape(bits.shape[0], bits.shape[1] * bits.shape[2])
 
 
 def _reversed(bits: Array) -> Array:

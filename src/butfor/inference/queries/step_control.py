@@ -88,7 +88,7 @@ def converged(
             continue
         if halvings >= most:
             raise stepping.refusal(f"the answer still changes by {bias.max():.2g}", bool(atol))
-        more = min(int(np.clip(np.ceil(np.log2(ratio) / 2), 1, 3)), most - halvings)
+        more = min(int(np.clip(np.ceil(np.log2(ratio) / 2), 1, 4)), most - halvings)
         halvings, expected = halvings + more, bias.max() / _SLOWEST**more
 
 

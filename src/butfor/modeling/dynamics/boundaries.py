@@ -57,12 +57,12 @@ def held(flow: Term, spread: Term, state: Term, owed: Term, moved: Term) -> tupl
         first, second = at(factor, 0.0), at(factor, 1.0)
         edge = ops.div(first, ops.where(ops.eq(first, second), 1.0, ops.sub(first, second)))  # if it is a line
         residue, side = at(factor, edge), ops.sign(ops.where(ops.eq(state, edge), ops.neg(owed), ops.sub(state, edge)))
-        is_rounded = ops.and_(ops.ne(residue, 0.0), ops.le(ops.abs_(residue), ops.mul(_ROUNDING, ops.abs_(first))))
-        conditions = [
+        is_rounded = ops.and_(ops.ne(residue, 0.0), ops.close(ops.add(first, residue), first))
+        conditions = [  # by signs, as a comparison would set off the sampler's search for rare jumps
             ops.or_(is_rounded, ops.eq(at(spread, edge), 0.0)),
-            ops.lt(ops.mul(side, ops.sub(moved, edge)), 0.0),
-            ops.le(ops.mul(factor, at(factor, moved)), 0.0),
-            ops.le(0.0, ops.mul(side, at(flow, edge))),
+            ops.eq(ops.sign(ops.mul(side, ops.sub(moved, edge))), -1.0),
+            ops.ne(ops.sign(ops.mul(factor, at(factor, moved))), 1.0),
+            ops.ne(ops.sign(ops.mul(side, at(flow, edge))), -1.0),
         ]
         inside = ops.where(is_rounded, ops.add(edge, ops.mul(side, ops.mul(_ROUNDING, ops.abs_(edge)))), edge)
         result, is_held = ops.where(ops.all_of(conditions), inside, result), ops.or_(is_held, ops.all_of(conditions))

@@ -32,6 +32,7 @@ _SWITCHES_IN_A_STEP = 2  # at which it can be cut: both ends of a pulse
 _LEAST_VARIANCE = 1 / 16  # of its own, that extrapolation leaves a stage, so that the stage has a density
 _NUDGE = 1e-4  # of a standard deviation, for a level's slope
 ZERO, _NEVER = constant(0.0), constant(np.inf)
+_COUNT = Present("t", (), INT)()  # of the loop's steps
 Values = dict[Term, Term]  # of the time and of all that is carried, at one moment
 Rates = dict[Term, tuple[Term, Term]]  # each state's flow and spread
 Increments = dict[str, Term]  # of each Brownian motion
@@ -92,7 +93,7 @@ class Stepper:
 
     def pair(self) -> tuple[list[Term], Step, list[Values]]:
         """The first carried values, a loop's step that takes a pair of the method's, and the values around each."""
-        system, equation, grid, count = self.system, self.system.equation, self.grid, Present("t", (), INT)()
+        system, equation, grid = self.system, self.system.equation, self.grid
         first = system.initial | {owed: broadcast(ZERO, owed.shape) for owed in self.owed.values()}
         for place, (level, firings) in self.memory.items():
             first |= {level: constant(np.nan), firings: constant(float(self.triggers[place].repeat))}
@@ -104,9 +105,9 @@ class Stepper:
         halves = {name: [own[:2], own[2:]] for name, own in sources.items()}
         if grid.steps == 1:
             halves = {name: [[ops.mul(math.sqrt(0.5), ops.add(*two)) for two in own]] for name, own in halves.items()}
-        moments = [{term: term for term in first} | {self.time: lookup(grid.edges[:-1], count)}]
+        moments = [{term: term for term in first} | {self.time: lookup(grid.edges[:-1], _COUNT)}]
         for number in range(grid.steps):
-            end = lookup(grid.ends[number :: grid.steps], count)
+            end = lookup(grid.ends[number :: grid.steps], _COUNT)
             moments.append(self._step(moments[-1], end, {name: own[number] for name, own in halves.items()}))
         first = self._arrive(first | {self.time: constant(grid.edges[0])}, constant(-np.inf), {})[0]
         last, seen = dict(moments[-1]), [system.seen(equation.now(name)) for name in equation.variables]
@@ -117,7 +118,7 @@ class Stepper:
         last = {term: broadcast(value, term.shape) for term, value in last.items()}
         records, starts = tuple(last[one] for one in shown), tuple(map(list(last).index, shown))
         noises = tuple(source for own in sources.values() for source in own)
-        step = Step(count, tuple(last), tuple(last.values()), records, starts, (), noises, self.rank)
+        step = Step(_COUNT, tuple(last), tuple(last.values()), records, starts, (), noises, self.rank)
         return [broadcast(first[term], term.shape) for term in last], step, moments
 
     def _step(self, values: Values, end: Term, normals: dict[str, list[Term]]) -> Values:
@@ -222,6 +223,14 @@ class Stepper:
                 squares.append(square(ops.div(ops.sub(at(level, nudged), level), nudge)))
         return total(squares)
 
+    def _has_come(self, moment: Term, since: Term, now: Term) -> Term:
+        if self.cuts or now.value is not None:
+            time = ops.sub(moment, self.grid.tiny)
+            return ops.and_(ops.lt(since, time), ops.le(time, now))
+        # All events are then on the grid, and only the end of a pair of steps need look for them.
+        is_due = np.abs(self.grid.edges[1:] - moment.fixed) <= self.grid.tiny
+        return lookup(is_due, _COUNT) if is_due.any() and now is lookup(self.grid.edges[1:], _COUNT) else FALSE
+
     def _arrive(self, values: Values, since: Term, touched: dict[int, Term]) -> tuple[Values, Term]:
         """The values after the events of a moment, and whether a trigger has fired."""
         values, has_fired = dict(values), FALSE
@@ -233,8 +242,7 @@ class Stepper:
                 active = ops.and_(active, ops.lt(0, values[firings]))
                 values[firings], has_fired = ops.sub(values[firings], ops.to_float(active)), ops.or_(has_fired, active)
             else:
-                time = ops.sub(moment, self.grid.tiny)
-                active = ops.and_(ops.lt(since, time), ops.le(time, values[self.time]))
+                active = self._has_come(moment, since, values[self.time])
             new = {state: ops.where(active, at(value, values), values[state]) for state, value in event.values.items()}
             for state in [state for state in new if state in self.owed]:
                 new[self.owed[state]] = ops.where(ops.eq(new[state], values[state]), values[self.owed[state]], 0.0)
