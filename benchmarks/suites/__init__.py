@@ -4,7 +4,7 @@ import importlib
 
 SUBJECTS = (
     *("explain", "causes", "exact", "agents", "fit", "posteriordb", "units", "tables", "attribution", "graphs"),
-    *("dynamics", "sampling", "finite", "data", "commands"),
+    *("dynamics", "diffusions", "sampling", "finite", "data", "commands"),
 )
 
 

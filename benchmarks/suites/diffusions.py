@@ -95,7 +95,14 @@ OPTIONS = {"peers": {"Diffrax": with_diffrax}, "tolerance": 0.03, "calls": 3, "p
 SUITE = Suite(
     "Stochastic differential equations",
     [
-        Row("sde.sir", "16,384 epidemics, with square-root noise", with_butfor, ("sir",), goals=[Ratio("warm", 2)], **OPTIONS),
+        Row(
+            "sde.sir",
+            "16,384 epidemics, with square-root noise",
+            with_butfor,
+            ("sir",),
+            goals=[Ratio("warm", 2)],
+            **OPTIONS,
+        ),
         Row("sde.well", "16,384 paths in a double well, with additive noise", with_butfor, ("well",), **OPTIONS),
     ],
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -13,10 +14,12 @@ from butfor.core.terms.term import Term
 from butfor.inference.options import Options
 from butfor.inference.parts import Effort, Part
 from butfor.inference.planning.evidence import log_evidence
+from butfor.inference.planning.solution import NUMERICAL
 from butfor.inference.posing.pose import coupling_notes
 from butfor.inference.posing.query import Query
 from butfor.inference.posing.story import Done, Scene
 from butfor.inference.problem import ImpossibleEvidenceError, Problem
+from butfor.inference.queries.step_control import converged
 from butfor.inference.sampling.runs import USUAL_SAMPLES
 from butfor.inference.sampling.stopping import STOPPED_SHORT, out_of_reach
 from butfor.modeling.worlds.likelihood_evidence import divisor
@@ -26,6 +29,14 @@ from butfor.utils.errors import ButforError
 
 
 def evidence(query: Query, options: Options, is_log: bool) -> Estimate:
+    attempt = functools.partial(_evidence, is_log=is_log)
+    found, bias = converged(query, _of_the_evidence, options, attempt, lambda own: (own.value, own.stderr))
+    if bias is not None:
+        found.stderr, found.method = np.hypot(found.stderr, bias)[()], max(found.method, NUMERICAL)
+    return found
+
+
+def _evidence(query: Query, options: Options, is_log: bool) -> Estimate:
     if query.is_partitioned:
         raise ButforError("`evidence_probability` does not take a Dask frame.", "Ask it of each partition.")
     if query.prior.sketch and query.prior.sketch.bidirected and any(isinstance(part, Done) for part in query.story):

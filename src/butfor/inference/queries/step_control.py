@@ -74,8 +74,8 @@ def converged(
                 raise
             halvings = min(halvings + 2, most)
             continue
-        value, error, rough = map(np.nan_to_num, (*numbers(answer), rough))
-        bias = np.abs(value - rough) + _ROUNDING * np.abs(value) * (value != rough)
+        value, error, rough = (np.nan_to_num(np.asarray(own, float)) for own in (*numbers(answer), rough))
+        bias = _bound(value, error, rough)
         if atol:
             ratio, is_done = bias.max() / (_SAMPLING_SHARE * atol), np.hypot(bias, error).max() <= atol
         else:
@@ -90,6 +90,13 @@ def converged(
             raise stepping.refusal(f"the answer still changes by {bias.max():.2g}", bool(atol))
         more = min(int(np.clip(np.ceil(np.log2(ratio) / 2), 1, 4)), most - halvings)
         halvings, expected = halvings + more, bias.max() / _SLOWEST**more
+
+
+def _bound(value: np.ndarray, error: np.ndarray, rough: np.ndarray) -> np.ndarray:
+    """A number with no Monte Carlo error borrows some from the others, as its own change may vanish by chance."""
+    change = np.abs(value - rough)
+    least = np.where(error > 0, 0.0, np.sqrt(np.mean(change**2)) / 4) + _ROUNDING * np.abs(value)
+    return np.where(change > 0, np.maximum(change, least), 0.0)
 
 
 def _scaled(options: Options, factor: float) -> Options:
