@@ -8,10 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from butfor.core.terms import ops
 from butfor.core.terms.layout import broadcast
 from butfor.core.terms.loop_invariants import moving
-from butfor.core.terms.term import FALSE, Term, constant, substitute, walk
+from butfor.core.terms.term import Term, constant, substitute, walk
 
 _PRODUCTS = (ops.mul, ops.scale, ops.div, ops.maximum, ops.minimum, ops.abs_)
 _ROUNDING = 1e-12
@@ -45,25 +47,27 @@ def differentiable(spread: Term, state: Term) -> Term:
     return substitute([spread], safe)[0]
 
 
-def held(flow: Term, spread: Term, state: Term, owed: Term, moved: Term) -> tuple[Term, Term]:
-    """Where a state stands that has been `moved` and had an overshoot `owed`, and whether that is on a boundary."""
+def limits(flow: Term, spread: Term, state: Term, owed: Term) -> tuple[Term, Term]:
+    """The boundaries below and above a state, which may be infinite. If it is on one, its overshoot is `owed`."""
 
     def at(term: Term, value: Term | float) -> Term:
         value = value if isinstance(value, Term) else broadcast(constant(value), state.shape)
         return substitute([term], {state: value})[0]
 
-    result, is_held = moved, FALSE
+    low, high = constant(-np.inf), constant(np.inf)
     for factor in factors(spread, state):
         first, second = at(factor, 0.0), at(factor, 1.0)
         edge = ops.div(first, ops.where(ops.eq(first, second), 1.0, ops.sub(first, second)))  # if it is a line
-        residue, side = at(factor, edge), ops.sign(ops.where(ops.eq(state, edge), ops.neg(owed), ops.sub(state, edge)))
-        is_rounded = ops.and_(ops.ne(residue, 0.0), ops.close(ops.add(first, residue), first))
-        conditions = [  # by signs, as a comparison would set off the sampler's search for rare jumps
-            ops.or_(is_rounded, ops.eq(at(spread, edge), 0.0)),
-            ops.eq(ops.sign(ops.mul(side, ops.sub(moved, edge))), -1.0),
-            ops.ne(ops.sign(ops.mul(factor, at(factor, moved))), 1.0),
-            ops.ne(ops.sign(ops.mul(side, at(flow, edge))), -1.0),
-        ]
-        inside = ops.where(is_rounded, ops.add(edge, ops.mul(side, ops.mul(_ROUNDING, ops.abs_(edge)))), edge)
-        result, is_held = ops.where(ops.all_of(conditions), inside, result), ops.or_(is_held, ops.all_of(conditions))
-    return result, is_held
+        residue, distance = at(factor, edge), ops.sub(state, edge)
+        is_rounded = ops.and_(ops.ne(residue, 0.0), ops.eq(ops.add(first, ops.mul(residue, 1e-3)), first))
+        changes_sign = ops.le(ops.mul(factor, at(factor, ops.sub(edge, distance))), 0.0)
+        is_boundary = ops.and_(ops.or_(is_rounded, ops.eq(at(spread, edge), 0.0)), changes_sign)
+        side, margin = (
+            ops.where(ops.eq(distance, 0.0), ops.neg(owed), distance),
+            ops.where(is_rounded, ops.mul(_ROUNDING, ops.abs_(edge)), 0.0),
+        )
+        is_below = ops.all_of([is_boundary, ops.lt(0.0, side), ops.le(0.0, at(flow, edge))])
+        is_above = ops.all_of([is_boundary, ops.lt(side, 0.0), ops.le(at(flow, edge), 0.0)])
+        low = ops.where(is_below, ops.maximum(low, ops.add(edge, margin)), low)
+        high = ops.where(is_above, ops.minimum(high, ops.sub(edge, margin)), high)
+    return low, high

@@ -19,6 +19,7 @@ from butfor.core.terms.arrays import lookup, reduce_all
 from butfor.core.terms.layout import broadcast
 from butfor.core.terms.loop_invariants import moving
 from butfor.core.terms.noise_terms import noise
+from butfor.core.terms.signs import is_positive
 from butfor.core.terms.term import FALSE, FLOAT, INT, TRUE, Leaf, Term, constant, leaves, substitute
 from butfor.modeling.dynamics import boundaries
 from butfor.modeling.dynamics.markov_chain import crosses
@@ -104,7 +105,7 @@ class Stepper:
         }
         halves = {name: [own[:2], own[2:]] for name, own in sources.items()}
         if grid.steps == 1:
-            halves = {name: [[ops.mul(math.sqrt(0.5), ops.add(*two)) for two in own]] for name, own in halves.items()}
+            halves = {name: [[ops.scale(math.sqrt(0.5), ops.add(*two)) for two in own]] for name, own in halves.items()}
         moments = [{term: term for term in first} | {self.time: lookup(grid.edges[:-1], _COUNT)}]
         for number in range(grid.steps):
             end = lookup(grid.ends[number :: grid.steps], _COUNT)
@@ -174,7 +175,7 @@ class Stepper:
         return {state: (at(flow, values), at(spreads.get(state, ZERO), values)) for state, flow in self.flows.items()}
 
     def _move(self, state: Term, rates: Sequence[Term], length: Term, increments: Increments) -> Term:
-        shocks = [ops.mul(rates[1], increments[self.owners[state]])] if state in self.owners else []
+        shocks = [_shock(rates[1], increments[self.owners[state]])] if state in self.owners else []
         return broadcast(total([ops.mul(rates[0], length), *shocks]), state.shape)
 
     def _stage(
@@ -186,10 +187,10 @@ class Stepper:
         for state in self.flows:
             new[state] = ops.add(values[state], self._move(state, rates[state], length, increments))
             if owed := self.owed.get(state):
-                moved, placeholder = ops.add(new[state], values[owed]), _like("moved", state)
-                found = boundaries.held(self.flows[state], self.spreads[state], state, owed, placeholder)
-                new[state], is_held[state] = substitute(found, values | {placeholder: moved})
-                new[owed] = ops.sub(moved, new[state])
+                low, high = substitute(boundaries.limits(self.flows[state], self.spreads[state], state, owed), values)
+                moved = ops.add(new[state], values[owed])
+                new[state] = ops.minimum(ops.maximum(moved, low), high)
+                new[owed], is_held[state] = ops.sub(moved, new[state]), ops.ne(moved, new[state])
         if self.grid.steps == 1 or is_cut is FALSE:
             return new, is_held
         # Halving leaves a piece between two cuts whole. Heun's correction, in the finer step only, tells its error.
@@ -262,7 +263,14 @@ def _bridged(normals: Sequence[Term], length: Term, share: Term, side: int) -> T
     if share.value is None:
         own, bridge = ops.sub(1.0, share) if side else share, ops.sqrt(ops.mul(share, ops.sub(1.0, share)))
         found = ops.add(ops.mul(ops.add(own, bridge), found), ops.mul(ops.sub(own, bridge), normals[1 - side]))
-    return ops.mul(ops.sqrt(ops.mul(0.5, length)), found)
+    return ops.scale(ops.sqrt(ops.mul(0.5, length)), found)
+
+
+def _shock(spread: Term, increment: Term) -> Term:
+    """Their product, in a form that evidence on the path can solve for the increment."""
+    if is_positive(spread):
+        return ops.scale(spread, increment)
+    return ops.scale(ops.abs_(spread), ops.div(increment, ops.sign(ops.add(ops.sign(spread), 0.5))))
 
 
 def _extrapolated(before: Sequence[Term], now: Sequence[Term], is_rough: Term) -> tuple[Term, Term]:
