@@ -110,7 +110,7 @@ def looped(structure: SCM) -> SCM:
     """The same model, in which even a short process is one loop wherever it can be."""
     chains, variables = dict[Chain, Chain](), []
     for name, variable in structure.variables.items():
-        if isinstance(variable.process, Chain):
+        if isinstance(variable.process, Chain) and not variable.process.is_looped:
             chain = chains.setdefault(variable.process, replace(variable.process, is_looped=True))
             evolved = chain.unchanged
             variable = replace(variable, mechanism=evolved.paths[name], checks=tuple(evolved.checks), process=chain)

@@ -18,7 +18,7 @@ from butfor.core.terms import ops
 from butfor.core.terms.arrays import lookup, reduce_all
 from butfor.core.terms.layout import broadcast
 from butfor.core.terms.loop_invariants import moving
-from butfor.core.terms.noise_terms import noise
+from butfor.core.terms.noise_terms import noise, standard_normal
 from butfor.core.terms.signs import is_positive
 from butfor.core.terms.term import FALSE, FLOAT, INT, TRUE, Leaf, Term, constant, leaves, substitute
 from butfor.modeling.dynamics import boundaries
@@ -103,7 +103,7 @@ class Stepper:
             for rank, name in enumerate(equation.variables)
             if name in self.owners.values()
         }
-        halves = {name: [own[:2], own[2:]] for name, own in sources.items()}
+        halves = {name: [[*map(standard_normal, two)] for two in (own[:2], own[2:])] for name, own in sources.items()}
         if grid.steps == 1:
             halves = {name: [[ops.scale(math.sqrt(0.5), ops.add(*two)) for two in own]] for name, own in halves.items()}
         moments = [{term: term for term in first} | {self.time: lookup(grid.edges[:-1], _COUNT)}]
