@@ -187,6 +187,7 @@ atan2, logaddexp = _array_op("atan2", FLOAT), _array_op("logaddexp", FLOAT)
 logistic, erf, erfc = (_special_op(name) for name in ("expit", "erf", "erfc"))
 logit, erfinv, lgamma, digamma = (_special_op(name, nan=True) for name in ("logit", "erfinv", "gammaln", "digamma"))
 softplus = Elementwise("softplus", lambda backend, a: backend.xp.logaddexp(a, 0.0), FLOAT)
+confine = _array_op("clip", FLOAT)  # a diffusion, between boundaries that it passes only by a step's error
 add_logs = Elementwise("add_logs", _add_logs, FLOAT)  # a product of weights, in which zero wins over NaN
 
 eq, ne, lt, le = (

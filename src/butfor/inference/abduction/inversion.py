@@ -92,6 +92,10 @@ def undo(term: Term, position: int, value: Term) -> Undone | None:
         return Undone(ops.sub(value, other) if op is ops.add else ops.add(value, other))
     if op is ops.sub or op is ops.neg:
         return Undone(ops.sub(other, value), increasing=False)
+    if op is ops.confine and position == 0:  # on a boundary it has no density
+        low, high = term.args[1:]
+        is_on = ops.or_(ops.eq(value, low), ops.eq(value, high))
+        return Undone(value, ops.where(is_on, np.inf, ZERO), None, ops.and_(ops.le(low, value), ops.le(value, high)))
     if op is ops.scale and position == 1:
         scale = positive_or_nan(other)
         return Undone(ops.div(value, scale), ops.neg(ops.log(scale)))

@@ -48,7 +48,10 @@ def differentiable(spread: Term, state: Term) -> Term:
 
 
 def limits(flow: Term, spread: Term, state: Term, owed: Term) -> tuple[Term, Term]:
-    """The boundaries below and above a state, which may be infinite. If it is on one, its overshoot is `owed`."""
+    """The boundaries below and above a state, which may be infinite. If it is on one, its overshoot is `owed`.
+
+    It reads signs, as comparisons would set off the sampler's search for rare jumps.
+    """
 
     def at(term: Term, value: Term | float) -> Term:
         value = value if isinstance(value, Term) else broadcast(constant(value), state.shape)
@@ -60,14 +63,11 @@ def limits(flow: Term, spread: Term, state: Term, owed: Term) -> tuple[Term, Ter
         edge = ops.div(first, ops.where(ops.eq(first, second), 1.0, ops.sub(first, second)))  # if it is a line
         residue, distance = at(factor, edge), ops.sub(state, edge)
         is_rounded = ops.and_(ops.ne(residue, 0.0), ops.eq(ops.add(first, ops.mul(residue, 1e-3)), first))
-        changes_sign = ops.le(ops.mul(factor, at(factor, ops.sub(edge, distance))), 0.0)
-        is_boundary = ops.and_(ops.or_(is_rounded, ops.eq(at(spread, edge), 0.0)), changes_sign)
-        side, margin = (
-            ops.where(ops.eq(distance, 0.0), ops.neg(owed), distance),
-            ops.where(is_rounded, ops.mul(_ROUNDING, ops.abs_(edge)), 0.0),
-        )
-        is_below = ops.all_of([is_boundary, ops.lt(0.0, side), ops.le(0.0, at(flow, edge))])
-        is_above = ops.all_of([is_boundary, ops.lt(side, 0.0), ops.le(at(flow, edge), 0.0)])
-        low = ops.where(is_below, ops.maximum(low, ops.add(edge, margin)), low)
-        high = ops.where(is_above, ops.minimum(high, ops.sub(edge, margin)), high)
+        changes_sign = ops.ne(ops.sign(ops.mul(factor, at(factor, ops.sub(edge, distance)))), 1.0)
+        side = ops.sign(ops.where(ops.eq(distance, 0.0), ops.neg(owed), distance))
+        is_outward = ops.eq(ops.sign(ops.mul(side, at(flow, edge))), -1.0)
+        holds = ops.all_of([ops.or_(is_rounded, ops.eq(at(spread, edge), 0.0)), changes_sign, ops.not_(is_outward)])
+        inside = ops.where(is_rounded, ops.add(edge, ops.mul(side, ops.mul(_ROUNDING, ops.abs_(edge)))), edge)
+        low = ops.where(ops.and_(holds, ops.eq(side, 1.0)), ops.confine(inside, low, np.inf), low)
+        high = ops.where(ops.and_(holds, ops.eq(side, -1.0)), ops.confine(inside, -np.inf, high), high)
     return low, high

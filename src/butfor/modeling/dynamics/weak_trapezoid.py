@@ -189,7 +189,7 @@ class Stepper:
             if owed := self.owed.get(state):
                 low, high = substitute(boundaries.limits(self.flows[state], self.spreads[state], state, owed), values)
                 moved = ops.add(new[state], values[owed])
-                new[state] = ops.minimum(ops.maximum(moved, low), high)
+                new[state] = ops.confine(moved, low, high)
                 new[owed], is_held[state] = ops.sub(moved, new[state]), ops.ne(moved, new[state])
         if self.grid.steps == 1 or is_cut is FALSE:
             return new, is_held
