@@ -94,7 +94,7 @@ class Check:
         # With nothing to show, braces can only be part of a name or a label, which are quoted.
         is_quoted = shown.dtype == BOOL and not shown.shape and any(quote in before for quote in "'\"`")
         problem = before + number_text(shown) + after if braces and not is_quoted else self.problem
-        return ButforError(problem, self.remedy, self.place)
+        return ButforError(problem, self.remedy, self.place).of_values()
 
 
 def overflow_checks(what: str, terms: Sequence[Term], ranges: Ranges, place_of: PlaceOf | None = None) -> list[Check]:

@@ -114,7 +114,7 @@ def not_a_number(name: str) -> ButforError:
     return ButforError(
         f"{name} is not a number: the quantity is NaN or infinite for some units.",
         "Look at them with `draw`, and exclude them with `given` or guard the computation with `if`.",
-    )
+    ).of_values()
 
 
 def too_heavy(name: str) -> ButforError:

@@ -28,12 +28,18 @@ class Place(NamedTuple):
 class ButforError(Exception):
     """A refusal: what is wrong, where, and what to do about it."""
 
+    is_of_values = False  # whether some units' values are at fault, as they may be for a step in time that is too long
+
     def __init__(self, problem: str, remedy: str = "", place: Place | None = None) -> None:
         problem, remedy = _abridged(problem), _abridged(remedy)
         super().__init__(problem, remedy, place)
         self.problem = problem
         self.remedy = remedy
         self.place = place
+
+    def of_values(self, is_so: bool = True) -> ButforError:
+        self.is_of_values = is_so
+        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without calling the constructor, whose arguments differ among subclasses."""
@@ -46,10 +52,6 @@ class ButforError(Exception):
         if self.remedy:
             lines.append(f"  {self.remedy}")
         return "\n".join(lines)
-
-
-class StepFailureError(ButforError):
-    """The failure of a stochastic differential equation, which shorter steps may not have."""
 
 
 def _abridged(text: str) -> str:

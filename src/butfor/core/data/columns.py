@@ -11,7 +11,7 @@ import numpy as np
 
 from butfor.core.terms.input_leaves import Cell
 from butfor.core.terms.term import Term
-from butfor.utils.errors import ButforError, StepFailureError
+from butfor.utils.errors import ButforError
 
 _MOST_NAMED = 5  # rows: enough to find the fault in the frame
 MOST_REGRESSED = 20_000  # rows, which are enough to check a regression or to choose its terms
@@ -82,8 +82,8 @@ class Rows:
 
     def blamed(self, error: ButforError, positions: np.ndarray) -> ButforError:
         """The error, saying which rows meet it."""
-        kind = StepFailureError if isinstance(error, StepFailureError) else ButforError
-        return kind(f"{error.problem} This is so in {self.named(positions)}.", error.remedy, error.place)
+        problem = f"{error.problem} This is so in {self.named(positions)}."
+        return ButforError(problem, error.remedy, error.place).of_values(error.is_of_values)
 
     def patterns(self, ignored: Collection[str] = ()) -> Iterator[Pattern]:
         """The rows, grouped by which of their cells are empty in the columns that are not `ignored`."""

@@ -122,7 +122,7 @@ def _refuse_nan(name: str, numbers: np.ndarray, exists: np.ndarray, batch: Batch
             error = ButforError(
                 f"{name!r} is NaN for some units.", "Exclude them with `given`, or guard the computation."
             )
-            raise batch.blamed(error, np.flatnonzero(wrong))
+            raise batch.blamed(error.of_values(), np.flatnonzero(wrong))
 
 
 def draw_terms(query: Query, asking: Outputs, count: int, options: Options, key: Hashable = None) -> Drawn:

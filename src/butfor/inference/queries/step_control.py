@@ -28,7 +28,7 @@ from butfor.inference.posing.row_groups import Outputs
 from butfor.inference.posing.story import Scene
 from butfor.modeling.worlds.expressions import Expr
 from butfor.modeling.worlds.world import World
-from butfor.utils.errors import ButforError, StepFailureError
+from butfor.utils.errors import ButforError
 
 if TYPE_CHECKING:
     from butfor.modeling.dynamics.stochastic_equation import StochasticEquation
@@ -69,8 +69,8 @@ def converged(
     while True:
         try:
             answer, rough = both(stepping.at(halvings), stepping.at(halvings, is_doubled=True), options)
-        except StepFailureError:
-            if (failures := failures + 1) > _MOST_FAILURES or halvings >= most:
+        except ButforError as failure:
+            if not failure.is_of_values or (failures := failures + 1) > _MOST_FAILURES or halvings >= most:
                 raise
             halvings = min(halvings + 2, most)
             continue

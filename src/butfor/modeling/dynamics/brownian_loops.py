@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,25 +14,18 @@ from butfor.core.terms.arrays import Contract, lookup, reduce_all
 from butfor.core.terms.layout import Concatenate, broadcast, positions, take
 from butfor.core.terms.loop_invariants import moving
 from butfor.core.terms.term import FALSE, FLOAT, Term, constant, substitute, walk
-from butfor.modeling.dynamics.failures import FailureReason, ProcessFailure, cause_of, failure
+from butfor.modeling.dynamics.failures import FailureReason, cause_of, failure
 from butfor.modeling.dynamics.markov_chain import first_failed, with_status
 from butfor.modeling.dynamics.scan import Scan
 from butfor.modeling.dynamics.step import Step
 from butfor.modeling.dynamics.switches import extra_steps
 from butfor.modeling.dynamics.weak_trapezoid import ZERO, Stepper, at, square, total
-from butfor.utils.errors import ButforError, StepFailureError
 
 _PROBLEM = "Its solution blows up there, or its flow or its diffusion is NaN or infinite."
 _REMEDY = (
     "Change them or the distributions of those variables, so that it cannot happen. If a state may leave the range of "
     "a root, write sqrt(max(..., 0))."
 )
-
-
-@dataclass(frozen=True)
-class _StepFailure(ProcessFailure):
-    def error(self, shown: np.ndarray) -> ButforError:
-        return StepFailureError(*super().error(shown).args)
 
 
 def paths(stepper: Stepper) -> tuple[dict[str, Term], list[Check]]:
@@ -54,7 +47,7 @@ def paths(stepper: Stepper) -> tuple[dict[str, Term], list[Check]]:
         numbers = [*system.initial, *stepper.flows.values(), *stepper.spreads.values()]
         number, when = first_failed(checks(substitute(system.faults, first), substitute(numbers, first))), ZERO
     ending = Concatenate()(number, lookup(stepper.grid.edges, when))
-    check = _StepFailure(**vars(failure(f"The equation {equation.name!r}", ending, causes, loop.args, equation.place)))
+    check = failure(f"The equation {equation.name!r}", ending, causes, loop.args, equation.place)
     whole = {name: op.path(record, loop) for record, name in enumerate(equation.variables)}
     found = {name: take(path, positions(path.shape)[stepper.grid.saved]) for name, path in whole.items()}
     return found, [one.under(equation.reached) for one in (*system.checks, check) if one.failed is not FALSE]

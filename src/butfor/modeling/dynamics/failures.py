@@ -41,7 +41,7 @@ class ProcessFailure(Check):
             settings.append(f"{reference.name} = {text}")
         unit = f", for a unit with {', '.join(settings)}" if settings else ""
         problem = f"{self.problem} fails at t = {shown[1]:.6g}{unit}. {cause.problem}"
-        return ButforError(problem, cause.remedy, cause.place or self.place)
+        return ButforError(problem, cause.remedy, cause.place or self.place).of_values()
 
 
 def failure(
