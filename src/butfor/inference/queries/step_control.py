@@ -59,6 +59,9 @@ def converged(
     """
     if not (stepping := Stepping.of(query, asking)):
         return attempt(query, options), None
+    if options.method == "exact":
+        problem = f"There is no exact answer: the equation {stepping.limiting.name!r} is solved in steps."
+        raise ButforError(problem, 'Use method="auto", and `atol` for a smaller error.')
 
     def separately(fine: Query, doubled: Query, options: Options) -> tuple[Answer, np.ndarray]:
         return attempt(fine, options), numbers(attempt(doubled, options))[0]

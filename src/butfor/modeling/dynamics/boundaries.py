@@ -16,7 +16,7 @@ from butfor.core.terms.loop_invariants import moving
 from butfor.core.terms.term import Term, constant, substitute, walk
 
 _PRODUCTS = (ops.mul, ops.scale, ops.div, ops.maximum, ops.minimum, ops.abs_)
-_ROUNDING = 1e-12
+_BLUR = 0.01  # a number is rounding if so much of it is lost when it is added to another
 
 
 def _roots(spread: Term, state: Term) -> list[Term]:
@@ -38,12 +38,14 @@ def factors(spread: Term, state: Term) -> list[Term]:
     return list(dict.fromkeys(part for root in _roots(spread, state) for part in parts(root.args[0])))
 
 
-def differentiable(spread: Term, state: Term) -> Term:
-    """The spread with a slope of 0, and not an infinite one, where the state is on a boundary."""
+def settled(spread: Term, state: Term) -> Term:
+    """The spread with roots that are 0 on a boundary, whatever the rounding, and have no infinite slope there."""
     safe = {}
     for root in _roots(spread, state):
         base, *others = root.args
-        safe[root] = ops.where(ops.eq(base, 0.0), 0.0, root.op(ops.where(ops.eq(base, 0.0), 1.0, base), *others))
+        size = _at(base, state, constant(0.0))
+        is_nil = ops.eq(ops.add(size, ops.mul(base, _BLUR)), size)
+        safe[root] = ops.where(is_nil, 0.0, root.op(ops.where(is_nil, 1.0, base), *others))
     return substitute([spread], safe)[0]
 
 
@@ -52,22 +54,23 @@ def limits(flow: Term, spread: Term, state: Term, owed: Term) -> tuple[Term, Ter
 
     It reads signs, as comparisons would set off the sampler's search for rare jumps.
     """
-
-    def at(term: Term, value: Term | float) -> Term:
-        value = value if isinstance(value, Term) else broadcast(constant(value), state.shape)
-        return substitute([term], {state: value})[0]
-
     low, high = constant(-np.inf), constant(np.inf)
     for factor in factors(spread, state):
-        first, second = at(factor, 0.0), at(factor, 1.0)
-        edge = ops.div(first, ops.where(ops.eq(first, second), 1.0, ops.sub(first, second)))  # if it is a line
-        residue, distance = at(factor, edge), ops.sub(state, edge)
-        is_rounded = ops.and_(ops.ne(residue, 0.0), ops.eq(ops.add(first, ops.mul(residue, 1e-3)), first))
-        changes_sign = ops.ne(ops.sign(ops.mul(factor, at(factor, ops.sub(edge, distance)))), 1.0)
+        first, edge = _at(factor, state, constant(0.0)), constant(1.0)
+        for _ in range(2):  # the secant method: the second round mends the first one's rounding
+            fall = ops.sub(first, _at(factor, state, edge))
+            edge = ops.mul(edge, ops.div(first, ops.where(ops.eq(fall, 0.0), 1.0, fall)))
+        distance = ops.sub(state, edge)
         side = ops.sign(ops.where(ops.eq(distance, 0.0), ops.neg(owed), distance))
-        is_outward = ops.eq(ops.sign(ops.mul(side, at(flow, edge))), -1.0)
-        holds = ops.all_of([ops.or_(is_rounded, ops.eq(at(spread, edge), 0.0)), changes_sign, ops.not_(is_outward)])
-        inside = ops.where(is_rounded, ops.add(edge, ops.mul(side, ops.mul(_ROUNDING, ops.abs_(edge)))), edge)
-        low = ops.where(ops.and_(holds, ops.eq(side, 1.0)), ops.confine(inside, low, np.inf), low)
-        high = ops.where(ops.and_(holds, ops.eq(side, -1.0)), ops.confine(inside, -np.inf, high), high)
+        conditions = [
+            ops.eq(_at(settled(spread, state), state, edge), 0.0),
+            ops.ne(ops.sign(ops.mul(factor, _at(factor, state, ops.sub(edge, distance)))), 1.0),
+            ops.ne(ops.sign(ops.mul(side, _at(flow, state, edge))), -1.0),
+        ]
+        low = ops.where(ops.all_of([*conditions, ops.eq(side, 1.0)]), ops.confine(edge, low, np.inf), low)
+        high = ops.where(ops.all_of([*conditions, ops.eq(side, -1.0)]), ops.confine(edge, -np.inf, high), high)
     return low, high
+
+
+def _at(term: Term, state: Term, value: Term) -> Term:
+    return substitute([term], {state: broadcast(value, state.shape)})[0]

@@ -47,9 +47,12 @@ class TimeGrid(NamedTuple):
 
     @staticmethod
     def of(times: np.ndarray, breaks: Sequence[float], longest: float, is_doubled: bool) -> TimeGrid:
-        tiny, inner = 1e-12 * np.ptp(times) + 4 * math.ulp(np.abs(times).max()), np.unique(breaks)
+        tiny, inner = (
+            1e-12 * np.ptp(times) + 4 * math.ulp(np.abs(times).max()),
+            np.unique(np.clip(breaks, *times[[0, -1]])),
+        )
         is_apart = np.searchsorted(times, inner - tiny) == np.searchsorted(times, inner + tiny)
-        is_apart &= (np.diff(inner, prepend=-np.inf) > tiny) & (times[0] < inner) & (inner < times[-1])
+        is_apart &= np.diff(inner, prepend=-np.inf) > tiny
         knots = np.union1d(times, inner[is_apart])
         firsts = np.cumsum([0, *np.maximum(np.ceil(np.diff(knots) / longest - 1e-6), 1).astype(int)])
         edges = np.interp(np.arange(firsts[-1] + 1), firsts, knots)
@@ -171,7 +174,7 @@ class Stepper:
     def _rates(self, values: Values, time: Term) -> Rates:
         values = values | {self.time: time}
         self.faults = list(map(ops.or_, self.faults, substitute(self.system.faults, values)))
-        spreads = {state: boundaries.differentiable(spread, state) for state, spread in self.spreads.items()}
+        spreads = {state: boundaries.settled(spread, state) for state, spread in self.spreads.items()}
         return {state: (at(flow, values), at(spreads.get(state, ZERO), values)) for state, flow in self.flows.items()}
 
     def _move(self, state: Term, rates: Sequence[Term], length: Term, increments: Increments) -> Term:
