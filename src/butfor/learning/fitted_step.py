@@ -41,7 +41,7 @@ def at_settled_step(fit: Callable[[Sequence[Study]], Posterior], studies: Sequen
         return replace(found, step=(halvings, breaks))
 
     # A vague prior's fastest rates are seldom the data's.
-    halvings, rough = max(one.first_halvings(share=0.5) for one in prior), None
+    halvings, rough = max(one.first_halvings(share=0.8) for one in prior), None
     while True:
         found = at(halvings)
         if (enough := max(one.first_halvings() for one in steppings(found))) > halvings:

@@ -100,7 +100,7 @@ class SeenByStep:
         return placeholder
 
     def _datum(self, other: Term) -> Term:
-        return self._placeholder("datum", self._by_step(other))
+        return self._placeholder("datum", broadcast(self._by_step(other), self._back.shape))
 
     def _cases(self, length: int) -> tuple[Term, int]:
         """What a Boolean says of its noise depends on its value, and discrete elements are taken by pattern."""
