@@ -10,7 +10,8 @@ from scipy import special, stats
 
 import butfor as bf
 from butfor.core.time_axes import times_of
-from butfor.inference.posing import row_groups
+from butfor.inference.posing import query, row_groups
+from butfor.inference.queries import repeated_series
 from butfor.learning.fit_arguments import read_studies
 from butfor.learning.likelihood.joint_density import Joint
 from butfor.learning.likelihood.unobserved_end import without_unobserved_end
@@ -107,6 +108,18 @@ def test_labels_counts_and_booleans_have_gaps_too(name, series, dtype, chances):
         assert found.value == pytest.approx([np.prod(chances), chances[0]])
 
 
+def test_a_boolean_state_with_gaps_is_taken_step_by_step():
+    @bf.model
+    def switch():
+        def step(t, state):
+            return {"on": bf.sample("next", bf.Bernoulli(0.9 if state["on"] else 0.25)) == 1}
+
+        bf.steps("p", step, initial={"on": False}, length=40)
+
+    found = switch.given({"p.on": [False] + [True, None] * 15 + [True]}).mean("p.on")
+    assert found.exact and found.value[[2, 32]] == pytest.approx([0.81 / (0.81 + 0.025), 0.9])
+
+
 def test_series_that_do_not_fit_are_refused():
     model = level.do(noise=1.0)
     with pytest.raises(bf.ButforError, match=r"has 7 values, and 'p\.y' has only 6"):
@@ -122,7 +135,9 @@ def test_series_that_do_not_fit_are_refused():
         plain.units({"y": [np.zeros(3)]})
 
 
-@pytest.mark.parametrize(("length", "outside"), [(6, False), (6, True), (30, False)])
+@pytest.mark.parametrize(
+    ("length", "outside"), [(6, False), (6, True), pytest.param(30, False, marks=pytest.mark.slow)]
+)
 def test_series_with_gaps_of_their_own_are_one_problem(length, outside, posed):
     rows = ragged(200, length)
     found = level(length, outside).do(noise=1.0).units({"p.y": rows}).mean("p.x")
@@ -173,13 +188,21 @@ def dosed(length=6):
     push = dose @ gain
     path = bf.steps("p", lambda t, state: {"x": state["x"] + push[t]}, initial={"x": base}, length=length)
     bf.sample("y", bf.Normal(path["x"][1:], 1))
+    bf.sample("hit", bf.Bernoulli(1 / (1 + jnp.exp(path["x"][1:]))))
     bf.define("total", jnp.cumsum(path["x"][::2]))
     bf.define("share", path["x"] / path["x"].sum())
 
 
 def test_the_times_of_arrays_outside_the_loop():
-    times = {name: times_of(dosed._structure, name) for name in ("dose", "y", "total", "share", "gain")}
-    assert times["dose"].tolist() == [0, 1, 2, 3, 4, 5] and times["y"].tolist() == [1, 2, 3, 4, 5, 6]
+    times = {name: times_of(dosed._structure, name) for name in ("dose", "y", "hit", "total", "share", "gain")}
+    assert times["dose"].tolist() == [0, 1, 2, 3, 4, 5] and times["y"].tolist() == times["hit"].tolist() == [
+        1,
+        2,
+        3,
+        4,
+        5,
+        6,
+    ]
     assert times["total"].tolist() == [0, 2, 4, 6] and times["share"] is None and times["gain"] is None
 
 
@@ -208,6 +231,7 @@ def test_a_fit_leaves_out_the_unobserved_end(outside):
         ]
 
 
+@pytest.mark.slow
 def test_a_fitted_model_runs_past_its_data():
     series = np.random.default_rng(0).normal(size=30).cumsum() / 2
     noises = np.linspace(0.3, 0.5, 64).reshape(2, 32)
@@ -236,3 +260,24 @@ def test_the_posterior_of_ragged_series_and_its_forecast(outside, tmp_path):
         fitted(length=80, drift=2.0)
     with pytest.raises(bf.ButforError, match="values, for a variable that has only 25"):
         fitted(length=25)
+
+
+@pytest.mark.slow
+def test_the_effect_of_an_event_has_the_noise_and_the_drift_of_the_series():
+    series, y = np.random.default_rng(0).normal(size=30), bf.variable("p.y")
+    total = level(30).do(noise=1.0).given({"p.y": series[:20]}).draw(4000, {"total": np.sum(series - y)})["total"]
+    joint = 0.25 * np.minimum.outer(np.arange(30), np.arange(30)) + np.eye(30)
+    gain = np.linalg.solve(joint[:20, :20], joint[:20, 20:]).T
+    mean, sd = (series[20:] - gain @ series[:20]).sum(), (joint[20:, 20:] - gain @ joint[:20, 20:]).sum() ** 0.5
+    assert total.mean() == pytest.approx(mean, abs=4 * sd / 4000**0.5)
+    assert total.std() == pytest.approx(sd, abs=4 * sd / 8000**0.5)
+
+
+@pytest.mark.slow
+def test_a_question_that_is_asked_of_series_after_series_is_posed_twice(monkeypatch):
+    calls, pose, model = [], repeated_series.pose, level(31).do(noise=1.0)
+    monkeypatch.setattr(repeated_series, "pose", lambda *args: calls.append("formula") or pose(*args))
+    monkeypatch.setattr(query, "pose", lambda *args: calls.append("in full") or pose(*args))
+    for row in ragged(5, 30):
+        assert model.given({"p.y": row}).mean("p.x").value == pytest.approx(smoothed(row, 31)[0])
+    assert calls == ["in full", "formula"]

@@ -41,9 +41,10 @@ def plot_impact(draws: Draws, names: Sequence[str], actual: Any, references: Ref
     panels = picture.subplots(3, sharex=True)
     lines = [draw_bands(panels[0], times, other, COLOURS[0], "--", _BANDS)]
     lines.append(draw_bands(panels[0], times, seen, INK, bands=_BANDS if is_drawn else ()))
-    panels[0].legend(lines[::-1], ["actual", "counterfactual"], frameon=False, fontsize=9)
+    above = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 2, "borderaxespad": 0}
+    panels[0].legend(lines[::-1], ["actual", "counterfactual"], frameon=False, fontsize=9, **above)
     references.mark_elements(panels[0].yaxis, (element_name(name, (at,)) for at in range(len(times))), times)
-    for axes, values in ((panels[1], difference), (panels[2], total)):
+    for axes, values in zip(panels[1:], [difference, total], strict=True):
         axes.axhline(0, color=FAINT, lw=0.8, zorder=0)
         draw_bands(axes, times[: values.shape[1]], values, COLOURS[0], bands=_BANDS)
     labels = literal(draws.timelines[name].variable, 28), "difference", "running total"
@@ -66,7 +67,7 @@ def plot_impact(draws: Draws, names: Sequence[str], actual: Any, references: Ref
 def _series(given: Any, name: str, length: int) -> np.ndarray:
     """Of shape (draws or 1, length), with NaN in gaps and after its end."""
     try:
-        values = np.ma.array(given, float).filled(np.nan)
+        values: np.ndarray = np.ma.array(given, float).filled(np.nan)
     except (TypeError, ValueError):
         values = np.zeros(0)
     if values.ndim != 2 or values.shape[1] > length or np.isinf(values).any() or np.isnan(values).all():
