@@ -16,7 +16,6 @@ from butfor.core.terms.loop_invariants import moving
 from butfor.core.terms.term import Term, constant, substitute, walk
 
 _PRODUCTS = (ops.mul, ops.scale, ops.div, ops.maximum, ops.minimum, ops.abs_)
-_BLUR = 0.01  # a number is rounding if so much of it is lost when it is added to another
 
 
 def _roots(spread: Term, state: Term) -> list[Term]:
@@ -43,8 +42,7 @@ def settled(spread: Term, state: Term) -> Term:
     safe = {}
     for root in _roots(spread, state):
         base, *others = root.args
-        size = _at(base, state, constant(0.0))
-        is_nil = ops.eq(ops.add(size, ops.mul(base, _BLUR)), size)
+        is_nil = _is_rounding(base, _at(base, state, constant(0.0)))
         safe[root] = ops.where(is_nil, 0.0, root.op(ops.where(is_nil, 1.0, base), *others))
     return substitute([spread], safe)[0]
 
@@ -61,15 +59,21 @@ def limits(flow: Term, spread: Term, state: Term, owed: Term) -> tuple[Term, Ter
             fall = ops.sub(first, _at(factor, state, edge))
             edge = ops.mul(edge, ops.div(first, ops.where(ops.eq(fall, 0.0), 1.0, fall)))
         distance = ops.sub(state, edge)
-        side = ops.sign(ops.where(ops.eq(distance, 0.0), ops.neg(owed), distance))
+        is_on, mirrored = _is_rounding(distance, edge), _at(factor, state, ops.sub(edge, distance))
+        side = ops.sign(ops.where(is_on, ops.neg(owed), distance))
         conditions = [
             ops.eq(_at(settled(spread, state), state, edge), 0.0),
-            ops.ne(ops.sign(ops.mul(factor, _at(factor, state, ops.sub(edge, distance)))), 1.0),
+            ops.or_(is_on, ops.ne(ops.sign(ops.mul(factor, mirrored)), 1.0)),
             ops.ne(ops.sign(ops.mul(side, _at(flow, state, edge))), -1.0),
         ]
         low = ops.where(ops.all_of([*conditions, ops.eq(side, 1.0)]), ops.confine(edge, low, np.inf), low)
         high = ops.where(ops.all_of([*conditions, ops.eq(side, -1.0)]), ops.confine(edge, -np.inf, high), high)
     return low, high
+
+
+def _is_rounding(number: Term, size: Term) -> Term:
+    """Whether it is within about fifty units in the last place of the size."""
+    return ops.eq(ops.add(size, ops.mul(0.01, number)), size)
 
 
 def _at(term: Term, state: Term, value: Term) -> Term:
