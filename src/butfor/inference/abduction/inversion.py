@@ -93,9 +93,9 @@ def undo(term: Term, position: int, value: Term) -> Undone | None:
     if op is ops.sub or op is ops.neg:
         return Undone(ops.sub(other, value), increasing=False)
     if op is ops.confine and position == 0:  # on a boundary it has no density
-        low, high = term.args[1:]
-        is_on = ops.or_(ops.eq(value, low), ops.eq(value, high))
-        return Undone(value, ops.where(is_on, np.inf, ZERO), None, ops.and_(ops.le(low, value), ops.le(value, high)))
+        least, most = term.args[1:]
+        is_on = ops.or_(ops.eq(value, least), ops.eq(value, most))
+        return Undone(value, ops.where(is_on, np.inf, ZERO), None, ops.and_(ops.le(least, value), ops.le(value, most)))
     if op is ops.scale and position == 1:
         scale = positive_or_nan(other)
         return Undone(ops.div(value, scale), ops.neg(ops.log(scale)))

@@ -16,6 +16,7 @@ from butfor.core.terms.loop_invariants import moving
 from butfor.core.terms.term import Term, constant, substitute, walk
 
 _PRODUCTS = (ops.mul, ops.scale, ops.div, ops.maximum, ops.minimum, ops.abs_)
+_MARGIN = 2e-15  # of a boundary that is no whole number, so that rounding leaves a state inside it
 
 
 def _roots(spread: Term, state: Term) -> list[Term]:
@@ -66,6 +67,8 @@ def limits(flow: Term, spread: Term, state: Term, owed: Term) -> tuple[Term, Ter
             ops.or_(is_on, ops.ne(ops.sign(ops.mul(factor, mirrored)), 1.0)),
             ops.ne(ops.sign(ops.mul(side, _at(flow, state, edge))), -1.0),
         ]
+        margin = ops.where(ops.eq(edge, ops.floor(edge)), 0.0, ops.mul(_MARGIN, ops.abs_(edge)))
+        edge = ops.add(edge, ops.mul(side, margin))
         low = ops.where(ops.all_of([*conditions, ops.eq(side, 1.0)]), ops.confine(edge, low, np.inf), low)
         high = ops.where(ops.all_of([*conditions, ops.eq(side, -1.0)]), ops.confine(edge, -np.inf, high), high)
     return low, high
