@@ -79,13 +79,14 @@ def converged(
             continue
         value, error, rough = (np.nan_to_num(np.asarray(own, float)) for own in (*numbers(answer), rough))
         bias = _bound(value, error, rough)
+        stated = stepping.caution * bias
         if atol:
-            ratio, is_done = bias.max() / (_SAMPLING_SHARE * atol), np.hypot(bias, error).max() <= atol
+            ratio, is_done = stated.max() / (_SAMPLING_SHARE * atol), np.hypot(stated, error).max() <= atol
         else:
             ratio = excess(bias, np.maximum(agreement * error, max(_NEGLIGIBLE * np.abs(value).max(), _ROUNDING)))
             is_done = ratio <= 1 or (halvings >= most and bias.max() <= expected)
         if is_done:
-            return answer, np.copysign(bias, value - rough)
+            return answer, np.copysign(stated, value - rough)
         if atol and excess(bias, agreement * error) <= 1:  # as far as can be told, the change is noise
             options = _scaled(options, _SAMPLING_SHARE)
             continue
@@ -171,6 +172,7 @@ class Stepping:
     asking: Outputs
     limiting: StochasticEquation  # whose step can be halved least often
     breaks: tuple[float, ...]
+    caution: float  # how many times the change from a longer step the bias may be
     is_seen: bool  # whether evidence bears on the paths
 
     @staticmethod
@@ -184,7 +186,10 @@ class Stepping:
         for world, equation in runs:
             breaks.update(equation.fixed_times(world.changes.get(equation, ()), partial(scene.worlds.placed, world)))
         limiting = min((equation for _, equation in runs), key=lambda equation: equation.most_halvings)
-        return Stepping(query, asking, limiting, tuple(sorted(breaks)), _apart_from_paths(scene) != scene.events)
+        is_slow = any(equation.may_converge_slowly(world.changes.get(equation, ())) for world, equation in runs)
+        return Stepping(
+            query, asking, limiting, tuple(sorted(breaks)), 1.0 + is_slow, _apart_from_paths(scene) != scene.events
+        )
 
     def at(self, halvings: int, is_doubled: bool = False) -> Query:
         return replace(self.query, prior=refined(self.query.prior, halvings, self.breaks, is_doubled))

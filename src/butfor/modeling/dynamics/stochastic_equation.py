@@ -11,7 +11,7 @@ import numpy as np
 from butfor.core.scm import Change, Check
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import Leaf, Term, leaves
-from butfor.modeling.dynamics import brownian_loops
+from butfor.modeling.dynamics import boundaries, brownian_loops
 from butfor.modeling.dynamics.differential_equation import DifferentialEquation
 from butfor.modeling.dynamics.switches import watched
 from butfor.modeling.dynamics.system import System
@@ -49,6 +49,11 @@ class StochasticEquation(DifferentialEquation):
         levels = map(place, watched(system.derivatives, self.time).switches)
         zeros = [self._zeros(level) for level in levels if leaves([level], Leaf) == [self.time]]
         return np.concatenate([[float(one) for one in moments if one is not None], *zeros]).tolist()
+
+    def may_converge_slowly(self, changes: Sequence[Change]) -> bool:
+        """At a boundary, or at a level that a trigger keeps the state from, the order may be under 1."""
+        repeats = any(change.repeat > 1 for change in (*self.changes, *changes))
+        return repeats or any(boundaries.factors(rate, state) for state, rate in self.derivatives.items())
 
     def _zeros(self, level: Term) -> np.ndarray:
         def sides(times: np.ndarray) -> np.ndarray:
