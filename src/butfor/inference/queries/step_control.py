@@ -40,6 +40,7 @@ _UNITS, _MOST_GROUPS = 256, 4  # that try a step, for each of so many patterns o
 _ROUGHEST = 0.2  # a step's correction, over its move: about its length times the fastest rate
 AGREEMENT = 2.0  # Monte Carlo errors: two runs that share no noise differ by 1.4
 _NEGLIGIBLE, _ROUNDING = 1e-5, 1e-13  # of an answer's largest number: a bias that is not worth a halving, and none
+_NEGLIGIBLE_IF_COSTLY = 1e-3  # where each try samples the paths under evidence
 _SLOWEST = 1.8  # by which each halving must shrink the change, for the last one to bound the bias
 _SAMPLING_SHARE = 0.7  # of `atol`
 _MOST_FAILURES = 3  # each with steps a quarter as long, after which a failure is the model's own
@@ -83,7 +84,9 @@ def converged(
         if atol:
             ratio, is_done = stated.max() / (_SAMPLING_SHARE * atol), np.hypot(stated, error).max() <= atol
         else:
-            ratio = excess(bias, np.maximum(agreement * error, max(_NEGLIGIBLE * np.abs(value).max(), _ROUNDING)))
+            is_costly = stepping.is_seen and error.any() and not options.precision.samples
+            negligible = (_NEGLIGIBLE_IF_COSTLY if is_costly else _NEGLIGIBLE) * np.abs(value).max()
+            ratio = excess(bias, np.maximum(agreement * error, max(negligible, _ROUNDING)))
             is_done = ratio <= 1 or (halvings >= most and bias.max() <= expected)
         if is_done:
             return answer, np.copysign(stated, value - rough)
