@@ -92,7 +92,11 @@ def test_a_counterfactual_keeps_the_noise_that_the_evidence_implies(is_exact):
     def smoothed(times):
         return 2 * np.exp(-times) + covariance(times, TIMES[1:]) @ weights
 
-    answer = gauged.given({"p.x" if is_exact else "reading": seen}).do(bf.at(0.9, {"p.x": 5})).mean(x)
+    name = "p.x" if is_exact else "reading"
+    for earlier in (seen * [1, 2, 3, 4], seen * [1, 4, 3, 2], seen):  # a repeat must take no shortcut
+        answer = gauged.given({name: earlier}).mean(x)
+    assert_near(answer, smoothed(TIMES), most=1e-4)
+    answer = gauged.given({name: seen}).do(bf.at(0.9, {"p.x": 5})).mean(x)
     assert_near(answer, smoothed(TIMES) + (TIMES > 0.9) * np.exp(0.9 - TIMES) * (5 - smoothed(0.9)), most=1e-4)
 
 

@@ -466,7 +466,7 @@ class ModelQueries(ModelBase):
                 from butfor.inference.queries import repeated_series, repeats
 
                 found = repeats.attempt(self._structure, self._story, kind, quantities, list(by))
-                if found is None and kind != "table":
+                if found is None and kind != "table" and not self._structure.is_discretised:  # each finds its step
                     found = repeated_series.attempt(self._structure, self._story, kind, quantities[0])
             if found is not None:
                 return found

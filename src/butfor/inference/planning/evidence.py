@@ -26,7 +26,7 @@ from butfor.inference.parts import Effort, Part, batch_means, standard_error
 from butfor.inference.passes.analytic_moments import Expectations
 from butfor.inference.passes.conditional_means import log_likelihood
 from butfor.inference.passes.gaussian_conditioning import conditioned, with_checks_of
-from butfor.inference.planning import closed_forms, one_by_one, planner, single
+from butfor.inference.planning import closed_forms, one_by_one, particles, planner, single
 from butfor.inference.planning.engines import BUDGETS, no_exact_answer, not_exact
 from butfor.inference.planning.feasibility import possible_rows
 from butfor.inference.problem import InfiniteDensityError, Problem
@@ -53,6 +53,10 @@ def log_evidence(problem: Problem, batch: Batch, effort: Effort, log_unit: float
     formula = None if options.method == "sample" else log_likelihood(simpler, Expectations())
     left = [batch]
     if formula is None and (has_parameters or not planner.suits_an_engine(simpler, batch, options)):
+        filtered = _by_particles(simpler, batch, options, log_unit)
+        yield from filtered.values()
+        if not (batch := particles.left(batch, filtered)).count:
+            return
         sampler, judge = _sampler(simpler), functools.partial(one_by_one.excuse, simpler, options=options)
         formula, left = None if sampler.is_weighted else sampler.plain.weight.log, []
         unit = None if log_unit is None else log_unit + _constant(simpler)
@@ -88,12 +92,21 @@ def _of_one(problem: Problem, effort: Effort, log_unit: float | None) -> Part:
         problem = conditioned(problem)
         log = _without_samples(replace(problem, checks=()), options)
     constant = _constant(problem)
+    if log is None and (filtered := _by_particles(problem, SINGLE, options, log_unit)):
+        return filtered[0]
     if log is None and (sampler := _sampler(problem)).is_weighted:
         found = marginal_likelihood.of_one(sampler, effort, None if log_unit is None else log_unit + constant)
         return replace(found, value=found.value + constant)
     if problem.checks:
         single.verify(problem, options)
     return Part(SINGLE, np.array([[(sampler.plain.weight.log.fixed if log is None else log) + constant]]))
+
+
+def _by_particles(problem: Problem, batch: Batch, options: Options, log_unit: float | None) -> dict[int, Part]:
+    precision, constant = options.precision, _constant(problem)
+    unit = None if log_unit is None else log_unit + constant
+    found = particles.by_row(problem, batch, precision.seed, lambda own: own.log_evidence(precision, unit))
+    return {row: replace(part, value=part.value + constant) for row, part in found.items()}
 
 
 def _by_engine(problem: Problem, options: Options) -> float:

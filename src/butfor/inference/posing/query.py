@@ -28,7 +28,7 @@ from butfor.inference.posing.parameters import learned
 from butfor.inference.posing.partitions import Partitioned
 from butfor.inference.posing.pose import MissingCovariateError, pose
 from butfor.inference.posing.row_groups import Asked, Example, Group, Outputs, groups
-from butfor.inference.posing.story import Scene, Seen, Story, Units
+from butfor.inference.posing.story import Given, Scene, Seen, Story, Units
 from butfor.inference.problem import ImpossibleEvidenceError, Problem, Weight
 from butfor.results.indexed import Dimension
 from butfor.utils.errors import ButforError, listing
@@ -64,7 +64,13 @@ class Query:
 
     @cached_property
     def structure(self) -> SCM:
-        return learned(self.prior, self.posterior.draws) if self.posterior else self.prior
+        prior = self.prior
+        if any(variable.process for variable in prior.variables.values()):
+            from butfor.modeling.dynamics.markov_chain import with_counts_looped
+
+            given = [name for part in self.story if isinstance(part, Given) for name in part.names]
+            prior = with_counts_looped(prior, [*given, *(self.units.rows.columns if self.units else ())])
+        return learned(prior, self.posterior.draws) if self.posterior else prior
 
     @cached_property
     def units(self) -> Units | None:

@@ -14,9 +14,9 @@ from butfor.inference.abduction.weights import ZERO, Likelihood
 from butfor.inference.passes.marginalization import sum_out
 from butfor.learning.likelihood.coordinates import Unknown, unknowns_for
 from butfor.learning.likelihood.density_leaves import is_of_data
-from butfor.learning.likelihood.state_sums import Fillings
+from butfor.learning.likelihood.state_sums import Fillings, TooManyStatesError
 from butfor.learning.likelihood.studies import Cohort
-from butfor.utils.errors import ButforError, listing
+from butfor.utils.errors import listing
 
 _MOST_TERMS = 30_000  # with more, taking arrays apart would make compiling too slow
 
@@ -83,7 +83,7 @@ def _summed(factors: list[Likelihood], structure: SCM) -> list[Term]:
         draws = [draw for draw in leaves(logs, Chance) if draw.op.discrete]  # type: ignore[attr-defined]
         endless = [owner(draw).name for draw in draws if not state_count(draw)]
         reason = f"{endless[0]!r} has no largest value" if endless else "there are too many combinations of states"
-        raise ButforError(
+        raise TooManyStatesError(
             f"The unobserved {listing(names)} cannot be summed out: {reason}.",
             "Give it a finite distribution with few states, such as Binomial or Choice, or a continuous one; "
             "or fill its cells.",

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from butfor.core.data.columns import Rows
-from butfor.core.scm import SCM
+from butfor.core.data.posterior import Posterior
+from butfor.core.scm import SCM, Covariate
 from butfor.core.terms.layout import broadcast
 from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.pretty_printer import number_text
 from butfor.core.terms.term import BOOL, Term, constant
 from butfor.inference.posing.gaps import masked_columns
-from butfor.inference.posing.story import Scene
+from butfor.inference.posing.query import Query
+from butfor.inference.posing.story import Given, Scene, Units
 from butfor.io.tables.frames import cells, open_frame
 from butfor.learning.likelihood.density_leaves import Datum, by_row
 from butfor.modeling.worlds.expressions import Expr
@@ -80,6 +82,18 @@ class Study:
     def draws_each_step(self, name: str) -> bool:
         variable = self.scene.structure[name]
         return bool(variable.process and noises([variable.mechanism]))
+
+    def as_units(self, structure: SCM, posterior: Posterior, positions: np.ndarray, start: int = 0) -> Query:
+        """Rows in which the same columns were set from outside. Those say nothing of their causes, as covariates."""
+        if assigned := [name for name, flags in self.assigned.items() if flags[positions[0]]]:
+            variables = dict(structure.variables)
+            for name in assigned:
+                domain = variables[name].domain
+                leaf = Covariate(name, domain.shape, domain.dtype)()
+                variables[name] = replace(variables[name], role="covariate", mechanism=leaf, checks=(), clauses=())
+            structure = SCM(structure.name, variables.values())
+        rows = replace(self.rows.take(positions), origin=start + int(positions[0]))
+        return Query(structure, (*self.scene.story, Given(self.selection), Units(rows)), posterior)
 
     def shown(self, name: str, row: int) -> str:
         value, labels = self.rows.columns[name].values[row], self.scene.structure[name].domain.labels

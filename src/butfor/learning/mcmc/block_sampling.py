@@ -166,7 +166,7 @@ class BlockSampler:
                 tolerated = is_last * _TOLERATED_DIVERGENCES * sample.statistic("diverging").size
                 divergences, kept = int(sample.statistic("diverging").sum()), sample.thinned(draws)
                 kept = replace(kept, positions=np.stack([restored(run) for run in kept.positions]))
-                verdict = _verdict(found := values(self.joint, self.target, kept), divergences)
+                verdict = verdict_on(found := values(self.joint, self.target, kept), divergences)
                 own = kept.positions[..., : self.target.shared]
                 if (np.ptp(own, axis=(0, 1)) <= 1e-12 * np.abs(own).max(axis=(0, 1))).any():  # which has no R-hat
                     verdict = Verdict(list(found), np.inf, 1.0, divergences)
@@ -185,7 +185,9 @@ class BlockSampler:
 
 def _are_mirrored(found: dict[str, np.ndarray], log_densities: np.ndarray) -> bool:
     """Whether each chain has converged by itself, and all fit as well as each other, as when labels are swapped."""
-    own = (_verdict({name: array[[chain]] for name, array in found.items()}, 0) for chain in range(len(log_densities)))
+    own = (
+        verdict_on({name: array[[chain]] for name, array in found.items()}, 0) for chain in range(len(log_densities))
+    )
     return _fit_alike(log_densities) and all(one.r_hat < 1.05 and one.effective > LEAST_EFFECTIVE for one in own)
 
 
@@ -193,7 +195,7 @@ def _fit_alike(log_densities: np.ndarray) -> bool:
     return bool(mixing(log_densities[..., None]).r_hat[0] < 1.02)
 
 
-def _verdict(values: dict[str, np.ndarray], divergences: int) -> Verdict:
+def verdict_on(values: dict[str, np.ndarray], divergences: int) -> Verdict:
     names = [element_name(name, at) for name, array in values.items() for at in np.ndindex(array.shape[2:])]
     flat = np.concatenate([array.reshape(*array.shape[:2], -1) for array in values.values()], axis=2)
     found = mixing(flat)

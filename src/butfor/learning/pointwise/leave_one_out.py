@@ -104,7 +104,7 @@ def _left_out(name: str, fit: Fit, found: Pointwise, refits: int, notes: list[st
     assert found.errors is not None
     if (bias := np.square(found.errors).sum()) > _NOTED_BIAS:
         notes.append(f"The latent variables of {name!r} were sampled, which lowers its score by about {bias:.1f}.")
-    if record.method not in ("NUTS", "Gibbs"):
+    if record.method not in ("NUTS", "Gibbs", "PMMH"):
         notes.append(f"The draws of {name!r} ({record.method}) are taken for the exact posterior of these rows.")
     return LeftOut(scores, fitted, shapes, is_doubtful)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,9 +15,9 @@ from butfor.core.terms.arrays import Reduce, lookup
 from butfor.core.terms.bundles import ALONG, MOST_UNROLLED
 from butfor.core.terms.layout import Broadcast, Concatenate, broadcast
 from butfor.core.terms.loop_invariants import moving
-from butfor.core.terms.noise_terms import Chance, noise_of, noises, race
+from butfor.core.terms.noise_terms import Chance, noise_of, noises, race, state_count
 from butfor.core.terms.overflow import Range
-from butfor.core.terms.term import BOOL, FALSE, FLOAT, INT, TRUE, Term, constant, leaves, rebuild, substitute
+from butfor.core.terms.term import BOOL, FALSE, FLOAT, INT, TRUE, Term, constant, leaves, rebuild, substitute, walk
 from butfor.core.terms.vectorization import over_time
 from butfor.modeling.dynamics import growth
 from butfor.modeling.dynamics.failures import cause_of, failure
@@ -25,7 +26,7 @@ from butfor.modeling.dynamics.step import Step, as_source
 from butfor.modeling.worlds.values import absent, is_absent
 from butfor.utils.errors import ButforError, Place
 
-_SHORT, _SHORT_IF_FINITE = 24, 128  # steps
+_SHORT, _SHORT_IF_FINITE, _FEWEST_FILTERED = 24, 128, 6  # steps
 _CLAMPS = ("between", "always")
 
 
@@ -91,6 +92,16 @@ class Chain(Process):
         checks = [check.under(self.reached) for check in checks if check.failed is not FALSE]
         return Evolved(dict(zip(self.variables, paths, strict=True)), checks)
 
+    @cached_property
+    def is_short_and_counted(self) -> bool:
+        """Whether it is unrolled, though its states rest on counts that can have many values."""
+        read = set(walk(self.following.values()))
+        for name, variable in reversed(self.variables.items()):
+            if name not in self.initial and self.now(name) in read:
+                read.update(walk([variable.mechanism]))
+        is_counted = any(isinstance(term.op, Chance) and term.dtype == INT and not state_count(term) for term in read)
+        return is_counted and self.length >= _FEWEST_FILTERED and self._is_unrolled()
+
     def _is_unrolled(self) -> bool:
         """The same in every world, so that they all have the same noise."""
         mechanisms = [variable.mechanism for variable in self.variables.values()]
@@ -106,6 +117,18 @@ class Chain(Process):
         return not self.is_looped and self.length <= (_SHORT_IF_FINITE if draws and is_finite else _SHORT)
 
 
+def with_counts_looped(structure: SCM, observed: Iterable[str]) -> SCM:
+    """Where evidence bears on a short path of counts it is one loop too: nothing sums those out, and a filter can."""
+    chains = {one.process for one in structure.variables.values() if isinstance(one.process, Chain)}
+    if not (chains := {chain for chain in chains if chain.is_short_and_counted}):
+        return structure
+    bearing = set(observed)
+    for name, variable in reversed(structure.variables.items()):
+        bearing.update(variable.parents if name in bearing else ())
+    return looped(structure) if any(not bearing.isdisjoint(chain.variables) for chain in chains) else structure
+
+
+@functools.lru_cache(maxsize=16)
 def looped(structure: SCM) -> SCM:
     """The same model, in which even a short process is one loop wherever it can be."""
     chains, variables = dict[Chain, Chain](), []
