@@ -4,7 +4,7 @@ import importlib
 
 SUBJECTS = (
     *("explain", "causes", "exact", "agents", "fit", "posteriordb", "units", "tables", "attribution", "graphs"),
-    *("dynamics", "diffusions", "kalman", "volatility", "sampling", "finite", "data", "commands"),
+    *("dynamics", "diffusions", "kalman", "hidden_markov", "volatility", "sampling", "finite", "data", "commands"),
 )
 
 

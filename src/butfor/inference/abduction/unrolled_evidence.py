@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -13,18 +14,21 @@ from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import Term, leaves, rebuild, walk
 from butfor.inference.abduction.conditioning import Event, abduct
 from butfor.inference.abduction.equalities import Solver
-from butfor.inference.abduction.path_evidence import has_finite_steps
 from butfor.inference.abduction.sightings import solvable
 from butfor.inference.abduction.weights import ZERO
 from butfor.inference.problem import Problem, Weight
 
+if TYPE_CHECKING:
+    from butfor.modeling.dynamics.scan import Scan
+
 
 def can_unroll(problem: Problem) -> bool:
     """Whether it has such loops, and nothing continuous is left around them or asked of them."""
-    loops = leaves(problem.terms, Loop)
-    if not has_finite_steps(problem.evidence) or any(loop.op.length > MOST_UNROLLED for loop in loops):  # type: ignore[attr-defined]
+    loops = cast("dict[Term, Scan]", {loop: loop.op for loop in leaves(problem.terms, Loop)})
+    steps = [loops[loop].step for loop in leaves(problem.evidence, Loop)] if loops else []
+    if not any(step.has_finite_states for step in steps) or any(op.length > MOST_UNROLLED for op in loops.values()):
         return False
-    around = [term for loop in loops for part in loop.op.step.arguments(loop.args)[:2] for term in part]  # type: ignore[attr-defined]
+    around = [term for loop, op in loops.items() for part in op.step.arguments(loop.args)[:2] for term in part]
     terms = walk([*problem.outputs, *problem.evidence, *around], lambda term: isinstance(term.op, Loop))
     read = [
         term
@@ -68,9 +72,9 @@ def with_loops_unrolled(problem: Problem) -> Problem:
     prior = replace(problem, conditions=(*problem.conditions, *conditions), weights=tuple(kept))
     prior = prior.transformed(lambda terms: unrolled(rebuild(terms, done), keeps_noise=True))
     # The weights go through abduction as outputs, as they may read the noise that it solves for.
-    weights = [term for weight in prior.weights for term in (weight.log, weight.order)]
-    found = abduct([*prior.outputs, *weights], [Event(term, "") for term in prior.conditions], prior.checks).problem
-    outputs, weights = found.outputs[: len(prior.outputs)], found.outputs[len(prior.outputs) :]
-    weights = (*found.weights, *map(Weight, weights[::2], weights[1::2]))
+    pairs = [term for weight in prior.weights for term in (weight.log, weight.order)]
+    found = abduct([*prior.outputs, *pairs], [Event(term, "") for term in prior.conditions], prior.checks).problem
+    count = len(prior.outputs)
+    weights = map(Weight, found.outputs[count::2], found.outputs[count + 1 :: 2])
     # Those that are constant stay weights, as the caller has the problem's own constants and no others.
-    return Problem(outputs, found.conditions, (*weights, *found.constants), found.checks)
+    return Problem(found.outputs[:count], found.conditions, (*found.weights, *weights, *found.constants), found.checks)

@@ -13,9 +13,11 @@ from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum, reduc
 from butfor.core.terms.bundles import Loop
 from butfor.core.terms.input_leaves import Known
 from butfor.core.terms.layout import Concatenate, Movement, broadcast, reshape, take
-from butfor.core.terms.noise_terms import Chance, is_finite, noises, without_race
-from butfor.core.terms.term import FALSE, FLOAT, TRUE, Term, constant, leaves, resting_on, substitute, walk
+from butfor.core.terms.loop_invariants import moving
+from butfor.core.terms.noise_terms import Draw, noises, race, truncated_normal
+from butfor.core.terms.term import FLOAT, Term, constant, leaves, resting_on, substitute, walk
 from butfor.inference.abduction.path_evidence import has_finite_steps
+from butfor.inference.abduction.weights import ZERO
 from butfor.inference.passes.analytic_moments import Expectations
 from butfor.inference.passes.conditional_means import conditional_mean
 from butfor.inference.problem import Problem
@@ -27,7 +29,7 @@ from butfor.modeling.dynamics.failures import ProcessFailure, cause_of
 
 
 def with_exact_means(problem: Problem, of_outputs: bool) -> Problem:
-    """The problem with formulas for whether its checks can fail and, if asked, for its outputs' means, where it has any."""
+    """The problem with any formulas for whether its checks can fail and, if asked, for its outputs' means."""
     means = _Means(problem)
     outputs = tuple(map(means.of_output, problem.outputs)) if of_outputs else problem.outputs
     return replace(problem, outputs=outputs, checks=tuple(map(means.of_check, problem.checks)))
@@ -57,7 +59,7 @@ class _Means:
         return check
 
     def _mean(self, root: Term) -> Term:
-        root = self.expectations.simpler(root, self.expectations.mask(*self.loops, *self.problem.evidence))
+        root = self._over_free_noise(root, self.expectations.mask(*self.loops, *self.problem.evidence))
         reading = resting_on([root], self.loops.__contains__)
         sums = walk([root], lambda term: term not in reading or not _is_linear(term, reading))
         parts = reading.intersection([root, *(arg for term in sums for arg in term.args)]).difference(sums)
@@ -67,6 +69,9 @@ class _Means:
         """Each element is read at the last step that it needs."""
         path = path_of(self.problem, part)
         fusion, length = path.fusion, path.length
+        if (now := fusion.each.paths.get(part)) and now.before and (gain := _gain(now.after, now.before)):
+            gains = self._expected(path, reshape(broadcast(gain, now.after.shape), (now.after.size,)))
+            return RunningSum(0)(reshape(Concatenate()(fusion.first.paths[part].after, gains), part.shape))
         firsts = {one: START if now.before is not None else 0 for one, now in fusion.each.paths.items()}
         steps = latest_steps([part], firsts, fusion.reading)[0].ravel()
         early, late = np.flatnonzero(steps == START), np.flatnonzero(steps != START)
@@ -91,21 +96,14 @@ class _Means:
             return broadcast(constant(values.value[0, 0, 0]), (path.length, vector.size))
         first = Known(f"first state {len(self._firsts)}", (trellis.count,), FLOAT)()
         self._firsts[first] = trellis
-        return Expected(path.length, trellis.count)(first, values, *trellis.posterior)
+        return Expected(path.length, trellis.count, trellis.is_direct)(first, values, *trellis.posterior)
 
     def _over_free_noise(self, root: Term, tied: int) -> Term:
-        """Its mean over the noise that is not `tied`, of which evidence may have fixed some at the steps that it sees."""
-        draws = [term for term in walk([root]) if is_finite(term)]
-        draws = [one for one in draws if self.expectations.mask(one.args[0]) & tied or without_race(one.args[0]).args]
-        hidden = {draw: Known(f"draw {at}", draw.shape, draw.dtype)() for at, draw in enumerate(draws)}
-
-        def by_case(term: Term) -> Term:
-            sources = [draw.args[0] for draw in leaves([term], Chance)]
-            for test in [one.args[0] for one in sources if one.op is ops.where and not one.args[0].shape][:1]:
-                return ops.where(test, *[by_case(*substitute([term], {test: holds})) for holds in (TRUE, FALSE)])
-            return self.expectations.simpler(term, tied)
-
-        return substitute([by_case(*substitute([root], hidden))], {new: old for old, new in hidden.items()})[0]
+        """Its mean over the noise that is not `tied`, some of which is fixed wherever there is a reading."""
+        done = {loop: loop for loop in self.loops}
+        for term in walk([root], done.__contains__):
+            done[term] = _by_case(term.with_args(tuple(done[arg] for arg in term.args)))
+        return self.expectations.simpler(done[root], tied)
 
     def _from_the_start(self, mean: Term) -> Term:
         """A mean is affine in the chances of the first state. Where those are a formula, one pass serves all starts."""
@@ -126,13 +124,10 @@ class _Means:
             path = path_of(self.problem, ending)
             status, following = path.fusion.totals[ending.args[0]][0]
             failed = ops.eq(substitute([following], {status: constant(0.0)})[0], 1 + np.arange(len(check.causes)))
-            can_fail = reshape(
-                ops.lt(0, self._from_the_start(self._expected(path, failed))), (path.length * failed.size,)
-            )
+            chances = self._from_the_start(self._expected(path, failed))
+            can_fail = reshape(ops.lt(0, chances), (chances.size,))
             time, cause = (op(Reduce("argmax", (0,))(can_fail), failed.size) for op in (ops.truncating_div, ops.rem))
-            found[ending] = ops.to_float(
-                Concatenate()(ops.where(reduce_all("any", can_fail), ops.add(cause, 1), 0), time)
-            )
+            found[ending] = Concatenate()(ops.where(reduce_all("any", can_fail), ops.add(cause, 1.0), 0.0), time)
         return found
 
 
@@ -149,3 +144,26 @@ def _is_linear(term: Term, reading: set[Term]) -> bool:
     if op is ops.div or isinstance(op, Lookup):
         return not any(reads[1:])
     return _is_sum(term) or (op is ops.where and not reads[0])
+
+
+def _gain(total: Term, before: Term) -> Term | None:
+    """What a step adds to a running total, which then need not be a state. None if it is no such thing."""
+    reading, op = moving([total], [before]), total.op
+    if total is before:
+        return ZERO
+    if op is ops.where and total.args[0] not in reading:
+        first, second = (_gain(side, before) for side in total.args[1:])
+        return first and second and ops.where(total.args[0], first, second)
+    if op in (ops.add, ops.sub) and [arg in reading for arg in total.args] in ([True, False], [False, op is ops.add]):
+        sides = [_gain(arg, before) if arg in reading else arg for arg in total.args]
+        return op(*sides) if all(sides) and total in reading else None
+    return None
+
+
+def _by_case(draw: Term) -> Term:
+    """A continuous draw on one noise or another, as one draw or another."""
+    is_plain = isinstance(draw.op, Draw) and not draw.op.discrete and draw.op not in (race, truncated_normal)
+    if not is_plain or draw.args[0].op is not ops.where:
+        return draw
+    test, *sides = draw.args[0].args
+    return ops.where(test, *[_by_case(draw.op(side, *draw.args[1:])) for side in sides])

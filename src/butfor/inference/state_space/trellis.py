@@ -11,9 +11,11 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Reduce, lookup, normalise, reduce_all, reduce_last
+from butfor.core.terms.input_leaves import varying
 from butfor.core.terms.layout import Concatenate, broadcast, fits, positions, reshape, take
 from butfor.core.terms.loop_invariants import moving
 from butfor.core.terms.noise_terms import (
+    Chance,
     RaceWonBy,
     is_finite,
     noise_of,
@@ -23,11 +25,12 @@ from butfor.core.terms.noise_terms import (
     truncated_normal,
     without_race,
 )
-from butfor.core.terms.program import Program, evaluate, lay_out
+from butfor.core.terms.program import evaluate
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.tabulation import TooLargeError
 from butfor.core.terms.term import (
     BOOL,
+    DRAW,
     INT,
     Leaf,
     Op,
@@ -45,19 +48,17 @@ from butfor.inference.abduction.guided_steps import GuidedScan
 from butfor.inference.abduction.weights import NEVER, ZERO, Likelihood
 from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.problem import Problem, Weight
-from butfor.inference.state_space.forward_backward import Messages, Pass, Walk, as_log, from_state
+from butfor.inference.state_space.forward_backward import Messages, Walk, as_log, from_state
 from butfor.inference.state_space.hidden_path import HiddenPath, hidden_paths, known_paths
+from butfor.inference.state_space.long_arrays import Times
 from butfor.inference.state_space.outcomes import Outcomes, stretch
 from butfor.inference.state_space.path_readers import START, NotByStepError, addends, latest_steps
 from butfor.inference.state_space.reachable_states import MOST_CELLS, StateSearch
 from butfor.modeling.dynamics.step import Step
-from butfor.utils.backend import NUMPY, Array, Backend
-from butfor.utils.backend.jit import JAX, Compiled
-from butfor.utils.workers import remembered
+from butfor.utils.backend import Array, Backend
 
 DECLINED = NotFiniteError, TooLargeError, NotByStepError
 _MOST_WORK, _MOST_HELD = 1 << 35, 1 << 28  # cells in all the steps: a few minutes; and in one array: 2 GB
-_COMPILED_FROM = 1 << 20  # numbers in an array, from which one program for all is quicker than NumPy between loops
 _FEW_ROWS = 64  # which are compared with, and not searched
 _CHOICES = -9  # the part of a path's noise that picks among the outcomes
 
@@ -101,13 +102,15 @@ class Trellis:
         self.outcomes = Outcomes([log, order, *following], own)
         self._list_states(own)
         self._list_outcomes()
-        if (work := self.length * self.count * self.width) > _MOST_WORK:
-            raise TooLargeError(work)
+        cells = self.count * self.width
+        if self.length * cells > _MOST_WORK or cells > _most_cells(path):
+            raise TooLargeError(self.length * cells)
         self.first = self._index([path.start[step.carried.index(one)] for one in self.latent])
         index = self._index(self.outcomes.restated(following[: len(self.latent)]))
         self._log = log
         logs = [*_addends(log), *self.outcomes.logs, ops.where(ops.lt(index, 0), NEVER, ZERO)]
         self.following, self.factors = self.table(ops.maximum(index, 0)), _merged(map(self.table, logs))
+        self.is_direct = self.width == self.count and self.following is constant(positions((1, 1, self.count)))
         self._order = self._with_lowest_order(order)
 
     @staticmethod
@@ -159,7 +162,7 @@ class Trellis:
             return reduce_all("sum", broadcast(orders, (self.length, 1, 1)))
         costs = ops.where(ops.eq(ops.fold(ops.add_logs, self.factors, ZERO), NEVER), NEVER, ops.neg(orders))
         best = Messages(self.length, self.count, is_max=True)(self.following, costs)
-        times = reshape(_Times(self.length)(), (self.length, 1, 1))
+        times = reshape(Times(self.length)(), (self.length, 1, 1))
         ahead = ops.add(costs, lookup(best, ops.add(times, 1), self.following))
         self.factors = [
             *self.factors,
@@ -170,7 +173,7 @@ class Trellis:
     def table(self, term: Term) -> Term:
         """A term of the step, with three more axes in front, which have one entry where it does not vary."""
         (term,) = self.outcomes.restated(substitute([term], self._known))
-        times = {self.time: _Times(self.length)()}
+        times = {self.time: Times(self.length)()}
         for tables, count in ((self._choices, self.width), (self._states, self.count), (times, self.length)):
             (found,) = vectorized([term], tables, count)
             term = reshape(term, (1, *term.shape)) if found is term else found
@@ -191,7 +194,11 @@ class Trellis:
     @functools.cached_property
     def posterior(self) -> tuple[Term, ...]:
         """The last arguments of the operations that run forwards."""
-        return Messages(self.length, self.count)(self.following, *self.factors), self.following, *self.factors
+        return (
+            Messages(self.length, self.count, self.is_direct)(self.following, *self.factors),
+            self.following,
+            *self.factors,
+        )
 
     def likelihood(self) -> Likelihood:
         if not self.outcomes.draws and not self.latent:
@@ -213,7 +220,7 @@ class Trellis:
         found, first = {}, noise_of(noises(self.path.noise)[0])
         levels = replace(first, shape=(self.length,), part=(*first.part, _CHOICES))()
         drawn = Walk(self.length, self.count)(self.first, levels, *self.posterior)
-        cells = _Times(self.length)(), lookup(drawn, 0), lookup(drawn, 1)
+        cells = Times(self.length)(), lookup(drawn, 0), lookup(drawn, 1)
         for source, group in self.outcomes.copies.items():
             array, is_race = arrays[source], not group[0].chance.ordered
             own = noise_of(noises([array])[0])
@@ -227,6 +234,13 @@ class Trellis:
                 ends = [broadcast(end, source.shape) for end in stretch(group)]
                 found[array] = truncated_normal(fresh, *self.at(ends, *cells))
         return found
+
+
+def _most_cells(path: HiddenPath) -> int:
+    """Of one step. With more, sampling the path is quicker than a pass for each sample, draw or pair of states."""
+    if not all(is_finite(draw) or draw.op == race for draw in leaves(path.inputs, Chance)):
+        return 1 << 14
+    return 1 << 17 if path.loops[1:] or varying(path.inputs) & DRAW else MOST_CELLS
 
 
 def _orders(path: HiddenPath, problem: Problem) -> tuple[Term, Term]:
@@ -308,36 +322,3 @@ class _StateNumber(Op):
         place = xp.searchsorted(edges, key) if len(rows) > _FEW_ROWS else (edges < key[:, None]).sum(axis=1)
         number = xp.asarray(order)[place]
         return xp.where(ops.close.evaluate(backend, xp.asarray(rows)[number], arrays[0]).all(axis=1), number, -1)
-
-
-@dataclass(frozen=True)
-class _Times(Op):
-    """0, 1, 2, ... It is no constant, so that long arrays are not computed and hashed one by one until `folded`."""
-
-    length: int
-
-    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
-        return (self.length,), INT
-
-    def evaluate(self, backend: Backend, *arrays: Array) -> Array:
-        return backend.xp.arange(self.length)[None]
-
-
-def folded(roots: Sequence[Term]) -> list[Term]:
-    """The same terms, with all that varies with nothing as constants."""
-    read = [*roots, *(arg for term in walk(roots, lambda term: not term.varies) for arg in term.args)]
-    fixed = [term for term in dict.fromkeys(read) if not term.varies and term.value is None]
-    (program, constants), terms = lay_out(fixed, []), walk(fixed)
-    is_long = any(isinstance(term.op, Pass) and term.size >= _COMPILED_FROM for term in terms)
-    if is_long and not any(term.op.calls_python for term in terms):
-        values = _compiled(program)(constants)
-    else:
-        values = program.run(NUMPY, [], constants)
-    return substitute(
-        roots, {t: constant(np.asarray(value, t.dtype)[0]) for t, value in zip(fixed, values, strict=True)}
-    )
-
-
-@remembered
-def _compiled(program: Program) -> Compiled:
-    return Compiled(functools.partial(program.run, JAX, []))

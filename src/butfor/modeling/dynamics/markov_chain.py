@@ -85,7 +85,10 @@ class Chain(Process):
             paths = [op.path(record, loop) for record in range(len(step.records))]
             statuses = over_time(first_failed(timed), self.time, self.length)
             when = Reduce("argmax", (0,))(ops.lt(0, statuses))
-            endings = Concatenate()(lookup(statuses, when), ops.to_float(when)), op.totals(0, 2, loop)
+            endings = (
+                Concatenate()(lookup(statuses, when), ops.to_float(when)),
+                op.totals(0, 2, loop) if momentary else FALSE,
+            )
             for own, ending in zip((timed, momentary), endings, strict=True):
                 name, causes = f"The process {self.name!r}", list(map(cause_of, own))
                 checks += [failure(name, ending, causes, [*start, *shared], self.place)] if own else []
