@@ -94,7 +94,7 @@ class Check:
         # With nothing to show, braces can only be part of a name or a label, which are quoted.
         is_quoted = shown.dtype == BOOL and not shown.shape and any(quote in before for quote in "'\"`")
         problem = before + number_text(shown) + after if braces and not is_quoted else self.problem
-        return ButforError(problem, self.remedy, self.place)
+        return ButforError(problem, self.remedy, self.place).of_values()
 
 
 def overflow_checks(what: str, terms: Sequence[Term], ranges: Ranges, place_of: PlaceOf | None = None) -> list[Check]:
@@ -235,6 +235,7 @@ class Process:
     times: np.ndarray  # that the paths hold
     variables: dict[str, Variable]  # each path at one moment
     is_stepped: ClassVar[bool] = False  # whether nothing happens between those times
+    is_discretised: ClassVar[bool] = False  # whether its paths have the bias of a step, which each question must bound
 
     @property
     def step_terms(self) -> Sequence[Term]:
@@ -308,6 +309,10 @@ class SCM:
     @cached_property
     def ranges(self) -> dict[Term, Range]:
         return ranges_of(self.variables.values())
+
+    @cached_property
+    def is_discretised(self) -> bool:
+        return any(one.process and one.process.is_discretised for one in self.variables.values())
 
     def states(self, name: str) -> Labels | None:
         """A finite variable's states. Those of a defined one are what its parents can give it, and any listed."""

@@ -29,6 +29,7 @@ def fit(
     seed: int,
     method: str,
 ) -> Posterior:
+    from butfor.learning.fitted_step import at_settled_step
     from butfor.learning.likelihood.unobserved_end import without_unobserved_end
     from butfor.learning.mcmc.fineness import fine_enough
 
@@ -40,9 +41,13 @@ def fit(
     else:
         from butfor.learning.mcmc.fit import fit as run
     studies = read_studies(structure, story, data, intervened, experiments)
-    short = without_unobserved_end(studies)
-    posterior = fine_enough(lambda studies: run(studies, *counts), short)
-    return posterior if short is studies else _of_whole(posterior, studies)
+
+    def at_one_step(studies: Sequence[Study]) -> Posterior:
+        short = without_unobserved_end(studies)
+        posterior = fine_enough(lambda studies: run(studies, *counts), short)
+        return posterior if short is studies else _of_whole(posterior, studies)
+
+    return at_settled_step(at_one_step, studies)
 
 
 def _of_whole(posterior: Posterior, studies: Sequence[Study]) -> Posterior:

@@ -82,7 +82,8 @@ class Rows:
 
     def blamed(self, error: ButforError, positions: np.ndarray) -> ButforError:
         """The error, saying which rows meet it."""
-        return ButforError(f"{error.problem} This is so in {self.named(positions)}.", error.remedy, error.place)
+        problem = f"{error.problem} This is so in {self.named(positions)}."
+        return ButforError(problem, error.remedy, error.place).of_values(error.is_of_values)
 
     def patterns(self, ignored: Collection[str] = ()) -> Iterator[Pattern]:
         """The rows, grouped by which of their cells are empty in the columns that are not `ignored`."""
