@@ -1,6 +1,7 @@
 """Stochastic volatility beside NumPyro: a fit, the hidden path, and that path had ten days brought no shock.
 
-NumPyro samples the shocks, which is its quicker form, and the counterfactual is written by hand from its draws.
+NumPyro samples the shocks, which is its quicker form, and the counterfactual is written by hand from its draws. Both
+average equally many paths.
 """
 
 import numpy as np
@@ -35,7 +36,8 @@ def with_butfor(clock):
 
     def answer(changes, seed):
         seen = market.fit({"p.change": [changes]}, chains=CHAINS, draws=DRAWS, seed=seed).given({"p.change": changes})
-        return seen.mean("p.level").value[1:], seen.do(bf.between(*CALM, {"p.shock": 0})).mean("p.level").value[1:]
+        worlds = seen, seen.do(bf.between(*CALM, {"p.shock": 0}))
+        return [world.mean("p.level", samples=CHAINS * DRAWS).value[1:] for world in worlds]
 
     answering(clock, answer)
 
