@@ -202,17 +202,17 @@ def test_the_step_after_a_gap_is_scored_across_it(length):
     found = scores(autoregression(length), {"s.x": [x]}).swap_dims(step="time")
     assert 3 not in found.time
     errors = found.sel(time=4).values - norm(x[4], A**2 * x[2], np.hypot(1, A))[..., 0]
-    assert np.sqrt(np.square(errors).mean()) < 1.5 * found.integration_error.sel(time=4) < 0.2
+    assert abs(errors).max() < 1e-10 and not found.integration_error.any()
 
 
-@SHORT_AND_LONG
-def test_a_state_space_model_agrees_with_the_kalman_filter_and_smoother(length):
+@pytest.mark.parametrize(("length", "looks_linear"), [(6, True), (40, True), (40, False)])
+def test_a_state_space_model_agrees_with_the_kalman_filter_and_smoother(length, looks_linear):
     def model():
         a = prior()
 
         def step(t, now):
             x = bf.sample("next", bf.Normal(a * now["x"], 1))
-            bf.sample("y", bf.Normal(x, 1))
+            bf.sample("y", bf.Normal(x if looks_linear else np.sinh(np.arcsinh(x)), 1))  # which takes particles
             return {"x": x}
 
         bf.steps("s", step, initial={"x": 0.0}, length=length)
@@ -223,7 +223,8 @@ def test_a_state_space_model_agrees_with_the_kalman_filter_and_smoother(length):
     joint = np.linalg.cholesky(states + unit)
     expected = norm(np.linalg.solve(joint, y)) - np.log(joint.diagonal(0, 2, 3))
     found = tree.log_likelihood["steps"]
-    assert np.square(found.values - expected).mean() < 2 * np.square(found.integration_error).mean() < 0.02
+    allowed = 1e-20 if looks_linear else 2 * np.square(found.integration_error).mean()
+    assert np.square(found.values - expected).mean() < allowed < 0.02
     gain = states @ np.linalg.inv(states + unit)  # which is also the states' covariance given the readings
     offsets = tree.posterior["s.x"].values[:, :, 0, 1:] - gain @ y
     assert is_standard_normal(np.linalg.solve(np.linalg.cholesky(gain), offsets[..., None]))
