@@ -24,6 +24,7 @@ from butfor.learning.likelihood.column_likelihood import Scorer, SeenPath
 from butfor.learning.likelihood.coordinates import Unknown, unknowns_for
 from butfor.learning.likelihood.density_leaves import on_rows, positions_of
 from butfor.learning.likelihood.finite_parameters import with_states
+from butfor.learning.likelihood.hoisting import with_densities_hoisted
 from butfor.learning.likelihood.linear_paths import without_linear_paths
 from butfor.learning.likelihood.state_sums import TooManyStatesError
 from butfor.learning.likelihood.studies import Cohort, Study
@@ -71,7 +72,8 @@ class RowLikelihood:
                 return result
             raise
         self._count += len(summed.latents)
-        result.likelihood, result.priors, result.is_cut_off = summed.likelihood, summed.priors, summed.is_cut_off
+        result.likelihood, result.priors = with_densities_hoisted(summed.likelihood), summed.priors
+        result.is_cut_off = summed.is_cut_off
         if cohort.study.selection:
             log, is_cut_off = self.log_selected(cohort)
             result.likelihood.append(ops.neg(log))
