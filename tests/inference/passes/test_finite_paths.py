@@ -400,3 +400,14 @@ def test_rows_of_a_fitted_model_and_their_log_likelihood_by_step():
     steps = fitted.to_arviz(latents=False).log_likelihood["steps"].values[0, 0]
     prefixes = [[smoothed(FIRST, MOVES, likelihoods(row[:end], draws[0]))[1] for end in range(41)] for row in rows]
     assert steps == pytest.approx(np.diff(prefixes)[~np.isnan(rows)])
+
+
+@pytest.mark.slow
+def test_a_short_chain_has_its_whole_path_exactly():
+    seen = regimes(25).given({y: (values := readings(25))})
+    found, best = seen.prob(z == 1), seen.most_probable(z)
+    assert found.exact and found.value == pytest.approx(smoothed(FIRST, MOVES, likelihoods(values))[0][:, 1])
+    logs = np.log(FIRST)
+    for fit in np.nan_to_num(likelihoods(values), nan=1):
+        logs = (logs[:, None] + np.log(MOVES * fit)).max(axis=0)
+    assert best.log_probability == pytest.approx(logs.max() - smoothed(FIRST, MOVES, likelihoods(values))[1])

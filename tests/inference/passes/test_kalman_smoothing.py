@@ -1,6 +1,8 @@
 """Linear Gaussian paths, against conditioning one joint normal distribution of everything."""
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from scipy import stats
 
@@ -264,3 +266,61 @@ def test_a_fit_scores_each_step_exactly(length, is_outside):
     (found,) = fitted.to_arviz(latents=False)["log_likelihood"].data_vars.values()
     totals = np.array([log_likelihoods(readings[: count + 1], errors[0]) for count in range(length)]).T
     np.testing.assert_allclose(found[0].cumsum(axis=1), totals[:, -1:] if is_outside else totals, atol=1e-6)
+
+
+def test_worlds_are_equal_before_they_part():
+    seen, changed = as_model(level).given({"a.y": GAPPY}), x.do(bf.at(15, {x: 100.0}))
+    assert seen.prob(changed > x).value[:20].tolist() == [0] * 15 + [1] * 5
+    assert seen.prob(changed >= x).value[:20].tolist() == [1] * 20
+
+
+@pytest.mark.slow
+def test_readings_outside_the_loop_are_forecast_exactly():
+    mean, variance = Oracle(read_outside).given({"y": STATES}).moments("y")
+    seen, y = as_model(read_outside).given(y=STATES), bf.variable("y")
+    whole, above = seen.mean(y), seen.prob(y[39] > 1)
+    assert whole.exact and above.exact
+    np.testing.assert_allclose(whole.value, mean, atol=1e-8)
+    assert above.value == pytest.approx(stats.norm.sf(1, mean[39], variance[39] ** 0.5))
+
+
+@pytest.mark.slow
+def test_one_reading_after_the_loop_joins_those_inside_it():
+    def program(normal, steps):
+        def step(t, state, normal):
+            new = walk(t, state, normal)
+            normal("y", new["x"], 0.1)
+            return new
+
+        normal("last", steps("a", step, {"x": 1.0})["x"][-1], 0.5)
+
+    evidence = {"a.y": GAPPY, "last": 0.3}
+    found = as_model(program).given(evidence).mean(x)
+    assert found.exact
+    np.testing.assert_allclose(found.value, Oracle(program).given(evidence).moments("a.x")[0], atol=1e-8)
+
+
+@pytest.mark.parametrize("column", [pd.Series, pl.Series])
+def test_a_step_reads_a_column_at_its_time(column):
+    control = column(CONTROL)
+
+    @bf.model
+    def model():
+        def step(t, state):
+            return {"x": bf.sample("next", bf.Normal(state["x"] + control[t], 1))}
+
+        bf.steps("a", step, initial={"x": 0.0}, length=T)
+
+    path = CONTROL.cumsum()
+    assert model.mean(x[1:]).value == pytest.approx(path)
+    assert model.mean((pd.Series(READINGS) - x[1:]).mean()).value == pytest.approx((READINGS - path).mean())
+    still = model.given({"a.next": READINGS})
+    assert [still.mean(one).value for one in (x[1:].min(), x[1:].max())] == pytest.approx(np.sort(READINGS)[[0, -1]])
+
+
+@pytest.mark.slow
+def test_a_fit_with_room_for_a_forecast_scores_the_same():
+    draws = {"error": np.random.default_rng(0).gamma(100, 0.01, (4, 250))}
+    models = {str(length): local_level(length, lambda: bf.parameter("error", bf.HalfNormal(2))) for length in (T, 50)}
+    fits = {name: model.with_posterior(draws, data={"a.y": [READINGS]}) for name, model in models.items()}
+    assert bf.compare(fits).pointwise["50"] == pytest.approx(bf.compare({"own": fits["40"]}).pointwise["own"])

@@ -10,7 +10,7 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, Lookup, Reduce, RunningSum
-from butfor.core.terms.layout import Concatenate, Movement, positions, reshape, stack, take
+from butfor.core.terms.layout import Concatenate, Movement, broadcast, positions, reshape, stack, take
 from butfor.core.terms.noise_terms import LogDensity, Noise, NoiseAt, Observed, ObservedAs, Pick, chance_of
 from butfor.core.terms.term import FLOAT, Op, Term, constant, walk
 
@@ -78,6 +78,19 @@ def split(roots: Sequence[Term], spread_too: bool = False) -> list[Term]:
             parts[term] = found
             whole[term] = reshape(Concatenate()(*found.flat), term.shape) if term.shape else found.item()
     return [whole[root] for root in roots]
+
+
+def spread_over_pieces(root: Term) -> Term:
+    """The same term, in which what is done to each element of an array of separate numbers is done to those."""
+    done: dict[Term, Term] = {}
+    for term in walk([root], lambda term: not term.shape and term is not root) if is_small([root]) else ():
+        done[term] = new = term.with_args(tuple(done.get(arg, arg) for arg in term.args))
+        sources = [arg.args[0] if isinstance(arg.op, Movement) else arg for arg in new.args if arg.value is None]
+        if isinstance(new.op, ops.Elementwise) and any(isinstance(source.op, Concatenate) for source in sources):
+            args = [broadcast(arg, new.shape) for arg in new.args]
+            each = [new.op(*[take(arg, at) for arg in args]) for at in range(new.size)]
+            done[term] = reshape(Concatenate()(*each), new.shape)
+    return done.get(root, root)
 
 
 def _picks(op: Op) -> Pick | None:

@@ -16,6 +16,7 @@ from butfor.core import families
 from butfor.core.families.family import Family
 from butfor.core.families.finite import noise_between
 from butfor.core.terms import ops
+from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import Concatenate, Movement, align, broadcast_shape
 from butfor.core.terms.term import BOOL, FLOAT, INT, Leaf, Op, Shape, Term, walk
 from butfor.utils.backend import Array, Backend
@@ -336,3 +337,15 @@ def owner(source: Term) -> Noise:
         return found
     others = noises([source])
     return noise_of(others[-1]) if others else Noise("an observed variable", (), FLOAT, -1)
+
+
+def with_plain_draws(terms: list[Term]) -> list[Term]:
+    """A normal draw whose noise is fixed under a mask, as a choice of two, so that the passes see the free one."""
+    done: dict[Term, Term] = {}
+    for term in walk(terms):
+        done[term] = new = term.with_args(tuple(done[arg] for arg in term.args))
+        if new.op == standard_normal and (source := new.args[0]).op is ops.where and is_known(source.args[0]):
+            mask, *sides = source.args
+            draws = [one.args[0] if one.op == NoiseAt(standard_normal) else standard_normal(one) for one in sides]
+            done[term] = ops.where(mask, *draws)
+    return [done[term] for term in terms]

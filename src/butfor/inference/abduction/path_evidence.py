@@ -110,4 +110,5 @@ def _shares_steps(loop: Term, others: Sequence[Term]) -> bool:
 def _has_errors(sighting: Sighting) -> bool:
     """Whether each element has a continuous error of its own, for which it is better solved than for the steps'."""
     draws = [draw for draw in leaves(sighting.others, Draw) if draw.dtype == FLOAT and type(draw.args[0].op) is Noise]
-    return any(draw.shape == sighting.condition.shape != () and not _has_steps(draw.args[:1]) for draw in draws)
+    own = set(draws).difference(walk([sighting.whole]))
+    return any(draw.shape == sighting.condition.shape and not _has_steps(draw.args[:1]) for draw in own)

@@ -51,6 +51,8 @@ def mean(problem: Problem, budget: Budget, in_parts: bool) -> np.ndarray:
         try:
             return _mean(problem, budget if len(parts) == 1 else _QUICK)
         except (TooLargeError, NotFiniteError):
+            if len(parts) == 1 and (apart := elements.spread_over_pieces(quantity)) is not quantity:
+                return mean(replace(problem, outputs=(apart,)), budget, in_parts)
             if len(parts) == 1 and not (in_parts and problem.checks):
                 raise
     means = {part: constant(_mean(replace(problem, outputs=(part,), checks=()), budget)) for part in parts}

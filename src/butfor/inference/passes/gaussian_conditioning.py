@@ -19,7 +19,7 @@ from butfor.core.terms.arrays import Contract, reduce_all
 from butfor.core.terms.bundles import Loop
 from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import broadcast, positions, take
-from butfor.core.terms.noise_terms import Noise, standard_normal, state_count
+from butfor.core.terms.noise_terms import Noise, standard_normal, state_count, with_plain_draws
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import FALSE, FLOAT, TRUE, Op, Shape, Term, leaves, substitute, walk
 from butfor.inference.abduction.conditioning import settled
@@ -54,7 +54,7 @@ def conditioned(problem: Problem, for_means: bool = False) -> Problem:
     if leaves(problem.evidence, Loop):
         from butfor.inference.passes.kalman_smoothing import smoothed  # which imports JAX
 
-        problem = smoothed(problem)
+        problem = smoothed(problem.transformed(with_plain_draws))
     readings: list[Reading] = []
     others = [*problem.conditions, *(weight.order for weight in problem.weights)]
     for weight in problem.weights:

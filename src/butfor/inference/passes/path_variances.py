@@ -12,14 +12,15 @@ from dataclasses import replace
 import numpy as np
 
 from butfor.core.scm import Present
+from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, lookup
 from butfor.core.terms.layout import Concatenate, Movement, take
 from butfor.core.terms.noise_terms import Noise, noises
-from butfor.core.terms.term import FLOAT, Term, leaves, substitute, walk
+from butfor.core.terms.term import FLOAT, Shape, Term, leaves, substitute, walk
 from butfor.core.terms.vectorization import over_time
 from butfor.inference.passes.affine import AffineStep
 from butfor.inference.passes.kalman_smoothing import slopes_of
-from butfor.inference.state_space.hidden_path import HiddenPath, known_paths, paths_under
+from butfor.inference.state_space.hidden_path import HiddenPath, known_paths, own_name, paths_under
 from butfor.inference.state_space.kalman import Smoothed, Variances
 from butfor.inference.state_space.path_readers import NotByStepError
 
@@ -59,6 +60,7 @@ def _variances(path: HiddenPath, vector: Term, own: dict[Term, Term], shocks: di
     values |= dict(zip(path.step.inputs, path.inputs, strict=True))
     values |= known_paths(path, [one for one in needed if one not in states], values)
     *moves, rows = affine.linear_parts([*map(following.__getitem__, states), vector])
+    moves, rows = _in_differences(states, moves, rows)
     readings = list[Term]()
     for number, (array, term) in enumerate(shocks.items()):
         states.append(Present(f"filter {number}", term.args[0].shape[1:2], FLOAT)())
@@ -70,3 +72,14 @@ def _variances(path: HiddenPath, vector: Term, own: dict[Term, Term], shocks: di
         raise NotByStepError
     matrices = substitute([slopes_of(part, [*states, *sources]) for part in (moves, [*readings, rows])], values)
     return Variances(path.length, vector.size)(*[over_time(one, step.time, path.length) for one in matrices])
+
+
+def _in_differences(states: list[Term], moves: list[Term], rows: Term) -> tuple[list[Term], Term]:
+    """With each copy of a state standing for its distance from the first, which is then exactly 0 where they agree."""
+    firsts: dict[tuple[str, Shape], int] = {}
+    twins = [firsts.setdefault((own_name(one), one.shape), at) for at, one in enumerate(states)]
+    sums = {
+        one: ops.add(one, states[first]) for one, first in zip(states, twins, strict=True) if one is not states[first]
+    }
+    *moves, rows = substitute([*moves, rows], sums)
+    return [move if at == twins[at] else ops.sub(move, moves[twins[at]]) for at, move in enumerate(moves)], rows

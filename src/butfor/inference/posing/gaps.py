@@ -8,11 +8,10 @@ import numpy as np
 
 from butfor.core.data.columns import Rows
 from butfor.core.scm import SCM, Covariate
-from butfor.core.terms import ops
 from butfor.core.terms.bundles import Loop
 from butfor.core.terms.input_leaves import is_known, reads_masks
-from butfor.core.terms.noise_terms import NoiseAt, observation, standard_normal
-from butfor.core.terms.term import Term, leaf_names, leaves, walk
+from butfor.core.terms.noise_terms import observation
+from butfor.core.terms.term import Term, leaf_names, leaves
 from butfor.core.time_axes import FILL, times_of
 from butfor.inference.abduction.conditioning import abduct
 from butfor.inference.exact import exact_engine
@@ -63,18 +62,6 @@ def _can_mask(structure: SCM, story: Story, is_counterfactual: bool) -> bool:
 
 def _is_left_to_luck(condition: Term) -> bool:
     return not is_known(condition) and observation(condition) is None
-
-
-def with_plain_draws(terms: list[Term]) -> list[Term]:
-    """A normal draw whose noise is fixed under a mask, as a choice of two, so that the passes see the free one."""
-    done: dict[Term, Term] = {}
-    for term in walk(terms):
-        done[term] = new = term.with_args(tuple(done[arg] for arg in term.args))
-        if new.op == standard_normal and (source := new.args[0]).op is ops.where and is_known(source.args[0]):
-            mask, *sides = source.args
-            draws = [one.args[0] if one.op == NoiseAt(standard_normal) else standard_normal(one) for one in sides]
-            done[term] = ops.where(mask, *draws)
-    return [done[term] for term in terms]
 
 
 def unfinished(structure: SCM, rows: Rows) -> tuple[str, ...]:

@@ -13,12 +13,13 @@ from butfor.core.data.columns import Rows
 from butfor.core.scm import SCM, Check
 from butfor.core.terms import ops
 from butfor.core.terms.input_leaves import Cell, Parameter, is_known, reads_masks, varying
+from butfor.core.terms.noise_terms import with_plain_draws
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import BOOL, CHANCE, ROW, Term, constant, leaves, substitute, walk
 from butfor.inference.abduction.conditioning import settled
 from butfor.inference.passes.sums_of_products import collected
 from butfor.inference.posing.cache import Template, kept, spelling
-from butfor.inference.posing.gaps import patterns, require_finished, with_plain_draws
+from butfor.inference.posing.gaps import patterns, require_finished
 from butfor.inference.posing.parameters import Learned
 from butfor.inference.posing.pose import MissingCovariateError, pose
 from butfor.inference.posing.story import Done, Scene, Story, Units

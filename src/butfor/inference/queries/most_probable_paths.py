@@ -15,7 +15,7 @@ from butfor.inference.exact.network import NotFiniteError
 from butfor.inference.planning import chain_engine
 from butfor.inference.problem import Problem
 
-_FEW = 32  # elements, which are found together as single variables are
+_FEW = 32  # elements, of a part of a path, which are found together as single variables are
 
 
 def most_probable(problem: Problem, budget: Budget) -> tuple[list[np.ndarray], float]:
@@ -26,13 +26,13 @@ def most_probable(problem: Problem, budget: Budget) -> tuple[list[np.ndarray], f
         from butfor.inference.state_space.viterbi import best_paths
 
         try:
-            if any(output.size > _FEW for output in problem.outputs):
+            if any(output.shape for output in problem.outputs):
                 return best_paths(
                     with_finite_weights(problem),
                     lambda term: chain_engine.table(replace(problem, outputs=(term,)), budget),
                 )
         except DECLINED as obstacle:
-            if not can_unroll(problem):
+            if any(output.size > _FEW for output in problem.outputs) and not can_unroll(problem):
                 raise NotFiniteError(str(obstacle) or "only whole paths of one process can be found together") from None
     elements = tuple(
         take(output, at) if output.shape else output for output in problem.outputs for at in range(output.size)

@@ -92,6 +92,11 @@ def paths_under(array: Term, others: Sequence[Term]) -> Iterator[HiddenPath]:
             yield _fused([*loops, *chosen], [], length, False, [array])
 
 
+def own_name(carried: Term) -> str:
+    """That of a fused step's carried value in its own loop, which its copies in other worlds share."""
+    return carried.op.name.rpartition(" of ")[0]  # type: ignore[attr-defined,no-any-return]
+
+
 def known_paths(path: HiddenPath, known: list[Term], inputs: dict[Term, Term]) -> dict[Term, Term]:
     """Carried values that no shock moves, such as a drift or a lagged reading, looked up in a loop of their own."""
     step = path.step

@@ -187,12 +187,13 @@ def _scored(fit: Fit) -> dict[str, np.ndarray]:
 
 
 def _cells(fit: Fit, name: str) -> np.ndarray:
-    """A column as its user would read it, with None in empty cells."""
+    """A column as its user would read it, with None in empty cells. Series end where the longest does."""
     column, labels = _rows(fit).columns[name], fit[0][name].domain.labels
     cells: Any = column.values.astype(object)
     if labels:
         cells = np.array([label if is_number(label) else spell(label) for label in labels], object)[column.values]
-    return cells if column.empty is None else np.where(column.empty, np.array(None), cells)
+    cells = cells if column.empty is None else np.where(column.empty, np.array(None), cells)
+    return cells[:, : np.nonzero(column.seen)[1].max(initial=0) + 1] if cells.ndim > 1 else cells
 
 
 def _has_density(fit: Fit, name: str) -> bool:

@@ -65,6 +65,8 @@ def subscript(container: Any, key: Any) -> Any:
         return _fixed_item(container, key)
     if isinstance(container, Mapping):
         return mapping_item(container, key)
+    if isinstance(key, Tracer) and (values := _by_position(container)) is not None:
+        return _array_item(values, key)
     if isinstance(container, Sequence | np.ndarray) and isinstance(key, Tracer) and not key.shape:
         return _sequence_item(container, key)
     if type(key) is tuple:  # as in a data frame's `.loc[row, column]`
@@ -73,6 +75,15 @@ def subscript(container: Any, key: Any) -> Any:
             return distribute(lambda *chosen: subscript(container, chosen), *parts)
     listed = enumerated(key)
     return distribute(subscript, container, listed) if isinstance(listed, OneOf) else container[key]
+
+
+def _by_position(series: Any) -> np.ndarray | None:
+    """The numbers of a pandas or Polars series, whose keys are positions unless it has an index of other labels."""
+    if type(series).__name__ != "Series" or not is_numeric(values := series.to_numpy()):
+        return None
+    if not np.array_equal(getattr(series, "index", range(len(values))), range(len(values))):
+        return None
+    return np.asarray(values)
 
 
 def _by_label(array: Any, key: Any) -> Any:

@@ -71,6 +71,7 @@ class Expr(Public):
     __lt__, __le__, __gt__, __ge__ = _operator("lt"), _operator("le"), _operator("gt"), _operator("ge")
     __eq__, __ne__ = _operator("eq"), _operator("ne")  # type: ignore[assignment]
     __hash__ = object.__hash__
+    __pandas_priority__ = 5000  # above a frame's, so that `series - expression` is an expression
     _butfor_symbolic = True  # inside a model, it takes random operands as they are
 
     def __pos__(self) -> Expr:
@@ -103,8 +104,20 @@ class Expr(Public):
         return _call(round, (self,) if digits is None else (self, digits), {})
 
     def sum(self, axis: int | None = None) -> Expr:
-        """The sum of an array's elements. NumPy's other reductions take expressions too: `np.max(x)`."""
+        """The sum of an array's elements. NumPy's other reductions take expressions too: `np.std(x)`."""
         return _call(np.sum, (self,), {} if axis is None else {"axis": axis})
+
+    def mean(self, axis: int | None = None) -> Expr:
+        """The average of an array's elements, in one unit. A model's `mean` is that over units."""
+        return _call(np.mean, (self,), {} if axis is None else {"axis": axis})
+
+    def max(self, axis: int | None = None) -> Expr:
+        """The greatest of an array's elements."""
+        return _call(np.max, (self,), {} if axis is None else {"axis": axis})
+
+    def min(self, axis: int | None = None) -> Expr:
+        """The least of an array's elements."""
+        return _call(np.min, (self,), {} if axis is None else {"axis": axis})
 
     def isin(self, values: Iterable[Any]) -> Expr:
         """The event that this is one of the values."""
