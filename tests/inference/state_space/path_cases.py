@@ -258,7 +258,41 @@ def sampled_level():
     return Case(visits.given({"p.y": readings}), "p.x", means, np.sqrt(chances @ grid**2 - means**2), total)
 
 
+def thinned_outside():
+    """The binomial's check of its count reads every time at once."""
+
+    @bf.model
+    def herd():
+        def step(t, state):
+            return {"x": bf.sample("next", bf.Poisson(2 + 0.7 * state["x"]))}
+
+        bf.sample("y", bf.Binomial(bf.steps("p", step, initial={"x": 5}, length=40)["x"][1:], 0.5))
+
+    grid, readings = np.arange(80), readings_of(herd, "y")
+    moves, likelihoods = stats.poisson.pmf(grid, 2 + 0.7 * grid[:, None]), stats.binom.pmf(readings[:, None], grid, 0.5)
+    return case_of(herd, readings, grid, 1.0 * (grid == 5), moves, likelihoods, "y")
+
+
+def detection_limit():
+    @bf.model
+    def assay():
+        def step(t, state):
+            x = 0.8 * state["x"] + bf.sample("shock", bf.Normal(0, 0.5))
+            bf.define("y", max(bf.sample("raw", bf.Normal(x, 0.3)), 0.0))
+            return {"x": x}
+
+        bf.steps("p", step, initial={"x": 0.0}, length=100)
+
+    grid, readings = np.linspace(-6, 6, 401), readings_of(assay)
+    likelihoods = np.where(
+        readings[:, None] == 0, stats.norm.cdf(0, grid, 0.3), stats.norm.pdf(readings[:, None], grid, 0.3)
+    )
+    return case_of(assay, readings, grid, 1.0 * (abs(grid) < 1e-9), normal_moves(grid, 0.8 * grid, 0.5), likelihoods)
+
+
 OTHERS = [
+    thinned_outside,
+    detection_limit,
     counts_outside,
     pendulum,
     switching,

@@ -212,3 +212,16 @@ def test_attribution_gives_the_brownian_noise_its_share():
     shares = pushed.attribute("end", {"push": 1, "end": 2.0})
     assert_near(shares["push"], 1 - np.exp(-2), most=1e-3)
     assert_near(shares["p.x"], 1 + np.exp(-2), most=1e-3)
+
+
+@pytest.mark.slow
+def test_paths_that_touch_a_boundary_leave_a_reading_its_density():
+    model = sde(
+        lambda t, state: {"x": 0.04 - state["x"]},
+        lambda t, state: {"x": 0.25 * jnp.sqrt(state["x"])},
+        {"x": 0.02},
+        times=[0, 0.5],
+    )
+    found, scale = model.given({"p.x": [0.02, 0.03]}).evidence_probability(log=True), 0.25**2 * -np.expm1(-0.5) / 4
+    expected = stats.ncx2(4 * 0.04 / 0.25**2, 0.02 * np.exp(-0.5) / scale, scale=scale).logpdf(0.03)
+    assert abs(found.value - expected) < 4 * found.stderr < 0.1

@@ -77,8 +77,8 @@ def guided_form(prior: Problem) -> Problem | None:
     return path_evidence.guided_form(prior, leaves(prior.conditions, Loop), conjuncts, of_one_step)
 
 
-def of_one_step(outputs: list[Term], conditions: list[Term]) -> Problem:
-    return abduct(outputs, [Event(condition, "") for condition in conditions], []).problem
+def of_one_step(outputs: list[Term], conditions: list[Term], facts: Mapping[Term, Term] | None) -> Problem:
+    return abduct(outputs, [Event(condition, "") for condition in conditions], [], facts).problem
 
 
 def _forms(prior: Problem) -> Iterator[Problem]:

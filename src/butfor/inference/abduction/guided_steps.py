@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,20 +21,20 @@ from butfor.core.terms.layout import broadcast, positions, take
 from butfor.core.terms.loop_invariants import moving
 from butfor.core.terms.noise_terms import Noise, noise_of, noises, without_race
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import FLOAT, TRUE, Term, leaves, substitute
+from butfor.core.terms.term import BOOL, FALSE, FLOAT, TRUE, Leaf, Term, leaves, substitute
+from butfor.core.terms.vectorization import over_time
+from butfor.inference.abduction.path_evidence import Abduct
 from butfor.inference.abduction.sightings import SeenByStep, Sighting
 from butfor.inference.abduction.truncation import narrow
-from butfor.inference.abduction.weights import ZERO, Likelihood, product
-from butfor.inference.problem import ImpossibleEvidenceError, Problem, Weight
+from butfor.inference.abduction.weights import NEVER, ZERO, Likelihood, product
+from butfor.inference.problem import ImpossibleEvidenceError, UndecidedError, Weight
 from butfor.modeling.dynamics.scan import Scan
 from butfor.modeling.dynamics.step import Step, as_source
 from butfor.utils.errors import ButforError
 
 _MOST_NUMBERS = 1 << 24  # of patterns that could occur, which are counted in an array
 _MOST_PATTERNS = 64  # of what is seen at a step; the step is solved once for each
-
-
-Abduct = Callable[[list[Term], list[Term]], Problem]  # from outputs and conditions
+_MOST_FACTS = 6  # of a step's readings, each of which can double how often it is solved
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def guided_loop(loop: Term, sightings: Sequence[Sighting], parts: Sequence[Term]
     replacements = {part: part.op(guided) for part in parts}
     replacements |= {own: op.path(record, guided) for record, own in enumerate(noise, len(step.records))}
     log, order = op.evidence(guided)
-    weight = Weight(log, _order(pattern, dict(zip(numbers, solved, strict=True)), seen) or order)
+    weight = Weight(log, _order(pattern, dict(zip(numbers, solved, strict=True)), seen, step.time) or order)
     return Guided(replacements, weight, [condition for one in seen for condition in one.at_start(start)])
 
 
@@ -145,23 +145,48 @@ def _drawn(op: Scan, source: Term, pattern: Term, uses: dict[int, list[Term]]) -
     return take(array, positions(array.shape)[np.maximum(np.cumsum(is_used) - 1, 0)])
 
 
-def _order(pattern: Term, solved: dict[int, list[Term]], seen: Sequence[SeenByStep]) -> Term | None:
+def _order(pattern: Term, solved: dict[int, list[Term]], seen: Sequence[SeenByStep], time: Term) -> Term | None:
     """How many densities the likelihood is made of, if no noise bears on that."""
     whole = {one.mask_now: broadcast(TRUE, one.mask_now.shape) for one in seen}
     orders = substitute([found[-1] for found in solved.values()], whole)
-    if any(order.value is None for order in orders):
+    data = {name: term for one in seen for name, term in one.data.items()}
+    if any(leaf not in data for leaf in leaves(orders, Leaf)):
         return None
-    table = np.zeros(max(solved) + 1)
-    table[list(solved)] = [order.fixed for order in orders]
-    return ops.fold(ops.sub, [reduce_all("sum", lookup(table, pattern)), *(one.left_out() for one in seen)], ZERO)
+    each = broadcast(ZERO, pattern.shape)
+    for number, order in zip(solved, substitute(orders, data), strict=True):
+        each = ops.where(ops.eq(pattern, number), over_time(order, time, pattern.size), each)
+    return ops.fold(ops.sub, [reduce_all("sum", each), *(one.left_out() for one in seen)], ZERO)
 
 
 @functools.lru_cache(maxsize=2 * _MOST_PATTERNS)  # equal terms are one object, so it is never stale
 def solve_step(step: Step, conditions: tuple[Term, ...], abduct: Abduct) -> list[Term] | None:
     """The step's results and noise given the conditions, then their log likelihood and its order."""
+    return _by_cases(step, conditions, abduct, {}) or _solved(step, conditions, abduct, None)
+
+
+def _by_cases(step: Step, conditions: tuple[Term, ...], abduct: Abduct, facts: dict[Term, Term]) -> list[Term] | None:
+    """Steps are solved apart where a reading decides how: one at a detection limit only bounds its noise."""
+    try:
+        return _solved(step, conditions, abduct, facts)
+    except UndecidedError as undecided:
+        test = undecided.term
+    if test.dtype != BOOL or len(facts) == _MOST_FACTS:
+        return None
+    sides = []
+    for value in (TRUE, FALSE):
+        try:
+            sides.append(_by_cases(step, conditions, abduct, facts | {test: value}))
+        except ImpossibleEvidenceError:
+            sides.append((free := _solved(step, (), abduct, None)) and [*free[:-2], NEVER, ZERO])
+    return sides[0] and sides[1] and [ops.where(test, *pair) for pair in zip(sides[0], sides[1], strict=True)]
+
+
+def _solved(
+    step: Step, conditions: tuple[Term, ...], abduct: Abduct, facts: dict[Term, Term] | None
+) -> list[Term] | None:
     outputs, rewriter = [*step.following, *step.records, *step.sources], Rewriter()
     try:
-        problem = abduct(outputs, [condition for condition in conditions if condition is not TRUE])
+        problem = abduct(outputs, [condition for condition in conditions if condition is not TRUE], facts)
     except ImpossibleEvidenceError:
         raise
     except ButforError:

@@ -16,7 +16,7 @@ from butfor.core.terms.term import BOOL, FLOAT, Term, leaves, rebuild, walk
 from butfor.inference.abduction.sightings import Sighting, solvable
 from butfor.inference.problem import Problem
 
-Abduct = Callable[[list[Term], list[Term]], Problem]  # from outputs and conditions
+Abduct = Callable[[list[Term], list[Term], dict[Term, Term] | None], Problem]  # from outputs, conditions and facts
 _MANY_STEPS = 24
 Splitter = Callable[[Term], Iterable[Term]]
 

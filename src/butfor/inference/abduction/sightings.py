@@ -10,7 +10,7 @@ import numpy as np
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Reduce, lookup, reduce_all
 from butfor.core.terms.bundles import BundleSlice
-from butfor.core.terms.input_leaves import Known, is_known
+from butfor.core.terms.input_leaves import Cell, is_known
 from butfor.core.terms.layout import Movement, broadcast, positions, take
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import BOOL, FALSE, TRUE, Term, constant, substitute, walk
@@ -95,7 +95,7 @@ class SeenByStep:
         return take(broadcast(other, self._masked.condition.shape), self._back.fixed) if other.shape else other
 
     def _placeholder(self, name: str, table: Term) -> Term:
-        placeholder = Known(f"{name} {self._number} {len(self.data)}", table.shape[1:], table.dtype)()
+        placeholder = Cell(f"{name} {self._number} {len(self.data)}", table.shape[1:], table.dtype)()
         self.data[placeholder] = lookup(table, self._time)
         return placeholder
 

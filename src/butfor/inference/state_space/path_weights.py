@@ -12,6 +12,7 @@ from butfor.core.terms.arrays import Reduce, reduce_all
 from butfor.core.terms.bundles import Loop
 from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import broadcast, reshape
+from butfor.core.terms.noise_terms import chance_of, is_pointwise
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import FALSE, Shape, Term, resting_on, walk
 from butfor.inference.abduction.equalities import widened
@@ -53,11 +54,20 @@ def with_own_guards(roots: list[Term]) -> list[Term]:
             return failed
         return reshape(each, each.shape + (1,) * (len(shape) - each.ndim))
 
+    def guarded(term: Term, shape: Shape) -> Term:
+        new = done.get(term, term)
+        if term.op is not ops.where or new.op is not ops.where or term.args[0] not in reading:
+            return new
+        failed, nan, value = new.args
+        return ops.where(own(failed, shape), nan, value) if nan.value is not None and np.isnan(nan.value).all() else new
+
     for term in walk(roots, lambda term: term not in reading):
-        args = [done.get(arg, arg) for arg in term.args]
-        if term.op is ops.where and args[1].value is not None and np.isnan(args[1].value).all():
-            args[0] = own(args[0], term.shape) if term.args[0] in reading else args[0]
+        # One number, such as a binomial's chance, can stand guard for all the elements that it is spread over.
+        is_spread = is_pointwise(chance_of(term) or term.op)
+        shape = np.broadcast_shapes(*(arg.shape for arg in term.args)) if is_spread else None
+        args = [done.get(arg, arg) if shape is None else guarded(arg, shape) for arg in term.args]
         done[term] = term.with_args(tuple(args))
+        done[term] = guarded(term, term.shape)
     return [done.get(root, root) for root in roots]
 
 

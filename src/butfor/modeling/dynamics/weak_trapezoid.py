@@ -273,7 +273,11 @@ def _shock(spread: Term, increment: Term) -> Term:
     """Their product, in a form that evidence on the path can solve for the increment."""
     if is_positive(spread):
         return ops.scale(spread, increment)
-    return ops.scale(ops.abs_(spread), ops.div(increment, ops.sign(ops.add(ops.sign(spread), 0.5))))
+    # With no spread, only an infinite increment would reach a reading, which gives the unit no weight.
+    is_still = ops.eq(spread, 0.0)
+    return ops.scale(
+        ops.where(is_still, 1.0, ops.abs_(spread)), ops.div(increment, ops.where(is_still, np.inf, ops.sign(spread)))
+    )
 
 
 def _extrapolated(before: Sequence[Term], now: Sequence[Term], is_rough: Term) -> tuple[Term, Term]:
