@@ -21,7 +21,7 @@ from butfor.core.terms.layout import broadcast, positions, take
 from butfor.core.terms.loop_invariants import moving
 from butfor.core.terms.noise_terms import Noise, noise_of, noises, without_race
 from butfor.core.terms.substitution import Rewriter
-from butfor.core.terms.term import BOOL, FALSE, FLOAT, TRUE, Leaf, Term, leaves, substitute
+from butfor.core.terms.term import BOOL, FALSE, FLOAT, ROW, TRUE, Leaf, Term, leaves, substitute, walk
 from butfor.core.terms.vectorization import over_time
 from butfor.inference.abduction.path_evidence import Abduct
 from butfor.inference.abduction.sightings import SeenByStep, Sighting
@@ -77,7 +77,7 @@ def guided_loop(loop: Term, sightings: Sequence[Sighting], parts: Sequence[Term]
         found = solve_step(step, tuple(one.condition(int(case)) for one, case in zip(seen, cases, strict=True)), abduct)
         if found is None:
             return None
-        solved.append(found)
+        solved.append(_without_idle_cases(found, seen, step.time, plain.length))
     is_summed = plain.length <= MOST_UNROLLED and step.has_finite_states  # which would else be unrolled
     if not is_summed and (free := solve_step(step, (), abduct)) and all(found[:-2] == free[:-2] for found in solved):
         return None  # no noise is bound, and outside the loop a condition can say how near it is to holding
@@ -106,6 +106,14 @@ def _patterns(seen: Sequence[SeenByStep]) -> tuple[Term, list[int]]:
     )
     numbers = np.arange(count) if pattern.value is None else np.flatnonzero(np.bincount(pattern.value))
     return pattern, numbers.tolist() if len(numbers) <= _MOST_PATTERNS else []
+
+
+def _without_idle_cases(solved: list[Term], seen: Sequence[SeenByStep], time: Term, length: int) -> list[Term]:
+    """Without the ways to a likelihood that no step's readings take."""
+    data = {name: term for one in seen for name, term in one.data.items()}
+    tests = [term.args[0] for term in walk(solved[-1:]) if term.op is ops.where and term.args[0].varies == ROW]
+    idle = [test for test in tests if over_time(substitute([test], data)[0], time, length).always(False)]
+    return substitute(solved, {test: broadcast(FALSE, test.shape) for test in idle})
 
 
 def _loop(
@@ -178,6 +186,7 @@ def _by_cases(step: Step, conditions: tuple[Term, ...], abduct: Abduct, facts: d
             sides.append(_by_cases(step, conditions, abduct, facts | {test: value}))
         except ImpossibleEvidenceError:
             sides.append((free := _solved(step, (), abduct, None)) and [*free[:-2], NEVER, ZERO])
+    test = ops.all_of([test, *(fact if holds is TRUE else ops.not_(fact) for fact, holds in facts.items())])
     return sides[0] and sides[1] and [ops.where(test, *pair) for pair in zip(sides[0], sides[1], strict=True)]
 
 
