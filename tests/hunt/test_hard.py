@@ -169,6 +169,7 @@ def test_a_wrong_answer_is_caught_and_shown_as_a_script(monkeypatch, capsys):
     assert capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_hard_problems_agree_with_quadrature():
     tally = Tally([trial(seed) for seed in range(25)])
     assert tally.questions > 85

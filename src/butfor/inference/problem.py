@@ -122,3 +122,6 @@ def too_heavy(name: str) -> ButforError:
         f"{name} does not exist, or rests on units too rare to sample: the quantity's tail is too heavy.",
         "Ask for a probability, such as prob(x > 0), or take the median of `draw`.",
     )
+
+
+Abduct = Callable[[list[Term], list[Term], dict[Term, Term] | None], Problem]  # from outputs, conditions and facts

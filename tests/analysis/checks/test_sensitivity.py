@@ -124,6 +124,7 @@ def test_the_yardstick_is_the_column_whose_twin_does_most_harm(normals):
     assert found.yardstick.name == "x" and found.yardstick.treatment == pytest.approx(0.81 / 1.81, abs=0.02)
 
 
+@pytest.mark.slow
 def test_a_subgroup_has_its_own_bound(normals):
     x, latent, noise, error, coin = normals
     group = (coin > 0) * 1

@@ -108,6 +108,7 @@ def dense(count):
     return bf.from_tables(tables).given({a + b: "y" for a, b in pairs})
 
 
+@pytest.mark.slow
 def test_too_large_is_refused_with_its_size_or_sampled():
     model = dense(33)
     with pytest.raises(bf.ButforError, match=r"8,589,934,592 cells \(64.0 GiB\)"):

@@ -176,6 +176,7 @@ def test_a_loss_that_needs_several_rare_failures(needed, parts):
     assert agrees(plant.mean(x, method="sample"), 10 + 1e10 * stats.binom(parts, 1e-3).sf(needed - 1), 0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_failed", [0, 1])
 def test_root_causes_of_a_loss_that_needs_two_rare_failures(has_failed):
     @bf.model

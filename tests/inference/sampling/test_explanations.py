@@ -75,6 +75,7 @@ def test_a_far_reading_is_a_glitch_or_sound_in_each_row():
     assert agrees(sensor.units({"y": seen}).prob("glitch", method="sample"), glitch / (glitch + sound), 0.01)
 
 
+@pytest.mark.slow
 def test_a_few_surprising_rows_are_found_among_many():
     seen = np.random.default_rng(0).lognormal(size=(2, 2000)).sum(axis=0)
     seen[[7, 900, 1999]] = 100, 300, 60

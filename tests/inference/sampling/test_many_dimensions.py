@@ -94,6 +94,7 @@ def test_chances_behind_successes(size):
     assert agrees(players.given(y=seen).mean(x[:3], method="sample"), (4 + seen[:3]) / 50, 0.002)
 
 
+@pytest.mark.slow
 @sizes(200)
 def test_any_of_many_claims_explains_their_total(size):
     @bf.model

@@ -36,6 +36,7 @@ LIFETIMES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", LIFETIMES)
 def test_a_time_and_its_flag_are_one_fact(family):
     def model():
@@ -161,6 +162,7 @@ def test_a_rounded_value_is_an_interval(kind):
     agrees(model, {"x": X, "y": y}, between(low, high))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", LIFETIMES)
 def test_whole_days_from_the_first_on(family):
     def model():
@@ -248,6 +250,7 @@ COUNTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", COUNTS)
 def test_a_top_coded_count(family):
     def model():

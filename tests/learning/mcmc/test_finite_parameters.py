@@ -59,6 +59,7 @@ def test_which_predictors_belong():
         near(fitted.mean(bf.variable("is_in")[at]), weights @ states[:, at], 0.03)
 
 
+@pytest.mark.slow
 def test_a_population_size_far_beyond_its_prior():
     @bf.model
     def model():

@@ -143,6 +143,7 @@ def collinear():
     bf.sample("y", bf.Normal(flat("a") + flat("b"), 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "frame"),
     [

@@ -154,6 +154,7 @@ def test_a_hierarchical_scale_may_be_flat(form, declare):
     matches(model.fit({"y": y, "group": np.arange(30)}), "sd", *mixed(logs, grid, 0))
 
 
+@pytest.mark.slow
 def test_a_flat_scale_of_one_group_is_refused():
     @bf.model
     def model():

@@ -23,11 +23,10 @@ from butfor.core.terms.noise_terms import Noise, noise_of, noises, without_race
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import BOOL, FALSE, FLOAT, ROW, TRUE, Leaf, Term, leaves, substitute, walk
 from butfor.core.terms.vectorization import over_time
-from butfor.inference.abduction.path_evidence import Abduct
 from butfor.inference.abduction.sightings import SeenByStep, Sighting
 from butfor.inference.abduction.truncation import narrow
 from butfor.inference.abduction.weights import NEVER, ZERO, Likelihood, product
-from butfor.inference.problem import ImpossibleEvidenceError, UndecidedError, Weight
+from butfor.inference.problem import Abduct, ImpossibleEvidenceError, UndecidedError, Weight
 from butfor.modeling.dynamics.scan import Scan
 from butfor.modeling.dynamics.step import Step, as_source
 from butfor.utils.errors import ButforError

@@ -14,9 +14,8 @@ from butfor.core.terms.layout import Concatenate
 from butfor.core.terms.noise_terms import Draw, Noise, is_finite, noise_of, noises
 from butfor.core.terms.term import BOOL, FLOAT, Term, leaves, rebuild, walk
 from butfor.inference.abduction.sightings import Sighting, solvable
-from butfor.inference.problem import Problem
+from butfor.inference.problem import Abduct, Problem
 
-Abduct = Callable[[list[Term], list[Term], dict[Term, Term] | None], Problem]  # from outputs, conditions and facts
 _MANY_STEPS = 24
 Splitter = Callable[[Term], Iterable[Term]]
 
