@@ -41,7 +41,7 @@ class Recursion(JaxOp):
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
         if backend.compiled:
             return super().evaluate(backend, *arrays)
-        return _padded(_as_recursion(self, self.is_small(*arrays)), 1, arrays)
+        return on_padded_batch(_as_recursion(self, self.is_small(*arrays)), 1, arrays)
 
     def is_small(self, *arrays: Array) -> bool:
         """Whether it multiplies no matrices, which XLA's library does better than a kernel of its own."""
@@ -53,10 +53,11 @@ def map_units(
 ) -> Array:
     """Apply a JAX function to every unit of a batch, all at once unless `in_turn`. `key` identifies the function."""
     function = functools.partial(_loop if in_turn else _vectorise, function)
-    return function(*arrays) if backend.compiled else _padded(_compiled(_Keyed(key, function)), 256, arrays)
+    return function(*arrays) if backend.compiled else on_padded_batch(_compiled(_Keyed(key, function)), 256, arrays)
 
 
-def _padded(function: Callable[..., Array], fewest: int, arrays: Sequence[np.ndarray]) -> Array:
+def on_padded_batch(function: Callable[..., Array], fewest: int, arrays: Sequence[np.ndarray]) -> Array:
+    """A compiled function of a batch, which is first lengthened to a power of two, and to at least `fewest`."""
     length = max(len(array) for array in arrays)
     padding = (1 << (max(length, fewest) - 1).bit_length()) - length  # few lengths, so few compilations
     padded = [a if len(a) == 1 or not padding else np.concatenate([a, a[-1:].repeat(padding, 0)]) for a in arrays]

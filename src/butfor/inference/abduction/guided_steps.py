@@ -70,13 +70,13 @@ def guided_loop(loop: Term, sightings: Sequence[Sighting], parts: Sequence[Term]
     pattern, numbers = _patterns(seen)
     if not numbers:
         return None
-    solved = []
+    solved, data = [], {name: term for one in seen for name, term in one.data.items()}
     for number in numbers:
         cases = np.unravel_index(number, [one.count for one in seen])
         found = solve_step(step, tuple(one.condition(int(case)) for one, case in zip(seen, cases, strict=True)), abduct)
         if found is None:
             return None
-        solved.append(_without_idle_cases(found, seen, step.time, plain.length))
+        solved.append(_without_idle_cases(found, data, step.time, plain.length))
     is_summed = plain.length <= MOST_UNROLLED and step.has_finite_states  # which would else be unrolled
     if not is_summed and (free := solve_step(step, (), abduct)) and all(found[:-2] == free[:-2] for found in solved):
         return None  # no noise is bound, and outside the loop a condition can say how near it is to holding
@@ -86,13 +86,12 @@ def guided_loop(loop: Term, sightings: Sequence[Sighting], parts: Sequence[Term]
         results = [ops.where(ops.eq(which, number), *pair) for pair in zip(others, results, strict=True)]
     uses = dict(zip(numbers, map(noises, solved), strict=True))
     sources = tuple(dict.fromkeys(as_source(leaf) for used in uses.values() for leaf in used))
-    values |= {name: term for one in seen for name, term in one.data.items()}
-    op, shared = _loop(step, plain.length, results, sources, seen, values)
+    op, shared = _loop(step, plain.length, results, sources, seen, values | data)
     guided = op(*start, ZERO, ZERO, *shared, *[_drawn(op, source, pattern, uses) for source in sources])
     replacements = {part: part.op(guided) for part in parts}
     replacements |= {own: op.path(record, guided) for record, own in enumerate(noise, len(step.records))}
     log, order = op.evidence(guided)
-    weight = Weight(log, _order(pattern, dict(zip(numbers, solved, strict=True)), seen, step.time) or order)
+    weight = Weight(log, _order(pattern, dict(zip(numbers, solved, strict=True)), seen, data, step.time) or order)
     return Guided(replacements, weight, [condition for one in seen for condition in one.at_start(start)])
 
 
@@ -107,9 +106,8 @@ def _patterns(seen: Sequence[SeenByStep]) -> tuple[Term, list[int]]:
     return pattern, numbers.tolist() if len(numbers) <= _MOST_PATTERNS else []
 
 
-def _without_idle_cases(solved: list[Term], seen: Sequence[SeenByStep], time: Term, length: int) -> list[Term]:
+def _without_idle_cases(solved: list[Term], data: dict[Term, Term], time: Term, length: int) -> list[Term]:
     """Without the ways to a likelihood that no step's readings take."""
-    data = {name: term for one in seen for name, term in one.data.items()}
     tests = [term.args[0] for term in walk(solved[-1:]) if term.op is ops.where and term.args[0].varies == ROW]
     idle = [test for test in tests if over_time(substitute([test], data)[0], time, length).always(False)]
     return substitute(solved, {test: broadcast(FALSE, test.shape) for test in idle})
@@ -152,11 +150,12 @@ def _drawn(op: Scan, source: Term, pattern: Term, uses: dict[int, list[Term]]) -
     return take(array, positions(array.shape)[np.maximum(np.cumsum(is_used) - 1, 0)])
 
 
-def _order(pattern: Term, solved: dict[int, list[Term]], seen: Sequence[SeenByStep], time: Term) -> Term | None:
+def _order(
+    pattern: Term, solved: dict[int, list[Term]], seen: Sequence[SeenByStep], data: dict[Term, Term], time: Term
+) -> Term | None:
     """How many densities the likelihood is made of, if no noise bears on that."""
     whole = {one.mask_now: broadcast(TRUE, one.mask_now.shape) for one in seen}
     orders = substitute([found[-1] for found in solved.values()], whole)
-    data = {name: term for one in seen for name, term in one.data.items()}
     if any(leaf not in data for leaf in leaves(orders, Leaf)):
         return None
     each = broadcast(ZERO, pattern.shape)

@@ -10,11 +10,12 @@ import numpy as np
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Reduce, lookup, reduce_all
 from butfor.core.terms.bundles import BundleSlice
-from butfor.core.terms.input_leaves import Cell, is_known
+from butfor.core.terms.input_leaves import Cell
 from butfor.core.terms.layout import Movement, broadcast, positions, take
 from butfor.core.terms.substitution import Rewriter
 from butfor.core.terms.term import BOOL, FALSE, TRUE, Term, constant, substitute, walk
 from butfor.inference.abduction.equalities import Solver
+from butfor.inference.abduction.masks import excused
 from butfor.inference.abduction.weights import ZERO
 from butfor.modeling.dynamics.step import Step
 
@@ -64,10 +65,10 @@ class Sighting:
 
     def unmasked(self) -> tuple[Sighting, Term]:
         """`excuse | test`, for a known excuse, as the sighting of the test and a mask of where that holds."""
-        for excuse, test in (self.condition.args, self.condition.args[::-1]) if self.condition.op is ops.or_ else ():
-            if is_known(excuse):
-                return replace(self, condition=test), ops.not_(excuse)
-        return self, TRUE
+        if not (masked := excused(self.condition)):
+            return self, TRUE
+        excuse, test = masked
+        return replace(self, condition=test), ops.not_(excuse)
 
 
 class SeenByStep:
@@ -154,7 +155,7 @@ class SeenByStep:
 
 def solvable(condition: Term) -> Term:
     """A continuous equality under a known mask, in the form in which it can be solved."""
-    for excuse, test in (condition.args, condition.args[::-1]) if condition.op is ops.or_ else ():
-        if is_known(excuse) and Solver(Rewriter()).is_equality(test):
-            return ops.eq(ops.where(excuse, ZERO, ops.sub(*test.args)), ZERO)
-    return condition
+    if not (masked := excused(condition)) or not Solver(Rewriter()).is_equality(masked[1]):
+        return condition
+    excuse, test = masked
+    return ops.eq(ops.where(excuse, ZERO, ops.sub(*test.args)), ZERO)

@@ -38,9 +38,8 @@ def masked_columns(structure: SCM, story: Story, rows: Rows, is_counterfactual: 
     names = tuple(n for n in ragged if structure[n].role != "covariate" and times_of(structure, n) is not None)
     if not names:
         return ()
-    whole = [
-        name for name, column in rows.columns.items() if column.empty is None or name in unfinished(structure, rows)
-    ]
+    short = unfinished(structure, rows)
+    whole = [name for name, column in rows.columns.items() if column.empty is None or name in short]
     seen = Seen({name: np.ones(structure[name].domain.shape, bool) for name in whole} | dict.fromkeys(names))
     key = spelling(story, seen, is_counterfactual)
     return (

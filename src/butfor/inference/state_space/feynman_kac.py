@@ -92,7 +92,7 @@ class FeynmanKac:
     """The `outer` noise is given with each line. Any other that all steps share becomes part of the state."""
 
     def __init__(self, path: HiddenPath, outer: Collection[Term] = (), is_linked: bool = False) -> None:
-        step, live = path.step, path.needed([path.log])
+        step, live = path.step, path.step.needed([path.log])
         following, start = (dict(zip(step.carried, terms, strict=True)) for terms in (step.following, path.start))
         read = set(walk([path.log, *map(following.__getitem__, live)]))
         inputs = {name: term for name, term in zip(step.inputs, path.inputs, strict=True) if name in read}

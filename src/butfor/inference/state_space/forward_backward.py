@@ -19,6 +19,7 @@ import numpy as np
 
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Lookup
+from butfor.core.terms.opaque import on_padded_batch
 from butfor.core.terms.term import FLOAT, INT, Op, Shape, Term, leaves
 from butfor.core.terms.vectorization import vectorized
 from butfor.utils.backend import Array, Backend
@@ -76,9 +77,7 @@ class Pass(Op):
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
         if backend.compiled:
             return jnp.moveaxis(self.run(*[jnp.moveaxis(array, 0, -1) for array in arrays]), -1, 0)
-        units = max(map(len, arrays))
-        padded = np.arange(1 << (units - 1).bit_length())  # few lengths, so few compilations
-        return _compiled(self)(*[a if len(a) == 1 else a.take(padded, 0, mode="clip") for a in arrays])[:units]
+        return on_padded_batch(_compiled(self), 1, arrays)
 
     def scan(self, step: Callable[..., Any], first: Any, arrays: Sequence[Array], reverse: bool = False) -> Any:
         """`step` gets what it carries, and each array's entry for that step."""

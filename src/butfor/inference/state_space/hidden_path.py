@@ -47,10 +47,6 @@ class HiddenPath:
     def log(self) -> Term:
         return self.step.records[0]
 
-    def needed(self, terms: Sequence[Term]) -> list[Term]:
-        """The carried values that some terms of the step read, now or through earlier steps."""
-        return self.step.needed(terms)
-
 
 def hidden_paths(
     logs: Sequence[Term], in_part: bool = False, asked: Sequence[Term] = (), apart: Collection[Term] = ()
