@@ -1,16 +1,15 @@
-"""Distributions that are given by a few of their quantiles, as the residuals of a regression are."""
+"""Distributions that are given by a few of their quantiles, as the residuals of some stored regressions are."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 
 from butfor.core.families.family import Family
-from butfor.core.families.normal import log_normal_density, log_normal_mass
-from butfor.utils.backend import NUMPY, Array, Backend
+from butfor.core.families.normal import log_normal_density
+from butfor.utils.backend import Array, Backend
 
 
 @dataclass(frozen=True)
@@ -21,19 +20,6 @@ class Shaped(Family):
     heights: tuple[float, ...]
     name = "Residual"
     known_mean = 0.0
-
-    @classmethod
-    def through(cls, scores: np.ndarray, heights: np.ndarray) -> Self:
-        """The distribution with these increasing heights, but for the shift that gives it its mean."""
-        slopes = np.diff(heights) / np.diff(scores)
-        ends = np.array([-40, *scores[1:-1], 40])
-        shift = cls._shift(heights[:-1] - slopes * scores[:-1], slopes, ends[:-1], ends[1:])
-        return cls(tuple(scores.tolist()), tuple((heights - shift).tolist()))
-
-    @staticmethod
-    def _shift(starts: np.ndarray, slopes: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> float:
-        moments = np.exp(log_normal_density(lows)) - np.exp(log_normal_density(highs))
-        return float(starts @ np.exp(log_normal_mass(NUMPY, lows, highs)) + slopes @ moments)
 
     def quantile(self, backend: Backend, z: Array, *arguments: Array) -> Array:
         return _along(backend, z, self.scores, self.heights)[0]
@@ -53,11 +39,6 @@ class PositiveShaped(Shaped):
     name = "Ratio"
     known_mean = 1.0
     support = (0.0, math.inf)
-
-    @staticmethod
-    def _shift(starts: np.ndarray, slopes: np.ndarray, lows: np.ndarray, highs: np.ndarray) -> float:
-        logs = starts + slopes**2 / 2 + log_normal_mass(NUMPY, lows - slopes, highs - slopes)
-        return float(np.logaddexp.reduce(logs))
 
     def quantile(self, backend: Backend, z: Array, *arguments: Array) -> Array:
         return backend.xp.exp(super().quantile(backend, z))

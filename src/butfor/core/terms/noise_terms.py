@@ -77,6 +77,7 @@ class Chance(Op):
     structural = True  # whether keeping the noise means anything when the arguments change
     is_seeded = False  # whether the noise only seeds a generator, so that nearby noise gives no nearby value
     is_improper = False  # whether its density has no finite integral, so that nothing can be drawn from it
+    support = (-np.inf, np.inf)  # the widest, over all arguments
     name: str
 
     def log_density(self, backend: Backend, value: Array, *arguments: Array) -> Array:
@@ -106,6 +107,10 @@ class Draw(Chance, ops.Pointwise):
     @property
     def name(self) -> str:  # type: ignore[override]
         return self.family.name
+
+    @property
+    def support(self) -> tuple[float, float]:  # type: ignore[override]
+        return self.family.support
 
     @property
     def calls_python(self) -> bool:  # type: ignore[override]
@@ -210,11 +215,29 @@ class RaceWonBy(Op):
         return chances * finish + xp.where(won, 0.0, times)
 
 
+class _OfChance(Op):
+    """An operation that takes a draw's arguments in the draw's own places."""
+
+    chance: Chance
+
+    @property
+    def calls_python(self) -> bool:  # type: ignore[override]
+        return self.chance.calls_python
+
+    @property
+    def tables(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.chance.tables
+
+
 @dataclass(frozen=True)
-class LogDensity(Op):
+class LogDensity(_OfChance):
     """`(value, *arguments)`: the log density or log probability of each independent element."""
 
     chance: Chance
+
+    @property
+    def calls_python(self) -> bool:  # type: ignore[override]
+        return self.chance.calls_python and bool(self.tables)  # a family's density runs anywhere
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return self.chance.density_shape(*args), FLOAT
@@ -224,14 +247,10 @@ class LogDensity(Op):
 
 
 @dataclass(frozen=True)
-class NoiseAt(Op):
+class NoiseAt(_OfChance):
     """`(value, *arguments)`: the largest noise for which an ordered draw is at most the value."""
 
     chance: Chance
-
-    @property
-    def calls_python(self) -> bool:  # type: ignore[override]
-        return self.chance.calls_python
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return args[0].shape, FLOAT
@@ -241,15 +260,11 @@ class NoiseAt(Op):
 
 
 @dataclass(frozen=True)
-class Observed(Op):
+class Observed(_OfChance):
     """`(noise, *arguments)`: whether a discrete draw is `value`. It outlives the draw, which the value replaces."""
 
     chance: Chance
     value: Term
-
-    @property
-    def calls_python(self) -> bool:  # type: ignore[override]
-        return self.chance.calls_python
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return self.value.shape, BOOL
@@ -259,14 +274,10 @@ class Observed(Op):
 
 
 @dataclass(frozen=True)
-class ObservedAs(Op):
+class ObservedAs(_OfChance):
     """`(noise, *arguments, value)`: `Observed`, for a value that differs by row. It becomes that once it is given."""
 
     chance: Chance
-
-    @property
-    def calls_python(self) -> bool:  # type: ignore[override]
-        return self.chance.calls_python
 
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return args[-1].shape, BOOL

@@ -7,7 +7,7 @@ import numpy as np
 from butfor.core.terms import ops
 from butfor.core.terms.input_leaves import Parameter
 from butfor.core.terms.layout import Movement
-from butfor.core.terms.noise_terms import Chance, Draw
+from butfor.core.terms.noise_terms import Chance
 from butfor.core.terms.term import Term
 
 
@@ -19,8 +19,8 @@ def is_positive(term: Term, depth: int = 3) -> bool:
         return bool((term.value > 0).all())
     if isinstance(term.op, Parameter):
         return term.op.positive
-    if isinstance(term.op, Draw):
-        return not term.op.discrete and term.op.family.support[0] >= 0
+    if isinstance(term.op, Chance):
+        return not term.op.discrete and term.op.support[0] >= 0
     if depth and term.op is ops.maximum:
         return any(is_positive(argument, depth - 1) for argument in term.args)
     if depth and term.op in (ops.add, ops.mul, ops.div, ops.sqrt):

@@ -334,7 +334,7 @@ def _keeps_elements(path: list[tuple[Term, Undone]], guard: Term) -> bool:
 def _in_range(pin: Case) -> Term:
     assert pin.path
     value, tests = pin.path[-1][1].argument, [step.possible for _, step in pin.path]
-    low, high = pin.chance.family.support if isinstance(pin.chance, Draw) else (-np.inf, np.inf)
+    low, high = pin.chance.support
     # These hold for NaN: a unit whose distribution is invalid must stay, so that its check can report it.
     if low > -np.inf:
         tests.append(ops.not_(ops.lt(value, low)))

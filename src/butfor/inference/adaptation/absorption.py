@@ -18,6 +18,7 @@ from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import broadcast
 from butfor.core.terms.noise_terms import Draw, LogDensity, NoiseAt, truncated_normal
 from butfor.core.terms.substitution import Rewriter
+from butfor.core.terms.tabled_draws import TabledDraw
 from butfor.core.terms.term import FLOAT, TRUE, Term, substitute
 from butfor.inference.abduction.inversion import Undone, undo
 from butfor.inference.abduction.several_solutions import sides_of
@@ -68,7 +69,7 @@ class _Path(NamedTuple):
 def readings(log: Term) -> list[Term]:
     """The densities in a log likelihood that are of a value which rests on noise."""
     densities = [(term, term.op.chance) for term in outline(log) if isinstance(term.op, LogDensity)]
-    return [term for term, law in densities if isinstance(law, Draw) and not is_known(term.args[0])]
+    return [term for term, law in densities if isinstance(law, Draw | TabledDraw) and not is_known(term.args[0])]
 
 
 def absorptions(log: Term, most: int = _MOST_TRIED) -> Absorptions:
@@ -123,7 +124,7 @@ def _followed(term: Term, path: _Path, source: Term, rewriter: Rewriter) -> tupl
         if not steps or not steps[0] or not steps[1]:
             break
         tests += [steps[0].possible, ops.is_finite(steps[0].argument)]
-        drawn = term if isinstance(term.op, Draw) else drawn
+        drawn = term if isinstance(term.op, Draw | TabledDraw) else drawn
         term, log_ratio = term.args[carrying[0]], ops.sub(log_ratio, steps[1].log_slope)
         values[term] = steps[0].argument
     return term, path._replace(values=values, tests=tests, log_ratio=log_ratio, drawn=drawn)
@@ -131,7 +132,7 @@ def _followed(term: Term, path: _Path, source: Term, rewriter: Rewriter) -> tupl
 
 def _undone(term: Term, position: int, value: Term, own: Term) -> Undone | None:
     """As `undo`, and also through a draw to its noise. Only a sum takes one count to another."""
-    if isinstance(term.op, Draw) and not position:
+    if isinstance(term.op, Draw | TabledDraw) and not position:
         noise = term.args[0] if value is term else _noise_at(term, value, own)
         log = LogDensity(term.op)(value, *term.args[1:])
         return Undone(
@@ -143,10 +144,10 @@ def _undone(term: Term, position: int, value: Term, own: Term) -> Undone | None:
 
 def _noise_at(draw: Term, value: Term, other: Term | None) -> Term:
     """For a count, it has the same place in its range as the `other` count's noise has in its own."""
-    assert isinstance(draw.op, Draw)
+    assert isinstance(draw.op, Draw | TabledDraw)
     if not draw.op.discrete or other is None:
         return NoiseAt(draw.op)(value, *draw.args[1:])
-    assert isinstance(other.op, Draw)
+    assert isinstance(other.op, Draw | TabledDraw)
     place = NoiseAt(truncated_normal)(other.args[0], *cuts(other.op, other, other.args))
     return truncated_normal(place, *cuts(draw.op, value, draw.args))
 

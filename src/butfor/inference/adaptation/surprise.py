@@ -15,6 +15,7 @@ from butfor.core.terms.bundles import BundleSlice
 from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import Concatenate, Movement, broadcast
 from butfor.core.terms.noise_terms import Draw, LogDensity, log_normal_mass
+from butfor.core.terms.tabled_draws import TabledDraw
 from butfor.core.terms.term import Term, constant, walk
 from butfor.inference.abduction.weights import NEVER, ZERO, Likelihood
 from butfor.inference.batch import Batch
@@ -54,7 +55,7 @@ def _ceiling(weight: Likelihood) -> Term:
             found = op(*args)
         elif op is log_normal_mass or (isinstance(op, LogDensity) and op.chance.discrete):
             found = ZERO
-        elif isinstance(op, LogDensity) and isinstance(op.chance, Draw):
+        elif isinstance(op, LogDensity) and isinstance(op.chance, Draw | TabledDraw):
             found = op(broadcast(op.chance(ZERO, *term.args[1:]), term.shape), *term.args[1:])
         elif weight.order.always(0):  # it is a probability
             found = ZERO

@@ -82,6 +82,10 @@ class Spread(Op):
             # The tables become one, with a further index, so that none is copied for every row.
             table = arrays[0].reshape(1, 1, 1, math.prod(own), *arrays[0].shape[_AXES:])
             arrays = (table, xp.arange(math.prod(own)).reshape(own), *arrays[1:])
+        for at in op.tables:
+            own, (lines, *rest) = arrays[at].shape[:_AXES], arrays[at].shape[_AXES:]
+            line = arrays[at - 1] + lines * xp.arange(math.prod(own)).reshape(own)
+            arrays = (*arrays[: at - 1], line, arrays[at].reshape(1, 1, 1, -1, *rest), *arrays[at + 1 :])
         batch = np.broadcast_shapes(*[array.shape[:_AXES] for array in arrays])
         result = op.evaluate(backend, *[_flat(backend, array, batch) for array in arrays])
         return result.reshape(*(batch if len(result) > 1 else (1,) * _AXES), *result.shape[1:])

@@ -16,9 +16,11 @@ from butfor.core.terms.bundles import Loop
 from butfor.core.terms.layout import Concatenate, Movement, broadcast, broadcast_shape, take
 from butfor.core.terms.noise_terms import Draw, Noise, Pick, log_normal_mass, without_race
 from butfor.core.terms.substitution import Rewriter
+from butfor.core.terms.tabled_draws import TabledDraw
 from butfor.core.terms.term import BOOL, FLOAT, Term, constant, leaves, substitute, walk
 from butfor.inference.passes.affine import Affine, affine_noise, linear_in, rests_on_continuous_noise
 from butfor.inference.passes.intervals import interval_of
+from butfor.inference.passes.tabled_chances import tabled_chance
 from butfor.modeling.worlds.world import Task, run
 
 _MOST_STATES = 64  # the term is rebuilt once for each
@@ -43,7 +45,8 @@ _HEAVY_TAILED = (families.CAUCHY, families.HALF_CAUCHY, families.STUDENT_T, fami
 
 class Expectations:
     def __init__(self) -> None:
-        self.mask = Rewriter().noise_mask
+        self._rewriter = Rewriter()
+        self.mask = self._rewriter.noise_mask
         self._found: dict[tuple[Term, int], Term] = {}
 
     def simpler(self, term: Term, tied: int) -> Term:
@@ -63,7 +66,7 @@ class Expectations:
         if (listed := self._of_a_pick(term, tied)) is not None:
             return (yield self._simpler(listed, tied))
         if term.dtype == BOOL:
-            return self._normal_chance(term, tied) or term
+            return tabled_chance(term, tied, self._rewriter) or self._normal_chance(term, tied) or term
         if op in _SIGNS:
             return (yield self._sum(term, tied))
         factors = args * 2 if op == ops.IntegerPower(2) else args if op is ops.mul else ()
@@ -101,6 +104,8 @@ class Expectations:
             return term if may_be_nan and op.family in _HEAVY_TAILED else (yield self._simpler(mean, tied))
         if isinstance(op, Draw) and op.family.known_mean is not None and self._is_free_draw(term, tied):
             return constant(op.family.known_mean)
+        if isinstance(op, TabledDraw) and self._is_free_draw(term, tied):
+            return (yield self._simpler(op.mean(*args[1:]), tied))
         if linear_in(term) and (noise := affine_noise([term], self.mask, tied)):
             return (yield self._simpler(Affine([term], self.mask, noise).offsets[0], tied))
         if op is ops.exp and (normal := self._normal(args, tied)):
@@ -155,7 +160,7 @@ class Expectations:
         return False
 
     def _is_free_draw(self, term: Term, tied: int) -> bool:
-        if not isinstance(term.op, Draw) or type(term.args[0].op) is not Noise:
+        if not isinstance(term.op, Draw | TabledDraw) or type(term.args[0].op) is not Noise:
             return False
         return not self.mask(term.args[0]) & (tied | self.mask(*term.args[1:]))
 

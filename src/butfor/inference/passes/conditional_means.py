@@ -28,6 +28,7 @@ from butfor.core.terms.noise_terms import (
     observation,
     race,
 )
+from butfor.core.terms.tabled_draws import TabledDraw
 from butfor.core.terms.term import CHANCE, DRAW, Term, constant, substitute, walk
 from butfor.inference.abduction.weights import ONE, ZERO, Likelihood, product
 from butfor.inference.exact.coupling import GumbelPair
@@ -153,7 +154,9 @@ class _Summing:
     def _sum_counts(self, group: list[_Copy], own: int) -> bool:
         """Sum over the stretch of noise that one seen count leaves, if only the output reads the other copies."""
         seen, latent = [copy for copy in group if copy.value], [copy.term for copy in group if copy.value is None]
-        are_counts = all(isinstance(c.chance, Draw) and c.chance.discrete and not c.term.shape for c in group)
+        are_counts = all(
+            isinstance(c.chance, Draw | TabledDraw) and c.chance.discrete and not c.term.shape for c in group
+        )
         if len(seen) != 1 or not are_counts or not self.mask(self.output) & own:
             return False
         (known,) = seen

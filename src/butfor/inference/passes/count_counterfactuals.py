@@ -40,6 +40,11 @@ class MeanOverCounts(Op):
         chances = tuple((draw.op, len(draw.args) - 1) for draw in draws if isinstance(draw.op, Chance))
         return MeanOverCounts(chances, program, output.shape)(low, high, *(a for d in draws for a in d.args[1:]), *rest)
 
+    @property
+    def tables(self) -> tuple[int, ...]:  # type: ignore[override]
+        starts = np.cumsum([1, *(size for _, size in self.chances)]).tolist()
+        return tuple(start + at for (op, _), start in zip(self.chances, starts, strict=False) for at in op.tables)
+
     def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
         return self.shape, FLOAT
 

@@ -14,6 +14,7 @@ from butfor.core.terms.input_leaves import Cell, is_known, varying
 from butfor.core.terms.layout import Concatenate, Movement
 from butfor.core.terms.noise_terms import Draw, LogDensity, Pick
 from butfor.core.terms.signs import is_positive
+from butfor.core.terms.tabled_draws import TabledDraw
 from butfor.core.terms.term import DRAW, FALSE, ROW, Term, walk
 from butfor.inference.abduction.weights import ZERO
 from butfor.inference.batch import Batch
@@ -92,6 +93,8 @@ def _is_possible(log: Term) -> bool:
         if op.chance.family == BERNOULLI:
             return isinstance(log.args[0].op, Cell) and log.args[1].op is ops.logistic
         return op.chance.family in _UNBOUNDED
+    if isinstance(op, LogDensity) and isinstance(op.chance, TabledDraw):
+        return op.chance.support[0] == -np.inf
     return op is ops.neg and log.args[0].op is ops.log  # a change of scale
 
 
@@ -100,11 +103,12 @@ def _has_fixed_support(log: Term) -> bool:
     if not isinstance(log.op, LogDensity):
         return False
     chance, (value, *arguments) = log.op.chance, log.args
-    is_scale_free = isinstance(chance, Draw) and not chance.discrete and chance.family.support == (0, np.inf)
+    is_scale_free = not chance.discrete and chance.support == (0, np.inf)
     if is_scale_free and value.op is ops.div and _is_positive(value.args[1]):
         value = value.args[0]
     is_simple = isinstance(chance, Pick) or (isinstance(chance, Draw) and chance.family in _ON_A_FIXED_SET)
     has_room = (is_simple and all(map(_is_positive, arguments))) or not varying(arguments)
+    has_room |= isinstance(chance, TabledDraw)
     return has_room and not value.varies & DRAW
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, cast
 
 import numpy as np
 
@@ -17,12 +17,15 @@ from butfor.core.scm import Clause, Domain
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Contract, lookup
 from butfor.core.terms.layout import stack
-from butfor.core.terms.noise_terms import Draw, LogDensity, Pick, noise
+from butfor.core.terms.noise_terms import Chance, Draw, LogDensity, Pick, noise
+from butfor.core.terms.tabled_draws import BrokenLineDraw, TabledDraw, TiltedCounts
 from butfor.core.terms.term import Term, constant
 from butfor.learning.regression.features import Json
+from butfor.learning.regression.strata import Strata
 
 Parameters = Mapping[str, Term]
 _dot = Contract("a", "a", "")
+_PRIORS = {"scale": ("Vague", families.HALF_NORMAL), "shape": ("Dirichlet", families.NORMAL)}
 _STORED: dict[str, type[Conditional]] = {}
 
 
@@ -45,7 +48,7 @@ class Conditional:
 
     def prior(self, key: str) -> tuple[str, Family]:
         """The name that a parameter's prior prints under, and a family with its support. These are a regression's."""
-        return ("Vague", families.HALF_NORMAL) if key == "scale" else ("Horseshoe", families.NORMAL)
+        return _PRIORS.get(key, ("Horseshoe", families.NORMAL))
 
     def to_data(self) -> Json:
         raise NotImplementedError
@@ -117,28 +120,41 @@ class Mean:
 
 
 @dataclass(frozen=True, eq=False)
+class Stratified:
+    """Noise whose distribution is its stratum's line of the parameter "shape"."""
+
+    strata: Strata
+    draw: TabledDraw
+
+
+Noise = Family | Stratified
+
+
+@dataclass(frozen=True, eq=False)
 class Additive(Conditional, stored_as="additive"):
     """The mean plus a residual. The features times `log_scale`, kept within `reach`, scale it from row to row."""
 
     mean: Mean
-    family: Family
+    noise: Noise
     log_scale: np.ndarray | None = None
     reach: float = 0.0
 
     def terms(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> EquationTerms:
-        mean, draw = self.mean.of(features, parameters), equation.draw(self.family)
+        mean, draw = self.mean.of(features, parameters), _drawn(self.noise, equation, features, parameters)
         size = shown = scale = parameters["scale"]
+        residual = draw
         if self.log_scale is not None:
             log = _dot(features, self.log_scale)
             own = ops.exp(ops.minimum(ops.maximum(log, -self.reach), self.reach))
             # The row's factor is kept apart from the parameter, so that a counterfactual is a sum of products.
-            draw, size, shown = ops.scale(own, draw), ops.mul(scale, own), ops.mul(scale, ops.exp(log))
-        density = ops.sub(LogDensity(Draw(self.family))(ops.div(ops.sub(value, mean), size)), ops.log(size))
-        return EquationTerms(ops.add(mean, ops.scale(scale, draw)), Clause(self.family.name, (mean, shown)), density)
+            residual, size, shown = ops.scale(own, draw), ops.mul(scale, own), ops.mul(scale, ops.exp(log))
+        density = ops.sub(_log_density(draw, ops.div(ops.sub(value, mean), size)), ops.log(size))
+        clause = Clause(cast(Chance, draw.op).name, (mean, shown, *_shown(self.noise, parameters)))
+        return EquationTerms(ops.add(mean, ops.scale(scale, residual)), clause, density)
 
     def to_data(self) -> Json:
         scale = {"log_scale": None if self.log_scale is None else self.log_scale.tolist(), "reach": self.reach}
-        return {"type": self.stored_as, **self.mean.to_data(), "noise": _noise_data(self.family), **scale}
+        return {"type": self.stored_as, **self.mean.to_data(), "noise": _noise_data(self.noise), **scale}
 
     @classmethod
     def from_data(cls, data: Json, domain: Domain) -> Conditional:
@@ -151,15 +167,15 @@ class Multiplicative(Conditional, stored_as="multiplicative"):
     """The mean times a ratio."""
 
     mean: Mean
-    family: Family
+    noise: Noise
 
     def terms(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> EquationTerms:
-        mean, draw = self.mean.of(features, parameters), equation.draw(self.family)
-        density = ops.sub(LogDensity(Draw(self.family))(ops.div(value, mean)), ops.log(mean))
-        return EquationTerms(ops.scale(mean, draw), Clause("Ratio", (mean,)), density)
+        mean, draw = self.mean.of(features, parameters), _drawn(self.noise, equation, features, parameters)
+        density = ops.sub(_log_density(draw, ops.div(value, mean)), ops.log(mean))
+        return EquationTerms(ops.scale(mean, draw), Clause("Ratio", (mean, *_shown(self.noise, parameters))), density)
 
     def to_data(self) -> Json:
-        return {"type": self.stored_as, **self.mean.to_data(), "noise": _noise_data(self.family)}
+        return {"type": self.stored_as, **self.mean.to_data(), "noise": _noise_data(self.noise)}
 
     @classmethod
     def from_data(cls, data: Json, domain: Domain) -> Conditional:
@@ -168,7 +184,7 @@ class Multiplicative(Conditional, stored_as="multiplicative"):
 
 @dataclass(frozen=True, eq=False)
 class Counts(Conditional, stored_as="counts"):
-    """Negative binomial, or Poisson if there is no `concentration`."""
+    """Negative binomial, or Poisson if there is no `concentration`. Only stored fits have it."""
 
     mean: Mean
     concentration: float | None
@@ -180,7 +196,7 @@ class Counts(Conditional, stored_as="counts"):
             clause = Clause("NegativeBinomial2", (rate, constant(self.concentration)))
         else:
             draw, clause = equation.draw(families.POISSON, rate), Clause("Poisson", (rate,))
-        return EquationTerms(draw, clause, LogDensity(draw.op)(value, *draw.args[1:]))  # type: ignore[arg-type]
+        return EquationTerms(draw, clause, _log_density(draw, value))
 
     def to_data(self) -> Json:
         return {"type": self.stored_as, **self.mean.to_data(), "concentration": self.concentration}
@@ -188,6 +204,26 @@ class Counts(Conditional, stored_as="counts"):
     @classmethod
     def from_data(cls, data: Json, domain: Domain) -> Conditional:
         return cls(_mean(data), data["concentration"])
+
+
+@dataclass(frozen=True, eq=False)
+class ShapedCounts(Conditional, stored_as="shaped counts"):
+    """A stratum's reference distribution, tilted to the mean."""
+
+    mean: Mean
+    noise: Noise
+
+    def terms(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> EquationTerms:
+        rate = self.mean.of(features, parameters)
+        draw = _drawn(self.noise, equation, features, parameters, rate)
+        return EquationTerms(draw, Clause("Counts", (rate, parameters["shape"])), _log_density(draw, value))
+
+    def to_data(self) -> Json:
+        return {"type": self.stored_as, **self.mean.to_data(), "noise": _noise_data(self.noise)}
+
+    @classmethod
+    def from_data(cls, data: Json, domain: Domain) -> Conditional:
+        return cls(_mean(data), _noise(data["noise"], Shaped))
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,9 +253,34 @@ def _mean(data: Json) -> Mean:
     return Mean(data["floor"], data["log_top"])
 
 
-def _noise_data(family: Family) -> Json | None:
-    return {"scores": family.scores, "heights": family.heights} if isinstance(family, Shaped) else None
+def _drawn(noise: Noise, equation: Equation, features: Term, parameters: Parameters, *arguments: Term) -> Term:
+    if isinstance(noise, Family):
+        return equation.draw(noise, *arguments)
+    return noise.draw(equation.noise(), noise.strata.term(features), parameters["shape"], *arguments)
 
 
-def _noise(data: Json | None, family: type[Shaped]) -> Family:
-    return families.NORMAL if data is None else family(tuple(data["scores"]), tuple(data["heights"]))
+def _shown(noise: Noise, parameters: Parameters) -> list[Term]:
+    return [parameters["shape"]] if isinstance(noise, Stratified) else []
+
+
+def _log_density(draw: Term, value: Term) -> Term:
+    return LogDensity(cast(Chance, draw.op))(value, *draw.args[1:])
+
+
+def _noise_data(noise: Noise) -> Json | None:
+    if isinstance(noise, Family):
+        return {"scores": noise.scores, "heights": noise.heights} if isinstance(noise, Shaped) else None
+    draw = noise.draw
+    cells = {"starts": draw.starts, "logs": draw.logs, "tilts": draw.tilts} if isinstance(draw, TiltedCounts) else {}
+    return {"strata": noise.strata.to_data(), **cells}
+
+
+def _noise(data: Json | None, family: type[Shaped]) -> Noise:
+    """`family` is that of the fits that have one shape for all rows and draws."""
+    if data is None:
+        return families.NORMAL
+    if "strata" not in data:
+        return family(tuple(data["scores"]), tuple(data["heights"]))
+    cells = [tuple(data[key]) for key in ("starts", "logs", "tilts") if key in data]
+    draw = TiltedCounts(*cells) if cells else BrokenLineDraw(family is PositiveShaped)
+    return Stratified(Strata.from_data(data["strata"]), draw)

@@ -73,7 +73,7 @@ class RegressionLearner(Learner):
                 found = [chains.sweep(likelihood, _DRAWS_PER_SWEEP) for _ in range(count // _DRAWS_PER_SWEEP)]
             coefficients, dispersions = (np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
             draws[key] = coefficients, dispersions
-        return self.response.parameters(draws)
+        return self.response.parameters(draws, self.random)
 
     def equation(self) -> FittedEquation:
         conditional, description = self.response.conditional(), self.response.description

@@ -1,13 +1,11 @@
-"""How large a regression's residuals are from row to row, and what shape they have."""
+"""How large a regression's residuals are from row to row, and whether they could be normal."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
 
-from butfor.core.families.shaped import PositiveShaped, Shaped
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.features import Feature
 from butfor.learning.regression.horseshoe import NormalPosterior, Prior, Quadratic
@@ -56,23 +54,6 @@ def variances(design: Design, squares: np.ndarray, mean: np.ndarray) -> Variance
     return Variances(coefficients, bool(gain > 3 * mode.freedom + 8))
 
 
-def additive_shape(residuals: np.ndarray) -> Shaped | None:
-    """The distribution of residuals over their size, or None if they could well be normal."""
-    if not residuals.std():
-        return None
-    standard = (residuals - residuals.mean()) / residuals.std()
-    if len(standard) * (np.mean(standard**3) ** 2 / 6 + (np.mean(standard**4) - 3) ** 2 / 24) < _NOT_NORMAL:
-        return None
-    return Shaped.through(*_quantiles(standard))
-
-
-def relative_shape(ratios: np.ndarray) -> PositiveShaped:
-    """The distribution of positive outcomes over their means."""
-    return PositiveShaped.through(*_quantiles(np.log(ratios)))
-
-
-def _quantiles(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Some normal scores, and the values there. A little of a normal is mixed in, so that ties leave no point mass."""
-    scores = np.linspace(-3.6, 3.6, 19 if len(values) > 2000 else 13)
-    scores = scores[(ndtr(-np.abs(scores)) * len(values) >= 2) | (np.abs(scores) < 0.7)]
-    return scores, 0.97 * np.quantile(values, ndtr(scores)) + 0.03 * max(values.std(), 1e-6) * scores
+def look_normal(residuals: np.ndarray) -> bool:
+    standard = (residuals - residuals.mean()) / (residuals.std() or 1.0)
+    return len(standard) * (np.mean(standard**3) ** 2 / 6 + (np.mean(standard**4) - 3) ** 2 / 24) < _NOT_NORMAL

@@ -7,26 +7,32 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from butfor.core import families
-from butfor.core.families.family import Family
-from butfor.learning.regression import noise_shapes
+from butfor.core.terms.tabled_draws import BrokenLineDraw
+from butfor.learning.regression import noise_shapes, strata
 from butfor.learning.regression.conditionals import (
     Additive,
     Conditional,
-    Counts,
     Mean,
     Multiplicative,
     SequentialLogits,
+    ShapedCounts,
+    Stratified,
     ZeroHurdle,
 )
+from butfor.learning.regression.count_shapes import CountShapes
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.glm import Link, Regression, unstandardised
 from butfor.learning.regression.kinds import Kind
+from butfor.learning.regression.residual_shapes import ResidualShapes, untied
 from butfor.results.labels import spell
 from butfor.utils.errors import ButforError
 
 MOST_PREDICTED_LABELS = 60  # each needs a regression
 _MOST_JUDGED = 20_000  # rows, which are plenty to choose a link and the noise's shape
 _MOST_NEGATIVE = 0.004  # share of a positive variable's draws, past which its noise is made multiplicative
+_FEWEST_SHAPED = 20  # rows, below which added noise is taken as normal
+
+Draws = Mapping[str, tuple[np.ndarray, np.ndarray]]  # of each regression's coefficients and dispersion
 
 
 class ResponseModel:
@@ -54,8 +60,8 @@ class ResponseModel:
             found[rows] = self.regressions[key].residuals(design.take(rows), own)
             yield found
 
-    def parameters(self, draws: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, np.ndarray]:
-        """From each regression's draws of its coefficients and dispersion."""
+    def parameters(self, draws: Draws, random: np.random.Generator) -> dict[str, np.ndarray]:
+        """Each of shape (chains, draws, ...)."""
         return {key: self.regressions[key].coefficients(found[0]) for key, found in draws.items()}
 
     def conditional(self) -> Conditional:
@@ -138,11 +144,13 @@ class _MeanResponse(ResponseModel):
         self.top = float(np.log(outcome.max())) if self.mean.link == "log" else np.inf
         coefficients = self.mean.mixing @ self.mean.mode.mean
         self.variances = noise_shapes.variances(judged, (residuals / self.mean.unit) ** 2, coefficients)
-        self._shape(seen, fitted, residuals, self.variances.of(judged))
+        self._choose_form(seen, fitted, residuals, self.variances.of(judged))
         if judged is not design:
             self.regressions["mean"] = Regression(design, outcome, self.mean.link, self.treatments)
             self.mean.learn(design, outcome)
         self.mean.measure_noise(design, outcome)
+        self.predictor = self.mean.mixing @ self.mean.mode.mean
+        self._learn_shapes(design, outcome, is_new=True)
 
     def _tried(self, design: Design, outcome: np.ndarray, link: Link) -> tuple[Regression, np.ndarray, np.ndarray]:
         regression = Regression(design, outcome, link, self.treatments)
@@ -163,12 +171,28 @@ class _MeanResponse(ResponseModel):
         is_growing = _log_size(outcome - straight, means) < _log_size(outcome - straight, np.ones(1)) - 0.03
         return bool(is_growing or np.mean(straight <= 0) > 0.005)
 
-    def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:
+    def _choose_form(
+        self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray
+    ) -> None:
         raise NotImplementedError
+
+    def _learn_shapes(self, design: Design, outcome: np.ndarray, is_new: bool) -> None:
+        """Unless it `is_new`, the strata and the cells stay."""
+        raise NotImplementedError
+
+    def _grow_strata(self, design: Design, residuals: strata.Residuals) -> None:
+        """A lone input is as good as a treatment."""
+        treatment = next(iter(self.treatments), 0 if len(design.inputs) == 1 else None)
+        coefficients = unstandardised(self.mean.basis, self.predictor)
+        self.strata, self.pooling = strata.grow(self._columns(design), coefficients, residuals, treatment)
+
+    def _columns(self, design: Design) -> list[np.ndarray]:
+        return [*design.inputs, design.times(self.predictor)]
 
     def refresh(self, design: Design, outcome: np.ndarray) -> None:
         self.mean.learn(design, outcome, steps=1)
         self.mean.measure_noise(design, outcome)
+        self._learn_shapes(design, outcome, is_new=False)
 
     def _inverse_link(self, is_positive: bool) -> Mean:
         return Mean(top=self.top) if self.mean.link == "log" else Mean(float(self.floor) if is_positive else None)
@@ -177,21 +201,52 @@ class _MeanResponse(ResponseModel):
 class AmountResponse(_MeanResponse):
     """The mean plus a residual, or times a ratio."""
 
-    family: Family
+    shapes: ResidualShapes | None  # None for normal noise
 
-    def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:
+    def _choose_form(
+        self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray
+    ) -> None:
         sizes = np.sqrt(variances) if self.variances.are_unequal else np.ones(len(outcome))
         # The scale, as a multiple of the root of the regression's dispersion.
         typical = np.sqrt(np.mean((residuals / sizes) ** 2) / self.mean.mode.dispersion)
         self.typical = max(typical, 1e-3 * self.mean.unit)
-        shape = noise_shapes.additive_shape(residuals / sizes)
-        self.family = shape or families.NORMAL
+        self.is_relative = self.is_positive and self._needs_ratios(np.maximum(fitted, self.floor), residuals, sizes)
         self.description = "log link" if self.mean.link == "log" else "additive"
-        if self.is_positive and self._needs_ratios(np.maximum(fitted, self.floor), residuals, sizes):
-            self.family = noise_shapes.relative_shape(outcome / np.maximum(fitted, self.floor))
+        if self.is_relative:
             self.description += ", with noise in proportion"
         else:
-            self.description += ", with unequal variances" * self.variances.are_unequal + ", not normal" * bool(shape)
+            self.description += ", with unequal variances" * self.variances.are_unequal
+            self.description += ", not normal" * (not noise_shapes.look_normal(residuals / sizes))
+
+    def _learn_shapes(self, design: Design, outcome: np.ndarray, is_new: bool) -> None:
+        if not is_new and not self.shapes:
+            return
+        fitted, leverage = self.mean.assessed(design)
+        slopes = fitted if self.mean.link == "log" else np.full(design.count, self.mean.unit)  # in the predictor
+        if self.is_relative:
+            sizes = np.maximum(fitted, self.floor)
+            residuals = np.log(outcome / sizes)
+        else:
+            sizes = np.sqrt(self.variances.of(design)) if self.variances.are_unequal else np.ones(design.count)
+            residuals = (outcome - fitted) / sizes / np.sqrt(1 - leverage)
+        is_exact, residuals = residuals.std() < 1e-3 * self.mean.unit, untied(residuals)
+        if is_new:
+            self.shapes = None
+            if not self.is_relative and (is_exact or design.count < _FEWEST_SHAPED):
+                return
+            self._grow_strata(design, residuals.take)
+            if not self.is_relative and self.strata.count == 1 and noise_shapes.look_normal(residuals):
+                return
+            self.description += _in_strata(self.pooling)
+        rows = self.strata.rows(self._columns(design))
+        self.shapes = self.shapes or ResidualShapes(residuals, rows, self.pooling, self.is_relative)
+        self.shapes.refresh(residuals, rows)
+        weights = np.zeros((len(rows), design.count), np.float32)
+        for number, own in enumerate(rows):
+            weights[number, own] = slopes[own] / sizes[own] / len(own)
+        # How each stratum's mean moves with the coefficients, from where they are now.
+        self.slopes = sum(weights[:, own] @ block for own, block in design.blocks()) @ self.mean.mixing
+        self.centre = self.mean.mode.mean
 
     def _needs_ratios(self, means: np.ndarray, residuals: np.ndarray, sizes: np.ndarray) -> bool:
         """Whether the residuals grow with the mean, or adding them to other rows' means would give negative amounts."""
@@ -201,22 +256,29 @@ class AmountResponse(_MeanResponse):
         is_growing = self.variances.are_unequal or self.mean.link == "log"
         return is_growing and _log_size(residuals, means) < _log_size(residuals, sizes) + 0.03
 
-    @property
-    def _is_relative(self) -> bool:
-        return self.family.support[0] == 0
-
-    def parameters(self, draws: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, np.ndarray]:
-        scale = self.typical * np.sqrt(draws["mean"][1])
-        return super().parameters(draws) | ({} if self._is_relative else {"scale": scale})
+    def parameters(self, draws: Draws, random: np.random.Generator) -> dict[str, np.ndarray]:
+        found, (coefficients, dispersions) = super().parameters(draws, random), draws["mean"]
+        if not self.shapes:
+            return found | {"scale": self.typical * np.sqrt(dispersions)}
+        shifts = (coefficients.reshape(dispersions.size, -1) - self.centre) @ self.slopes.T
+        tables, scales = self.shapes.sample(shifts, random)
+        found |= {} if self.is_relative else {"scale": scales.reshape(dispersions.shape)}
+        return found | {"shape": tables.reshape(*dispersions.shape, *tables.shape[1:])}
 
     def conditional(self) -> Conditional:
-        mean = self._inverse_link(self._is_relative)
-        if self._is_relative:
-            return Multiplicative(mean, self.family)
+        mean = self._inverse_link(self.is_relative)
+        noise = Stratified(self.strata, BrokenLineDraw(self.is_relative)) if self.shapes else families.NORMAL
+        if self.is_relative:
+            return Multiplicative(mean, noise)
         if not self.variances.are_unequal:
-            return Additive(mean, self.family)
+            return Additive(mean, noise)
         log_scale = unstandardised(self.mean.basis, self.variances.coefficients / 2)
-        return Additive(mean, self.family, log_scale, noise_shapes.LOG_VARIANCE_REACH / 2)
+        return Additive(mean, noise, log_scale, noise_shapes.LOG_VARIANCE_REACH / 2)
+
+
+def _in_strata(pooling: strata.Pooling) -> str:
+    """How many shapes the data show."""
+    return f", in {count} shapes" if (count := pooling.leaves.max() + 1) > 1 else ""
 
 
 def _log_size(residuals: np.ndarray, sizes: np.ndarray) -> float:
@@ -225,7 +287,7 @@ def _log_size(residuals: np.ndarray, sizes: np.ndarray) -> float:
 
 
 class CountResponse(_MeanResponse):
-    """Poisson, or negative binomial if the counts vary more."""
+    """Counts of any shape. The prior's is Poisson, or negative binomial if they vary more."""
 
     def __init__(self, treatments: Sequence[int]) -> None:
         super().__init__(treatments, is_positive=True)
@@ -233,15 +295,31 @@ class CountResponse(_MeanResponse):
     def _leans_to_log(self, outcome: np.ndarray, straight: np.ndarray, means: np.ndarray) -> bool:
         return True
 
-    def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:
+    def _choose_form(
+        self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray
+    ) -> None:
         rates = np.maximum(fitted, outcome.mean() / 20)
         excess = np.sum((residuals**2 - outcome) / rates) / rates.sum()
         self.concentration = 1 / excess if excess * rates.sum() > 2 * np.sqrt(2 * len(rates)) else None
-        self.description = "negative binomial" if self.concentration else "Poisson"
+        self.description = "from a " + ("negative binomial" if self.concentration else "Poisson")
         self.description += ", log link" if self.mean.link == "log" else ", additive"
 
+    def _learn_shapes(self, design: Design, outcome: np.ndarray, is_new: bool) -> None:
+        means = np.maximum(self.mean.assessed(design)[0], self.floor)
+        if is_new:
+            self.shapes = CountShapes(outcome, means, self.concentration)
+            self._grow_strata(design, self.shapes.residuals)
+            self.description += _in_strata(self.pooling)
+        self.shapes.read(outcome, means)
+        self.shapes.learn(self.strata.rows(self._columns(design)), self.pooling)
+
+    def parameters(self, draws: Draws, random: np.random.Generator) -> dict[str, np.ndarray]:
+        dispersions = draws["mean"][1]
+        tables = self.shapes.sample(dispersions.size, random)
+        return super().parameters(draws, random) | {"shape": tables.reshape(*dispersions.shape, *tables.shape[1:])}
+
     def conditional(self) -> Conditional:
-        return Counts(self._inverse_link(is_positive=True), self.concentration)
+        return ShapedCounts(self._inverse_link(is_positive=True), Stratified(self.strata, self.shapes.draw))
 
 
 class HurdleResponse(ResponseModel):
@@ -268,8 +346,8 @@ class HurdleResponse(ResponseModel):
         self.regressions["odds of any"].learn(design, is_some.astype(float), steps=1)
         self.amount.refresh(design.take(is_some), outcome[is_some])
 
-    def parameters(self, draws: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, np.ndarray]:
-        return super().parameters(draws) | self.amount.parameters({"mean": draws["mean"]})
+    def parameters(self, draws: Draws, random: np.random.Generator) -> dict[str, np.ndarray]:
+        return super().parameters(draws, random) | self.amount.parameters({"mean": draws["mean"]}, random)
 
     def conditional(self) -> Conditional:
         return ZeroHurdle(self.amount.conditional())

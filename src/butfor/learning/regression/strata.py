@@ -1,0 +1,202 @@
+"""The strata of rows within which a regression's noise has one shape.
+
+They are the leaves of a conditional inference tree (Hothorn, Hornik and Zeileis, 2006), each parted by the treatment.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+from butfor.core.terms import ops
+from butfor.core.terms.arrays import Contract
+from butfor.core.terms.term import Term, constant
+from butfor.learning.regression.features import Json
+
+_DEGREE = 5  # of Neyman's smooth test: location, spread, skew, tails and a second mode
+_LEVEL = 0.01  # the chance that a leaf of one shape is split
+_FEWEST_ROWS, _MOST_STRATA = 40, 48  # in a leaf; and each adds a line to every draw's table
+_MOST_BINS = 24  # of one input, and the most arms that a treatment has before it is binned
+_MOST_ROWS = 50_000  # that a split is sought among
+_ALIKE, _UNLIKE = 0.03, 0.001  # p-values, between which an arm goes from its leaf's shape to its own
+
+Residuals = Callable[[np.ndarray], np.ndarray]  # of some rows, which are alike if the rows' noise has one shape
+
+
+class Split(NamedTuple):
+    """Whether an input is above `low` and at most `high`. The input after the last is the fitted predictor."""
+
+    input: int
+    low: float | None
+    high: float
+
+    def holds(self, values: np.ndarray) -> np.ndarray:
+        return (values <= self.high) & (self.low is None or values > self.low)
+
+
+@dataclass(frozen=True, eq=False)
+class Strata:
+    """Every row starts in stratum 0. Split number k then moves the rows of `sources[k]` that it holds for to k + 1."""
+
+    splits: tuple[Split, ...]
+    sources: tuple[int, ...]
+    coefficients: np.ndarray | None  # of the features in the predictor, if a split reads that
+
+    @property
+    def count(self) -> int:
+        return len(self.splits) + 1
+
+    def rows(self, columns: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The positions of each one's rows, from the inputs and the predictor."""
+        found = [np.arange(len(columns[-1]))]
+        for split, source in zip(self.splits, self.sources, strict=True):
+            moves = split.holds(columns[split.input][found[source]])
+            found.append(found[source][moves])
+            found[source] = found[source][~moves]
+        return found
+
+    def term(self, features: Term) -> Term:
+        """A unit's stratum."""
+        columns = list(features.args)
+        if self.coefficients is not None:
+            columns.append(Contract("a", "a", "")(features, self.coefficients))
+        found = [constant(number) for number in range(self.count)]
+        for number, ((at, low, high), source) in reversed(list(enumerate(zip(self.splits, self.sources, strict=True)))):
+            value = ops.to_float(columns[at])
+            holds = ops.le(value, high) if low is None else ops.and_(ops.lt(low, value), ops.le(value, high))
+            found[source] = ops.where(holds, found[number + 1], found[source])
+        return found[0]
+
+    def to_data(self) -> Json:
+        coefficients = None if self.coefficients is None else self.coefficients.tolist()
+        return {"splits": [list(split) for split in self.splits], "sources": self.sources, "predictor": coefficients}
+
+    @classmethod
+    def from_data(cls, data: Json) -> Strata:
+        coefficients = None if data["predictor"] is None else np.array(data["predictor"])
+        return cls(tuple(Split(*split) for split in data["splits"]), tuple(data["sources"]), coefficients)
+
+
+class Pooling(NamedTuple):
+    """For each stratum: its leaf, and how far the data allow it that leaf's shape, from 0 to 1.
+
+    Plain pooling would hide a difference that is too slight to be detected. So a draw takes the stratum's own departure
+    from its leaf, either as it is or mirrored. The posterior's mean is then pooled, and its spread spans the departure.
+    """
+
+    leaves: np.ndarray
+    weights: np.ndarray
+
+    def mirrored(self, count: int, random: np.random.Generator) -> np.ndarray:
+        """Of shape (draws, strata)."""
+        return ((random.permutation(count) + random.random()) / count)[:, None] < self.weights / 2
+
+
+def grow(
+    columns: Sequence[np.ndarray], coefficients: np.ndarray, residuals: Residuals, treatment: int | None
+) -> tuple[Strata, Pooling]:
+    """`columns` are the inputs and then the predictor, which has these `coefficients`."""
+    tree = _Tree(columns, residuals, treatment)
+    tree.split_leaves()
+    leaves, weights = list(range(len(tree.rows))), [0.0] * len(tree.rows)
+    for leaf in range(len(leaves)):
+        rows, scores = tree.rows[leaf], tree.scores[leaf]
+        arms = [tree.part(leaf, split) for split in tree.arms(rows)]
+        leaves, weights = leaves + [leaf] * len(arms), weights + [0.0] * len(arms)
+        for arm in [*arms, leaf] if arms else ():
+            is_own = np.isin(rows[:_MOST_ROWS], tree.rows[arm])
+            log = _log_p_values(scores[is_own].sum(axis=0), is_own.sum(), len(scores))
+            weights[arm] = float(np.interp(log, np.log([_UNLIKE, _ALIKE]), [0, 1]))
+    is_read = any(split.input == len(columns) - 1 for split in tree.splits)
+    strata = Strata(tuple(tree.splits), tuple(tree.sources), coefficients if is_read else None)
+    return strata, Pooling(np.array(leaves), np.array(weights))
+
+
+class _Tree:
+    def __init__(self, columns: Sequence[np.ndarray], residuals: Residuals, treatment: int | None) -> None:
+        self.columns, self.residuals, self.treatment = columns, residuals, treatment
+        self.rows = [np.random.default_rng(0).permutation(len(columns[-1]))]
+        self.scores: dict[int, np.ndarray] = {}  # of the first rows of each leaf
+        self.splits: list[Split] = []
+        self.sources: list[int] = []
+        some = self.rows[0][:_MOST_ROWS]
+        self.cuts = [_cuts(values[some], _MOST_BINS) for values in columns]
+        if treatment is not None:  # the narrower a dose's bins, the less bias and the more variance
+            self.arm_cuts = _cuts(columns[treatment][some], max(round(len(self.rows[0]) ** (1 / 3) / 2.5), 2))
+
+    def part(self, source: int, split: Split) -> int:
+        moves = split.holds(self.columns[split.input][self.rows[source]])
+        self.rows.append(self.rows[source][moves])
+        self.rows[source] = self.rows[source][~moves]
+        self.splits.append(split)
+        self.sources.append(source)
+        return len(self.splits)
+
+    def arms(self, rows: np.ndarray) -> list[Split]:
+        """The splits that part some rows by the treatment."""
+        if self.treatment is None:
+            return []
+        present = np.flatnonzero(np.bincount(np.searchsorted(self.arm_cuts, self.columns[self.treatment][rows])))
+        return [Split(self.treatment, None, float(cut)) for cut in self.arm_cuts[present[:-1]]]
+
+    def split_leaves(self) -> None:
+        """The clearest difference goes first, while there is room for the arms of every leaf."""
+        best, room = {0: self._best_split(0)}, _MOST_STRATA - 1 - len(self.arms(self.rows[0]))
+        while best:
+            leaf = min(best, key=lambda leaf: best[leaf][0])
+            if (split := best.pop(leaf)[1]) is None:
+                continue
+            rows = self.rows[leaf]
+            moves = split.holds(self.columns[split.input][rows])
+            added = 1 + len(self.arms(rows[moves])) + len(self.arms(rows[~moves])) - len(self.arms(rows))
+            if added <= room:
+                room -= added
+                best |= {one: self._best_split(one) for one in (self.part(leaf, split), leaf)}
+
+    def _best_split(self, leaf: int) -> tuple[float, Split | None]:
+        """With its log p-value, after Bonferroni's correction."""
+        rows = self.rows[leaf][:_MOST_ROWS]
+        self.scores[leaf] = scores = _legendre_scores(self.residuals(rows))
+        found = [best for at in range(len(self.columns)) for best in self._best_on(at, rows, scores)]
+        log, split = min(found, key=lambda pair: round(pair[0], 6), default=(0.0, None))
+        log += np.log(max(len(found), 1))
+        return log, split if log < np.log(_LEVEL) else None
+
+    def _best_on(self, at: int, rows: np.ndarray, scores: np.ndarray) -> Iterator[tuple[float, Split]]:
+        """Among thresholds and, as the values may be labels, single bins."""
+        cuts = self.cuts[at]
+        bins = np.searchsorted(cuts, self.columns[at][rows])
+        sums = np.column_stack([np.bincount(bins, own, len(cuts) + 1) for own in (None, *scores.T)])[:-1]
+        sums = np.vstack([sums.cumsum(axis=0), sums[1:]])
+        allowed = np.flatnonzero(np.minimum(sums[:, 0], len(rows) - sums[:, 0]) >= _FEWEST_ROWS)
+        if len(allowed):
+            logs = _log_p_values(sums[allowed, 1:], sums[allowed, 0], len(rows))
+            ends = [*((None, cut) for cut in cuts.tolist()), *itertools.pairwise(cuts.tolist())]
+            yield logs.min() + np.log(len(np.unique(logs))), Split(at, *ends[allowed[logs.argmin()]])
+
+
+def _cuts(values: np.ndarray, bins: int) -> np.ndarray:
+    """Between all the values, if they are few, or else between bins of like size. None is so near one as to round."""
+    ordered = np.sort(values.astype(float))
+    gaps = np.flatnonzero(np.diff(ordered) > 1e-9 * np.ptp(ordered))
+    if len(gaps) >= _MOST_BINS:
+        gaps = np.unique(gaps.take(np.searchsorted(gaps, np.arange(1, bins) * len(values) / bins), mode="clip"))
+    return (ordered[gaps] + ordered[gaps + 1]) / 2
+
+
+def _legendre_scores(residuals: np.ndarray) -> np.ndarray:
+    """Polynomials of their ranks, each with mean 0 and variance 1."""
+    places = np.empty(len(residuals))
+    places[np.argsort(residuals)] = (2 * np.arange(len(residuals)) + 1) / len(residuals) - 1
+    return np.polynomial.legendre.legvander(places, _DEGREE)[:, 1:] * np.sqrt(2 * np.arange(1, _DEGREE + 1) + 1)
+
+
+def _log_p_values(sums: np.ndarray, counts: Any, total: int) -> np.ndarray:
+    """Of the hypothesis that so many rows, whose scores have these sums, are like the rest."""
+    statistics = np.square(sums).sum(axis=-1) * total / np.maximum(counts * (total - counts), 1)
+    return np.log(chdtrc(_DEGREE, np.minimum(statistics, 1000))) - np.maximum(statistics - 1000, 0) / 2
