@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import gammaln, softmax
 
 from butfor.core.terms.tabled_draws import TiltedCounts
-from butfor.learning.regression.strata import Pooling
+from butfor.learning.regression.strata import Pooling, mirrored, widening
 from butfor.utils.backend import NUMPY
 
 _SINGLE_COUNTS, _MOST_CELLS, _MOST_HEAPS = 48, 128, 32  # counts that have a cell each; wider cells; and heaps in those
@@ -42,7 +42,8 @@ class _Fit(NamedTuple):
 
 class CountShapes:
     def __init__(self, outcome: np.ndarray, means: np.ndarray, concentration: float | None) -> None:
-        self.draw = _negative_binomial(outcome, concentration or 1e6)
+        self.concentration = concentration or 1e6
+        self.draw = _negative_binomial(outcome, self.concentration)
         self.read(outcome, means)
 
     def read(self, outcome: np.ndarray, means: np.ndarray) -> None:
@@ -51,25 +52,27 @@ class CountShapes:
         reached = np.sum(np.prod(self.draw.cells, axis=0), axis=1)
         self.bins = np.rint(4 * np.interp(means, reached, np.arange(len(reached)))).astype(int)
 
-    def residuals(self, rows: np.ndarray) -> np.ndarray:
-        """Randomised quantile residuals (Dunn and Smyth, 1996), under one shape for these rows."""
+    def residuals(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Randomised quantile residuals (Dunn and Smyth, 1996), under one shape for these rows, and Pearson's."""
         blocks, fit = self._pooled(rows, 1)
         table, line = np.exp(blocks @ fit.logs)[None, None], np.zeros(1, int)
         mixture = self.draw.mixed(NUMPY, line, table, self.means[rows])
         low, high = (mixture.tails(self.outcome[rows] - less)[0] for less in (1, 0))
-        return low + (high - low) * np.random.default_rng(0).random(len(rows))
+        means = self.means[rows]
+        distances = (self.outcome[rows] - means) / np.sqrt(means + means**2 / self.concentration)
+        return low + (high - low) * np.random.default_rng(0).random(len(rows)), distances
 
     def learn(self, rows: Sequence[np.ndarray], pooling: Pooling) -> None:
-        self.pooling, self.fits = pooling, {}
+        self.weights, self.fits = np.zeros(len(rows)), {}
         for leaf in range(pooling.leaves.max() + 1):
             members = np.flatnonzero(pooling.leaves == leaf)
-            blocks, pooled = self._pooled(np.concatenate([rows[number] for number in members]), len(members))
+            together = np.concatenate([rows[number] for number in members])
+            blocks, pooled = self._pooled(together, len(members))
             for number in members:
-                own = self._binned(rows[number])
-                start = self._at(own, blocks, pooled.logs)
-                mirrored = np.maximum(2 * start.expected - start.seen, 0) - start.seen
-                extras = [0.0, mirrored - mirrored.sum() * start.expected / max(start.expected.sum(), 1e-9)]
-                extras = extras[: 1 + bool(pooling.weights[number])]
+                own, share = self._binned(rows[number]), (len(rows[number]) + 0.5) / (len(together) + 1)
+                _, expected, seen, _ = self._at(own, blocks, pooled.logs)
+                self.weights[number] = pooling.weight(number, seen, expected, share)
+                extras = [0.0, np.maximum(2 * expected - seen, 0) - seen][: 1 + bool(self.weights[number])]
                 self.fits[number] = blocks, [self._fitted(own, blocks, pooled.logs, extra) for extra in extras]
 
     def sample(self, count: int, random: np.random.Generator) -> np.ndarray:
@@ -78,16 +81,17 @@ class CountShapes:
         With one mean for all rows, the weights' posterior is gamma. Unequal means leave less information on its
         smoothest directions, which are widened to match.
         """
-        is_mirrored = self.pooling.mirrored(count, random)
+        is_mirrored = mirrored(self.weights, count, random)
         tables = np.empty((count, len(self.fits), len(self.draw.starts)))
         for number, (blocks, fits) in self.fits.items():
             for side, fit in enumerate(fits):
                 chosen, prior = is_mirrored[:, number] == side, _prior(blocks) * np.exp(fit.logs)
                 roots = np.sqrt(shapes := fit.expected + prior)
                 shares, directions = np.linalg.eigh((fit.information + np.diag(prior)) / np.outer(roots, roots))
-                widening = directions * (np.clip(shares, _LEAST_INFORMATION, 1) ** -0.5 - 1) @ directions.T
-                gammas = random.gamma(shapes, size=(chosen.sum(), len(shapes)))
-                logs = np.log(gammas / shapes + 1e-3) + np.clip((gammas / roots - roots) @ widening / roots, -3, 3)
+                stretch = directions * (np.clip(shares, _LEAST_INFORMATION, 1) ** -0.5 - 1) @ directions.T
+                wider = widening(self.weights)[number]
+                gammas = wider * random.gamma(shapes / wider, size=(chosen.sum(), len(shapes)))
+                logs = np.log(gammas / shapes + 1e-3) + np.clip((gammas / roots - roots) @ stretch / roots, -3, 3)
                 tables[chosen, number] = np.exp(fit.logs + logs) @ blocks.T
         return tables
 

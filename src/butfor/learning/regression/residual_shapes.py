@@ -7,11 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from butfor.learning.regression.strata import Pooling
+from butfor.learning.regression.strata import Pooling, mirrored, widening
 
-_CELLS, _MOST_KNOTS = 14, 48  # to start from, and once gaps and heaps are resolved
+_CELLS, _MOST_KNOTS = 20, 48  # to start from, and once gaps and heaps are resolved
 _CANDIDATES = 1024  # places for a knot
 _POOLED_ROWS, _NORMAL_ROWS, _TAIL_ROWS = 1.5, 0.5, 0.4  # what the prior is worth: its leaf, a normal, and each tail
+_WITHIN_CELLS = 1.2  # widens the draws for how the rows lie within a cell, which a line leaves out
 _LEAST_ROWS = 1e-3  # in a cell, so that the line has a finite slope there
 _STEEPEST_RATIO = 1.5  # of a log ratio past the last knot, or a tail that no row is in would decide the mean
 _BEYOND = np.array([2.0, 6.0])  # scores past the outer knots: where a table ends, and where the mass does
@@ -36,12 +37,16 @@ class ResidualShapes:
         counts = np.array([_chances(_below(residuals[own], self.knots), len(own)) for own in rows])
         self.sizes, leaves = counts.sum(axis=1, keepdims=True), self.pooling.leaves
         pooled = (leaves[:, None] == leaves) @ counts + self.normal
-        pooled /= pooled.sum(axis=1, keepdims=True)
-        mirrored = np.maximum(2 * self.sizes * pooled - counts, 0)
-        mirrored *= self.sizes / np.maximum(mirrored.sum(axis=1, keepdims=True), 1e-9)
+        totals = pooled.sum(axis=1, keepdims=True)
+        pooled /= totals
+        expected, shares = self.sizes * pooled, ((self.sizes + 0.5) / totals)[:, 0]
+        self.weights = np.array(list(map(self.pooling.weight, range(len(rows)), counts, expected, shares)))
+        opposite = np.maximum(2 * expected - counts, 0)
+        opposite *= self.sizes / np.maximum(opposite.sum(axis=1, keepdims=True), 1e-9)
         prior = _POOLED_ROWS * pooled + _NORMAL_ROWS * self.normal
         prior[:, [0, -1]] += _TAIL_ROWS
-        self.concentrations = np.stack([counts, mirrored], axis=1) + prior[:, None]
+        wider = _WITHIN_CELLS * widening(self.weights)
+        self.concentrations = np.stack([counts, opposite], axis=1) / wider[:, None, None] + prior[:, None]
 
     def sample(self, shifts: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Tables for a `BrokenLineDraw`, and the standard deviations that residuals have been divided by.
@@ -49,7 +54,7 @@ class ResidualShapes:
         `shifts` says how far each draw of the regression moves each stratum's mean. That is the same uncertainty as
         the one in the residuals' mean. So a draw of the histogram is tilted to have moved as far, and is then centred.
         """
-        is_mirrored, lines, variances = self.pooling.mirrored(len(shifts), random), [], np.zeros(len(shifts))
+        is_mirrored, lines, variances = mirrored(self.weights, len(shifts), random), [], np.zeros(len(shifts))
         for number, (both, size) in enumerate(zip(self.concentrations, self.sizes[:, 0], strict=True)):
             masses = random.gamma(both[is_mirrored[:, number].astype(int)]) + _LEAST_ROWS
             typical = both.mean(axis=0) + _LEAST_ROWS
@@ -104,7 +109,7 @@ def _knots(residuals: np.ndarray, rows: Sequence[np.ndarray]) -> np.ndarray:
     def ranks(cells: int) -> np.ndarray:
         return np.rint(last * np.sin(np.linspace(0, np.pi / 2, cells + 1)) ** 2)
 
-    first = ranks(int(np.clip(np.sqrt(last) / 1.5, 1, _CELLS)))
+    first = ranks(int(np.clip(np.sqrt(last), 1, _CELLS)))
     tails = np.rint(first[1] / 4.0 ** np.arange(1, 10))
     first = np.concatenate([first, tails[tails >= 3], last - tails[tails >= 3]])
     gaps = np.argsort(np.diff(ordered))[-_MOST_KNOTS:]

@@ -234,7 +234,8 @@ class AmountResponse(_MeanResponse):
             self.shapes = None
             if not self.is_relative and (is_exact or design.count < _FEWEST_SHAPED):
                 return
-            self._grow_strata(design, residuals.take)
+            distances = np.exp(residuals) if self.is_relative else residuals
+            self._grow_strata(design, lambda rows: (residuals[rows], distances[rows]))
             if not self.is_relative and self.strata.count == 1 and noise_shapes.look_normal(residuals):
                 return
             self.description += _in_strata(self.pooling)

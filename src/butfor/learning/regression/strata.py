@@ -19,13 +19,14 @@ from butfor.core.terms.term import Term, constant
 from butfor.learning.regression.features import Json
 
 _DEGREE = 5  # of Neyman's smooth test: location, spread, skew, tails and a second mode
-_LEVEL = 0.01  # the chance that a leaf of one shape is split
+_FIRST_LEVEL, _LATER_LEVEL = 0.01, 0.15  # of the tests; a shape that is known to vary is likely to vary further
 _FEWEST_ROWS, _MOST_STRATA = 40, 48  # in a leaf; and each adds a line to every draw's table
 _MOST_BINS = 24  # of one input, and the most arms that a treatment has before it is binned
 _MOST_ROWS = 50_000  # that a split is sought among
-_ALIKE, _UNLIKE = 0.03, 0.001  # p-values, between which an arm goes from its leaf's shape to its own
+_ALIKE, _UNLIKE = 0.1, 0.01  # p-values, between which an arm goes from its leaf's shape to its own
 
-Residuals = Callable[[np.ndarray], np.ndarray]  # of some rows, which are alike if the rows' noise has one shape
+# For some rows: numbers that are alike if their noise has one shape, and their standardised distances from the mean.
+Residuals = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 class Split(NamedTuple):
@@ -92,9 +93,30 @@ class Pooling(NamedTuple):
     leaves: np.ndarray
     weights: np.ndarray
 
-    def mirrored(self, count: int, random: np.random.Generator) -> np.ndarray:
-        """Of shape (draws, strata)."""
-        return ((random.permutation(count) + random.random()) / count)[:, None] < self.weights / 2
+    def weight(self, stratum: int, seen: np.ndarray, expected: np.ndarray, share: float) -> float:
+        """Its weight once Pearson's test has compared its cells, as heaps escape a smooth test.
+
+        It has that `share` of its leaf's rows. Cells with too few rows for the test are left out.
+        """
+        is_full = expected * min(1, (1 - share) / share) >= 1
+        if not self.weights[stratum] or is_full.sum() < 3:
+            return float(self.weights[stratum])
+        statistic = np.sum((seen - expected)[is_full] ** 2 / expected[is_full]) / (1 - share)
+        return min(self.weights[stratum], _weight(np.log(2 * chdtrc(is_full.sum() - 2, statistic) + 1e-300)))
+
+
+def mirrored(weights: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Whether each of so many draws mirrors each stratum's departure from its leaf."""
+    return ((random.permutation(count) + random.random()) / count)[:, None] < weights / 2
+
+
+def widening(weights: np.ndarray) -> np.ndarray:
+    """Of the variance of a stratum's draws. With half of them mirrored, its own 95% interval would shrink to 90%."""
+    return 1 + 0.35 * weights
+
+
+def _weight(log_p_value: Any) -> float:
+    return float(np.interp(log_p_value, np.log([_UNLIKE, _ALIKE]), [0, 1]))
 
 
 def grow(
@@ -110,8 +132,7 @@ def grow(
         leaves, weights = leaves + [leaf] * len(arms), weights + [0.0] * len(arms)
         for arm in [*arms, leaf] if arms else ():
             is_own = np.isin(rows[:_MOST_ROWS], tree.rows[arm])
-            log = _log_p_values(scores[is_own].sum(axis=0), is_own.sum(), len(scores))
-            weights[arm] = float(np.interp(log, np.log([_UNLIKE, _ALIKE]), [0, 1]))
+            weights[arm] = _weight(_log_p_values(scores[is_own].sum(axis=0), is_own.sum(), len(scores)))
     is_read = any(split.input == len(columns) - 1 for split in tree.splits)
     strata = Strata(tuple(tree.splits), tuple(tree.sources), coefficients if is_read else None)
     return strata, Pooling(np.array(leaves), np.array(weights))
@@ -161,11 +182,11 @@ class _Tree:
     def _best_split(self, leaf: int) -> tuple[float, Split | None]:
         """With its log p-value, after Bonferroni's correction."""
         rows = self.rows[leaf][:_MOST_ROWS]
-        self.scores[leaf] = scores = _legendre_scores(self.residuals(rows))
+        self.scores[leaf] = scores = _scores(*self.residuals(rows))
         found = [best for at in range(len(self.columns)) for best in self._best_on(at, rows, scores)]
         log, split = min(found, key=lambda pair: round(pair[0], 6), default=(0.0, None))
         log += np.log(max(len(found), 1))
-        return log, split if log < np.log(_LEVEL) else None
+        return log, split if log < np.log(_LATER_LEVEL if self.splits else _FIRST_LEVEL) else None
 
     def _best_on(self, at: int, rows: np.ndarray, scores: np.ndarray) -> Iterator[tuple[float, Split]]:
         """Among thresholds and, as the values may be labels, single bins."""
@@ -189,11 +210,16 @@ def _cuts(values: np.ndarray, bins: int) -> np.ndarray:
     return (ordered[gaps] + ordered[gaps + 1]) / 2
 
 
-def _legendre_scores(residuals: np.ndarray) -> np.ndarray:
-    """Polynomials of their ranks, each with mean 0 and variance 1."""
-    places = np.empty(len(residuals))
-    places[np.argsort(residuals)] = (2 * np.arange(len(residuals)) + 1) / len(residuals) - 1
-    return np.polynomial.legendre.legvander(places, _DEGREE)[:, 1:] * np.sqrt(2 * np.arange(1, _DEGREE + 1) + 1)
+def _scores(residuals: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """Legendre polynomials of the ranks, whitened. What the mean's regression takes out of them is left out."""
+    count = len(residuals)
+    places, distances = np.empty(count), distances - distances.mean()
+    places[np.argsort(residuals)] = (2 * np.arange(count) + 1) / count - 1
+    scores = np.polynomial.legendre.legvander(places, _DEGREE)[:, 1:] * np.sqrt(2 * np.arange(1, _DEGREE + 1) + 1)
+    scores -= np.outer(distances, distances @ scores / (distances @ distances or 1.0))
+    variances, directions = np.linalg.eigh(scores.T @ scores / count)
+    scores = np.clip(scores @ (directions / np.sqrt(variances + 0.005)), -4, 4)  # so that no outlier decides a test
+    return scores - scores.mean(axis=0)
 
 
 def _log_p_values(sums: np.ndarray, counts: Any, total: int) -> np.ndarray:
