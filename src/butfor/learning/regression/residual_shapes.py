@@ -41,10 +41,9 @@ class ResidualShapes:
         pooled /= totals
         expected, shares = self.sizes * pooled, ((self.sizes + 0.5) / totals)[:, 0]
         self.weights = np.array(list(map(self.pooling.weight, range(len(rows)), counts, expected, shares)))
-        opposite = np.maximum(2 * expected - counts, 0)
-        opposite *= self.sizes / np.maximum(opposite.sum(axis=1, keepdims=True), 1e-9)
+        opposite = np.diff(np.sort(np.clip((2 * expected - counts).cumsum(axis=1), 0, self.sizes)), prepend=0)
         prior = _POOLED_ROWS * pooled + _NORMAL_ROWS * self.normal
-        prior[:, [0, -1]] += _TAIL_ROWS
+        prior[:, [0, -1]] += _TAIL_ROWS * (1 - self.weights * (1 - shares))[:, None]  # pooled strata share a prior
         wider = _WITHIN_CELLS * widening(self.weights)
         self.concentrations = np.stack([counts, opposite], axis=1) / wider[:, None, None] + prior[:, None]
 
