@@ -170,6 +170,8 @@ class Effect(Indexed):
         treatment, comparison = self._question.treatment, self._question.comparison
         if not treatment or self.shape or not self._is_total or len(self._codes) != 2 or comparison.is_curve:
             return None
+        if comparison.levels:  # the companions compare means
+            return None
         if (term := term_of(treatment.data, comparison.outcome)) is None or not self._population.is_faithful:
             return None
         outcome, seen = read(term, treatment.data.rows)

@@ -32,6 +32,7 @@ class Contrast:
     outcome: Expr
     values: tuple[Any, ...]  # of the treatment: the doses of a curve, or the baseline and what is compared with it
     is_ratio: bool = False
+    levels: tuple[float, ...] = ()  # of the quantiles that are compared in place of the means
 
     @property
     def is_curve(self) -> bool:

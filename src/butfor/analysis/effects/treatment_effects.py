@@ -41,7 +41,7 @@ def accepts(query: Query, comparison: Contrast) -> bool:
 
 
 def effect(query: Query, comparison: Contrast, by: Sequence[Expr], options: Options) -> Indexed:
-    axes, subgroups = _subgroups(query, by, options)
+    axes, subgroups = subgroup_axes(query, by, options)
     own = quantity(query.sketch(), comparison.pairs[0][0])[0].shape
     axes += comparison.axes
     shape = (*(len(axis.labels) for axis in axes), *own)
@@ -116,7 +116,7 @@ def breakdown(query: Query, comparison: Contrast, splits: Sequence[Expr], option
     """A fitted model's one difference, its two means, and then the difference by each split, in a single pass."""
     ((after, before),) = comparison.pairs
     assert before is not None
-    parted = [_subgroups(query, [expr], options) for expr in splits]
+    parted = [subgroup_axes(query, [expr], options) for expr in splits]
 
     def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
         read = [quantity(scene, side) for side in (after - before, before, after)]
@@ -141,7 +141,7 @@ def breakdown(query: Query, comparison: Contrast, splits: Sequence[Expr], option
     return answers
 
 
-def _subgroups(query: Query, by: Sequence[Expr], options: Options) -> tuple[list[Dimension], list[list[Any]]]:
+def subgroup_axes(query: Query, by: Sequence[Expr], options: Options) -> tuple[list[Dimension], list[list[Any]]]:
     for expr in by:
         _refuse_thin_subgroups(query, expr)
     found = axes_of(query, by, options) if by else []

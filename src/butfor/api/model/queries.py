@@ -251,6 +251,7 @@ class ModelQueries(ModelBase):
         doses: Iterable[Any] | None = None,
         by: str | Expr | Iterable[str | Expr] = (),
         through: str | Expr | Iterable[str | Expr] = (),
+        quantile: float | Iterable[float] | None = None,
         scale: Literal["difference", "ratio"] = "difference",
         seed: int = 0,
         method: Method = "auto",
@@ -271,6 +272,9 @@ class ModelQueries(ModelBase):
             By default 0 and 1. Each is a value or an expression, as in `(x, x + 1)`; `to` may be a list of doses.
         doses : iterable, optional
             In place of a contrast: the dose-response curve, which is the mean itself at each dose.
+        quantile : float or list of float, optional
+            Compare the outcome's quantiles at these levels, in place of its means: the quantile treatment effect (QTE).
+            After `units`, they are quantiles over the rows.
         by : str, Expr or a list of them
             Finite quantities, for the conditional average treatment effect (CATE) in each subgroup.
         through : str, Expr or a list of them
@@ -295,15 +299,18 @@ class ModelQueries(ModelBase):
         >>> round(pill.effect("taken", "cured"), 3), round(pill.effect("taken", "cured", scale="ratio"), 3)
         (0.3, 1.75)
         """
-        from butfor.analysis.effects import contrasts, estimators
+        from butfor.analysis.effects import contrasts, estimators, quantile_effects
 
         if is_tracing():
             raise ButforError("A model cannot ask for an `effect` in its body.", "Ask for two `mean`s under `do`.")
         query, options = self._query(), Options.read(seed, method, samples, atol)
         comparison = contrasts.read(query, treatment, outcome, contrast, doses, through, scale)
+        comparison = comparison if quantile is None else quantile_effects.read(comparison, quantile)
         groups = as_quantities([by])
         query = self._suited([*comparison.sides(), *groups]) if self._is_confounded else query
-        if query.is_partitioned and not groups and not comparison.is_ratio:  # it has an answer for each row
+        if query.is_partitioned and not (
+            groups or comparison.is_ratio or comparison.levels
+        ):  # it has an answer for each row
             return self._of_rows(estimators.effect, query, comparison, groups, options)
         answer = estimators.effect(query, comparison, groups, options)
         if not query.posterior or query.is_partitioned:

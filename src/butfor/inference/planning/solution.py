@@ -57,14 +57,17 @@ class Average:
     def stderr(self) -> np.ndarray:
         return np.hypot(standard_error(self.deviations), self.least_error)
 
-    def quantiles(self, levels: Sequence[float]) -> np.ndarray:
+    def draws(self) -> np.ndarray:
+        """Under each draw of the parameters, each with a weighting of the rows if those are a sample."""
         by_draw = self.by_draw()
         if self.resampled is None:
-            return np.quantile(by_draw, levels, axis=0)
+            return by_draw
         resampled = self.resampled()[: len(by_draw) if len(by_draw) > 1 else None]
-        found = np.quantile(by_draw + resampled - resampled.mean(axis=0), levels, axis=0)
         both = np.concatenate([by_draw, resampled])  # which keep to the quantity's range, as their sum may not
-        return np.clip(found, both.min(axis=0), both.max(axis=0))
+        return np.clip(by_draw + resampled - resampled.mean(axis=0), both.min(axis=0), both.max(axis=0))
+
+    def quantiles(self, levels: Sequence[float]) -> np.ndarray:
+        return np.quantile(self.draws(), levels, axis=0)
 
     def transformed(self, function: Callable[[np.ndarray], np.ndarray]) -> Average:
         """The posterior mean of a smooth function of the numbers, which lie along the last axis."""
