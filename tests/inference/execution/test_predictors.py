@@ -7,7 +7,6 @@ from scipy import special
 
 import butfor as bf
 from butfor.inference.execution import grid
-from butfor.learning.regression.bases import Extra, Input, Smooth
 from butfor.utils.backend import NUMPY
 
 RANDOM = np.random.default_rng(0)
@@ -21,10 +20,11 @@ def fitted():
     return bf.from_graph("{a, g, t} -> m; {a, g, t, m} -> y", ROWS, treatment=["t", "m"], quiet=True)
 
 
-def test_any_inputs_may_differ_between_draws(fitted):
-    sample = fitted._structure.fitter.sample
-    columns = [Input(name, sample.kinds[name], sample.rows.columns[name].values) for name in "agtm"]
-    basis = Smooth(columns, 300, [2, 3], 2, [Extra(frozenset("m")), Extra(frozenset("am"), 2)])
+def test_any_inputs_may_differ_between_draws():
+    rows = ROWS.assign(y=np.exp(0.6 * ROWS.a + 0.4 * ROWS.m) * 3 - 4 + 3 * (ROWS.m > 1) * ROWS.t + ROWS.y / 10)
+    fitted = bf.from_graph("{a, g, t, m} -> y", rows, treatment=["t", "m"], quiet=True)
+    basis = fitted._structure.equations["y"].basis
+    assert any("index" in feature.label for feature in basis.features)
     random, shapes = np.random.default_rng(1), [(1, 1, 1), (1, 4, 1), (1, 4, 5), (3, 4, 1), (3, 1, 5), (3, 4, 5)]
     for _ in range(60):
         sizes = [shapes[at] for at in random.integers(len(shapes), size=4)]

@@ -79,7 +79,8 @@ def test_it_is_an_ordinary_fitted_model(curved):
 
 def test_doses_beyond_the_rows_go_on_straight(curved):
     means = curved[1].do(t=0).effect("x", "y", doses=[10, 20, 30]).value
-    assert means[1] - means[0] == pytest.approx(means[2] - means[1])
+    # A parabola's second rise would be 5/3 of its first. Only the bounded terms in the propensity still bend.
+    assert means[1] - means[0] == pytest.approx(means[2] - means[1], rel=0.01)
 
 
 def test_the_columns_units_change_nothing(curved):

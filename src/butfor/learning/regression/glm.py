@@ -9,17 +9,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal
 
 import numpy as np
 from scipy.special import expit
 
 from butfor.learning.regression.design_matrix import Design
-from butfor.learning.regression.features import Basis, Feature
+from butfor.learning.regression.features import Basis, Feature, Link
 from butfor.learning.regression.horseshoe import NormalPosterior, Prior, Quadratic, cholesky
 
-Link = Literal["identity", "log", "logit"]
-_WIDTHS = {"identity": 5.0, "log": 1.5, "logit": 1.5}  # of a standardised coefficient's prior
+WIDTHS = {"identity": 5.0, "log": 1.5, "logit": 1.5}  # of a standardised coefficient's prior
 _MOST_STEPS = 30  # Newton's method needs far fewer, unless the rows are separable
 _LONGEST_STEP = 2.5  # in the predictor; the quadratic expansion fails further out
 _SETTLED = 0.01  # a squared step for each coefficient, in posterior variances
@@ -48,7 +46,7 @@ class Regression:
         identity = np.eye(len(features))
         self.mixing = np.column_stack([identity[:, :free], *directions, identity[:, free:]])
         features[free:free] = [Feature("", frozenset([0]))] * len(directions)
-        self.mode = NormalPosterior(Prior(features, _WIDTHS[link]))
+        self.mode = NormalPosterior(Prior(features, WIDTHS[link]))
         self.likelihood: Quadratic
 
     def _gram_of(self, design: Design) -> np.ndarray:
@@ -155,7 +153,7 @@ def _confounded(basis: Basis, gram: np.ndarray, count: int, treatments: Sequence
         is_shrunk = np.array([bool(features[at].family) for at in others])
         own = [at for at, feature in enumerate(features) if feature.inputs == {treatment} and not feature.family]
         for at in own[: _MOST_DIRECTIONS - len(found)] if is_shrunk.any() else ():
-            mode = NormalPosterior(Prior([features[other] for other in others], _WIDTHS["identity"]))
+            mode = NormalPosterior(Prior([features[other] for other in others], WIDTHS["identity"]))
             mode.tune(Quadratic(mode.mean, gram[others, at], gram[np.ix_(others, others)], gram[at, at], count), 5)
             direction = np.zeros(len(features))
             direction[others] = mode.mean * is_shrunk

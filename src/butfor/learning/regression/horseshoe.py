@@ -46,6 +46,7 @@ class Prior:
         self.free = sum(not feature.family for feature in features)
         shrunk = features[self.free :]
         self.slab = np.array([width if feature.inputs else _INTERCEPT_WIDTH for feature in features]) ** -2.0
+        self.slab[: self.free] /= np.square([feature.weight for feature in features[: self.free]])
         self.weights = _TYPICAL * np.array([feature.weight for feature in shrunk])
         self.starts, self.groups = _runs([(feature.family, feature.group) for feature in shrunk])
         self.family_starts, self.families = _runs([shrunk[start].family for start in self.starts])

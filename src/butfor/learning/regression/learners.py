@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from butfor.core.data.columns import subsample
-from butfor.learning.regression.bases import Extra, Input, Smooth
+from butfor.learning.regression.bases import Input, Smooth
 from butfor.learning.regression.design_matrix import Design
+from butfor.learning.regression.dictionary import Dictionary
 from butfor.learning.regression.equations import Columns, FittedEquation, Values
-from butfor.learning.regression.features import Basis, Json, Products
+from butfor.learning.regression.features import Basis, Index, Json, Link, Products
+from butfor.learning.regression.found_terms import Additions, predictor
 from butfor.learning.regression.horseshoe import Gibbs
-from butfor.learning.regression.learner_interface import CHAINS, Learner
-from butfor.learning.regression.responses import ResponseModel, response_for
-from butfor.learning.regression.score_tests import called_for
+from butfor.learning.regression.learner_interface import Learner
+from butfor.learning.regression.projection_pursuit import Pursuit, pursued
+from butfor.learning.regression.responses import ResponseModel, Tried, response_for
+from butfor.learning.regression.treatment_terms import TreatmentTerms
+from butfor.learning.regression.working_fit import Target
 from butfor.utils.workers import one_blas_thread
 
 if TYPE_CHECKING:
@@ -27,8 +31,8 @@ if TYPE_CHECKING:
 _DRAWS_PER_SWEEP = 2  # which share one Cholesky factorisation
 _FEW_VALUES = 4  # an input with no more looks like a treatment
 _MOST_PROTECTED = 3  # guessed treatments; each costs a regression and an unshrunk coefficient
-_SEARCHES = 3  # rounds of adding terms; each costs a fit
-_MOST_SEARCHED = 4  # regressions of one variable whose residuals are tested, as it may have one for each label
+_LEAST_COMPLETE = 0.3  # of the rows, for a search to leave out the others
+_MOST_SEARCHED = 4  # regressions of one variable that get a search, as it may have one for each label
 
 
 class RegressionLearner(Learner):
@@ -102,73 +106,68 @@ class FormulaLearner(RegressionLearner):
 
 
 class SplineLearner(RegressionLearner):
-    """The default basis, with `extras`. If none are given, they are those that a pilot fit calls for."""
+    """The default: splines, the terms that a search finds, and the propensity score of each treatment."""
 
     stored_as = "products"
-
-    def __init__(self, fitter: Fitter, name: str, inputs: tuple[str, ...], extras: list[Extra] | None = None) -> None:
-        super().__init__(fitter, name, inputs)
-        self._extras = extras
 
     @classmethod
     def accepts(cls, fitter: Fitter, name: str) -> bool:
         return True
 
-    @property
-    def extras(self) -> list[Extra]:
-        if self._extras is not None:
-            return self._extras
-        return pilot.extras if (pilot := self._pilot()) else []
+    @cached_property
+    def basis(self) -> Products:
+        """A root is regressed only to be imputed, and gets no search."""
+        if not self.fitter.graph.parents(self.name):
+            return self._smooth
+        with one_blas_thread():
+            additions, searches = Additions(self._smooth, self._smooth.terms), self._searches()
+            for found in searches:
+                additions.add_found(found)
+            for treatment in self._smooth.treatments if searches else ():
+                terms = TreatmentTerms(additions, treatment, searches[0])
+                terms.add_subgroups()
+                for index, link in self._propensities(treatment):
+                    terms.add_propensity(index, link)
+        basis = additions.basis()
+        basis.link = next((found.target.link for found in searches if found.target.link != "logit"), None)
+        return basis
 
     @cached_property
-    def basis(self) -> Smooth:
+    def _smooth(self) -> Smooth:
         (likely, certain), rows = self._likely_treatments, int(self.fitter.sample.seen(self.name).sum())
-        return Smooth(self._observed_inputs(), rows, [*map(self.inputs.index, likely)], certain, self.extras)
+        return Smooth(self._observed_inputs(), rows, [*map(self.inputs.index, likely)], certain)
 
     @property
     def protected(self) -> Sequence[str]:
         likely, certain = self._likely_treatments
         return likely[: certain if self.fitter.treatments else _MOST_PROTECTED]
 
-    def learned_alone(self) -> Learner:
-        seen, pilot = self.fitter.sample.seen(self.name), self._pilot()
-        return pilot if pilot and len(subsample(seen)) == seen.sum() else super().learned_alone()
-
     def stored_basis(self, data: Json) -> Basis:
         return Products.from_data(data)
 
-    def _pilot(self) -> SplineLearner | None:
-        """A fit to a subsample, with the terms that its residuals call for. A root gets none."""
-        fitter, name, inputs = self.fitter, self.name, self.inputs
-        if not fitter.graph.parents(name):
-            return None
-        if (name, inputs) in fitter.pilots:
-            return fitter.pilots[name, inputs]
-        columns, rows = fitter.sample.filled(name, *inputs), subsample(fitter.sample.seen(name))
-        extras = self._extras_of_treatments()
-        for left in reversed(range(_SEARCHES + 1)):
-            pilot = SplineLearner(fitter, name, inputs, extras)
-            pilot.learn(columns, np.isin(np.arange(fitter.sample.rows.count), rows), CHAINS)
-            if not left or not (found := pilot._called_for(columns, rows)):
-                break
-            extras = [*extras, *found]
-        fitter.pilots[name, inputs] = pilot
-        return pilot
+    def _searches(self) -> list[Pursuit]:
+        """One for each of the variable's regressions, in a subsample. Complete rows are used, unless they are few."""
+        fitter, sample = self.fitter, self.fitter.sample
+        if (self.name, self.inputs) not in fitter.pilots:
+            columns, seen = sample.filled(self.name, *self.inputs), sample.seen(self.name)
+            is_complete = np.all([sample.seen(name) for name in columns], axis=0)
+            rows = subsample(is_complete if is_complete.sum() >= _LEAST_COMPLETE * seen.sum() else seen)
+            found = fitter.pilots[self.name, self.inputs] = []
+            for key, is_read, outcome in islice(self.response.targets(columns[self.name][rows]), _MOST_SEARCHED):
+                inputs = [one._replace(observed=columns[one.name][rows[is_read]]) for one in self._smooth.inputs]
+                if len(outcome):
+                    search = partial(_tried, Dictionary(self._smooth, inputs), outcome.astype(float))
+                    found.append(self.response.best_link(key, outcome, search)[0])
+        return fitter.pilots[self.name, self.inputs]
 
-    def _extras_of_treatments(self) -> list[Extra]:
-        """A term that predicts a treatment may confound it, so the outcome's regression gets that term too."""
-        found: list[Extra] = []
-        for treatment in self.protected:
-            learner = learner_for(self.fitter, treatment, tuple(self.fitter.graph.parents(treatment)))
-            if isinstance(learner, SplineLearner):
-                found += [one for one in learner.extras if one.names <= {*self.inputs} and one not in found]
-        return found
-
-    def _called_for(self, columns: Columns, rows: np.ndarray) -> list[Extra]:
-        inputs = [Input(name, self.fitter.sample.kinds[name], columns[name][rows]) for name in self.inputs]
-        design = Design(self.basis, [one.observed for one in inputs], len(rows))
-        residuals = islice(self.response.residuals(design, columns[self.name][rows]), _MOST_SEARCHED)
-        return called_for(self.basis, inputs, list(residuals))
+    def _propensities(self, at: int) -> Iterator[tuple[Index, Link]]:
+        """The predictors of one input from the others, unless it is a root that nobody seems to be asking about."""
+        fitter, name = self.fitter, self.inputs[at]
+        others = [other for other in range(len(self.inputs)) if other != at]
+        is_asked = not fitter.treatments and (fitter.graph.parents(name) or not fitter.graph.children(self.name))
+        if others and (is_asked or name in fitter.treatments):
+            for found in SplineLearner(fitter, name, tuple(self.inputs[other] for other in others))._searches():
+                yield predictor(found)._replace(positions=others), found.target.link
 
     @cached_property
     def _likely_treatments(self) -> tuple[list[str], int]:
@@ -186,6 +185,11 @@ class SplineLearner(RegressionLearner):
 
         ranks = {other: rank(other) for other in inputs}
         return sorted((other for other in ranks if any(ranks[other][:2])), key=ranks.__getitem__, reverse=True), 0
+
+
+def _tried(dictionary: Dictionary, outcome: np.ndarray, link: Link) -> Tried[Pursuit]:
+    found = pursued(dictionary, Target.of(outcome, link))
+    return found, *found.fit.assessed()
 
 
 LEARNERS: list[type[Learner]] = [FormulaLearner, SplineLearner]  # a variable gets the first that accepts it

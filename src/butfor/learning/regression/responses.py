@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,7 +21,8 @@ from butfor.learning.regression.conditionals import (
     ZeroHurdle,
 )
 from butfor.learning.regression.design_matrix import Design
-from butfor.learning.regression.glm import Link, Regression, unstandardised
+from butfor.learning.regression.features import Link
+from butfor.learning.regression.glm import Regression, unstandardised
 from butfor.learning.regression.kinds import Kind
 from butfor.results.labels import spell
 from butfor.utils.errors import ButforError
@@ -27,6 +30,9 @@ from butfor.utils.errors import ButforError
 MOST_PREDICTED_LABELS = 60  # each needs a regression
 _MOST_JUDGED = 20_000  # rows, which are plenty to choose a link and the noise's shape
 _MOST_NEGATIVE = 0.004  # share of a positive variable's draws, past which its noise is made multiplicative
+
+Fit = TypeVar("Fit")
+Tried = tuple[Fit, np.ndarray, np.ndarray]  # with each row's fitted mean and leverage
 
 
 class ResponseModel:
@@ -46,6 +52,10 @@ class ResponseModel:
     def targets(self, outcome: np.ndarray) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         """For each regression: its key, a mask of the rows that it reads, and its outcome in those."""
         yield "mean", np.ones(len(outcome), bool), outcome
+
+    def best_link(self, key: str, outcome: np.ndarray, fit: Callable[[Link], Tried[Fit]]) -> Tried[Fit]:
+        """What `fit` gives under the link that suits one of the regressions."""
+        return fit("logit")
 
     def residuals(self, design: Design, outcome: np.ndarray) -> Iterator[np.ndarray]:
         """Of each regression, with zero in the rows that it does not read."""
@@ -128,10 +138,8 @@ class _MeanResponse(ResponseModel):
     def learn(self, design: Design, outcome: np.ndarray) -> None:
         is_judged = np.random.default_rng(0).permutation(design.count) < _MOST_JUDGED
         judged, seen = design.take(is_judged), outcome[is_judged].astype(float)
-        candidates = [self._tried(judged, seen, "identity")]
-        if self.is_positive:
-            candidates.append(self._tried(judged, seen, "log"))
-        self.regressions["mean"], fitted, leverage = candidates[self.is_positive and self._is_log(seen, *candidates)]
+        fit, link = partial(self._tried, judged, seen), design.basis.link
+        self.regressions["mean"], fitted, leverage = fit(link) if link else self.best_link("mean", seen, fit)
         residuals = (seen - fitted) / np.sqrt(1 - leverage)
         # A mean that must be positive is held above this.
         self.floor = 0.0 if self.mean.link == "log" else max(seen.min(), seen.mean() / 100) / 2
@@ -149,7 +157,11 @@ class _MeanResponse(ResponseModel):
         regression.learn(design, outcome)
         return regression, *regression.assessed(design)
 
-    def _is_log(self, outcome: np.ndarray, *candidates: tuple[Regression, np.ndarray, np.ndarray]) -> bool:
+    def best_link(self, key: str, outcome: np.ndarray, fit: Callable[[Link], Tried[Fit]]) -> Tried[Fit]:
+        straight = fit("identity")
+        return curved if self.is_positive and self._is_log(outcome, straight, curved := fit("log")) else straight
+
+    def _is_log(self, outcome: np.ndarray, *candidates: Tried[Fit]) -> bool:
         """Whether the log link predicts left-out rows clearly better or, where it is likely, not clearly worse."""
         (_, straight, _), (_, curved, _) = candidates
         sizes = np.maximum((straight + curved) / 2, outcome.mean() / 4)
@@ -254,6 +266,9 @@ class HurdleResponse(ResponseModel):
         is_some = outcome != 0
         yield "odds of any", np.ones(len(outcome), bool), is_some.astype(float)
         yield "mean", is_some, outcome[is_some]
+
+    def best_link(self, key: str, outcome: np.ndarray, fit: Callable[[Link], Tried[Fit]]) -> Tried[Fit]:
+        return self.amount.best_link(key, outcome, fit) if key == "mean" else fit("logit")
 
     def learn(self, design: Design, outcome: np.ndarray) -> None:
         is_some = outcome != 0
