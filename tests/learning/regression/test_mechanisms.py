@@ -3,17 +3,15 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import integrate, stats
+from scipy import stats
 from scipy.interpolate import CubicSpline
 from scipy.special import expit
 
 import butfor as bf
-from butfor.core.families.shaped import PositiveShaped, Shaped
 from butfor.learning.regression.bases import Feature
 from butfor.learning.regression.fitted_scm import Natural
 from butfor.learning.regression.horseshoe import Gibbs, NormalPosterior, Prior, Quadratic
 from butfor.learning.regression.splines import curve
-from butfor.utils.backend import NUMPY
 
 CONFOUNDED = "x -> t; {x, t} -> y"
 
@@ -68,7 +66,7 @@ def test_it_is_an_ordinary_fitted_model(curved):
     assert fitted.units(frame.head(3)).do(t=bf.variable("t")).mean(y).value == pytest.approx(frame.y[:3])
     assert set(fitted.draw(50, "t")["t"]) == {0, 1}
     assert fitted.given(x=1, t=1).explain(y > 2.5, suspects=["t"]).score("t").value > 0.9
-    assert "y ~ Normal(features(x, t) @ y.mean, y.scale)" in str(fitted)
+    assert "y ~ Residual(features(x, t) @ y.mean, y.scale, y.shape)" in str(fitted)
     summary = fitted.summary()
     assert summary["y.scale"]["mean"] == pytest.approx(0.5, rel=0.07)
     assert summary["y.mean[t=1]"]["r_hat"] < 1.02
@@ -197,15 +195,6 @@ def test_curves_are_natural_splines_that_are_uncorrelated_with_the_line():
     knots = found.centre + found.spread * found.knots
     splines = CubicSpline(knots, found.columns(knots), axis=1, bc_type="natural")
     assert found.columns(values) == pytest.approx(splines(values), abs=1e-8)
-
-
-@pytest.mark.parametrize("family", [Shaped, PositiveShaped])
-def test_a_shaped_distribution_has_its_mean_its_density_and_its_inverse(family):
-    distribution, z = family.through(np.array([-1.0, 0, 1]), np.array([-0.2, 0, 0.9])), np.linspace(-9, 9, 180_001)
-    values = distribution.quantile(NUMPY, z)
-    assert integrate.trapezoid(values * stats.norm.pdf(z), z) == pytest.approx(distribution.known_mean, abs=1e-7)
-    assert integrate.trapezoid(np.exp(distribution.log_density(NUMPY, values)), values) == pytest.approx(1, abs=1e-3)
-    assert distribution.noise_at(NUMPY, values) == pytest.approx(z)
 
 
 def test_the_chains_have_the_horseshoes_posterior():

@@ -33,7 +33,8 @@ from butfor.utils.errors import ButforError
 
 _SURVEYED = 2048  # values of each world, among which thresholds are first sought
 _SEARCH_DRAWS, _FEWEST_DRAWS = 40, 500  # of the parameters: to place thresholds, and for the answer
-_AFFORDABLE = 1e8  # rows times thresholds times draws: some seconds
+_AFFORDABLE = 5e7  # rows times thresholds times draws: some seconds
+_MOST_SAMPLES = 1 << 26  # for an `atol`
 _MOST_ROUNDS = 80  # a round quarters a stretch between thresholds, or reaches four times as far
 _REACH, _WIDEST = 3.5, 3.0  # of the CDF's standard deviations: about a level, and between thresholds
 _EXACT_MASS, _ROUNDING = 1e-7, 1e-12  # between the thresholds of an exact CDF; and relative, below a point mass
@@ -72,11 +73,11 @@ def effect(query: Query, comparison: Contrast, by: Sequence[Expr], options: Opti
     rough = options if query.is_plain else replace(options, precision=Precision(seed))
     _place_thresholds(_thinned(query, _SEARCH_DRAWS), curves, by, np.array(comparison.levels), rough)
     if query.posterior and not options.precision.samples and not options.precision.atol:
-        pooled = (
-            query.posterior.rows if any(one.role == "covariate" for one in query.prior.variables.values()) else None
-        )
-        rows = pooled.count if pooled and not query.units else query.batch.count
-        query = _thinned(query, max(int(_AFFORDABLE / rows / sum(len(c.thresholds) for c in curves)), _FEWEST_DRAWS))
+        covariates = {name for name, one in query.prior.variables.items() if one.role == "covariate"}
+        is_pooled = not query.units and covariates - {comparison.treatment}
+        rows = query.posterior.rows.count if is_pooled and query.posterior.rows else query.batch.count
+        work = rows * sum(len(curve.thresholds) * (3 if curve.is_whole else 1) for curve in curves)
+        query = _thinned(query, max(int(_AFFORDABLE / work), _FEWEST_DRAWS))
 
     def compared(numbers: np.ndarray) -> np.ndarray:
         found = [
@@ -88,14 +89,26 @@ def effect(query: Query, comparison: Contrast, by: Sequence[Expr], options: Opti
         ]
         return np.stack(cells, axis=2).reshape(len(numbers), -1)
 
+    cdfs: list[np.ndarray] = []
+
     def reduced(average: Average) -> Average:
-        draws = compared(average.draws())
+        draws, cdfs[:] = compared(average.draws()), [average.value]
         if len(draws) > 1:
             return Average.of_draws(draws, len(average.deviations))
         # The secant of each group's deviation sees a nearby jump, which a slope would miss.
         return Average(draws[0], 2 * (compared(average.value + average.deviations / 2) - draws), lambda: draws)
 
-    solved = _solved(query, curves, by, options, reduced, f"The {comparison.name}")
+    def attempt(own: Options) -> Solved:
+        solved = _solved(query, curves, by, own, reduced, f"The {comparison.name}")
+        world = np.concatenate([[at % len(worlds)] * len(one.thresholds) + [-1] for at, one in enumerate(curves)])
+        moves = np.equal.outer(np.arange(len(worlds)), world) * _grain(query, solved, cdfs[0])
+        floor = np.linalg.norm(compared(cdfs[0] + moves) - compared(cdfs[0][None]), axis=0) / 2
+        return replace(solved, means=replace(solved.averaged(), least_error=floor))
+
+    solved, atol = attempt(options), options.precision.atol
+    if atol and (excess := np.nanmax(solved.averaged().least_error, initial=0.0) / atol) > 0.7:
+        samples = min(int(3 * excess * solved.samples), _MOST_SAMPLES)
+        solved = attempt(replace(options, precision=Precision(seed, samples=samples)))
     solved = replace(solved, method=solved.method if all(is_whole) else max(solved.method, NUMERICAL))
     axes += comparison.axes
     return wrapped(query, solved, comparison.name, tuple(len(axis.labels) for axis in axes), axes)
@@ -154,12 +167,13 @@ def _place_thresholds(
     query: Query, curves: list[_Curve], by: Sequence[Expr], levels: np.ndarray, options: Options
 ) -> None:
     for _ in range(_MOST_ROUNDS):
-        average = _solved(query, curves, by, options).averaged()
+        solved = _solved(query, curves, by, options)
+        average = solved.averaged()
         sets = (average.value[None], average.draws(), average.value + average.deviations)
         moving = []
         for curve, (cdf,), draws, groups in zip(curves, *(_cdfs(one, curves) for one in sets), strict=True):
             error = groups.std(axis=0) / math.sqrt(len(groups))
-            spread = np.maximum(draws.std(axis=0), 3 * error)
+            spread = np.maximum(draws.std(axis=0), 3 * np.maximum(error, _grain(query, solved, cdf)))
             spread[spread < _ROUNDING] = 0
             if not np.isnan(cdf).any():  # as it is for an empty subgroup
                 before, curve.thresholds = curve.thresholds, curve.refined(cdf, spread, levels)
@@ -169,6 +183,12 @@ def _place_thresholds(
     raise ButforError(
         f"A quantile of `{curves[0].outcome}` could not be found.", "Ask for a level that is further from 0 and 1."
     )
+
+
+def _grain(query: Query, solved: Solved, chances: np.ndarray) -> np.ndarray:
+    """What one sample weighs. Evenly spread samples can agree on a count, and still put a quantile that far off."""
+    weight = 1 / solved.samples if query.is_plain and solved.samples else 0.0
+    return np.clip(0.02 * np.minimum(chances, 1 - chances), 0, weight)  # rare events get samples of their own
 
 
 def _solved(

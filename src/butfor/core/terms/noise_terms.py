@@ -225,6 +225,10 @@ class _OfChance(Op):
         return self.chance.calls_python
 
     @property
+    def effort(self) -> int:  # type: ignore[override]
+        return self.chance.effort
+
+    @property
     def tables(self) -> tuple[int, ...]:  # type: ignore[override]
         return self.chance.tables
 

@@ -39,7 +39,7 @@ class BrokenLineDraw(TabledDraw):
     """
 
     is_ratio: bool
-    discrete = False
+    discrete, effort = False, 4
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -106,7 +106,7 @@ class TiltedCounts(TabledDraw):
     logs: tuple[float, ...]
     tilts: tuple[float, ...]
     discrete = calls_python = True
-    name = "Counts"
+    name, effort = "Counts", 12
     support = (0.0, np.inf)
 
     def mean(self, *arguments: Term) -> Term:
@@ -115,8 +115,7 @@ class TiltedCounts(TabledDraw):
     @cached_property
     def cells(self) -> tuple[np.ndarray, np.ndarray]:
         """The chance of each cell at each tilt, and the mean count in it. Past the last, only the tail grows."""
-        starts = np.array(self.starts)
-        middles = starts + np.append(np.diff(starts) - 1, starts[-1] - starts[-2]) / 2
+        middles = cell_means(np.array(self.starts))
         logs = np.array(self.logs) + np.outer([*self.tilts, self.tilts[-1]], middles)
         chances = np.maximum(np.exp(logs - logs.max(axis=1, keepdims=True)), _LEAST_CHANCE)
         means = np.tile(middles, (len(chances), 1))
@@ -151,6 +150,11 @@ class TiltedCounts(TabledDraw):
     def log_density(self, backend: Backend, value: Array, *arguments: Array) -> Array:
         mixture = self.mixed(backend, *arguments)
         return np.where(not_a_count(value), -np.inf, mixture.log_chance(value))
+
+
+def cell_means(starts: np.ndarray) -> np.ndarray:
+    """The last cell is long, so that a count far past those seen keeps a stretch of noise."""
+    return starts + np.append(np.diff(starts) - 1, starts[-1] / 4) / 2
 
 
 def _compacted(positions: np.ndarray, count: int, span: int = 1) -> tuple[np.ndarray, np.ndarray]:
@@ -204,7 +208,7 @@ class _Mixture:
         (cell, place, width), cells = self._cell(np.maximum(count, -1)), len(self.starts)
         own, left = self.of(self.chances, cell), 1 - (place + 1) / width
         if (is_last := cell == cells - 1).any():
-            left = np.where(is_last, np.exp(np.maximum((place + 1) * self._log_decay, -200)), left)
+            left = np.where(is_last, np.exp(np.maximum(place + 1, 0) * self._log_decay), left)
         return self.of(self._sums, cell) + own * (1 - left), own * left - self.of(self._sums, cells + cell + 1)
 
     def quantile(self, is_lower: np.ndarray, tail: np.ndarray) -> np.ndarray:

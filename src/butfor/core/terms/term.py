@@ -26,6 +26,7 @@ class Op:
     may_be_nan = False  # whether finite arguments can give NaN or infinity
     is_placeholder = False  # whether a world will put another term, perhaps of another type, in its place
     linear_in: tuple[int, ...] = ()  # the arguments that it is linear in, all together, if its kind does not tell
+    effort = 0  # for one unit, in short formulas, if that is enough to count
     tables: tuple[int, ...] = ()  # the arguments of which a unit reads one line, named by the argument before
     varies = 0  # what it varies with, whatever its arguments are
 

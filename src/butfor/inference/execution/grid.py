@@ -81,7 +81,7 @@ class Grid:
         self._held = self.dimensions + 4 * self._width  # roughly, by one sample at a time
         products = sum(term.args[0].size for term in steps if isinstance(term.op, Contract | Predictor))
         self.cost = 1 + products // _PRODUCTS_PER_CELL  # of a row under a draw, where a short formula's is 1
-        self.cost += sum(loop.size for loop in leaves(terms, Loop))
+        self.cost += sum(loop.size for loop in leaves(terms, Loop)) + sum(term.op.effort for term in steps)
         self._has_loops, self._has_external = bool(paths), any(isinstance(term.op, External) for term in steps)
         self._calls_python = any(term.op.calls_python for term in steps)
         self._whole = in_one_stage(terms, [*self.cells, *self.parameters], self.sources, not self._calls_python)

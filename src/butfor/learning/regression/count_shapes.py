@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln, softmax
 
-from butfor.core.terms.tabled_draws import TiltedCounts
+from butfor.core.terms.tabled_draws import TiltedCounts, cell_means
 from butfor.learning.regression.strata import Pooling, mirrored, widening
 from butfor.utils.backend import NUMPY
 
@@ -147,7 +147,7 @@ def _prior(blocks: np.ndarray) -> float:
 def _negative_binomial(outcome: np.ndarray, concentration: float) -> TiltedCounts:
     starts = _starts(outcome.astype(int), concentration)
     widths = np.diff(starts, append=2 * starts[-1] - starts[-2])
-    middles = starts + (widths - 1) / 2
+    middles = cell_means(starts)
     logs = np.log(widths) + gammaln(middles + concentration) - gammaln(middles + 1) - gammaln(concentration)
     logs -= middles * np.log1p(concentration / max(outcome.mean(), 1e-3))
     tilts = [0.0]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from butfor.core.data.posterior import Posterior
@@ -95,7 +96,7 @@ def adopt(structure: SCM, story: Story, source: Any, data: Any) -> tuple[SCM, Po
     scene, selection = gathering(structure, story, "with_posterior")
     fixed = scene.current.overrides
     if isinstance(structure, Regressed):
-        structure, posterior = _of_graph(structure, groups, manifest, arviz_io.from_groups(structure, groups, fixed))
+        structure, posterior = _of_graph(structure, groups, manifest, fixed)
     else:
         posterior = arviz_io.from_groups(structure, groups, fixed)
         membership.require_within_priors(structure, posterior, fixed)
@@ -139,12 +140,20 @@ def carried_over(old: SCM, new: SCM, story: Story, posterior: Posterior) -> Post
 
 
 def _of_graph(
-    structure: Regressed, groups: Groups, manifest: Manifest, given: Posterior
+    structure: Regressed, groups: Groups, manifest: Manifest, fixed: Collection[str]
 ) -> tuple[Regressed, Posterior]:
     if rows := arviz_io.stored_rows(structure, groups):
         membership.require_same_rows(structure, rows)
     if "model" not in manifest or not rows:
+        # Draws from before the noise's shape was a parameter take the model's own.
+        shapes = {
+            title: structure.draws[name][key] for (name, key), title in structure.titles.items() if key == "shape"
+        }
+        given = arviz_io.from_groups(structure, groups, {*fixed, *shapes})
         membership.require_like_own(structure, given)
+        counts = given.chains, given.count // given.chains
+        shapes = {title: np.resize(own, (*counts, *own.shape[2:])) for title, own in shapes.items()}
+        given = replace(given, draws={**shapes, **given.draws})
         return structure, arviz_io.with_rows(given, structure.fitter.sample.rows)
     with _whole():
         stored = manifest["model"]
