@@ -17,6 +17,8 @@ from butfor.core.terms.term import FLOAT, Op, Shape, Term
 from butfor.learning.regression.splines import Curve
 from butfor.utils.backend import NUMPY, Array, Backend
 
+_MARGIN = 0.5  # of an index past its largest value, within which its exponential is trusted
+
 Json = dict[str, Any]
 Link = Literal["identity", "log", "logit"]
 
@@ -99,7 +101,8 @@ def _power(line: np.ndarray, reach: float, power: int) -> np.ndarray:
 
 
 def _exponential(line: np.ndarray, top: float) -> np.ndarray:
-    return np.exp(np.minimum(line, top)) * np.maximum(line - top + 1, 1)
+    """Soon after the rows end it all but stops, or one far row would swamp an average."""
+    return np.exp(np.minimum(line, top + _MARGIN)) * (1 + np.log1p(np.maximum(line - top - _MARGIN, 0)) / 2)
 
 
 # Their names belong to the file format. Those that bend upwards go on straight past the knot, which is where the rows
@@ -115,7 +118,7 @@ FORMS: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
     "is": lambda line, state: 2.0 * (line == state),
     "is not": lambda line, state: 2.0 * (line != state),
     "exponential": _exponential,
-    "slope of exponential": lambda line, top: np.exp(np.minimum(line, top)),
+    "slope of exponential": lambda line, top: np.exp(np.minimum(line, top + _MARGIN)),
     "logistic": lambda line, _: 1 + np.tanh(line / 2),
     "slope of logistic": lambda line, _: (1 - np.tanh(line / 2) ** 2) / 2,
     "softly above": lambda line, knot: (1 + np.tanh((line - knot) / 2)) / 2,

@@ -189,7 +189,9 @@ class SplineLearner(RegressionLearner):
 
 def _tried(dictionary: Dictionary, outcome: np.ndarray, link: Link) -> Tried[Pursuit]:
     found = pursued(dictionary, Target.of(outcome, link))
-    return found, *found.fit.assessed()
+    fitted, leverage = found.fit.assessed()
+    # Choosing a term flatters a fit as further coefficients would.
+    return found, fitted, np.minimum(leverage + (found.loss - found.fit.deviance) / (4 * len(outcome)), 0.95)
 
 
 LEARNERS: list[type[Learner]] = [FormulaLearner, SplineLearner]  # a variable gets the first that accepts it

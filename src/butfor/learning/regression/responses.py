@@ -165,10 +165,11 @@ class _MeanResponse(ResponseModel):
         """Whether the log link predicts left-out rows clearly better or, where it is likely, not clearly worse."""
         (_, straight, _), (_, curved, _) = candidates
         sizes = np.maximum((straight + curved) / 2, outcome.mean() / 4)
-        losses = [((outcome - fitted) / (1 - leverage)) ** 2 / sizes for _, fitted, leverage in candidates]
-        gains = losses[0] - losses[1]
+        losses = [((outcome - fitted) / (1 - leverage)) ** 2 for _, fitted, leverage in candidates]
+        is_likely = self._leans_to_log(outcome, straight, sizes)
+        gains = (losses[0] - losses[1]) / (sizes if is_likely else 1.0)
         evidence = gains.sum() / (np.sqrt(len(gains)) * gains.std() or 1.0)
-        return bool(evidence > (-1.5 if self._leans_to_log(outcome, straight, sizes) else 1.0))
+        return bool(evidence > (-1.5 if is_likely else 1.0))
 
     def _leans_to_log(self, outcome: np.ndarray, straight: np.ndarray, means: np.ndarray) -> bool:
         """Whether a linear mean is at odds with the outcome's sign, or the residuals grow with the mean."""

@@ -104,6 +104,9 @@ def polished(ridge: Ridge, inner: np.ndarray, arms: np.ndarray, rest: Remainder,
             damping *= 10
         if point.loss > before - _SETTLED:
             break
-    variances = np.linalg.inv(curvature + np.diag(1e-9 * curvature.diagonal())).diagonal()
+    # The heights can nearly undo a change in the index's spread, so that is held while each weight is judged.
+    covariance = np.linalg.inv(curvature + np.diag(1e-9 * curvature.diagonal()))
+    along = covariance @ (spreading := inner @ (point.index - point.index.mean()))
+    variances = np.maximum(covariance.diagonal() - along**2 / (along @ spreading + 1e-300), 1e-12)
     tops = [float(point.index.max(where=arm != 0, initial=point.index.min())) for arm in arms]
     return Polished(replace(point.ridge, tops=tops), float(point.loss), point.ridge.weights**2 / variances)

@@ -17,7 +17,7 @@ _INVERSES = {"identity": "line", "log": "exponential", "logit": "logistic"}
 _HINGES = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles of the score
 _MOST_ARMS = 4  # each adds as many columns as the score has
 _SUBGROUPS = 3  # columns whose effects are left nearly free; with more, each is less likely to matter
-_OF_SUBGROUP, _OF_INVERSE = 0.2, 0.7  # prior standard deviations of coefficients, over that of the noise
+_OF_SUBGROUP, _OF_INVERSE = 0.2, 0.5  # prior standard deviations of coefficients, over that of the noise
 _MOST_LEVELS = 4  # of an input that makes subgroups
 
 
