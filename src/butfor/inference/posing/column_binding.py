@@ -187,7 +187,8 @@ class _Reader:
 
     def _states(self, coded: Coded, states: Labels) -> tuple[np.ndarray, np.ndarray]:
         blank = states.index(None) if None in states else -1
-        places = [_state_of(item, states) for item in coded.items]
+        known = {state: at for at, state in enumerate(states)}  # there may be thousands
+        places = [known[item] if item in known else _state_of(item, states) for item in coded.items]
         positions = np.array([*[-2 if place is None else place for place in places], blank]).take(coded.codes)
         if None in places and (wrong := positions == -2).any():
             item = coded.items[coded.codes[wrong.argmax()]]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,7 @@ from butfor.inference.batch import Batch
 from butfor.inference.execution.grid import Grid
 from butfor.learning.regression.conditionals import Conditional, EquationTerms, Parameters
 from butfor.learning.regression.features import Basis
+from butfor.learning.regression.label_effects import LabelEffect, with_label_effects
 
 _BLOCK = 1 << 21  # features evaluated at a time, which is 16 MB
 
@@ -33,10 +34,19 @@ class FittedEquation:
     basis: Basis
     conditional: Conditional
     description: str
+    label_effects: tuple[LabelEffect, ...] = ()
 
     def terms(self, rank: int, inputs: Sequence[Term], parameters: Parameters, value: Term) -> EquationTerms:
         equation = Equation(Site(self.name, rank, self.domain))
-        return self.conditional.terms(equation, self.basis(*inputs) if inputs else constant([1.0]), parameters, value)
+        named, apart = dict(zip(self.inputs, inputs, strict=True)), {e.by for e in self.label_effects if e.is_alone}
+        read = [term for name, term in named.items() if name not in apart]
+        features = self.basis(*read) if read else constant([1.0])
+        found = self.conditional.terms(equation, features, parameters, value)
+        return with_label_effects(found, self.label_effects, features, parameters, named)
+
+    def effects_by_key(self, keys: Collection[str]) -> dict[str, LabelEffect]:
+        """Those among its parameters that hold an effect for each label."""
+        return {own: effect for key in keys for effect in self.label_effects if (own := effect.key(key)) in keys}
 
     def log_density(self, columns: Columns, values: Values) -> np.ndarray:
         """Of the variable's own column, under one draw of the parameters."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from butfor.core.data.columns import Rows
 from butfor.core.data.posterior import Posterior
+from butfor.core.families import NORMAL
 from butfor.core.families.family import Family
 from butfor.core.scm import SCM, Clause, Covariate, Domain, Variable, reference
 from butfor.core.terms.noise_terms import Draw, noise
@@ -60,9 +61,10 @@ def assemble(
     sample = fitter.sample
     keys = [(name, key) for name in inputs if name in equations for key in draws[name]]
     titles = dict(zip(keys, distinct((f"{name}.{key}" for name, key in keys), fitter.graph.nodes), strict=True))
+    by_label = {name: equation.effects_by_key(draws[name]) for name, equation in equations.items()}
     variables: dict[str, Variable] = {}
     for (name, key), title in titles.items():
-        prior = equations[name].conditional.prior(key)
+        prior = ("Pooled", NORMAL) if key in by_label[name] else equations[name].conditional.prior(key)
         variables[title] = _parameter(title, len(variables), draws[name][key].shape[2:], *prior)
     for name, own in inputs.items():
         domain = sample.kinds[name].domain
@@ -82,7 +84,7 @@ def assemble(
         title: tuple(distinct(feature.label for feature in equations[name].basis.features))
         for (name, key), title in titles.items()
         if variables[title].domain.shape == (len(equations[name].basis.features),)
-    }
+    } | {titles[name, key]: one.labels(sample) for name, own in by_label.items() for key, one in own.items()}
     used = imputation.rows_in_use(sample, {name: tuple(map(str, own)) for name, own in inputs.items()})
     likelihood = None if imputation.imputed(sample, used) or not titles else _Likelihood(sample.rows, equations, draws)
     record = FitRecord(studies=(sample.rows,), log_likelihood=likelihood, method="Gibbs")

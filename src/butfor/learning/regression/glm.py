@@ -17,6 +17,7 @@ from scipy.special import expit
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.features import Basis, Feature
 from butfor.learning.regression.horseshoe import NormalPosterior, Prior, Quadratic, cholesky
+from butfor.learning.regression.mixed_model import MixedModel
 
 Link = Literal["identity", "log", "logit"]
 _WIDTHS = {"identity": 5.0, "log": 1.5, "logit": 1.5}  # of a standardised coefficient's prior
@@ -42,69 +43,86 @@ class Regression:
         if link != "logit":
             size = np.sqrt(np.mean((outcome - self.centre) ** 2)) if link == "identity" else outcome.mean()
             self.unit = (size or 1.0) if has_intercept or link == "identity" else 1.0
-        self._gram: tuple[Design, np.ndarray] | None = None
-        directions = _confounded(self.basis, self._gram_of(design), design.count, treatments) if treatments else []
+        directions = _confounded(self.basis, design.gram(), design.count, treatments) if treatments else []
         free = sum(not feature.family for feature in features)
         identity = np.eye(len(features))
         self.mixing = np.column_stack([identity[:, :free], *directions, identity[:, free:]])
         features[free:free] = [Feature("", frozenset([0]))] * len(directions)
+        self.labels = MixedModel(design, features, self.mixing, treatments) if design.groupings else None
+        if self.labels:
+            features, self.mixing = self.labels.features, self.labels.mixing
         self.mode = NormalPosterior(Prior(features, _WIDTHS[link]))
         self.likelihood: Quadratic
 
-    def _gram_of(self, design: Design) -> np.ndarray:
-        if self._gram is None or self._gram[0] is not design:
-            self._gram = design, design.sums(np.zeros(design.count), np.ones(design.count))[1]
-        return self._gram[1]
-
     def release(self) -> None:
         """Forget the rows."""
-        self._gram = None
+        if self.labels:
+            self.labels.release()
+
+    def predictor(self, design: Design) -> np.ndarray:
+        """Of each row, at the posterior's centre and in the regression's own units."""
+        found = design.times(self.mixing @ self.mode.mean)
+        return found + self.labels.times(design, self.labels.mode) if self.labels else found
 
     def learn(self, design: Design, outcome: np.ndarray, steps: int = 0) -> None:
         """Take Newton steps to the posterior's centre, at most `steps` if given, and expand the likelihood there."""
-        outcome, mode = (outcome - self.centre) / self.unit, self.mode
-        predictor, spread = design.times(self.mixing @ mode.mean), np.zeros(design.count)
+        outcome, mode, labels = (outcome - self.centre) / self.unit, self.mode, self.labels
+        if labels:
+            labels.follow(design)
+        predictor, spread = self.predictor(design), np.zeros(design.count)
         for step in range(steps or _MOST_STEPS):
             if self.link != "identity" and mode.root.size:
                 spread = (spread + self._spread(design)) / 2 if step else self._spread(design)
+            if labels and mode.root.size:
+                labels.tune(mode)
             start = mode.mean
             self.likelihood = self._expanded(design, outcome, predictor, spread)
-            mode.tune(self.likelihood, 1 if steps else 8 if self.link == "identity" else 2)
-            if self.link == "identity" or not design.count:
+            mode.tune(self.likelihood, 1 if steps else 8 if self.link == "identity" and not labels else 2)
+            if (self.link == "identity" and not labels) or not design.count:
                 return
-            moves = design.times(self.mixing @ (mode.mean - start))
-            share = _LONGEST_STEP / max(np.quantile(np.abs(moves), 1 if self.link == "log" else 0.9), _LONGEST_STEP)
+            shifts = labels.given(mode.mean) - labels.mode if labels else np.zeros(0)
+            moves = design.times(self.mixing @ (mode.mean - start)) + (labels.times(design, shifts) if labels else 0)
+            far = 0 if self.link == "identity" else np.quantile(np.abs(moves), 1 if self.link == "log" else 0.9)
+            share = _LONGEST_STEP / max(far, _LONGEST_STEP)
             mode.mean, predictor = start + share * (mode.mean - start), predictor + share * moves
             change = mode.mean - start
-            if step > 1 and change @ self.likelihood.precision @ change < _SETTLED * mode.dispersion * mode.freedom:
+            is_settled = change @ self.likelihood.precision @ change < _SETTLED * mode.dispersion * mode.freedom
+            if labels:
+                labels.mode = labels.mode + share * shifts
+                is_settled &= labels.is_settled and labels.size_of(shifts) < _SETTLED * mode.dispersion
+            if step > 1 and is_settled:
                 return
 
     def _spread(self, design: Design) -> np.ndarray:
         """The posterior variance of each row's predictor, unless there are so many rows that it is negligible."""
-        if design.count > max(_MANY_ROWS * design.width, _FEW_ROWS):
-            return np.zeros(design.count)
-        return design.squares(self.mixing @ self.mode.root)
+        matters = design.count <= max(_MANY_ROWS * design.width, _FEW_ROWS)
+        if self.labels:
+            return self.labels.spread(design, self.mode, with_coefficients=matters)
+        return design.squares(self.mixing @ self.mode.root) if matters else np.zeros(design.count)
 
     def _expanded(self, design: Design, outcome: np.ndarray, predictor: np.ndarray, spread: np.ndarray) -> Quadratic:
         """The slope and the curvature are averaged over the predictor's uncertainty, so that the means stay true."""
         mean, slope = _moments(self.link, predictor, spread)
         residuals = outcome - mean
         if self.link == "identity":
-            precision, (gradient,) = self._gram_of(design), design.sums(residuals)
+            precision, (gradient,) = design.gram(), design.sums(residuals)
         else:
             gradient, precision = design.sums(residuals, slope)
         misfit = None if self.link == "logit" else float(np.sum(residuals**2 / np.maximum(slope, _LEAST_SLOPE)))
         precision = self.mixing.T @ precision @ self.mixing
-        return Quadratic(self.mode.mean, gradient @ self.mixing, precision, misfit, design.count)
+        found = Quadratic(self.mode.mean, gradient @ self.mixing, precision, misfit, design.count)
+        if self.labels:
+            return self.labels.absorbed(design, found, residuals, None if self.link == "identity" else slope)
+        return found
 
     def assessed(self, design: Design) -> tuple[np.ndarray, np.ndarray]:
         """The rows' fitted means and leverages."""
         spread = self._spread(design)
-        mean, slope = _moments(self.link, design.times(self.mixing @ self.mode.mean), spread)
+        mean, slope = _moments(self.link, self.predictor(design), spread)
         return self.centre + self.unit * mean, np.minimum(spread * slope / self.mode.dispersion, 0.95)
 
     def residuals(self, design: Design, outcome: np.ndarray) -> np.ndarray:
-        mean, _ = _moments(self.link, design.times(self.mixing @ self.mode.mean), np.zeros(design.count))
+        mean, _ = _moments(self.link, self.predictor(design), np.zeros(design.count))
         return (outcome - self.centre) / self.unit - mean
 
     def measure_noise(self, design: Design, outcome: np.ndarray) -> None:
@@ -115,7 +133,10 @@ class Regression:
         fitted, leverage = self.assessed(design)
         typical = self.mode.dispersion * (fitted / self.unit if self.link == "log" else 1.0)
         squares = ((outcome - fitted) / self.unit) ** 2 / (1 - leverage) + leverage * typical
-        meat = self.mixing.T @ design.sums(squares, squares / self.mode.dispersion)[1] @ self.mixing
+        if self.labels:
+            meat = self.labels.meat(design, squares / self.mode.dispersion)
+        else:
+            meat = self.mixing.T @ design.sums(squares, squares / self.mode.dispersion)[1] @ self.mixing
         self.likelihood = replace(self.likelihood, noise=cholesky(meat, np.full(len(meat), 1e-12)))
 
     def coefficients(self, draws: np.ndarray) -> np.ndarray:
@@ -125,6 +146,18 @@ class Regression:
             found *= self.unit
         found[..., 0] += np.log(self.unit) if self.link == "log" else self.centre
         return found
+
+    def label_effects(
+        self, key: str, draws: np.ndarray, dispersions: np.ndarray, random: np.random.Generator
+    ) -> dict[str, np.ndarray]:
+        """Draws of the absorbed effects that go with these, in the same units as `coefficients`, by their own keys."""
+        if not self.labels:
+            return {}
+        found = self.labels.drawn(draws.reshape(dispersions.size, -1), dispersions.ravel(), random)
+        for array in found if self.link == "identity" else ():
+            array *= self.unit
+        pairs = zip(self.labels.effects, found, strict=True)
+        return {effect.key(key): array.reshape(*dispersions.shape, -1) for effect, array in pairs}
 
 
 def unstandardised(basis: Basis, coefficients: np.ndarray) -> np.ndarray:

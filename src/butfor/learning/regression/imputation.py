@@ -85,8 +85,8 @@ class _Imputation:
 
     def _guess(self, learner: Learner, rows: np.ndarray, sample: TrainingSample) -> None:
         """Start from a linear regression on the variable's neighbours. Flexible mechanisms overfit a worse start."""
-        family = [one for one in self.learners if one is learner or learner.name in one.inputs]
-        names = {name: None for one in family for name in (one.name, *one.inputs) if name != learner.name}
+        family = [one for one in self.learners if one is learner or learner.name in one.reads]
+        names = {name: None for one in family for name in (one.name, *one.reads) if name != learner.name}
         own, seen = self.columns[learner.name], np.flatnonzero(sample.seen(learner.name))
         seen = seen[:: len(seen) // _MOST_ROWS + 1]
         both = np.concatenate([seen, rows])
@@ -116,8 +116,8 @@ class _Imputation:
 
     def _fill(self, learner: Learner, rows: np.ndarray, latest: Mapping[str, Values]) -> None:
         """Choose among the old value and new draws from the variable's distribution, by its children's likelihood."""
-        children = [child for child in self.learners if learner.name in child.inputs]
-        names = {name for one in (learner, *children) for name in (one.name, *one.inputs)}
+        children = [child for child in self.learners if learner.name in child.reads]
+        names = {name for one in (learner, *children) for name in (one.name, *one.reads)}
         count = max(_CANDIDATES, min(2000 // len(rows), 40))
         columns = {name: np.tile(self.columns[name][rows], count) for name in names}
         candidates = learner.equation().simulated(columns, latest[learner.name], learner.random)

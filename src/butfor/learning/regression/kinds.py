@@ -13,6 +13,7 @@ from butfor.core.data.columns import Rows
 from butfor.core.distributions.choice import finite_domain
 from butfor.core.scm import SCM, Covariate, Domain, Variable, is_number
 from butfor.core.terms.term import FLOAT, INT
+from butfor.graphs.graph_writer import spelled
 from butfor.inference.posing.column_binding import bind, number_of
 from butfor.io.tables import sentinels
 from butfor.io.tables.file_layout import TAGGED_MISSING, FileLayout, option
@@ -24,7 +25,8 @@ from butfor.utils.name_matching import respelled, tidy
 
 _NUMERIC = ("continuous", "positive", "count")
 KINDS = (*_NUMERIC, "binary", "ordered", "labelled")
-MOST_LABELS = 300  # each is a column of every regression that reads it
+_MOST_COMPARED = 300  # labels among which slips are sought, as every pair is compared
+_LEAST_REPEATED = 0.1  # share of the rows whose label an earlier row has, below which it only names them
 _MOST_LEVELS, _ROWS_PER_LEVEL = 10, 4  # of numbers that are taken as ordered
 _TINY = 1e-70  # fourth powers of it and of its inverse are still finite
 _LARGEST_COUNT = 10_000  # larger counts are as good as continuous
@@ -80,7 +82,7 @@ def read_sample(data: Any, names: Sequence[str], kinds: Any = None) -> TrainingS
     frame = open_frame(data, _needed(names, kinds)).spelt_as(names)
     if frame.count < 2:
         raise ButforError("The data have fewer than two rows.", "Check any filter that made the frame.")
-    found = {name: _kind(name, *_distinct(frame, name), asked.get(name)) for name in names}
+    found = {name: _kind(name, *_distinct(frame, name, asked.get(name)), asked.get(name)) for name in names}
     # Read as sampled variables, which may have missing values.
     variables = [
         Variable(name, "sample", kind.domain, Covariate(name, (), kind.domain.dtype)()) for name, kind in found.items()
@@ -112,7 +114,7 @@ def by_variable(argument: str, given: Any, names: Sequence[str]) -> dict[str, An
     return dict(zip(spelt, (given or {}).values(), strict=True))
 
 
-def _distinct(frame: Frame, name: str) -> tuple[np.ndarray | list[Hashable], np.ndarray, bool | None]:
+def _distinct(frame: Frame, name: str, asked: Any) -> tuple[np.ndarray | list[Hashable], np.ndarray, bool | None]:
     """A column's values, how often each occurs, and whether they are ordered, if its type says."""
     if name not in frame.names:
         raise ButforError(f"The data have no column {name!r}.", suggest(name, frame.names, "columns"))
@@ -126,13 +128,13 @@ def _distinct(frame: Frame, name: str) -> tuple[np.ndarray | list[Hashable], np.
     if isinstance(found, Coded):
         if found.has_times and found.ordered is None:
             raise ButforError(f"The column {name!r} holds dates or times.", "Turn them into numbers, such as days.")
-        return _distinct_items(name, found)
+        return _distinct_items(name, found, asked)
     if found.ndim != 1:
         raise ButforError(f"The column {name!r} holds arrays.", "Give each element a column and a node of its own.")
     return *np.unique(found[np.isfinite(found)], return_counts=True), None
 
 
-def _distinct_items(name: str, coded: Coded) -> tuple[np.ndarray | list[Hashable], np.ndarray, bool | None]:
+def _distinct_items(name: str, coded: Coded, asked: Any) -> tuple[np.ndarray | list[Hashable], np.ndarray, bool | None]:
     is_ordered = coded.ordered
     counts = np.bincount(coded.codes[coded.codes >= 0].astype(int), minlength=len(coded.items))
     kept = [
@@ -141,13 +143,17 @@ def _distinct_items(name: str, coded: Coded) -> tuple[np.ndarray | list[Hashable
     items, counts = [coded.items[at] for at in kept], counts[kept]
     parsed = [number_of(item) for item in items]
     words = [item for item, number in zip(items, parsed, strict=True) if number is None]
-    # Text that spells a few numbers is labels, such as "1" and "01". Text that spells many is a measurement.
-    if all(map(is_number, items)) or (not words and is_ordered is None and len(items) > _MOST_LEVELS):
+    if all(map(is_number, items)) or (not words and is_ordered is None and _is_measured(parsed, counts, asked)):
         is_whole = all(isinstance(item, numbers.Integral) for item in items)
         values = np.array(items if is_whole else parsed, None if is_whole else float)
         distinct, places = np.unique(values[np.isfinite(values)], return_inverse=True)
         return distinct, np.bincount(places, counts[np.isfinite(values)]).astype(int), is_ordered
-    if is_ordered is None and len(items) - len(words) > max(2 * _MOST_LEVELS, 4 * len(words)):
+    if (
+        words
+        and is_ordered is None
+        and asked != "labelled"
+        and len(items) - len(words) > max(2 * _MOST_LEVELS, 4 * len(words))
+    ):
         raise ButforError(
             f"The column {name!r} holds numbers, and also {listing(words, 3)}.",
             "Leave those cells empty if they are missing, or give the column a categorical type if all are labels.",
@@ -159,6 +165,17 @@ def _distinct_items(name: str, coded: Coded) -> tuple[np.ndarray | list[Hashable
             counts[first] += counts[at]
     order = sorted(usual.values(), key=None if is_ordered else lambda at: str(items[at]))
     return [items[at] for at in order], counts[order], is_ordered
+
+
+def _is_measured(parsed: Sequence[Any], counts: np.ndarray, asked: Any) -> bool:
+    """Whether text that spells numbers is no labels: they are many, and have fractions or hardly ever repeat."""
+    if len(parsed) <= _MOST_LEVELS or asked == "labelled":
+        return False
+    return asked is not None or _names_rows(counts) or any(number % 1 > 0 for number in parsed)
+
+
+def _names_rows(counts: np.ndarray) -> bool:
+    return bool(len(counts) > max(2 * _MOST_LEVELS, (1 - _LEAST_REPEATED) * counts.sum()))
 
 
 def _kind(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None, asked: Any) -> Kind:
@@ -180,10 +197,11 @@ def _kind(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None, a
         raise ButforError(doubt.problem, f"{doubt.remedy} {meant}")
     if kind in _NUMERIC:
         return Kind(kind, Domain((), INT if kind == "count" else FLOAT))
-    if len(values) > MOST_LABELS or (not asked and len(values) > max(2 * _MOST_LEVELS, counts.sum() / 2)):
+    if _names_rows(counts) and (not asked or len(values) > _MOST_COMPARED):
         raise ButforError(
             f"The column {name!r} has {len(values):,} different labels in {counts.sum():,} rows, like an identifier.",
-            f"Leave it out of the graph, turn it into numbers, or group its labels into at most {MOST_LABELS}.",
+            "Too few rows share a label to be compared. If it only names the rows, leave it out of the graph. If it "
+            f"stands for causes that were not measured, mark it there as latent: {spelled(name)} [hidden]",
         )
     if isinstance(values, np.ndarray):
         is_whole = np.abs(values.astype(float)).max() < 2**53 and (values == np.rint(values.astype(float))).all()
@@ -196,7 +214,7 @@ def _doubt(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None) 
     if isinstance(values, np.ndarray):
         return sentinels.doubt(name, values, counts) if is_ordered is None else None
     texts = {label: int(count) for label, count in zip(values, counts, strict=True) if isinstance(label, str)}
-    if not 1 < len(values) <= MOST_LABELS:
+    if not 1 < len(values) <= _MOST_COMPARED:
         return None
     tagged = [text for text in texts if text.startswith(".") and number_of(text) is None]
     if tagged and all(text.lower() in (".", *TAGGED_MISSING) for text in tagged):

@@ -23,7 +23,8 @@ class Learner:
     stored_as: ClassVar[str]  # the "type" that its basis writes in a stored fit
 
     def __init__(self, fitter: Fitter, name: str, inputs: tuple[str, ...]) -> None:
-        self.fitter, self.name, self.inputs = fitter, name, inputs
+        self.fitter, self.name, self.reads = fitter, name, inputs
+        self.inputs = inputs  # those of them that the basis reads
         self.domain = fitter.sample.kinds[name].domain
         self.random = np.random.default_rng([fitter.seed, zlib.crc32(repr((name, inputs)).encode())])
 
@@ -54,7 +55,7 @@ class Learner:
 
     def learned_alone(self) -> Learner:
         """A learner fitted to the rows in which the variable is observed, where none of its inputs is missing."""
-        self.learn(self.fitter.sample.filled(self.name, *self.inputs), self.fitter.sample.seen(self.name), CHAINS)
+        self.learn(self.fitter.sample.filled(self.name, *self.reads), self.fitter.sample.seen(self.name), CHAINS)
         return self
 
     def stored_basis(self, data: Json) -> Basis:

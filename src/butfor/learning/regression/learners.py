@@ -11,10 +11,12 @@ import numpy as np
 
 from butfor.core.data.columns import subsample
 from butfor.learning.regression.bases import Extra, Input, Smooth
+from butfor.learning.regression.codes import codes_among, repeating
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.equations import Columns, FittedEquation, Values
 from butfor.learning.regression.features import Basis, Json, Products
 from butfor.learning.regression.horseshoe import Gibbs
+from butfor.learning.regression.label_effects import Grouping, LabelEffect, has_many_labels, label_effects
 from butfor.learning.regression.learner_interface import CHAINS, Learner
 from butfor.learning.regression.responses import ResponseModel, response_for
 from butfor.learning.regression.score_tests import called_for
@@ -39,6 +41,15 @@ class RegressionLearner(Learner):
         """The inputs whose confounding must not be shrunk away."""
         return ()
 
+    @property
+    def absorbed(self) -> Sequence[str]:
+        """The inputs that have an effect for each value."""
+        return ()
+
+    @cached_property
+    def label_effects(self) -> tuple[LabelEffect, ...]:
+        return tuple(label_effects(self.fitter.sample, self.absorbed, self.protected))
+
     @cached_property
     def response(self) -> ResponseModel:
         sample, protected = self.fitter.sample, [self.inputs.index(other) for other in self.protected]
@@ -49,7 +60,11 @@ class RegressionLearner(Learner):
         return [Input(other, sample.kinds[other], sample.observed(other)) for other in self.inputs]
 
     def _rows(self, columns: Columns, used: np.ndarray) -> tuple[Design, np.ndarray]:
-        design = Design(self.basis, [columns[name] for name in self.inputs], len(used))
+        groupings, children = [], self.fitter.graph.links.children
+        for effect in self.label_effects:
+            caused = frozenset(self.inputs.index(one) for one in self.protected if one in children[effect.by])
+            groupings.append(Grouping.of(effect, columns, caused))
+        design = Design(self.basis, [columns[name] for name in self.inputs], len(used), groupings=groupings)
         return design.take(used), columns[self.name][used]
 
     def learn(self, columns: Columns, used: np.ndarray, chains: int) -> None:
@@ -73,11 +88,17 @@ class RegressionLearner(Learner):
                 found = [chains.sweep(likelihood, _DRAWS_PER_SWEEP) for _ in range(count // _DRAWS_PER_SWEEP)]
             coefficients, dispersions = (np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
             draws[key] = coefficients, dispersions
-        return self.response.parameters(draws)
+        values = self.response.parameters(draws)
+        for key, own in draws.items():
+            values |= self.response.regressions[key].label_effects(key, *own, self.random)
+        return values
 
     def equation(self) -> FittedEquation:
         conditional, description = self.response.conditional(), self.response.description
-        return FittedEquation(self.name, self.domain, self.inputs, self.basis, conditional, description)
+        description += f", with an effect for each {' and '.join(self.absorbed)}" * bool(self.absorbed)
+        return FittedEquation(
+            self.name, self.domain, self.reads, self.basis, conditional, description, self.label_effects
+        )
 
 
 class FormulaLearner(RegressionLearner):
@@ -106,9 +127,22 @@ class SplineLearner(RegressionLearner):
 
     stored_as = "products"
 
-    def __init__(self, fitter: Fitter, name: str, inputs: tuple[str, ...], extras: list[Extra] | None = None) -> None:
+    def __init__(
+        self,
+        fitter: Fitter,
+        name: str,
+        inputs: tuple[str, ...],
+        extras: list[Extra] | None = None,
+        codes: Sequence[str] = (),
+    ) -> None:
         super().__init__(fitter, name, inputs)
-        self._extras = extras
+        self.inputs = tuple(one for one in inputs if not has_many_labels(fitter.sample.kinds[one]))
+        self._extras, self._codes = extras, codes
+
+    @property
+    def absorbed(self) -> Sequence[str]:
+        codes = pilot._codes if self._extras is None and (pilot := self._pilot()) else self._codes
+        return [one for one in self.reads if one in codes or one not in self.inputs]
 
     @classmethod
     def accepts(cls, fitter: Fitter, name: str) -> bool:
@@ -139,20 +173,48 @@ class SplineLearner(RegressionLearner):
 
     def _pilot(self) -> SplineLearner | None:
         """A fit to a subsample, with the terms that its residuals call for. A root gets none."""
-        fitter, name, inputs = self.fitter, self.name, self.inputs
+        fitter, name, inputs = self.fitter, self.name, self.reads
         if not fitter.graph.parents(name):
             return None
         if (name, inputs) in fitter.pilots:
             return fitter.pilots[name, inputs]
         columns, rows = fitter.sample.filled(name, *inputs), subsample(fitter.sample.seen(name))
-        extras = self._extras_of_treatments()
+        codes = [one for other in self._treatment_pilots() for one in other._codes if one in inputs]
+        pilot = self._searched(columns, rows, codes)
+        while found := pilot._codes_called_for():
+            pilot = self._searched(columns, rows, [*pilot._codes, *found])
+        fitter.pilots[name, inputs] = pilot
+        return pilot
+
+    def _treatment_pilots(self) -> list[SplineLearner]:
+        learners = [learner_for(self.fitter, one, tuple(self.fitter.graph.parents(one))) for one in self.protected]
+        return [pilot for one in learners if isinstance(one, SplineLearner) and (pilot := one._pilot())]
+
+    def _codes_called_for(self) -> list[str]:
+        """The numbers whose values have effects of their own, on what this fit leaves or on a treatment."""
+        sample = self.fitter.sample
+        if not (numbers := repeating(sample, [one for one in self.inputs if one not in self._codes])):
+            return []
+        of_treatments = [left for pilot in self._treatment_pilots() for left in pilot._residuals()[:1]]
+        return codes_among(sample.filled(*numbers), self._residuals(), of_treatments)
+
+    def _residuals(self) -> list[np.ndarray]:
+        """In all the rows, as a subsample splits small groups. They are zero where a value is missing."""
+        sample, names = self.fitter.sample, (self.name, *self.reads)
+        is_whole = np.all([sample.seen(one) for one in names], axis=0)
+        residuals = self.response.residuals(*self._rows(sample.filled(*names), np.ones(len(is_whole), bool)))
+        found = [is_whole * left for left in islice(residuals, _MOST_SEARCHED)]
+        self._release()
+        return found
+
+    def _searched(self, columns: Columns, rows: np.ndarray, codes: Sequence[str]) -> SplineLearner:
+        fitter, extras = self.fitter, [one for one in self._extras_of_treatments() if not one.names <= {*codes}]
         for left in reversed(range(_SEARCHES + 1)):
-            pilot = SplineLearner(fitter, name, inputs, extras)
+            pilot = SplineLearner(fitter, self.name, self.reads, extras, codes)
             pilot.learn(columns, np.isin(np.arange(fitter.sample.rows.count), rows), CHAINS)
             if not left or not (found := pilot._called_for(columns, rows)):
                 break
             extras = [*extras, *found]
-        fitter.pilots[name, inputs] = pilot
         return pilot
 
     def _extras_of_treatments(self) -> list[Extra]:
@@ -166,9 +228,9 @@ class SplineLearner(RegressionLearner):
 
     def _called_for(self, columns: Columns, rows: np.ndarray) -> list[Extra]:
         inputs = [Input(name, self.fitter.sample.kinds[name], columns[name][rows]) for name in self.inputs]
-        design = Design(self.basis, [one.observed for one in inputs], len(rows))
+        design, _ = self._rows({name: values[rows] for name, values in columns.items()}, np.ones(len(rows), bool))
         residuals = islice(self.response.residuals(design, columns[self.name][rows]), _MOST_SEARCHED)
-        return called_for(self.basis, inputs, list(residuals))
+        return called_for(self.basis, inputs, list(residuals)) if inputs else []
 
     @cached_property
     def _likely_treatments(self) -> tuple[list[str], int]:
@@ -182,7 +244,11 @@ class SplineLearner(RegressionLearner):
         def rank(other: str) -> tuple[int, bool, float]:
             is_few = 2 <= len(sample.kinds[other].domain.states or ()) <= _FEW_VALUES
             causes = graph.parents(other)
-            return bool(causes) + sum(cause in inputs for cause in causes), is_few, sample.closeness(self.name, other)
+            return (
+                bool(causes) + sum(cause in self.reads for cause in causes),
+                is_few,
+                sample.closeness(self.name, other),
+            )
 
         ranks = {other: rank(other) for other in inputs}
         return sorted((other for other in ranks if any(ranks[other][:2])), key=ranks.__getitem__, reverse=True), 0

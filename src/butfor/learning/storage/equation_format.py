@@ -24,6 +24,7 @@ from butfor.learning.regression.features import Json
 from butfor.learning.regression.fitted_scm import Natural, Regressed, assemble
 from butfor.learning.regression.fitter import Fitter
 from butfor.learning.regression.kinds import Kind, TrainingSample
+from butfor.learning.regression.label_effects import LabelEffect
 from butfor.learning.regression.learners import stored_learner
 from butfor.results.labels import distinct, spell
 
@@ -46,6 +47,7 @@ def to_data(structure: Regressed, stored_names: Mapping[str, str]) -> Json:
             "basis": equation.basis.to_data(),
             "distribution": equation.conditional.to_data(),
             "description": equation.description,
+            "label_effects": [effect.to_data() for effect in equation.label_effects],
             "parameters": {key: stored_names[structure.titles[name, key]] for key in structure.draws[name]},
         }
         for name, equation in structure.equations.items()
@@ -135,4 +137,5 @@ def _equation(data: Json, name: str, inputs: tuple[str, ...], fitter: Fitter) ->
     """The file says which learner made it, whichever would be chosen today."""
     learner = stored_learner(data["basis"]["type"])(fitter, name, inputs)
     basis, conditional = learner.stored_basis(data["basis"]), stored_conditional(data["distribution"], learner.domain)
-    return FittedEquation(name, learner.domain, inputs, basis, conditional, data["description"])
+    effects = tuple(map(LabelEffect.from_data, data.get("label_effects", ())))
+    return FittedEquation(name, learner.domain, inputs, basis, conditional, data["description"], effects)
