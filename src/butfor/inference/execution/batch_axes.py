@@ -13,7 +13,7 @@ from butfor.core.terms.arrays import Contract, Expansion, Lookup
 from butfor.core.terms.input_leaves import is_shared
 from butfor.core.terms.noise_terms import Chance, LogDensity, NoiseAt, log_normal_mass
 from butfor.core.terms.program import Program, lay_out
-from butfor.core.terms.term import DRAW, FLOAT, ROW, Op, Shape, Term, leaves, walk
+from butfor.core.terms.term import DRAW, FLOAT, INT, ROW, Op, Shape, Term, leaves, walk
 from butfor.utils.backend import Array, Backend
 
 _AXES = 3  # draws, rows and points
@@ -79,6 +79,8 @@ class Spread(Op):
         if isinstance(op, Contract | Predictor):
             return op.evaluate(backend, *arrays)
         if isinstance(op, Lookup) and math.prod(own := arrays[0].shape[:_AXES]) > 1:
+            if len(arrays) == 2 and own[1:] == (1, 1) and len(arrays[1]) == 1:  # each draw's, at the same places
+                return xp.take(arrays[0][:, 0, 0], arrays[1][0].astype(INT), axis=1, mode="clip")
             # The tables become one, with a further index, so that none is copied for every row.
             table = arrays[0].reshape(1, 1, 1, math.prod(own), *arrays[0].shape[_AXES:])
             arrays = (table, xp.arange(math.prod(own)).reshape(own), *arrays[1:])

@@ -6,19 +6,30 @@ A posterior mean of such a sum needs no table of rows by draws, and parts that t
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from butfor.core.terms import ops
-from butfor.core.terms.arrays import Contract, Lookup, Reduce, reduce_all
+from butfor.core.terms.arrays import Contract, Lookup, Reduce, lookup, reduce_all
 from butfor.core.terms.input_leaves import is_shared
 from butfor.core.terms.noise_terms import noises
-from butfor.core.terms.term import BOOL, DRAW, FLOAT, Term, constant, walk
+from butfor.core.terms.term import BOOL, DRAW, FLOAT, Op, Shape, Term, constant, walk
 
 Sum = dict[Term, Term]  # for each factor of the unit, its coefficient. Vectors pair up element by element
 _ONE = constant(1.0)
 _LINEAR = (ops.add, ops.sub, ops.neg, ops.to_float)
 _MOST_PRODUCTS, _LONGEST = 20_000, 2048  # in all, and in one sum: multiplying out can grow exponentially
+
+
+@dataclass(frozen=True)
+class OneHot(Op):
+    """`(index, weight)`: a factor that picks one of its coefficients. It is never made, as there may be thousands."""
+
+    length: int
+
+    def infer(self, *args: Term) -> tuple[Shape, np.dtype]:
+        return (self.length,), FLOAT
 
 
 def separated(terms: Sequence[Term]) -> list[Sum | None]:
@@ -37,7 +48,7 @@ def collected(terms: Sequence[Term]) -> Sequence[Term]:
         if found is None or term.dtype != FLOAT:
             shorter.append(term)
         else:
-            parts = [reduce_all("sum", _times(factor, coefficient)) for factor, coefficient in found.items()]
+            parts = [_dot(factor, coefficient) for factor, coefficient in found.items()]
             shorter.append(ops.fold(ops.add, parts, constant(0.0)))
 
     def cost(roots: Sequence[Term]) -> tuple[int, int]:
@@ -46,8 +57,30 @@ def collected(terms: Sequence[Term]) -> Sequence[Term]:
     return min(terms, shorter, key=cost)
 
 
+def _dot(factor: Term, coefficient: Term) -> Term:
+    if isinstance(factor.op, OneHot):
+        return _times(lookup(coefficient, factor.args[0]), factor.args[1])
+    return reduce_all("sum", _times(factor, coefficient))
+
+
 def _times(first: Term, second: Term) -> Term:
+    if isinstance(second.op, OneHot):
+        first, second = second, first
+    if isinstance(first.op, OneHot):
+        return first.op(first.args[0], _times(first.args[1], second))
     return second if first is _ONE else first if second is _ONE else ops.mul(first, second)
+
+
+def _over(factor: Term, divisor: Term) -> Term:
+    if isinstance(factor.op, OneHot):
+        return factor.op(factor.args[0], _over(factor.args[1], divisor))
+    return ops.div(factor, divisor)
+
+
+def _only_if(holds: Term, factor: Term) -> Term:
+    if isinstance(factor.op, OneHot):
+        return factor.op(factor.args[0], _only_if(holds, factor.args[1]))
+    return ops.where(holds, factor, 0.0)
 
 
 class _Separator:
@@ -95,7 +128,7 @@ class _Separator:
         if op is ops.div and self.is_shared(args[1]):
             return {factor: ops.div(coefficient, args[1]) for factor, coefficient in sums[0].items()}
         if op is ops.div and self.is_own(args[1]):
-            return {ops.div(factor, args[1]): coefficient for factor, coefficient in sums[0].items()}
+            return {_over(factor, args[1]): coefficient for factor, coefficient in sums[0].items()}
         return _multiplied(*sums) if op is ops.mul or op is ops.scale else None
 
     def _chosen(self, test: Term, first: Term, second: Term) -> Sum | None:
@@ -106,7 +139,7 @@ class _Separator:
             if self.is_shared(test):
                 total = _added(total, {factor: ops.where(holds, weight, 0.0) for factor, weight in side.items()})
             else:
-                total = _added(total, {ops.where(holds, factor, 0.0): weight for factor, weight in side.items()})
+                total = _added(total, {_only_if(holds, factor): weight for factor, weight in side.items()})
         return total
 
     def _of_vectors(self, term: Term) -> Sum | None:
@@ -114,8 +147,8 @@ class _Separator:
         op, pair = term.op, term.args
         if isinstance(op, Lookup) and len(pair) == 2 and self.is_shared(pair[0]) and self.is_own(pair[1]):
             (length,) = pair[0].shape
-            pair = ops.eq(ops.minimum(ops.maximum(ops.number(pair[1]), 0), length - 1), np.arange(length)), pair[0]
-        elif isinstance(op, Reduce) and op.name == "sum" and pair[0].op is ops.mul:
+            return {OneHot(length)(pair[1], _ONE): ops.to_float(pair[0])}
+        if isinstance(op, Reduce) and op.name == "sum" and pair[0].op is ops.mul:
             pair = pair[0].args
         elif not isinstance(op, Contract) or op.left != op.right:
             return None

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from butfor.core.terms import ops
 from butfor.core.terms.input_leaves import varying
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import DRAW, Term, leaves
@@ -15,7 +17,7 @@ from butfor.inference.execution.grid import Grid, joined
 from butfor.inference.execution.tiles import Tile
 from butfor.inference.parts import Effort, Part, Recorder, batch_means, divisor_of
 from butfor.inference.passes.count_counterfactuals import MeanOverCounts
-from butfor.inference.passes.sums_of_products import Sum, collected, separated
+from butfor.inference.passes.sums_of_products import OneHot, Sum, collected, separated
 from butfor.inference.planning import one_by_one
 from butfor.inference.problem import Problem
 
@@ -55,7 +57,9 @@ def means(problem: Problem, formulas: Sequence[Term], batch: Batch, effort: Effo
 
 def _linear_part(formulas: Sequence[Term], sums: list[Sum], batch: Batch, effort: Effort) -> Part | None:
     """Outputs with factors of their own, as subgroups have, are taken in halves until their coefficients fit."""
-    if (linear := _Linear(sums)).size * len(sums) * batch.depth <= _MOST_COEFFICIENTS:
+    linear = _Linear(sums)
+    # One output's coefficients for groups take no more room than the draws that they come from.
+    if (linear.size * len(sums) if len(sums) > 1 else linear.dense) * batch.depth <= _MOST_COEFFICIENTS:
         return linear.part(batch, effort)
     if not (half := len(sums) // 2):
         return None
@@ -91,16 +95,38 @@ def _fixed(problem: Problem, formulas: Sequence[Term], batch: Batch, effort: Eff
     return Part(batch.where(kept), value if kept.all() else value[kept])
 
 
+class _Factors(NamedTuple):
+    """A matrix of factors by rows. Under its `dense` part, each row has a few `weights`, at `places`."""
+
+    dense: np.ndarray
+    places: np.ndarray
+    weights: np.ndarray
+
+    def total(self, size: int) -> np.ndarray:
+        found = np.bincount(self.places.ravel(), self.weights.ravel(), size).astype(float)
+        found[: len(self.dense)] = self.dense.sum(axis=1)
+        return found
+
+    def under(self, coefficients: np.ndarray) -> np.ndarray:
+        found = coefficients[..., : len(self.dense)] @ self.dense
+        for places, weights in zip(self.places, self.weights, strict=True):
+            found += coefficients.take(places, axis=-1) * weights
+        return found
+
+
 class _Linear:
     """Outputs that are a row's factors times a draw's coefficients, so that rows and draws need never meet."""
 
     def __init__(self, sums: list[Sum]) -> None:
         self.sums = sums
         factors = list(dict.fromkeys(factor for found in sums for factor in found))
+        self.picks = [factor for factor in factors if isinstance(factor.op, OneHot)]
+        dense = [factor for factor in factors if factor not in self.picks]
+        factors = [*dense, *self.picks]
         ends = np.cumsum([factor.size for factor in factors], dtype=int)
         self.places = {factor: slice(end - factor.size, end) for factor, end in zip(factors, ends, strict=True)}
-        self.size = sum(factor.size for factor in factors)
-        self.grid = Grid(factors)
+        self.size, self.dense = (sum(factor.size for factor in some) for some in (factors, dense))
+        self.grid = Grid([*dense, *(ops.to_float(arg) for pick in self.picks for arg in pick.args)])
 
     def coefficients(self, batch: Batch) -> np.ndarray:
         """Of shape (draws, outputs, factors)."""
@@ -111,17 +137,21 @@ class _Linear:
                 result[:, number, self.places[factor]] = next(arrays).reshape(batch.depth, -1)
         return result
 
-    def factors(self, batch: Batch, width: int) -> Iterator[tuple[slice, np.ndarray]]:
-        """Blocks of shape (factors, rows), short enough for `width` numbers to be made of each row."""
+    def factors(self, batch: Batch, width: int) -> Iterator[tuple[slice, _Factors]]:
+        """Blocks of rows, short enough for `width` numbers to be made of each row."""
 
         def stacked(results: list[np.ndarray], tile: Tile) -> list[np.ndarray]:
             return [np.concatenate([result.reshape(result.shape[1], -1).T for result in results])]
 
         step = max(_BLOCK // width, 1)
+        starts = np.array([self.places[pick].start for pick in self.picks], int)[:, None]
+        lengths = np.array([pick.size for pick in self.picks], int)[:, None]
         for rows, (block,) in self.grid.sweep(batch.repeated(1), stacked):
             for start in range(0, block.shape[1], step):
                 part = block[:, start : start + step]
-                yield slice(rows.start + start, rows.start + start + part.shape[1]), part
+                places = starts + np.clip(part[self.dense :: 2].astype(int), 0, lengths - 1)
+                factors = _Factors(part[: self.dense], places, part[self.dense + 1 :: 2])
+                yield slice(rows.start + start, rows.start + start + part.shape[1]), factors
 
     def part(self, batch: Batch, effort: Effort) -> Part | None:
         """None if a factor is not a number: the formula as it was written says whether that matters."""
@@ -136,18 +166,18 @@ class _Linear:
         value, stderr = np.empty((2, batch.count, len(self.sums)))
         total = np.zeros(self.size)
         for rows, block in self.factors(batch, 8 * roots.shape[0] * roots.shape[1]):
-            if not np.isfinite(total := total + block.sum(axis=1)).all():
+            if not np.isfinite(total := total + block.total(self.size)).all():
                 return None
-            errors = roots @ block
-            value[rows], stderr[rows] = (mean @ block).T, np.sqrt(np.einsum("obr,obr->ro", errors, errors))
+            errors = block.under(roots)
+            value[rows], stderr[rows] = block.under(mean).T, np.sqrt(np.einsum("obr,obr->ro", errors, errors))
 
         def by_draw(batch: Batch, summed: bool) -> Iterator[tuple[slice, np.ndarray]]:
             own = self.coefficients(batch)
             if summed:
                 return iter([(slice(0, 1), (own @ total)[:, None])])
-            flat, outputs = own.swapaxes(0, 1).reshape(-1, self.size).T, len(self.sums)
+            flat, outputs = own.reshape(-1, self.size), len(self.sums)
             return (
-                (rows, (block.T @ flat).reshape(-1, outputs, batch.depth).transpose(2, 0, 1))
+                (rows, block.under(flat).reshape(batch.depth, outputs, -1).swapaxes(1, 2))
                 for rows, block in self.factors(batch, batch.depth * outputs)
             )
 

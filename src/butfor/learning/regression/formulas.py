@@ -22,6 +22,7 @@ from butfor.results.labels import spell
 from butfor.utils.backend import NUMPY, Array, Backend
 from butfor.utils.errors import ButforError, listing
 
+_MOST_LABELS = 300  # each is a column
 _HINT = 'Write it as in "age + I(age**2) + treated * C(site)", with `backticks` around a name that has spaces.'
 
 
@@ -34,6 +35,10 @@ class Formula(Basis):
         self.variable, self.text, self.inputs = name, text, inputs
         self._levels: dict[str, list[Any]] = {}  # that the rows have, of each categorical factor
         terms = list(self._parsed(parents))
+        for one in inputs:
+            if not one.is_number and (count := len(one.kind.domain.states or ())) > _MOST_LABELS:
+                remedy = f"A formula takes {_MOST_LABELS}. Drop it: the default mechanism takes any number."
+                raise self._error(f"would need a term for each of the {count:,} labels of {one.name!r}", remedy)
         for one in inputs:
             if one.name not in parents:
                 terms.append(Term([Factor(one.name, eval_method="lookup")]))

@@ -31,7 +31,8 @@ def fit_graph(
     formulas = by_variable("formulas", formulas, names)
     if roots := [name for name in formulas if not graph.parents(name)]:
         raise ButforError(f"{roots[0]!r} has a formula and no parents.", "Draw its arrows, or drop the formula.")
-    sample, seed = read_sample(data, names, kinds), whole_number("seed", seed, 0)
+    outcomes = [name for name in names if not graph.links.children[name]]
+    sample, seed = read_sample(data, names, kinds, outcomes), whole_number("seed", seed, 0)
     return Fitter(sample, graph, treatments, formulas, seed, notes).fit_factors(Factorisation(graph))
 
 

@@ -132,7 +132,8 @@ class Regression:
         """
         fitted, leverage = self.assessed(design)
         typical = self.mode.dispersion * (fitted / self.unit if self.link == "log" else 1.0)
-        squares = ((outcome - fitted) / self.unit) ** 2 / (1 - leverage) + leverage * typical
+        borrowed = np.minimum(leverage, self.mode.freedom / max(design.count, 1)) if self.labels else leverage
+        squares = ((outcome - fitted) / self.unit) ** 2 / (1 - leverage) + borrowed * typical
         if self.labels:
             meat = self.labels.meat(design, squares / self.mode.dispersion)
         else:

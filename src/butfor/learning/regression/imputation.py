@@ -9,6 +9,7 @@ import numpy as np
 from butfor.learning.regression.equations import Values
 from butfor.learning.regression.kinds import TrainingSample
 from butfor.learning.regression.learner_interface import CHAINS, DRAWS, WARM_UP, Learner
+from butfor.utils.backend import NUMPY
 from butfor.utils.progress import Progress
 
 _CANDIDATES = 6  # the fewest for a missing value; each costs a density of every child
@@ -121,6 +122,8 @@ class _Imputation:
         count = max(_CANDIDATES, min(2000 // len(rows), 40))
         columns = {name: np.tile(self.columns[name][rows], count) for name in names}
         candidates = learner.equation().simulated(columns, latest[learner.name], learner.random)
+        for effect in (one for child in children for one in child.equation().label_effects if one.by == learner.name):
+            candidates = effect.place.values[effect.place.nearest(NUMPY, candidates)]  # a code is one of those seen
         candidates = candidates.astype(columns[learner.name].dtype)
         candidates[: len(rows)] = self.columns[learner.name][rows]
         columns[learner.name] = candidates

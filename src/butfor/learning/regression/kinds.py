@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -76,13 +76,17 @@ class TrainingSample:
         return round(abs(float(np.corrcoef(pair)[0, 1])), 9)
 
 
-def read_sample(data: Any, names: Sequence[str], kinds: Any = None) -> TrainingSample:
-    """The named columns. `kinds` overrides what some of them look like: a kind, or the ordered list of its labels."""
+def read_sample(data: Any, names: Sequence[str], kinds: Any = None, outcomes: Collection[str] = ()) -> TrainingSample:
+    """The named columns. `kinds` overrides what some of them look like: a kind, or the ordered list of its labels.
+
+    The `outcomes` cause nothing, so text in them that spells many numbers is no identifier.
+    """
     asked = by_variable("kinds", kinds, names)
     frame = open_frame(data, _needed(names, kinds)).spelt_as(names)
     if frame.count < 2:
         raise ButforError("The data have fewer than two rows.", "Check any filter that made the frame.")
-    found = {name: _kind(name, *_distinct(frame, name, asked.get(name)), asked.get(name)) for name in names}
+    expected = dict.fromkeys(outcomes, "continuous") | asked
+    found = {name: _kind(name, *_distinct(frame, name, expected.get(name)), asked.get(name)) for name in names}
     # Read as sampled variables, which may have missing values.
     variables = [
         Variable(name, "sample", kind.domain, Covariate(name, (), kind.domain.dtype)()) for name, kind in found.items()
@@ -143,7 +147,7 @@ def _distinct_items(name: str, coded: Coded, asked: Any) -> tuple[np.ndarray | l
     items, counts = [coded.items[at] for at in kept], counts[kept]
     parsed = [number_of(item) for item in items]
     words = [item for item, number in zip(items, parsed, strict=True) if number is None]
-    if all(map(is_number, items)) or (not words and is_ordered is None and _is_measured(parsed, counts, asked)):
+    if all(map(is_number, items)) or (not words and is_ordered is None and _is_measured(items, parsed, asked)):
         is_whole = all(isinstance(item, numbers.Integral) for item in items)
         values = np.array(items if is_whole else parsed, None if is_whole else float)
         distinct, places = np.unique(values[np.isfinite(values)], return_inverse=True)
@@ -156,7 +160,7 @@ def _distinct_items(name: str, coded: Coded, asked: Any) -> tuple[np.ndarray | l
     ):
         raise ButforError(
             f"The column {name!r} holds numbers, and also {listing(words, 3)}.",
-            "Leave those cells empty if they are missing, or give the column a categorical type if all are labels.",
+            f"Leave those cells empty if they are missing. If all are labels, give {_asking(name, 'labelled')}.",
         )
     # Texts that look the same are one label, under its commonest spelling.
     usual: dict[Hashable, int] = {}
@@ -167,15 +171,24 @@ def _distinct_items(name: str, coded: Coded, asked: Any) -> tuple[np.ndarray | l
     return [items[at] for at in order], counts[order], is_ordered
 
 
-def _is_measured(parsed: Sequence[Any], counts: np.ndarray, asked: Any) -> bool:
-    """Whether text that spells numbers is no labels: they are many, and have fractions or hardly ever repeat."""
-    if len(parsed) <= _MOST_LEVELS or asked == "labelled":
+def _is_measured(items: Sequence[Hashable], parsed: Sequence[Any], asked: Any) -> bool:
+    """Whether cells that spell numbers are no labels. Text is labels, as "1001" is, unless many have fractions."""
+    if len(items) <= _MOST_LEVELS or asked == "labelled":
         return False
-    return asked is not None or _names_rows(counts) or any(number % 1 > 0 for number in parsed)
+    return asked is not None or any(
+        n % 1 > 0 or not isinstance(item, str) for item, n in zip(items, parsed, strict=True)
+    )
 
 
-def _names_rows(counts: np.ndarray) -> bool:
-    return bool(len(counts) > max(2 * _MOST_LEVELS, (1 - _LEAST_REPEATED) * counts.sum()))
+def if_measured(name: str, labels: Sequence[Hashable]) -> str:
+    """A further remedy, for labels that are text and spell numbers."""
+    if not all(isinstance(label, str) and number_of(label) is not None for label in labels):
+        return ""
+    return f" If its text is a measurement, give {_asking(name, 'continuous')}."
+
+
+def _asking(name: str, kind: str) -> str:
+    return f"kinds={{{name!r}: {kind!r}}} (--kind {f'{name}={kind}'!r} on the command line)"
 
 
 def _kind(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None, asked: Any) -> Kind:
@@ -193,15 +206,15 @@ def _kind(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None, a
     if len(values) == 1:
         kind = "constant"
     if not asked and (doubt := _doubt(name, values, counts, is_ordered)):
-        meant = f"If it is meant, give kinds={{{name!r}: {kind!r}}} (--kind {f'{name}={kind}'!r} on the command line)."
-        raise ButforError(doubt.problem, f"{doubt.remedy} {meant}")
+        raise ButforError(doubt.problem, f"{doubt.remedy} If it is meant, give {_asking(name, kind)}.")
     if kind in _NUMERIC:
         return Kind(kind, Domain((), INT if kind == "count" else FLOAT))
-    if _names_rows(counts) and (not asked or len(values) > _MOST_COMPARED):
+    if len(values) > max(_MOST_COMPARED if asked else 2 * _MOST_LEVELS, (1 - _LEAST_REPEATED) * counts.sum()):
         raise ButforError(
             f"The column {name!r} has {len(values):,} different labels in {counts.sum():,} rows, like an identifier.",
             "Too few rows share a label to be compared. If it only names the rows, leave it out of the graph. If it "
-            f"stands for causes that were not measured, mark it there as latent: {spelled(name)} [hidden]",
+            f"stands for causes that were not measured, mark it there as latent: {spelled(name)} [hidden]."
+            + if_measured(name, values),
         )
     if isinstance(values, np.ndarray):
         is_whole = np.abs(values.astype(float)).max() < 2**53 and (values == np.rint(values.astype(float))).all()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -141,7 +141,10 @@ class SplineLearner(RegressionLearner):
 
     @property
     def absorbed(self) -> Sequence[str]:
-        codes = pilot._codes if self._extras is None and (pilot := self._pilot()) else self._codes
+        codes = self._codes
+        if self._extras is None:  # a root has no pilot, and goes by those of its effects
+            pilots = [pilot] if (pilot := self._pilot()) else self._pilots(self.fitter.graph.links.children[self.name])
+            codes = [code for pilot in pilots for code in pilot._codes]
         return [one for one in self.reads if one in codes or one not in self.inputs]
 
     @classmethod
@@ -179,15 +182,15 @@ class SplineLearner(RegressionLearner):
         if (name, inputs) in fitter.pilots:
             return fitter.pilots[name, inputs]
         columns, rows = fitter.sample.filled(name, *inputs), subsample(fitter.sample.seen(name))
-        codes = [one for other in self._treatment_pilots() for one in other._codes if one in inputs]
+        codes = [one for other in self._pilots(self.protected) for one in other._codes if one in inputs]
         pilot = self._searched(columns, rows, codes)
         while found := pilot._codes_called_for():
             pilot = self._searched(columns, rows, [*pilot._codes, *found])
         fitter.pilots[name, inputs] = pilot
         return pilot
 
-    def _treatment_pilots(self) -> list[SplineLearner]:
-        learners = [learner_for(self.fitter, one, tuple(self.fitter.graph.parents(one))) for one in self.protected]
+    def _pilots(self, names: Iterable[str]) -> list[SplineLearner]:
+        learners = [learner_for(self.fitter, one, tuple(self.fitter.graph.parents(one))) for one in names]
         return [pilot for one in learners if isinstance(one, SplineLearner) and (pilot := one._pilot())]
 
     def _codes_called_for(self) -> list[str]:
@@ -195,7 +198,7 @@ class SplineLearner(RegressionLearner):
         sample = self.fitter.sample
         if not (numbers := repeating(sample, [one for one in self.inputs if one not in self._codes])):
             return []
-        of_treatments = [left for pilot in self._treatment_pilots() for left in pilot._residuals()[:1]]
+        of_treatments = [left for pilot in self._pilots(self.protected) for left in pilot._residuals()[:1]]
         return codes_among(sample.filled(*numbers), self._residuals(), of_treatments)
 
     def _residuals(self) -> list[np.ndarray]:

@@ -47,7 +47,7 @@ class MixedModel:
         self.mixing = np.zeros((len(mixing), len(self.features)))
         self.mixing[:, np.setdiff1d(np.arange(len(self.features)), places)] = mixing
         self._means = [
-            (part, None if at is None else mixing[:, at], place)
+            (part, at if self.effects[self._parts.index(part)].times else mixing[:, at], place)
             for (part, at, _), place in zip(added, places, strict=True)
         ]
         self.response = np.zeros((len(self.mode), len(self.features)))  # how the effects fall as coefficients rise
@@ -87,17 +87,25 @@ class MixedModel:
 
     def _means_wanted(
         self, design: Design, features: list[Feature], mixing: np.ndarray, treatments: Sequence[int]
-    ) -> Iterator[tuple[slice, int | None, Feature]]:
-        """For some effects, a feature whose means predict them. For slopes that is their own treatment, as None."""
+    ) -> Iterator[tuple[slice, int, Feature]]:
+        """For some effects, a feature whose means predict them. For slopes it is a power of their treatment's mean."""
         totals = self._totals(design, np.ones(design.count)) @ mixing
         squares = np.sum(mixing * (design.gram() @ mixing), axis=0)
         information = (self._matrix(design) ** 2).sum(axis=0)
         for grouping, part in zip(design.groupings, self._parts, strict=True):
             counts, name = self._counts[part], grouping.effect.by
             if grouping.factors is not None:
-                centres = self._centres[part]
-                if _variance(centres, information[part]) > _LEAST_SPREAD * _variance(centres, counts) + 1e-12:
-                    yield part, None, Feature("", frozenset([0]))
+                for power in (1, 2):
+                    shown, needed = (
+                        _unexplained(self._powers(part), power, own) for own in (information[part], counts)
+                    )
+                    if shown <= _LEAST_SPREAD * needed + 1e-9:
+                        break
+                    yield (
+                        part,
+                        power,
+                        Feature("", frozenset([0]), grouping.effect.key("bend") * (power > 1), "", 1 / power**2),
+                    )
                 continue
             varies = squares - (1 / np.maximum(counts, 1)) @ totals[part] ** 2 > 1e-6 * squares
             # A treatment that the labels decide cannot be told from them, and its interval must show that.
@@ -113,6 +121,11 @@ class MixedModel:
                 own = features[at]
                 yield part, at, own._replace(family=f"means by {name}", group=str(sorted(own.inputs)))
 
+    def _powers(self, part: slice) -> np.ndarray:
+        """Of the labels' standardised means of a treatment."""
+        means = self._centres[part] / self._units[self._parts.index(part)]
+        return np.vander(means - means.mean(), 3, increasing=True)
+
     def follow(self, design: Design) -> None:
         """Take the labels' means from these rows."""
         self._centre(design)
@@ -120,8 +133,8 @@ class MixedModel:
         self._predictors = np.zeros(self.response.shape)  # the effects' prior mean is this times the coefficients
         for part, direction, place in self._means:
             counts = self._counts[part]
-            if direction is None:
-                means = self._centres[part] / self._units[self._parts.index(part)]
+            if isinstance(direction, int):
+                means = self._powers(part)[:, direction]
             else:
                 means = self._unweighted[part] @ direction / np.maximum(counts, 1)
             self._predictors[part, place] = np.where(counts, means - counts @ means / max(counts.sum(), 1), 0.0)
@@ -231,9 +244,10 @@ class MixedModel:
             kept[draws, :count], kept[draws, count:] = own, np.take_along_axis(own, like, axis=1)
 
 
-def _variance(values: np.ndarray, weights: np.ndarray) -> float:
-    shares = weights / max(weights.sum(), 1e-300)
-    return float(shares @ (values - shares @ values) ** 2)
+def _unexplained(columns: np.ndarray, at: int, weights: np.ndarray) -> float:
+    """The weighted variance that a column has apart from those before it."""
+    scaled = columns * np.sqrt(weights / max(weights.sum(), 1e-300))[:, None]
+    return float(np.sum((scaled[:, at] - scaled[:, :at] @ np.linalg.lstsq(scaled[:, :at], scaled[:, at])[0]) ** 2))
 
 
 def _weighted_square(matrix: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from butfor.learning.regression.conditionals import (
 )
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.glm import Link, Regression, unstandardised
-from butfor.learning.regression.kinds import Kind
+from butfor.learning.regression.kinds import Kind, if_measured
 from butfor.results.labels import spell
 from butfor.utils.errors import ButforError
 
@@ -82,7 +82,9 @@ class FiniteResponse(ResponseModel):
             raise ButforError(
                 f"{name!r} has {len(self.states)} labels. A variable with parents or missing values can have only "
                 f"{MOST_PREDICTED_LABELS}.",
-                "Group its rarer labels, and give the missing values a label of their own.",
+                "To adjust for it, erase the arrows into it: as a root it keeps its ties to the other roots. "
+                "If it has missing values, look them up, or drop those rows if the outcome had no bearing on which "
+                f"are missing.{if_measured(name, self.states)}",
             )
         self.held = self.domain.held(self.states)
         counts = np.array([np.sum(observed == state) for state in self.held])
