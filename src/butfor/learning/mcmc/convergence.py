@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 
 _AT_ONCE = 256  # coordinates, so that the copies made to rank and transform them stay small
@@ -37,11 +36,34 @@ def _mixing(halves: np.ndarray) -> np.ndarray:
     low, high = ordered[:, (np.array([0.05, 0.95]) * (total - 1)).astype(int)].T
     middle = ordered[:, total // 2 - 1 : total // 2 + 1].mean(axis=1)
     folded, _ = _normal_scores(np.abs(halves - middle))
-    sizes = effective_sample_size(np.concatenate([scores, halves <= low, halves <= high], axis=2))
+    sizes = _effective_sizes(np.concatenate([scores, halves <= low, halves <= high], axis=2))
     # Chains that alternate can make the estimate huge or negative.
     most = total * np.log10(total)
     bulk, below, above = np.split(np.where((sizes < 0) | (sizes > most), most, sizes), 3)
-    return np.array([np.fmax(gelman_rubin(scores), gelman_rubin(folded)), bulk, np.fmin(below, above)])
+    return np.array([np.fmax(_r_hat(scores), _r_hat(folded)), bulk, np.fmin(below, above)])
+
+
+def _variances(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Within the chains, and in all. NumPyro has these diagnostics too, but importing it loads JAX."""
+    within = chains.var(axis=1, ddof=1).mean(axis=0)
+    return within, within * (1 - 1 / chains.shape[1]) + chains.mean(axis=1).var(axis=0, ddof=1)
+
+
+def _r_hat(chains: np.ndarray) -> np.ndarray:
+    within, total = _variances(chains)
+    return np.sqrt(total / within)
+
+
+def _effective_sizes(chains: np.ndarray) -> np.ndarray:
+    """By the initial monotone sequence of Geyer (1992)."""
+    count, length = chains.shape[:2]
+    spectra = np.fft.rfft(chains - chains.mean(axis=1, keepdims=True), 2 * length, axis=1)
+    covariances = np.fft.irfft(np.mean(spectra.real**2 + spectra.imag**2, axis=0), axis=0)[:length] / length
+    within, total = _variances(chains)
+    correlations = 1 - (within - covariances) / total
+    correlations[0] = 1
+    pairs = correlations[:-1:2] + correlations[1::2]
+    return count * length / (2 * (pairs[0] + np.minimum.accumulate(pairs[1:].clip(min=0)).sum(axis=0)) - 1)
 
 
 def _normal_scores(halves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

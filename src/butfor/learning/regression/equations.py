@@ -26,6 +26,13 @@ Columns = Mapping[str, np.ndarray]
 Values = dict[str, np.ndarray]  # of a mechanism's parameters
 
 
+def in_sequence(parts: Sequence[Values]) -> Values:
+    """Draws of the same chains, one part after another."""
+    if len(parts) == 1:
+        return parts[0]
+    return {key: np.concatenate([part[key] for part in parts], axis=1) for key in parts[0]}
+
+
 @dataclass(frozen=True, eq=False)
 class FittedEquation:
     name: str

@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from butfor.learning.regression import imputation
-from butfor.learning.regression.equations import FittedEquation, Values
+from butfor.learning.regression.equations import FittedEquation, Values, in_sequence
 from butfor.learning.regression.fitted_scm import Natural, Regressed, assemble
 from butfor.learning.regression.kinds import TrainingSample
 from butfor.learning.regression.learner_interface import DRAWS, WARM_UP
 from butfor.learning.regression.learners import learner_for
+from butfor.learning.regression.mixing_gate import converged
 
 if TYPE_CHECKING:
     from butfor.core.data.posterior import Posterior
@@ -75,7 +76,12 @@ class Fitter:
         if (name, inputs) not in self._fitted:
             learner = learner_for(self, name, inputs).learned_alone()
             learner.sample(WARM_UP)
-            self._fitted[name, inputs] = learner.equation(), learner.sample(DRAWS)
+
+            def run(effort: int) -> dict[str, Values]:
+                runs = (learner.sample(DRAWS) for _ in range(effort))
+                return {name: in_sequence([{key: own[:, ::effort] for key, own in one.items()} for one in runs])}
+
+            self._fitted[name, inputs] = learner.equation(), converged([learner], run)[name]
         return self._fitted[name, inputs]
 
     def _with_roots_joined(self, inputs: Inputs) -> dict[str, tuple[str | Natural, ...]]:

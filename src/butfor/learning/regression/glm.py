@@ -24,7 +24,7 @@ _WIDTHS = {"identity": 5.0, "log": 1.5, "logit": 1.5}  # of a standardised coeff
 _MOST_STEPS = 30  # Newton's method needs far fewer, unless the rows are separable
 _LONGEST_STEP = 2.5  # in the predictor; the quadratic expansion fails further out
 _SETTLED = 0.01  # a squared step for each coefficient, in posterior variances
-_MANY_ROWS = 100  # for each coefficient, with which their uncertainty no longer moves a mean
+_MANY_ROWS = 100  # for each effective coefficient, with which their uncertainty no longer moves a mean
 _FEW_ROWS = 20_000  # up to which that uncertainty is cheap enough to be always allowed for
 _LEAST_SLOPE = 1e-3  # so that a mean near zero does not dominate the dispersion
 _MOST_DIRECTIONS = 8  # of confounding; each costs a regression and an unshrunk coefficient
@@ -53,6 +53,7 @@ class Regression:
             features, self.mixing = self.labels.features, self.labels.mixing
         self.mode = NormalPosterior(Prior(features, _WIDTHS[link]))
         self.likelihood: Quadratic
+        self._noise: np.ndarray | None = None
 
     def release(self) -> None:
         """Forget the rows."""
@@ -95,7 +96,7 @@ class Regression:
 
     def _spread(self, design: Design) -> np.ndarray:
         """The posterior variance of each row's predictor, unless there are so many rows that it is negligible."""
-        matters = design.count <= max(_MANY_ROWS * design.width, _FEW_ROWS)
+        matters = design.count <= max(_MANY_ROWS * self.mode.freedom, _FEW_ROWS)
         if self.labels:
             return self.labels.spread(design, self.mode, with_coefficients=matters)
         return design.squares(self.mixing @ self.mode.root) if matters else np.zeros(design.count)
@@ -104,13 +105,11 @@ class Regression:
         """The slope and the curvature are averaged over the predictor's uncertainty, so that the means stay true."""
         mean, slope = _moments(self.link, predictor, spread)
         residuals = outcome - mean
-        if self.link == "identity":
-            precision, (gradient,) = design.gram(), design.sums(residuals)
-        else:
-            gradient, precision = design.sums(residuals, slope)
+        # The effects of labels are subtracted from the precision, which must then be exact.
+        precision = design.gram(None if self.link == "identity" else slope, may_be_rough=not self.labels)
         misfit = None if self.link == "logit" else float(np.sum(residuals**2 / np.maximum(slope, _LEAST_SLOPE)))
         precision = self.mixing.T @ precision @ self.mixing
-        found = Quadratic(self.mode.mean, gradient @ self.mixing, precision, misfit, design.count)
+        found = Quadratic(self.mode.mean, design.sums(residuals) @ self.mixing, precision, misfit, design.count)
         if self.labels:
             return self.labels.absorbed(design, found, residuals, None if self.link == "identity" else slope)
         return found
@@ -128,17 +127,22 @@ class Regression:
     def measure_noise(self, design: Design, outcome: np.ndarray) -> None:
         """Give the draws the sandwich covariance, which holds whatever the residuals' variances and tails are.
 
-        The residual of a row with high leverage says little of its noise, so it borrows the typical variance.
+        The residual of a row with high leverage says little of its noise, so it borrows the typical variance. With
+        many rows, a new imputation hardly changes that covariance, and the first one stands.
         """
+        if self._noise is None or self.labels or not design.is_costly:
+            meat = self._meat(design, outcome)
+            self._noise = cholesky(meat, np.full(len(meat), 1e-12))
+        self.likelihood = replace(self.likelihood, noise=self._noise)
+
+    def _meat(self, design: Design, outcome: np.ndarray) -> np.ndarray:
         fitted, leverage = self.assessed(design)
         typical = self.mode.dispersion * (fitted / self.unit if self.link == "log" else 1.0)
         borrowed = np.minimum(leverage, self.mode.freedom / max(design.count, 1)) if self.labels else leverage
         squares = ((outcome - fitted) / self.unit) ** 2 / (1 - leverage) + borrowed * typical
         if self.labels:
-            meat = self.labels.meat(design, squares / self.mode.dispersion)
-        else:
-            meat = self.mixing.T @ design.sums(squares, squares / self.mode.dispersion)[1] @ self.mixing
-        self.likelihood = replace(self.likelihood, noise=cholesky(meat, np.full(len(meat), 1e-12)))
+            return self.labels.meat(design, squares / self.mode.dispersion)
+        return self.mixing.T @ design.gram(squares / self.mode.dispersion) @ self.mixing
 
     def coefficients(self, draws: np.ndarray) -> np.ndarray:
         """Of the basis's own features, for the link of the outcome in its own units."""

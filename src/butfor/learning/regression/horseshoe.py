@@ -10,12 +10,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 
 from butfor.learning.regression.features import Feature
 
 _TYPICAL = 0.1  # the size of a shrunk term, where the outcome's is 1
 _INTERCEPT_WIDTH = 10.0  # nearly flat, as the outcome is standardised
+_DRAWS_PER_SWEEP, _FEATURES_PER_DRAW = (4, 10), 25
 _NARROWEST = 1e-5  # of a half-Cauchy number, so that the precisions stay finite
 
 
@@ -120,6 +122,19 @@ class Gibbs:
         self.own = mode.scales * np.exp(random.normal(size=(chains, len(mode.scales))))
         self.shared = np.ones((chains, len(self.prior.family_starts)))
         self.dispersion = np.full(chains, mode.dispersion)
+        # Each chain's shrunk coefficients by group: one chain below another, and along a diagonal.
+        shrunk, groups = len(self.prior.groups), self.own.size
+        ends = np.append((shrunk * np.arange(chains)[:, None] + self.prior.starts).ravel(), chains * shrunk)
+        places, ones = np.arange(chains * shrunk), np.ones(chains * shrunk)
+        self._stacked = sparse.csr_array((ones, places % max(shrunk, 1), ends), (groups, shrunk))
+        self._apart = sparse.csr_array((ones, places, ends), (groups, chains * shrunk))
+
+    def sample(self, likelihood: Quadratic, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """So many draws of each chain. The more a sweep's factorisation costs, the more of them share it."""
+        share = int(np.clip(len(likelihood.point) // _FEATURES_PER_DRAW, *_DRAWS_PER_SWEEP))
+        found = [self.sweep(likelihood, min(share, count - start)) for start in range(0, count, share)]
+        coefficients, dispersions = (np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
+        return coefficients, dispersions
 
     def sweep(self, likelihood: Quadratic, count: int) -> tuple[np.ndarray, np.ndarray]:
         """For each chain, so many draws of the coefficients and of the dispersion. Then the scales move on.
@@ -175,15 +190,17 @@ class Gibbs:
         without[:, free:] = 0
         slopes = likelihood.gradient - (without - likelihood.point) @ likelihood.precision
         pulls = prior.by_group(weights * slopes[:, free:] * shrunk)
-        halves = prior.by_group(likelihood.precision[free:, free:] * shrunk[:, None]) * (weights * shrunk)[..., None]
-        matrices = np.add.reduceat(halves, prior.starts, axis=1)
+        self._stacked.data = self._apart.data = (np.sqrt(weights) * shrunk).ravel()
+        chains, groups = self.own.shape
+        halves = (self._stacked @ likelihood.precision[free:, free:]).reshape(chains, groups, -1)
+        matrices = (self._apart @ halves.swapaxes(1, 2).reshape(-1, groups)).reshape(chains, groups, groups)
         np.einsum("cii->ci", matrices)[:] += prior.by_group(prior.slab[free:] * shrunk**2)
         factors = self._factors(self.own, matrices.copy(), pulls)
         self.own = np.maximum(np.abs(self.own * factors), _NARROWEST)
-        matrices, pulls = matrices * factors[:, None] * factors[..., None], pulls * factors
-        for axis in (1, 2):
-            matrices = np.add.reduceat(matrices, prior.family_starts, axis=axis)
-        factors = self._factors(self.shared, matrices, np.add.reduceat(pulls, prior.family_starts, axis=1))
+        members = factors[:, None] * np.equal.outer(np.arange(len(prior.family_starts)), prior.families)
+        factors = self._factors(
+            self.shared, members @ matrices @ members.swapaxes(1, 2), (members @ pulls[..., None])[..., 0]
+        )
         self.shared = np.maximum(np.abs(self.shared * factors), _NARROWEST)
 
     def _factors(self, scales: np.ndarray, matrices: np.ndarray, pulls: np.ndarray) -> np.ndarray:

@@ -6,15 +6,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from butfor.learning.regression.equations import Values
+from butfor.learning.regression.equations import Values, in_sequence
 from butfor.learning.regression.kinds import TrainingSample
 from butfor.learning.regression.learner_interface import CHAINS, DRAWS, WARM_UP, Learner
+from butfor.learning.regression.mixing_gate import converged
 from butfor.utils.backend import NUMPY
 from butfor.utils.progress import Progress
 
 _CANDIDATES = 6  # the fewest for a missing value; each costs a density of every child
-_GUESSES = 4  # passes of the linear start, as each column's guesses improve the others'
-_MOST_ROWS = 20_000  # that are plenty for that start
 _ROUNDS = (100, 40, 20, 8)  # that the draws are shared among
 _ROUNDS_BY_SHARE = ((0.3, 100), (0.08, 40), (0.0, 20))  # by the largest share of a column that is missing
 _AFFORDABLE = 4e8  # features of rows, in all rounds together
@@ -47,63 +46,36 @@ def sample_together(
     rounds = next((count for count in _ROUNDS if count <= wanted and count * cost <= _AFFORDABLE), _ROUNDS[-1])
     # The distributions' forms are chosen again at each stage, as the chain forgets its crude start.
     stages = (2, 4, rounds // 5, max(rounds // 10, 2)) if rounds > 20 or share > 0.3 else (3, 2)
-    kept: dict[str, list[Values]] = {learner.name: [] for learner in learners}
-    with Progress("Fitting", sum(stages) + rounds) as bar:
-        for length in stages:
-            for learner in learners:
-                learner.learn(chain.columns, used[learner.name], chains=1)
-            for _ in range(length):
-                chain.advance(WARM_UP // 5)
+
+    def run(effort: int) -> dict[str, Values]:
+        kept, count = list[dict[str, Values]](), CHAINS * DRAWS // (rounds * effort)
+        with Progress("Fitting", sum(stages) + rounds * effort) as bar:
+            for length in stages if effort == 1 else stages[-1:]:
+                for learner in learners:
+                    learner.learn(chain.columns, used[learner.name], chains=1)
+                for _ in range(length):
+                    chain.advance(WARM_UP // 5)
+                    bar.advance()
+            for _ in range(rounds * effort):
+                kept.append(chain.advance(count))
                 bar.advance()
-        for _ in range(rounds):
-            for name, values in chain.advance(CHAINS * DRAWS // rounds).items():
-                kept[name].append(values)
-            bar.advance()
-    return {
-        name: {
-            key: np.concatenate([part[key][0] for part in parts]).reshape(CHAINS, DRAWS, *first.shape[2:])
-            for key, first in parts[0].items()
+        joined = {learner.name: in_sequence([one[learner.name] for one in kept]) for learner in learners}
+        return {
+            name: {key: array.reshape(CHAINS, DRAWS, *array.shape[2:]) for key, array in values.items()}
+            for name, values in joined.items()
         }
-        for name, parts in kept.items()
-    }
+
+    return converged(learners, run)
 
 
 class _Imputation:
     def __init__(self, sample: TrainingSample, learners: Sequence[Learner], used: Mapping[str, np.ndarray]) -> None:
-        self.learners, self.used = learners, used
-        self.columns = {name: column.values for name, column in sample.rows.columns.items()}
+        self.learners, self.used, self.kinds = learners, used, sample.kinds
+        self.columns = sample.filled(*sample.kinds)
         self.missing = {
             learner: np.flatnonzero(used[learner.name] & ~sample.seen(learner.name)) for learner in learners
         }
         self.missing = {learner: rows for learner, rows in self.missing.items() if len(rows)}
-        for learner, rows in self.missing.items():
-            self.columns[learner.name] = self.columns[learner.name].copy()
-            self.columns[learner.name][rows] = learner.random.choice(sample.observed(learner.name), len(rows))
-        for _ in range(_GUESSES if len(self.missing) > 1 else 1):
-            for learner, rows in self.missing.items():
-                if learner.domain.ordered:
-                    self._guess(learner, rows, sample)
-
-    def _guess(self, learner: Learner, rows: np.ndarray, sample: TrainingSample) -> None:
-        """Start from a linear regression on the variable's neighbours. Flexible mechanisms overfit a worse start."""
-        family = [one for one in self.learners if one is learner or learner.name in one.reads]
-        names = {name: None for one in family for name in (one.name, *one.reads) if name != learner.name}
-        own, seen = self.columns[learner.name], np.flatnonzero(sample.seen(learner.name))
-        seen = seen[:: len(seen) // _MOST_ROWS + 1]
-        both = np.concatenate([seen, rows])
-        lines = [np.ones(len(both))]
-        for name in names:
-            values, is_known = self.columns[name][both].astype(float), self.used[name][both]
-            if is_known.any() and (size := values[is_known].std()):
-                lines.append(np.where(is_known, values - values[is_known].mean(), 0.0) / size)
-        design, centre = np.column_stack(lines), own[seen].mean()
-        known = design[: len(seen)]
-        fitted = design @ np.linalg.solve(known.T @ known + np.eye(len(lines)), known.T @ (own[seen] - centre))
-        guesses = fitted[len(seen) :] + learner.random.choice(own[seen] - fitted[: len(seen)], len(rows))
-        if sample.kinds[learner.name].name != "continuous":
-            values = np.unique(own[seen])
-            guesses = values[np.searchsorted((values[1:] + values[:-1]) / 2, guesses)]
-        own[rows] = guesses
 
     def advance(self, count: int) -> dict[str, Values]:
         """Draw the parameters, and impute under their last draw."""
@@ -126,11 +98,15 @@ class _Imputation:
             candidates = effect.place.values[effect.place.nearest(NUMPY, candidates)]  # a code is one of those seen
         candidates = candidates.astype(columns[learner.name].dtype)
         candidates[: len(rows)] = self.columns[learner.name][rows]
-        columns[learner.name] = candidates
         scores = learner.random.gumbel(size=len(candidates))
+        if self.kinds[learner.name].name == "positive":  # added noise can take it below zero
+            scores[candidates < 0] = -np.inf
+            candidates = np.abs(candidates)
+        columns[learner.name] = candidates
         for child in children:
             density = child.equation().log_density(columns, latest[child.name])
             density = np.nan_to_num(density, nan=-1e100, neginf=-1e100)
             scores += np.where(np.tile(self.used[child.name][rows], count), density, 0.0)
         chosen = scores.reshape(count, -1).argmax(axis=0)
+        self.columns[learner.name] = self.columns[learner.name].copy()  # a learner may hold the old one
         self.columns[learner.name][rows] = candidates.reshape(count, -1)[chosen, np.arange(len(rows))]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from butfor.io.tables import sentinels
 from butfor.io.tables.file_layout import TAGGED_MISSING, FileLayout, option
 from butfor.io.tables.frames import Coded, Frame, cells, open_frame
 from butfor.io.tables.strays import stray
+from butfor.learning.regression.first_guesses import guessed
 from butfor.utils.errors import ButforError, counted, listing, suggest
 from butfor.utils.files import FileName
 from butfor.utils.name_matching import respelled, tidy
@@ -58,14 +60,14 @@ class TrainingSample:
         return column.values if column.empty is None else column.values[~column.empty]
 
     def filled(self, *names: str) -> dict[str, np.ndarray]:
-        """Columns whose missing values are taken from other rows at random, which is enough for a pilot fit."""
-        found = {}
-        for name in names:
-            values, seen = self.rows.columns[name].values, self.seen(name)
-            if not seen.all():
-                values = np.where(seen, values, np.random.default_rng(0).choice(values[seen], len(values)))
-            found[name] = values
-        return found
+        """Columns with first guesses for their missing values, which are enough for a pilot fit."""
+        return {
+            name: self.rows.columns[name].values if self.seen(name).all() else self._guessed[name] for name in names
+        }
+
+    @cached_property
+    def _guessed(self) -> dict[str, np.ndarray]:
+        return guessed(self.rows.columns, {name: kind.domain for name, kind in self.kinds.items()})
 
     def closeness(self, first: str, second: str) -> float:
         """Their absolute correlation in the rows that have both, rounded so that ties stay ties on every machine."""

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from butfor.learning.regression.fitter import Fitter
 
 CHAINS, DRAWS = 4, 500  # enough for R-hat, and for the ends of a 95% interval
-WARM_UP = 60  # draws; few are needed, as the chains start at the mode
+WARM_UP = 100  # draws; few are needed, as the chains start at the mode
 
 
 class Learner:
@@ -49,6 +49,11 @@ class Learner:
     def sample(self, count: int) -> Values:
         """Each parameter's next posterior draws, of shape (chains, count, ...)."""
         raise NotImplementedError
+
+    def watched(self, draws: Values) -> np.ndarray:
+        """What must have mixed, of shape (chains, draws, quantities). By default it is every parameter."""
+        flat = [array.reshape(*array.shape[:2], -1) for array in draws.values()]
+        return np.concatenate(flat, axis=2) if flat else np.zeros((0, 0, 0))
 
     def equation(self) -> FittedEquation:
         raise NotImplementedError

@@ -18,6 +18,7 @@ from butfor.learning.regression.features import Basis, Json, Products
 from butfor.learning.regression.horseshoe import Gibbs
 from butfor.learning.regression.label_effects import Grouping, LabelEffect, has_many_labels, label_effects
 from butfor.learning.regression.learner_interface import CHAINS, Learner
+from butfor.learning.regression.mixing_gate import probed_features
 from butfor.learning.regression.responses import ResponseModel, response_for
 from butfor.learning.regression.score_tests import called_for
 from butfor.utils.workers import one_blas_thread
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from butfor.learning.regression.fitter import Fitter
     from butfor.learning.regression.formulas import Formula
 
-_DRAWS_PER_SWEEP = 2  # which share one Cholesky factorisation
+_MOST_HELD = 2e8  # features of rows that all the mechanisms may hold between imputations
 _FEW_VALUES = 4  # an input with no more looks like a treatment
 _MOST_PROTECTED = 3  # guessed treatments; each costs a regression and an unshrunk coefficient
 _SEARCHES = 3  # rounds of adding terms; each costs a fit
@@ -35,6 +36,8 @@ _MOST_SEARCHED = 4  # regressions of one variable whose residuals are tested, as
 
 class RegressionLearner(Learner):
     """Generalised linear models on a basis, sampled by Gibbs. The variable's kind decides which, in `response_for`."""
+
+    _design: Design | None = None  # of the latest imputation
 
     @property
     def protected(self) -> Sequence[str]:
@@ -60,21 +63,30 @@ class RegressionLearner(Learner):
         return [Input(other, sample.kinds[other], sample.observed(other)) for other in self.inputs]
 
     def _rows(self, columns: Columns, used: np.ndarray) -> tuple[Design, np.ndarray]:
+        columns = columns if used.all() else {name: columns[name][used] for name in (self.name, *self.reads)}
         groupings, children = [], self.fitter.graph.links.children
         for effect in self.label_effects:
             caused = frozenset(self.inputs.index(one) for one in self.protected if one in children[effect.by])
             groupings.append(Grouping.of(effect, columns, caused))
-        design = Design(self.basis, [columns[name] for name in self.inputs], len(used), groupings=groupings)
-        return design.take(used), columns[self.name][used]
+        inputs = [columns[name] for name in self.inputs]
+        return Design(self.basis, inputs, int(used.sum()), groupings=groupings), columns[self.name]
 
     def learn(self, columns: Columns, used: np.ndarray, chains: int) -> None:
-        self.response.learn(*self._rows(columns, used))
+        self.response.learn(*self._followed(columns, used))
+        self._design = None if chains > 1 else self._design  # only imputation comes back, and it has one chain
         self._chains = {key: Gibbs(one.mode, chains, self.random) for key, one in self.response.regressions.items()}
         self._release()
 
     def refresh(self, columns: Columns, used: np.ndarray) -> None:
-        self.response.refresh(*self._rows(columns, used))
+        self.response.refresh(*self._followed(columns, used))
         self._release()
+
+    def _followed(self, columns: Columns, used: np.ndarray) -> tuple[Design, np.ndarray]:
+        design, outcome = self._rows(columns, used)
+        if self._design:
+            design.inherit(self._design)
+        self._design = design if design.count * design.width * len(self.fitter.graph.position) < _MOST_HELD else None
+        return design, outcome
 
     def _release(self) -> None:
         for regression in self.response.regressions.values():
@@ -83,15 +95,16 @@ class RegressionLearner(Learner):
     def sample(self, count: int) -> Values:
         draws = {}
         for key, chains in self._chains.items():
-            likelihood = self.response.regressions[key].likelihood
             with one_blas_thread():  # threads would meet at each of thousands of small solves, and wait on a busy core
-                found = [chains.sweep(likelihood, _DRAWS_PER_SWEEP) for _ in range(count // _DRAWS_PER_SWEEP)]
-            coefficients, dispersions = (np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
-            draws[key] = coefficients, dispersions
+                draws[key] = chains.sample(self.response.regressions[key].likelihood, count)
         values = self.response.parameters(draws)
         for key, own in draws.items():
             values |= self.response.regressions[key].label_effects(key, *own, self.random)
         return values
+
+    def watched(self, draws: Values) -> np.ndarray:
+        probes = probed_features(self.basis, self.fitter.sample, self.inputs, self.protected)
+        return super().watched({key: draws[key] @ probes.T for key in self.response.regressions})
 
     def equation(self) -> FittedEquation:
         conditional, description = self.response.conditional(), self.response.description

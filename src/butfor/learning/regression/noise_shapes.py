@@ -43,11 +43,11 @@ def variances(design: Design, squares: np.ndarray, mean: np.ndarray) -> Variance
     projection = np.column_stack([identity[:, [0, *chosen]], mean * (1 - identity[0]) / size])
     small, squares = design.projected(projection), squares / squares.mean()
     mode, logs = NormalPosterior(Prior([features[0], *shrunk], 2.0)), np.zeros(design.count)
-    gram = small.sums(logs, np.ones(design.count))[1]
+    gram = small.gram()
     for _ in range(_STEPS):
         excess, start = squares * np.exp(-logs) - 1, mode.mean
         kurtosis = max(np.mean(excess**2), 2.0)
-        mode.tune(Quadratic(start, small.sums(excess)[0] / kurtosis, gram / kurtosis), 2)
+        mode.tune(Quadratic(start, small.sums(excess) / kurtosis, gram / kurtosis), 2)
         moves = small.times(mode.mean - start)
         mode.mean = start + (mode.mean - start) * 1.5 / max(np.quantile(np.abs(moves), 0.99), 1.5)
         logs = np.clip(small.times(mode.mean), -2 * LOG_VARIANCE_REACH, 2 * LOG_VARIANCE_REACH)
