@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from butfor.core.data.columns import subsample
-from butfor.learning.regression.bases import Extra, Input, Smooth
-from butfor.learning.regression.codes import codes_among, repeating
+from butfor.learning.regression.bases import Input, Smooth
+from butfor.learning.regression.codes import codes_among, repeating, residuals_of
 from butfor.learning.regression.design_matrix import Design
+from butfor.learning.regression.dictionary import Dictionary
 from butfor.learning.regression.equations import Columns, FittedEquation, Values
-from butfor.learning.regression.features import Basis, Json, Products
+from butfor.learning.regression.features import Basis, Index, Json, Link, Products
+from butfor.learning.regression.found_terms import Additions, predictor
 from butfor.learning.regression.horseshoe import Gibbs
 from butfor.learning.regression.label_effects import Grouping, LabelEffect, has_many_labels, label_effects
-from butfor.learning.regression.learner_interface import CHAINS, Learner
+from butfor.learning.regression.learner_interface import Learner
 from butfor.learning.regression.mixing_gate import probed_features
-from butfor.learning.regression.responses import ResponseModel, response_for
-from butfor.learning.regression.score_tests import called_for
+from butfor.learning.regression.projection_pursuit import Pursuit, pursued
+from butfor.learning.regression.responses import ResponseModel, Tried, response_for
+from butfor.learning.regression.treatment_terms import TreatmentTerms
+from butfor.learning.regression.working_fit import Target
 from butfor.utils.workers import one_blas_thread
 
 if TYPE_CHECKING:
@@ -30,8 +34,8 @@ if TYPE_CHECKING:
 _MOST_HELD = 2e8  # features of rows that all the mechanisms may hold between imputations
 _FEW_VALUES = 4  # an input with no more looks like a treatment
 _MOST_PROTECTED = 3  # guessed treatments; each costs a regression and an unshrunk coefficient
-_SEARCHES = 3  # rounds of adding terms; each costs a fit
-_MOST_SEARCHED = 4  # regressions of one variable whose residuals are tested, as it may have one for each label
+_LEAST_COMPLETE = 0.3  # of the rows, for a search to leave out the others
+_MOST_SEARCHED = 4  # regressions of one variable that get a search, as it may have one for each label
 
 
 class RegressionLearner(Learner):
@@ -136,117 +140,94 @@ class FormulaLearner(RegressionLearner):
 
 
 class SplineLearner(RegressionLearner):
-    """The default basis, with `extras`. If none are given, they are those that a pilot fit calls for."""
+    """The default: splines, the terms that a search finds, and the propensity score of each treatment."""
 
     stored_as = "products"
 
-    def __init__(
-        self,
-        fitter: Fitter,
-        name: str,
-        inputs: tuple[str, ...],
-        extras: list[Extra] | None = None,
-        codes: Sequence[str] = (),
-    ) -> None:
+    def __init__(self, fitter: Fitter, name: str, inputs: tuple[str, ...]) -> None:
         super().__init__(fitter, name, inputs)
         self.inputs = tuple(one for one in inputs if not has_many_labels(fitter.sample.kinds[one]))
-        self._extras, self._codes = extras, codes
-
-    @property
-    def absorbed(self) -> Sequence[str]:
-        codes = self._codes
-        if self._extras is None:  # a root has no pilot, and goes by those of its effects
-            pilots = [pilot] if (pilot := self._pilot()) else self._pilots(self.fitter.graph.links.children[self.name])
-            codes = [code for pilot in pilots for code in pilot._codes]
-        return [one for one in self.reads if one in codes or one not in self.inputs]
 
     @classmethod
     def accepts(cls, fitter: Fitter, name: str) -> bool:
         return True
 
-    @property
-    def extras(self) -> list[Extra]:
-        if self._extras is not None:
-            return self._extras
-        return pilot.extras if (pilot := self._pilot()) else []
+    @cached_property
+    def basis(self) -> Products:
+        """A root is regressed only to be imputed, and gets no search."""
+        if not self.fitter.graph.parents(self.name) or not self.inputs:
+            return self._smooth
+        with one_blas_thread():
+            additions, searches = Additions(self._smooth, self._smooth.terms), self._searches()
+            for found in searches:
+                additions.add_found(found)
+            for treatment in self._smooth.treatments if searches else ():
+                terms = TreatmentTerms(additions, treatment, searches[0])
+                terms.add_subgroups()
+                for index, link in self._propensities(treatment):
+                    terms.add_propensity(index, link)
+        basis = additions.basis()
+        links = [found.target.link for found in searches if found.target.link != "logit"]
+        basis.link = links[0] if links and not self.absorbed else None  # a search does not see the labels' effects
+        return basis
 
     @cached_property
-    def basis(self) -> Smooth:
+    def _smooth(self) -> Smooth:
         (likely, certain), rows = self._likely_treatments, int(self.fitter.sample.seen(self.name).sum())
-        return Smooth(self._observed_inputs(), rows, [*map(self.inputs.index, likely)], certain, self.extras)
+        return Smooth(self._observed_inputs(), rows, [*map(self.inputs.index, likely)], certain)
 
     @property
     def protected(self) -> Sequence[str]:
         likely, certain = self._likely_treatments
         return likely[: certain if self.fitter.treatments else _MOST_PROTECTED]
 
-    def learned_alone(self) -> Learner:
-        seen, pilot = self.fitter.sample.seen(self.name), self._pilot()
-        return pilot if pilot and len(subsample(seen)) == seen.sum() else super().learned_alone()
-
     def stored_basis(self, data: Json) -> Basis:
         return Products.from_data(data)
 
-    def _pilot(self) -> SplineLearner | None:
-        """A fit to a subsample, with the terms that its residuals call for. A root gets none."""
-        fitter, name, inputs = self.fitter, self.name, self.reads
-        if not fitter.graph.parents(name):
-            return None
-        if (name, inputs) in fitter.pilots:
-            return fitter.pilots[name, inputs]
-        columns, rows = fitter.sample.filled(name, *inputs), subsample(fitter.sample.seen(name))
-        codes = [one for other in self._pilots(self.protected) for one in other._codes if one in inputs]
-        pilot = self._searched(columns, rows, codes)
-        while found := pilot._codes_called_for():
-            pilot = self._searched(columns, rows, [*pilot._codes, *found])
-        fitter.pilots[name, inputs] = pilot
-        return pilot
+    def _searches(self) -> list[Pursuit]:
+        """One for each of the variable's regressions, in a subsample. Complete rows are used, unless they are few."""
+        fitter, sample = self.fitter, self.fitter.sample
+        if (self.name, self.inputs) not in fitter.pilots:
+            columns, seen = sample.filled(self.name, *self.inputs), sample.seen(self.name)
+            is_complete = np.all([sample.seen(name) for name in columns], axis=0)
+            rows = subsample(is_complete if is_complete.sum() >= _LEAST_COMPLETE * seen.sum() else seen)
+            found = fitter.pilots[self.name, self.inputs] = []
+            for key, is_read, outcome in islice(self.response.targets(columns[self.name][rows]), _MOST_SEARCHED):
+                inputs = [one._replace(observed=columns[one.name][rows[is_read]]) for one in self._smooth.inputs]
+                if len(outcome):
+                    search = partial(_tried, Dictionary(self._smooth, inputs), outcome.astype(float))
+                    found.append(self.response.best_link(key, outcome, search)[0])
+        return fitter.pilots[self.name, self.inputs]
 
-    def _pilots(self, names: Iterable[str]) -> list[SplineLearner]:
-        learners = [learner_for(self.fitter, one, tuple(self.fitter.graph.parents(one))) for one in names]
-        return [pilot for one in learners if isinstance(one, SplineLearner) and (pilot := one._pilot())]
+    def _propensities(self, at: int) -> Iterator[tuple[Index, Link]]:
+        for found in learner._searches() if (learner := self._of_treatment(at)) else ():
+            yield predictor(found)._replace(positions=[*map(self.inputs.index, learner.inputs)]), found.target.link
 
-    def _codes_called_for(self) -> list[str]:
-        """The numbers whose values have effects of their own, on what this fit leaves or on a treatment."""
-        sample = self.fitter.sample
-        if not (numbers := repeating(sample, [one for one in self.inputs if one not in self._codes])):
-            return []
-        of_treatments = [left for pilot in self._pilots(self.protected) for left in pilot._residuals()[:1]]
-        return codes_among(sample.filled(*numbers), self._residuals(), of_treatments)
+    def _of_treatment(self, at: int) -> SplineLearner | None:
+        """The learner of one input from the others, unless it is a root that nobody seems to be asking about."""
+        fitter, name = self.fitter, self.inputs[at]
+        others = tuple(other for other in self.inputs if other != name)
+        is_asked = not fitter.treatments and (fitter.graph.parents(name) or not fitter.graph.children(self.name))
+        return SplineLearner(fitter, name, others) if others and (is_asked or name in fitter.treatments) else None
+
+    @cached_property
+    def absorbed(self) -> Sequence[str]:
+        """The columns of many labels, and the numbers that act as codes. A root goes by what its effects take."""
+        fitter, graph = self.fitter, self.fitter.graph
+        if not (numbers := repeating(fitter.sample, self.inputs)):
+            codes = []
+        elif graph.parents(self.name):
+            treated = [learner for at in self._smooth.treatments if (learner := self._of_treatment(at))]
+            of_treatments = [left for learner in treated for left in learner._residuals()[:1]]
+            codes = codes_among(fitter.sample.filled(*numbers), self._residuals(), of_treatments)
+        else:
+            effects = [SplineLearner(fitter, one, tuple(graph.parents(one))) for one in graph.links.children[self.name]]
+            codes = [code for learner in effects for code in learner.absorbed]
+        return [one for one in self.reads if one in codes or one not in self.inputs]
 
     def _residuals(self) -> list[np.ndarray]:
-        """In all the rows, as a subsample splits small groups. They are zero where a value is missing."""
-        sample, names = self.fitter.sample, (self.name, *self.reads)
-        is_whole = np.all([sample.seen(one) for one in names], axis=0)
-        residuals = self.response.residuals(*self._rows(sample.filled(*names), np.ones(len(is_whole), bool)))
-        found = [is_whole * left for left in islice(residuals, _MOST_SEARCHED)]
-        self._release()
-        return found
-
-    def _searched(self, columns: Columns, rows: np.ndarray, codes: Sequence[str]) -> SplineLearner:
-        fitter, extras = self.fitter, [one for one in self._extras_of_treatments() if not one.names <= {*codes}]
-        for left in reversed(range(_SEARCHES + 1)):
-            pilot = SplineLearner(fitter, self.name, self.reads, extras, codes)
-            pilot.learn(columns, np.isin(np.arange(fitter.sample.rows.count), rows), CHAINS)
-            if not left or not (found := pilot._called_for(columns, rows)):
-                break
-            extras = [*extras, *found]
-        return pilot
-
-    def _extras_of_treatments(self) -> list[Extra]:
-        """A term that predicts a treatment may confound it, so the outcome's regression gets that term too."""
-        found: list[Extra] = []
-        for treatment in self.protected:
-            learner = learner_for(self.fitter, treatment, tuple(self.fitter.graph.parents(treatment)))
-            if isinstance(learner, SplineLearner):
-                found += [one for one in learner.extras if one.names <= {*self.inputs} and one not in found]
-        return found
-
-    def _called_for(self, columns: Columns, rows: np.ndarray) -> list[Extra]:
-        inputs = [Input(name, self.fitter.sample.kinds[name], columns[name][rows]) for name in self.inputs]
-        design, _ = self._rows({name: values[rows] for name, values in columns.items()}, np.ones(len(rows), bool))
-        residuals = islice(self.response.residuals(design, columns[self.name][rows]), _MOST_SEARCHED)
-        return called_for(self.basis, inputs, list(residuals)) if inputs else []
+        with one_blas_thread():
+            return residuals_of(self.fitter.sample, self.name, self.inputs, self.response, self._searches())
 
     @cached_property
     def _likely_treatments(self) -> tuple[list[str], int]:
@@ -268,6 +249,11 @@ class SplineLearner(RegressionLearner):
 
         ranks = {other: rank(other) for other in inputs}
         return sorted((other for other in ranks if any(ranks[other][:2])), key=ranks.__getitem__, reverse=True), 0
+
+
+def _tried(dictionary: Dictionary, outcome: np.ndarray, link: Link) -> Tried[Pursuit]:
+    found = pursued(dictionary, Target.of(outcome, link))
+    return found, *found.fit.assessed()
 
 
 LEARNERS: list[type[Learner]] = [FormulaLearner, SplineLearner]  # a variable gets the first that accepts it

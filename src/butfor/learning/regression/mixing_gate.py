@@ -69,5 +69,6 @@ def probed_features(
 
 
 def _r_hat(watched: np.ndarray) -> float:
-    if os.environ.get("GATE")=="2": print(mixing(watched).r_hat.round(2), (watched[...,-1].reshape(10,-1).mean(1)/300).round(2))
+    if os.environ.get("GATE") == "2":
+        print(mixing(watched).r_hat.round(2), (watched[..., -1].reshape(10, -1).mean(1) / 300).round(2))
     return float(np.fmax.reduce(mixing(watched).r_hat, initial=1.0)) if watched.size else 1.0
