@@ -8,9 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from butfor.core.data.columns import subsample
-from butfor.learning.regression.found_terms import predictor
+from butfor.learning.regression.found_terms import Found
 from butfor.learning.regression.kinds import TrainingSample
-from butfor.learning.regression.projection_pursuit import Pursuit
 from butfor.learning.regression.responses import ResponseModel
 
 _RATIOS = 0.002 * 2.0 ** np.arange(14)  # of the effects' variance to the noise's; less than the first is negligible
@@ -37,14 +36,14 @@ def repeating(sample: TrainingSample, names: Sequence[str]) -> list[str]:
 
 
 def residuals_of(
-    sample: TrainingSample, name: str, inputs: Sequence[str], response: ResponseModel, searches: Sequence[Pursuit]
+    sample: TrainingSample, name: str, inputs: Sequence[str], response: ResponseModel, searches: Sequence[Found]
 ) -> list[np.ndarray]:
     """Of each search, in all the complete rows, as a subsample splits small groups. They are zero in the others."""
     columns, found = sample.filled(name, *inputs), []
     rows = np.flatnonzero(np.all([sample.seen(one) for one in columns], axis=0))
     for (_, is_read, outcome), search in zip(response.targets(columns[name][rows]), searches, strict=False):
         found.append(np.zeros(sample.rows.count))
-        index, target = predictor(search), search.target
+        index, target = search.predictor, search.target
         for start in range(0, len(outcome), _ROWS_AT_ONCE):
             own, seen = (array[start : start + _ROWS_AT_ONCE] for array in (rows[is_read], outcome))
             weights, left = replace(target, outcome=(seen - target.centre) / target.unit).linearised(

@@ -89,6 +89,11 @@ class Dictionary:
             return [(), own[0]]
         return [*own[::-1]] if 2 <= len(own) <= _MOST_ARMS else [()]
 
+    def is_spread(self, product: Product) -> bool:
+        """Whether more than a few rows make its variance. An index could give those any outcome at all."""
+        squares = np.square((column := self.columns([product])[0]) - column.mean())
+        return bool(squares.sum() ** 2 > _FEWEST_ROWS * squares @ squares)
+
     def as_line(self, factor: Factor) -> Factor:
         """The line of a binary input, in place of its indicator."""
         at = factor.position

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -28,6 +29,31 @@ _NAMES = {
 }
 
 
+class Found:
+    """What a search leaves, without the large arrays that it worked on."""
+
+    def __init__(self, search: Pursuit) -> None:
+        dictionary, fit = search.dictionary, search.fit
+        self.smooth, self.target, self.columns = search.smooth, search.target, dictionary.observed
+        self.lines, self.terms, self.ridges = search.lines, search.terms, search.ridges
+        self.dispersion = fit.dispersion
+        arms = {at: dictionary.arms_of(at) for at in self.smooth.treatments}
+        # Of each treatment: its arms' terms, each with a mask of its rows.
+        self.arms = {at: dict(zip(own, dictionary.columns(own) != 0, strict=True)) for at, own in arms.items()}
+
+    @cached_property
+    def predictor(self) -> Index:
+        """Of a fit of just these terms. Its lines are shrunk too, or with many of them it would echo the outcome."""
+        additions, outcome = Additions(self.smooth, {(): Feature("1")}), self.target.outcome
+        for line in self.lines[1:]:
+            additions.add(line, "lines", _FOUND)
+        additions.add_found(self)
+        design = Design(basis := additions.basis(), self.columns, len(outcome))
+        regression = Regression(design, outcome, self.target.link, ())
+        regression.learn(design, outcome)
+        return Index(basis, range(len(self.columns)), regression.coefficients(regression.mode.mean))
+
+
 class Additions:
     """Terms and indices that are gathered for a smooth basis."""
 
@@ -47,7 +73,7 @@ class Additions:
         self._read.append((name, frozenset().union(*(self._read[at][1] for at in inputs))))
         return len(self._read) - 1
 
-    def add_found(self, found: Pursuit) -> None:
+    def add_found(self, found: Found) -> None:
         for term in found.terms:
             self.add(term, "found", _FOUND)
         for ridge in found.ridges:
@@ -105,16 +131,3 @@ class Additions:
             states = domain.states or ()
             shown = spell(states[domain.held(states).tolist().index(knot)])
         return _NAMES.get(form, form + " of {}").format(self._read[at][0], shown)
-
-
-def predictor(found: Pursuit) -> Index:
-    """Of a fit of just the terms that were found. Its lines are shrunk too, or with many it would echo the outcome."""
-    additions, link = Additions(found.smooth, {(): Feature("1")}), found.target.link
-    columns, outcome = found.dictionary.observed, found.target.outcome
-    for line in found.lines[1:]:
-        additions.add(line, "lines", _FOUND)
-    additions.add_found(found)
-    design = Design(basis := additions.basis(), columns, len(outcome))
-    regression = Regression(design, outcome, link, ())
-    regression.learn(design, outcome)
-    return Index(basis, range(len(columns)), regression.coefficients(regression.mode.mean))

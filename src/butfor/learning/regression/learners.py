@@ -16,12 +16,12 @@ from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.dictionary import Dictionary
 from butfor.learning.regression.equations import Columns, FittedEquation, Values
 from butfor.learning.regression.features import Basis, Index, Json, Link, Products
-from butfor.learning.regression.found_terms import Additions, predictor
+from butfor.learning.regression.found_terms import Additions, Found
 from butfor.learning.regression.horseshoe import Gibbs
 from butfor.learning.regression.label_effects import Grouping, LabelEffect, has_many_labels, label_effects
 from butfor.learning.regression.learner_interface import Learner
 from butfor.learning.regression.mixing_gate import probed_features
-from butfor.learning.regression.projection_pursuit import Pursuit, pursued
+from butfor.learning.regression.projection_pursuit import pursued
 from butfor.learning.regression.responses import ResponseModel, Tried, response_for
 from butfor.learning.regression.treatment_terms import TreatmentTerms
 from butfor.learning.regression.working_fit import Target
@@ -184,7 +184,7 @@ class SplineLearner(RegressionLearner):
     def stored_basis(self, data: Json) -> Basis:
         return Products.from_data(data)
 
-    def _searches(self) -> list[Pursuit]:
+    def _searches(self) -> list[Found]:
         """One for each of the variable's regressions, in a subsample. Complete rows are used, unless they are few."""
         fitter, sample = self.fitter, self.fitter.sample
         if (self.name, self.inputs) not in fitter.pilots:
@@ -201,7 +201,7 @@ class SplineLearner(RegressionLearner):
 
     def _propensities(self, at: int) -> Iterator[tuple[Index, Link]]:
         for found in learner._searches() if (learner := self._of_treatment(at)) else ():
-            yield predictor(found)._replace(positions=[*map(self.inputs.index, learner.inputs)]), found.target.link
+            yield found.predictor._replace(positions=[*map(self.inputs.index, learner.inputs)]), found.target.link
 
     def _of_treatment(self, at: int) -> SplineLearner | None:
         """The learner of one input from the others, unless it is a root that nobody seems to be asking about."""
@@ -248,14 +248,15 @@ class SplineLearner(RegressionLearner):
             )
 
         ranks = {other: rank(other) for other in inputs}
-        return sorted((other for other in ranks if any(ranks[other][:2])), key=ranks.__getitem__, reverse=True), 0
+        likely = [other for other in ranks if ranks[other][0] or (ranks[other][1] and not self.fitter.treatments)]
+        return sorted(likely, key=ranks.__getitem__, reverse=True), 0
 
 
-def _tried(dictionary: Dictionary, outcome: np.ndarray, link: Link) -> Tried[Pursuit]:
+def _tried(dictionary: Dictionary, outcome: np.ndarray, link: Link) -> Tried[Found]:
     found = pursued(dictionary, Target.of(outcome, link))
     fitted, leverage = found.fit.assessed()
     # Choosing a term flatters a fit as further coefficients would.
-    return found, fitted, np.minimum(leverage + (found.loss - found.fit.deviance) / (4 * len(outcome)), 0.95)
+    return Found(found), fitted, np.minimum(leverage + (found.loss - found.fit.deviance) / (4 * len(outcome)), 0.95)
 
 
 LEARNERS: list[type[Learner]] = [FormulaLearner, SplineLearner]  # a variable gets the first that accepts it

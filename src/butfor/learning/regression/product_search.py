@@ -43,16 +43,21 @@ class Search:
             return _COST_IN_BASIS
         return sum(map(self.dictionary.cost, product)) + (0 if product in self.smooth.terms else _COST)
 
-    def run(self, rounds: int) -> None:
-        """Curves go first, so that steps and hinges are left with what is not smooth."""
-        if not self.terms:
+    def run(self, rounds: int, rival: float | None = None) -> None:
+        """Curves go first, so that steps and hinges are left with what is not smooth.
+
+        A search that has a `rival` loss to beat goes on from where it is, and gives up when it is gaining too slowly.
+        """
+        if rival is None:
             powers = [(power,) for at in range(len(self.smooth.inputs)) for power in self.dictionary.powers(at)]
             self.choose([*(product for product in self.smooth.terms if len(product) == 1), *powers[:_SHORTLIST]])
-        is_wide = True
+        is_wide = rival is None
         for _ in range(rounds):
             before = self.loss
             self.choose([*self._replacements(), *self._extensions(is_wide)])
-            if (is_settled := self.loss > before - _SETTLED) and is_wide:
+            if (is_settled := self.loss > before - _SETTLED) and (is_wide or rival is not None):
+                return
+            if rival is not None and self.loss - 3 * (before - self.loss) > rival:
                 return
             is_wide = is_settled
 

@@ -23,6 +23,7 @@ _ROWS_PER_WEIGHT = 12
 _COST = 20.0  # of a ridge function, in deviance
 _COSTS_OF_WEIGHTS = {"exponential": 5.0, "logistic": 7.0}  # on a line; these are larger than the need that keeps one
 _MOST_OF_A_ROW = 8.0  # in deviance, which is that of a residual of about three standard deviations
+_HOPE = 5.0
 _STARTS = {"exponential": (0.5, -0.5), "logistic": (3.0,)}  # the index's first standard deviations
 
 
@@ -54,8 +55,8 @@ class Pursuit(Search):
         return super().loss + _COST * len(self.ridges) + sum(inner)
 
     def may_beat(self, other: Pursuit) -> bool:
-        """Whether it is behind by less than it has saved on terms, which a further search may put to better use."""
-        return self.loss < other.loss + sum(other.cost(term) for term in other.terms if term not in self.terms)
+        """The more of the other's terms it does without, the more a further search can gain."""
+        return self.loss < other.loss + _HOPE * sum(other.cost(term) for term in other.terms if term not in self.terms)
 
     def beats(self, other: Pursuit) -> bool:
         """No row's gain counts for much, or a curve that reaches one outlier would win."""
@@ -78,6 +79,7 @@ class Pursuit(Search):
         for at, ridge in enumerate(before.ridges):
             slope = self.slope(at)
             inside = [term[:-1] for term in self.terms if term[-1] == slope and term[:-1] not in ridge.inner]
+            inside = [*filter(self.dictionary.is_spread, inside)]
             self.terms = [term for term in self.terms if term[-1] != slope]
             weights = np.append(ridge.weights, np.zeros(len(inside)))
             self._place(at, replace(ridge, inner=[*ridge.inner, *inside], weights=weights))
@@ -133,11 +135,11 @@ class Pursuit(Search):
             "logistic": pairs * (len(group) <= 3),
         }
         most = min(_MOST_INNER, self.target.count / _ROWS_PER_WEIGHT)
-        if not 2 < len(inner) <= most:
+        if not 2 < len(inner := [inner[0], *filter(dictionary.is_spread, inner[1:])]) <= most:
             return None
         rest, arms, tried = self._remainder(kept, len(self.ridges)), dictionary.arms, []
         for form, sizes in _STARTS.items():
-            own = list(dict.fromkeys([*inner, *further[form]]))[: int(most)]
+            own = list(dict.fromkeys([*inner, *filter(dictionary.is_spread, further[form])]))[: int(most)]
             weights = _projected(part - part.mean(), columns := dictionary.columns(own))
             for size in sizes:
                 start = Ridge(form, own, weights * size / ((weights @ columns).std() + 1e-12), arms)
@@ -178,10 +180,9 @@ def pursued(dictionary: Dictionary, target: Target) -> Pursuit:
     best = plain = Pursuit(dictionary, target)
     plain.run(_ROUNDS)
     starts = {group: found for group in plain.groups() if (found := plain.with_ridge(group))}
-    for group in sorted(starts, key=lambda group: starts[group].loss):
-        if len(best.ridges) == _MOST_RIDGES or not starts[group].may_beat(plain):
-            continue
+    hopeful = sorted((group for group in starts if starts[group].may_beat(plain)), key=lambda one: starts[one].loss)
+    for group in hopeful[:_MOST_RIDGES]:
         if (found := starts[group] if best is plain else best.with_ridge(group)) and found.may_beat(best):
-            found.run(_ROUNDS)
+            found.run(_ROUNDS, best.loss)
             best = found if found.beats(best) else best
     return best

@@ -9,28 +9,27 @@ import numpy as np
 
 from butfor.learning.regression.bases import SINGLE, Factor, product_of
 from butfor.learning.regression.features import Index, Link
-from butfor.learning.regression.found_terms import Additions, predictor
+from butfor.learning.regression.found_terms import Additions, Found
 from butfor.learning.regression.glm import WIDTHS
-from butfor.learning.regression.projection_pursuit import Pursuit
 
 _INVERSES = {"identity": "line", "log": "exponential", "logit": "logistic"}
 _HINGES = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles of the score
 _MOST_ARMS = 4  # each adds as many columns as the score has
+_MOST_LEVELS = 4  # of an input that makes subgroups
 _SUBGROUPS = 3  # columns whose effects are left nearly free; with more, each is less likely to matter
 _OF_SUBGROUP, _OF_INVERSE = 0.2, 0.5  # prior standard deviations of coefficients, over that of the noise
-_MOST_LEVELS = 4  # of an input that makes subgroups
+_LOGISTIC_NOISE = 1.8  # its standard deviation
 
 
 class TreatmentTerms:
-    """For the treatment at one position. `found` is a search of the outcome's regression."""
+    """For the treatment at one position. `found` is what a search of the outcome's regression left."""
 
-    def __init__(self, additions: Additions, treatment: int, found: Pursuit) -> None:
+    def __init__(self, additions: Additions, treatment: int, found: Found) -> None:
         self.additions, self.smooth, self.treatment, self.found = additions, additions.smooth, treatment, found
-        self.columns = found.dictionary.observed
-        self.lines = [Factor(treatment, SINGLE, single) for single in self.smooth.own_singles(treatment, 0)]
-        self.noise = (
-            float(found.fit.dispersion / found.fit.weights.mean()) ** 0.5 if found.target.link != "logit" else 1.5
-        )
+        self.noise = _LOGISTIC_NOISE if found.target.link == "logit" else found.dispersion**0.5
+
+    def _lines(self, at: int) -> list[Factor]:
+        return [Factor(at, SINGLE, single) for single in self.smooth.own_singles(at, 0)]
 
     def _add_free(self, factors: Sequence[Factor], size: float) -> None:
         """With a normal prior of this standard deviation, on the scale of the standardised outcome's predictor."""
@@ -39,10 +38,8 @@ class TreatmentTerms:
     def add_subgroups(self) -> None:
         """A horseshoe would take a small subgroup's effect for the others', and be sure of it."""
         few = [at for at, one in enumerate(self.smooth.inputs) if 1 < len(one.kind.domain.states or ()) <= _MOST_LEVELS]
-        lines = [
-            Factor(at, SINGLE, own) for at in few if at != self.treatment for own in self.smooth.own_singles(at, 0)
-        ]
-        for arm in self.found.dictionary.arms_of(self.treatment)[1:]:
+        lines = [line for at in few if at != self.treatment for line in self._lines(at)]
+        for arm in list(self.found.arms[self.treatment])[1:]:
             for line in lines:
                 self._add_free((*arm, line), _OF_SUBGROUP * self.noise * min(_SUBGROUPS / len(lines), 1))
 
@@ -51,44 +48,44 @@ class TreatmentTerms:
 
         The score is not shrunk, so if it is right, whatever the other terms miss does not confound the average effect.
         """
-        additions, scores = self.additions, index.of(self.columns)
+        additions, scores = self.additions, index.of(self.found.columns)
         if not (spread := float(scores.std())) > 1e-9:
             return
         name = f"propensity of {self.smooth.inputs[self.treatment].name}"
         at = additions.add_index(name, index, index.positions)
         score = Factor(at, _INVERSES[link], float(scores.max()))
         additions.add((score,), "")
-        knots = np.quantile(scores, _HINGES).tolist()
-        hinges = [
-            Factor(at, "fall" if level < 0.5 else "rise", knot) for level, knot in zip(_HINGES, knots, strict=True)
-        ]
-        for arm in [(), *zip(self.lines[:_MOST_ARMS])]:
+        knots = dict(zip(_HINGES, np.quantile(scores, _HINGES).tolist(), strict=True))
+        for arm in [(), *zip(self._lines(self.treatment)[:_MOST_ARMS])]:
             group = f"{name} by arm" if arm else name
             additions.add(product_of(*arm, score), "propensity", 1.0 if link == "logit" else 1 / spread, group)
-            for hinge in hinges:
+            for level, knot in knots.items():
+                hinge = Factor(at, "fall" if level < 0.5 else "rise", knot)
                 additions.add(product_of(*arm, hinge), "propensity", 0.5 / spread, f"bends in {group}")
-        if link == "logit":
-            self._add_unseen(at, scores)
+        for arm, is_in in self.found.arms[self.treatment].items():
+            if link == "logit" and is_in.any() and not is_in.all():
+                self._add_tails(arm, at, scores, scores[is_in])
 
-    def _add_unseen(self, at: int, scores: np.ndarray) -> None:
-        """Terms for the scores past each arm's own. They are zero in every row, so they keep their prior."""
-        arms, dictionary = self.found.dictionary.arms_of(self.treatment), self.found.dictionary
+    def _add_tails(self, arm: Sequence[Factor], at: int, scores: np.ndarray, own: np.ndarray) -> None:
+        """Terms for the scores at which an arm is rare, and for those past all its `own`.
+
+        The first is the inverse of its probability (Bang and Robins, 2005), bounded as by Gruber and others (2022). The
+        others are zero in every row, so they keep their prior, and an interval grows with the rows that they cover.
+        """
         reach = np.log(np.sqrt(len(scores)) * np.log(len(scores)) / 5)
-        for arm, is_in in zip(arms, dictionary.columns(arms) != 0, strict=True):
-            if arm and not is_in.all():
-                is_high = scores[is_in].mean() > scores.mean()
-                inverse = Factor(at, "softly below", -reach) if is_high else Factor(at, "softly above", reach)
-                self._add_free((*arm, inverse), self.noise * _OF_INVERSE)
-            for form, knot in (("far above", scores[is_in].max()), ("far below", scores[is_in].min())):
-                if arm and scores.min() < knot < scores.max():
-                    self._add_free((*arm, Factor(at, form, float(knot))), self._unseen / 2)
+        inverse = (
+            Factor(at, "softly below", -reach) if own.mean() > scores.mean() else Factor(at, "softly above", reach)
+        )
+        self._add_free((*arm, inverse), _OF_INVERSE * self.noise)
+        for form, knot in (("far above", float(own.max())), ("far below", float(own.min()))):
+            if scores.min() < knot < scores.max():
+                self._add_free((*arm, Factor(at, form, knot)), self._unseen / 2)  # an arm's indicator is 2
 
     @cached_property
     def _unseen(self) -> float:
         """How far an effect may be from its extrapolation: as far as effects differ among the rows, and outcomes do."""
-        fitted, columns = predictor(self.found), list(self.columns)
-        means = []
+        columns, means = list(self.found.columns), []
         for value in np.unique(columns[self.treatment])[[0, -1]]:
             columns[self.treatment] = np.full(len(columns[0]), value)
-            means.append(fitted.of(columns))
+            means.append(self.found.predictor.of(columns))
         return float(np.hypot(np.std(means[1] - means[0]), self.noise))
