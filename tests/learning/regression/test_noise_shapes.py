@@ -15,7 +15,11 @@ TRIALS = {  # an outcome, and an event
     "a hurdle": (lambda r, t: (r.random(len(t)) < 0.7) * r.gamma(1 + 3 * t, 2 - t), lambda y: y >= 2),
     "idle users": (lambda r, t: (r.random(len(t)) < 0.8 - t / 4) * r.poisson(3 + 4 * t), lambda y: y != 0),
     "even counts": (lambda r, t: r.poisson(2, len(t)) * (1 + t), lambda y: y == 3),
-    "narrow counts": (lambda r, t: r.binomial(20 - 8 * t, 0.3 + 0.45 * t), lambda y: (y > 5) & (y <= 9)),
+    "narrow counts": (lambda r, t: r.binomial(20 - 11 * t, 0.3 + 0.6 * t), lambda y: (y > 5) & (y <= 8)),
+    "a heap of hours": (
+        lambda r, t: np.where(r.random(len(t)) < 0.3 + t / 5, 40, r.normal(45, 7, len(t)).round()),
+        lambda y: y > 40,
+    ),
 }
 
 

@@ -216,7 +216,8 @@ class ShapedCounts(Conditional, stored_as="shaped counts"):
     def terms(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> EquationTerms:
         rate = self.mean.of(features, parameters)
         draw = _drawn(self.noise, equation, features, parameters, rate)
-        return EquationTerms(draw, Clause("Counts", (rate, parameters["shape"])), _log_density(draw, value))
+        count = ops.cast(draw, equation.site.domain.dtype)
+        return EquationTerms(count, Clause("Counts", (rate, parameters["shape"])), _log_density(draw, value))
 
     def to_data(self) -> Json:
         return {"type": self.stored_as, **self.mean.to_data(), "noise": _noise_data(self.noise)}

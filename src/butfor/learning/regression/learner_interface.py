@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from butfor.learning.regression.fitter import Fitter
 
 CHAINS, DRAWS = 4, 500  # enough for R-hat, and for the ends of a 95% interval
-WARM_UP = 60  # draws; few are needed, as the chains start at the mode
+WARM_UP = 100  # draws; few are needed, as the chains start at the mode
 
 
 class Learner:
@@ -23,7 +23,8 @@ class Learner:
     stored_as: ClassVar[str]  # the "type" that its basis writes in a stored fit
 
     def __init__(self, fitter: Fitter, name: str, inputs: tuple[str, ...]) -> None:
-        self.fitter, self.name, self.inputs = fitter, name, inputs
+        self.fitter, self.name, self.reads = fitter, name, inputs
+        self.inputs = inputs  # those of them that the basis reads
         self.domain = fitter.sample.kinds[name].domain
         self.random = np.random.default_rng([fitter.seed, zlib.crc32(repr((name, inputs)).encode())])
 
@@ -49,12 +50,17 @@ class Learner:
         """Each parameter's next posterior draws, of shape (chains, count, ...)."""
         raise NotImplementedError
 
+    def watched(self, draws: Values) -> np.ndarray:
+        """What must have mixed, of shape (chains, draws, quantities). By default it is every parameter."""
+        flat = [array.reshape(*array.shape[:2], -1) for array in draws.values()]
+        return np.concatenate(flat, axis=2) if flat else np.zeros((0, 0, 0))
+
     def equation(self) -> FittedEquation:
         raise NotImplementedError
 
     def learned_alone(self) -> Learner:
         """A learner fitted to the rows in which the variable is observed, where none of its inputs is missing."""
-        self.learn(self.fitter.sample.filled(self.name, *self.inputs), self.fitter.sample.seen(self.name), CHAINS)
+        self.learn(self.fitter.sample.filled(self.name, *self.reads), self.fitter.sample.seen(self.name), CHAINS)
         return self
 
     def stored_basis(self, data: Json) -> Basis:

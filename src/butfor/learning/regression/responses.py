@@ -7,6 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from butfor.core import families
 from butfor.core.terms.tabled_draws import BrokenLineDraw
@@ -21,11 +22,11 @@ from butfor.learning.regression.conditionals import (
     Stratified,
     ZeroHurdle,
 )
-from butfor.learning.regression.count_shapes import CountShapes
+from butfor.learning.regression.count_shapes import CountShapes, has_heap
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.features import Link
 from butfor.learning.regression.glm import Regression, unstandardised
-from butfor.learning.regression.kinds import Kind
+from butfor.learning.regression.kinds import Kind, if_measured
 from butfor.learning.regression.residual_shapes import ResidualShapes, untied
 from butfor.results.labels import spell
 from butfor.utils.errors import ButforError
@@ -72,7 +73,10 @@ class ResponseModel:
 
     def parameters(self, draws: Draws, random: np.random.Generator) -> dict[str, np.ndarray]:
         """Each of shape (chains, draws, ...)."""
-        return {key: self.regressions[key].coefficients(found[0]) for key, found in draws.items()}
+        values = {key: self.regressions[key].coefficients(found[0]) for key, found in draws.items()}
+        for key, found in draws.items():
+            values |= self.regressions[key].label_effects(key, *found, random)
+        return values
 
     def conditional(self) -> Conditional:
         """The form as it now stands."""
@@ -84,6 +88,8 @@ def response_for(name: str, kind: Kind, observed: np.ndarray, treatments: Sequen
         return FiniteResponse(name, kind, observed, treatments)
     if kind.name == "count":
         return CountResponse(treatments)
+    if has_heap(observed):
+        return HeapedResponse(treatments)
     is_positive = kind.name == "positive"
     return HurdleResponse(treatments) if is_positive and not observed.all() else AmountResponse(treatments, is_positive)
 
@@ -98,7 +104,9 @@ class FiniteResponse(ResponseModel):
             raise ButforError(
                 f"{name!r} has {len(self.states)} labels. A variable with parents or missing values can have only "
                 f"{MOST_PREDICTED_LABELS}.",
-                "Group its rarer labels, and give the missing values a label of their own.",
+                "To adjust for it, erase the arrows into it: as a root it keeps its ties to the other roots. "
+                "If it has missing values, look them up, or drop those rows if the outcome had no bearing on which "
+                f"are missing.{if_measured(name, self.states)}",
             )
         self.held = self.domain.held(self.states)
         counts = np.array([np.sum(observed == state) for state in self.held])
@@ -173,10 +181,11 @@ class _MeanResponse(ResponseModel):
         """Whether the log link predicts left-out rows clearly better or, where it is likely, not clearly worse."""
         (_, straight, _), (_, curved, _) = candidates
         sizes = np.maximum((straight + curved) / 2, outcome.mean() / 4)
-        losses = [((outcome - fitted) / (1 - leverage)) ** 2 / sizes for _, fitted, leverage in candidates]
-        gains = losses[0] - losses[1]
+        losses = [((outcome - fitted) / (1 - leverage)) ** 2 for _, fitted, leverage in candidates]
+        is_likely = self._leans_to_log(outcome, straight, sizes)
+        gains = (losses[0] - losses[1]) / (sizes if is_likely else 1.0)
         evidence = gains.sum() / (np.sqrt(len(gains)) * gains.std() or 1.0)
-        return bool(evidence > (-1.5 if self._leans_to_log(outcome, straight, sizes) else 1.0))
+        return bool(evidence > (-1.5 if is_likely else 1.0))
 
     def _leans_to_log(self, outcome: np.ndarray, straight: np.ndarray, means: np.ndarray) -> bool:
         """Whether a linear mean is at odds with the outcome's sign, or the residuals grow with the mean."""
@@ -237,7 +246,7 @@ class AmountResponse(_MeanResponse):
         slopes = fitted if self.mean.link == "log" else np.full(design.count, self.mean.unit)  # in the predictor
         if self.is_relative:
             sizes = np.maximum(fitted, self.floor)
-            residuals = np.log(outcome / sizes)
+            residuals = np.log(outcome / sizes) / np.sqrt(1 - leverage)
         else:
             sizes = np.sqrt(self.variances.of(design)) if self.variances.are_unequal else np.ones(design.count)
             residuals = (outcome - fitted) / sizes / np.sqrt(1 - leverage)
@@ -254,12 +263,7 @@ class AmountResponse(_MeanResponse):
         rows = self.strata.rows(self._columns(design))
         self.shapes = self.shapes or ResidualShapes(residuals, rows, self.pooling, self.is_relative)
         self.shapes.refresh(residuals, rows)
-        weights = np.zeros((len(rows), design.count), np.float32)
-        for number, own in enumerate(rows):
-            weights[number, own] = slopes[own] / sizes[own] / len(own)
-        # How each stratum's mean moves with the coefficients, from where they are now.
-        self.slopes = sum(weights[:, own] @ block for own, block in design.blocks()) @ self.mean.mixing
-        self.centre = self.mean.mode.mean
+        self._shifts = _MeanShifts(self.mean, design, rows, slopes / sizes)
 
     def _needs_ratios(self, means: np.ndarray, residuals: np.ndarray, sizes: np.ndarray) -> bool:
         """Whether the residuals grow with the mean, or adding them to other rows' means would give negative amounts."""
@@ -273,8 +277,7 @@ class AmountResponse(_MeanResponse):
         found, (coefficients, dispersions) = super().parameters(draws, random), draws["mean"]
         if not self.shapes:
             return found | {"scale": self.typical * np.sqrt(dispersions)}
-        shifts = (coefficients.reshape(dispersions.size, -1) - self.centre) @ self.slopes.T
-        tables, scales = self.shapes.sample(shifts, random)
+        tables, scales = self.shapes.sample(self._shifts.of(coefficients, found), random)
         found |= {} if self.is_relative else {"scale": scales.reshape(dispersions.shape)}
         return found | {"shape": tables.reshape(*dispersions.shape, *tables.shape[1:])}
 
@@ -287,6 +290,29 @@ class AmountResponse(_MeanResponse):
             return Additive(mean, noise)
         log_scale = unstandardised(self.mean.basis, self.variances.coefficients / 2)
         return Additive(mean, noise, log_scale, noise_shapes.LOG_VARIANCE_REACH / 2)
+
+
+class _MeanShifts:
+    """How far draws of a regression move the mean of each stratum's rows, to first order."""
+
+    def __init__(self, mean: Regression, design: Design, rows: Sequence[np.ndarray], slopes: np.ndarray) -> None:
+        """`slopes` are those of the rows' means in the predictor."""
+        strata, weights = np.empty(design.count, int), slopes.copy()
+        for number, own in enumerate(rows):
+            strata[own], weights[own] = number, slopes[own] / len(own)
+        matrix = csc_array((weights, (strata, np.arange(design.count))), (len(rows), design.count))
+        self.slopes = sum(matrix[:, own] @ block for own, block in design.blocks()) @ mean.mixing
+        self.centre, self.by_label = mean.mode.mean, {}
+        for effect, places, factors, _ in design.groupings:
+            own = weights * (1 if factors is None else factors) / (mean.unit if mean.link == "identity" else 1)
+            self.by_label[effect.key("mean")] = csc_array((own, (strata, places)), (len(rows), effect.place.count))
+
+    def of(self, coefficients: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Of shape (draws, strata)."""
+        shifts = (coefficients.reshape(-1, len(self.centre)) - self.centre) @ self.slopes.T
+        for key, slopes in self.by_label.items():
+            shifts += (slopes @ parameters[key].reshape(len(shifts), -1).T).T
+        return shifts - shifts.mean(axis=0) if self.by_label else shifts
 
 
 def _in_strata(pooling: strata.Pooling) -> str:
@@ -318,7 +344,12 @@ class CountResponse(_MeanResponse):
         self.description += ", log link" if self.mean.link == "log" else ", additive"
 
     def _learn_shapes(self, design: Design, outcome: np.ndarray, is_new: bool) -> None:
-        means = np.maximum(self.mean.assessed(design)[0], self.floor)
+        fitted, leverage = self.mean.assessed(design)
+        means, unit = np.maximum(fitted, self.floor), self.mean.unit
+        # Counts lie closer to fitted means than to true ones, by as much as those are uncertain.
+        variances = leverage * self.mean.mode.dispersion * unit * (means if self.mean.link == "log" else unit)
+        spreads = np.sqrt(np.log1p(np.minimum(variances / means**2, 1)))
+        means = means * np.exp(spreads * (np.random.default_rng(1).normal(size=len(means)) - spreads / 2))
         if is_new:
             self.shapes = CountShapes(outcome, means, self.concentration)
             self._grow_strata(design, self.shapes.residuals)
@@ -333,6 +364,16 @@ class CountResponse(_MeanResponse):
 
     def conditional(self) -> Conditional:
         return ShapedCounts(self._inverse_link(is_positive=True), Stratified(self.strata, self.shapes.draw))
+
+
+class HeapedResponse(CountResponse):
+    """Whole amounts with a heap, such as hours at 40. Their mean would move a residual's heap, but not a count's."""
+
+    _leans_to_log = _MeanResponse._leans_to_log
+
+    def learn(self, design: Design, outcome: np.ndarray) -> None:
+        super().learn(design, outcome)
+        self.description = f"whole numbers with a heap, {self.description}"
 
 
 class HurdleResponse(ResponseModel):
@@ -363,7 +404,8 @@ class HurdleResponse(ResponseModel):
         self.amount.refresh(design.take(is_some), outcome[is_some])
 
     def parameters(self, draws: Draws, random: np.random.Generator) -> dict[str, np.ndarray]:
-        return super().parameters(draws, random) | self.amount.parameters({"mean": draws["mean"]}, random)
+        some = super().parameters({"odds of any": draws["odds of any"]}, random)
+        return some | self.amount.parameters({"mean": draws["mean"]}, random)
 
     def conditional(self) -> Conditional:
         return ZeroHurdle(self.amount.conditional())
