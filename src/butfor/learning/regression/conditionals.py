@@ -121,10 +121,16 @@ class Mean:
 
 @dataclass(frozen=True, eq=False)
 class Stratified:
-    """Noise whose distribution is its stratum's line of the parameter "shape"."""
+    """Noise whose distribution is its stratum's line of the parameter "shape".
+
+    That parameter's draws are rough, and wider than a likelihood's. So the rows of the fit are scored, for imputation
+    and for leaving one out, by one `smooth` table, less the `optimism` of its having seen them.
+    """
 
     strata: Strata
     draw: TabledDraw
+    smooth: np.ndarray
+    optimism: float
 
 
 Noise = Family | Stratified
@@ -141,14 +147,15 @@ class Additive(Conditional, stored_as="additive"):
 
     def terms(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> EquationTerms:
         mean, draw = self.mean.of(features, parameters), _drawn(self.noise, equation, features, parameters)
-        size = shown = scale = parameters["scale"]
-        residual = draw
+        shown = scale = parameters["scale"]
+        residual, own = draw, constant(1.0)
         if self.log_scale is not None:
             log = _dot(features, self.log_scale)
             own = ops.exp(ops.minimum(ops.maximum(log, -self.reach), self.reach))
             # The row's factor is kept apart from the parameter, so that a counterfactual is a sum of products.
-            residual, size, shown = ops.scale(own, draw), ops.mul(scale, own), ops.mul(scale, ops.exp(log))
-        density = ops.sub(_log_density(draw, ops.div(ops.sub(value, mean), size)), ops.log(size))
+            residual, shown = ops.scale(own, draw), ops.mul(scale, ops.exp(log))
+        size = own if isinstance(self.noise, Stratified) else ops.mul(scale, own)
+        density = ops.sub(_log_density(self.noise, draw, ops.div(ops.sub(value, mean), size)), ops.log(size))
         clause = Clause(cast(Chance, draw.op).name, (mean, shown, *_shown(self.noise, parameters)))
         return EquationTerms(ops.add(mean, ops.scale(scale, residual)), clause, density)
 
@@ -171,7 +178,7 @@ class Multiplicative(Conditional, stored_as="multiplicative"):
 
     def terms(self, equation: Equation, features: Term, parameters: Parameters, value: Term) -> EquationTerms:
         mean, draw = self.mean.of(features, parameters), _drawn(self.noise, equation, features, parameters)
-        density = ops.sub(_log_density(draw, ops.div(value, mean)), ops.log(mean))
+        density = ops.sub(_log_density(self.noise, draw, ops.div(value, mean)), ops.log(mean))
         return EquationTerms(ops.scale(mean, draw), Clause("Ratio", (mean, *_shown(self.noise, parameters))), density)
 
     def to_data(self) -> Json:
@@ -196,7 +203,7 @@ class Counts(Conditional, stored_as="counts"):
             clause = Clause("NegativeBinomial2", (rate, constant(self.concentration)))
         else:
             draw, clause = equation.draw(families.POISSON, rate), Clause("Poisson", (rate,))
-        return EquationTerms(draw, clause, _log_density(draw, value))
+        return EquationTerms(draw, clause, LogDensity(cast(Chance, draw.op))(value, *draw.args[1:]))
 
     def to_data(self) -> Json:
         return {"type": self.stored_as, **self.mean.to_data(), "concentration": self.concentration}
@@ -217,7 +224,9 @@ class ShapedCounts(Conditional, stored_as="shaped counts"):
         rate = self.mean.of(features, parameters)
         draw = _drawn(self.noise, equation, features, parameters, rate)
         count = ops.cast(draw, equation.site.domain.dtype)
-        return EquationTerms(count, Clause("Counts", (rate, parameters["shape"])), _log_density(draw, value))
+        return EquationTerms(
+            count, Clause("Counts", (rate, parameters["shape"])), _log_density(self.noise, draw, value)
+        )
 
     def to_data(self) -> Json:
         return {"type": self.stored_as, **self.mean.to_data(), "noise": _noise_data(self.noise)}
@@ -264,8 +273,10 @@ def _shown(noise: Noise, parameters: Parameters) -> list[Term]:
     return [parameters["shape"]] if isinstance(noise, Stratified) else []
 
 
-def _log_density(draw: Term, value: Term) -> Term:
-    return LogDensity(cast(Chance, draw.op))(value, *draw.args[1:])
+def _log_density(noise: Noise, draw: Term, value: Term) -> Term:
+    if isinstance(noise, Family):
+        return LogDensity(Draw(noise))(value)
+    return ops.sub(LogDensity(noise.draw)(value, draw.args[1], noise.smooth, *draw.args[3:]), noise.optimism)
 
 
 def _noise_data(noise: Noise) -> Json | None:
@@ -273,7 +284,7 @@ def _noise_data(noise: Noise) -> Json | None:
         return {"scores": noise.scores, "heights": noise.heights} if isinstance(noise, Shaped) else None
     draw = noise.draw
     cells = {"starts": draw.starts, "logs": draw.logs, "tilts": draw.tilts} if isinstance(draw, TiltedCounts) else {}
-    return {"strata": noise.strata.to_data(), **cells}
+    return {"strata": noise.strata.to_data(), "smooth": noise.smooth.tolist(), "optimism": noise.optimism, **cells}
 
 
 def _noise(data: Json | None, family: type[Shaped]) -> Noise:
@@ -284,4 +295,4 @@ def _noise(data: Json | None, family: type[Shaped]) -> Noise:
         return family(tuple(data["scores"]), tuple(data["heights"]))
     cells = [tuple(data[key]) for key in ("starts", "logs", "tilts") if key in data]
     draw = TiltedCounts(*cells) if cells else BrokenLineDraw(family is PositiveShaped)
-    return Stratified(Strata.from_data(data["strata"]), draw)
+    return Stratified(Strata.from_data(data["strata"]), draw, np.array(data["smooth"]), data["optimism"])

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import gammaln, softmax
 
 from butfor.core.terms.tabled_draws import TiltedCounts, cell_means
-from butfor.learning.regression.strata import Pooling, mirrored, widening
+from butfor.learning.regression.strata import Pooling, mirrored, smoothed, widening
 from butfor.utils.backend import NUMPY
 
 _SINGLE_COUNTS, _MOST_CELLS, _MOST_HEAPS = 48, 128, 32  # counts that have a cell each; wider cells; and heaps in those
@@ -65,16 +65,26 @@ class CountShapes:
 
     def learn(self, rows: Sequence[np.ndarray], pooling: Pooling) -> None:
         self.weights, self.fits = np.zeros(len(rows)), {}
+        self.smooth, self.optimism = np.empty((len(rows), len(self.draw.starts))), 0.0
         for leaf in range(pooling.leaves.max() + 1):
             members = np.flatnonzero(pooling.leaves == leaf)
             together = np.concatenate([rows[number] for number in members])
             blocks, pooled = self._pooled(together, len(members))
+            leaf_rows = self._binned(together)
             for number in members:
                 own, share = self._binned(rows[number]), (len(rows[number]) + 0.5) / (len(together) + 1)
                 _, expected, seen, _ = self._at(own, blocks, pooled.logs)
                 self.weights[number] = pooling.weight(number, seen, expected, share)
                 extras = [0.0, np.maximum(2 * expected - seen, 0) - seen][: 1 + bool(self.weights[number])]
                 self.fits[number] = blocks, [self._fitted(own, blocks, pooled.logs, extra) for extra in extras]
+                self.smooth[number], optimism = self._smoothed(leaf_rows if self.weights[number] > 0.5 else own, blocks)
+                self.optimism += optimism * len(rows[number]) / len(self.outcome)
+
+    def _smoothed(self, rows: _Rows, blocks: np.ndarray) -> tuple[np.ndarray, float]:
+        """One line of weights to score rows by, drawn towards the negative binomial."""
+        logs, expected, seen, _ = self._at(rows, blocks, np.zeros(blocks.shape[1]))
+        shares, optimism = smoothed(seen, expected + 1e-9)
+        return np.exp(blocks @ self._fitted(rows, blocks, logs, shares * seen.sum() - seen).logs), optimism
 
     def sample(self, count: int, random: np.random.Generator) -> np.ndarray:
         """Tables for `draw`.
@@ -92,7 +102,7 @@ class CountShapes:
                 stretch = directions * (np.clip(shares, _LEAST_INFORMATION, 1) ** -0.5 - 1) @ directions.T
                 wider = widening(self.weights)[number]
                 gammas = wider * random.gamma(shapes / wider, size=(chosen.sum(), len(shapes)))
-                logs = np.log(gammas / shapes + 1e-3) + np.clip((gammas / roots - roots) @ stretch / roots, -3, 3)
+                logs = np.log(gammas / shapes + 0.03) + np.clip((gammas / roots - roots) @ stretch / roots, -3, 3)
                 tables[chosen, number] = np.exp(fit.logs + logs) @ blocks.T
         return tables
 

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from butfor.learning.regression.strata import Pooling, mirrored, widening
+from butfor.learning.regression.strata import Pooling, mirrored, smoothed, widening
 
 _CELLS, _MOST_KNOTS = 20, 48  # to start from, and once gaps and heaps are resolved
 _CANDIDATES = 1024  # places for a knot
 _POOLED_ROWS, _NORMAL_ROWS, _TAIL_ROWS = 1.5, 0.5, 0.4  # what the prior is worth: its leaf, a normal, and each tail
 _WITHIN_CELLS = 1.2  # widens the draws for how the rows lie within a cell, which a line leaves out
 _LEAST_ROWS = 1e-3  # in a cell, so that the line has a finite slope there
+_FLOOR = 0.25  # of a cell's usual mass, up to one row, that every draw has, so that none all but rules out a row
 _STEEPEST_RATIO = 1.5  # of a log ratio past the last knot, or a tail that no row is in would decide the mean
 _BEYOND = np.array([2.0, 6.0])  # scores past the outer knots: where a table ends, and where the mass does
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
@@ -46,6 +47,21 @@ class ResidualShapes:
         prior[:, [0, -1]] += _TAIL_ROWS * (1 - self.weights * (1 - shares))[:, None]  # pooled strata share a prior
         wider = _WITHIN_CELLS * widening(self.weights)
         self.concentrations = np.stack([counts, opposite], axis=1) / wider[:, None, None] + prior[:, None]
+        self._smooth(residuals, rows, counts)
+
+    def _smooth(self, residuals: np.ndarray, rows: Sequence[np.ndarray], counts: np.ndarray) -> None:
+        """One table to score rows by, drawn towards a normal, in the residuals' own units."""
+        moments = np.array([[np.sum(residuals[own] ** power) for power in range(3)] for own in rows])
+        lines, self.optimism, leaves = [], 0.0, self.pooling.leaves
+        for number, weight in enumerate(self.weights):
+            members = leaves == leaves[number] if weight > 0.5 else np.arange(len(leaves)) == number
+            total, first, second = moments[members].sum(axis=0) + np.array([1, 0, 0]) * 1e-9
+            spread = np.sqrt((second - first**2 / total + moments[:, 2].sum() / len(residuals)) / (total + 1))
+            own, optimism = smoothed(counts[members].sum(axis=0), _chances(ndtr((self.knots - first / total) / spread)))
+            scores, heights = self._line(own[None], (spread, spread))
+            lines.append([scores[0, 1:-1], heights[0, 1:-1]])
+            self.optimism += optimism * len(rows[number]) / len(residuals)
+        self.smooth = np.array(lines)
 
     def sample(self, shifts: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Tables for a `BrokenLineDraw`, and the standard deviations that residuals have been divided by.
@@ -55,13 +71,14 @@ class ResidualShapes:
         """
         is_mirrored, lines, variances = mirrored(self.weights, len(shifts), random), [], np.zeros(len(shifts))
         for number, (both, size) in enumerate(zip(self.concentrations, self.sizes[:, 0], strict=True)):
-            masses = random.gamma(both[is_mirrored[:, number].astype(int)]) + _LEAST_ROWS
-            typical = both.mean(axis=0) + _LEAST_ROWS
-            chances, values = self._quadrature(*self._line(typical[None]))
+            typical = both.T @ [1 - self.weights[number] / 2, self.weights[number] / 2] + _LEAST_ROWS
+            floor = _FLOOR * np.minimum(typical, 1 / _FLOOR)
+            masses = floor + random.gamma(np.maximum(both - floor, 0)[is_mirrored[:, number].astype(int)])
+            chances, values = self._quadrature(*self._line(typical[None], self.slopes))
             ends = [0, *range(2, len(typical) + 1)]  # each tail is in two pieces
             means = np.add.reduceat((chances * values).sum(axis=2)[0], ends) * typical.sum() / typical
             wanted = np.exp(shifts[:, number]) if self.is_ratio else shifts[:, number]
-            scores, heights = self._line(_tilted(masses, means, wanted) * typical.sum() + _LEAST_ROWS)
+            scores, heights = self._line(_tilted(masses, means, wanted) * typical.sum() + _LEAST_ROWS, self.slopes)
             chances, values = self._quadrature(scores, heights)
             mean = np.einsum("dcn,dcn->d", chances, values)
             variances += size * (np.einsum("dcn,dcn,dcn->d", chances, values, values) - mean**2)
@@ -71,10 +88,10 @@ class ResidualShapes:
         tables[:, :, 1] /= 1.0 if self.is_ratio else scales[:, None, None]
         return tables, scales
 
-    def _line(self, masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _line(self, masses: np.ndarray, slopes: Sequence[float] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The scores and the heights, at the knots and beyond them."""
         scores = ndtri(masses.cumsum(axis=1)[:, :-1] / masses.sum(axis=1, keepdims=True))
-        low, high = self.knots[0] - self.slopes[0] * _BEYOND[::-1], self.knots[-1] + self.slopes[1] * _BEYOND
+        low, high = self.knots[0] - slopes[0] * _BEYOND[::-1], self.knots[-1] + slopes[1] * _BEYOND
         scores = np.hstack([scores[:, :1] - _BEYOND[::-1], scores, scores[:, -1:] + _BEYOND])
         return scores, np.concatenate([low, self.knots, high])[None]
 

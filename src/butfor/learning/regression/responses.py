@@ -17,6 +17,7 @@ from butfor.learning.regression.conditionals import (
     Conditional,
     Mean,
     Multiplicative,
+    Noise,
     SequentialLogits,
     ShapedCounts,
     Stratified,
@@ -283,7 +284,9 @@ class AmountResponse(_MeanResponse):
 
     def conditional(self) -> Conditional:
         mean = self._inverse_link(self.is_relative)
-        noise = Stratified(self.strata, BrokenLineDraw(self.is_relative)) if self.shapes else families.NORMAL
+        noise: Noise = families.NORMAL
+        if self.shapes:
+            noise = Stratified(self.strata, BrokenLineDraw(self.is_relative), self.shapes.smooth, self.shapes.optimism)
         if self.is_relative:
             return Multiplicative(mean, noise)
         if not self.variances.are_unequal:
@@ -363,7 +366,8 @@ class CountResponse(_MeanResponse):
         return super().parameters(draws, random) | {"shape": tables.reshape(*dispersions.shape, *tables.shape[1:])}
 
     def conditional(self) -> Conditional:
-        return ShapedCounts(self._inverse_link(is_positive=True), Stratified(self.strata, self.shapes.draw))
+        noise = Stratified(self.strata, self.shapes.draw, self.shapes.smooth, self.shapes.optimism)
+        return ShapedCounts(self._inverse_link(is_positive=True), noise)
 
 
 class HeapedResponse(CountResponse):

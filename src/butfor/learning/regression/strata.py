@@ -24,6 +24,7 @@ _FEWEST_ROWS, _MOST_STRATA = 40, 48  # in a leaf; and each adds a line to every 
 _MOST_BINS = 24  # of one input, and the most arms that a treatment has before it is binned
 _MOST_ROWS = 50_000  # that a split is sought among
 _ALIKE, _UNLIKE = 0.1, 0.01  # p-values, between which an arm goes from its leaf's shape to its own
+_LEAST_GAIN = 3.0  # in log likelihood, for which a smooth density gives way to a stepped one
 
 # For some rows: numbers that are alike if their noise has one shape, and their standardised distances from the mean.
 Residuals = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -113,6 +114,22 @@ def mirrored(weights: np.ndarray, count: int, random: np.random.Generator) -> np
 def widening(weights: np.ndarray) -> np.ndarray:
     """Of the variance of a stratum's draws. With half of them mirrored, its own 95% interval would shrink to 90%."""
     return 1 + 0.35 * weights
+
+
+def smoothed(seen: np.ndarray, expected: np.ndarray) -> tuple[np.ndarray, float]:
+    """Cells' shares, drawn towards the expected ones as far as left-out rows call for.
+
+    It also gives how much better they score the average row for having seen it.
+    """
+    seen, total = np.maximum(seen, 0), max(seen.sum(), 1.0)
+    priors = np.geomspace(1, 10 * total, 20)[:, None] * expected / expected.sum() + 0.1
+    whole, left_out = (
+        (np.maximum(seen - less, 0) + priors) / (total - less + priors.sum(axis=1, keepdims=True)) for less in (0, 1)
+    )
+    best, plain = np.argmax(scores := np.log(left_out) @ seen), np.maximum(expected / expected.sum(), 1e-12)
+    if scores[best] < np.log(plain) @ seen + _LEAST_GAIN:
+        return plain, 1 / total  # for a spread
+    return whole[best], float(np.log(whole[best] / left_out[best]) @ seen / total)
 
 
 def _weight(log_p_value: Any) -> float:
