@@ -10,12 +10,12 @@ import numpy as np
 from butfor.learning.regression.bases import SINGLE, Factor, Product, Smooth, Terms, in_order, product_of
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.features import Feature, Index, InputColumns, Pieces, Products
-from butfor.learning.regression.glm import Regression
+from butfor.learning.regression.glm import WIDTHS, Regression
 from butfor.learning.regression.projection_pursuit import Pursuit
+from butfor.learning.regression.ridge_functions import HEIGHT
 from butfor.results.labels import spell
 
 _FOUND = 3.0  # the weight of a term that a search has shown to matter
-_OF_WEIGHTS = 0.3  # that of a change in an index's weight, which only keeps those of a sharp threshold finite
 _NAMES = {
     "line": "{}",
     "square": "square of {}",
@@ -36,7 +36,7 @@ class Found:
         dictionary, fit = search.dictionary, search.fit
         self.smooth, self.target, self.columns = search.smooth, search.target, dictionary.observed
         self.lines, self.terms, self.ridges = search.lines, search.terms, search.ridges
-        self.dispersion = fit.dispersion
+        self.dispersion, self.shown = fit.dispersion, search.shown()
         arms = {at: dictionary.arms_of(at) for at in self.smooth.treatments}
         # Of each treatment: its arms' terms, each with a mask of its rows.
         self.arms = {at: dict(zip(own, dictionary.columns(own) != 0, strict=True)) for at, own in arms.items()}
@@ -76,14 +76,15 @@ class Additions:
     def add_found(self, found: Found) -> None:
         for term in found.terms:
             self.add(term, "found", _FOUND)
+        width = WIDTHS[found.target.link]
         for ridge in found.ridges:
             name = f"index {len(self._indices) // 2 + 1}"
             at = self._add_sum(name, ridge.inner, ridge.weights)
             slope = Factor(self._add_sum(f"slope in {name}", ridge.outer(at, is_slope=True), ridge.heights), "line")
             for term in ridge.outer(at):
-                self.add(term, "")
-            for term in ridge.inner[ridge.form == "exponential" :]:
-                self.add(product_of(slope, *term), "", _OF_WEIGHTS)
+                self.add(term, "", HEIGHT / width)
+            for term, leeway in list(zip(ridge.inner, ridge.leeways, strict=True))[ridge.form == "exponential" :]:
+                self.add(product_of(slope, *term), "", leeway / width)
             if ridge.form == "exponential":
                 for line in found.lines[1:]:
                     if line[0].position not in self.smooth.treatments:

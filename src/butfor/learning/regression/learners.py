@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from butfor.core.data.columns import subsample
-from butfor.learning.regression.bases import Input, Smooth
+from butfor.learning.regression.bases import Input, Smooth, Terms
 from butfor.learning.regression.codes import codes_among, repeating, residuals_of
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.dictionary import Dictionary
@@ -35,6 +35,7 @@ _MOST_HELD = 2e8  # features of rows that all the mechanisms may hold between im
 _FEW_VALUES = 4  # an input with no more looks like a treatment
 _MOST_PROTECTED = 3  # guessed treatments; each costs a regression and an unshrunk coefficient
 _LEAST_COMPLETE = 0.3  # of the rows, for a search to leave out the others
+_MOST_UNSCREENED = 150  # columns
 _MOST_SEARCHED = 4  # regressions of one variable that get a search, as it may have one for each label
 
 
@@ -158,7 +159,7 @@ class SplineLearner(RegressionLearner):
         if not self.fitter.graph.parents(self.name) or not self.inputs:
             return self._smooth
         with one_blas_thread():
-            additions, searches = Additions(self._smooth, self._smooth.terms), self._searches()
+            additions, searches = Additions(self._smooth, self._shown_terms()), self._searches()
             for found in searches:
                 additions.add_found(found)
             for treatment in self._smooth.treatments if searches else ():
@@ -183,6 +184,13 @@ class SplineLearner(RegressionLearner):
 
     def stored_basis(self, data: Json) -> Basis:
         return Products.from_data(data)
+
+    def _shown_terms(self) -> Terms:
+        """A fit costs the cube of its columns, so a wide basis loses the shrunk ones that no search sees a sign of."""
+        terms, searches = self._smooth.terms, self._searches()
+        if len(terms) <= _MOST_UNSCREENED or not searches:
+            return terms
+        return {term: feature for term, feature in terms.items() if any(term in found.shown for found in searches)}
 
     def _searches(self) -> list[Found]:
         """One for each of the variable's regressions, in a subsample. Complete rows are used, unless they are few."""

@@ -21,6 +21,7 @@ _MOST_TERMS, _ROWS_PER_TERM = 90, 15
 _COST, _COST_IN_BASIS = 5.0, 3.0  # in deviance: of any term beside its factors', and of one that needs no finding
 _SHORTLIST = 120  # of new products in a round, which are then judged exactly
 _MOST_PARENTS = 200  # that no term suggests: lines, and then their pairs
+_SIGN_OF_GROUP, _SIGN_OF_FAMILY = 3.5, 1.0  # a family is judged without its clear groups
 _SETTLED = 4.0  # a round that lowers the loss by less ends the search
 
 
@@ -72,6 +73,24 @@ class Search:
         is_in = stepwise(gram, costs, len(self.terms), self.target.freedom(len(self.base)), most)
         self.terms = list(itertools.compress(products, is_in))
         self.fit = WorkingFit(self.target, np.concatenate([self.base, columns[is_in]]), self.fit.predictor)
+
+    def shown(self) -> set[Product]:
+        """The smooth basis's terms that the rows show any sign of, by score tests of their groups and families.
+
+        The horseshoe would shrink the others to almost nothing.
+        """
+        terms, fit = self.smooth.terms, self.fit
+        others = [term for term in terms if term not in self.lines and term not in self.terms]
+        scores = fit.squared_scores(self.dictionary.columns(others), len(self.terms))
+        squares = dict(zip([*self.terms, *others], scores, strict=True))
+        found = {*self.lines, *(term for term in self.terms if len(term) > 1)}
+        for _, family in itertools.groupby((term for term in terms if term in squares), lambda one: terms[one].family):
+            groups = [list(own) for _, own in itertools.groupby(family, lambda one: terms[one].group)]
+            is_clear = [_excess(squares[term] for term in own) > _SIGN_OF_GROUP for own in groups]
+            rest = [squares[term] for own, clear in zip(groups, is_clear, strict=True) if not clear for term in own]
+            is_dense = _excess(rest) > _SIGN_OF_FAMILY
+            found.update(term for own, clear in zip(groups, is_clear, strict=True) if clear or is_dense for term in own)
+        return found
 
     def _plainest(self, product: Product) -> Product:
         """Beside the lines, a line times a binary input's indicator is the same term as one times its line."""
@@ -142,3 +161,9 @@ class Search:
 
 def _without_each(product: Product) -> Iterator[tuple[Product, Factor]]:
     return ((product[:at] + product[at + 1 :], factor) for at, factor in enumerate(product))
+
+
+def _excess(squares: Iterable[float]) -> float:
+    """Of a sum of squared scores over what chance gives, in standard deviations."""
+    own = np.fromiter(squares, float)
+    return float((own - 1).sum() / np.sqrt(2 * len(own) + 1e-9))

@@ -59,7 +59,9 @@ class Pursuit(Search):
         return self.loss < other.loss + _HOPE * sum(other.cost(term) for term in other.terms if term not in self.terms)
 
     def beats(self, other: Pursuit) -> bool:
-        """No row's gain counts for much, or a curve that reaches one outlier would win."""
+        """An index needs two inputs. No row's gain counts for much, or a curve that reaches an outlier would win."""
+        if any(len({factor.position for term in ridge.inner for factor in term}) < 2 for ridge in self.ridges):
+            return False
         gains = self.target.misfits(other.fit.predictor) - self.target.misfits(self.fit.predictor)
         excess = np.maximum(np.abs(gains) / other.fit.dispersion - _MOST_OF_A_ROW, 0) @ np.sign(gains)
         return self.loss + max(excess, 0) < other.loss

@@ -18,7 +18,8 @@ from butfor.learning.regression.features import FORMS
 _WIDTHS = {"exponential": 1.0, "logistic": 60.0}  # of the prior on a standardised term's weight
 _SETTLED = 0.3  # in deviance
 _LARGEST = 4.0  # of an exponential's index, so that its heights stay near 1
-_HEIGHTS = 0.3  # the precision of their prior
+HEIGHT = 1.0  # the standard deviation of their prior
+_LEEWAYS = {"exponential": 0.15, "logistic": 1.0}  # how far an index can typically move while a tangent stays near
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,7 @@ class Ridge:
     arms: Sequence[Product]
     heights: np.ndarray = field(default_factory=lambda: np.zeros(0))
     tops: Sequence[float] = ()  # the largest index among each arm's rows
+    leeways: Sequence[float] = ()  # how far each weight can move
 
     @property
     def sloped(self) -> Sequence[Product]:
@@ -67,7 +69,7 @@ class _Point:
         curves = arms * FORMS[ridge.form](self.index, _LARGEST)
         self.outer = np.vstack([curves, arms[len(arms) - len(ridge.sloped) :] * self.index]) * rest.roots
         self.shared = self.outer @ rest.others.T
-        self.gram = self.outer @ self.outer.T - self.shared @ self.shared.T + _HEIGHTS * np.eye(len(self.outer))
+        self.gram = self.outer @ self.outer.T - self.shared @ self.shared.T + np.eye(len(self.outer)) / HEIGHT**2
         heights = np.linalg.solve(self.gram, pull := self.outer @ rest.outcome)
         self.ridge, self.loss = replace(ridge, heights=heights), prior @ ridge.weights**2 - heights @ pull
 
@@ -109,4 +111,7 @@ def polished(ridge: Ridge, inner: np.ndarray, arms: np.ndarray, rest: Remainder,
     along = covariance @ (spreading := inner @ (point.index - point.index.mean()))
     variances = np.maximum(covariance.diagonal() - along**2 / (along @ spreading + 1e-300), 1e-12)
     tops = [float(point.index.max(where=arm != 0, initial=point.index.min())) for arm in arms]
-    return Polished(replace(point.ridge, tops=tops), float(point.loss), point.ridge.weights**2 / variances)
+    leeways = _LEEWAYS[ridge.form] / np.maximum(inner.std(axis=1), np.abs(inner).max(axis=1) / 6)
+    return Polished(
+        replace(point.ridge, tops=tops, leeways=leeways.tolist()), float(point.loss), point.ridge.weights**2 / variances
+    )

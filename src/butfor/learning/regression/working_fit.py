@@ -98,6 +98,14 @@ class WorkingFit:
         means = target.outcome - self.weights * self.residuals
         return target.centre + target.unit * means, np.minimum(np.square(root @ self._scaled).sum(axis=0), 0.95)
 
+    def squared_scores(self, columns: np.ndarray, last: int) -> np.ndarray:
+        """The chi-squared statistic of each of this fit's `last` columns, and then of adding each of some others."""
+        inverse, new = np.linalg.inv(self._ridged(self._gram)), columns * np.sqrt(self.weights)
+        across, sizes = new @ self._scaled.T, np.einsum("ij,ij->i", new, new)
+        left = np.maximum(sizes - np.einsum("ij,ij->i", across @ inverse, across), 0) + 1e-6 * sizes + self.ridge
+        own = (self.coefficients**2 / inverse.diagonal())[len(inverse) - last :]
+        return np.append(own, np.square(columns @ (self.weights * self.residuals)) / left) / self.dispersion
+
     def _working(self, predictor: np.ndarray) -> np.ndarray:
         weights, residuals = self.target.linearised(predictor)
         return predictor + residuals * weights / self.weights
