@@ -55,6 +55,13 @@ class Batch:
     def where(self, mask: np.ndarray) -> Batch:
         return self if mask.all() else self.of_rows(np.flatnonzero(mask))
 
+    def among(self, positions: np.ndarray | None) -> Batch:
+        """Those of these rows that have one of some rising positions in the frame. None is all."""
+        if positions is None:
+            return self
+        own = positions if isinstance(self.positions, slice) else np.intersect1d(self.positions, positions)
+        return replace(self, positions=own)
+
     def of_rows(self, rows: np.ndarray) -> Batch:
         return replace(self, positions=self.places(rows))
 

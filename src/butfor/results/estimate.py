@@ -29,11 +29,24 @@ def _on_value(operation: Callable[[Any, Any], Any], reflected: bool = False) -> 
     return method
 
 
+def _on_draws(operation: Callable[[Any, Any], Any], sign: str) -> Callable[[Any, Any], Any]:
+    def method(self: Estimate, other: Any) -> Any:
+        paired = self._paired(other, operation, sign)
+        return _on_value(operation)(self, other) if paired is None else paired
+
+    return method
+
+
+class _NoSuchAttributeError(ButforError, AttributeError):
+    """A refusal that `hasattr` and `inspect` take for a no."""
+
+
 class Estimate(Printable):
     """A mean or a probability, with its Monte Carlo error.
 
     It stands in for its value in comparisons and arithmetic. The results are plain numbers: two answers may share
-    their random numbers, so their errors cannot be combined afterwards.
+    their random numbers, so their errors cannot be combined afterwards. Two parts of one fitted answer are the
+    exception: `effect["old"] - effect["young"]` has an interval, from their paired draws.
 
     Attributes
     ----------
@@ -41,6 +54,10 @@ class Estimate(Printable):
         An array for an array quantity, or for the rows of `units`.
     stderr : float or array
         The Monte Carlo standard error. It is not the spread of a posterior, which `interval` gives.
+    sd : float or array
+        For a fitted model, the posterior's standard deviation: the statistical error.
+    draws : array
+        For a fitted model, the value under each draw of the parameters, which lie along a first axis.
     method, exact, samples
         How it was found ("exact", "sample" or "smc"), whether that is "exact", and from how many samples.
     name : str
@@ -85,10 +102,25 @@ class Estimate(Printable):
 
     def interval(self, level: float = 0.95) -> tuple[Any, Any]:
         """The central interval that a fitted model's posterior gives this mean, as (low, high)."""
-        raise ButforError(
-            f"{self.name or 'This estimate'} has no posterior behind it, so it has no interval.",
+        raise self._no_posterior("interval")
+
+    @property
+    def sd(self) -> Any:
+        raise self._no_posterior("`sd`")
+
+    @property
+    def draws(self) -> np.ndarray:
+        raise self._no_posterior("`draws`")
+
+    def _no_posterior(self, what: str) -> ButforError:
+        return (ButforError if what == "interval" else _NoSuchAttributeError)(
+            f"{self.name or 'This estimate'} has no posterior behind it, so it has no {what}.",
             "Ask a model from `fit`. `.stderr` is the Monte Carlo error, and `draw` gives the unit's own spread.",
         )
+
+    def _paired(self, other: Any, operation: Callable[[Any, Any], Any], sign: str) -> Estimate | None:
+        """The result of arithmetic with another estimate, if their draws are paired."""
+        return None
 
     def average(self) -> Estimate:
         """The mean over the rows of `units`."""
@@ -127,10 +159,10 @@ class Estimate(Printable):
     __eq__, __ne__ = _on_value(operator.eq), _on_value(operator.ne)
     __lt__, __le__ = _on_value(operator.lt), _on_value(operator.le)
     __gt__, __ge__ = _on_value(operator.gt), _on_value(operator.ge)
-    __add__, __radd__ = _on_value(operator.add), _on_value(operator.add, reflected=True)
-    __sub__, __rsub__ = _on_value(operator.sub), _on_value(operator.sub, reflected=True)
-    __mul__, __rmul__ = _on_value(operator.mul), _on_value(operator.mul, reflected=True)
-    __truediv__, __rtruediv__ = _on_value(operator.truediv), _on_value(operator.truediv, reflected=True)
+    __add__, __radd__ = _on_draws(operator.add, "+"), _on_value(operator.add, reflected=True)
+    __sub__, __rsub__ = _on_draws(operator.sub, "-"), _on_value(operator.sub, reflected=True)
+    __mul__, __rmul__ = _on_draws(operator.mul, "*"), _on_value(operator.mul, reflected=True)
+    __truediv__, __rtruediv__ = _on_draws(operator.truediv, "/"), _on_value(operator.truediv, reflected=True)
     __pow__, __rpow__ = _on_value(operator.pow), _on_value(operator.pow, reflected=True)
 
     def to_dict(self) -> dict[str, Any]:

@@ -3,16 +3,27 @@
 from __future__ import annotations
 
 import functools
+import math
 import numbers
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from butfor.results.display import GAP, MOST_ROWS, Sheet, abridged, measured, provenance
-from butfor.results.estimate import Estimate, require_level
+from butfor.results.display import GAP, MOST_ROWS, Sheet, abridged, measured, provenance, to_spread
+from butfor.results.estimate import Estimate, how_answered, require_level
 from butfor.results.labels import as_array, distinct, element_name, plain, position, speller
-from butfor.utils.errors import ButforError, counted, listing
+from butfor.results.spread import (
+    USUAL_LEVEL,
+    KeptSpread,
+    Precomputed,
+    Spread,
+    Statistic,
+    Summarised,
+    every_draw,
+    of_draws,
+)
+from butfor.utils.errors import ButforError, counted
 
 if TYPE_CHECKING:
     from os import PathLike
@@ -21,11 +32,7 @@ if TYPE_CHECKING:
     import xarray as xr
     from matplotlib.figure import Figure
 
-Quantiles = Callable[[Sequence[float]], np.ndarray]  # of shape (levels, *shape)
-USUAL_LEVEL = 0.95
-# The intervals that a pickle holds: for each of its numbers, so a large answer's has fewer.
-_FINE_LEVELS = (*(np.arange(1, 200) / 200), 0.998, 0.999, 0.9999)
-_USUAL_LEVELS, _MOST_FINELY_KEPT = (0.5, 0.8, 0.9, 0.95, 0.99), 5000  # numbers, at some 400 quantiles each
+_MOST_DRAWN = 100_000  # numbers whose draws are handed over at once: 1.6 GB for 2,000 draws
 
 
 class Dimension(NamedTuple):
@@ -85,7 +92,7 @@ class Indexed(Estimate):
     `estimate[label]` picks along them. `actual` is what the rows' own column holds, if one variable was asked about.
     """
 
-    __slots__ = ("_average", "_quantiles", "actual", "axes")
+    __slots__ = ("_average", "_origin", "_spread", "_summaries", "actual", "axes")
 
     def __init__(
         self,
@@ -93,7 +100,7 @@ class Indexed(Estimate):
         stderr: Any,
         axes: Sequence[Dimension] = (),
         *,
-        quantiles: Quantiles | None = None,
+        spread: Spread | None = None,
         average: Callable[[], Indexed] | None = None,
         actual: np.ndarray | None = None,
         times: np.ndarray | None = None,
@@ -101,7 +108,9 @@ class Indexed(Estimate):
     ) -> None:
         super().__init__(value, stderr, **described)
         self.axes, self.actual, self.times = tuple(axes), actual, times
-        self._quantiles, self._average = quantiles, average
+        self._spread, self._average = spread, average
+        self._origin = object()  # shared by the parts of one answer, whose draws are paired
+        self._summaries: dict[float, np.ndarray] = {}
 
     @property
     def has_rows(self) -> bool:
@@ -109,14 +118,68 @@ class Indexed(Estimate):
 
     @property
     def has_posterior(self) -> bool:
-        return self._quantiles is not None
+        return self._spread is not None
 
     def interval(self, level: float = USUAL_LEVEL) -> tuple[Any, Any]:
-        if self._quantiles is None:
+        if not self._spread:
             return super().interval(level)
+        low, high, _ = self._summary(level)
+        return low, high
+
+    @property
+    def sd(self) -> Any:
+        return self._summary(USUAL_LEVEL)[2] if self._spread else super().sd
+
+    @property
+    def draws(self) -> np.ndarray:
+        if not self._spread:
+            return super().draws
+        if np.size(self.value) > _MOST_DRAWN:
+            problem = f"{self.name} has {np.size(self.value):,} numbers, which is too many to hold under every draw."
+            raise ButforError(problem, "Pick a row, take the `average()`, or use `.sd` and `.interval()`.")
+        return np.array(self._over_draws(every_draw))
+
+    def _over_draws(self, statistic: Statistic, rows: np.ndarray | None = None) -> np.ndarray:
+        assert self._spread
+        return self._spread(statistic, rows).reshape(
+            -1, *(self.shape if rows is None else (len(rows), *self.shape[1:]))
+        )
+
+    def _summary(self, level: float) -> list[Any]:
+        """Low, high and sd."""
         require_level(level)
-        low, high = self._quantiles(((1 - level) / 2, (1 + level) / 2)).reshape(2, *self.shape)
-        return (low, high) if self.shape else (float(low), float(high))
+        if (level := float(level)) not in self._summaries:
+            self._summaries[level] = self._over_draws(Summarised(level))
+        return list(self._summaries[level].copy()) if self.shape else self._summaries[level].tolist()
+
+    def _columns(self, level: float | None = None) -> dict[str, Any]:
+        """By name, with the 95% interval where there is one. A `level` insists on one, and False leaves it out."""
+        spread = {}
+        if level is not False and (self._spread or level is not None):
+            try:
+                low, high = self.interval(level := USUAL_LEVEL if (is_usual := level is None) else level)
+                spread = {"low": low, "high": high, "sd": self._summary(level)[2]}
+            except ButforError:
+                if not is_usual:
+                    raise
+        return {"value": self.value, **spread, "stderr": self.stderr}
+
+    def _paired(self, other: Any, operation: Callable[[Any, Any], Any], sign: str) -> Indexed | None:
+        is_kin = isinstance(other, Indexed) and other._origin is self._origin and other.shape == self.shape
+        if not is_kin or not self._spread or [axis.name for axis in self.axes] != [axis.name for axis in other.axes]:
+            return None
+        value = operation(self.value, other.value)
+        moved = operation(self.value + self.stderr, other.value), operation(self.value, other.value + other.stderr)
+        found = Indexed(
+            value,
+            abs(moved[0] - value) + abs(moved[1] - value),  # the most that it can be, however the errors are related
+            self.axes,
+            spread=of_draws(lambda: operation(self.draws, other.draws)),
+            name=f"({self.name} {sign} {other.name})",
+            **self._how(),
+        )
+        found._origin = self._origin
+        return found
 
     def average(self) -> Estimate:
         found = self._average() if self._average else super().average()
@@ -136,17 +199,25 @@ class Indexed(Estimate):
         places = zip(self.axes, index, strict=False)
         picked = [f"{axis.name}={axis.speller()(at)}" for axis, at in places if not isinstance(at, slice)]
         kept = [axis for axis, part in pairs if isinstance(part, slice)] + list(self.axes[len(keys) :])
-        whole, average = self._quantiles, self._average if isinstance(index[0], slice) else None
-        return Indexed(
+        average = self._average if isinstance(index[0], slice) else None
+
+        def spread(statistic: Statistic, rows: np.ndarray | None) -> np.ndarray:
+            if self.has_rows and self.shape[0] > MOST_ROWS and not isinstance(index[0], slice):
+                return self._over_draws(statistic, np.array(index[:1]))[:, 0, *index[1:]]
+            return self._over_draws(statistic, rows)[:, *index]
+
+        found = Indexed(
             self.value[index],
             self.stderr[index],
             kept,
-            quantiles=whole and (lambda levels: whole(levels).reshape(-1, *self.shape)[:, *index]),
+            spread=spread if self._spread else None,
             average=average and (lambda: average()[keys[1:]] if keys[1:] else average()),
             actual=None if self.actual is None else self.actual[index],
             name=f"{self.name}[{', '.join(picked)}]" if picked else self.name,
             **self._how(),
         )
+        found._origin = self._origin
+        return found
 
     __iter__ = None  # or Python would try the labels 0, 1, 2, ...
 
@@ -156,9 +227,8 @@ class Indexed(Estimate):
     def __reduce__(self) -> Any:
         """A copy has its intervals and its average worked out, and none of the model or its training rows."""
         kept: dict[str, Any] = {"actual": self.actual, "name": self.name, **self._how()}
-        if self._quantiles:
-            levels = _FINE_LEVELS if np.size(self.value) <= _MOST_FINELY_KEPT else _USUAL_LEVELS
-            kept["quantiles"] = _KeptQuantiles.of(self._quantiles, levels)
+        if spread := self._spread:
+            kept["spread"] = spread if isinstance(spread, KeptSpread) else KeptSpread(spread, self.shape)
         if self._average:
             kept["average"] = Precomputed(self._average)
         return functools.partial(Indexed, **kept), (self.value, self.stderr, self.axes)
@@ -169,15 +239,16 @@ class Indexed(Estimate):
 
     def to_dict(self) -> dict[str, Any]:
         axes = [{"name": axis.name, "labels": plain(list(axis.labels))} for axis in self.axes]
-        return {**super().to_dict(), "axes": axes}
+        return {"kind": "estimate", "name": self.name, **plain(self._columns()), **how_answered(self), "axes": axes}
 
     def to_pandas(self, interval: float | None = None) -> pd.DataFrame:
-        """`value` and `stderr` by label, with the frame's own index for rows; and `low` and `high` for a level."""
+        """By label or by the frame's own index: `value`, a fitted model's `low`, `high` and `sd`, and `stderr`.
+
+        `interval` is the level, 0.95 by default. False leaves the interval out, which is quicker for many rows.
+        """
         import pandas as pd
 
-        columns = {"value": self.value, "stderr": self.stderr}
-        if interval is not None:
-            columns["low"], columns["high"] = self.interval(interval)
+        columns = self._columns(interval)
         index = product_index(self.every_axis()) if self.shape else pd.Index([self.name])
         return pd.DataFrame({name: np.ravel(column) for name, column in columns.items()}, index=index)
 
@@ -195,35 +266,47 @@ class Indexed(Estimate):
         return plot_indexed(self, References(reference)).noting(self.notes).saved(path)
 
     def _sheet(self) -> Sheet:
-        how, bounds = provenance(self.method, self.samples), self._bounds_to_show()
+        how, shown = provenance(self.method, self.samples), abridged(np.size(self.value), MOST_ROWS)
+        headers, cells = self._cells([at for at in shown if at is not None])
         if not self.shape:
-            spread = f", 95% interval {bounds[0]}" if bounds else ""
-            return Sheet(f"{self.name} = {measured(self.value, self.stderr)}{spread}", how, notes=self.notes)
+            value, *others = cells[0]
+            if not others:
+                return Sheet(f"{self.name} = {value}", how, notes=self.notes)
+            how += f"; Monte Carlo error {self.stderr:.2g}" * bool(self.stderr)
+            interval = f", 95% interval {others[0]}" * ("95% interval" in headers)
+            return Sheet(f"{self.name} = {value}{interval}", how, notes=self.notes)
         is_array = len(self.shape) > len(self.axes)
         stubs = [axis.name for axis in self.axes] + ["element"] * is_array
-        grid = [[*stubs, "value", *["95% interval"] * bool(bounds)]]
-        texts = [axis.speller() for axis in self.axes]
-        for at in abridged(self.value.size, MOST_ROWS):
+        grid, texts = [[*stubs, *headers]], [axis.speller() for axis in self.axes]
+        for at in shown:
             if at is None:
                 grid.append([GAP] * len(grid[0]))
                 continue
             index = [int(part) for part in np.unravel_index(at, self.shape)]
             labels = [text(place) for text, place in zip(texts, index, strict=False)]
-            labels += [element_name("", index[len(self.axes) :])] * is_array
-            grid.append([*labels, measured(self.value.item(at), self.stderr.item(at)), *bounds[at : at + 1]])
+            grid.append([*labels, *[element_name("", index[len(self.axes) :])] * is_array, *cells[at]])
         title = f"{self.name}, {counted(self.shape[0], 'row')}" if self.has_rows else self.name
         return Sheet(title, how, grid, len(stubs), self.notes)
 
-    def _bounds_to_show(self) -> list[str]:
-        """The intervals of a small answer, where they are quick: its Monte Carlo error could be taken for them."""
-        is_quick = self.method == "posterior" or (self.method in ("sample", "smc") and not self.has_rows)
-        if not self.has_posterior or not is_quick or np.size(self.value) > MOST_ROWS:
-            return []
+    def _cells(self, places: list[int]) -> tuple[list[str], dict[int, list[str]]]:
+        """Headers, and the texts of some numbers. A Monte Carlo error is never left to pass for the statistical one."""
+        values, errors = np.ravel(self.value), np.ravel(self.stderr)
+        if not self._spread or self.exact:
+            return ["value"], {at: [measured(values[at], errors[at])] for at in places}
         try:
-            lows, highs = map(np.ravel, self.interval())
+            if self.has_rows and self.shape[0] > MOST_ROWS and USUAL_LEVEL not in self._summaries:
+                width = math.prod(self.shape[1:])
+                rows, ranks = np.unique(np.array(places) // width, return_inverse=True)
+                found = self._over_draws(Summarised(USUAL_LEVEL), rows).reshape(3, -1, width)
+                ends = found[:2, ranks, np.array(places) % width]
+            else:
+                ends = np.reshape(self.interval(), (2, -1))[:, places]
         except ButforError:
-            return []
-        return [span(low, high) for low, high in zip(lows, highs, strict=True)]
+            return ["value", "Monte Carlo error"], {at: [f"{values[at]:.4g}", f"{errors[at]:.2g}"] for at in places}
+        return ["value", "95% interval", "Monte Carlo error"], {
+            at: [to_spread(values[at], high - low), span(low, high), f"{errors[at]:.2g}"]
+            for at, (low, high) in zip(places, ends.T.tolist(), strict=True)
+        }
 
 
 def span(low: float, high: float) -> str:
@@ -232,39 +315,3 @@ def span(low: float, high: float) -> str:
     return " to ".join(
         f"{end:.4g}" if "e" in text else text.partition("±")[0] for end, text in zip((low, high), ends, strict=True)
     )
-
-
-class Precomputed:
-    """A function of no arguments, called now: it pickles as its result, or as its refusal."""
-
-    def __init__(self, compute: Callable[[], Any]) -> None:
-        try:
-            self._outcome = compute()
-        except ButforError as refusal:
-            self._outcome = refusal
-
-    def __call__(self) -> Any:
-        if isinstance(self._outcome, ButforError):
-            raise self._outcome
-        return self._outcome
-
-
-class _KeptQuantiles(NamedTuple):
-    chances: np.ndarray
-    values: Precomputed
-
-    @staticmethod
-    def of(quantiles: Quantiles, levels: Sequence[float]) -> _KeptQuantiles:
-        if isinstance(quantiles, _KeptQuantiles):
-            return quantiles
-        chances = np.sort([(1 + sign * level) / 2 for level in levels for sign in (-1, 1)])
-        return _KeptQuantiles(chances, Precomputed(lambda: quantiles(chances.tolist())))
-
-    def __call__(self, chances: Sequence[float]) -> np.ndarray:
-        values = self.values()
-        places = np.interp(chances, self.chances, np.arange(len(values)), left=np.nan, right=np.nan).round(6)
-        if np.isnan(places).any() or (len(values) == 2 * len(_USUAL_LEVELS) and (places % 1).any()):
-            remedy = f"Ask for one of {listing(_USUAL_LEVELS)}, or ask the model again."
-            raise ButforError("A pickled answer does not hold its interval at this level.", remedy)
-        below, above = np.floor(places).astype(int), np.ceil(places).astype(int)
-        return values[below] + (places % 1).reshape(-1, *[1] * (values.ndim - 1)) * (values[above] - values[below])

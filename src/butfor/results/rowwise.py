@@ -11,9 +11,10 @@ import numpy as np
 
 from butfor.results.display import GAP, MOST_COLUMNS, MOST_ROWS, Printable, Sheet, abridged, measured, provenance
 from butfor.results.draws import Draws
-from butfor.results.indexed import Dimension, Indexed, Precomputed, product_index
+from butfor.results.indexed import Dimension, Indexed, product_index
 from butfor.results.labels import distinct, spell_all
 from butfor.results.scalar import Scalar
+from butfor.results.spread import Precomputed
 from butfor.results.table import Table
 from butfor.utils.errors import ButforError, counted
 

@@ -87,7 +87,7 @@ def test_a_fitted_effect_over_everyone_the_treated_and_subgroups(fitted, over_ev
     assert_over_draws(fitted.units(ROWS).effect(x, y, by=x)[1], gains[:, ROWS.x == 1].mean(axis=1))
 
 
-def test_a_ratio_is_taken_within_each_draw(fitted, over_everyone):
+def test_a_ratio_has_the_interval_of_its_draws(fitted, over_everyone):
     ratios = RISKS[1].mean(axis=1) / RISKS[0].mean(axis=1)
     over_everyone(fitted.effect(x, y, scale="ratio"), RISKS[1] / RISKS[0], RISKS[0])
     assert_over_draws(fitted.units(ROWS).effect(x, y, scale="ratio"), ratios)
@@ -122,7 +122,7 @@ def test_pictures_show_the_numbers(fitted):
         ({"contrast": 1}, "not a pair"),
         ({"doses": []}, "not a range"),
         ({"doses": [0, 1], "contrast": (0, 1)}, "compares nothing"),
-        ({"contrast": (0, 1), "scale": "odds"}, "not known"),
+        ({"contrast": (0, 1), "scale": "logit"}, "not known"),
         ({"contrast": (0, 1), "scale": "ratio"}, "divides by a mean that is zero"),
         ({"contrast": (0, 1), "through": "y"}, "not a mediator"),
         ({"contrast": (0, 1), "through": "m3"}, "no variable 'm3'"),

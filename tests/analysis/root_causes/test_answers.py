@@ -53,7 +53,7 @@ def test_the_answer_prints_converts_and_plots(fitted, tmp_path):
     row = pd.Series({"age": 0, "site": "s", "dose": -3, "y": -2.5})
     why = fitted.attribute("y", row)
     assert why.ranking == ("dose", "age", "y", "site") and list(why.to_pandas().index) == list(why.ranking)
-    assert list(why.to_pandas(interval=0.9).columns) == ["share", "stderr", "low", "high"]
+    assert list(why.to_pandas(interval=0.9).columns) == ["share", "low", "high", "sd", "stderr"]
     lines = str(why).splitlines()
     assert lines[0].startswith("Root causes of y: -2.5, usually ") and "95% interval" in lines[1]
     assert [line.split()[0] for line in lines[2:6]] == list(why.ranking)

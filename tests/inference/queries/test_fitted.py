@@ -54,7 +54,7 @@ def test_linear_rows_and_their_average_share_the_draws(fitted):
     assert_over_draws(found, by_draw)
     assert_over_draws(found.average(), by_draw.mean(axis=1))
     assert_over_draws(found[7], by_draw[:, 7])
-    assert list(found.to_pandas(0.9)) == ["value", "stderr", "low", "high"]
+    assert list(found.to_pandas(0.9)) == ["value", "low", "high", "sd", "stderr"]
     assert pickle.loads(pickle.dumps(found)).value == pytest.approx(found.value)
 
 

@@ -84,7 +84,7 @@ def _averaged(estimates: list[Estimate], notes: tuple[str, ...]) -> Indexed:
     return Indexed(
         average.value[0],
         np.hypot(average.stderr[0], estimates[0].stderr if len(estimates) == 1 else 0.0),
-        quantiles=average.quantiles,
+        spread=average.spread,
         method="posterior",
         name=estimates[0].name,
         samples=len(estimates),

@@ -34,7 +34,8 @@ class Crude(Printable):
     @property
     def verdict(self) -> str:
         how = "along a straight line, adjusted for nothing" if self.by_line else "adjusted for nothing"
-        return f"The crude {self.scale}, {how}, is {number(self.value)} ({number(self.low)} to {number(self.high)})."
+        scale = "odds ratio" if self.scale == "odds" else self.scale
+        return f"The crude {scale}, {how}, is {number(self.value)} ({number(self.low)} to {number(self.high)})."
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data that `json.dumps` accepts."""
@@ -61,12 +62,14 @@ def crude(
     doses, points = (doses - centre) / spread, (points - centre) / spread
     level, slope = outcome.mean(), doses @ (outcome - outcome.mean()) / len(doses)
     means = level + slope * points
-    if scale == "ratio" and means.prod() <= 0:
+    rest = 1 - means if scale == "odds" else np.ones(2)
+    if scale != "difference" and (means.prod() <= 0 or rest.min() <= 0):
         return None
-    signs = np.array([-1.0, 1.0]) / (means if scale == "ratio" else 1.0)
+    signs = np.array([-1.0, 1.0]) / (1.0 if scale == "difference" else means * rest)
     influences = (signs.sum() + signs @ points * doses) / len(doses) * (outcome - level - slope * doses)
     freedom = np.maximum(1 - (1 + doses**2) / len(doses), 1e-12)  # with which two arms get Welch's variance
     margin = special.stdtrit(len(doses) - 2, 0.975) * np.sqrt((influences**2 / freedom).sum())
     ends = np.array([0, -margin, margin])
-    value, low, high = means[1] / means[0] * np.exp(ends) if scale == "ratio" else means[1] - means[0] + ends
+    before, after = means / rest
+    value, low, high = after - before + ends if scale == "difference" else after / before * np.exp(ends)
     return Crude(float(value), float(low), float(high), (float(means[0]), float(means[1])), len(doses), scale, by_line)

@@ -49,8 +49,8 @@ class EffectQuestion:
     def on_scale(self, scale: str, known: Indexed) -> EffectInterval | None:
         """The total effect as a difference or as a ratio."""
         try:
-            if self.comparison.is_ratio != (scale == "ratio"):
-                total = replace(self.comparison, pairs=self.comparison.pairs[:1], axes=[], is_ratio=scale == "ratio")
+            if self.comparison.scale != scale:
+                total = replace(self.comparison, pairs=self.comparison.pairs[:1], axes=[], scale=scale)
                 known = estimators.effect(self.query, total, (), self.options)
         except ButforError:  # a risk that may be zero has no ratio
             return None
@@ -86,12 +86,13 @@ class Effect(Indexed):
             answer.value,
             answer.stderr,
             answer.axes,
-            quantiles=answer._quantiles,
+            spread=answer._spread,
             average=answer._average,
             name=answer.name,
             **answer._how(),
         )
         self._answer, self._question, self._is_total = answer, question, is_total
+        self._origin = answer._origin
         self._notes = (*answer.notes, *question.query.prior.notes)
 
     @property  # type: ignore[override]
@@ -119,8 +120,7 @@ class Effect(Indexed):
     @cached_property
     def crude(self) -> Crude | None:
         """The same comparison among the training rows, adjusted for nothing."""
-        scale = "ratio" if self._question.comparison.is_ratio else "difference"
-        return crude(*self._compared, scale) if self._compared else None
+        return crude(*self._compared, self._question.comparison.scale) if self._compared else None
 
     @cached_property
     def sensitivity(self) -> Sensitivity | None:

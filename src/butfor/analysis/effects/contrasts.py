@@ -18,6 +18,7 @@ from butfor.results.indexed import Dimension
 from butfor.utils.errors import ButforError, listing
 
 _PARTS = ("total", "direct", "indirect")
+_TITLES = {"difference": "effect", "ratio": "ratio effect", "odds": "odds ratio"}
 Pair = tuple[Expr, Expr | None]
 
 
@@ -31,7 +32,12 @@ class Contrast:
     treatment: str
     outcome: Expr
     values: tuple[Any, ...]  # of the treatment: the doses of a curve, or the baseline and what is compared with it
-    is_ratio: bool = False
+    scale: str = "difference"
+
+    @property
+    def is_ratio(self) -> bool:
+        """Of the means, or of their odds."""
+        return self.scale != "difference"
 
     @property
     def is_curve(self) -> bool:
@@ -50,8 +56,8 @@ class Contrast:
 
 
 def read(query: Query, treatment: Any, outcome: Any, contrast: Any, doses: Any, through: Any, scale: Any) -> Contrast:
-    if scale not in ("difference", "ratio"):
-        raise ButforError(f"scale={scale!r} is not known.", 'Use "difference" or "ratio".')
+    if not isinstance(scale, str) or scale not in _TITLES:
+        raise ButforError(f"scale={scale!r} is not known.", 'Use "difference", "ratio" or "odds".')
     name, quantity = _variable(query, treatment, "treatment"), as_quantity(outcome)
     mediators = [_variable(query, item, "mediator") for item in (through if _is_collection(through) else [through])]
     if wrong := [mediator for mediator in mediators if mediator in (name, str(quantity))]:
@@ -63,7 +69,7 @@ def read(query: Query, treatment: Any, outcome: Any, contrast: Any, doses: Any, 
             query.prior[absent[0]].place,
         )
     if doses is not None:
-        if contrast is not None or mediators or scale == "ratio":
+        if contrast is not None or mediators or scale != "difference":
             raise ButforError(
                 "`doses` asks for the outcome's own mean at each dose, and compares nothing.",
                 "To compare each dose with a baseline, write contrast=(baseline, doses).",
@@ -76,13 +82,13 @@ def read(query: Query, treatment: Any, outcome: Any, contrast: Any, doses: Any, 
     ends = _doses(end) if is_range else (end,)
     before, afters = quantity.do({name: start}), [quantity.do({name: dose}) for dose in ends]
     pairs, axes = [(after, before) for after in afters], [_dose_axis(name, ends)] * is_range
-    title = f"{'effect' if scale == 'difference' else 'ratio effect'} of {name} on {quantity}"
+    title = f"{_TITLES[scale]} of {name} on {quantity}"
     if mediators:
         held = {mediator: Symbol(mediator).do({name: start}) for mediator in mediators}
         crossed = [quantity.do({name: dose, **held}) for dose in ends]
         pairs += [*((middle, before) for middle in crossed), *zip(afters, crossed, strict=True)]
         axes, title = [Dimension("part", _PARTS), *axes], f"{title} through {', '.join(mediators)}"
-    return Contrast(title, pairs, axes, name, quantity, (start, *ends), scale == "ratio")
+    return Contrast(title, pairs, axes, name, quantity, (start, *ends), scale)
 
 
 def _is_collection(item: Any) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from butfor.analysis.effects import ratios
 from butfor.analysis.effects.contrasts import Contrast
 from butfor.core.scm import Check, Covariate
 from butfor.core.terms import ops
@@ -17,7 +18,6 @@ from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import Leaf, Term, constant, leaves
 from butfor.inference.abduction.conditioning import Event
 from butfor.inference.options import Options
-from butfor.inference.parts import standard_error
 from butfor.inference.planning.solution import Average, Solved
 from butfor.inference.posing.kernel_weights import is_continuous
 from butfor.inference.posing.quantities import presence, quantity
@@ -74,21 +74,17 @@ def _compared(
     if not by and not comparison.is_ratio:
         return solve(query, asking, options, name=name, key=query.key("effect", list(comparison.sides())))
 
-    def sides(numbers: np.ndarray) -> list[np.ndarray]:
-        """Numerators and denominators, each of shape (..., subgroups, numbers)."""
+    def means(numbers: np.ndarray) -> np.ndarray:
         numbers = numbers.reshape(*numbers.shape[:-1], len(subgroups), -1)
-        numbers, shares = (numbers[..., :-1], numbers[..., -1:]) if by else (numbers, np.ones(()))
-        return np.split(numbers, 2, axis=-1) if comparison.is_ratio else [numbers, shares]
+        return (numbers[..., :-1] / numbers[..., -1:]).reshape(*numbers.shape[:-2], -1)
 
     def reduced(average: Average) -> Average:
-        if comparison.is_ratio:
-            reach = average.value + np.outer([-4, 4], standard_error(average.deviations)) * (not by)
-            _refuse_zero(sides(np.vstack([average.by_draw(), reach]))[1], comparison, may_be_empty=bool(by))
-        ratio = average.transformed(lambda numbers: np.divide(*sides(numbers)).reshape(*numbers.shape[:-1], -1))
-        # An event that no sample has met has no error but its least one.
-        unseen = sides(np.where(average.value == 0, average.least_error, 0.0))[0]
-        with np.errstate(all="ignore"):
-            return replace(ratio, least_error=(unseen / abs(sides(average.value)[1])).ravel())
+        if by:  # an event that no sample has met has no error but its least one
+            unseen = np.where(average.value == 0, average.least_error, 0.0).reshape(len(subgroups), -1)
+            with np.errstate(all="ignore"):
+                floors = unseen[:, :-1] / average.value.reshape(len(subgroups), -1)[:, -1:]
+            average = replace(average.transformed(means), least_error=floors.ravel())
+        return ratios.compared(average, comparison, len(subgroups)) if comparison.is_ratio else average
 
     return solve(query, asking, options, reduced=reduced, name=name)
 
@@ -169,16 +165,6 @@ def _refuse_thin_subgroups(query: Query, expr: Expr) -> None:
             f"`{expr}` has {len(counts):,} values, and some are in too few training rows to make a subgroup.",
             f"Cut it, as in by=bf.variable({str(expr)!r}) > {np.median(column):.3g}, or ask for the effect at one "
             "value with `given`.",
-        )
-
-
-def _refuse_zero(denominators: np.ndarray, comparison: Contrast, may_be_empty: bool) -> None:
-    """The mean of a ratio does not exist where its denominator, by draw along the first axis, can be zero."""
-    is_empty = (denominators == 0).all(axis=(0, -1))[:, None] & may_be_empty
-    if ((denominators.min(axis=0) <= 0) & (denominators.max(axis=0) >= 0) & ~is_empty).any():
-        raise ButforError(
-            f"The {comparison.name} divides by a mean that is zero, or that may have either sign.",
-            'Use scale="difference".',
         )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -21,6 +21,7 @@ from butfor.inference.queries.step_control import converged, reading
 from butfor.inference.sampling.stopping import STOPPED_SHORT
 from butfor.modeling.worlds.expressions import Expr, Symbol
 from butfor.results.indexed import Dimension, Indexed
+from butfor.results.spread import Statistic, of_draws
 from butfor.utils.backend import NUMPY
 from butfor.utils.errors import ButforError
 
@@ -123,26 +124,21 @@ class _Numbers:
         self.is_tight = bool(pairs and pairs.is_tight)
         self._spreads: dict[int | None, np.ndarray] = {}
 
-    def _offsets(self, row: int | None, levels: Sequence[float]) -> np.ndarray:
-        """Of an interval's ends from the value, for one row or for the average."""
+    def _draws(self, value: np.ndarray, row: int | None) -> np.ndarray:
+        """The numbers of one row, or of the average, under each of some draws of the parameters."""
         assert self.pairs
-        if row is not None and np.isnan(self.found.value[row, 0]):
-            return np.zeros((len(levels), self.found.value.shape[1]))
         if row not in self._spreads:
-            self._spreads[row] = sampled_shares.spread(self.pairs, self.answered if row is None else np.array([row]))
-        offsets = np.quantile(self._spreads[row], levels, axis=0)
-        # An interval is no surer than the sampled value that it is laid around.
-        stderr = self.found.error_of_average if row is None else self.found.stderr[row]
-        return (
-            np.hypot(offsets, np.outer(NUMPY.special.ndtri(levels), stderr))
-            * np.sign(np.subtract(levels, 0.5))[:, None]
-        )
+            if np.isnan(value[0]):
+                return np.full((sampled_shares.draws_for_spread(self.pairs), len(value)), np.nan)
+            offsets = sampled_shares.spread(self.pairs, self.answered if row is None else np.array([row]))
+            # An interval is no surer than the sampled value that it is laid around.
+            stderr = self.found.error_of_average if row is None else self.found.stderr[row]
+            errors = NUMPY.special.ndtri((np.random.default_rng(0).permutation(len(offsets)) + 0.5) / len(offsets))
+            self._spreads[row] = offsets + np.outer(errors, stderr)
+        return value + self._spreads[row]
 
     def _indexed(self, value: np.ndarray, stderr: np.ndarray, row: int | None) -> Indexed:
-        def quantiles(levels: Sequence[float]) -> np.ndarray:
-            return value + self._offsets(row, levels)
-
-        return Indexed(value, stderr, quantiles=quantiles if self.pairs else None, **self.how)
+        return Indexed(value, stderr, spread=self.pairs and of_draws(lambda: self._draws(value, row)), **self.how)
 
     def of_row(self, title: str, players: tuple[str, ...], row: int) -> Attribution:
         numbers = self._indexed(self.found.value[row], self.found.stderr[row], row)
@@ -151,8 +147,9 @@ class _Numbers:
     def of_all(self, outcome: Expr, game: Game) -> Attribution:
         value, title = self.found.value, _title(self.query, game, outcome, None)
 
-        def quantiles(levels: Sequence[float]) -> np.ndarray:
-            return value + np.stack([self._offsets(row, levels) for row in range(len(value))], axis=1)
+        def spread(statistic: Statistic, rows: np.ndarray | None) -> np.ndarray:
+            chosen = range(len(value)) if rows is None else rows.tolist()
+            return np.stack([statistic(self._draws(value[row], row)) for row in chosen], axis=1)
 
         def average() -> Indexed:
             if not len(self.answered):
@@ -163,6 +160,7 @@ class _Numbers:
             return self.of_row(_title(self.query, game, outcome, row), game.players, row)
 
         axes: list[Dimension] = [self.query.row_axis]
-        spread = quantiles if self.pairs else None
-        numbers = Indexed(value, self.found.stderr, axes, quantiles=spread, average=average, **self.how)
+        numbers = Indexed(
+            value, self.found.stderr, axes, spread=spread if self.pairs else None, average=average, **self.how
+        )
         return Attribution(title, game.players, numbers, one)

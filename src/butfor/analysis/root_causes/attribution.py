@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from butfor.results.display import GAP, MOST_ROWS, Printable, Sheet, abridged, measured, provenance
 from butfor.results.estimate import how_answered
-from butfor.results.indexed import USUAL_LEVEL, Dimension, Indexed, span
+from butfor.results.indexed import Dimension, Indexed, span
 from butfor.results.labels import plain
+from butfor.results.spread import USUAL_LEVEL
 from butfor.utils.errors import ButforError, counted, suggest
 
 if TYPE_CHECKING:
@@ -68,21 +69,21 @@ class Attribution(Printable):
     def _part(self, at: int | slice, name: str, numbers: Indexed | None = None) -> Indexed:
         whole = self._numbers if numbers is None else numbers
 
-        def quantiles(levels: Sequence[float]) -> np.ndarray:
-            assert whole._quantiles
-            return whole._quantiles(levels).reshape(-1, *whole.shape)[..., at]
-
-        return Indexed(
+        found = Indexed(
             whole.value[..., at],
             whole.stderr[..., at],
             [*whole.axes, *[Dimension("variable", self.names)] * isinstance(at, slice)],
-            quantiles=quantiles if whole.has_posterior else None,
+            spread=(lambda statistic, rows: whole._over_draws(statistic, rows)[..., at])
+            if whole.has_posterior
+            else None,
             average=(lambda: self._part(at, f"average {name}", self.average()._numbers)) if whole.has_rows else None,
             name=name,
             method=self.method,
             samples=self.samples,
             notes=self.notes,
         )
+        found._origin = whole._origin
+        return found
 
     @property
     def shares(self) -> Indexed:
@@ -146,7 +147,7 @@ class Attribution(Printable):
         return Attribution(self.outcome, self.names, numbers)
 
     def to_pandas(self, interval: float | None = None) -> pd.DataFrame:
-        """`share` and `stderr` by variable, ranked; and `low` and `high` for a level.
+        """`share` and `stderr` by variable, ranked, with a fitted model's interval as an `Estimate` has it.
 
         Under `units`: the shares, with the frame's own index and a column for each variable. `shares.to_pandas` has
         their errors and intervals.
@@ -154,7 +155,8 @@ class Attribution(Printable):
         import pandas as pd
 
         if not self._numbers.has_rows:
-            return self.shares.to_pandas(interval).rename(columns={"value": "share"}).iloc[self._order()]
+            level = False if interval is None and self._slow_intervals else interval
+            return self.shares.to_pandas(level).rename(columns={"value": "share"}).iloc[self._order()]
         if interval is not None:
             raise ButforError("A frame of rows has no room for intervals.", "Use `.shares.to_pandas(interval=...)`.")
         return pd.DataFrame(self.shares.value, self._numbers.axes[0].to_pandas(), list(self.names))

@@ -136,6 +136,10 @@ def _evenly(count: int, most: int) -> np.ndarray:
     return np.arange(min(count, most)) * count // min(count, most)
 
 
+def draws_for_spread(pairs: Pairs) -> int:
+    return min(pairs.query.batch.depth, _DRAWS_FOR_SPREAD)
+
+
 def spread(pairs: Pairs, rows: np.ndarray) -> np.ndarray:
     """How far the rows' mean numbers are from their posterior mean, under each of some draws of the parameters.
 

@@ -251,7 +251,7 @@ class ModelQueries(ModelBase):
         doses: Iterable[Any] | None = None,
         by: str | Expr | Iterable[str | Expr] = (),
         through: str | Expr | Iterable[str | Expr] = (),
-        scale: Literal["difference", "ratio"] = "difference",
+        scale: Literal["difference", "ratio", "odds"] = "difference",
         seed: int = 0,
         method: Method = "auto",
         samples: int | None = None,
@@ -275,8 +275,8 @@ class ModelQueries(ModelBase):
             Finite quantities, for the conditional average treatment effect (CATE) in each subgroup.
         through : str, Expr or a list of them
             Mediators. The mediation analysis has the parts "total", "direct" and "indirect", which are natural effects.
-        scale : {"difference", "ratio"}
-            How the two means are compared.
+        scale : {"difference", "ratio", "odds"}
+            How the two means are compared. For an event, "ratio" is the risk ratio and "odds" the odds ratio.
         seed, method, samples, atol : optional
             As for `mean`.
 

@@ -12,6 +12,7 @@ import numpy as np
 from butfor.core.terms.term import Shape
 from butfor.inference.parts import Effort, Part, batch_means, standard_error
 from butfor.inference.sampling.stopping import STOPPED_SHORT
+from butfor.results.spread import Statistic
 from butfor.utils.errors import ButforError
 
 NUMERICAL = "numerical"  # the method of an answer that is exact but for a step in time
@@ -26,6 +27,7 @@ class Average:
     by_draw: Callable[[], np.ndarray]  # under each draw of the parameters
     least_error: np.ndarray | float = 0.0
     resampled: Callable[[], np.ndarray] | None = None  # `value` under other weightings of a sample of rows
+    compared_draws: Callable[[], np.ndarray] | None = None  # `draws`, if it is a comparison of another average's
 
     @staticmethod
     def of_draws(by_draw: np.ndarray, groups: int) -> Average:
@@ -57,14 +59,24 @@ class Average:
     def stderr(self) -> np.ndarray:
         return np.hypot(standard_error(self.deviations), self.least_error)
 
-    def quantiles(self, levels: Sequence[float]) -> np.ndarray:
+    def draws(self) -> np.ndarray:
+        """Under each draw of the parameters, each with a weighting of the rows if those are a sample."""
+        if self.compared_draws:
+            return self.compared_draws()
         by_draw = self.by_draw()
         if self.resampled is None:
-            return np.quantile(by_draw, levels, axis=0)
+            return by_draw
         resampled = self.resampled()[: len(by_draw) if len(by_draw) > 1 else None]
-        found = np.quantile(by_draw + resampled - resampled.mean(axis=0), levels, axis=0)
         both = np.concatenate([by_draw, resampled])  # which keep to the quantity's range, as their sum may not
-        return np.clip(found, both.min(axis=0), both.max(axis=0))
+        return np.clip(by_draw + resampled - resampled.mean(axis=0), both.min(axis=0), both.max(axis=0))
+
+    def spread(self, statistic: Statistic, rows: np.ndarray | None = None) -> np.ndarray:
+        return statistic(self.draws())
+
+    def compared(self, function: Callable[[np.ndarray], np.ndarray]) -> Average:
+        """A function of the posterior means, such as a ratio, whose own mean would rest on its smallest divisors."""
+        quiet = np.errstate(all="ignore")(function)
+        return replace(self.transformed(function), value=quiet(self.value), compared_draws=lambda: quiet(self.draws()))
 
     def transformed(self, function: Callable[[np.ndarray], np.ndarray]) -> Average:
         """The posterior mean of a smooth function of the numbers, which lie along the last axis."""
@@ -122,14 +134,17 @@ class Solution:
     def _within_range(self, values: np.ndarray) -> np.ndarray:
         return np.where(self.events, np.clip(values, 0, 1), values) if self.events.any() else values
 
-    def quantiles(self, levels: Sequence[float]) -> np.ndarray:
-        """Of each row's means, over the draws of the parameters: of shape (levels, rows, numbers)."""
-        result = np.stack([self.value] * len(levels))
+    def spread(self, statistic: Statistic, rows: np.ndarray | None = None) -> np.ndarray:
+        """Of the rows' means, over the draws of the parameters: of shape (statistics, rows, numbers)."""
+        depth, value = self.depth or 1, self.value if rows is None else self.value[rows]
+        with np.errstate(invalid="ignore"):  # for the rows in which the parameters play no part
+            result = np.resize(statistic(value[None]), (len(statistic(np.zeros((depth, 1)))), *value.shape))
         for part in self.parts:
-            for rows, values in part.by_draw(part.batch.thinned(part.depth), False) if part.by_draw else ():
-                places = part.batch.places(rows)
-                result[:, places] += np.quantile(values, levels, axis=0) - values.mean(axis=0)
-        return self._within_range(result)
+            batch = part.batch.thinned(depth).among(rows)
+            for some, values in part.by_draw(batch, False) if part.by_draw and batch.count else ():
+                places = batch.places(some) if rows is None else np.searchsorted(rows, batch.places(some))
+                result[:, places] = statistic(self._within_range(values + (value[places] - values.mean(axis=0))))
+        return result
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -32,6 +32,7 @@ from butfor.results import Table
 from butfor.results import indexed as labelled
 from butfor.results.indexed import Indexed
 from butfor.results.rowwise import RowTable
+from butfor.results.spread import Statistic
 from butfor.utils.errors import ButforError
 
 Found = TypeVar("Found")
@@ -157,14 +158,16 @@ class _Cells:
         name = f"P({asked} | {given})" if self.by else f"P({asked})"
 
         def indexed(found: Sequence[Solution | Average | None], axes: list[labelled.Dimension], *rows: int) -> Indexed:
-            def quantiles(levels: Sequence[float]) -> np.ndarray:
-                return self._arranged(found, lambda one: one.quantiles(levels), len(levels), *rows)
+            def spread(statistic: Statistic, some: np.ndarray | None) -> np.ndarray:
+                parts = [one.spread(statistic, some) if one else None for one in found]
+                shortest = min((part for part in parts if part is not None), key=len)
+                return self._arranged(parts, lambda part: part[: len(shortest)], *shortest.shape[:-1])
 
             return Indexed(
                 self._arranged(found, lambda one: one.value, *rows),
                 self._arranged(found, lambda one: one.stderr, *rows),
                 [*[self.query.row_axis] * len(rows), *axes],
-                quantiles=quantiles if self.query.posterior else None,
+                spread=spread if self.query.posterior else None,
                 average=(lambda: indexed(self._averages, axes)) if rows else None,
                 name=name,
                 **self.how,

@@ -25,6 +25,7 @@ from butfor.inference.sampling.stopping import STOPPED_SHORT, out_of_reach
 from butfor.modeling.worlds.likelihood_evidence import divisor
 from butfor.results import Estimate
 from butfor.results.indexed import Indexed
+from butfor.results.spread import Statistic
 from butfor.utils.errors import ButforError
 
 
@@ -98,11 +99,14 @@ def _estimate(
     if atol and how["method"] == "posterior" and stderr.max() > atol:
         raise out_of_reach(atol, stderr.max(), is_fitted=True)
 
-    def quantiles(levels: Sequence[float]) -> np.ndarray:
-        found = np.stack([value] * len(levels))
+    def over_draws(statistic: Statistic, rows: np.ndarray | None) -> np.ndarray:
+        some, count = value if rows is None else value[rows], len(statistic(np.zeros(query.batch.depth)))
+        found = np.resize(statistic(some[None]), (count, len(some)))
         for part in parts:
-            for rows, own in part.by_draw(part.batch, False) if part.by_draw else ():
-                found[:, part.batch.places(rows)] = scaled(np.quantile(own[..., 0], levels, axis=0, method="nearest"))
+            batch = part.batch.among(rows)
+            for block, own in part.by_draw(batch, False) if part.by_draw and batch.count else ():
+                places = batch.places(block) if rows is None else np.searchsorted(rows, batch.places(block))
+                found[:, places] = statistic(scaled(own[..., 0]))
         return found
 
     def average() -> Indexed:
@@ -114,7 +118,7 @@ def _estimate(
 
     if query.is_plain:
         return Estimate(value[0], stderr[0], **how)
-    spread = quantiles if query.posterior and all(part.by_draw or part.method == "exact" for part in parts) else None
+    spread = over_draws if query.posterior and all(part.by_draw or part.method == "exact" for part in parts) else None
     if not query.units:
-        return Indexed(value[0], stderr[0], quantiles=spread, **how)
-    return Indexed(value, stderr, [query.row_axis], quantiles=spread, average=average, **how)
+        return Indexed(value[0], stderr[0], spread=spread, **how)
+    return Indexed(value, stderr, [query.row_axis], spread=spread, average=average, **how)

@@ -33,7 +33,7 @@ class LazyRows:
         if interval is not None and not isinstance(self._example, Indexed):
             raise ButforError("Only a mean, a probability or an effect has columns for its interval.", "Leave it out.")
         empty, frame = _as_frame(self._example, interval).iloc[:0], self._units.frame
-        parts = each_partition(self._query, functools.partial(_framed, self._ask, interval), empty)
+        parts = each_partition(self._query, functools.partial(_framed, self._ask, interval, list(empty)), empty)
         divisions = frame.divisions if frame.known_divisions else None
         return dask.dataframe.from_delayed(parts, meta=empty, divisions=divisions, verify_meta=False)
 
@@ -64,8 +64,9 @@ class LazyRows:
         return f"{self.name}, for the rows of {self._units.frame.npartitions:,} partitions  (not yet computed)"
 
 
-def _framed(ask: Callable[[Query], Any], interval: float | None, query: Query) -> pd.DataFrame:
-    return _as_frame(ask(query), interval)
+def _framed(ask: Callable[[Query], Any], interval: float | None, columns: list[str], query: Query) -> pd.DataFrame:
+    frame = _as_frame(ask(query), interval)
+    return frame.reindex(columns=columns) if "stderr" in columns else frame  # some partitions may have no interval
 
 
 def _as_frame(answer: Any, interval: float | None) -> pd.DataFrame:

@@ -59,8 +59,7 @@ def wrapped(
 
     def averaged(average: Average, name: str) -> Indexed:
         value, stderr = (array.reshape(shape) for array in (average.value, average.stderr))
-        quantiles = average.quantiles if query.posterior else None
-        return Indexed(value, stderr, axes, quantiles=quantiles, name=name, **solved.how)
+        return Indexed(value, stderr, axes, spread=average.spread if query.posterior else None, name=name, **solved.how)
 
     found = solved.means
     if not isinstance(found, Solution):
@@ -69,7 +68,7 @@ def wrapped(
         found.value.reshape(-1, *shape),
         found.stderr.reshape(-1, *shape),
         [query.row_axis, *axes],
-        quantiles=found.quantiles if query.posterior else None,
+        spread=found.spread if query.posterior else None,
         average=lambda: averaged(found.average(), f"average of {name}"),
         actual=actual,
         name=name,
