@@ -14,7 +14,7 @@ _HOMES = {
     "butfor.modeling.capture.external": ("external",),
     "butfor.analysis.actual_causes": ("ActualCauses", "Cause"),
     "butfor.analysis.checks.checks": ("Checks",),
-    "butfor.analysis.checks.effect_result": ("Effect",),
+    "butfor.analysis.effects.effect_result": ("Effect",),
     "butfor.io.tables.table_reader": ("read_table",),
     "butfor.modeling.dynamics.ode": ("ode",),
     "butfor.modeling.dynamics.steps": ("steps",),

@@ -39,7 +39,7 @@ from butfor.analysis.actual_causes import Cause as Cause
 from butfor.analysis.bounds import Bounds as Bounds
 from butfor.analysis.bounds import Causation as Causation
 from butfor.analysis.checks.checks import Checks as Checks
-from butfor.analysis.checks.effect_result import Effect as Effect
+from butfor.analysis.effects.effect_result import Effect as Effect
 from butfor.analysis.explanations.explanation import Explanation as Explanation
 from butfor.analysis.root_causes import Attribution as Attribution
 from butfor.api.model import Model as Model

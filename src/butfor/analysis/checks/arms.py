@@ -40,6 +40,10 @@ class Treatment:
         value = value.item() if getattr(value, "shape", None) == () else value
         return float(value) if is_number(value) else None
 
+    def value(self, code: float) -> Any:
+        """The reverse of `code`."""
+        return self.labels[int(code)] if self.labels else int(code) if float(code).is_integer() else code
+
     def is_level(self, code: float) -> bool:
         return self.has_levels and (bool(self.labels) or find_number(self.taken, code) is not None)
 
@@ -62,11 +66,14 @@ class Treatment:
 
     def adjustment(self, outcomes: Collection[str]) -> list[str] | None:
         """The columns that an effect on these outcomes is adjusted for, or None if no set of them would do."""
-        graph = self.data.graph
-        outcomes = [name for name in outcomes if name != self.name]
-        if not outcomes or not graph.nodes.issuperset(outcomes):
-            return None
-        found = graph.optimal_adjustment_set(self.name, outcomes)
+        outcomes = sorted(name for name in outcomes if name != self.name)
+
+        def optimal() -> Collection[str] | None:
+            graph = self.data.graph
+            is_known = outcomes and graph.nodes.issuperset(outcomes)
+            return graph.optimal_adjustment_set(self.name, outcomes) if is_known else None
+
+        found = self.data.remembered(("adjustment", self.name, *outcomes), optimal)
         return None if found is None else list(found)
 
     def causes(self) -> list[str]:

@@ -16,6 +16,7 @@ from butfor.analysis.checks.arms import Treatment
 from butfor.analysis.checks.findings import MOST_SHOWN, percent
 from butfor.analysis.checks.population import Population
 from butfor.analysis.checks.propensity import Propensity
+from butfor.analysis.checks.thresholds import Threshold, threshold
 from butfor.analysis.checks.training_data import complete
 from butfor.core.data.columns import Rows, subsample
 from butfor.results.display import Printable, Sheet
@@ -26,11 +27,12 @@ if TYPE_CHECKING:
 
     from matplotlib.figure import Figure
 
-_RARE = 1 / 20  # of an arm's overall share: a unit with less chance of it has almost no counterpart there
-_MOST_UNMATCHED = 0.05  # share of a population; the tails of any continuous cause leave a few
+RARE = 1 / 20  # of an arm's overall share: a unit with less chance of it has almost no counterpart there
+MOST_UNMATCHED = 0.05  # share of a population; the tails of any continuous cause leave a few
 _LEAST_EFFECTIVE = 0.05  # as a share of an arm's rows; below it, a few weights decide the answer
 _FEWEST = 5  # effective rows, which are enough for a population of a few units
-_MOST_SCORED = 10_000  # rows, which give a share to within half a percent
+_NEXT_TO_NONE = 1e-13  # a chance that can still be divided by
+MOST_SCORED = 10_000  # rows, which give a share to within half a percent
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Arm:
             return f"there is no complete row with {self.value} to compare {self.population} with"
         if self.rows < _FEWEST:
             return f"{self.population} can be compared with only {counted(self.rows, 'row')} with {self.value}"
-        if self.unmatched > _MOST_UNMATCHED:
+        if self.unmatched > MOST_UNMATCHED:
             return f"{percent(self.unmatched)} of {self.population} have almost no counterpart with {self.value}"
         return f"in effect {self.effective:,.0f} of the {self.rows:,} rows with {self.value} resemble {self.population}"
 
@@ -108,19 +110,18 @@ def overlap(
     outcomes: Iterable[str] = (),
 ) -> Overlap | None:
     """None if no row of any population has all the columns. A row that lacks the `outcomes` is no one's counterpart."""
-    chances, data = _Propensities(treatment, given), treatment.data
+    chances, data = Propensities(treatment, given), treatment.data
     told = complete(data.rows, [name for name in outcomes if name in data.observed])
     arms = [arm for population in populations for arm in _arms(chances, codes, population, told)]
     return Overlap(treatment.name, given, arms) if arms else None
 
 
-class _Propensities:
-    """The propensity score for a set of training rows. Each set, with its complement, is fitted once."""
+class Propensities:
+    """The propensity score for a set of training rows. Each set, with its complement, is fitted once for a model."""
 
     def __init__(self, treatment: Treatment, given: Sequence[str]) -> None:
         self.treatment, self.given = treatment, given
         self.usable = complete(treatment.data.rows, [treatment.name, *given])
-        self._fitted: dict[bytes, Propensity] = {}
 
     def __call__(self, members: np.ndarray, rows: Rows, positions: np.ndarray) -> np.ndarray:
         inside = members[self.usable]
@@ -128,30 +129,37 @@ class _Propensities:
             return np.full(len(positions), inside.mean())
         if inside[0]:
             return 1 - self(~members, rows, positions)
-        if (key := inside.tobytes()) not in self._fitted:
-            self._fitted[key] = Propensity(self.treatment, self.given, self.usable, members)
-        return self._fitted[key](rows, positions)
+        key = "propensity", self.treatment.name, *self.given, np.packbits(inside).tobytes()
+        fitted = self.treatment.data.remembered(key, lambda: self._fit(members))
+        if isinstance(fitted, Threshold):
+            return np.where(fitted.distances(rows)[positions] >= 0, 1 - _NEXT_TO_NONE, _NEXT_TO_NONE)
+        return fitted(rows, positions)
+
+    def _fit(self, members: np.ndarray) -> Threshold | Propensity:
+        """A regression would smooth a threshold over, and so find overlap around it."""
+        rule = threshold(self.treatment.data, self.given, self.usable & members, self.usable & ~members)
+        return rule or Propensity(self.treatment, self.given, self.usable, members)
 
 
-def _arms(chances: _Propensities, codes: Sequence[float], population: Population, told: np.ndarray) -> Iterator[Arm]:
+def _arms(chances: Propensities, codes: Sequence[float], population: Population, told: np.ndarray) -> Iterator[Arm]:
     treatment, usable, training = chances.treatment, chances.usable, chances.treatment.data.rows
     if population.units is None:
-        rows, members = training, subsample(usable & population.eligible & population.treated, _MOST_SCORED)
+        rows, members = training, subsample(usable & population.eligible & population.treated, MOST_SCORED)
     elif population.units.columns.keys() >= set(chances.given):
-        rows, members = population.units, subsample(complete(population.units, chances.given), _MOST_SCORED)
+        rows, members = population.units, subsample(complete(population.units, chances.given), MOST_SCORED)
     else:
         return
     for code in codes if len(members) and usable.any() else ():
         arm = treatment.arm(code) & told
         counterparts = arm & usable & population.eligible
-        scored = subsample(counterparts, _MOST_SCORED)
+        scored = subsample(counterparts, MOST_SCORED)
         theirs, own = chances(arm, rows, members), chances(arm, training, scored)
-        unmatched = float((theirs < _RARE * arm[usable].mean()).mean()) if len(scored) else 1.0
+        unmatched = float((theirs < RARE * arm[usable].mean()).mean()) if len(scored) else 1.0
         weights = _reweighted(own, theirs) if population.units else chances(population.treated, training, scored) / own
         count = int(counterparts.sum())
         effective = float(count * weights.mean() ** 2 / (weights**2).mean()) if weights.any() else 0.0
         is_thin = effective < _FEWEST or (effective < _LEAST_EFFECTIVE * count and not population.is_narrow)
-        is_poor = unmatched > _MOST_UNMATCHED or is_thin
+        is_poor = unmatched > MOST_UNMATCHED or is_thin
         yield Arm(treatment.text(code), population.text, count, unmatched, effective, is_poor, (theirs, own))
 
 

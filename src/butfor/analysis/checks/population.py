@@ -15,12 +15,12 @@ from butfor.core.terms import ops
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import Leaf, Term, leaves
 from butfor.inference.abduction.conditioning import conjuncts
-from butfor.inference.posing.story import Given, Story, Units
+from butfor.inference.posing.story import Given, Story, Trimmed, Units
 from butfor.modeling.worlds import values
 from butfor.modeling.worlds.expressions import Actual, Do, Expr, parts
 from butfor.modeling.worlds.world import World, Worlds
 
-_LEAST_MATCHING = 30  # rows at one value of a continuous column, for them to be a subgroup
+LEAST_MATCHING = 30  # rows at one value of a continuous column, for them to be a subgroup
 
 
 def term_of(data: Data, expr: Expr, is_event: bool = False) -> Term | None:
@@ -78,12 +78,15 @@ def population(treatment: Treatment, story: Story) -> Population:
         value = _pinned(data, term)
         if treatment.name in names:
             treated &= holds if value is None else treatment.arm(value)
-        elif value is not None and holds.sum() < _LEAST_MATCHING:
+        elif value is not None and holds.sum() < LEAST_MATCHING:
             pinned[names[0]] = Column(np.full(rows.count, value))
         else:
             eligible &= holds
+    if trimmed := next((part for part in story if isinstance(part, Trimmed)), None):
+        text = " and ".join(["the rows with overlap", *map(str, events)])
+        return Population(text, eligible & trimmed.kept, treated, None, is_faithful and not pinned)
     if given := next((part.rows for part in story if isinstance(part, Units)), None):
-        return Population("these units", eligible, treated, given, is_faithful, given.count < _LEAST_MATCHING)
+        return Population("these units", eligible, treated, given, is_faithful, given.count < LEAST_MATCHING)
     units = (
         replace(rows, columns={**rows.columns, **pinned}).take(np.flatnonzero(eligible & treated)) if pinned else None
     )

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -18,6 +20,9 @@ from butfor.inference.queries.world_graph import observed_graph
 from butfor.modeling.worlds.interventions import Intervention
 from butfor.modeling.worlds.targets import targets
 from butfor.utils.errors import ButforError
+
+Found = TypeVar("Found")
+_REMEMBERED: WeakKeyDictionary[Posterior, dict[Hashable, Any]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +75,13 @@ class Data:
         """What the model claims. Free columns come first, and may depend on one another in any way."""
         ties = [*self.drawn.bidirected, *combinations(self.free, 2)]
         return Graph(nodes=[*self.free, *self.drawn.nodes], directed=self.drawn.directed, bidirected=ties)
+
+    def remembered(self, key: Hashable, compute: Callable[[], Found]) -> Found:
+        """Something that is worked out once for a fit. If it referred to the fit, that could never be freed."""
+        known = _REMEMBERED.setdefault(self.posterior, {})
+        if key not in known:
+            known[key] = compute()
+        return known[key]
 
     def first_unmet(self, story: Story) -> Intervention | None:
         """An intervention that the rows were not gathered under, if the story has one."""

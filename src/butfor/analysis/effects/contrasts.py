@@ -1,23 +1,25 @@
 """Reading the arguments of `effect` as the worlds that it compares.
 
-With mediators, the parts are the natural direct and indirect effects of Pearl (2001).
+With mediators, the parts are the natural direct and indirect effects of Pearl (2001), or the interventional ones.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from butfor.analysis.effects.mediation import difference, with_drawn_mediators
 from butfor.core.terms.term import BOOL, TRUE, widen
 from butfor.inference.posing.query import Query
 from butfor.modeling.worlds.expressions import Expr, Symbol, as_quantity
 from butfor.results.indexed import Dimension
 from butfor.utils.errors import ButforError, listing
 
-_PARTS = ("total", "direct", "indirect")
+_PARTS = {"natural": ("total", "direct", "indirect"), "interventional": ("total", "direct", "indirect", "overall")}
+AMONG = {"treated": "among the treated", "overlap": "among the rows with overlap", "cutoff": "at the cutoff"}
 _TITLES = {"difference": "effect", "ratio": "ratio effect", "odds": "odds ratio"}
 Pair = tuple[Expr, Expr | None]
 
@@ -33,6 +35,7 @@ class Contrast:
     outcome: Expr
     values: tuple[Any, ...]  # of the treatment: the doses of a curve, or the baseline and what is compared with it
     scale: str = "difference"
+    among: str | None = None
 
     @property
     def is_ratio(self) -> bool:
@@ -52,12 +55,23 @@ class Contrast:
         """The quantities whose means are needed: the differences, or all numerators and then all denominators."""
         if self.is_ratio:
             return [side for sides in zip(*self.pairs, strict=True) for side in sides]
-        return [after if before is None else after - before for after, before in self.pairs]
+        return [after if before is None else difference(after, before) for after, before in self.pairs]
 
 
-def read(query: Query, treatment: Any, outcome: Any, contrast: Any, doses: Any, through: Any, scale: Any) -> Contrast:
-    if not isinstance(scale, str) or scale not in _TITLES:
-        raise ButforError(f"scale={scale!r} is not known.", 'Use "difference", "ratio" or "odds".')
+def read(
+    query: Query,
+    treatment: Any,
+    outcome: Any,
+    contrast: Any,
+    doses: Any = None,
+    through: Any = (),
+    scale: Any = "difference",
+    among: Any = None,
+    mediation: Any = "natural",
+) -> Contrast:
+    require_choice("scale", scale, _TITLES)
+    require_choice("mediation", mediation, _PARTS)
+    whom = "" if among is None else f" {AMONG[require_choice('among', among, AMONG)]}"
     name, quantity = _variable(query, treatment, "treatment"), as_quantity(outcome)
     mediators = [_variable(query, item, "mediator") for item in (through if _is_collection(through) else [through])]
     if wrong := [mediator for mediator in mediators if mediator in (name, str(quantity))]:
@@ -68,6 +82,8 @@ def read(query: Query, treatment: Any, outcome: Any, contrast: Any, doses: Any, 
             "Name with bf.define what they get on both sides of the branch, and go through that.",
             query.prior[absent[0]].place,
         )
+    if mediation != "natural" and not mediators:
+        raise ButforError(f"mediation={mediation!r} has no mediators.", "Name them with `through`.")
     if doses is not None:
         if contrast is not None or mediators or scale != "difference":
             raise ButforError(
@@ -76,19 +92,36 @@ def read(query: Query, treatment: Any, outcome: Any, contrast: Any, doses: Any, 
             )
         levels = _doses(doses)
         curve = [(quantity.do({name: dose}), None) for dose in levels]
-        return Contrast(f"response of {quantity} to {name}", curve, [_dose_axis(name, levels)], name, quantity, levels)
+        title = f"response of {quantity} to {name}{whom}"
+        return Contrast(title, curve, [_dose_axis(name, levels)], name, quantity, levels, among=among)
     start, end = _contrast(query, name, contrast)
     is_range = _is_collection(end) and _depth(end) > len(query.prior[name].domain.shape)
     ends = _doses(end) if is_range else (end,)
     before, afters = quantity.do({name: start}), [quantity.do({name: dose}) for dose in ends]
     pairs, axes = [(after, before) for after in afters], [_dose_axis(name, ends)] * is_range
     title = f"{_TITLES[scale]} of {name} on {quantity}"
-    if mediators:
+    if mediators and mediation == "natural":
         held = {mediator: Symbol(mediator).do({name: start}) for mediator in mediators}
         crossed = [quantity.do({name: dose, **held}) for dose in ends]
         pairs += [*((middle, before) for middle in crossed), *zip(afters, crossed, strict=True)]
-        axes, title = [Dimension("part", _PARTS), *axes], f"{title} through {', '.join(mediators)}"
-    return Contrast(title, pairs, axes, name, quantity, (start, *ends), scale)
+    elif mediators:
+        first, *crossed = (with_drawn_mediators(quantity, name, dose, mediators, start) for dose in (start, *ends))
+        lasts = [with_drawn_mediators(quantity, name, dose, mediators, dose) for dose in ends]
+        pairs += [
+            *((one, first) for one in crossed),
+            *zip(lasts, crossed, strict=True),
+            *((one, first) for one in lasts),
+        ]
+        title = f"interventional {title}"
+    if mediators:
+        axes, title = [Dimension("part", _PARTS[mediation]), *axes], f"{title} through {', '.join(mediators)}"
+    return Contrast(title + whom, pairs, axes, name, quantity, (start, *ends), scale, among)
+
+
+def require_choice(argument: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ButforError(f"{argument}={value!r} is not known.", f"Use one of {listing(choices)}.")
+    return value
 
 
 def _is_collection(item: Any) -> bool:

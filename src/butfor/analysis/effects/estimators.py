@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
-from butfor.analysis.effects import treatment_effects
+from butfor.analysis.effects import discontinuity, treatment_effects
 from butfor.analysis.effects.contrasts import Contrast
 from butfor.inference.options import Options
 from butfor.inference.posing.query import Query
@@ -23,7 +23,7 @@ class Estimator(Protocol):
         """The answer has an axis for each expression that makes subgroups, and then those of the comparison."""
 
 
-ESTIMATORS: list[Estimator] = [treatment_effects]  # the last accepts every question
+ESTIMATORS: list[Estimator] = [discontinuity, treatment_effects]  # the last accepts every question
 
 
 def effect(query: Query, comparison: Contrast, by: Sequence[Expr], options: Options) -> Indexed:

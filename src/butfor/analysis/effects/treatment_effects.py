@@ -22,7 +22,7 @@ from butfor.inference.planning.solution import Average, Solved
 from butfor.inference.posing.kernel_weights import is_continuous
 from butfor.inference.posing.quantities import presence, quantity
 from butfor.inference.posing.query import Query
-from butfor.inference.posing.story import Scene
+from butfor.inference.posing.story import Scene, Trimmed
 from butfor.inference.problem import ImpossibleEvidenceError
 from butfor.inference.queries.cell_means import axes_of
 from butfor.inference.queries.means import wrapped
@@ -41,7 +41,7 @@ def accepts(query: Query, comparison: Contrast) -> bool:
 
 
 def effect(query: Query, comparison: Contrast, by: Sequence[Expr], options: Options) -> Indexed:
-    axes, subgroups = _subgroups(query, by, options)
+    axes, subgroups = subgroup_axes(query, by, options)
     own = quantity(query.sketch(), comparison.pairs[0][0])[0].shape
     axes += comparison.axes
     shape = (*(len(axis.labels) for axis in axes), *own)
@@ -112,7 +112,7 @@ def breakdown(query: Query, comparison: Contrast, splits: Sequence[Expr], option
     """A fitted model's one difference, its two means, and then the difference by each split, in a single pass."""
     ((after, before),) = comparison.pairs
     assert before is not None
-    parted = [_subgroups(query, [expr], options) for expr in splits]
+    parted = [subgroup_axes(query, [expr], options) for expr in splits]
 
     def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
         read = [quantity(scene, side) for side in (after - before, before, after)]
@@ -137,7 +137,7 @@ def breakdown(query: Query, comparison: Contrast, splits: Sequence[Expr], option
     return answers
 
 
-def _subgroups(query: Query, by: Sequence[Expr], options: Options) -> tuple[list[Dimension], list[list[Any]]]:
+def subgroup_axes(query: Query, by: Sequence[Expr], options: Options) -> tuple[list[Dimension], list[list[Any]]]:
     for expr in by:
         _refuse_thin_subgroups(query, expr)
     found = axes_of(query, by, options) if by else []
@@ -151,7 +151,7 @@ def _subgroups(query: Query, by: Sequence[Expr], options: Options) -> tuple[list
 def _refuse_thin_subgroups(query: Query, expr: Expr) -> None:
     """The row or two at one value of a continuous covariate cannot represent a subgroup of the population."""
     training = query.posterior and query.posterior.rows
-    if not training or query.units:
+    if not training or (query.units and not isinstance(query.units, Trimmed)):
         return
     value = query.sketch().value(expr)
     names = {leaf: leaf.op.name for leaf in leaves([value.term], Leaf)}  # type: ignore[attr-defined]

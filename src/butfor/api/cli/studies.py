@@ -39,6 +39,7 @@ def analyse(
     start: Annotated[str | None, typer.Option("--from", help="The treatment's value to compare against.")] = None,
     end: Annotated[str | None, typer.Option("--to", help="The treatment's value whose effect is wanted.")] = None,
     on_treated: Annotated[bool, typer.Option("--on-treated", help="Ask only about the rows that had it.")] = False,
+    among: Annotated[str | None, typer.Option(help="Whom to ask about: treated, overlap or cutoff.")] = None,
     by: Annotated[Repeated, typer.Option(help='Subgroups, such as sex or "age > 50"; "" for none.')] = None,
     kinds: Kinds = None,
     formulas: Formulas = None,
@@ -64,7 +65,7 @@ def analyse(
 
         contrast = None if start is None else tuple(read_value(study, treatment, text or "") for text in (start, end))
         groups = None if by is None else [read_claim(study, text) for text in by if text.strip()]
-        question = pose(study, treatment, read_claim(study, outcome), contrast, groups, on_treated, level)
+        question = pose(study, treatment, read_claim(study, outcome), contrast, groups, on_treated, level, among)
         analysis = Analysis(study, question, seed)
         if report is not None:
             analysis.report(report)

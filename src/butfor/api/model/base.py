@@ -17,6 +17,7 @@ from butfor.utils.errors import ButforError
 from butfor.utils.misuse import Public
 
 if TYPE_CHECKING:
+    from butfor.analysis.effects.contrasts import Contrast
     from butfor.inference.posing.query import Query
 
 
@@ -65,13 +66,18 @@ class ModelBase(Public):
         """Whether its graph has unobserved confounders, so that its regressions are not mechanisms."""
         return bool(self._structure.sketch and self._structure.sketch.bidirected)
 
-    def _suited(self, asked: Iterable[Expr]) -> Query:
-        """What a question about these quantities is put to, if the graph identifies it."""
-        if not self._is_confounded:
-            return self._query()
-        from butfor.learning.confounding.model_variants import suited
+    def _suited(self, asked: Iterable[Expr], query: Query | None = None, comparison: Contrast | None = None) -> Query:
+        """What a question about these quantities is put to, if a model's graph and its table can answer it."""
+        query, asked = query or self._query(), list(asked)
+        if self._is_confounded:
+            from butfor.learning.confounding.model_variants import suited
 
-        return suited(self._query(), asked)
+            query = suited(query, asked)
+        if self._structure.sketch:
+            from butfor.analysis.effects.answerable import require_answerable
+
+            require_answerable(query, asked, comparison)
+        return query
 
     @staticmethod
     def _of_rows(ask: Callable[..., Any], query: Query, *arguments: Any) -> Any:

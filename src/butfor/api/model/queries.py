@@ -20,7 +20,9 @@ from butfor.results import Assignment, Draws, Estimate, Table
 from butfor.utils.errors import ButforError
 
 if TYPE_CHECKING:
-    from butfor.analysis.checks.effect_result import Effect
+    from butfor.analysis.effects.contrasts import Contrast
+    from butfor.analysis.effects.effect_result import Effect
+    from butfor.inference.posing.query import Query
     from butfor.results.indexed import Indexed
     from butfor.results.rowwise import RowTable
 
@@ -252,6 +254,8 @@ class ModelQueries(ModelBase):
         by: str | Expr | Iterable[str | Expr] = (),
         through: str | Expr | Iterable[str | Expr] = (),
         scale: Literal["difference", "ratio", "odds"] = "difference",
+        among: Literal["treated", "overlap", "cutoff"] | None = None,
+        mediation: Literal["natural", "interventional"] = "natural",
         seed: int = 0,
         method: Method = "auto",
         samples: int | None = None,
@@ -259,7 +263,7 @@ class ModelQueries(ModelBase):
     ) -> Indexed:
         """The average treatment effect (ATE): how the outcome's mean changes when the treatment is moved.
 
-        For the effect on the treated (ATT), ask `given(treated=1).effect(...)`. After `units`, each row has its own.
+        It is about the units that have been `given`. After `units`, each row has its own.
 
         Parameters
         ----------
@@ -274,9 +278,15 @@ class ModelQueries(ModelBase):
         by : str, Expr or a list of them
             Finite quantities, for the conditional average treatment effect (CATE) in each subgroup.
         through : str, Expr or a list of them
-            Mediators. The mediation analysis has the parts "total", "direct" and "indirect", which are natural effects.
+            Mediators. The mediation analysis has the parts "total", "direct" and "indirect".
         scale : {"difference", "ratio", "odds"}
             How the two means are compared. For an event, "ratio" is the risk ratio and "odds" the odds ratio.
+        among : {"treated", "overlap", "cutoff"}, optional
+            In place of everyone: those who had the contrast's second value (ATT), the training rows that could have had
+            either, or the units at the threshold that decides the treatment (regression discontinuity).
+        mediation : {"natural", "interventional"}
+            Whether a unit keeps the mediators that it would have had, or draws them from units like it. The
+            interventional direct and indirect effects add up to a fourth part, "overall".
         seed, method, samples, atol : optional
             As for `mean`.
 
@@ -295,34 +305,49 @@ class ModelQueries(ModelBase):
         >>> round(pill.effect("taken", "cured"), 3), round(pill.effect("taken", "cured", scale="ratio"), 3)
         (0.3, 1.75)
         """
-        from butfor.analysis.effects import contrasts, estimators
+        from butfor.analysis.effects import answerable, contrasts, estimators
 
         if is_tracing():
             raise ButforError("A model cannot ask for an `effect` in its body.", "Ask for two `mean`s under `do`.")
         query, options = self._query(), Options.read(seed, method, samples, atol)
-        comparison = contrasts.read(query, treatment, outcome, contrast, doses, through, scale)
+        comparison = contrasts.read(query, treatment, outcome, contrast, doses, through, scale, among, mediation)
         groups = as_quantities([by])
-        query = self._suited([*comparison.sides(), *groups]) if self._is_confounded else query
+        query = self._for_effect(comparison, groups)
         if query.is_partitioned and not groups and not comparison.is_ratio:  # it has an answer for each row
             return self._of_rows(estimators.effect, query, comparison, groups, options)
         answer = estimators.effect(query, comparison, groups, options)
         if not query.posterior or query.is_partitioned:
             return answer
-        from butfor.analysis.checks.effect_result import Effect, EffectQuestion
+        from butfor.analysis.effects.effect_result import Effect, EffectQuestion
 
+        answer = answerable.without_unsupported(answer, query, comparison, groups)
         return Effect(answer, EffectQuestion(query, comparison, tuple(groups), options))
 
+    def _for_effect(self, comparison: Contrast, by: list[Expr]) -> Query:
+        from butfor.analysis.effects.populations import narrowed
+
+        query = narrowed(self._query(), comparison)
+        # A cutoff reads the rows alone, and no confounder matters that is the same on both sides of it.
+        return query if comparison.among == "cutoff" else self._suited([*comparison.sides(), *by], query, comparison)
+
     def _breakdown(
-        self, treatment: str, outcome: Expr, contrast: tuple[Any, Any], splits: list[Expr], seed: int
+        self, treatment: str, outcome: Expr, contrast: tuple[Any, Any], splits: list[Expr], seed: int, among: str | None
     ) -> tuple[Effect, Indexed, list[Effect]]:
         """For a fitted model: an effect, the two means that it compares, and the effect by each split."""
-        from butfor.analysis.checks.effect_result import Effect, EffectQuestion
-        from butfor.analysis.effects import contrasts, treatment_effects
+        from butfor.analysis.effects import answerable, contrasts, discontinuity, treatment_effects
+        from butfor.analysis.effects.effect_result import Effect, EffectQuestion
 
         query, options = self._query(), Options.read(seed, "auto", None, None)
-        comparison = contrasts.read(query, treatment, outcome, contrast, None, (), "difference")
-        query = self._suited([*comparison.sides(), *splits]) if self._is_confounded else query
-        whole, ends, *parts = treatment_effects.breakdown(query, comparison, splits, options)
+        comparison = contrasts.read(query, treatment, outcome, contrast, among=among)
+        query = self._for_effect(comparison, splits)
+        if discontinuity.accepts(query, comparison):
+            whole, *parts = (discontinuity.effect(query, comparison, by, options) for by in [(), *zip(splits)])
+            ends = discontinuity.means(query, comparison, options)
+        else:
+            whole, ends, *parts = treatment_effects.breakdown(query, comparison, splits, options)
+        parts = [
+            answerable.without_unsupported(one, query, comparison, [by]) for one, by in zip(parts, splits, strict=True)
+        ]
         questions = [EffectQuestion(query, comparison, by, options) for by in [(), *((expr,) for expr in splits)]]
         effect, *subgroups = map(Effect, [whole, *parts], questions)
         return effect, ends, subgroups

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import metadata
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from butfor.api.report import description, wording
 from butfor.api.report.analysis_question import AnalysisQuestion, Subgrouping, pose
 from butfor.api.report.study import ObservationalStudy
 from butfor.learning.regression.from_graph import read_graph
-from butfor.modeling.worlds.expressions import Expr, Symbol, as_quantity, named
+from butfor.modeling.worlds.expressions import Expr, as_quantity, named
 from butfor.results.indexed import Indexed
 from butfor.results.labels import plain
 from butfor.utils.files import FileName, as_path, replacing, require_writable
@@ -44,6 +44,7 @@ def analyse(
     contrast: tuple[Any, Any] | None = None,
     by: str | Expr | Iterable[str | Expr] | None = None,
     on_treated: bool = False,
+    among: Literal["treated", "overlap", "cutoff"] | None = None,
     kinds: Mapping[str, str | Sequence[Any]] | None = None,
     formulas: Mapping[str, str] | None = None,
     level: float = 0.95,
@@ -68,6 +69,8 @@ def analyse(
         outcome that the treatment does not affect.
     on_treated : bool
         Ask about the rows that had the contrast's second value: the effect on the treated (ATT).
+    among : {"treated", "overlap", "cutoff"}, optional
+        As for `effect`: whom to ask about where the arms do not overlap. "treated" is `on_treated`.
     level : float
         The probability of each credible interval.
 
@@ -84,7 +87,7 @@ def analyse(
     -2
     """
     study = ObservationalStudy(data, read_graph(graph), [treatment, *named([as_quantity(outcome)])], kinds, formulas)
-    return Analysis(study, pose(study, treatment, outcome, contrast, by, on_treated, level), seed)
+    return Analysis(study, pose(study, treatment, outcome, contrast, by, on_treated, level, among), seed)
 
 
 class Analysis:
@@ -116,10 +119,9 @@ class Analysis:
         self._study, self._question, self._seed = study, question, seed
         treatment, outcome = question.treatment, question.outcome
         self.model = study.fit([treatment], seed)
-        asked = self.model.given(Symbol(treatment) == question.contrast[1]) if question.on_treated else self.model
         splits = {one.name: one.expr for one in question.subgroupings}
-        self.effect, self.means, parts = asked._breakdown(
-            treatment, outcome, question.contrast, [*splits.values()], seed
+        self.effect, self.means, parts = self.model._breakdown(
+            treatment, outcome, question.contrast, [*splits.values()], seed, question.among
         )
         self.subgroups = dict(zip(splits, parts, strict=True))
         self.checks = self.model.check(seed=seed)
@@ -164,6 +166,7 @@ class Analysis:
                 "outcomes": question.outcomes,
                 "is_chance": question.is_chance,
                 "on_treated": question.on_treated,
+                "among": question.among,
                 "level": question.level,
             },
             "effect": CredibleInterval.of(effect, question.level)[0]._asdict(),

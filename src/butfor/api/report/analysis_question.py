@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from butfor.analysis.effects.contrasts import AMONG, require_choice
 from butfor.api.report.study import ObservationalStudy
 from butfor.core.scm import Labels, find_state, is_number
 from butfor.graphs import NotIdentifiable
@@ -41,10 +42,14 @@ class AnalysisQuestion:
     outcome: Expr
     outcome_text: str
     is_chance: bool
-    on_treated: bool
+    among: str | None
     subgroupings: list[Subgrouping]
     level: float
     notes: list[str]
+
+    @property
+    def on_treated(self) -> bool:
+        return self.among == "treated"
 
     @property
     def outcomes(self) -> list[str]:
@@ -59,8 +64,12 @@ def pose(
     by: Any,
     on_treated: bool,
     level: float,
+    among: str | None = None,
 ) -> AnalysisQuestion:
     require_level(level)
+    if among is not None and require_choice("among", among, AMONG) != "treated" and on_treated:
+        raise ButforError(f"The effect is asked for both {AMONG['treated']} and {AMONG[among]}.", "Choose one.")
+    among = "treated" if on_treated else among
     graph, expr, notes = study.graph, as_quantity(outcome), list[str]()
     outcomes = list(named([expr]))
     graph.roles(treatment=[treatment], outcome=outcomes)
@@ -71,12 +80,12 @@ def pose(
             "Draw the arrow, and the data will say how large the effect is.",
         )
     pair = _contrast(study, treatment, contrast, notes)
-    if on_treated and find_state(study.states(treatment) or (), pair[1]) is None:
+    if among == "treated" and find_state(study.states(treatment) or (), pair[1]) is None:
         problem = f"{treatment!r} is a dose with many values, so no group of rows is the treated."
         raise ButforError(problem, "Ask for the effect on all rows.")
     expr, text, is_chance = _outcome(study, expr)
-    groupings = _subgroupings(study, treatment, outcomes, by)
-    return AnalysisQuestion(treatment, pair, expr, text, is_chance, bool(on_treated), groupings, float(level), notes)
+    groupings = _subgroupings(study, treatment, outcomes, [] if by is None and among == "cutoff" else by)
+    return AnalysisQuestion(treatment, pair, expr, text, is_chance, among, groupings, float(level), notes)
 
 
 def _off_and_on(states: Iterable[Any]) -> tuple[Any, Any]:

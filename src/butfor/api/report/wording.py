@@ -47,7 +47,11 @@ def answer(facts: Facts) -> str:
     subject = f"the chance of {question['outcome']}" if question["is_chance"] else f"the mean of {question['outcome']}"
     unit = " percentage points" if question["is_chance"] else ""
     change = f"{question['treatment']} from {spell(question['from'])} to {spell(question['to'])}"
-    start = f"Among the rows with {arm(facts, 'to')}, changing" if question["on_treated"] else "Changing"
+    start = {
+        "treated": f"Among the rows with {arm(facts, 'to')}, changing",
+        "overlap": "Among the rows with overlap, changing",
+        "cutoff": "At the cutoff, changing",
+    }.get(question["among"], "Changing")
     interval = f"{level(facts)} interval {ends(effect, facts)}"
     if effect["low"] <= 0 <= effect["high"]:
         estimate = f"{amount(effect['value'], facts, '+')}{unit}"
@@ -61,7 +65,7 @@ def answer(facts: Facts) -> str:
 def means(facts: Facts) -> str:
     question, mark = facts["question"], "%" * facts["question"]["is_chance"]
     before, after = (amount(mean["value"], facts) + mark for mean in facts["means"])
-    whom = "those rows" if question["on_treated"] else "every row"
+    whom = "those rows" if question["among"] else "every row"
     noun = "chance" if question["is_chance"] else "mean"
     return f"The {noun} would be {before} if {whom} had {arm(facts, 'from')}, and {after} with {arm(facts, 'to')}."
 
@@ -77,6 +81,8 @@ def crude(facts: Facts) -> str:
 
 def route(facts: Facts) -> str:
     found, treatment = facts["identification"], facts["question"]["treatment"]
+    if facts["question"]["among"] == "cutoff":
+        return "The rows just short of the cutoff are compared with those just beyond it (a regression discontinuity)."
     if found["by"] == "formula":
         return "No adjustment removes the unobserved confounding, but the do-calculus gives a formula for the effect."
     if found["by"] == "front door":
@@ -115,6 +121,11 @@ def assumptions(facts: Facts) -> list[dict[str, str]]:
         "that is listed with the data. The interval allows for doubt about those curves, and for none of these "
         "assumptions.",
     }
+    if facts["question"]["among"] == "cutoff":
+        del found["Both values were possible"], found["The regressions are close enough"]
+        found["Nothing else jumps at the cutoff"] = (
+            f"Rows did not choose their side of it, and but for {treatment} the outcome's mean would be smooth there."
+        )
     if missing := [f"{one['name']} ({one['missing']:,})" for one in facts["data"]["columns"] if one["missing"]]:
         found["Values are missing at random"] = (
             f"There are empty cells in {joined(missing)}. No row is dropped. Whether a cell is empty may depend on the "

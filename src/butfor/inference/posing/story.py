@@ -65,6 +65,13 @@ class Units:
         return f"units({counted(self.rows.count, 'row')} of {', '.join(self.rows.columns)})"
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trimmed(Units):
+    """Some of the training rows, as a sample of the units that are like them. An answer is their average."""
+
+    kept: np.ndarray  # which they are
+
+
 @dataclass(frozen=True, eq=False)
 class Seen:
     """Variables equal to a row's cells, whatever those hold. Each has a mask of the elements that are seen.

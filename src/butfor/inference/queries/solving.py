@@ -18,9 +18,9 @@ from butfor.inference.planning.solution import Average, Solution, Solved, no_ave
 from butfor.inference.posing.pose import coupling_notes, has_several_worlds
 from butfor.inference.posing.query import Posed, Query
 from butfor.inference.posing.row_groups import Outputs
-from butfor.inference.posing.story import Scene
+from butfor.inference.posing.story import Scene, Trimmed
 from butfor.inference.problem import ImpossibleEvidenceError
-from butfor.inference.queries import batched_elimination, partition_average
+from butfor.inference.queries import batched_elimination, bayesian_bootstrap, partition_average
 from butfor.inference.queries.step_control import beside, converged
 from butfor.inference.queries.training_average import pooled
 from butfor.inference.sampling.runs import MOST_SMC_SAMPLES
@@ -152,7 +152,11 @@ def _solve(query: Query, asking: Outputs, options: Options, name: str, key: Hash
     solution = Solution(parts, effort, events)
     notes += () if allow_impossible else query.require_possible(solution.answered, options)
     notes = tuple(dict.fromkeys([*query.batch.frame.notes, *notes, *solution.notes]))
-    return Solved(solution, solution.method, solution.samples, notes, outputs[0].shape, effort.rows)
+    found: Solution | Average = solution
+    if isinstance(query.units, Trimmed):
+        of_rows = functools.partial(bayesian_bootstrap.of_solution, solution)
+        found = bayesian_bootstrap.with_resampling(solution.average(), of_rows, solution.answered.sum(), effort.depth)
+    return Solved(found, solution.method, solution.samples, notes, outputs[0].shape, effort.rows)
 
 
 def _for_means(asking: Outputs, scene: Scene) -> tuple[Sequence[Term], Sequence[Check]]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,13 +13,16 @@ from butfor.analysis.checks.confounder_bounds import EffectInterval
 from butfor.analysis.checks.crude import Crude, crude
 from butfor.analysis.checks.overlap import Overlap, overlap
 from butfor.analysis.checks.population import Population, population, read, term_of
+from butfor.analysis.checks.positivity import Positivity
 from butfor.analysis.checks.sensitivity import Sensitivity, sensitivity
 from butfor.analysis.checks.training_data import Data
 from butfor.analysis.effects import estimators
+from butfor.analysis.effects.answerable import offers
 from butfor.analysis.effects.contrasts import Contrast
+from butfor.analysis.effects.populations import subgroups_of
 from butfor.inference.options import Options
 from butfor.inference.posing.query import Query
-from butfor.inference.posing.story import Given
+from butfor.inference.posing.story import Given, Trimmed
 from butfor.modeling.worlds.expressions import Expr, named
 from butfor.results.display import Sheet
 from butfor.results.estimate import Estimate
@@ -69,7 +71,9 @@ class Effect(Indexed):
     Attributes
     ----------
     value, stderr, method, exact, samples, notes
-        As for `Estimate`.
+        As for `Estimate`, as are `sd` and `draws`.
+    rows : array or None
+        After `among="overlap"`, whether each training row is one of those that the effect is about.
 
     Examples
     --------
@@ -101,21 +105,40 @@ class Effect(Indexed):
             comparison = self._question.comparison
             problem = f"No arrows lead from {comparison.treatment} to {comparison.outcome}"
             return (*self._notes, f"{problem}, so the model assumes that there is no effect. The data had no say.")
-        return (*self._notes, self.overlap.verdict) if self.overlap and self.overlap.poor else self._notes
+        return (
+            (*self._notes, self.overlap.verdict, *self._offers) if self.overlap and self.overlap.poor else self._notes
+        )
 
     @notes.setter
     def notes(self, notes: tuple[str, ...]) -> None:
         self._notes = notes
+
+    @property
+    def rows(self) -> np.ndarray | None:
+        units = self._question.query.units
+        return units.kept.copy() if isinstance(units, Trimmed) else None
+
+    @cached_property
+    def _offers(self) -> list[str]:
+        treatment, comparison = self._question.treatment, self._question.comparison
+        if not treatment or len(self._codes) != 2 or comparison.among == "overlap":
+            return []
+        found = offers(Positivity(treatment, self._outcomes), self._codes, self._population, comparison.outcome)
+        return [found] if found else []
 
     @cached_property
     def overlap(self) -> Overlap | None:
         """Whether the rows asked about have counterparts at each value of the treatment."""
         if not (treatment := self._question.treatment) or not (codes := sorted(set(self._codes))):
             return None
+        if self._question.comparison.among == "cutoff":
+            return None
         if len(codes) > _MOST_DOSES and not treatment.labels:
             codes = [codes[round(at)] for at in np.linspace(0, len(codes) - 1, _MOST_DOSES)]
         given = treatment.causes() if self._adjustment is None else self._adjustment
-        return overlap(treatment, codes, given, list(self._subgroups(treatment)) or [self._population], self._outcomes)
+        query, by = self._question.query, self._question.by
+        groups = [] if query.units and self.rows is None else list(subgroups_of(treatment, query.story, by, self.axes))
+        return overlap(treatment, codes, given, groups or [self._population], self._outcomes)
 
     @cached_property
     def crude(self) -> Crude | None:
@@ -126,6 +149,8 @@ class Effect(Indexed):
     def sensitivity(self) -> Sensitivity | None:
         """How strong an unobserved confounder would have to be to erase an effect that comes from adjustment."""
         if not self._compared or self._adjustment is None or self._is_assumed:
+            return None
+        if self._question.comparison.among == "cutoff" or np.isnan(self.value):
             return None
         _, _, outcome, rows = self._compared
         is_binary = np.isin(outcome[rows], (0, 1)).all()
@@ -175,13 +200,6 @@ class Effect(Indexed):
         outcome, seen = read(term, treatment.data.rows)
         rows = seen & treatment.seen & self._population.eligible & np.isfinite(outcome)
         return treatment, (self._codes[0], self._codes[1]), outcome.astype(float), rows
-
-    def _subgroups(self, treatment: Treatment) -> Iterator[Population]:
-        question = self._question
-        axes = self.axes[: len(question.by)] if not question.query.units else ()
-        for place in np.ndindex(*(len(axis.labels) for axis in axes)) if axes else ():
-            events = tuple(expr == axis.labels[at] for expr, axis, at in zip(question.by, axes, place, strict=True))
-            yield population(treatment, (*question.query.story, Given(events)))
 
     def average(self) -> Estimate:
         mean = super().average()
