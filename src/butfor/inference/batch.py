@@ -62,6 +62,10 @@ class Batch:
         own = positions if isinstance(self.positions, slice) else np.intersect1d(self.positions, positions)
         return replace(self, positions=own)
 
+    def places_among(self, positions: np.ndarray | None, rows: Selection) -> Selection:
+        """Where some of the rows that `among` kept are in those positions."""
+        return self.places(rows) if positions is None else np.searchsorted(positions, np.asarray(self.places(rows)))
+
     def of_rows(self, rows: np.ndarray) -> Batch:
         return replace(self, positions=self.places(rows))
 

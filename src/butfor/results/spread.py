@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,8 @@ def every_draw(draws: np.ndarray) -> np.ndarray:
     return draws
 
 
-class Summarised(NamedTuple):
+@dataclass(frozen=True)
+class Summarised:
     """The ends of the central interval, and the standard deviation."""
 
     level: float

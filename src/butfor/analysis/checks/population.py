@@ -66,9 +66,9 @@ def population(treatment: Treatment, story: Story) -> Population:
     eligible, treated = np.ones(rows.count, bool), np.ones(rows.count, bool)
     events = [event for part in story if isinstance(part, Given) for event in part.events]
     pinned: dict[str, Column] = {}
-    conditions, is_faithful = _conditions(data, events)
+    terms, is_faithful = conditions(data, events)
     is_faithful &= data.first_unmet(story) is None
-    for term in conditions:
+    for term in terms:
         names = referenced([term])
         holds, seen = read(term, rows)
         holds = holds.reshape(rows.count, -1).all(axis=1) & seen
@@ -94,7 +94,7 @@ def population(treatment: Treatment, story: Story) -> Population:
     return Population(text, eligible, treated, units, is_faithful and not pinned, bool(pinned))
 
 
-def _conditions(data: Data, events: Sequence[Expr]) -> tuple[list[Term], bool]:
+def conditions(data: Data, events: Sequence[Expr]) -> tuple[list[Term], bool]:
     """Those that the columns settle, and whether they are all."""
     terms = [term_of(data, event, is_event=True) for event in events]
     return [part for term in terms if term is not None for part in conjuncts(term)], None not in terms

@@ -13,32 +13,30 @@ from butfor.analysis.checks.training_data import Data
 from butfor.analysis.effects import discontinuity
 from butfor.analysis.effects.contrasts import Contrast
 from butfor.analysis.effects.mediation import require_no_witness
-from butfor.analysis.effects.populations import subgroups_of
+from butfor.analysis.effects.populations import settings_of, subgroups_of, written
 from butfor.inference.posing.partitions import Partitioned
 from butfor.inference.posing.query import Query
-from butfor.inference.posing.story import Deferred, Done
+from butfor.inference.posing.story import Done
 from butfor.learning.regression.fitted_scm import Regressed
 from butfor.modeling.worlds.expressions import Do, Expr, Literal, Symbol, named, parts
-from butfor.modeling.worlds.interventions import Intervention, Step
-from butfor.modeling.worlds.targets import targets
+from butfor.modeling.worlds.interventions import Intervention
 from butfor.results.indexed import Indexed
 from butfor.utils.errors import ButforError
 
 _ELSEWHERE = "`analyse` takes the same `among=`, and the command line `--among`."
-Settings = dict[str, Intervention]  # a world, by the last intervention on each variable
 
 
 def require_answerable(query: Query, asked: Sequence[Expr], comparison: Contrast | None = None) -> None:
     graph = query.prior.sketch
     assert graph
-    outcomes = graph.in_order(graph.nodes & set(named(_written(asked))))
+    outcomes = graph.in_order(graph.nodes & set(named(written(asked))))
     for world in _worlds(query, asked):
         carried = {name: one.value for name, one in world.items() if isinstance(one.value, Do)}
-        inner = _settings(query, [step for value in carried.values() for step in value.steps])
+        inner = settings_of(query, [step for value in carried.values() for step in value.steps])
         if crossed := [name for name in graph.nodes & inner.keys() if str(inner[name]) != str(world.get(name))]:
             mediators = [name for value in carried.values() for name in named([value]) if name in graph.nodes]
             require_no_witness(graph, crossed, list(dict.fromkeys(mediators)), outcomes, {*world, *crossed})
-    worlds = _worlds(query, _written(asked))
+    worlds = _worlds(query, written(asked))
     for name in graph.in_order(graph.nodes & set().union(*worlds)):
         values = [world[name].value for world in worlds if name in world]
         others = {other for world in worlds if name in world for other in world} & graph.nodes - {name}
@@ -47,20 +45,10 @@ def require_answerable(query: Query, asked: Sequence[Expr], comparison: Contrast
             _require_counterparts(query, name, values, reached, others, comparison)
 
 
-def _written(asked: Iterable[Expr]) -> list[Expr]:
-    """The expressions, with those that stand for any that are worked out later."""
-    asked = list(asked)
-    return [*asked, *(like for part in parts(asked) if isinstance(part, Deferred) for like in part.like)]
-
-
-def _settings(query: Query, steps: Iterable[Step]) -> Settings:
-    return {variable.name: one for step in steps for one in step for variable in targets(query.prior, one)}
-
-
-def _worlds(query: Query, asked: Sequence[Expr]) -> list[Settings]:
+def _worlds(query: Query, asked: Sequence[Expr]) -> list[dict[str, Intervention]]:
     told = [part.step for part in query.story if isinstance(part, Done)]
     own = [part.steps for part in parts(asked) if isinstance(part, Do)]
-    return [_settings(query, [*told, *steps]) for steps in [(), *own]]
+    return [settings_of(query, [*told, *steps]) for steps in [(), *own]]
 
 
 def _require_counterparts(
@@ -75,14 +63,14 @@ def _require_counterparts(
     known = comparison.values if comparison and comparison.treatment == name else ()
     typed = [*known, *(value.value for value in values if isinstance(value, Literal))]
     codes = list(dict.fromkeys(code for value in typed if (code := treatment.code(value)) is not None))
-    for outcome in outcomes:
-        require_seen_together(treatment, codes, outcome)
+    for column in outcomes:
+        require_seen_together(treatment, codes, column)
     if not _rests_on_overlap(query, treatment, codes, outcomes):
         return
-    written = (
+    computed = (
         [] if treatment.labels else [one for one in values if isinstance(one, Expr) and not isinstance(one, Literal)]
     )
-    rules = [term for value in written if (term := term_of(data, value)) is not None]
+    rules = [term for value in computed if (term := term_of(data, value)) is not None]
     graph = query.prior.sketch
     assert graph
     positivity = Positivity(treatment, outcomes, {*others, *graph.descendants(list(others))})
@@ -141,5 +129,7 @@ def without_unsupported(answer: Indexed, query: Query, comparison: Contrast, by:
         answer.axes,
         spread=lambda statistic, rows: answer._over_draws(statistic) + blank,
         name=answer.name,
-        **answer._how() | {"notes": (*answer.notes, *notes[:3])},
+        method=answer.method,
+        samples=answer.samples,
+        notes=(*answer.notes, *notes[:3]),
     )

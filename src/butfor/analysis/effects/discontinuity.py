@@ -64,7 +64,7 @@ def effect(query: Query, comparison: Contrast, by: Sequence[Expr], options: Opti
             f"Too few rows lie around {rule} to show the effect there.",
             f"Each side needs {FEWEST_ROWS} rows with an outcome, at {FEWEST_VALUES} values of {rule.column}.",
         )
-    is_risk = comparison.is_ratio and np.isin(outcomes[seen], (0, 1)).all()
+    is_risk = comparison.is_ratio and bool(np.isin(outcomes[seen], (0, 1)).all())
     random, values, draws, windows = np.random.default_rng(options.precision.seed), [], [], []
     for sides in found:
         width = local_polynomials.bandwidth(*sides) if sides else 0.0

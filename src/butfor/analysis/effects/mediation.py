@@ -64,8 +64,8 @@ def require_no_witness(
     outer = reach(parents, set(outcomes) - held, avoiding=held)
     used = [name for name in mediators if name in outcomes or any(name in parents[other] for other in outer)]
     moved = reach(graph.links.children, treatments, avoiding=held)
-    witnesses = outer & moved & reach(parents, used, avoiding=held - set(mediators))
-    if witnesses := graph.in_order(witnesses):
+    shared = outer & moved & reach(parents, used, avoiding=held - set(mediators))
+    if witnesses := graph.in_order(shared):
         named = listing(witnesses)
         error = NotIdentifiable(
             f"The natural direct and indirect effects through {listing(mediators)} cannot be identified: "

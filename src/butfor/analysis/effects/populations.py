@@ -1,20 +1,24 @@
-"""The units that `among=` and `by=` make an effect about."""
+"""The units that `among=`, `by=` and evidence on a treatment make an effect about."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from butfor.analysis.checks.arms import Treatment
-from butfor.analysis.checks.population import Population, population
+from butfor.analysis.checks.population import LEAST_MATCHING, Population, conditions, population, read
 from butfor.analysis.checks.positivity import Positivity, require_seen_together
-from butfor.analysis.checks.training_data import Data
+from butfor.analysis.checks.training_data import Data, complete
 from butfor.analysis.effects.contrasts import Contrast
+from butfor.core.scm import referenced
 from butfor.inference.posing.query import Query
-from butfor.inference.posing.story import Given, Story, Trimmed
-from butfor.modeling.worlds.expressions import Expr, Symbol, named
+from butfor.inference.posing.story import Deferred, Done, Given, Story, Trimmed
+from butfor.learning.regression.fitted_scm import Regressed
+from butfor.modeling.worlds.expressions import Do, Expr, ReplacementMechanism, Symbol, named, parts
+from butfor.modeling.worlds.interventions import Intervention, Step
+from butfor.modeling.worlds.targets import targets
 from butfor.results.indexed import Dimension
 from butfor.utils.errors import ButforError
 
@@ -50,6 +54,44 @@ def narrowed(query: Query, comparison: Contrast) -> Query:
     rows = data.rows.take(np.flatnonzero(kept))
     rows = replace(rows, columns={one: own for one, own in rows.columns.items() if one in earlier}, notes=(note,))
     return replace(query, story=(*query.story, Trimmed(rows, allow_impossible=True, kept=kept)))
+
+
+def with_own_treatments(query: Query, asked: Sequence[Expr], by: Sequence[Expr]) -> Query:
+    """The treated are the training rows that had the treatment, and not all rows weighted by a model of who gets it.
+
+    So a finite variable that evidence or a subgroup names is taken from the rows, with its causes, if none is set.
+    """
+    structure, posterior = query.prior, query.posterior
+    if not isinstance(structure, Regressed) or not structure.fitter.picks_rows or query.units or not posterior:
+        return query
+    graph, events = structure.fitter.graph, [e for part in query.story if isinstance(part, Given) for e in part.events]
+    seen = [name for name in graph.nodes & set(named([*events, *by])) if graph.parents(name) and graph.children(name)]
+    seen = [name for name in seen if structure[name].domain.states]
+    if not seen or graph.bidirected or not structure.fitter.is_of(posterior):
+        return query
+    data, causes = Data.of(structure, posterior), graph.ancestors(seen)
+    steps = [part.step for part in query.story if isinstance(part, Done)]
+    steps += [step for part in parts(written([*asked, *events])) if isinstance(part, Do) for step in part.steps]
+    settings, names = settings_of(query, steps), {*seen, *causes}
+    is_rewired = any(isinstance(part, ReplacementMechanism) for part in parts(one.value for one in settings.values()))
+    if is_rewired or not settings.keys() <= graph.nodes - causes or not complete(data.rows, names).all():
+        return query
+    picked = np.ones(data.rows.count, bool)
+    for term in conditions(data, events)[0]:
+        if names.union(data.free).issuperset(referenced([term])):
+            picked &= np.logical_and(*read(term, data.rows))
+    return replace(query, prior=structure.with_roots(frozenset(names))) if picked.sum() >= LEAST_MATCHING else query
+
+
+def written(asked: Iterable[Expr]) -> list[Expr]:
+    """The expressions, with those that stand for any that are worked out later."""
+    asked = list(asked)
+    return [*asked, *(like for part in parts(asked) if isinstance(part, Deferred) for like in part.like)]
+
+
+def settings_of(query: Query, steps: Iterable[Step]) -> dict[str, Intervention]:
+    """A world, by the last intervention on each variable."""
+    return {variable.name: one for step in steps for one in step for variable in targets(query.prior, one)}
 
 
 def among_training_rows(query: Query, comparison: Contrast) -> tuple[Positivity, list[float], Population]:

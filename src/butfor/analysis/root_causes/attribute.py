@@ -138,7 +138,8 @@ class _Numbers:
         return value + self._spreads[row]
 
     def _indexed(self, value: np.ndarray, stderr: np.ndarray, row: int | None) -> Indexed:
-        return Indexed(value, stderr, spread=self.pairs and of_draws(lambda: self._draws(value, row)), **self.how)
+        spread = of_draws(lambda: self._draws(value, row)) if self.pairs else None
+        return Indexed(value, stderr, spread=spread, **self.how)
 
     def of_row(self, title: str, players: tuple[str, ...], row: int) -> Attribution:
         numbers = self._indexed(self.found.value[row], self.found.stderr[row], row)

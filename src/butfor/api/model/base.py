@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import html
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from butfor.core.data.posterior import Posterior
@@ -66,17 +66,21 @@ class ModelBase(Public):
         """Whether its graph has unobserved confounders, so that its regressions are not mechanisms."""
         return bool(self._structure.sketch and self._structure.sketch.bidirected)
 
-    def _suited(self, asked: Iterable[Expr], query: Query | None = None, comparison: Contrast | None = None) -> Query:
+    def _suited(
+        self, asked: Iterable[Expr], by: Sequence[Expr] = (), query: Query | None = None, effect: Contrast | None = None
+    ) -> Query:
         """What a question about these quantities is put to, if a model's graph and its table can answer it."""
-        query, asked = query or self._query(), list(asked)
+        query, asked = query or self._query(), [*asked, *by]
         if self._is_confounded:
             from butfor.learning.confounding.model_variants import suited
 
             query = suited(query, asked)
         if self._structure.sketch:
             from butfor.analysis.effects.answerable import require_answerable
+            from butfor.analysis.effects.populations import with_own_treatments
 
-            require_answerable(query, asked, comparison)
+            require_answerable(query, asked, effect)
+            query = with_own_treatments(query, asked, by)
         return query
 
     @staticmethod

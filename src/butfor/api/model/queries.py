@@ -328,7 +328,7 @@ class ModelQueries(ModelBase):
 
         query = narrowed(self._query(), comparison)
         # A cutoff reads the rows alone, and no confounder matters that is the same on both sides of it.
-        return query if comparison.among == "cutoff" else self._suited([*comparison.sides(), *by], query, comparison)
+        return query if comparison.among == "cutoff" else self._suited(comparison.sides(), by, query, comparison)
 
     def _breakdown(
         self, treatment: str, outcome: Expr, contrast: tuple[Any, Any], splits: list[Expr], seed: int, among: str | None
@@ -498,7 +498,7 @@ class ModelQueries(ModelBase):
                 return found
         from butfor.inference.queries import cell_means, means, tables
 
-        query = self._suited([*quantities, *by])
+        query = self._suited(quantities, by)
         if query.is_partitioned and kind == "table":
             cell_means.axes_of(query, [*quantities, *by], options)  # it refuses those that partitions might differ in
         return self._of_rows(getattr(tables if kind == "table" else means, kind), query, *arguments, options)

@@ -142,7 +142,7 @@ class Solution:
         for part in self.parts:
             batch = part.batch.thinned(depth).among(rows)
             for some, values in part.by_draw(batch, False) if part.by_draw and batch.count else ():
-                places = batch.places(some) if rows is None else np.searchsorted(rows, batch.places(some))
+                places = batch.places_among(rows, some)
                 result[:, places] = statistic(self._within_range(values + (value[places] - values.mean(axis=0))))
         return result
 

@@ -18,6 +18,7 @@ from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import FLOAT, ROW, Term, leaves, walk
 from butfor.inference.posing import empirical_covariates
 from butfor.inference.posing.bandwidth import Window, window_around
+from butfor.inference.posing.jumps import plainest_jump
 from butfor.inference.posing.row_groups import cells_of
 from butfor.inference.problem import Problem
 from butfor.utils.errors import ButforError, listing
@@ -77,10 +78,12 @@ def nearby(problem: Problem, rows: Rows, structure: SCM) -> Nearby | None:
         raise empirical_covariates.NoSuchRowError(sorted(exact) or [loose[0].name])
     written = written.take(np.flatnonzero(eligible))
     offsets = np.column_stack([(pin.column[eligible] - pin.value) / pin.column.std() for pin in loose])
-    others = _features(written, [_name(cell) for cell in leaves(problem.terms, Cell)], structure)
+    others, owners = _features(written, [_name(cell) for cell in leaves(problem.terms, Cell)], structure)
     names = list(dict.fromkeys(pin.name for pin in loose))
     if not others.size:
         return Nearby(written, written.count)
+    inside = _short_of_jumps(offsets, others, [pin.name for pin in loose], owners)
+    written, offsets, others = written.take(inside), offsets[inside], others[inside]
     if (window := window_around(offsets, others)) is None:
         raise _too_far(names)
     note = (
@@ -88,6 +91,22 @@ def nearby(problem: Problem, rows: Rows, structure: SCM) -> Nearby | None:
         f"{window.worth:,.0f} rows. Intervals allow for that."
     )
     return Nearby(written.take(_repeated(window)), max(window.worth - _LOST_WORTH, 1), (note,))
+
+
+def _short_of_jumps(offsets: np.ndarray, others: np.ndarray, names: list[str], owners: list[str]) -> np.ndarray:
+    """The rows that no jump in another covariate parts from the evidence."""
+    inside = np.arange(len(offsets))
+    for name, own in zip(names, offsets.T, strict=True):
+        while jump := plainest_jump(own[inside], others[inside]):
+            if jump.low < 0 < jump.high:
+                other = owners[jump.column]
+                raise ButforError(
+                    f"In the training rows {other!r} jumps so near this value of {name!r} that they cannot tell on "
+                    "which side of the jump it lies.",
+                    f"Give {other!r} too, or observe an interval.",
+                )
+            inside = inside[own[inside] <= jump.low if jump.low >= 0 else own[inside] >= jump.high]
+    return inside
 
 
 def _name(cell: Term) -> str:
@@ -147,17 +166,17 @@ def _written_in(rows: Rows, pins: Sequence[_Pin]) -> Rows:
     return replace(rows, columns={**rows.columns, **{name: Column(values) for name, values in arrays.items()}})
 
 
-def _features(rows: Rows, names: Sequence[str], structure: SCM) -> np.ndarray:
-    """The columns that vary, standardised, with one for each label."""
+def _features(rows: Rows, names: Sequence[str], structure: SCM) -> tuple[np.ndarray, list[str]]:
+    """The columns that vary, standardised, with one for each label; and whose they are."""
     parts = [np.zeros((rows.count, 0))]
     for name in names:
         values, labels = rows.columns[name].values, structure[name].domain.labels
         if labels and structure[name].domain.labelled:
             values = values[..., None] == np.argsort(-np.bincount(values.ravel()))[:_FEW_VALUES]
         parts.append(values.reshape(rows.count, -1))
-    table = np.hstack(parts)
-    table = table[:, np.ptp(table, axis=0) > 0]
-    return (table - table.mean(axis=0)) / table.std(axis=0)
+    table, owners = np.hstack(parts), np.repeat(names, [part.shape[1] for part in parts[1:]])
+    table = table[:, varies := np.ptp(table, axis=0) > 0]
+    return (table - table.mean(axis=0)) / table.std(axis=0), owners[varies].tolist()
 
 
 def _repeated(window: Window) -> np.ndarray:

@@ -105,8 +105,7 @@ def _estimate(
         for part in parts:
             batch = part.batch.among(rows)
             for block, own in part.by_draw(batch, False) if part.by_draw and batch.count else ():
-                places = batch.places(block) if rows is None else np.searchsorted(rows, batch.places(block))
-                found[:, places] = statistic(scaled(own[..., 0]))
+                found[:, batch.places_among(rows, block)] = statistic(scaled(own[..., 0]))
         return found
 
     def average() -> Indexed:

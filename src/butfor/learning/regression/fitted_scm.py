@@ -52,6 +52,19 @@ class Regressed(SCM):
         super().__init__("graph", variables)
         self.fitter, self.inputs, self.equations, self.titles, self.draws = fitter, inputs, equations, titles, draws
         self.sketch, self.notes, self.choices = fitter.graph, fitter.notes, _choices(fitter, inputs, equations)
+        self._with_roots: dict[frozenset[str], Regressed] = {}
+
+    def with_roots(self, names: frozenset[str]) -> Regressed:
+        """The model in which these variables too are as in the training rows."""
+        if names not in self._with_roots:
+            variables = [_root(name, one.domain) if name in names else one for name, one in self.variables.items()]
+            found = Regressed(variables, self.fitter, self.inputs, self.equations, self.titles, self.draws)
+            self._with_roots[names], found.element_labels = found, self.element_labels
+        return self._with_roots[names]
+
+
+def _root(name: str, domain: Domain) -> Variable:
+    return Variable(name, "covariate", domain, Covariate(name, (), domain.dtype)())
 
 
 def assemble(
@@ -67,7 +80,7 @@ def assemble(
     for name, own in inputs.items():
         domain = sample.kinds[name].domain
         if name not in equations:
-            variables[name] = Variable(name, "covariate", domain, Covariate(name, (), domain.dtype)())
+            variables[name] = _root(name, domain)
             continue
         parameters = {key: variables[titles[name, key]].reference for key in draws[name]}
         references = [variables[str(one)].reference for one in own]

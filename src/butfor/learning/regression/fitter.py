@@ -24,6 +24,8 @@ _MOST_COMPANIONS = 8  # other roots that a root with missing values is regressed
 class Fitter:
     """Fits mechanisms to one sample. One that reads no missing value is fitted once, however often it is asked for."""
 
+    picks_rows = True  # whether evidence on a treatment picks the rows that had it; in older files it weights all rows
+
     def __init__(
         self,
         sample: TrainingSample,

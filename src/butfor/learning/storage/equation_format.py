@@ -57,6 +57,7 @@ def to_data(structure: Regressed, stored_names: Mapping[str, str]) -> Json:
     return specification(structure) | {
         "graph": fitter.graph.to_dict(),
         "seed": fitter.seed,
+        "picks_rows": fitter.picks_rows,
         "notes": list(fitter.notes),
         "columns": {name: stored_names[name] for name in fitter.sample.kinds},
         "inputs": inputs,
@@ -77,6 +78,7 @@ def from_data(
     )
     graph = Graph(**data["graph"])
     fitter = Fitter(sample, graph, data["treatments"], data["formulas"], data["seed"], data["notes"])
+    fitter.picks_rows = bool(data.get("picks_rows"))
     inputs = {
         name: tuple(Natural(one["name"]) if one["natural"] else one["name"] for one in own)
         for name, own in data["inputs"].items()
