@@ -15,8 +15,7 @@ from scipy import special
 from butfor.analysis.checks.arms import Treatment
 from butfor.analysis.checks.findings import MOST_SHOWN, percent
 from butfor.analysis.checks.population import Population
-from butfor.analysis.checks.propensity import Propensity
-from butfor.analysis.checks.thresholds import Threshold, threshold
+from butfor.analysis.checks.structural_zeros import WithZeros
 from butfor.analysis.checks.training_data import complete
 from butfor.core.data.columns import Rows, subsample
 from butfor.results.display import Printable, Sheet
@@ -31,7 +30,6 @@ RARE = 1 / 20  # of an arm's overall share: a unit with less chance of it has al
 MOST_UNMATCHED = 0.05  # share of a population; the tails of any continuous cause leave a few
 _LEAST_EFFECTIVE = 0.05  # as a share of an arm's rows; below it, a few weights decide the answer
 _FEWEST = 5  # effective rows, which are enough for a population of a few units
-_NEXT_TO_NONE = 1e-13  # a chance that can still be divided by
 MOST_SCORED = 10_000  # rows, which give a share to within half a percent
 
 
@@ -130,15 +128,10 @@ class Propensities:
         if inside[0]:
             return 1 - self(~members, rows, positions)
         key = "propensity", self.treatment.name, *self.given, np.packbits(inside).tobytes()
-        fitted = self.treatment.data.remembered(key, lambda: self._fit(members))
-        if isinstance(fitted, Threshold):
-            return np.where(fitted.distances(rows)[positions] >= 0, 1 - _NEXT_TO_NONE, _NEXT_TO_NONE)
+        fitted = self.treatment.data.remembered(
+            key, lambda: WithZeros(self.treatment, self.given, self.usable, members)
+        )
         return fitted(rows, positions)
-
-    def _fit(self, members: np.ndarray) -> Threshold | Propensity:
-        """A regression would smooth a threshold over, and so find overlap around it."""
-        rule = threshold(self.treatment.data, self.given, self.usable & members, self.usable & ~members)
-        return rule or Propensity(self.treatment, self.given, self.usable, members)
 
 
 def _arms(chances: Propensities, codes: Sequence[float], population: Population, told: np.ndarray) -> Iterator[Arm]:

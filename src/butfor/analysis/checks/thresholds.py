@@ -28,6 +28,13 @@ class Threshold(NamedTuple):
         return f"{self.column} {'>=' if self.sign > 0 else '<='} {self.cutoff:.6g}"
 
 
+def best_cut(high: np.ndarray, low: np.ndarray) -> tuple[float, int]:
+    """The value from which on the first set of numbers lies and the second does not, and how many are exceptions."""
+    high, low = np.append(np.sort(high), np.inf), np.sort(low)
+    wrong = np.searchsorted(high, high) + len(low) - np.searchsorted(low, high)
+    return float(high[wrong.argmin()]), int(wrong.min())
+
+
 def threshold(
     data: Data, columns: Sequence[str], arm: np.ndarray, rest: np.ndarray, tolerance: float = 0.0
 ) -> Threshold | None:
@@ -40,10 +47,8 @@ def threshold(
             continue
         sign = 1 if sides[0].mean() > sides[1].mean() else -1
         if tolerance or (sign * sides[0]).min() > (sign * sides[1]).max():
-            inside, outside = (np.sort(sign * side) for side in sides)
-            wrong = np.searchsorted(inside, inside) + len(outside) - np.searchsorted(outside, inside)
-            if wrong.min() <= tolerance * fewer:
-                found.append(Threshold(name, sign * float(inside[wrong.argmin()]) + 0.0, sign, int(wrong.min())))
+            cut, wrong = best_cut(sign * sides[0], sign * sides[1])
+            found += [Threshold(name, sign * cut + 0.0, sign, wrong)] * (wrong <= tolerance * fewer)
     # A column that only records which side a row is on has no rows near its cutoff.
     return min(
         found, key=lambda one: (len(np.unique(one.distances(data.rows))) < _FEWEST, one.exceptions), default=None

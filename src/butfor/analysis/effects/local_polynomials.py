@@ -10,7 +10,7 @@ FEWEST_ROWS, FEWEST_VALUES = 15, 5  # in a window: a quartic needs so many value
 
 
 class Fit(NamedTuple):
-    """A polynomial's coefficients in units of the bandwidth, and their robust (HC3) variances."""
+    """A polynomial's coefficients in units of the bandwidth, and their robust (HC2) variances."""
 
     coefficients: np.ndarray
     variances: np.ndarray
@@ -36,7 +36,7 @@ class Side(NamedTuple):
         powers, roots = np.vander(places, degree + 1, increasing=True), np.sqrt(1 - places)
         weights = np.linalg.pinv(roots[:, None] * powers) * roots
         free = np.maximum(1 - np.einsum("rk,kr->r", powers, weights), 0.05)
-        squares = ((outcomes - powers @ (weights @ outcomes)) / free) ** 2
+        squares = (outcomes - powers @ (weights @ outcomes)) ** 2 / free
         if np.isin(self.outcomes, (0, 1)).all():  # a window may hold no event, and the chance is not then known to be 0
             squares += (weights[0] ** 2).sum()
         shares = weights[0] ** 2 / free
@@ -45,7 +45,7 @@ class Side(NamedTuple):
 
 
 def bandwidth(below: Side, above: Side) -> float:
-    """That of a local line, from three plug-in steps, and narrowed for the coverage of its interval."""
+    """That of a local line with the least mean squared error, from three plug-in steps."""
     sides, signed = (below, above), np.concatenate([-below.distances, above.distances])
     least = max(side.least_bandwidth() for side in sides)
     most = max(1.01 * np.abs(signed).max(), least)
@@ -61,4 +61,4 @@ def bandwidth(below: Side, above: Side) -> float:
             doubt += 3 * factor**2 * wide.variances[-1] * (degree < 3)
         bias = 2 * (degree + 1 - derivative) * (sum(biases) ** 2 + doubt)
         found = float(np.clip(pilot * (variance / bias) ** (1 / (2 * degree + 3)), least, most)) if bias else most
-    return max(found * len(signed) ** -0.05, least)
+    return found
