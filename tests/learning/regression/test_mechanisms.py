@@ -137,7 +137,8 @@ def test_separation_collinearity_constants_and_tiny_samples_are_answered():
     assert 0.9 < float(fit("t -> y", {"t": t, "y": t}).effect("t", "y")) < 1
     frame = {"a": x, "b": 2 * x, "c": np.ones(100), "t": t, "y": t + x + noise / 10}
     assert agrees(fit("{a, b, c, t} -> y", frame).effect("t", "y"), 1, widest=0.04)
-    assert error_of(fit("{b, t} -> y", {"b": t, "t": t, "y": t + noise}).effect("t", "y")) > 2
+    with pytest.raises(bf.ButforError, match="determined"):
+        fit("{b, t} -> y", {"b": t, "t": t, "y": t + noise}).effect("t", "y")
     assert float(fit("{a, t} -> y", frame | {"y": x + 3 * t}).effect("t", "y")) == pytest.approx(3, abs=0.005)
     assert error_of(fit("t -> y", {"t": [0, 0, 1], "y": [1.0, 2.0, 4.0]}).effect("t", "y")) > 0.8
 

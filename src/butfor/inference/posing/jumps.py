@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-_NARROWEST, _MOST_SCANNED = 56, 4000  # rows
+_NARROWEST, _MOST_SCANNED = 28, 4000  # rows
 _FEWEST = 5  # rows on each side of a jump
 _FALSE_ALARMS = 0.01  # for a value
 _LEAST_JUMP = 0.5  # standard deviations of the column, so that a bend in an exact curve is not taken for one
+_WAVIEST = 6  # the degree of a curve that a step must fit better than
 _PLAUSIBLE = 7.35  # twice the log likelihood ratio that bounds a change point's 95% confidence set (Hansen, 2000)
 
 
@@ -28,12 +29,17 @@ def plainest_jump(offsets: np.ndarray, others: np.ndarray) -> Jump | None:
     for size in np.geomspace(min(_NARROWEST, widest), widest, 1 + max(round(np.log2(widest / _NARROWEST)), 0)):
         rows = nearest[: round(size)]
         rows = rows[np.argsort(offsets[rows], kind="stable")]
-        places, varying = offsets[rows], np.flatnonzero(np.ptp(others[rows], axis=0))
+        places, ordered = offsets[rows], np.sort(others[rows], axis=0)
+        if len(rows) < 2 * _FEWEST:
+            continue
+        low, high = ordered[_FEWEST - 1], ordered[-_FEWEST]  # so that a few outliers or rare labels make no jump
+        varying = np.flatnonzero(low < high)
+        columns = np.clip(others[rows], low, high)[:, varying]
         splits = np.flatnonzero(np.diff(places)) + 1
         splits = splits[(splits >= _FEWEST) & (splits <= len(rows) - _FEWEST)]
         if len(splits) < 3 or not len(varying):
             continue
-        ratios = _likelihood_ratios(places, np.column_stack([_ranks(others[rows, at]) for at in varying]), splits)
+        ratios = _likelihood_ratios(places, columns, splits)
         column = ratios.max(axis=0).argmax()
         if (top := ratios[:, column].max()) > max(best, 2 * np.log(len(splits) * len(varying) / _FALSE_ALARMS)):
             plausible = splits[ratios[:, column] >= top - _PLAUSIBLE]
@@ -41,20 +47,16 @@ def plainest_jump(offsets: np.ndarray, others: np.ndarray) -> Jump | None:
     return found
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
-    _, positions, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return (np.cumsum(counts) - counts / 2)[positions]
-
-
 def _likelihood_ratios(places: np.ndarray, columns: np.ndarray, splits: np.ndarray) -> np.ndarray:
     """Twice the log, for a step at each split in each column."""
-    curves = np.linalg.qr(np.vander((places - places.mean()) / places.std(), 3))[0]
-    columns = (columns - columns.mean(axis=0)) / columns.std(axis=0)
+    smooth = np.linalg.qr(np.vander((places - places.mean()) / places.std(), _WAVIEST + 1, increasing=True))[0]
+    curves, columns = smooth[:, :3], (columns - columns.mean(axis=0)) / columns.std(axis=0)
     residuals = columns - curves @ (curves.T @ columns)
     lengths = np.maximum(splits - (np.cumsum(curves, axis=0)[splits - 1] ** 2).sum(axis=1), 1e-9)[:, None]
     steps = np.cumsum(residuals, axis=0)[splits - 1] / lengths
-    before = (residuals**2).sum(axis=0) + 0.01 * len(places)  # which a step that leaves nothing cannot divide by 0
-    ratios = -len(places) * np.log1p(-(steps**2) * lengths / before)
-    # Among few rows, the rarer of two values comes in a run more often than normal residuals would.
-    enough = np.minimum(*(np.sum(columns != end, axis=0) for end in (columns.min(axis=0), columns.max(axis=0))))
-    return np.where((np.abs(steps) >= _LEAST_JUMP) & (enough >= _FEWEST), ratios, 0.0)
+    before = (residuals**2).sum(axis=0) + 0.01 * len(places)  # so that a step which leaves nothing is not infinite
+    gains = steps**2 * lengths
+    is_jump = (np.abs(steps[gains.argmax(axis=0), np.arange(len(before))]) >= _LEAST_JUMP) & (
+        gains.max(axis=0) > ((smooth.T @ residuals) ** 2).sum(axis=0)
+    )
+    return -len(places) * np.log1p(-gains / before) * is_jump
