@@ -291,8 +291,9 @@ class Indexed(Estimate):
     def _cells(self, places: list[int]) -> tuple[list[str], dict[int, list[str]]]:
         """Headers, and the texts of some numbers. A Monte Carlo error is never left to pass for the statistical one."""
         values, errors = np.ravel(self.value), np.ravel(self.stderr)
-        if not self._spread or self.exact:
-            return ["value"], {at: [measured(values[at], errors[at])] for at in places}
+        bare = ["value"], {at: [measured(values[at], errors[at])] for at in places}
+        if not self._spread:
+            return bare
         try:
             if self.has_rows and self.shape[0] > MOST_ROWS and USUAL_LEVEL not in self._summaries:
                 width = math.prod(self.shape[1:])
@@ -303,8 +304,11 @@ class Indexed(Estimate):
                 ends = np.reshape(self.interval(), (2, -1))[:, places]
         except ButforError:
             return ["value", "Monte Carlo error"], {at: [f"{values[at]:.4g}", f"{errors[at]:.2g}"] for at in places}
-        return ["value", "95% interval", "Monte Carlo error"], {
-            at: [to_spread(values[at], high - low), span(low, high), f"{errors[at]:.2g}"]
+        if self.exact and not (ends[1] > ends[0]).any():
+            return bare
+        headers = ["value", "95% interval", "Monte Carlo error"][: 2 + (errors[places] > 0).any()]
+        return headers, {
+            at: [to_spread(values[at], high - low), span(low, high), f"{errors[at]:.2g}"][: len(headers)]
             for at, (low, high) in zip(places, ends.T.tolist(), strict=True)
         }
 

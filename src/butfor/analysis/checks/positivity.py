@@ -71,7 +71,7 @@ class Positivity:
             return None
         absent = " or with ".join(treatment.text(code) for code, one in zip(arms, needed, strict=True) if one.any())
         rule = threshold(self.data, self.given, sets[1], sets[0], _MOST_EXCEPTIONS)
-        cause = f"whether {rule}" if rule else listing(self.given, 6)
+        cause = f"a threshold on {rule.column!r}, at {rule.cutoff:.6g}" if rule else listing(self.given, 6)
         return (
             f"{treatment.name!r} is all but determined by {cause}: {percent(share)} of {population.text} have no "
             f"counterpart with {absent}"
@@ -85,10 +85,14 @@ class Positivity:
         return self.data.remembered(key, lambda: self._lacking(arm, self.data.rows, scored))
 
     def cutoff(self, codes: Sequence[float], eligible: np.ndarray) -> Threshold | None:
-        """The threshold on a cause at which the treatment goes from one level to another."""
-        before, after = (self.treatment.arm(code) & eligible for code in codes)
+        """The threshold on a cause at which the treatment goes straight from the lesser of two levels to the other."""
+        before, after = (self.treatment.arm(code) & eligible for code in sorted(codes))
         columns = list(dict.fromkeys([*self.given, *self.treatment.causes()]))
-        return threshold(self.data, columns, after, before, _MOST_EXCEPTIONS)
+        if not (rule := threshold(self.data, columns, after, before, _MOST_EXCEPTIONS)):
+            return None
+        distances = np.where(complete(self.data.rows, [rule.column]), rule.distances(self.data.rows), np.nan)
+        between = (distances < 0) & (distances > distances[before & (distances < 0)].max())
+        return None if (between & eligible & self.treatment.seen & ~after).any() else rule
 
     def overlapping(self, codes: Sequence[float], eligible: np.ndarray) -> np.ndarray | None:
         """The rows with overlap: those whose average effect can be told most precisely (Crump et al., 2009).

@@ -44,7 +44,8 @@ def effect(query: Query, comparison: Contrast, by: Sequence[Expr], options: Opti
     treatment, data = positivity.treatment, positivity.data
     if not (rule := positivity.cutoff(codes, everyone.eligible)):
         raise ButforError(
-            f"No threshold on one of its causes decides {treatment.name!r}, so there is no cutoff.",
+            f"No threshold on one of its causes takes {treatment.name!r} from one of these values to the other, so "
+            "there is no cutoff.",
             'Draw an arrow to it from the column that decides, or ask among="overlap" or "treated".',
         )
     term = term_of(data, comparison.outcome)
@@ -68,7 +69,8 @@ def effect(query: Query, comparison: Contrast, by: Sequence[Expr], options: Opti
     random, values, draws, windows = np.random.default_rng(options.precision.seed), [], [], []
     for sides in found:
         width = local_polynomials.bandwidth(*sides) if sides else 0.0
-        for fit in [side.fit(2, width) for side in sides] if sides else [None, None]:
+        fits = [side.fit(2, width) if side else None for side in sides or (None, None)]
+        for fit in fits if codes[0] < codes[1] else fits[::-1]:
             errors = special.stdtrit(fit.freedom if fit else 1, (random.permutation(_DRAWS) + 0.5) / _DRAWS)
             values.append(fit.coefficients[0] if fit else np.nan)
             draws.append(_spread(values[-1], errors * (np.sqrt(fit.variances[0]) if fit else 0.0), is_risk))
@@ -81,7 +83,7 @@ def effect(query: Query, comparison: Contrast, by: Sequence[Expr], options: Opti
     elif not comparison.is_curve:
         average = average.compared(lambda own: own[..., 1::2] - own[..., ::2])
     value = average.value.reshape([len(axis.labels) for axis in axes])
-    notes = _notes(treatment.text(codes[1]), rule, windows)
+    notes = _notes(treatment.text(max(codes)), rule, windows)
     return Indexed(value, 0.0, axes, spread=average.spread, name=comparison.name, method="local linear", notes=notes)
 
 
@@ -98,7 +100,7 @@ def sides_of(
     """The rows that follow the rule, short of the cutoff and beyond it. None if either are too few."""
     treatment, table = positivity.treatment, positivity.data.rows
     distances, rows = rule.distances(table), rows & complete(table, [rule.column]) & np.isfinite(outcomes)
-    masks = rows & treatment.arm(codes[0]) & (distances < 0), rows & treatment.arm(codes[1]) & (distances >= 0)
+    masks = rows & treatment.arm(min(codes)) & (distances < 0), rows & treatment.arm(max(codes)) & (distances >= 0)
     if any(mask.sum() < FEWEST_ROWS or len(np.unique(distances[mask])) < FEWEST_VALUES for mask in masks):
         return None
     short, beyond = (Side(np.abs(distances[mask]), outcomes[mask].astype(float)) for mask in masks)

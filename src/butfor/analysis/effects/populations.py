@@ -101,7 +101,7 @@ def among_training_rows(query: Query, comparison: Contrast) -> tuple[Positivity,
     if not data or not data.is_scalar(name):
         problem = f"{asked} picks rows of the table that a model was fitted to, and none has {name!r}."
         raise ButforError(problem, "Ask a model from `from_graph` or `fit`, or say whom you mean with `given`.")
-    treatment, outcomes = Treatment(data, name), sorted(named([comparison.outcome]))
+    treatment, outcomes = Treatment(data, name), sorted(query.prior[one].name for one in named([comparison.outcome]))
     codes = [code for value in comparison.values if (code := treatment.code(value)) is not None]
     if len(codes) != len(comparison.values):
         raise ButforError(f"{asked} needs values of {name!r} that rows can have.", "Give contrast=(from, to).")

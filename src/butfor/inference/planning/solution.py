@@ -136,7 +136,7 @@ class Solution:
 
     def spread(self, statistic: Statistic, rows: np.ndarray | None = None) -> np.ndarray:
         """Of the rows' means, over the draws of the parameters: of shape (statistics, rows, numbers)."""
-        depth, value = self.depth or 1, self.value if rows is None else self.value[rows]
+        depth, value = self.depth or self.effort.depth, self.value if rows is None else self.value[rows]
         with np.errstate(invalid="ignore"):  # for the rows in which the parameters play no part
             result = np.resize(statistic(value[None]), (len(statistic(np.zeros((depth, 1)))), *value.shape))
         for part in self.parts:

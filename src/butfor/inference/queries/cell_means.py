@@ -160,8 +160,8 @@ class _Cells:
         def indexed(found: Sequence[Solution | Average | None], axes: list[labelled.Dimension], *rows: int) -> Indexed:
             def spread(statistic: Statistic, some: np.ndarray | None) -> np.ndarray:
                 parts = [one.spread(statistic, some) if one else None for one in found]
-                shortest = min((part for part in parts if part is not None), key=len)
-                return self._arranged(parts, lambda part: part[: len(shortest)], *shortest.shape[:-1])
+                shape = max(part.shape for part in parts if part is not None)
+                return self._arranged(parts, lambda part: np.resize(part, shape), *shape[:-1])
 
             return Indexed(
                 self._arranged(found, lambda one: one.value, *rows),

@@ -17,6 +17,7 @@ from butfor.inference.queries.solving import solve
 from butfor.modeling.worlds.expressions import Do, Expr, Symbol
 from butfor.results import Estimate
 from butfor.results.indexed import Dimension, Indexed
+from butfor.results.spread import of_draws
 
 
 def mean(query: Query, expr: Expr, options: Options) -> Estimate:
@@ -59,7 +60,14 @@ def wrapped(
 
     def averaged(average: Average, name: str) -> Indexed:
         value, stderr = (array.reshape(shape) for array in (average.value, average.stderr))
-        return Indexed(value, stderr, axes, spread=average.spread if query.posterior else None, name=name, **solved.how)
+
+        def draws() -> np.ndarray:
+            found = average.draws()  # one, if the parameters play no part
+            return found if len(found) > 1 else np.broadcast_to(found, (query.batch.depth, *found.shape[1:]))
+
+        return Indexed(
+            value, stderr, axes, spread=of_draws(draws) if query.posterior else None, name=name, **solved.how
+        )
 
     found = solved.means
     if not isinstance(found, Solution):
