@@ -51,7 +51,9 @@ class WithZeros:
             self.cut = cut
             return
         self.regressors = Regressors(treatment.data, causes, searched, 1)
-        search = _Search(self._columns(rows, searched))
+        if not len(columns := self._columns(rows, searched)):
+            return
+        search = _Search(columns)
         self.boxes = [(box, 0.0) for box in search.empty_boxes(hits, chances)]
         self.boxes += [(box, 1.0) for box in search.empty_boxes(~hits, 1 - chances)]
         if self.boxes:

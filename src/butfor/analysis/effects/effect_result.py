@@ -148,9 +148,7 @@ class Effect(Indexed):
     @cached_property
     def sensitivity(self) -> Sensitivity | None:
         """How strong an unobserved confounder would have to be to erase an effect that comes from adjustment."""
-        if not self._compared or self._adjustment is None or self._is_assumed:
-            return None
-        if self._question.comparison.among == "cutoff" or np.isnan(self.value):
+        if not self._compared or self._adjustment is None or self._is_assumed or np.isnan(self.value):
             return None
         _, _, outcome, rows = self._compared
         is_binary = np.isin(outcome[rows], (0, 1)).all()
@@ -187,7 +185,8 @@ class Effect(Indexed):
     @cached_property
     def _adjustment(self) -> list[str] | None:
         assert self._question.treatment
-        return self._question.treatment.adjustment(self._outcomes)
+        is_adjusted = self._question.comparison.among != "cutoff"
+        return self._question.treatment.adjustment(self._outcomes) if is_adjusted else None
 
     @cached_property
     def _compared(self) -> tuple[Treatment, tuple[float, float], np.ndarray, np.ndarray] | None:

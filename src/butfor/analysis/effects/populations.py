@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from butfor.analysis.checks.arms import Treatment
 from butfor.analysis.checks.population import LEAST_MATCHING, Population, conditions, population, read
 from butfor.analysis.checks.positivity import Positivity, require_seen_together
+from butfor.analysis.checks.thresholds import threshold
 from butfor.analysis.checks.training_data import Data, complete
 from butfor.analysis.effects.contrasts import Contrast
 from butfor.core.scm import referenced
@@ -59,28 +60,49 @@ def narrowed(query: Query, comparison: Contrast) -> Query:
 def with_own_treatments(query: Query, asked: Sequence[Expr], by: Sequence[Expr]) -> Query:
     """The treated are the training rows that had the treatment, and not all rows weighted by a model of who gets it.
 
-    So a finite variable that evidence or a subgroup names is taken from the rows, with its causes, if none is set.
+    So a finite variable that evidence or a subgroup names is taken from the rows, with its causes. So is one that a
+    threshold on the evidence decides, which a regression would smooth over.
     """
     structure, posterior = query.prior, query.posterior
-    if not isinstance(structure, Regressed) or not structure.fitter.picks_rows or query.units or not posterior:
+    if not isinstance(structure, Regressed) or not structure.fitter.picks_rows or query.units:
         return query
     graph, events = structure.fitter.graph, [e for part in query.story if isinstance(part, Given) for e in part.events]
-    seen = [name for name in graph.nodes & set(named([*events, *by])) if graph.parents(name) and graph.children(name)]
-    seen = [name for name in seen if structure[name].domain.states]
-    if not seen or graph.bidirected or not structure.fitter.is_of(posterior):
+    known = list(graph.nodes & set(named([*events, *by])))
+    if not known or graph.bidirected or not posterior or not structure.fitter.is_of(posterior):
         return query
-    data, causes = Data.of(structure, posterior), graph.ancestors(seen)
+    data = Data.of(structure, posterior)
     steps = [part.step for part in query.story if isinstance(part, Done)]
     steps += [step for part in parts(written([*asked, *events])) if isinstance(part, Do) for step in part.steps]
-    settings, names = settings_of(query, steps), {*seen, *causes}
+    settings = settings_of(query, steps)
     is_rewired = any(isinstance(part, ReplacementMechanism) for part in parts(one.value for one in settings.values()))
-    if is_rewired or not settings.keys() <= graph.nodes - causes or not complete(data.rows, names).all():
+    if is_rewired or not graph.nodes.issuperset(settings):
         return query
+
+    def with_causes(names: list[str]) -> set[str]:
+        """Nothing, if the rows would not follow what is set, or lack some of it."""
+        found = {*names, *(causes := graph.ancestors(names))}
+        return found if causes.isdisjoint(settings) and complete(data.rows, found).all() else set()
+
+    finite = [name for name in graph.nodes if graph.parents(name) and structure[name].domain.states]
+    seen = with_causes([name for name in finite if name in known and graph.children(name)])
     picked = np.ones(data.rows.count, bool)
-    for term in conditions(data, events)[0]:
-        if names.union(data.free).issuperset(referenced([term])):
+    for term in conditions(data, events)[0] if seen else ():
+        if seen.union(data.free).issuperset(referenced([term])):
             picked &= np.logical_and(*read(term, data.rows))
-    return replace(query, prior=structure.with_roots(frozenset(names))) if picked.sum() >= LEAST_MATCHING else query
+    names = seen if picked.sum() >= LEAST_MATCHING else set()
+    roots = [name for name in known if name in data.free and not structure[name].domain.states]
+    names |= with_causes([name for name in finite if _is_decided(data, name, graph.parents(name) & set(roots))])
+    return replace(query, prior=structure.with_roots(frozenset(names))) if names else query
+
+
+def _is_decided(data: Data, name: str, columns: Collection[str]) -> bool:
+    """Whether a threshold on one of the columns parts a level of the variable from its others."""
+
+    def search() -> bool:
+        own = Treatment(data, name)
+        return any(threshold(data, list(columns), arm, own.seen & ~arm) for arm in map(own.arm, own.taken))
+
+    return bool(columns) and data.remembered(("decided", name, *sorted(columns)), search)
 
 
 def written(asked: Iterable[Expr]) -> list[Expr]:
