@@ -52,7 +52,7 @@ def test_shares_keep_theirs():
 
 
 def test_a_large_answer_keeps_the_usual_levels_and_refuses_others():
-    means = copied(FITTED.units({"x": np.ones(5001)}).mean("y"))
+    means = copied(FITTED.units({"x": np.ones(1001)}).mean("y"))
     assert means[7].interval(0.9) == pytest.approx(np.quantile(SLOPES, [0.05, 0.95]))
     with pytest.raises(bf.ButforError, match="does not hold"):
         means.interval(0.85)

@@ -94,3 +94,17 @@ def test_what_the_rows_cannot_tell_is_refused():
     with pytest.raises(bf.ButforError, match="too few training rows to make a subgroup"):
         trained(table(100)).effect("z", y, contrast=(0, 1), by=x)
     assert fitted.given(x=5, z=1, group="b").mean(y).value == pytest.approx(5 + SLOPES.mean())
+
+
+@pytest.mark.parametrize(("value", "step"), [(0.45, 0), (0.55, 1)])
+def test_no_row_is_borrowed_from_beyond_a_jump(value, step):
+    rows = table(600).assign(z=lambda rows: 1.0 * (rows.x > 0.5), group="b")
+    assert trained(rows).given(x=value).mean(y).value == pytest.approx(value + SLOPES.mean() * step)
+
+
+def test_a_value_between_the_rows_on_either_side_of_a_jump_is_refused():
+    rows = table(300).assign(z=lambda rows: 1.0 * (rows.x > 0.5))
+    between = (rows.x[rows.z == 0].max() + rows.x[rows.z == 1].min()) / 2
+    with pytest.raises(bf.ButforError, match="'z' jumps"):
+        trained(rows).given(x=between).mean(y)
+    assert trained(rows).given(x=between, z=1, group="b").mean(y).value == pytest.approx(between + SLOPES.mean())

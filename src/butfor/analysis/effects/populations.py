@@ -80,7 +80,8 @@ def with_own_treatments(query: Query, asked: Sequence[Expr], by: Sequence[Expr])
 
     def with_causes(names: list[str]) -> set[str]:
         """Nothing, if the rows would not follow what is set, or lack some of it."""
-        found = {*names, *(causes := graph.ancestors(names))}
+        found = {*names, *graph.ancestors(names)}
+        causes = {cause for name in found for cause in graph.links.parents[name]}
         return found if causes.isdisjoint(settings) and complete(data.rows, found).all() else set()
 
     finite = [name for name in graph.nodes if graph.parents(name) and structure[name].domain.states]
