@@ -44,7 +44,8 @@ def with_rows(frame):
 
 def offered(text, model):
     return {
-        re.search('among="(.*)"', call)[1]: eval(f"model.{call}") for call in re.findall(r"`(effect\(.*?\))`", text)
+        re.search('among="(.*)"', call)[1]: eval(f"model.{call}", {"model": model, "bf": bf})
+        for call in re.findall(r"`(effect\(.*?\))`", text)
     }
 
 

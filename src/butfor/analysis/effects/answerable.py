@@ -14,6 +14,7 @@ from butfor.analysis.effects import discontinuity
 from butfor.analysis.effects.contrasts import Contrast
 from butfor.analysis.effects.mediation import require_no_witness
 from butfor.analysis.effects.populations import settings_of, subgroups_of, written
+from butfor.graphs.links import reach
 from butfor.inference.posing.partitions import Partitioned
 from butfor.inference.posing.query import Query
 from butfor.inference.posing.story import Done
@@ -41,7 +42,8 @@ def require_answerable(query: Query, asked: Sequence[Expr], comparison: Contrast
         values = [world[name].value for world in worlds if name in world]
         others = {other for world in worlds if name in world for other in world} & graph.nodes - {name}
         held = {other for other in others if not any(isinstance(w[other].value, Do) for w in worlds if other in w)}
-        if reached := [one for one in outcomes if one in graph.do(list(held)).descendants(name)]:
+        moved = reach(graph.links.children, [name], avoiding=held) - {name}
+        if reached := [one for one in outcomes if one in moved]:
             _require_counterparts(query, name, values, reached, others, comparison)
 
 
