@@ -99,7 +99,7 @@ def test_the_rows_with_overlap_leave_out_a_box_that_is_never_treated():
     barred = (frame.score > 0) & (frame["size"] > -0.3)
     model = with_rows(frame.assign(aid=frame.aid * ~barred))
     found = offered(" ".join(model.effect("aid", "grade").notes), model)
-    assert list(found) == ["treated", "overlap"] and (found["overlap"].rows == barred).mean() < 0.03
+    assert list(found) == ["treated", "overlap"] and (found["overlap"].rows == barred).mean() < 0.01
     kept = frame.score[found["overlap"].rows]
     assert found["overlap"].value == pytest.approx(2 + kept.mean())
     assert found["overlap"].sd == pytest.approx(kept.sem(), rel=0.3)

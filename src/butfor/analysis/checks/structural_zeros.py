@@ -116,9 +116,18 @@ class _Search:
                 beam = sorted(scored, key=scored.__getitem__)[-_BEAM:]
             if not best[1]:
                 break
-            found.append(best[1])
-            left &= ~_inside(best[1], self.columns)
+            found.append(self._widened(best[1], hits))
+            left &= ~_inside(found[-1], self.columns)
         return found
+
+    def _widened(self, box: Box, hits: np.ndarray) -> Box:
+        """With each side moved from the edge of its bin to the nearest hit."""
+        for side in box:
+            values = self.columns[side.column, hits & _inside(box[1:], self.columns) & ~_inside((side,), self.columns)]
+            if len(values):
+                side = side._replace(edge=values.max() if side.is_above else np.nextafter(values.min(), -np.inf))
+            box = (*box[1:], side)
+        return box
 
     def _moved(self, box: Box, left: np.ndarray, hits: np.ndarray) -> Box:
         for side in box[:-1]:
