@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,18 +14,21 @@ from butfor.core.data.columns import Rows
 from butfor.core.distributions.choice import finite_domain
 from butfor.core.scm import SCM, Covariate, Domain, Variable, is_number
 from butfor.core.terms.term import FLOAT, INT
+from butfor.graphs.graph_writer import spelled
 from butfor.inference.posing.column_binding import bind, number_of
 from butfor.io.tables import sentinels
 from butfor.io.tables.file_layout import TAGGED_MISSING, FileLayout, option
 from butfor.io.tables.frames import Coded, Frame, cells, open_frame
 from butfor.io.tables.strays import stray
+from butfor.learning.regression.first_guesses import guessed
 from butfor.utils.errors import ButforError, counted, listing, suggest
 from butfor.utils.files import FileName
 from butfor.utils.name_matching import respelled, tidy
 
 _NUMERIC = ("continuous", "positive", "count")
 KINDS = (*_NUMERIC, "binary", "ordered", "labelled")
-MOST_LABELS = 300  # each is a column of every regression that reads it
+_MOST_COMPARED = 300  # labels among which slips are sought, as every pair is compared
+_LEAST_REPEATED = 0.1  # share of the rows whose label an earlier row has, below which it only names them
 _MOST_LEVELS, _ROWS_PER_LEVEL = 10, 4  # of numbers that are taken as ordered
 _TINY = 1e-70  # fourth powers of it and of its inverse are still finite
 _LARGEST_COUNT = 10_000  # larger counts are as good as continuous
@@ -56,14 +60,14 @@ class TrainingSample:
         return column.values if column.empty is None else column.values[~column.empty]
 
     def filled(self, *names: str) -> dict[str, np.ndarray]:
-        """Columns whose missing values are taken from other rows at random, which is enough for a pilot fit."""
-        found = {}
-        for name in names:
-            values, seen = self.rows.columns[name].values, self.seen(name)
-            if not seen.all():
-                values = np.where(seen, values, np.random.default_rng(0).choice(values[seen], len(values)))
-            found[name] = values
-        return found
+        """Columns with first guesses for their missing values, which are enough for a pilot fit."""
+        return {
+            name: self.rows.columns[name].values if self.seen(name).all() else self._guessed[name] for name in names
+        }
+
+    @cached_property
+    def _guessed(self) -> dict[str, np.ndarray]:
+        return guessed(self.rows.columns, {name: kind.domain for name, kind in self.kinds.items()})
 
     def closeness(self, first: str, second: str) -> float:
         """Their absolute correlation in the rows that have both, rounded so that ties stay ties on every machine."""
@@ -74,13 +78,17 @@ class TrainingSample:
         return round(abs(float(np.corrcoef(pair)[0, 1])), 9)
 
 
-def read_sample(data: Any, names: Sequence[str], kinds: Any = None) -> TrainingSample:
-    """The named columns. `kinds` overrides what some of them look like: a kind, or the ordered list of its labels."""
+def read_sample(data: Any, names: Sequence[str], kinds: Any = None, outcomes: Collection[str] = ()) -> TrainingSample:
+    """The named columns. `kinds` overrides what some of them look like: a kind, or the ordered list of its labels.
+
+    The `outcomes` cause nothing, so text in them that spells many numbers is no identifier.
+    """
     asked = by_variable("kinds", kinds, names)
     frame = open_frame(data, _needed(names, kinds)).spelt_as(names)
     if frame.count < 2:
         raise ButforError("The data have fewer than two rows.", "Check any filter that made the frame.")
-    found = {name: _kind(name, *_distinct(frame, name), asked.get(name)) for name in names}
+    expected = dict.fromkeys(outcomes, "continuous") | asked
+    found = {name: _kind(name, *_distinct(frame, name, expected.get(name)), asked.get(name)) for name in names}
     # Read as sampled variables, which may have missing values.
     variables = [
         Variable(name, "sample", kind.domain, Covariate(name, (), kind.domain.dtype)()) for name, kind in found.items()
@@ -112,7 +120,7 @@ def by_variable(argument: str, given: Any, names: Sequence[str]) -> dict[str, An
     return dict(zip(spelt, (given or {}).values(), strict=True))
 
 
-def _distinct(frame: Frame, name: str) -> tuple[np.ndarray | list[Hashable], np.ndarray, bool | None]:
+def _distinct(frame: Frame, name: str, asked: Any) -> tuple[np.ndarray | list[Hashable], np.ndarray, bool | None]:
     """A column's values, how often each occurs, and whether they are ordered, if its type says."""
     if name not in frame.names:
         raise ButforError(f"The data have no column {name!r}.", suggest(name, frame.names, "columns"))
@@ -126,13 +134,13 @@ def _distinct(frame: Frame, name: str) -> tuple[np.ndarray | list[Hashable], np.
     if isinstance(found, Coded):
         if found.has_times and found.ordered is None:
             raise ButforError(f"The column {name!r} holds dates or times.", "Turn them into numbers, such as days.")
-        return _distinct_items(name, found)
+        return _distinct_items(name, found, asked)
     if found.ndim != 1:
         raise ButforError(f"The column {name!r} holds arrays.", "Give each element a column and a node of its own.")
     return *np.unique(found[np.isfinite(found)], return_counts=True), None
 
 
-def _distinct_items(name: str, coded: Coded) -> tuple[np.ndarray | list[Hashable], np.ndarray, bool | None]:
+def _distinct_items(name: str, coded: Coded, asked: Any) -> tuple[np.ndarray | list[Hashable], np.ndarray, bool | None]:
     is_ordered = coded.ordered
     counts = np.bincount(coded.codes[coded.codes >= 0].astype(int), minlength=len(coded.items))
     kept = [
@@ -141,16 +149,20 @@ def _distinct_items(name: str, coded: Coded) -> tuple[np.ndarray | list[Hashable
     items, counts = [coded.items[at] for at in kept], counts[kept]
     parsed = [number_of(item) for item in items]
     words = [item for item, number in zip(items, parsed, strict=True) if number is None]
-    # Text that spells a few numbers is labels, such as "1" and "01". Text that spells many is a measurement.
-    if all(map(is_number, items)) or (not words and is_ordered is None and len(items) > _MOST_LEVELS):
+    if all(map(is_number, items)) or (not words and is_ordered is None and _is_measured(items, parsed, asked)):
         is_whole = all(isinstance(item, numbers.Integral) for item in items)
         values = np.array(items if is_whole else parsed, None if is_whole else float)
         distinct, places = np.unique(values[np.isfinite(values)], return_inverse=True)
         return distinct, np.bincount(places, counts[np.isfinite(values)]).astype(int), is_ordered
-    if is_ordered is None and len(items) - len(words) > max(2 * _MOST_LEVELS, 4 * len(words)):
+    if (
+        words
+        and is_ordered is None
+        and asked != "labelled"
+        and len(items) - len(words) > max(2 * _MOST_LEVELS, 4 * len(words))
+    ):
         raise ButforError(
             f"The column {name!r} holds numbers, and also {listing(words, 3)}.",
-            "Leave those cells empty if they are missing, or give the column a categorical type if all are labels.",
+            f"Leave those cells empty if they are missing. If all are labels, give {_asking(name, 'labelled')}.",
         )
     # Texts that look the same are one label, under its commonest spelling.
     usual: dict[Hashable, int] = {}
@@ -159,6 +171,26 @@ def _distinct_items(name: str, coded: Coded) -> tuple[np.ndarray | list[Hashable
             counts[first] += counts[at]
     order = sorted(usual.values(), key=None if is_ordered else lambda at: str(items[at]))
     return [items[at] for at in order], counts[order], is_ordered
+
+
+def _is_measured(items: Sequence[Hashable], parsed: Sequence[Any], asked: Any) -> bool:
+    """Whether cells that spell numbers are no labels. Text is labels, as "1001" is, unless many have fractions."""
+    if len(items) <= _MOST_LEVELS or asked == "labelled":
+        return False
+    return asked is not None or any(
+        n % 1 > 0 or not isinstance(item, str) for item, n in zip(items, parsed, strict=True)
+    )
+
+
+def if_measured(name: str, labels: Sequence[Hashable]) -> str:
+    """A further remedy, for labels that are text and spell numbers."""
+    if not all(isinstance(label, str) and number_of(label) is not None for label in labels):
+        return ""
+    return f" If its text is a measurement, give {_asking(name, 'continuous')}."
+
+
+def _asking(name: str, kind: str) -> str:
+    return f"kinds={{{name!r}: {kind!r}}} (--kind {f'{name}={kind}'!r} on the command line)"
 
 
 def _kind(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None, asked: Any) -> Kind:
@@ -176,14 +208,15 @@ def _kind(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None, a
     if len(values) == 1:
         kind = "constant"
     if not asked and (doubt := _doubt(name, values, counts, is_ordered)):
-        meant = f"If it is meant, give kinds={{{name!r}: {kind!r}}} (--kind {f'{name}={kind}'!r} on the command line)."
-        raise ButforError(doubt.problem, f"{doubt.remedy} {meant}")
+        raise ButforError(doubt.problem, f"{doubt.remedy} If it is meant, give {_asking(name, kind)}.")
     if kind in _NUMERIC:
         return Kind(kind, Domain((), INT if kind == "count" else FLOAT))
-    if len(values) > MOST_LABELS or (not asked and len(values) > max(2 * _MOST_LEVELS, counts.sum() / 2)):
+    if len(values) > max(_MOST_COMPARED if asked else 2 * _MOST_LEVELS, (1 - _LEAST_REPEATED) * counts.sum()):
         raise ButforError(
             f"The column {name!r} has {len(values):,} different labels in {counts.sum():,} rows, like an identifier.",
-            f"Leave it out of the graph, turn it into numbers, or group its labels into at most {MOST_LABELS}.",
+            "Too few rows share a label to be compared. If it only names the rows, leave it out of the graph. If it "
+            f"stands for causes that were not measured, mark it there as latent: {spelled(name)} [hidden]."
+            + if_measured(name, values),
         )
     if isinstance(values, np.ndarray):
         is_whole = np.abs(values.astype(float)).max() < 2**53 and (values == np.rint(values.astype(float))).all()
@@ -196,7 +229,7 @@ def _doubt(name: str, values: Any, counts: np.ndarray, is_ordered: bool | None) 
     if isinstance(values, np.ndarray):
         return sentinels.doubt(name, values, counts) if is_ordered is None else None
     texts = {label: int(count) for label, count in zip(values, counts, strict=True) if isinstance(label, str)}
-    if not 1 < len(values) <= MOST_LABELS:
+    if not 1 < len(values) <= _MOST_COMPARED:
         return None
     tagged = [text for text in texts if text.startswith(".") and number_of(text) is None]
     if tagged and all(text.lower() in (".", *TAGGED_MISSING) for text in tagged):

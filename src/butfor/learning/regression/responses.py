@@ -23,7 +23,7 @@ from butfor.learning.regression.conditionals import (
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.features import Link
 from butfor.learning.regression.glm import Regression, unstandardised
-from butfor.learning.regression.kinds import Kind
+from butfor.learning.regression.kinds import Kind, if_measured
 from butfor.results.labels import spell
 from butfor.utils.errors import ButforError
 
@@ -92,7 +92,9 @@ class FiniteResponse(ResponseModel):
             raise ButforError(
                 f"{name!r} has {len(self.states)} labels. A variable with parents or missing values can have only "
                 f"{MOST_PREDICTED_LABELS}.",
-                "Group its rarer labels, and give the missing values a label of their own.",
+                "To adjust for it, erase the arrows into it: as a root it keeps its ties to the other roots. "
+                "If it has missing values, look them up, or drop those rows if the outcome had no bearing on which "
+                f"are missing.{if_measured(name, self.states)}",
             )
         self.held = self.domain.held(self.states)
         counts = np.array([np.sum(observed == state) for state in self.held])
@@ -165,10 +167,11 @@ class _MeanResponse(ResponseModel):
         """Whether the log link predicts left-out rows clearly better or, where it is likely, not clearly worse."""
         (_, straight, _), (_, curved, _) = candidates
         sizes = np.maximum((straight + curved) / 2, outcome.mean() / 4)
-        losses = [((outcome - fitted) / (1 - leverage)) ** 2 / sizes for _, fitted, leverage in candidates]
-        gains = losses[0] - losses[1]
+        losses = [((outcome - fitted) / (1 - leverage)) ** 2 for _, fitted, leverage in candidates]
+        is_likely = self._leans_to_log(outcome, straight, sizes)
+        gains = (losses[0] - losses[1]) / (sizes if is_likely else 1.0)
         evidence = gains.sum() / (np.sqrt(len(gains)) * gains.std() or 1.0)
-        return bool(evidence > (-1.5 if self._leans_to_log(outcome, straight, sizes) else 1.0))
+        return bool(evidence > (-1.5 if is_likely else 1.0))
 
     def _leans_to_log(self, outcome: np.ndarray, straight: np.ndarray, means: np.ndarray) -> bool:
         """Whether a linear mean is at odds with the outcome's sign, or the residuals grow with the mean."""
