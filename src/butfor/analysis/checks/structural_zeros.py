@@ -64,7 +64,7 @@ class WithZeros:
 
     def _columns(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
         """Numbers as they are, and an indicator for each label."""
-        parts = []
+        parts: list[np.ndarray] = []
         for _, basis, values in self.regressors.elements(rows, positions):
             indicators = basis(values) if basis.has_levels and len(basis.levels) > 1 else None
             parts += [values] if indicators is None else [*indicators.T, ~indicators.any(axis=1)]
