@@ -7,7 +7,7 @@ in bump hunting (Friedman and Fisher, 1999), and as a threshold on the propensit
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -64,7 +64,7 @@ class WithZeros:
 
     def _columns(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
         """Numbers as they are, and an indicator for each label."""
-        parts: list[np.ndarray] = []
+        parts: list[Any] = []
         for _, basis, values in self.regressors.elements(rows, positions):
             indicators = basis(values) if basis.has_levels and len(basis.levels) > 1 else None
             parts += [values] if indicators is None else [*indicators.T, ~indicators.any(axis=1)]
