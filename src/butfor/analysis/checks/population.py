@@ -15,12 +15,12 @@ from butfor.core.terms import ops
 from butfor.core.terms.program import evaluate
 from butfor.core.terms.term import Leaf, Term, leaves
 from butfor.inference.abduction.conditioning import conjuncts
-from butfor.inference.posing.story import Given, Story, Units
+from butfor.inference.posing.story import Given, Story, Trimmed, Units
 from butfor.modeling.worlds import values
 from butfor.modeling.worlds.expressions import Actual, Do, Expr, parts
 from butfor.modeling.worlds.world import World, Worlds
 
-_LEAST_MATCHING = 30  # rows at one value of a continuous column, for them to be a subgroup
+LEAST_MATCHING = 30  # rows at one value of a continuous column, for them to be a subgroup
 
 
 def term_of(data: Data, expr: Expr, is_event: bool = False) -> Term | None:
@@ -66,9 +66,9 @@ def population(treatment: Treatment, story: Story) -> Population:
     eligible, treated = np.ones(rows.count, bool), np.ones(rows.count, bool)
     events = [event for part in story if isinstance(part, Given) for event in part.events]
     pinned: dict[str, Column] = {}
-    conditions, is_faithful = _conditions(data, events)
+    terms, is_faithful = conditions(data, events)
     is_faithful &= data.first_unmet(story) is None
-    for term in conditions:
+    for term in terms:
         names = referenced([term])
         holds, seen = read(term, rows)
         holds = holds.reshape(rows.count, -1).all(axis=1) & seen
@@ -78,12 +78,15 @@ def population(treatment: Treatment, story: Story) -> Population:
         value = _pinned(data, term)
         if treatment.name in names:
             treated &= holds if value is None else treatment.arm(value)
-        elif value is not None and holds.sum() < _LEAST_MATCHING:
+        elif value is not None and holds.sum() < LEAST_MATCHING:
             pinned[names[0]] = Column(np.full(rows.count, value))
         else:
             eligible &= holds
+    if trimmed := next((part for part in story if isinstance(part, Trimmed)), None):
+        text = " and ".join(["the rows with overlap", *map(str, events)])
+        return Population(text, eligible & trimmed.kept, treated, None, is_faithful and not pinned)
     if given := next((part.rows for part in story if isinstance(part, Units)), None):
-        return Population("these units", eligible, treated, given, is_faithful, given.count < _LEAST_MATCHING)
+        return Population("these units", eligible, treated, given, is_faithful, given.count < LEAST_MATCHING)
     units = (
         replace(rows, columns={**rows.columns, **pinned}).take(np.flatnonzero(eligible & treated)) if pinned else None
     )
@@ -91,7 +94,7 @@ def population(treatment: Treatment, story: Story) -> Population:
     return Population(text, eligible, treated, units, is_faithful and not pinned, bool(pinned))
 
 
-def _conditions(data: Data, events: Sequence[Expr]) -> tuple[list[Term], bool]:
+def conditions(data: Data, events: Sequence[Expr]) -> tuple[list[Term], bool]:
     """Those that the columns settle, and whether they are all."""
     terms = [term_of(data, event, is_event=True) for event in events]
     return [part for term in terms if term is not None for part in conjuncts(term)], None not in terms

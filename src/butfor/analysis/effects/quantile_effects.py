@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from butfor.analysis.effects.contrasts import Contrast
-from butfor.analysis.effects.treatment_effects import _member, subgroup_axes
+from butfor.analysis.effects.treatment_effects import in_subgroup, subgroup_axes
 from butfor.core.scm import Check
 from butfor.core.terms import ops
 from butfor.core.terms.term import BOOL, FLOAT, Term
@@ -40,7 +40,7 @@ _REACH, _WIDEST = 3.5, 3.0  # of the CDF's standard deviations: about a level, a
 _EXACT_MASS, _ROUNDING = 1e-7, 1e-12  # between the thresholds of an exact CDF; and relative, below a point mass
 
 
-def read(comparison: Contrast, quantile: Any) -> Contrast:
+def read(query: Query, comparison: Contrast, quantile: Any) -> Contrast:
     """The same comparison, of quantiles at one level or at each of several."""
     is_list = isinstance(quantile, Iterable) and not isinstance(quantile, str) and np.ndim(quantile) != 0
     levels = list(quantile) if is_list else [quantile]
@@ -48,6 +48,15 @@ def read(comparison: Contrast, quantile: Any) -> Contrast:
         raise ButforError(
             f"quantile={quantile!r} is not a level between 0 and 1, or a list of them.",
             "Write quantile=0.5 for the median, or quantile=[0.1, 0.5, 0.9].",
+        )
+    if query.is_partitioned:
+        raise ButforError("A quantile needs all the rows at once.", "Give `units` a frame that is in memory.")
+    if comparison.scale == "odds":
+        raise ButforError("A quantile has no odds.", 'Use scale="difference" or "ratio".')
+    if comparison.among == "cutoff":
+        raise ButforError(
+            "The effect at a cutoff compares means, and not quantiles.",
+            'Leave out `quantile`, and ask about an event such as bf.variable("y") < 10.',
         )
     own = tuple(dict.fromkeys(map(float, levels)))
     name = f"{comparison.name}, {'by quantile' if is_list else f'at its {own[0]:g} quantile'}"
@@ -204,7 +213,7 @@ def _solved(
     def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
         terms, checks = [], [presence(scene.value(expr), expr) for expr in by]
         for curve in curves:
-            (term, check), member = quantity(scene, curve.outcome), _member(scene, by, curve.subgroup)
+            (term, check), member = quantity(scene, curve.outcome), in_subgroup(scene, by, curve.subgroup)
             events = [ops.le(ops.to_float(term), threshold) for threshold in curve.thresholds]
             terms += [*(ops.where(member, ops.to_float(event), 0.0) for event in events), ops.to_float(member)]
             checks.append(check)
@@ -238,8 +247,6 @@ def _is_whole(query: Query, side: Expr, comparison: Contrast) -> bool:
             f"`{comparison.outcome}` is {'an array' if term.shape else 'an event'}, which has no quantile to compare.",
             "Ask about one of its elements." if term.shape else "Leave out `quantile`, to compare its probabilities.",
         )
-    if query.is_partitioned:
-        raise ButforError("A quantile needs all the rows at once.", "Give `units` a frame that is in memory.")
     return term.dtype != FLOAT
 
 
