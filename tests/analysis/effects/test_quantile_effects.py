@@ -1,11 +1,15 @@
 """Quantile effects, against SciPy's quantiles and those of the rows."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from typer.testing import CliRunner
 
 import butfor as bf
+from butfor.api.cli import app
 
 LEVELS = [0.1, 0.5, 0.9]
 
@@ -32,6 +36,7 @@ def test_whole_numbers_have_whole_quantiles():
     )
 
 
+@pytest.mark.slow
 def test_sampled_quantiles_state_their_error_and_find_a_point_mass():
     curve = shop.effect("offer", "spend", doses=[0, 1], quantile=[0.5, 0.9])
     assert curve.value[:, 0].tolist() == [0, 0]
@@ -40,7 +45,7 @@ def test_sampled_quantiles_state_their_error_and_find_a_point_mass():
     assert abs(ratio.value - stats.gamma.median(3) / stats.gamma.median(2)) < 4 * ratio.stderr < 2e-4
 
 
-def test_a_trials_quantile_effects_are_those_of_its_rows():
+def test_a_trials_quantile_effects_are_those_of_its_rows(tmp_path):
     random = np.random.default_rng(0)
     t = random.integers(2, size=3000)
     frame = pd.DataFrame({"t": t, "y": np.where(t, random.exponential(size=3000) - 1, random.normal(size=3000))})
@@ -52,6 +57,10 @@ def test_a_trials_quantile_effects_are_those_of_its_rows():
     ).all()
     assert np.diff(found.interval(), axis=0)[0] / 3.92 == pytest.approx(errors, rel=0.25)
     assert found[0.5].crude is None and found[0.5].sensitivity is None
+    frame.to_csv(table := tmp_path / "trial.csv", index=False)
+    command = ["analyse", str(table), "-g", "t -> y", "-t", "t", "-o", "y", "--quantile", "0.1", "--json"]
+    assert json.loads(CliRunner().invoke(app, command).stdout)["value"] == pytest.approx(found.value[:1], abs=0.01)
+    assert "no report" in CliRunner().invoke(app, [*command, "--level", "0.9"]).output
 
 
 @pytest.mark.parametrize(
@@ -60,6 +69,7 @@ def test_a_trials_quantile_effects_are_those_of_its_rows():
         ("stay", {"quantile": 50}, "not a level"),
         ("stay", {"quantile": []}, "not a level"),
         ("stay", {"quantile": "median"}, "not a level"),
+        ("stay", {"quantile": 0.5, "scale": "odds"}, "no odds"),
         ("pair", {"quantile": 0.5}, "an array"),
         (bf.variable("stay") > 0, {"quantile": 0.5}, "an event"),
         ("spend", {"quantile": 0.5, "scale": "ratio"}, "divides by a quantile that is zero"),

@@ -50,6 +50,7 @@ def test_a_trials_effect_on_an_event_is_the_difference_of_its_shares(name):
     assert event(drawn).mean() == pytest.approx(fitted.do(t=1).prob(event(Y)).value, abs=0.014)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["two modes", "idle users"])
 def test_rows_keep_their_quantile_and_a_saved_fit_its_answers(name, tmp_path):
     frame = trial(name)

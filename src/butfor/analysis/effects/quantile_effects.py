@@ -42,7 +42,7 @@ _EXACT_MASS, _ROUNDING = 1e-7, 1e-12  # between the thresholds of an exact CDF; 
 
 def read(query: Query, comparison: Contrast, quantile: Any) -> Contrast:
     """The same comparison, of quantiles at one level or at each of several."""
-    is_list = isinstance(quantile, Iterable) and not isinstance(quantile, str) and np.ndim(quantile) != 0
+    is_list = isinstance(quantile, Iterable) and not isinstance(quantile, str) and getattr(quantile, "ndim", 1) > 0
     levels = list(quantile) if is_list else [quantile]
     if not levels or not all(isinstance(level, Real) and 0 < float(level) < 1 for level in levels):
         raise ButforError(

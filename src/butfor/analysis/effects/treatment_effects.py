@@ -117,7 +117,9 @@ def breakdown(query: Query, comparison: Contrast, splits: Sequence[Expr], option
     def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
         read = [quantity(scene, side) for side in (after - before, before, after)]
         terms, checks = [ops.to_float(term) for term, _ in read], [check for _, check in read]
-        members = [in_subgroup(scene, [e], one) for e, (_, groups) in zip(splits, parted, strict=True) for one in groups]
+        members = [
+            in_subgroup(scene, [e], one) for e, (_, groups) in zip(splits, parted, strict=True) for one in groups
+        ]
         return [*terms, *(ops.where(one, terms[0], 0.0) for one in members), *members], checks + _present(scene, splits)
 
     def divided(numbers: np.ndarray) -> np.ndarray:

@@ -39,6 +39,7 @@ def analyse(
     start: Annotated[str | None, typer.Option("--from", help="The treatment's value to compare against.")] = None,
     end: Annotated[str | None, typer.Option("--to", help="The treatment's value whose effect is wanted.")] = None,
     on_treated: Annotated[bool, typer.Option("--on-treated", help="Ask only about the rows that had it.")] = False,
+    quantile: Annotated[list[float] | None, typer.Option(help="Print the effect on this quantile instead.")] = None,
     among: Annotated[str | None, typer.Option(help="Whom to ask about: treated, overlap or cutoff.")] = None,
     by: Annotated[Repeated, typer.Option(help='Subgroups, such as sex or "age > 50"; "" for none.')] = None,
     kinds: Kinds = None,
@@ -66,10 +67,13 @@ def analyse(
         contrast = None if start is None else tuple(read_value(study, treatment, text or "") for text in (start, end))
         groups = None if by is None else [read_claim(study, text) for text in by if text.strip()]
         question = pose(study, treatment, read_claim(study, outcome), contrast, groups, on_treated, level, among)
-        analysis = Analysis(study, question, seed)
+        if quantile:
+            answer: Any = _quantile_effects(study, question, quantile, groups or [], seed, report)
+        else:
+            answer = Analysis(study, question, seed)
         if report is not None:
-            analysis.report(report)
-    show_answer(analysis, as_json)
+            answer.report(report)
+    show_answer(answer, as_json)
     if report is not None:
         typer.echo(f"The report is in {report}", err=True)
 
@@ -129,6 +133,20 @@ def _open_study(
     study = ObservationalStudy(data, drawn, asked, chosen, written, layout)
     tell([*study.table_notes, *study.graph_notes])
     return study
+
+
+def _quantile_effects(
+    study: "ObservationalStudy", question: Any, levels: list[float], by: list[Any], seed: int, report: Path | None
+) -> Any:
+    if report is not None or question.level != 0.95:
+        raise ButforError(
+            "--quantile prints one table with 95% intervals, and no report.", "Leave out --report and --level."
+        )
+    tell(question.notes)
+    start, end = question.contrast
+    tell([f"It compares {question.treatment} = {end} with {question.treatment} = {start}."])
+    asked = {"quantile": levels, "by": by, "among": question.among, "seed": seed}
+    return study.fit([question.treatment], seed).effect(question.treatment, question.outcome, (start, end), **asked)
 
 
 def _by_name(option: str, texts: Repeated, mark: str, names: list[str]) -> dict[str, str]:

@@ -67,7 +67,7 @@ class CountShapes:
         self.weights, self.fits = np.zeros(len(rows)), {}
         self.smooth, self.optimism = np.empty((len(rows), len(self.draw.starts))), 0.0
         for leaf in range(pooling.leaves.max() + 1):
-            members = np.flatnonzero(pooling.leaves == leaf)
+            members = np.flatnonzero(pooling.leaves == leaf).tolist()
             together = np.concatenate([rows[number] for number in members])
             blocks, pooled = self._pooled(together, len(members))
             leaf_rows = self._binned(together)
@@ -116,7 +116,7 @@ class CountShapes:
         """Which block each cell is in, as a matrix, and one fit to all the rows."""
         own, singles = self._binned(rows), np.eye(len(self.draw.starts))
         sizes = np.maximum(own.seen, self._at(own, singles, np.zeros(len(singles))).expected)
-        block, held, members = 0, 0.0, []
+        block, held, members = 0, 0.0, list[int]()
         for size, left in zip(sizes, sizes[::-1].cumsum()[::-1], strict=True):
             if members and max(held, size) >= _BLOCK_ROWS * strata and left >= _BLOCK_ROWS * strata / 2:
                 block, held = block + 1, 0.0
