@@ -29,6 +29,7 @@ PEERS = {
     "pgmpy": Peer(("pgmpy==1.1.2",)),
     "pyAgrum": Peer(("pyagrum==3.3.1",)),
     "statsmodels": Peer(("statsmodels>=0.14.5",)),
+    "stochtree": Peer(("stochtree==0.4.5", "pandas")),
     "y0": Peer(("y0==0.2.11",)),
 }
 

@@ -93,6 +93,44 @@ def ihdp_with_dowhy(clock):
     each_effect(clock, estimate, most_error=2)
 
 
+def acic_effects(clock, estimate):
+    """`estimate` gives the effect on the treated and each row's. The table has steps in both of its equations."""
+    import pandas as pd
+
+    table, covariates = pd.read_csv(clock.data), pd.read_csv(clock.data.parents[1] / "x.csv.gz")
+    truth = table.mu1 - table.mu0
+    for _ in clock:
+        with clock:
+            treated, effects = estimate(covariates, table.z, table.y)
+        errors = (treated - truth[table.z == 1].mean()) / table.y.std(), np.sqrt(np.mean((effects - truth) ** 2))
+        assert abs(errors[0]) < 0.06 and errors[1] < truth.std(), errors
+        clock.record(note="error on the treated {:.3f} sd, and of a row's effect {:.2f}".format(*errors))
+
+
+def acic_with_butfor(clock):
+    import butfor as bf
+
+    def estimate(covariates, z, y):
+        rows = covariates.assign(z=z, y=y)
+        model = bf.from_graph(confounded(covariates, "z", "y"), rows, quiet=True)
+        return model.effect("z", "y", among="treated").value, model.units(rows).effect("z", "y").value
+
+    acic_effects(clock, estimate)
+
+
+def acic_with_stochtree(clock):
+    import pandas as pd
+    from stochtree import BCFModel
+
+    def estimate(covariates, z, y):
+        model = BCFModel()
+        model.sample(pd.get_dummies(covariates).to_numpy(float), z.to_numpy(float), y.to_numpy(), num_mcmc=500)
+        effects = model.tau_hat_train.reshape(len(y), -1).mean(axis=1)
+        return effects[z == 1].mean(), effects
+
+    acic_effects(clock, estimate)
+
+
 def write_study(clock, rows, columns):
     study(clock.random, rows, columns).to_csv("table.csv", index=False)
 
@@ -128,6 +166,17 @@ SUITE = Suite(
             peers={"DoWhy": ihdp_with_dowhy},
             data="ihdp_1.csv",
             **ONCE,
+        ),
+        Row(
+            "tables.acic",
+            "`from_graph` on an ACIC table of 4,802 rows, the effect on the treated, and each row's",
+            acic_with_butfor,
+            peers={"stochtree, BCF with 500 draws": acic_with_stochtree},
+            goals=[Ratio("first", 5)],
+            data="tables/65.csv.gz",
+            calls=1,
+            figure="first",
+            peer_patience=90,
         ),
         Row(
             "tables.large",

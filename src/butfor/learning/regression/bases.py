@@ -58,6 +58,7 @@ class Smooth(Products):
 
     def __init__(self, inputs: Sequence[Input], rows: int, treatments: Sequence[int], certain: int) -> None:
         self.inputs, self.treatments = inputs, treatments[: max(certain, 1)]
+        self.modifiers = {f"{inputs[at].name} by lines" for at in self.treatments}  # families
         curved = sum(not one.kind.domain.states or len(one.kind.domain.states) > 2 for one in inputs)
         most = int(np.clip(rows ** (1 / 3) - 1, 1, 10))
         most = min(most, max(_MOST_CURVE_COLUMNS // max(curved, 1), 3))

@@ -16,14 +16,15 @@ from butfor.learning.regression.features import FORMS
 _BINS = 24  # of a number in the scan; a knot that is found there is then placed exactly
 _FEWEST_ROWS = 5  # beyond a knot
 _DISTINCT_KNOTS = 8  # how many independent tests all the knots of a number are worth
-_CURVES = 3  # the smoothest of an input's, which may be factors of a product
+_POWERS = 3  # and how many its powers and curves are
 _TREATMENT = 6  # it counts as one of so many inputs, as a term is likelier to hold in all arms than in one
 _MOST_ARMS = 4
+STEPS = ("above", "below", "is", "is not")
 KNOTTED = ("above", "below", "rise", "fall")
 
 
 class Dictionary:
-    """Lines, curves, powers, steps and hinges of each number, and indicators of each label, in some rows."""
+    """Lines, powers, steps and hinges of each number, and indicators of each label, in some rows."""
 
     def __init__(self, smooth: Smooth, inputs: Sequence[Input]) -> None:
         self.smooth, self.count = smooth, len(inputs[0].observed)
@@ -42,11 +43,7 @@ class Dictionary:
             sizes = np.bincount(own)
             centres = np.bincount(own, self.lines[at]) / sizes
             factors = list(self._factors(at, one, knots))
-            rows = [
-                FORMS[form](centres, knot) if form in KNOTTED else np.bincount(own, self._column(factor)) / sizes
-                for factor in factors
-                for _, form, knot in [factor]
-            ]
+            rows = [centres if form == SINGLE else FORMS[form](centres, knot) for _, form, knot in factors]
             tables.append(np.array(rows, np.float32).reshape(len(factors), len(sizes)))
             self.factors += factors
             bins.append(width + own)
@@ -54,14 +51,11 @@ class Dictionary:
         places = np.column_stack(bins).ravel()
         starts = np.arange(0, len(places) + 1, len(inputs))
         self._bins = sparse.csc_array((np.ones(len(places), np.float32), places, starts), (width, self.count))
+        # Each factor's value in each bin of its input.
         self._tables = sparse.block_diag([sparse.coo_array(table) for table in tables], format="csr")
         self._squares = self._tables.multiply(self._tables)
-        self.bends = {
-            Factor(at, SINGLE, own)
-            for at in range(len(inputs))
-            if self.is_curved[at]
-            for own in smooth.own_singles(at, 99)[1:]
-        }
+        # A spline's later curves swing widely where its rows are few, so they are factors of no searched product.
+        self.bends = {term[0] for term, feature in smooth.terms.items() if feature.family == "curves"}
         self.positions = np.array([factor.position for factor in self.factors], int)
         self.costs = np.array([self.cost(factor) for factor in self.factors], np.float32)
 
@@ -137,7 +131,7 @@ class Dictionary:
         among = _TREATMENT if at in self.smooth.treatments else len(self.lines)
         if self.is_curved[at]:
             is_line = form == SINGLE and knot == self.smooth.own_singles(at, 0)[0]
-            among *= 1 if is_line else _DISTINCT_KNOTS if form in KNOTTED else _CURVES
+            among *= 1 if is_line else _DISTINCT_KNOTS if form in KNOTTED else _POWERS
         elif form != "above" and form != "below":
             among *= len(self.smooth.own_singles(at, 0))
         return 2 * math.log(among)

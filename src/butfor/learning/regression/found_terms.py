@@ -11,11 +11,11 @@ from butfor.learning.regression.bases import SINGLE, Factor, Product, Smooth, Te
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.features import Feature, Index, InputColumns, Pieces, Products
 from butfor.learning.regression.glm import WIDTHS, Regression
+from butfor.learning.regression.product_search import FOUND
 from butfor.learning.regression.projection_pursuit import Pursuit
 from butfor.learning.regression.ridge_functions import HEIGHT
 from butfor.results.labels import spell
 
-_FOUND = 3.0  # the weight of a term that a search has shown to matter
 _NAMES = {
     "line": "{}",
     "square": "square of {}",
@@ -45,8 +45,8 @@ class Found:
     def predictor(self) -> Index:
         """Of a fit of just these terms. Its lines are shrunk too, or with many of them it would echo the outcome."""
         additions, outcome = Additions(self.smooth, {(): Feature("1")}), self.target.outcome
-        for line in self.lines[1:]:
-            additions.add(line, "lines", _FOUND)
+        for term in (*self.lines[1:], *self.terms):
+            additions.add(term, "lines" if term in self.lines else "found", FOUND)
         additions.add_found(self)
         design = Design(basis := additions.basis(), self.columns, len(outcome))
         regression = Regression(design, outcome, self.target.link, ())
@@ -75,7 +75,8 @@ class Additions:
 
     def add_found(self, found: Found) -> None:
         for term in found.terms:
-            self.add(term, "found", _FOUND)
+            if term not in self.smooth.terms:
+                self.add(term, "found", FOUND)
         width = WIDTHS[found.target.link]
         for ridge in found.ridges:
             name = f"index {len(self._indices) // 2 + 1}"

@@ -18,6 +18,7 @@ from butfor.learning.regression.features import Feature
 _TYPICAL = 0.1  # the size of a shrunk term, where the outcome's is 1
 _INTERCEPT_WIDTH = 10.0  # nearly flat, as the outcome is standardised
 _DRAWS_PER_SWEEP, _FEATURES_PER_DRAW = (4, 10), 25
+_WIDEST = 3.0  # the most by which a shrunk term's weight widens its normal prior too
 _NARROWEST = 1e-5  # of a half-Cauchy number, so that the precisions stay finite
 
 
@@ -48,7 +49,7 @@ class Prior:
         self.free = sum(not feature.family for feature in features)
         shrunk = features[self.free :]
         self.slab = np.array([width if feature.inputs else _INTERCEPT_WIDTH for feature in features]) ** -2.0
-        self.slab[: self.free] /= np.square([feature.weight for feature in features[: self.free]])
+        self.slab /= np.square([np.clip(one.weight, 1, _WIDEST) if one.family else one.weight for one in features])
         self.weights = _TYPICAL * np.array([feature.weight for feature in shrunk])
         self.starts, self.groups = _runs([(feature.family, feature.group) for feature in shrunk])
         self.family_starts, self.families = _runs([shrunk[start].family for start in self.starts])

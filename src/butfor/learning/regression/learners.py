@@ -208,8 +208,9 @@ class SplineLearner(RegressionLearner):
         return fitter.pilots[self.name, self.inputs]
 
     def _propensities(self, at: int) -> Iterator[tuple[Index, Link]]:
-        for found in learner._searches() if (learner := self._of_treatment(at)) else ():
-            yield found.predictor._replace(positions=[*map(self.inputs.index, learner.inputs)]), found.target.link
+        if learner := self._of_treatment(at):
+            for found in learner._searches():
+                yield found.predictor._replace(positions=[*map(self.inputs.index, learner.inputs)]), found.target.link
 
     def _of_treatment(self, at: int) -> SplineLearner | None:
         """The learner of one input from the others, unless it is a root that nobody seems to be asking about."""

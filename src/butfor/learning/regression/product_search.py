@@ -12,13 +12,15 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from butfor.learning.regression.bases import Factor, Product, product_of
-from butfor.learning.regression.dictionary import KNOTTED, Dictionary
+from butfor.learning.regression.dictionary import KNOTTED, STEPS, Dictionary
 from butfor.learning.regression.stepwise import stepwise
 from butfor.learning.regression.working_fit import Target, WorkingFit
 
+FOUND = 3.0  # the weight in the prior of a term that has been shown to matter
 _MOST_FACTORS = 3  # besides a treatment
 _MOST_TERMS, _ROWS_PER_TERM = 90, 15
 _COST, _COST_IN_BASIS = 5.0, 3.0  # in deviance: of any term beside its factors', and of one that needs no finding
+_ON_TRIAL = 0.5  # of its cost, at which a term gets a fit, as a score understates one that separates the rows
 _SHORTLIST = 120  # of new products in a round, which are then judged exactly
 _MOST_PARENTS = 200  # that no term suggests: lines, and then their pairs
 _SIGN_OF_GROUP, _SIGN_OF_FAMILY = 3.5, 1.0  # a family is judged without its clear groups
@@ -44,18 +46,27 @@ class Search:
             return _COST_IN_BASIS
         return sum(map(self.dictionary.cost, product)) + (0 if product in self.smooth.terms else _COST)
 
+    def columns(self, products: Sequence[Product]) -> np.ndarray:
+        """A rule can decide an event outright, so the columns of its steps are stretched, which widens their prior."""
+        found = self.dictionary.columns(products)
+        if self.target.link == "logit":
+            found[[all(factor.form in STEPS for factor in product) for product in products]] *= FOUND
+        return found
+
     def run(self, rounds: int, rival: float | None = None) -> None:
         """Curves go first, so that steps and hinges are left with what is not smooth.
 
         A search that has a `rival` loss to beat goes on from where it is, and gives up when it is gaining too slowly.
         """
         if rival is None:
+            if self.target.link == "logit":  # before curves can pass a rule off as a steep slope
+                self._select(self._jumps(), _ON_TRIAL**2)
             powers = [(power,) for at in range(len(self.smooth.inputs)) for power in self.dictionary.powers(at)]
             self.choose([*(product for product in self.smooth.terms if len(product) == 1), *powers[:_SHORTLIST]])
         is_wide = rival is None
         for _ in range(rounds):
             before = self.loss
-            self.choose([*self._replacements(), *self._extensions(is_wide)])
+            self.choose([*self._replacements(), *self._extensions(is_wide), *(self._jumps() if is_wide else ())])
             if (is_settled := self.loss > before - _SETTLED) and (is_wide or rival is not None):
                 return
             if rival is not None and self.loss - 3 * (before - self.loss) > rival:
@@ -63,27 +74,37 @@ class Search:
             is_wide = is_settled
 
     def choose(self, candidates: Iterable[Product]) -> None:
+        """Keep the best of the terms and these."""
+        self._select(candidates, _ON_TRIAL)
+
+    def _select(self, candidates: Iterable[Product], on_trial: float) -> None:
         known, bends = {*self.terms, *self.lines}, self.dictionary.bends
         new = [product for product in dict.fromkeys(map(self._plainest, candidates)) if product not in known]
         products = [*self.terms, *(product for product in new if len(product) == 1 or bends.isdisjoint(product))]
-        columns = self.dictionary.columns(products)
+        columns = self.columns(products)
         gram, inflation = self.fit.partial_gram(columns, len(self.terms))
         costs = np.array([self.cost(product) for product in products]) * inflation
-        most = min(_MOST_TERMS, self.target.count // _ROWS_PER_TERM)
+        most, before = min(_MOST_TERMS, self.target.count // _ROWS_PER_TERM), len(self.terms)
+        if is_on_trial := self.target.link == "logit" and len(products) > before:
+            costs[before:] *= on_trial
         is_in = stepwise(gram, costs, len(self.terms), self.target.freedom(len(self.base)), most)
         self.terms = list(itertools.compress(products, is_in))
         self.fit = WorkingFit(self.target, np.concatenate([self.base, columns[is_in]]), self.fit.predictor)
+        if is_on_trial and is_in[before:].any():
+            self._select((), 1.0)
 
     def shown(self) -> set[Product]:
         """The smooth basis's terms that the rows show any sign of, by score tests of their groups and families.
 
-        The horseshoe would shrink the others to almost nothing.
+        The horseshoe would shrink the others to almost nothing. A treatment keeps its products with lines regardless,
+        as they carry the doubt about its effect in a subgroup.
         """
         terms, fit = self.smooth.terms, self.fit
         others = [term for term in terms if term not in self.lines and term not in self.terms]
         scores = fit.squared_scores(self.dictionary.columns(others), len(self.terms))
         squares = dict(zip([*self.terms, *others], scores, strict=True))
         found = {*self.lines, *(term for term in self.terms if len(term) > 1)}
+        found.update(term for term, feature in terms.items() if feature.family in self.smooth.modifiers)
         for _, family in itertools.groupby((term for term in terms if term in squares), lambda one: terms[one].family):
             groups = [list(own) for _, own in itertools.groupby(family, lambda one: terms[one].group)]
             is_clear = [_excess(squares[term] for term in own) > _SIGN_OF_GROUP for own in groups]
@@ -127,6 +148,12 @@ class Search:
             if np.isfinite(best[own, parent]):
                 factor = self.dictionary.factors[starts[own] + worth[starts[own] : ends[own], parent].argmax()]
                 yield product_of(factor, *parents[parent])
+
+    def _jumps(self) -> Iterator[Product]:
+        """Each number's best step. Beside a curve that has smoothed it over, it shows only at its very knot."""
+        pulls = self.fit.weights * self.fit.residuals
+        for at in np.flatnonzero(self.dictionary.is_curved)[:_SHORTLIST].tolist():
+            yield (self.dictionary.best_knot(Factor(at, "above"), pulls, self.fit.weights),)
 
     def _worth(self, parents: Sequence[Product], residuals: np.ndarray) -> np.ndarray:
         columns = self.dictionary.columns(parents).astype(np.float32)

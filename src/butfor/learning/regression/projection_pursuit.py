@@ -23,7 +23,7 @@ _ROWS_PER_WEIGHT = 12
 _COST = 20.0  # of a ridge function, in deviance
 _COSTS_OF_WEIGHTS = {"exponential": 5.0, "logistic": 7.0}  # on a line; these are larger than the need that keeps one
 _MOST_OF_A_ROW = 8.0  # in deviance, which is that of a residual of about three standard deviations
-_HOPE = 5.0
+_HOPE = 5.0  # how many times the cost of the terms that it replaces a new ridge function may start behind by
 _STARTS = {"exponential": (0.5, -0.5), "logistic": (3.0,)}  # the index's first standard deviations
 
 
@@ -115,7 +115,7 @@ class Pursuit(Search):
         slopes = dictionary.columns(ridge.outer(self.position(at), is_slope=True))
         dictionary.derive(self.position(at) + 1, ridge.heights @ slopes)
         self.base = dictionary.columns([*self.lines, *(t for own in range(len(self.ridges)) for t in self._own(own))])
-        columns = np.concatenate([self.base, dictionary.columns(self.terms)])
+        columns = np.concatenate([self.base, self.columns(self.terms)])
         self.fit = WorkingFit(self.target, columns, self.fit.predictor)
 
     def with_ridge(self, group: frozenset[int]) -> Pursuit | None:

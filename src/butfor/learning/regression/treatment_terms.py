@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from butfor.learning.regression.bases import SINGLE, Factor, product_of
+from butfor.learning.regression.dictionary import STEPS
 from butfor.learning.regression.features import Index, Link
 from butfor.learning.regression.found_terms import Additions, Found
 from butfor.learning.regression.glm import WIDTHS
@@ -17,7 +18,8 @@ _HINGES = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles of the score
 _MOST_ARMS = 4  # each adds as many columns as the score has
 _MOST_LEVELS = 4  # of an input that makes subgroups
 _SUBGROUPS = 3  # columns whose effects are left nearly free; with more, each is less likely to matter
-_OF_SUBGROUP, _OF_INVERSE = 0.2, 0.5  # prior standard deviations of coefficients, over that of the noise
+_OF_SUBGROUP = 0.2  # the prior standard deviation of such a column's coefficient, over that of the noise
+_OF_INVERSE = 0.6  # that of an inverse probability's, over that of an unseen effect
 _LOGISTIC_NOISE = 1.8  # its standard deviation
 
 
@@ -63,7 +65,7 @@ class TreatmentTerms:
                 hinge = Factor(at, "fall" if level < 0.5 else "rise", knot)
                 additions.add(product_of(*arm, hinge), "propensity", 0.5 / spread, f"bends in {group}")
         for arm, is_in in self.found.arms[self.treatment].items():
-            if link == "logit" and is_in.any() and not is_in.all():
+            if link == "logit" and arm and arm[0].form in STEPS and is_in.any():
                 self._add_tails(arm, at, scores, scores[is_in])
 
     def _add_tails(self, arm: Sequence[Factor], at: int, scores: np.ndarray, own: np.ndarray) -> None:
@@ -76,7 +78,7 @@ class TreatmentTerms:
         inverse = (
             Factor(at, "softly below", -reach) if own.mean() > scores.mean() else Factor(at, "softly above", reach)
         )
-        self._add_free((*arm, inverse), _OF_INVERSE * self.noise)
+        self._add_free((*arm, inverse), min(_OF_INVERSE * self._unseen, self.noise))
         for form, knot in (("far above", float(own.max())), ("far below", float(own.min()))):
             if scores.min() < knot < scores.max():
                 self._add_free((*arm, Factor(at, form, knot)), self._unseen / 2)  # an arm's indicator is 2

@@ -9,8 +9,8 @@ from scipy import linalg, special
 
 from butfor.learning.regression.features import Link
 
-_RIDGE = 0.05  # of a coefficient under a link, so that separable rows leave it finite
-_WIDTH = 0.5  # of the prior on any other coefficient, so that large ones that cancel are not preferred
+# Of a coefficient's prior, so that large ones that cancel are not preferred, and separable rows leave them finite.
+_WIDTHS = {"identity": 0.5, "log": 0.5, "logit": 1.5}
 _LEAST_WEIGHT = 0.03  # as a share of the mean
 _MOST_STEPS = 6
 _REACH = 15.0  # of a predictor under a link
@@ -72,9 +72,8 @@ class WorkingFit:
     def __init__(self, target: Target, columns: np.ndarray, predictor: np.ndarray | None = None) -> None:
         self.target, self.columns = target, columns
         self.predictor, misfit = np.zeros(target.count) if predictor is None else predictor, np.inf
-        self.ridge = _RIDGE
-        if target.link != "logit":
-            self.ridge = (target.misfit(self.predictor) / target.count + 1e-9) / _WIDTH**2
+        noise = 1.0 if target.link == "logit" else target.misfit(self.predictor) / target.count + 1e-9
+        self.ridge = noise / _WIDTHS[target.link] ** 2
         for _ in range(1 if target.link == "identity" else _MOST_STEPS):
             self.weights, residuals = target.linearised(self.predictor)
             self._scaled = columns if target.link == "identity" else columns * np.sqrt(self.weights)
