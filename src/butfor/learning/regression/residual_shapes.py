@@ -21,11 +21,10 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
 
 
 class ResidualShapes:
-    """Of standardised residuals, or of the logs of ratios to the mean. All strata have the same knots."""
+    """Of standardised residuals, or of the logs of ratios to the mean, `untied`. All strata have the same knots."""
 
     def __init__(self, residuals: np.ndarray, rows: Sequence[np.ndarray], pooling: Pooling, is_ratio: bool) -> None:
         self.pooling, self.is_ratio = pooling, is_ratio
-        residuals = untied(residuals)
         self.knots = _knots(residuals, rows)
         self.normal = _chances(ndtr((self.knots - residuals.mean()) / residuals.std()))
         ordered = np.sort(residuals)
@@ -105,7 +104,10 @@ class ResidualShapes:
 
 def untied(residuals: np.ndarray) -> np.ndarray:
     """Ties become narrow heaps, which have a density."""
-    return residuals + max(1e-4 * residuals.std(), 1e-9) * np.random.default_rng(0).normal(size=len(residuals))
+    size = np.median(np.abs(residuals)) or residuals.std()
+    return residuals + max(1e-4 * size, 1e-8 * np.abs(residuals).max(), 1e-9) * np.random.default_rng(0).normal(
+        size=len(residuals)
+    )
 
 
 def _chances(below: np.ndarray, total: float = 1.0) -> np.ndarray:

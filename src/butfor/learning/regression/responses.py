@@ -205,11 +205,20 @@ class _MeanResponse(ResponseModel):
     def _grow_strata(self, design: Design, residuals: strata.Residuals) -> None:
         """A lone input is as good as a treatment."""
         treatment = next(iter(self.treatments), 0 if len(design.inputs) == 1 else None)
+        columns = [*design.inputs, design.times(self.predictor)]
         coefficients = unstandardised(self.mean.basis, self.predictor)
-        self.strata, self.pooling = strata.grow(self._columns(design), coefficients, residuals, treatment)
+        self.strata, self.pooling = strata.grow(columns, coefficients, residuals, treatment)
 
-    def _columns(self, design: Design) -> list[np.ndarray]:
-        return [*design.inputs, design.times(self.predictor)]
+    def _strata_rows(self, design: Design) -> list[np.ndarray]:
+        is_read = self.strata.coefficients is not None
+        return self.strata.rows([*design.inputs, design.times(self.predictor * is_read)])
+
+    def _assessed(self, design: Design, is_new: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The fitted means and leverages. A new imputation moves the means, and hardly the leverages."""
+        if is_new or self.mean.link == "log":
+            fitted, self._leverage = self.mean.assessed(design)
+            return fitted, self._leverage
+        return self.mean.centre + self.mean.unit * self.mean.predictor(design), self._leverage
 
     def refresh(self, design: Design, outcome: np.ndarray) -> None:
         self.mean.learn(design, outcome, steps=1)
@@ -243,7 +252,7 @@ class AmountResponse(_MeanResponse):
     def _learn_shapes(self, design: Design, outcome: np.ndarray, is_new: bool) -> None:
         if not is_new and not self.shapes:
             return
-        fitted, leverage = self.mean.assessed(design)
+        fitted, leverage = self._assessed(design, is_new)
         slopes = fitted if self.mean.link == "log" else np.full(design.count, self.mean.unit)  # in the predictor
         if self.is_relative:
             sizes = np.maximum(fitted, self.floor)
@@ -261,10 +270,13 @@ class AmountResponse(_MeanResponse):
             if not self.is_relative and self.strata.count == 1 and noise_shapes.look_normal(residuals):
                 return
             self.description += _in_strata(self.pooling)
-        rows = self.strata.rows(self._columns(design))
-        self.shapes = self.shapes or ResidualShapes(residuals, rows, self.pooling, self.is_relative)
-        self.shapes.refresh(residuals, rows)
-        self._shifts = _MeanShifts(self.mean, design, rows, slopes / sizes)
+        rows = self._strata_rows(design)
+        if self.shapes:
+            self.shapes.refresh(residuals, rows)
+            self._shifts.centre = self.mean.mode.mean
+        else:
+            self.shapes = ResidualShapes(residuals, rows, self.pooling, self.is_relative)
+            self._shifts = _MeanShifts(self.mean, design, rows, slopes / sizes)
 
     def _needs_ratios(self, means: np.ndarray, residuals: np.ndarray, sizes: np.ndarray) -> bool:
         """Whether the residuals grow with the mean, or adding them to other rows' means would give negative amounts."""
@@ -347,7 +359,7 @@ class CountResponse(_MeanResponse):
         self.description += ", log link" if self.mean.link == "log" else ", additive"
 
     def _learn_shapes(self, design: Design, outcome: np.ndarray, is_new: bool) -> None:
-        fitted, leverage = self.mean.assessed(design)
+        fitted, leverage = self._assessed(design, is_new)
         means, unit = np.maximum(fitted, self.floor), self.mean.unit
         # Counts lie closer to fitted means than to true ones, by as much as those are uncertain.
         variances = leverage * self.mean.mode.dispersion * unit * (means if self.mean.link == "log" else unit)
@@ -358,7 +370,7 @@ class CountResponse(_MeanResponse):
             self._grow_strata(design, self.shapes.residuals)
             self.description += _in_strata(self.pooling)
         self.shapes.read(outcome, means)
-        self.shapes.learn(self.strata.rows(self._columns(design)), self.pooling)
+        self.shapes.learn(self._strata_rows(design), self.pooling)
 
     def parameters(self, draws: Draws, random: np.random.Generator) -> dict[str, np.ndarray]:
         dispersions = draws["mean"][1]
