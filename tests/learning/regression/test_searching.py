@@ -47,8 +47,9 @@ def test_residuals_with_no_pattern_call_for_no_terms():
         columns = {name: random.normal(size=ROWS) for name in "abc"}
         return columns, columns["a"]
 
-    labels = str(fitted(straight).summary().to_pandas().index.tolist())
-    assert "curve 1 of a" in labels and "step" not in labels and "of a x curve" not in labels
+    features = fitted(straight)._structure.equations["y"].basis.features
+    assert "curve 1 of a" in [feature.label for feature in features]
+    assert not [feature for feature in features if feature.family == "found" or "index" in feature.label]
 
 
 def test_terms_found_in_some_of_many_rows_are_fitted_to_them_all(monkeypatch):

@@ -311,7 +311,7 @@ class ModelQueries(ModelBase):
             raise ButforError("A model cannot ask for an `effect` in its body.", "Ask for two `mean`s under `do`.")
         query, options = self._query(), Options.read(seed, method, samples, atol)
         comparison = contrasts.read(query, treatment, outcome, contrast, doses, through, scale, among, mediation)
-        groups = as_quantities([by])
+        groups = as_quantities([() if by is None else by])
         query = self._for_effect(comparison, groups)
         if query.is_partitioned and not groups and not comparison.is_ratio:  # it has an answer for each row
             return self._of_rows(estimators.effect, query, comparison, groups, options)
