@@ -23,6 +23,7 @@ _ROWS_PER_WEIGHT = 12
 _COST = 20.0  # of a ridge function, in deviance
 _COSTS_OF_WEIGHTS = {"exponential": 5.0, "logistic": 7.0}  # on a line; these are larger than the need that keeps one
 _MOST_OF_A_ROW = 8.0  # in deviance, which is that of a residual of about three standard deviations
+_STEEPER = (1, 3, 10)
 _HOPE = 5.0  # how many times the cost of the terms that it replaces a new ridge function may start behind by
 _STARTS = {"exponential": (0.5, -0.5), "logistic": (3.0,)}  # the index's first standard deviations
 
@@ -110,6 +111,9 @@ class Pursuit(Search):
             kept = np.sort(np.argsort(excess)[count:])
             weights = _projected(ridge.weights @ inner, inner := inner[kept])
             ridge = replace(ridge, inner=[ridge.inner[own] for own in kept], weights=weights)
+        if ridge.form == "logistic":  # steps seldom lead from a steep slope to a threshold
+            tried = [polished(replace(ridge, weights=ridge.weights * k), inner, arms, rest, _STEPS) for k in _STEEPER]
+            ridge = min(tried, key=lambda one: one.loss).ridge
         self.ridges[at : at + 1] = [ridge]
         dictionary.derive(self.position(at), ridge.weights @ inner)
         slopes = dictionary.columns(ridge.outer(self.position(at), is_slope=True))

@@ -15,7 +15,7 @@ import numpy as np
 from butfor.learning.regression.bases import Factor, Product, product_of
 from butfor.learning.regression.features import FORMS
 
-_WIDTHS = {"exponential": 1.0, "logistic": 60.0}  # of the prior on a standardised term's weight
+_WIDTHS = {"exponential": 1.0, "logistic": 300.0}  # of the prior on a standardised term's weight
 _SETTLED = 0.3  # in deviance
 _LARGEST = 4.0  # of an exponential's index, so that its heights stay near 1
 HEIGHT = 1.0  # the standard deviation of their prior
