@@ -11,7 +11,8 @@ import numpy as np
 from scipy import special
 
 from butfor.analysis.checks.findings import LEVEL, percent
-from butfor.analysis.checks.regressors import ColumnBasis, orthonormal, residuals, with_constant
+from butfor.analysis.checks.regressors import ColumnBasis, with_constant
+from butfor.learning.regression.least_squares import orthonormal, residuals
 
 _MOST_PAIRED = 12  # parents whose interactions are tested, as the pairs grow with their square
 _MOST_LEVELS = 8  # the rarer ones have too few rows to be tested

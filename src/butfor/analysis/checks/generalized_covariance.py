@@ -13,17 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from butfor.analysis.checks.regressors import (
-    ColumnBasis,
-    Regressors,
-    extended,
-    orthonormal,
-    residuals,
-    spline_size,
-    with_constant,
-)
+from butfor.analysis.checks.regressors import ColumnBasis, Regressors, extended, spline_size, with_constant
 from butfor.analysis.checks.training_data import Data, complete
 from butfor.core.data.columns import subsample
+from butfor.learning.regression.least_squares import orthonormal, residuals
 
 _LEAST_SPARE_ROWS = 20  # beyond the regressors, for the statistic to be near chi-squared
 _MOST_PRODUCTS = 80  # of the given columns; a regression costs the square of its width

@@ -10,6 +10,7 @@ import numpy as np
 
 from butfor.analysis.checks.training_data import Data
 from butfor.core.data.columns import Rows
+from butfor.learning.regression.least_squares import orthonormal, residuals
 from butfor.learning.regression.splines import Curve, curve_through
 
 MOST_LEVELS = 30  # the rarer labels share one
@@ -109,16 +110,6 @@ def spline_size(rows: int, columns: int, most: int) -> int:
     return int(np.clip(min(rows**0.45 / columns**0.5, rows / (10 * columns), 160 / columns + 1), 1, most))
 
 
-def orthonormal(matrix: np.ndarray, lengths: np.ndarray | None = None) -> np.ndarray:
-    """Orthonormal columns that span the same space, less the directions that only rounding tells apart."""
-    gram = matrix.T @ matrix
-    lengths = np.sqrt(np.diag(gram)) if lengths is None else lengths
-    lengths[lengths == 0] = 1.0
-    spectrum, directions = np.linalg.eigh(gram / np.outer(lengths, lengths))
-    kept = spectrum > 1e-11 * spectrum.max(initial=1.0)
-    return matrix @ (directions[:, kept] / np.sqrt(spectrum[kept]) / lengths[:, None])
-
-
 def extended(space: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
     """Orthonormal columns, with those that span these too."""
     if not columns:
@@ -129,8 +120,3 @@ def extended(space: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
 
 def with_constant(*parts: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones(len(parts[0])), *parts])
-
-
-def residuals(space: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """What orthonormal columns leave unexplained."""
-    return values - space @ (space.T @ values)

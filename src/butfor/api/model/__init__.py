@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MethodType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from butfor.api.model.causal_queries import ModelExplanations
 from butfor.api.model.fitting import ModelFitting
@@ -332,6 +332,7 @@ def from_graph(
     treatment: str | Iterable[str] | None = None,
     kinds: Mapping[str, str | Sequence[Any]] | None = None,
     formulas: Mapping[str, str] | None = None,
+    group: str | Literal[False] | None = None,
     seed: int = 0,
     quiet: bool = False,
 ) -> Model:
@@ -352,6 +353,9 @@ def from_graph(
         list of labels in order.
     formulas : mapping, optional
         A formulaic formula for a variable, in place of its smooth terms. It is run as Python.
+    group : str or False, optional
+        The column whose values are clusters of rows, such as clinics, or False if the rows are independent. By
+        default, clusters are looked for among the columns that are not in the graph.
     seed : int
         The fit's seed.
     quiet : bool
@@ -373,7 +377,7 @@ def from_graph(
     """
     from butfor.learning.regression.from_graph import fit_graph
 
-    structure, posterior = fit_graph(graph, frame, treatment, kinds, formulas, seed)
+    structure, posterior = fit_graph(graph, frame, treatment, kinds, formulas, group, seed)
     if not quiet:
         print(structure.choices)
     return Model(structure, (), posterior)

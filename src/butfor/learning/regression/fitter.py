@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from butfor.core.data.posterior import Posterior
     from butfor.graphs import Graph
     from butfor.learning.regression.factorization import Factorisation
+    from butfor.learning.regression.groups import Groups
 
 Inputs = Mapping[str, Sequence[str | Natural]]
 _MOST_COMPANIONS = 8  # other roots that a root with missing values is regressed on; it is refitted in every round
@@ -32,8 +33,10 @@ class Fitter:
         formulas: Mapping[str, str],
         seed: int,
         notes: Sequence[str] = (),
+        groups: Groups | None = None,
     ) -> None:
         self.sample, self.graph, self.treatments, self.formulas, self.seed = sample, graph, treatments, formulas, seed
+        self.groups = groups
         self.pilots: dict[tuple[str, tuple[str, ...]], Any] = {}  # learners' preliminary fits, by variable and inputs
         self._fitted: dict[tuple[str, tuple[str, ...]], tuple[FittedEquation, Values]] = {}
         self._models: dict[frozenset[Any], tuple[Regressed, Posterior]] = {}
@@ -48,6 +51,10 @@ class Fitter:
     def restore(self, factorisation: Factorisation, model: tuple[Regressed, Posterior]) -> None:
         """Take this as what `fit_factors` gave."""
         self._models[frozenset(_inputs(factorisation).items())] = model
+
+    def groups_for(self, inputs: Sequence[str]) -> Groups | None:
+        """The clusters of a regression's rows. One that reads their column has a level for each, and needs no more."""
+        return None if self.groups and self.groups.name in inputs else self.groups
 
     def is_of(self, posterior: Posterior | None) -> bool:
         """Whether questions under a posterior draw covariates from this sample, as those under its own fits do."""

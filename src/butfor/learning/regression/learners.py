@@ -14,6 +14,7 @@ from butfor.learning.regression.bases import Extra, Input, Smooth
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.equations import Columns, FittedEquation, Values
 from butfor.learning.regression.features import Basis, Json, Products
+from butfor.learning.regression.groups import ClusterRobust
 from butfor.learning.regression.horseshoe import Gibbs
 from butfor.learning.regression.learner_interface import CHAINS, Learner
 from butfor.learning.regression.responses import ResponseModel, response_for
@@ -53,7 +54,10 @@ class RegressionLearner(Learner):
         return design.take(used), columns[self.name][used]
 
     def learn(self, columns: Columns, used: np.ndarray, chains: int) -> None:
-        self.response.learn(*self._rows(columns, used))
+        if groups := self.fitter.groups_for(self.inputs):
+            groups.restrain(self.basis, self.fitter.sample, self.inputs)
+        self.response.learn(*(rows := self._rows(columns, used)))
+        self._robust = ClusterRobust(groups, self.response, *rows, used) if groups else None
         self._chains = {key: Gibbs(one.mode, chains, self.random) for key, one in self.response.regressions.items()}
         self._release()
 
@@ -68,10 +72,11 @@ class RegressionLearner(Learner):
     def sample(self, count: int) -> Values:
         draws = {}
         for key, chains in self._chains.items():
-            likelihood = self.response.regressions[key].likelihood
+            likelihood = self._robust.likelihood(key) if self._robust else self.response.regressions[key].likelihood
             with one_blas_thread():  # threads would meet at each of thousands of small solves, and wait on a busy core
                 found = [chains.sweep(likelihood, _DRAWS_PER_SWEEP) for _ in range(count // _DRAWS_PER_SWEEP)]
             coefficients, dispersions = (np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
+            coefficients = self._robust.widened(key, coefficients, self.random) if self._robust else coefficients
             draws[key] = coefficients, dispersions
         return self.response.parameters(draws)
 

@@ -23,6 +23,7 @@ from butfor.learning.regression.factorization import Factorisation
 from butfor.learning.regression.features import Json
 from butfor.learning.regression.fitted_scm import Natural, Regressed, assemble
 from butfor.learning.regression.fitter import Fitter
+from butfor.learning.regression.groups import Groups
 from butfor.learning.regression.kinds import Kind, TrainingSample
 from butfor.learning.regression.learners import stored_learner
 from butfor.results.labels import distinct, spell
@@ -58,6 +59,7 @@ def to_data(structure: Regressed, stored_names: Mapping[str, str]) -> Json:
         "graph": fitter.graph.to_dict(),
         "seed": fitter.seed,
         "notes": list(fitter.notes),
+        "groups": fitter.groups and fitter.groups.to_data(),
         "columns": {name: stored_names[name] for name in fitter.sample.kinds},
         "inputs": inputs,
         "equations": equations,
@@ -75,8 +77,8 @@ def from_data(
     sample = TrainingSample(
         kinds, Rows(cells, study["rows"], unbound=tuple(study["unused"]), notes=tuple(study["notes"]))
     )
-    graph = Graph(**data["graph"])
-    fitter = Fitter(sample, graph, data["treatments"], data["formulas"], data["seed"], data["notes"])
+    graph, groups = Graph(**data["graph"]), Groups.from_data(data.get("groups"))
+    fitter = Fitter(sample, graph, data["treatments"], data["formulas"], data["seed"], data["notes"], groups)
     inputs = {
         name: tuple(Natural(one["name"]) if one["natural"] else one["name"] for one in own)
         for name, own in data["inputs"].items()

@@ -1,0 +1,111 @@
+"""Rows that come in groups, and the cluster-robust covariance of a regression on them.
+
+It is the jackknife that leaves out one group at a time, known as CR3 (Bell and McCaffrey, 2002). The draws have a
+Student t distribution, on the effective number of groups (Carter, Schnepel and Steigerwald, 2017).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from butfor.learning.regression.design_matrix import Design
+from butfor.learning.regression.features import Basis
+from butfor.learning.regression.glm import Regression
+from butfor.learning.regression.horseshoe import Quadratic, cholesky
+from butfor.learning.regression.kinds import TrainingSample
+from butfor.learning.regression.least_squares import summing
+from butfor.learning.regression.responses import ResponseModel
+
+_MOST_REFITTED = 100  # groups; each costs a solve, and beyond these they have little leverage
+_GROUPS_PER_TERM, _SILENT = 15, 1e-9
+_LEAST_FREEDOM = 2.0  # with less, the mean of the draws would not settle
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """The column `name` puts each row in the group that `codes` numbers."""
+
+    name: str
+    codes: np.ndarray
+    freedom: float
+
+    @property
+    def count(self) -> int:
+        return int(self.codes.max()) + 1
+
+    def to_data(self) -> dict[str, Any]:
+        return {"name": self.name, "codes": self.codes.tolist(), "freedom": self.freedom}
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any] | None) -> Groups | None:
+        return cls(data["name"], np.array(data["codes"], int), float(data["freedom"])) if data else None
+
+    def restrain(self, basis: Basis, sample: TrainingSample, inputs: Sequence[str]) -> None:
+        """Of the shrunk terms that only tell groups apart, keep as many as the groups can support, simplest first."""
+        whole = {at for at, one in enumerate(inputs) if is_function(sample.observed(one), self.codes[sample.seen(one)])}
+        features = list(basis.features)
+        between = [at for at, feature in enumerate(features) if feature.family and feature.inputs <= whole]
+        for at in sorted(between, key=lambda at: -features[at].weight)[self.count // _GROUPS_PER_TERM :]:
+            features[at] = features[at]._replace(weight=_SILENT)
+        basis.features = features
+
+
+class ClusterRobust:
+    """Gives the draws of a response's regressions their covariance, from the rows that `used` picks."""
+
+    def __init__(
+        self, groups: Groups, response: ResponseModel, design: Design, outcome: np.ndarray, used: np.ndarray
+    ) -> None:
+        self.freedom, self.regressions, codes = groups.freedom, response.regressions, groups.codes[used]
+        self.noises = {
+            key: _noise(self.regressions[key], design.take(rows), own, codes[rows])
+            for key, rows, own in response.targets(outcome)
+            if rows.any() and np.ptp(codes[rows])
+        }
+
+    def likelihood(self, key: str) -> Quadratic:
+        own = self.regressions[key].likelihood
+        return replace(own, noise=self.noises.get(key, own.noise))
+
+    def widened(self, key: str, draws: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """Normal draws of the coefficients, made to allow for the doubt about their own covariance."""
+        scales = np.sqrt(self.freedom / random.chisquare(self.freedom, (*draws.shape[:-1], 1)))
+        # A lone chain follows imputations, and draws too few at a time to show their mean.
+        centre = draws.mean(axis=(0, 1)) if len(draws) > 1 else self.regressions[key].mode.mean
+        return centre + scales * (draws - centre)
+
+
+def is_function(values: np.ndarray, codes: np.ndarray) -> bool:
+    """Whether rows with the same code have the same value."""
+    example = np.zeros(codes.max(initial=0) + 1, values.dtype)
+    example[codes] = values
+    return bool((example[codes] == values).all())
+
+
+def freedom_of(codes: np.ndarray, contrast: np.ndarray) -> float:
+    """The degrees of freedom of an estimate that weighs the rows by `contrast`."""
+    variances = np.bincount(codes, contrast**2)
+    return max(float(variances.sum() ** 2 / (variances @ variances)) - 1, _LEAST_FREEDOM)
+
+
+def _noise(regression: Regression, design: Design, outcome: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The `noise` of its likelihood, from each group's score under the fit to the others."""
+    codes, mixing, mode = np.unique(codes, return_inverse=True)[1], regression.mixing, regression.mode
+    (fitted, leverage), unit = regression.assessed(design), regression.unit
+    slope = {"identity": np.ones_like(fitted), "log": fitted / unit, "logit": fitted * (1 - fitted)}[regression.link]
+    adding = summing(codes, (outcome - fitted) / unit)
+    own = sum(adding[:, rows] @ block for rows, block in design.blocks()) @ mixing
+    loads = np.bincount(codes, leverage)
+    scores = own / (1 - loads / np.bincount(codes))[:, None]
+    root = mode.root / np.sqrt(mode.dispersion)
+    for group in np.argsort(-loads, kind="stable")[:_MOST_REFITTED]:
+        rows = codes == group
+        pull = mixing.T @ design.take(rows).sums(slope[rows], slope[rows])[1] @ (mixing @ root)
+        move = np.linalg.solve(1.0001 * np.eye(len(root)) - root.T @ pull, own[group] @ root)
+        scores[group] = own[group] + pull @ move
+    meat = scores.T @ scores * (1 - 1 / len(scores)) / mode.dispersion
+    return cholesky(meat, np.full(len(meat), 1e-12))
