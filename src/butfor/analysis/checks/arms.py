@@ -23,7 +23,7 @@ class Treatment:
         self.values, self.seen = data.rows.columns[name].values.astype(float), complete(data.rows, [name])
         self.labels = data.structure[name].domain.labels
         self.taken = np.unique(self.values[self.seen])
-        self.has_levels = bool(self.labels) or len(self.taken) <= _FEW_VALUES
+        self.has_levels = bool(self.labels) or len(self.taken) <= _FEW_VALUES or data.is_labelled(name)
 
     def usual_values(self) -> list[Any]:
         """Every level, or else the quartiles."""
@@ -58,6 +58,8 @@ class Treatment:
     def text(self, code: float) -> str:
         if self.labels:
             return f"{self.name} = {spell(self.labels[int(code)])}"
+        if self.data.is_labelled(self.name):
+            return f"{self.name} = {code:.15g}"
         return f"{self.name} {'=' if self.is_level(code) else 'near'} {number(code)}"
 
     def adjustment(self, outcomes: Collection[str]) -> list[str] | None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from butfor.analysis.checks import sandwich
 from butfor.analysis.checks.arms import Treatment
 from butfor.analysis.checks.findings import number
 from butfor.results.display import Printable, Sheet
@@ -67,6 +68,8 @@ def crude(
     influences = (signs.sum() + signs @ points * doses) / len(doses) * (outcome - level - slope * doses)
     freedom = np.maximum(1 - (1 + doses**2) / len(doses), 1e-12)  # with which two arms get Welch's variance
     margin = special.stdtrit(len(doses) - 2, 0.975) * np.sqrt((influences**2 / freedom).sum())
+    if groups := treatment.data.groups:
+        margin = sandwich.margin(influences, doses, 1 - freedom, groups.codes[rows], 0.95)
     ends = np.array([0, -margin, margin])
     value, low, high = means[1] / means[0] * np.exp(ends) if scale == "ratio" else means[1] - means[0] + ends
     return Crude(float(value), float(low), float(high), (float(means[0]), float(means[1])), len(doses), scale, by_line)

@@ -13,10 +13,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from butfor.analysis.checks.regressors import ColumnBasis, Regressors, extended, spline_size, with_constant
+from butfor.analysis.checks.regressors import ColumnBasis, Regressors, extended, spline_size
 from butfor.analysis.checks.training_data import Data, complete
 from butfor.core.data.columns import subsample
-from butfor.learning.regression.least_squares import orthonormal, residuals
+from butfor.learning.regression.least_squares import LeastSquares, residuals
 
 _LEAST_SPARE_ROWS = 20  # beyond the regressors, for the statistic to be near chi-squared
 _MOST_PRODUCTS = 80  # of the given columns; a regression costs the square of its width
@@ -41,45 +41,52 @@ class Tester:
         if len(positions) <= _LEAST_SPARE_ROWS:
             yield from [None] * len(others)
             return
-        space, own = self._explained(name, given, positions)
-        freedom = np.maximum(1 - np.einsum("ij,ij->i", space, space), 0.05)
+        design = Regressors(self.data, given, positions, spline_size(len(positions), len(given), 48))
+        factors = list(design.factors.values())
+        levels = LeastSquares(np.empty((len(positions), 0)), factors)
+        space, own = self._explained(name, design, levels, positions)
+        freedom = np.maximum(1 - np.einsum("ij,ij->i", space, space) - levels.leverage, 0.05)
         functions = [self._functions_of(other)[positions] for other in others]
         ends = np.cumsum([block.shape[1] for block in functions])[:-1]
-        theirs, mine = np.split(residuals(space, np.hstack(functions)), ends, axis=1), residuals(space, own)
+        theirs = np.split(residuals(space, levels.within(np.hstack(functions))), ends, axis=1)
+        mine = residuals(space, levels.within(own))
         for other, block, left in zip(others, functions, theirs, strict=True):
             seen = complete(rows, [other])[positions]
-            spare = int(seen.sum()) - space.shape[1]
+            spare = int(seen.sum()) - space.shape[1] - levels.rank
             if spare < _LEAST_SPARE_ROWS:
                 yield None
             elif seen.all():
                 yield _dependence(mine, left, freedom, spare)
             else:
-                both = _residuals_within(space, np.hstack([own, block]), seen)
+                both = _residuals_within(space, factors, np.hstack([own, block]), seen)
                 spread = np.maximum(1 - (1 - freedom[seen]) / seen.mean(), 0.05)
                 yield _dependence(both[:, : own.shape[1]], both[:, own.shape[1] :], spread, spare)
 
-    def _explained(self, name: str, given: Sequence[str], positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _explained(
+        self, name: str, design: Regressors, levels: LeastSquares, positions: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The regressors, and the functions of the column that are tested: its levels, or its residual and spread."""
         data, count = self.data, len(positions)
-        design = Regressors(data, given, positions, spline_size(count, len(given), 48))
         products = islice(design.products(data.rows, positions, 5), min(count // 15, _MOST_PRODUCTS))
-        additive = orthonormal(with_constant(design.matrix(data.rows, positions)))
-        space = extended(additive, list(products))
+        additive = extended(np.empty((count, 0)), list(design.matrix(data.rows, positions).T), levels)
+        space = extended(additive, list(products), levels)
         values = data.rows.columns[name].values[positions].astype(float)
         basis = ColumnBasis(values, data.is_labelled(name), 1)
         if basis.has_levels:
             own = basis(values)[:, :_MOST_LEVELS]
-            guesses = [own - residuals(additive, own)]
+            guesses = [own - residuals(additive, levels.within(own))]
         else:
             own = np.column_stack([(values - basis.centre) / basis.scale, special.ndtri((1 + _ranks(values)) / 2)])
-            guesses = [own[:, :1] - residuals(space, own[:, :1]), own[:, 1:] - residuals(additive, own[:, 1:])]
-        if given:  # a link function, or a spread that follows the mean, is a curve in a first guess
+            guesses = [
+                one - residuals(on, levels.within(one)) for one, on in ((own[:, :1], space), (own[:, 1:], additive))
+            ]
+        if design.names:  # a link function, or a spread that follows the mean, is a curve in a first guess
             size = spline_size(count, 2 * own.shape[1], 8)
             curves = [ColumnBasis(guess, False, size)(guess) for guess in np.hstack(guesses).T]
-            space = extended(space, curves)
+            space = extended(space, curves, levels)
         if basis.has_levels:
             return space, own
-        left = residuals(space, own[:, 0])
+        left = residuals(space, levels.within(own[:, 0]))
         left = np.clip(left, *np.quantile(left, [0.01, 0.99]))
         return space, np.column_stack([left, np.abs(left)]) / (left.std() if left.std() > 1e-7 else np.inf)
 
@@ -100,8 +107,11 @@ def _ranks(values: np.ndarray) -> np.ndarray:
     return ((2 * counts.cumsum() - counts) / len(values) - 1)[places]
 
 
-def _residuals_within(space: np.ndarray, values: np.ndarray, seen: np.ndarray) -> np.ndarray:
+def _residuals_within(space: np.ndarray, factors: list[np.ndarray], values: np.ndarray, seen: np.ndarray) -> np.ndarray:
     """Residuals in the seen rows, from the regression on those rows alone."""
+    if factors:
+        return LeastSquares(space[seen], [factor[seen] for factor in factors]).residuals(values[seen])
+    space = np.column_stack([space, np.full(len(space), len(space) ** -0.5)])
     lost = space[~seen]
     gram = (1 + 1e-9) * np.eye(space.shape[1]) - lost.T @ lost
     return (values - space @ np.linalg.solve(gram, space.T @ (values * seen[:, None])))[seen]

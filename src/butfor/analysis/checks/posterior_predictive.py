@@ -55,6 +55,9 @@ class Replicator:
     def inputs(self) -> list[str]:
         return leaf_names([self.term], Cell)
 
+    def under_one_draw(self) -> Replicator:
+        return Replicator(self.term, {leaf: array[-1:] for leaf, array in self.draws.items()})
+
     def replicates(self, rows: Rows, positions: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
         """Values of shape (count, rows), each line under a draw of the parameters of its own."""
         sources = noises([self.term])

@@ -119,6 +119,9 @@ def _check(data: Data, name: str, random: np.random.Generator) -> MechanismCheck
     positions = subsample(complete(data.rows, [name, *replicator.inputs]), _MOST_ROWS)
     if len(positions) < _LEAST_ROWS:
         return f"with fewer than {_LEAST_ROWS} complete rows"
+    if any(map(data.has_many_labels, replicator.inputs)):
+        # A label's few rows lie nearer its posterior mean than new ones would, but no nearer to a draw.
+        replicator = replicator.under_one_draw()
     replicates = replicator.replicates(data.rows, positions, _REPLICATES, random)
     if not np.isfinite(replicates).all():
         return "as their predictions are not all finite"

@@ -17,6 +17,7 @@ from butfor.learning.regression.glm import Regression
 from butfor.utils.backend import NUMPY, Array, Backend
 
 _MOST_ROWS = 5000  # in the arm and outside it; more would not change a verdict on overlap
+_MOST_LABELLED, _ROUNDS = 200_000, 30  # rows and steps, for the effects of many labels
 _MOST_PRODUCTS = 28  # all the pairs of eight causes
 _ROWS_PER_SLOPE = 5  # with fewer, least squares gives a row's own dose away, and the arms would seem far apart
 _SPREAD = 3.0  # of each feature; at 1, the prior shrinks away the extreme scores that show poor overlap
@@ -49,20 +50,44 @@ class Propensity:
         self.slopes = regression.coefficients(regression.mode.mean)
         kept = [len(rows) / side.sum() for rows, side in zip(chosen, sides, strict=True)]
         self.slopes[0] -= np.log(kept[0] / kept[1])  # case-control sampling shifts only the intercept
+        self.labels: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        for name in self.regressors.factors:
+            every = subsample(usable, _MOST_LABELLED)
+            held, codes = np.unique(data.rows.columns[name].values[every], return_inverse=True)
+            self.labels[name] = held, _random_intercepts(codes, arm[every], self._log_odds(data.rows, every))
 
     def _blocks(self, rows: Rows, positions: np.ndarray) -> Blocks:
         parts = [basis.split(values) for _, basis, values in self.regressors.elements(rows, positions)]
         products = islice(self.regressors.products(rows, positions, 2), self.products)
-        blocks = [("lines", lines) for lines, _ in parts] + [("curves", curves) for _, curves in parts]
+        blocks = [("lines", np.empty((len(positions), 0)))]
+        blocks += [("lines", lines) for lines, _ in parts] + [("curves", curves) for _, curves in parts]
         blocks += [("products", product[:, None]) for product in products]
         if self.dose:
             slopes, basis = self.dose
             blocks.append(("dose", basis(_matrix(blocks) @ slopes)))
         return blocks
 
+    def _log_odds(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
+        found = self.basis.evaluate(NUMPY, _matrix(self._blocks(rows, positions))) @ self.slopes
+        for name, (held, effects) in self.labels.items():
+            values = rows.columns[name].values[positions]
+            places = np.minimum(np.searchsorted(held, values), len(held) - 1)
+            found += np.where(held[places] == values, effects[places], 0.0)
+        return found
+
     def __call__(self, rows: Rows, positions: np.ndarray) -> np.ndarray:
-        features = self.basis.evaluate(NUMPY, _matrix(self._blocks(rows, positions)))
-        return special.expit(np.clip(features @ self.slopes, -30, 30))
+        return special.expit(np.clip(self._log_odds(rows, positions), -30, 30))
+
+
+def _random_intercepts(codes: np.ndarray, hits: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Each label's log odds beyond the `offsets`, shrunk by penalised quasi-likelihood (Breslow and Clayton, 1993)."""
+    effects, centre, variance = np.zeros(codes.max() + 1), 0.0, 1.0
+    for _ in range(_ROUNDS):
+        chances = special.expit(offsets + effects[codes])
+        precisions = np.bincount(codes, chances * (1 - chances)) + 1 / variance
+        effects += np.clip((np.bincount(codes, hits - chances) - (effects - centre) / variance) / precisions, -1, 1)
+        centre, variance = effects.mean(), effects.var() + np.mean(1 / precisions)
+    return effects
 
 
 def _matrix(blocks: Blocks) -> np.ndarray:

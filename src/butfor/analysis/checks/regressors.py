@@ -8,12 +8,11 @@ from itertools import combinations, product
 
 import numpy as np
 
-from butfor.analysis.checks.training_data import Data
+from butfor.analysis.checks.training_data import MOST_LEVELS, Data
 from butfor.core.data.columns import Rows
-from butfor.learning.regression.least_squares import orthonormal, residuals
+from butfor.learning.regression.least_squares import LeastSquares, orthonormal, residuals
 from butfor.learning.regression.splines import Curve, curve_through
 
-MOST_LEVELS = 30  # the rarer labels share one
 _FEW_VALUES = 6  # a number with no more is taken level by level
 _FAR = 8.0  # standard deviations, at which a factor is clipped so that one outlier does not decide a product
 
@@ -21,11 +20,11 @@ _FAR = 8.0  # standard deviations, at which a factor is clipped so that one outl
 class ColumnBasis:
     """Functions of one column, the simplest first: indicators of its levels, or a line and a natural cubic spline."""
 
-    def __init__(self, values: np.ndarray, is_labelled: bool, size: int, most_levels: int = MOST_LEVELS) -> None:
+    def __init__(self, values: np.ndarray, is_labelled: bool, size: int) -> None:
         values = values.astype(float)
         levels, counts = np.unique(values, return_counts=True)
         self.has_levels = is_labelled or len(levels) <= min(_FEW_VALUES, size + 1)
-        self.levels = levels[np.argsort(-counts, kind="stable")][1:most_levels]
+        self.levels = levels[np.argsort(-counts, kind="stable")][1:MOST_LEVELS]  # the rarer ones share one
         self.centre, self.scale = values.mean(), values.std() or 1.0
         # A value that many rows share, as zero earnings are, is often a state of its own.
         self.heaps = levels[(counts > 0.1 * len(values)) & (len(levels) > 4 * _FEW_VALUES and size > 1)][:1]
@@ -66,14 +65,16 @@ def _scalars(rows: Rows, name: str, positions: np.ndarray) -> list[np.ndarray]:
 
 
 class Regressors:
-    """Additive functions of some columns, which are laid out on training rows and can be read on any."""
+    """Additive functions of some columns, which are laid out on training rows and can be read on any.
 
-    def __init__(
-        self, data: Data, names: Sequence[str], positions: np.ndarray, size: int, most_levels: int = MOST_LEVELS
-    ) -> None:
-        self.names = names
+    Columns with many labels have no functions. They are `factors`, for a regression to absorb.
+    """
+
+    def __init__(self, data: Data, names: Sequence[str], positions: np.ndarray, size: int) -> None:
+        self.factors = {name: data.rows.columns[name].values[positions] for name in names if data.has_many_labels(name)}
+        self.names = names = [name for name in names if name not in self.factors]
         self.bases = [
-            (name, ColumnBasis(values, data.is_labelled(name), size, most_levels))
+            (name, ColumnBasis(values, data.is_labelled(name), size))
             for name in names
             for values in _scalars(data.rows, name, positions)
         ]
@@ -110,12 +111,12 @@ def spline_size(rows: int, columns: int, most: int) -> int:
     return int(np.clip(min(rows**0.45 / columns**0.5, rows / (10 * columns), 160 / columns + 1), 1, most))
 
 
-def extended(space: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
-    """Orthonormal columns, with those that span these too."""
+def extended(space: np.ndarray, columns: Sequence[np.ndarray], levels: LeastSquares) -> np.ndarray:
+    """Orthonormal columns, with those that span what the `levels` leave of these too."""
     if not columns:
         return space
     more = np.column_stack(columns)
-    return np.hstack([space, orthonormal(residuals(space, more), np.linalg.norm(more, axis=0))])
+    return np.hstack([space, orthonormal(residuals(space, levels.within(more)), np.linalg.norm(more, axis=0))])
 
 
 def with_constant(*parts: np.ndarray) -> np.ndarray:

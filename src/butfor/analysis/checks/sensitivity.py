@@ -16,13 +16,14 @@ import numpy as np
 from butfor.analysis.checks.arms import Treatment
 from butfor.analysis.checks.confounder_bounds import Benchmark, Bound, EffectInterval
 from butfor.analysis.checks.findings import number, percent
-from butfor.analysis.checks.regressors import MOST_LEVELS, Regressors, spline_size
+from butfor.analysis.checks.regressors import Regressors, spline_size
 from butfor.analysis.checks.training_data import Data, complete
 from butfor.core.data.columns import subsample
+from butfor.learning.regression.least_squares import LeastSquares
 from butfor.results.display import Printable, Sheet
 from butfor.results.labels import plain
 
-_MOST_INDICATORS, _MOST_PRODUCTS = 500, 100  # regressors; each column's benchmark solves a system of this size
+_MOST_PRODUCTS = 100  # each column's benchmark solves a system with all the regressors
 
 
 class Yardstick(NamedTuple):
@@ -142,7 +143,10 @@ def sensitivity(
     positions = subsample(rows)
     if len(positions) < 10 or not step:
         return None
-    regressions = _Regressions(_regressors(data, given, positions), doses[positions], outcome[positions])
+    design = Regressors(data, given, positions, spline_size(len(positions) // 4, len(given), 10))
+    regressions = _Regressions(
+        _regressors(data, design, positions), design.factors, doses[positions], outcome[positions]
+    )
     whole = regressions.left(())
     if whole.spare < 5 or min(whole.treatment, whole.outcome) < 1e-9:
         return None
@@ -167,15 +171,12 @@ def sensitivity(
     )
 
 
-def _regressors(data: Data, given: Sequence[str], positions: np.ndarray) -> list[tuple[Sequence[str], np.ndarray]]:
+def _regressors(data: Data, design: Regressors, positions: np.ndarray) -> list[tuple[Sequence[str], np.ndarray]]:
     """Curves, levels and products, each with the columns that it reads. What they miss makes a column look weak."""
-    count = len(positions)
-    levels = min(count // 2, _MOST_INDICATORS) // max(sum(map(data.is_labelled, given)), 1)
-    design = Regressors(data, given, positions, spline_size(count // 4, len(given), 10), max(levels, MOST_LEVELS))
     found = [
         ([name], column) for name, basis, values in design.elements(data.rows, positions) for column in basis(values).T
     ]
-    room = min(count // 20, _MOST_PRODUCTS)
+    room = min(len(positions) // 20, _MOST_PRODUCTS)
     products = list(islice(design.pairs(data.rows, positions), room + 1))
     return [*found, *products] if len(products) <= room else [*found]  # a few of them would favour the first columns
 
@@ -195,19 +196,33 @@ class _Left(NamedTuple):
 
 class _Regressions:
     def __init__(
-        self, regressors: list[tuple[Sequence[str], np.ndarray]], doses: np.ndarray, outcome: np.ndarray
+        self,
+        regressors: list[tuple[Sequence[str], np.ndarray]],
+        factors: dict[str, np.ndarray],
+        doses: np.ndarray,
+        outcome: np.ndarray,
     ) -> None:
-        matrix = np.array([*(column for _, column in regressors), doses, outcome], float).T
-        matrix -= matrix.mean(axis=0)
-        gram = matrix.T @ matrix
-        lengths = np.where(np.diag(gram) > 0, np.sqrt(np.diag(gram)), 1.0)
-        self.correlations, self.count = gram / np.outer(lengths, lengths), len(matrix)
-        self.ratio = float(lengths[-1] / lengths[-2])
+        self.matrix = np.array([*(column for _, column in regressors), doses, outcome], float).T
+        self.matrix -= self.matrix.mean(axis=0)
+        lengths = np.linalg.norm(self.matrix, axis=0)
+        lengths[lengths == 0] = 1.0
+        self.matrix /= lengths
+        self.ratio, self.factors = float(lengths[-1] / lengths[-2]), factors
         self.owners = [set(names) for names, _ in regressors]
+        self._grams: dict[tuple[str, ...], tuple[np.ndarray, int]] = {}
+
+    def _gram(self, absorbed: tuple[str, ...]) -> tuple[np.ndarray, int]:
+        """Of the columns within these factors, and the number of levels that this takes out."""
+        if absorbed not in self._grams:
+            levels = LeastSquares(self.matrix[:, :0], [self.factors[name] for name in absorbed])
+            within = levels.within(self.matrix) if absorbed else self.matrix
+            self._grams[absorbed] = within.T @ within, levels.rank
+        return self._grams[absorbed]
 
     def left(self, without: Collection[str]) -> _Left:
+        gram, levels = self._gram(tuple(name for name in self.factors if name not in without))
         kept = np.flatnonzero([owners.isdisjoint(without) for owners in self.owners])
-        among, across = self.correlations[np.ix_(kept, kept)], self.correlations[kept, -2:]
-        rest = self.correlations[-2:, -2:] - across.T @ np.linalg.solve(among + 1e-11 * np.eye(len(kept)), across)
+        among, across = gram[np.ix_(kept, kept)], gram[kept, -2:]
+        rest = gram[-2:, -2:] - across.T @ np.linalg.solve(among + 1e-11 * np.eye(len(kept)), across)
         outcome = rest[1, 1] - rest[0, 1] ** 2 / max(rest[0, 0], 1e-300)
-        return _Left(float(rest[0, 0]), float(outcome), self.count - len(kept) - 2)
+        return _Left(float(rest[0, 0]), float(outcome), len(self.matrix) - len(kept) - levels - 1)

@@ -15,9 +15,13 @@ from butfor.core.scm import SCM
 from butfor.graphs import Graph
 from butfor.inference.posing.story import Done, Scene, Story
 from butfor.inference.queries.world_graph import observed_graph
+from butfor.learning.regression.fitted_scm import Regressed
+from butfor.learning.regression.groups import Groups
 from butfor.modeling.worlds.interventions import Intervention
 from butfor.modeling.worlds.targets import targets
 from butfor.utils.errors import ButforError
+
+MOST_LEVELS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +86,22 @@ class Data:
         return name in self.observed and not self.structure[name].domain.shape
 
     def is_labelled(self, name: str) -> bool:
-        return self.structure[name].domain.labelled
+        """Whether its values have no order, be they text or numbers that are only codes."""
+        domain = self.structure[name].domain
+        return domain.labelled or (bool(self.structure.sketch) and not domain.ordered)
+
+    def has_many_labels(self, name: str) -> bool:
+        """Whether they are too many for a regression to have a column for each."""
+        return (
+            self.is_scalar(name)
+            and self.is_labelled(name)
+            and len(self.structure[name].domain.states or ()) > MOST_LEVELS
+        )
+
+    @property
+    def groups(self) -> Groups | None:
+        """The clusters that the fit allowed for."""
+        return self.structure.fitter.groups if isinstance(self.structure, Regressed) else None
 
 
 def complete(rows: Rows, names: Iterable[str]) -> np.ndarray:

@@ -110,6 +110,22 @@ def read_claim(model: Named, text: str) -> Any:
     return reader.claim(listed.asked[0])
 
 
+def names_in(text: str) -> list[str]:
+    """The variables that a claim reads, or none if it is no claim. A lone word after a comparison is a label."""
+
+    def names(node: Any) -> list[str]:
+        if isinstance(node, ComparisonNode):
+            return names(node.left) + ([] if isinstance(node.right, VariableNode) else names(node.right))
+        if isinstance(node, VariableNode):
+            return [element_name(node.name, node.index)]
+        return [name for operand in getattr(node, "operands", ()) for name in names(operand)]
+
+    try:
+        return names(parse(text, "case").asked[0])
+    except ButforError:  # a column's own name need not parse
+        return []
+
+
 def read_value(model: Named, name: str, text: str) -> Any:
     """A value of the named variable."""
     return _Reader(model, ParsedQuestion(text, "", (), ())).value(ValueNode(1, text), VariableNode(1, name))

@@ -5,12 +5,15 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import metadata
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from butfor.api.report import description, wording
+from butfor.api.report import description, methods, wording
+from butfor.api.report.adjustment import Adjustment, column_names, require_one
 from butfor.api.report.analysis_question import AnalysisQuestion, Subgrouping, pose
+from butfor.api.report.consequences import consequences
+from butfor.api.report.second_opinions import second_opinions
 from butfor.api.report.study import ObservationalStudy
 from butfor.learning.regression.from_graph import read_graph
 from butfor.modeling.worlds.expressions import Expr, Symbol, as_quantity, named
@@ -41,6 +44,8 @@ def analyse(
     treatment: str,
     outcome: str | Expr,
     *,
+    adjust: str | Iterable[str] | None = None,
+    group: str | Literal[False] | None = None,
     contrast: tuple[Any, Any] | None = None,
     by: str | Expr | Iterable[str | Expr] | None = None,
     on_treated: bool = False,
@@ -55,12 +60,14 @@ def analyse(
     ----------
     data : frame, mapping or path
         The table, as for `from_graph`.
-    graph, kinds, formulas, seed
-        As for `from_graph`.
+    graph, group, kinds, formulas, seed
+        As for `from_graph`. The graph is None if `adjust` is given.
     treatment : str
         The column to change.
     outcome : str or Expr
         A column, or an event.
+    adjust : str or list of str, optional
+        In place of a graph: the confounders, which were all settled before the treatment. It may be empty.
     contrast : (from, to), optional
         The values to compare. By default, a binary treatment's two values, or a numeric one's quartiles.
     by : str, Expr or a list of them, optional
@@ -83,7 +90,14 @@ def analyse(
     >>> round(bf.analyse(frame, "treated -> days", "treated", "days").effect)
     -2
     """
-    study = ObservationalStudy(data, read_graph(graph), [treatment, *named([as_quantity(outcome)])], kinds, formulas)
+    require_one(graph, adjust)
+    outcomes = list(named([as_quantity(outcome)]))
+    drawn = (
+        read_graph(graph)
+        if adjust is None
+        else Adjustment(treatment, [[one] for one in outcomes], [[one] for one in column_names(adjust)])
+    )
+    study = ObservationalStudy(data, drawn, [treatment, *outcomes], kinds, formulas, group=group)
     return Analysis(study, pose(study, treatment, outcome, contrast, by, on_treated, level), seed)
 
 
@@ -169,10 +183,12 @@ class Analysis:
             "effect": CredibleInterval.of(effect, question.level)[0]._asdict(),
             "means": [span._asdict() for span in CredibleInterval.of(self.means, question.level)],
             **{name: None if one is None else one.to_dict() for name, one in companions.items()},
+            **second_opinions(effect, question, self._seed),
             "subgroups": [self._subgroups(one) for one in question.subgroupings],
             "checks": {name: getattr(self.checks, name).to_dict() for name in ("independences", "mechanisms")},
             "graph": description.arrows(study),
             "identification": description.identification(study.graph, question),
+            "model": description.fitted(self.model, study.graph, question),
             "data": description.table(study, question, self.model.kinds),
             "notes": [*question.notes, *notes],
             "seed": self._seed,
@@ -180,9 +196,9 @@ class Analysis:
         }
         facts = plain(facts)
         if effect.sensitivity:
-            unit = " points" * question.is_chance
-            sentences = effect.sensitivity.worded(lambda size: wording.amount(size, facts), unit)
+            sentences = effect.sensitivity.worded(lambda size: wording.amount(size, facts), wording.unit(facts))
             facts["sensitivity"]["text"] = " ".join(sentences)
+        facts |= {"failed_checks": consequences(facts, study.graph), "methods": methods.paragraph(facts)}
         words = {"answer": wording.answer, "cautions": wording.cautions, "assumptions": wording.assumptions}
         return {**facts, **{name: write(facts) for name, write in words.items()}}
 

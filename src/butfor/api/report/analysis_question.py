@@ -92,7 +92,7 @@ def _differing_states(study: ObservationalStudy, name: str) -> Labels | None:
 
 
 def _contrast(study: ObservationalStudy, name: str, asked: Any, notes: list[str]) -> tuple[Any, Any]:
-    states, labels = _differing_states(study, name), study.labels(name)
+    states, labels = _differing_states(study, name), study.categories(name)
     if asked is not None:
         return _checked(study, name, asked)
     if states and len(states) == 2:
@@ -131,7 +131,7 @@ def _outcome(study: ObservationalStudy, expr: Expr) -> tuple[Expr, str, bool]:
     if not isinstance(expr, Symbol):
         return expr, _spelt(expr), _is_event(expr)
     name = str(expr)
-    states, labels = _differing_states(study, name), study.labels(name)
+    states, labels = _differing_states(study, name), study.categories(name)
     if labels and len(labels) > 2:
         remedy = f'Ask for the chance of one, as in "{name} == {labels[-1]!r}". They are {listing(labels)}.'
         if study.has_value_labels:
@@ -163,6 +163,8 @@ def _subgroupings(study: ObservationalStudy, treatment: str, outcomes: list[str]
                 chosen.append(name)
         return [_split(study, name) for name in chosen]
     exprs = [as_quantity(item) for item in ([by] if isinstance(by, str | Expr) else by)]
+    if study.is_from_adjust and (absent := [name for name in named(exprs) if name not in graph.nodes]):
+        raise ButforError(f"{absent[0]!r} makes subgroups, and is not adjusted for.", "Add it to `adjust`.")
     for name in (names := graph.known(list(named(exprs)))):
         if name in moved or name in outcomes:
             raise ButforError(
@@ -179,7 +181,7 @@ def _can_split(study: ObservationalStudy, name: str, treatment: str, others: lis
         study.graph.identify([*others, name], do=[treatment])
     except NotIdentifiable:
         return False
-    return len(study.labels(name) or ()) <= _MOST_LEVELS and bool(np.ptp(study.observed(name).astype(float)))
+    return len(study.categories(name) or ()) <= _MOST_LEVELS and bool(np.ptp(study.observed(name).astype(float)))
 
 
 def _by_expression(expr: Expr) -> Subgrouping:
@@ -190,7 +192,7 @@ def _by_expression(expr: Expr) -> Subgrouping:
 def _split(study: ObservationalStudy, name: str) -> Subgrouping:
     """By its states, or else at the median."""
     states = study.states(name)
-    if states and (study.labels(name) or len(states) <= _MOST_LEVELS):
+    if states and (study.categories(name) or len(states) <= _MOST_LEVELS):
         return Subgrouping(name, Symbol(name), {})
     values = study.observed(name).astype(float)
     median = min(np.median(values), values[values < values.max()].max(initial=values.min()))

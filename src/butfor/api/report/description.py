@@ -1,4 +1,4 @@
-"""What the report says of the table and of the graph, before any fit."""
+"""What the report says of the table and of the graph, and of what was fitted."""
 
 from __future__ import annotations
 
@@ -15,7 +15,23 @@ from butfor.learning.regression.column_summary import Choices
 
 def arrows(study: ObservationalStudy) -> dict[str, Any]:
     parts = study.graph.to_dict()
-    return {**{name: parts[name] for name in ("nodes", "directed", "bidirected", "hidden")}, "notes": study.graph_notes}
+    drawn = {name: parts[name] for name in ("nodes", "directed", "bidirected", "hidden")}
+    return {**drawn, "from_adjust": study.is_from_adjust, "notes": study.graph_notes}
+
+
+def fitted(model: Any, graph: Graph, question: AnalysisQuestion) -> dict[str, Any]:
+    """`simulated` names the variables whose regressions give the effect, the last one first."""
+    fitter, outcomes = model._structure.fitter, question.outcomes
+    between = {*graph.descendants([question.treatment])} & {*outcomes, *graph.ancestors(outcomes)} - {*graph.hidden}
+    simulated, groups = list(graph.in_order(between))[::-1], fitter.groups
+    is_adjusted = groups and not fitter.groups_for(model.kinds[simulated[0]].inputs)
+    return {
+        "simulated": simulated,
+        "formulas": dict(fitter.formulas),
+        "draws": model._posterior.count,
+        "groups": groups
+        and {"name": groups.name, "count": groups.count, "freedom": groups.freedom, "is_adjusted": is_adjusted},
+    }
 
 
 def identification(graph: Graph, question: AnalysisQuestion) -> dict[str, Any]:
@@ -64,8 +80,10 @@ def _summary(study: ObservationalStudy, name: str, groups: list[np.ndarray]) -> 
     """Means, or the shares of the commonest label. `values` has one for all rows, then one for each arm."""
     values, states, state = study.column(name), study.states(name), None
     seen = ~np.isnan(values)
-    if labels := study.labels(name):
-        state = labels[int(np.bincount(values[seen].astype(int)).argmax())]
+    if labels := study.categories(name):
+        distinct, counts = np.unique(values[seen], return_counts=True)
+        commonest = distinct[counts.argmax()]
+        state = labels[int(commonest) if study.labels(name) else labels.index(commonest)]
     elif states and len(states) == 2:
         state = states[1]
     shown = values if state is None else _having(study, name, state)

@@ -50,8 +50,9 @@ def render(facts: Facts, graph: Graph, overlap: Overlap | None, checks: Checks) 
         images=images,
         merged=merged,
         arrows=graph.to_arrows(),
-        effect_ruler=Ruler(filter(None, [facts["effect"], facts["crude"]]), scale),
+        effect_ruler=Ruler(filter(None, map(facts.get, ["effect", "regression", "weighting", "crude"])), scale),
         subgroup_ruler=Ruler([facts["effect"], *groups], scale),
+        placebo_ruler=Ruler(filter(None, [facts["effect"], facts["placebo"]]), scale),
         adjusted=adjusted,
         adjusted_ruler=Ruler(filter(None, [facts["effect"], adjusted]), scale),
     )

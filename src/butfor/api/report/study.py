@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from butfor.api.model import Model, from_graph
+from butfor.api.report.adjustment import Adjustment
 from butfor.core.scm import Labels
 from butfor.graphs import Graph
 from butfor.io.tables.file_layout import FileLayout
@@ -23,13 +24,23 @@ class ObservationalStudy:
     """It knows its variables and their states, so that a question can be checked before the long work."""
 
     def __init__(
-        self, data: Any, graph: Graph, asked: Sequence[str], kinds: Any, formulas: Any, layout: FileLayout | None = None
+        self,
+        data: Any,
+        graph: Graph | Adjustment,
+        asked: Sequence[str],
+        kinds: Any,
+        formulas: Any,
+        layout: FileLayout | None = None,
+        group: Any = None,
     ) -> None:
         """`asked` names variables that must have columns. Others that have none are latent, and noted."""
         self.file: Path | None = None
         if isinstance(data, str | os.PathLike):
-            self.file, data = as_path(data), read_columns(data, list(graph.observed), kinds, layout)
-        self.frame, self.formulas, self._drawn = data, formulas, graph
+            needed = graph.names if isinstance(graph, Adjustment) else list(graph.observed)
+            self.file, data = as_path(data), read_columns(data, needed, kinds, layout)
+        self.is_from_adjust = isinstance(graph, Adjustment)
+        graph = graph.graph(open_frame(data).names) if isinstance(graph, Adjustment) else graph
+        self.frame, self.formulas, self._drawn, self._group = data, formulas, graph, group
         self.columns = open_frame(data).spelt_as(graph.observed, graph.nodes)  # `frame` keeps its own names
         self.graph, self.graph_notes = with_latent(graph, self.columns.names, graph.known(asked))
         self.variables = list(self.graph.in_order(self.graph.observed))
@@ -46,8 +57,19 @@ class ObservationalStudy:
         return self.file is not None and format_suffix(self.file) in FORMATS
 
     def fit(self, treatments: Iterable[str], seed: int) -> Model:
-        chosen = {"kinds": self.kinds, "formulas": self.formulas, "seed": seed}
-        return from_graph(self._drawn, self.columns, treatment=list(treatments), quiet=True, **chosen)
+        """The column of groups may join the graph, as a confounder."""
+        chosen = {"kinds": self.kinds, "formulas": self.formulas, "group": self._group, "seed": seed}
+        model = from_graph(self._drawn, self.columns, treatment=list(treatments), quiet=True, **chosen)
+        if self._group in model.kinds:
+            arrows = [(self._group, name) for name in model._structure.sketch.children(self._group)]
+            self.graph = self.graph.replace(directed=list(dict.fromkeys([*self.graph.directed, *arrows])))
+            self.variables, self.kinds = (
+                list(self.graph.in_order(self.graph.observed)),
+                self.kinds | {self._group: "labelled"},
+            )
+            self.columns = self.columns.spelt_as([self._group])
+            self._samples.pop(self._group, None)
+        return model
 
     def states(self, name: str) -> Labels | None:
         return self._sample(name).kinds[name].domain.states
@@ -55,6 +77,11 @@ class ObservationalStudy:
     def labels(self, name: str) -> Labels | None:
         """Its states, unless they are numbers."""
         return self._sample(name).kinds[name].domain.labels
+
+    def categories(self, name: str) -> Labels | None:
+        """Its states, unless they are amounts: text, or numbers that are only codes."""
+        domain = self._sample(name).kinds[name].domain
+        return domain.states if domain.labelled or not domain.ordered else None
 
     def observed(self, name: str) -> np.ndarray:
         """The full cells of a column, with labels as their positions."""

@@ -32,6 +32,10 @@ def level(facts: Facts) -> str:
     return f"{100 * facts['question']['level']:.6g}%"
 
 
+def unit(facts: Facts) -> str:
+    return " points" if facts["question"]["is_chance"] else ""
+
+
 def arm(facts: Facts, end: str) -> str:
     return f"{facts['question']['treatment']} = {spell(facts['question'][end])}"
 
@@ -45,17 +49,17 @@ def joined(names: Sequence[str]) -> str:
 def answer(facts: Facts) -> str:
     question, effect = facts["question"], facts["effect"]
     subject = f"the chance of {question['outcome']}" if question["is_chance"] else f"the mean of {question['outcome']}"
-    unit = " percentage points" if question["is_chance"] else ""
+    points = " percentage points" if question["is_chance"] else ""
     change = f"{question['treatment']} from {spell(question['from'])} to {spell(question['to'])}"
     start = f"Among the rows with {arm(facts, 'to')}, changing" if question["on_treated"] else "Changing"
     interval = f"{level(facts)} interval {ends(effect, facts)}"
     if effect["low"] <= 0 <= effect["high"]:
-        estimate = f"{amount(effect['value'], facts, '+')}{unit}"
+        estimate = f"{amount(effect['value'], facts, '+')}{points}"
         return f"{start} {change} has no clear effect on {subject}: the estimate is {estimate} ({interval})."
     verb = "raises" if effect["value"] > 0 else "lowers"
     if effect["value"] < 0:
         interval = f"{level(facts)} interval {ends({'low': -effect['high'], 'high': -effect['low']}, facts)}"
-    return f"{start} {change} {verb} {subject} by {amount(abs(effect['value']), facts)}{unit} ({interval})."
+    return f"{start} {change} {verb} {subject} by {amount(abs(effect['value']), facts)}{points} ({interval})."
 
 
 def means(facts: Facts) -> str:
@@ -69,10 +73,47 @@ def means(facts: Facts) -> str:
 def crude(facts: Facts) -> str:
     if not (found := facts["crude"]):
         return "Too few rows have each value to give a crude difference."
-    unit = " points" if facts["question"]["is_chance"] else ""
     how = "read off a straight line and adjusted for nothing" if found["by_line"] else "adjusted for nothing"
     value = amount(found["value"], facts, "+")
-    return f"The crude difference, {how}, is {value}{unit} (95% interval {ends(found, facts)})."
+    return f"The crude difference, {how}, is {value}{unit(facts)} (95% interval {ends(found, facts)})."
+
+
+def conventional(facts: Facts) -> str:
+    """The estimates by regression and by weighting, or why there are none."""
+    if facts["identification"]["by"] != "adjustment":
+        return "No adjustment identifies this effect, so neither a plain regression nor weighting would estimate it."
+    said = []
+    for name, title in (("regression", "A plain regression"), ("weighting", "Weighting")):
+        if found := facts[name]:
+            how = f" ({found['method']})" * (name == "weighting") + ", along a straight line," * found["by_line"]
+            said.append(f"{title}{how} gives {amount(found['value'], facts, '+')}{unit(facts)} ({ends(found, facts)}).")
+        elif facts["identification"]["variables"] or name == "regression":
+            said.append(f"{title} gives no estimate, as too few complete rows can be compared.")
+    return " ".join(said)
+
+
+def imbalance(line: Facts) -> str:
+    """The name of a line of the balance table."""
+    if line["labels"]:
+        return f"{line['name']} (all {line['labels']:,} labels)"
+    return line["name"] if line["label"] is None else f"{line['name']} = {spell(line['label'])}"
+
+
+def balance(facts: Facts) -> str:
+    found = facts["balance"]
+    before, *after = found["largest"]
+    where = "with the treatment" if found["measure"] == "correlation" else "between the arms"
+    said = f"The largest {found['measure']} {where} is {before:.2f}"
+    return f"{said} before weighting, and {after[0]:.2f} after it." if after else f"{said}."
+
+
+def placebo(facts: Facts) -> str:
+    if not (found := facts["placebo"]):
+        return "There is no placebo check. It needs an effect that comes from adjustment, and enough complete rows."
+    return (
+        f"Placebo treatments have an effect of {amount(found['value'], facts, '+')}{unit(facts)} on average, where "
+        f"there should be none ({level(facts)} of them: {ends(found, facts)})."
+    )
 
 
 def route(facts: Facts) -> str:
@@ -89,32 +130,32 @@ def route(facts: Facts) -> str:
 
 def cautions(facts: Facts) -> list[str]:
     """What a reader must know before quoting the answer."""
-    found, (independences, mechanisms) = list(facts["graph"]["notes"]), facts["checks"].values()
-    if facts["overlap"] and facts["overlap"]["poor"]:
-        found.append(facts["overlap"]["text"])
-    if not independences["passed"]:
-        arrow = next(test["arrow"] for test in independences["tests"] if test["fails"])
-        found.append(f"{independences['text']} An arrow such as {arrow} may be missing.")
-    if not mechanisms["passed"]:
-        names = [test["name"] for test in mechanisms["tests"] if test["fails"]]
-        found.append(f"The model does not fit {joined(names)} in every respect.")
-    return found
+    failed = [f"{one['finding']} {one['meaning']}" for one in facts["failed_checks"] if one["affects_answer"]]
+    return [*facts["graph"]["notes"], *failed]
 
 
 def assumptions(facts: Facts) -> list[dict[str, str]]:
     treatment, graph = facts["question"]["treatment"], facts["graph"]
     drawn = "beyond the unobserved ones that are drawn" if graph["hidden"] or graph["bidirected"] else "outside it"
+    clusters = "Rows that come in clusters, which no column shows, make the interval too narrow."
+    if groups := facts["model"]["groups"]:
+        clusters = f"Rows with the same {groups['name']} may be alike, but its groups are independent."
     found = {
         "The graph is right": f"Every direct cause among these variables has its arrow, and no two of them share a "
         f"cause {drawn}, unless neither has an arrow into it. The data can contradict a graph, but never confirm it.",
         "Both values were possible": f"Every kind of row asked about could have had either {arm(facts, 'from')} or "
         f"{arm(facts, 'to')}. Where one of them never occurs, the answer is the model's extrapolation.",
         "Rows are separate units": f"One row's {treatment} does not change another row's outcome, and each value of "
-        f"{treatment} means the same thing in every row. Rows that come in clusters make the interval too narrow.",
+        f"{treatment} means the same thing in every row. {clusters}",
         "The regressions are close enough": "Each variable is a regression on its direct causes, with the distribution "
         "that is listed with the data. The interval allows for doubt about those curves, and for none of these "
         "assumptions.",
     }
+    if graph["from_adjust"]:
+        found["The graph is right"] = (
+            f"All that causes both {treatment} and the outcome is adjusted for, and nothing that is adjusted for is an "
+            f"effect of {treatment}. The data cannot confirm this."
+        )
     if missing := [f"{one['name']} ({one['missing']:,})" for one in facts["data"]["columns"] if one["missing"]]:
         found["Values are missing at random"] = (
             f"There are empty cells in {joined(missing)}. No row is dropped. Whether a cell is empty may depend on the "
@@ -129,10 +170,12 @@ def brief(facts: Facts) -> Iterator[str]:
     yield from (f"Caution: {caution}" for caution in facts["cautions"])
     yield ""
     missing = sum(column["missing"] for column in facts["data"]["columns"])
-    lines = [means(facts), crude(facts), route(facts)]
+    lines = [means(facts), crude(facts), route(facts), conventional(facts)]
+    lines += [placebo(facts)] if facts["placebo"] and facts["placebo"]["passed"] else []
     lines += [facts["sensitivity"]["text"]] if facts["sensitivity"] else []
     lines += [facts["overlap"]["text"]] if facts["overlap"] and not facts["overlap"]["poor"] else []
     lines += [check["text"] for check in facts["checks"].values() if check["passed"]]
+    lines += [f"{one['finding']} {one['meaning']}" for one in facts["failed_checks"] if not one["affects_answer"]]
     lines.append(
         f"Rows: {facts['data']['rows']:,}." + f" Empty cells, taken as missing at random: {missing:,}." * bool(missing)
     )
@@ -148,4 +191,16 @@ def brief(facts: Facts) -> Iterator[str]:
     for group in groups:
         estimate = f"{amount(group['value'], facts, '+')} ({ends(group, facts)})"
         yield f"  {group['text']:<{width}}  {estimate}{', with poor overlap' * bool(group['poor_overlap'])}"
+    if found := facts["balance"]:
+        yield from (
+            "",
+            f"Balance, as {found['measure']}s before{' and after' * (found['passed'] is not None)} weighting:",
+        )
+        worst = sorted(found["columns"], key=lambda line: -max(map(abs, line["differences"])))[:_MOST_NAMED]
+        width = max(len(imbalance(line)) for line in worst)
+        for line in worst:
+            yield f"  {imbalance(line):<{width}}  {'  '.join(f'{one:+z.2f}' for one in line['differences'])}"
+        if more := len(found["columns"]) - len(worst):
+            yield f"  and {more:,} smaller ones"
+    yield from ("", f"Methods: {facts['methods']}")
     yield from (f"Note: {note}" for note in facts["notes"])

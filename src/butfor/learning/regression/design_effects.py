@@ -113,13 +113,18 @@ class Comparison:
         """Whether the outcome differs between groups, and not just along a curve as it does with a measurement."""
         codes, (_, outcome, _) = partition.codes[self.rows], self._residuals
         whole = rest = Likeness.of(outcome, codes)
+        is_whole = is_function(self.doses, codes)
         if partition.values is not None and (named := codes < len(partition.values)).any():
-            size = int(np.clip(len(partition.values) // (6 if is_function(self.doses, codes) else 3), 1, 8))
+            size = int(np.clip(len(partition.values) // (6 if is_whole else 3), 1, 8))
             kept, own, counts = np.unique(codes[named], return_inverse=True, return_counts=True)
             means, shares = (np.bincount(own, values[named]) / counts for values in (outcome, self.doses))
             curve = LeastSquares(np.column_stack([_hinges(partition.values[kept], size), shares]), (), counts)
             rest = Likeness.of(outcome[named] - (means - curve.residuals(means))[own], own)
-        return whole.p_value < level and rest.p_value < 0.2 and rest.ratio - 1 > _LEAST_ROUGHNESS * (whole.ratio - 1)
+        return (
+            whole.p_value < level
+            and rest.p_value < (0.2 if is_whole else level)
+            and rest.ratio - 1 > _LEAST_ROUGHNESS * (whole.ratio - 1)
+        )
 
     def _is_recoding(self, codes: np.ndarray) -> bool:
         """Whether a column of the graph settles the group, as age does a band, or does so in each arm, as sex may."""
@@ -127,7 +132,7 @@ class Comparison:
         for name, kind in self.sample.kinds.items():
             distinct, places = np.unique(self.sample.filled(name)[name][self.rows], return_inverse=True)
             gaps = np.diff(distinct.astype(float))
-            is_scale = bool(kind.domain.states) or np.median(gaps) < 1.01 * gaps.min(initial=np.inf)
+            is_scale = not kind.domain.ordered or len(gaps) < 2 or np.median(gaps) < 1.01 * gaps.min()
             is_crossed = arms.max() < _FEW_VALUES and (len(distinct) <= 3 or name == self.outcome)
             for keys in [places, *[arms * len(distinct) + places] * bool(is_crossed)]:
                 # Any measurement whose values never recur settles the group, and so does one of whole groups.

@@ -132,7 +132,7 @@ def _comparisons(graph: Graph, sample: TrainingSample, named: Sequence[str]) -> 
     def rank(name: str) -> tuple[bool, bool]:
         return bool(graph.parents(name)), len(sample.kinds[name].domain.states or range(99)) <= _FEW_VALUES
 
-    pairs = [(one, outcome, True) for one in named for outcome in reversed(graph.in_order(graph.descendants(one)))]
+    pairs = [(one, outcome, True) for one in named for outcome in [*graph.in_order(graph.descendants(one))][::-1]]
     for outcome in () if named else (name for name in graph.nodes if not graph.children(name)):
         causes = sorted(graph.ancestors(outcome), key=rank, reverse=True)
         likeliest = [one for one in causes if rank(one) == rank(causes[0])]

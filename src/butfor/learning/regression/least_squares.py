@@ -29,12 +29,11 @@ class LeastSquares:
     def within(self, values: np.ndarray) -> np.ndarray:
         """The values less what the constant and the factors explain."""
         values = values - self.weights @ values / self.weights.sum()
-        size = np.abs(values).max(axis=0)
-        for _ in range(_MOST_SWEEPS if len(self._codes) > 1 else len(self._codes)):
+        for _ in range(_MOST_SWEEPS * bool(self._codes)):
             before = values
             for codes, shares in zip(self._codes, self._shares, strict=True):
                 values = values - (summing(codes, shares) @ values)[codes]
-            if (np.abs(values - before) <= _SETTLED * size).all():
+            if len(self._codes) == 1 or (np.abs(values - before) <= _SETTLED * np.abs(before).max(axis=0)).all():
                 break
         return values
 

@@ -1,0 +1,99 @@
+"""A paragraph for the methods section of a paper, made from what was fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from butfor.api.report.wording import Facts, arm, level
+from butfor.results.labels import spell
+
+# What the default regression of a mean is made of. It follows "was a Bayesian regression on its direct causes, with".
+BASIS = (
+    "linear terms, natural cubic splines, and interactions and step functions chosen by score tests, of which all but "
+    "the linear terms were shrunk by a horseshoe prior"
+)
+_WEIGHTS = {
+    "inverse probability weights": "inverse probability of treatment weighting",
+    "odds weights": "weighting by the odds of treatment",
+    "overlap weights": "overlap weighting",
+}
+
+
+def paragraph(facts: Facts) -> str:
+    return " ".join([*_question(facts), *_model(facts), *_comparisons(facts), f"We used butfor {facts['version']}."])
+
+
+def _listed(names: list[str]) -> str:
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def _question(facts: Facts) -> Iterator[str]:
+    question, route = facts["question"], facts["identification"]
+    whom = f" among the rows with {arm(facts, 'to')}" if question["on_treated"] else ""
+    change = f"{question['treatment']} ({spell(question['to'])} versus {spell(question['from'])})"
+    outcome = f"the probability of {question['outcome']}" if question["is_chance"] else question["outcome"]
+    yield f"We estimated the average effect of {change} on {outcome}{whom}, from {facts['data']['rows']:,} rows."
+    names = _listed(route["variables"])
+    if route["by"] != "adjustment":
+        how = f"the front-door criterion, through {names}" if names else "the do-calculus"
+        yield f"Our causal graph allows for unmeasured confounding, and identifies the effect by {how}."
+    elif names:
+        source = " as our causal graph implies," * (not facts["graph"]["from_adjust"])
+        yield f"We adjusted for {names},{source} and assumed that there was no other confounding."
+    else:
+        yield "We assumed that the treatment was not confounded, and adjusted for nothing."
+
+
+def _model(facts: Facts) -> Iterator[str]:
+    model, columns = facts["model"], facts["data"]["columns"]
+    for name in model["simulated"]:
+        terms = f"the terms {model['formulas'][name]}" if name in model["formulas"] else BASIS
+        law = next(one["law"] for one in columns if one["name"] == name).partition(", by ")[0]
+        if name == model["simulated"][0] or name in model["formulas"] or model["simulated"][0] in model["formulas"]:
+            yield f"The model for {name} ({law}) was a Bayesian regression on its direct causes, with {terms}."
+        else:
+            yield f"So was that for {name} ({law})."
+    if missing := [f"{one['name']} ({one['missing']:,})" for one in columns if one["missing"]]:
+        yield (
+            f"Missing values of {_listed(missing)} were assumed to be missing at random and were integrated out under "
+            "the model, so no row was dropped."
+        )
+    yield (
+        f"The effect was computed by g-computation (standardisation). We report its posterior mean and central "
+        f"{level(facts)} credible interval, from {model['draws']:,} posterior draws, with a Bayesian "
+        "bootstrap of the rows."
+    )
+    if groups := model["groups"]:
+        clusters = f"the {groups['count']:,} clusters of {groups['name']}"
+        yield (
+            f"Rows were compared within {clusters}, and the intervals are conditional on them."
+            if groups["is_adjusted"]
+            else f"Intervals allow for {clusters}, by a leave-one-cluster-out (CR3) covariance and a t distribution on "
+            f"{groups['freedom']:.3g} degrees of freedom."
+        )
+
+
+def _comparisons(facts: Facts) -> Iterator[str]:
+    others = ["least squares with linear terms"] * bool(facts["regression"])
+    if found := facts["weighting"]:
+        terms = "splines" if found["has_curves"] else "linear terms"
+        scores = f"{_WEIGHTS.get(found['method'])}, with propensity scores from a logistic regression on {terms}"
+        others.append(f"entropy balancing of {terms}" if found["by_line"] else scores)
+    if others:
+        rows = max(one["rows"] for one in (facts["regression"], facts["weighting"]) if one)
+        yield (
+            f"For comparison we used {' and also '.join(others)}, on {rows:,} complete rows and with robust (sandwich) "
+            "standard errors."
+        )
+    checked = [f"covariate balance by {facts['balance']['measure']}s"] if facts["balance"] else []
+    checked += ["overlap by propensity scores"] * bool(facts["overlap"] and facts["overlap"]["given"])
+    checked += ["the graph by tests of conditional independence"] * bool(facts["checks"]["independences"]["tests"])
+    checked += ["the regressions by posterior predictive checks"] * bool(facts["checks"]["mechanisms"]["tests"])
+    checked += (
+        [f"residual confounding by {facts['placebo']['shuffles']} placebo treatments"] if facts["placebo"] else []
+    )
+    checked += ["unmeasured confounding by the robustness value of Cinelli and Hazlett (2020)"] * bool(
+        facts["sensitivity"]
+    )
+    if checked:
+        yield f"We assessed {_listed(checked)}."
