@@ -11,6 +11,7 @@ from butfor.analysis.checks.findings import number
 from butfor.analysis.checks.training_data import Data, complete
 from butfor.core.scm import find_state, is_number
 from butfor.core.terms.rounding import find_number
+from butfor.graphs import Graph
 from butfor.results.labels import spell
 
 _FEW_VALUES = 10  # a number with no more has an arm for each, and is not a dose
@@ -68,7 +69,7 @@ class Treatment:
         outcomes = [name for name in outcomes if name != self.name]
         if not outcomes or not graph.nodes.issuperset(outcomes):
             return None
-        found = graph.optimal_adjustment_set(self.name, outcomes)
+        found = adjustment_set(graph, self.name, outcomes)
         return None if found is None else list(found)
 
     def causes(self) -> list[str]:
@@ -76,3 +77,12 @@ class Treatment:
         if self.name in self.data.free:
             return [name for name in self.data.free if name != self.name]
         return list(self.data.graph.parents(self.name))
+
+
+def adjustment_set(graph: Graph, treatment: str, outcomes: Collection[str]) -> Collection[str] | None:
+    """The most efficient one. An outcome such as `after - before` may read a confounder, which then joins it."""
+    later = [name for name in outcomes if name in graph.descendants([treatment])]
+    if not later or len(later) == len(outcomes):
+        return graph.optimal_adjustment_set(treatment, list(outcomes))
+    found = list(graph.in_order({*(graph.optimal_adjustment_set(treatment, later) or ()), *outcomes} - {*later}))
+    return found if graph.adjusts(treatment, later, found) else None

@@ -65,7 +65,7 @@ class CompleteCases:
     def size(self) -> int:
         """How many functions of each number the rows can support. Clusters are what counts, if there are some."""
         units = self.rarer if self.groups is None else min(self.rarer, len(np.unique(self.groups)))
-        return int(np.clip(min(units // _ROWS_PER_COLUMN, _MOST_COLUMNS) // max(len(self.given), 1), 1, 3))
+        return int(np.clip(min(units // _ROWS_PER_COLUMN, _MOST_COLUMNS) // max(len(self.given), 1), 1, 5))
 
     @cached_property
     def curves(self) -> tuple[np.ndarray, list[np.ndarray]]:

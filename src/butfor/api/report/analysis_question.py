@@ -105,7 +105,8 @@ def _contrast(study: ObservationalStudy, name: str, asked: Any, notes: list[str]
     if low == high:
         raise ButforError(f"Most rows have {name} = {low:g}.", "Choose two values: contrast=, or --from and --to.")
     notes.append(f"No two values of {name} were named, so its lower and upper quartiles are compared.")
-    return low, high
+    decimals = 2 - int(np.floor(np.log10(high - low)))  # so that they can be quoted
+    return (low, high) if states else (round(low, decimals), round(high, decimals))
 
 
 def _checked(study: ObservationalStudy, name: str, pair: Any) -> tuple[Any, Any]:

@@ -129,6 +129,7 @@ def _weighting(facts: Facts) -> Iterator[Consequence]:
             "from the answer's interval."
         )
         causes = ["the regression or the weights miss something in how the columns confound"]
+        causes += ["the graph lacks a path of the effect"] * (len(facts["model"]["simulated"]) > 1)
         causes += ["the effect of the dose is not a straight line"] * found["by_line"]
         causes += ["the effect is different where the arms overlap"] * (found["method"] == "overlap weights")
         causes += ["the complete rows are unlike the rest"] * any(one["missing"] for one in facts["data"]["columns"])

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from butfor.analysis.checks.arms import adjustment_set
 from butfor.api.report.analysis_question import AnalysisQuestion
 from butfor.api.report.study import ObservationalStudy
 from butfor.core.scm import find_state
@@ -37,7 +38,7 @@ def fitted(model: Any, graph: Graph, question: AnalysisQuestion) -> dict[str, An
 def identification(graph: Graph, question: AnalysisQuestion) -> dict[str, Any]:
     """Why the data can answer at all: by "adjustment", by the "front door", or by a "formula" of the do-calculus."""
     treatment, outcomes = [question.treatment], question.outcomes
-    if (variables := graph.optimal_adjustment_set(treatment, outcomes)) is not None:
+    if (variables := adjustment_set(graph, question.treatment, outcomes)) is not None:
         return {"by": "adjustment", "variables": list(variables), "formula": None}
     formula = graph.identify(outcomes, do=treatment).formula
     mediators = list(next(iter(graph.front_door_sets(treatment, outcomes)), ()))

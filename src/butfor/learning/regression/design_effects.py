@@ -76,14 +76,23 @@ class Comparison:
         """
         for one in suspects:
             codes, (doses, outcome, given_outcome) = one.codes[self.rows], self._residuals
-            # Where groups have one treatment each, the design effect is the outcome's own, which is better estimated.
-            is_whole = self.is_constant(one.codes)
-            effect = Likeness.of(outcome if is_whole else doses * outcome, codes)
+            is_whole = is_function(self.doses, codes)
             level = (_NEEDLESS_WIDTH if is_whole else _NEEDLESS_REFUSAL) / len(suspects)
-            ratio = 1 + (effect.ratio - 1) * self.seen.sum() / len(codes)
-            if effect.p_value < level and ratio > _LEAST_DESIGN_EFFECT and _is_alike(given_outcome, codes):
-                if self._is_rough(one, level) and not self._is_recoding(codes):
+            # Where groups have one treatment each, the design effect is the outcome's own, which is better estimated.
+            effect = Likeness.of(outcome if is_whole else doses * outcome, codes)
+            ratio = 1 + max(effect.ratio - 1, 0) * self.seen.sum() / len(codes)
+            is_narrow = effect.p_value < level and ratio > _LEAST_DESIGN_EFFECT
+            if (is_narrow or (not is_whole and self._differs_within(codes, level))) and _is_alike(given_outcome, codes):
+                is_alike = Likeness.of(outcome, codes).p_value < _NEEDLESS_WIDTH
+                if is_alike and self._is_rough(one, is_whole) and not self._is_recoding(codes):
                     yield float(ratio), one
+
+    def _differs_within(self, codes: np.ndarray, level: float) -> bool:
+        """Whether the effect within groups is another (Mundlak, 1978), which hides their part in the residuals."""
+        doses, outcome, _ = self._residuals
+        within = LeastSquares(np.empty((len(codes), 0)), [codes]).within(np.column_stack([doses, outcome]))
+        scores = within.prod(axis=1)
+        return bool(abs(scores.sum()) > -special.ndtri(level / 2) * np.linalg.norm(scores))
 
     def _numbers(self, name: str) -> np.ndarray:
         """Centred. Labels are scored in a fixed random way, so that a difference in any of them shows."""
@@ -109,22 +118,26 @@ class Comparison:
         doses, outcome = left[:, 0], LeastSquares(left[:, :1]).residuals(left[:, 1])
         return doses, outcome, LeastSquares(left[:, 1:]).residuals(doses)
 
-    def _is_rough(self, partition: Partition, level: float) -> bool:
-        """Whether the outcome differs between groups, and not just along a curve as it does with a measurement."""
-        codes, (_, outcome, _) = partition.codes[self.rows], self._residuals
-        whole = rest = Likeness.of(outcome, codes)
-        is_whole = is_function(self.doses, codes)
-        if partition.values is not None and (named := codes < len(partition.values)).any():
-            size = int(np.clip(len(partition.values) // (6 if is_whole else 3), 1, 8))
-            kept, own, counts = np.unique(codes[named], return_inverse=True, return_counts=True)
-            means, shares = (np.bincount(own, values[named]) / counts for values in (outcome, self.doses))
-            curve = LeastSquares(np.column_stack([_hinges(partition.values[kept], size), shares]), (), counts)
-            rest = Likeness.of(outcome[named] - (means - curve.residuals(means))[own], own)
-        return (
-            whole.p_value < level
-            and rest.p_value < (0.2 if is_whole else level)
-            and rest.ratio - 1 > _LEAST_ROUGHNESS * (whole.ratio - 1)
-        )
+    def _is_rough(self, partition: Partition, is_whole: bool) -> bool:
+        """Whether the groups differ beyond a curve in their number, which is all that a measurement's values do."""
+        if partition.values is None:
+            return True
+        codes = partition.codes[self.rows]
+        if not (named := codes < len(partition.values)).any():
+            return False
+        kept, codes, counts = np.unique(codes[named], return_inverse=True, return_counts=True)
+        doses, outcome = self.doses[named], self._residuals[1][named]
+        curve = _hinges(partition.values[kept], int(np.clip(len(kept) // (6 if is_whole else 4), 1, 8)))
+        arms = np.bincount(codes, doses) / counts * is_whole
+        regression = LeastSquares(np.column_stack([curve, arms]), (), counts)
+        for values in [outcome] if is_whole else [outcome, doses]:
+            means = np.bincount(codes, values) / counts
+            whole, rest = (
+                Likeness.of(values - part, codes) for part in (0, (means - regression.residuals(means))[codes])
+            )
+            if rest.p_value > 0.2 or rest.ratio - 1 < _LEAST_ROUGHNESS * (whole.ratio - 1):
+                return False
+        return True
 
     def _is_recoding(self, codes: np.ndarray) -> bool:
         """Whether a column of the graph settles the group, as age does a band, or does so in each arm, as sex may."""
@@ -145,7 +158,7 @@ class Comparison:
 def _is_alike(values: np.ndarray, codes: np.ndarray) -> bool:
     """Whether their intraclass correlation is beyond chance, and not negligible."""
     found, sizes = Likeness.of(values, codes), np.bincount(codes)
-    return found.p_value < 1e-3 and found.ratio - 1 > _LEAST_CORRELATION * (sizes @ sizes / len(codes) - 1)
+    return found.p_value < 0.01 and found.ratio - 1 > _LEAST_CORRELATION * (sizes @ sizes / len(codes) - 1)
 
 
 def _hinges(values: np.ndarray, size: int) -> np.ndarray:

@@ -35,7 +35,9 @@ def fit_graph(
     formulas = by_variable("formulas", formulas, names)
     if roots := [name for name in formulas if not graph.parents(name)]:
         raise ButforError(f"{roots[0]!r} has a formula and no parents.", "Draw its arrows, or drop the formula.")
-    kinds = by_variable("kinds", kinds, names) | {name: "labelled" for name in grouped if name in names}
+    kinds = by_variable("kinds", kinds, names) | {
+        name: "labelled" for name in grouped if name in names and not graph.parents(name)
+    }
     sample, seed = read_sample(data, names, kinds), whole_number("seed", seed, 0)
     groups, confounded, told = grouping(graph, sample, treatments, data, group, unused)
     if confounded:

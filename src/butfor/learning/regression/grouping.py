@@ -58,11 +58,13 @@ def grouping(
 
 def _named(graph: Graph, comparisons: list[tuple[Comparison, bool]], frame: Frame, name: str) -> Grouping:
     if name in graph.nodes and (graph.parents(name) or any(name == one.treatment for one, _ in comparisons)):
-        raise ButforError(f"{name!r} makes the groups, so it cannot be a treatment or have causes.", "Name another.")
-    partition = _partition(frame, name)
-    if partition is None or partition.codes.max() + 1 < FEWEST_GROUPS:
         raise ButforError(
-            f"The column {name!r} does not part the rows into {FEWEST_GROUPS} groups or more.",
+            f"{name!r} makes the groups, so it cannot be a treatment or have causes in the graph.", "Name another."
+        )
+    partition = _partition(frame, name)
+    if partition is None or _shared(partition) < FEWEST_GROUPS:
+        raise ButforError(
+            f"The column {name!r} does not part the rows into {FEWEST_GROUPS} or more groups of several rows.",
             "So few cannot show how groups vary. If each has several values of the treatment, draw it as a confounder.",
         )
     codes = partition.codes
@@ -93,8 +95,8 @@ def _found(graph: Graph, comparisons: list[tuple[Comparison, bool]], frame: Fram
     if not whole:
         raise ButforError(
             f"Rows with the same {name!r}, a column that is not in the graph, are alike in both {treatment!r} and "
-            f"{outcome!r}. Taken as independent, they would give an interval {ratio**0.5:.1f} times too narrow, around "
-            "an estimate that may be confounded.",
+            f"{outcome!r} (design effect {ratio:.1f}). Taken as independent, they would give too narrow an interval, "
+            "around an estimate that may be confounded.",
             f"If it was settled before {treatment!r}, give group={name!r} (--group {spelled(name)}), to compare rows "
             "within its groups. If it is an effect of the treatment, give group=False (--no-group).",
         )
