@@ -90,8 +90,8 @@ class Comparison:
     def _differs_within(self, codes: np.ndarray, level: float) -> bool:
         """Whether the effect within groups is another (Mundlak, 1978), which hides their part in the residuals."""
         doses, outcome, _ = self._residuals
-        within = LeastSquares(np.empty((len(codes), 0)), [codes]).within(np.column_stack([doses, outcome]))
-        scores = within.prod(axis=1)
+        within = LeastSquares(np.empty((len(codes), 0)), [codes]).within(doses)
+        scores = (within / (within @ within or 1) - doses / (doses @ doses or 1)) * outcome
         return bool(abs(scores.sum()) > -special.ndtri(level / 2) * np.linalg.norm(scores))
 
     def _numbers(self, name: str) -> np.ndarray:
