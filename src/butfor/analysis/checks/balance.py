@@ -29,9 +29,9 @@ def balance(cases: CompleteCases, weights: np.ndarray | None) -> Iterator[Imbala
     for name in cases.given:
         domain, values = cases.data.structure[name].domain, cases.data.rows.columns[name].values[cases.positions]
         states, is_labelled = domain.states or (), cases.data.is_labelled(name)
-        if is_labelled and len(states) > _MOST_LISTED:
+        if cases.data.has_many_labels(name) or (is_labelled and len(states) > _MOST_LISTED):
             codes = np.unique(values, return_inverse=True)[1]
-            yield Imbalance(name, None, len(states), None, [_of_labels(cases, codes, own) for own in both])
+            yield Imbalance(name, None, int(codes.max()) + 1, None, [_of_labels(cases, codes, own) for own in both])
         elif is_labelled or len(states) == 2:
             for state, held in list(zip(states, domain.held(states), strict=True))[len(states) == 2 :]:
                 yield Imbalance(name, state, None, *_of_number(cases, (values == held).astype(float), both))

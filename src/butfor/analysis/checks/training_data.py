@@ -91,12 +91,12 @@ class Data:
         return domain.labelled or (bool(self.structure.sketch) and not domain.ordered)
 
     def has_many_labels(self, name: str) -> bool:
-        """Whether they are too many for a regression to have a column for each."""
-        return (
-            self.is_scalar(name)
-            and self.is_labelled(name)
-            and len(self.structure[name].domain.states or ()) > MOST_LEVELS
-        )
+        """Whether they are too many for a regression to have a column for each, or the fit found that numbers are."""
+        equations = self.structure.equations.values() if isinstance(self.structure, Regressed) else ()
+        if any(effect.by == name for equation in equations for effect in equation.label_effects):
+            return True
+        count = len(self.structure[name].domain.states or ())
+        return count > MOST_LEVELS and self.is_labelled(name) and self.is_scalar(name)
 
     @property
     def groups(self) -> Groups | None:

@@ -127,7 +127,7 @@ class Comparison:
             return False
         kept, codes, counts = np.unique(codes[named], return_inverse=True, return_counts=True)
         doses, outcome = self.doses[named], self._residuals[1][named]
-        curve = _hinges(partition.values[kept], int(np.clip(len(kept) // (6 if is_whole else 4), 1, 8)))
+        curve = _hinges(partition.values[kept], int(np.clip(len(kept) // (6 if is_whole else 4), 1, 8)), counts)
         arms = np.bincount(codes, doses) / counts * is_whole
         regression = LeastSquares(np.column_stack([curve, arms]), (), counts)
         for values in [outcome] if is_whole else [outcome, doses]:
@@ -161,6 +161,6 @@ def _is_alike(values: np.ndarray, codes: np.ndarray) -> bool:
     return found.p_value < 0.01 and found.ratio - 1 > _LEAST_CORRELATION * (sizes @ sizes / len(codes) - 1)
 
 
-def _hinges(values: np.ndarray, size: int) -> np.ndarray:
+def _hinges(values: np.ndarray, size: int, counts: np.ndarray | int = 1) -> np.ndarray:
     """A linear spline with so many columns."""
-    return np.maximum(values[:, None] - np.quantile(values, np.arange(size) / size), 0)
+    return np.maximum(values[:, None] - np.quantile(np.repeat(values, counts), np.arange(size) / size), 0)

@@ -35,17 +35,17 @@ def fit_graph(
     formulas = by_variable("formulas", formulas, names)
     if roots := [name for name in formulas if not graph.parents(name)]:
         raise ButforError(f"{roots[0]!r} has a formula and no parents.", "Draw its arrows, or drop the formula.")
-    kinds = by_variable("kinds", kinds, names) | {
-        name: "labelled" for name in grouped if name in names and not graph.parents(name)
-    }
-    sample, seed = read_sample(data, names, kinds), whole_number("seed", seed, 0)
+    labelled = [name for name in grouped if name in names and not graph.parents(name)]
+    kinds = by_variable("kinds", kinds, names) | dict.fromkeys(labelled, "labelled")
+    outcomes = [name for name in names if not graph.links.children[name]]
+    sample, seed = read_sample(data, names, kinds, outcomes), whole_number("seed", seed, 0)
     groups, confounded, told = grouping(graph, sample, treatments, data, group, unused)
     if confounded:
         graph, treatments = with_group(graph, group, confounded), treatments or list(confounded)
         formulas = {
             name: _with_levels(text, group) if group in graph.parents(name) else text for name, text in formulas.items()
         }
-        sample = read_sample(data, list(graph.position), kinds | {group: "labelled"})
+        sample = read_sample(data, list(graph.position), kinds | {group: "labelled"}, outcomes)
     return Fitter(sample, graph, treatments, formulas, seed, [*notes, *told], groups).fit_factors(Factorisation(graph))
 
 

@@ -94,18 +94,38 @@ def freedom_of(codes: np.ndarray, contrast: np.ndarray) -> float:
 
 def _noise(regression: Regression, design: Design, outcome: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """The `noise` of its likelihood, from each group's score under the fit to the others."""
-    codes, mixing, mode = np.unique(codes, return_inverse=True)[1], regression.mixing, regression.mode
-    (fitted, leverage), unit = regression.assessed(design), regression.unit
+    (_, codes, sizes), mode, labels = (
+        np.unique(codes, return_inverse=True, return_counts=True),
+        regression.mode,
+        regression.labels,
+    )
+    (fitted, leverage), unit, width = regression.assessed(design), regression.unit, len(mode.mean)
     slope = {"identity": np.ones_like(fitted), "log": fitted / unit, "logit": fitted * (1 - fitted)}[regression.link]
-    adding = summing(codes, (outcome - fitted) / unit)
-    own = sum(adding[:, rows] @ block for rows, block in design.blocks()) @ mixing
-    loads = np.bincount(codes, leverage)
-    scores = own / (1 - loads / np.bincount(codes))[:, None]
-    root = mode.root / np.sqrt(mode.dispersion)
-    for group in np.argsort(-loads, kind="stable")[:_MOST_REFITTED]:
-        rows = codes == group
-        pull = mixing.T @ design.take(rows).sums(slope[rows], slope[rows])[1] @ (mixing @ root)
-        move = np.linalg.solve(1.0001 * np.eye(len(root)) - root.T @ pull, own[group] @ root)
-        scores[group] = own[group] + pull @ move
+    adding, loads = summing(codes, (outcome - fitted) / unit), np.bincount(codes, leverage)
+    heavy = np.argsort(-loads, kind="stable")[:_MOST_REFITTED]
+    own, grams = np.zeros((len(sizes), width)), np.zeros((len(heavy), width, width))
+    mixed = ((rows, block @ regression.mixing) for rows, block in design.blocks())
+    for rows, block in labels._within(design, np.eye(width)) if labels else mixed:
+        own += adding[:, rows] @ block
+        for group, gram in zip(heavy, grams, strict=True):
+            members = codes[rows] == group
+            gram += (block[members].T * slope[rows][members]) @ block[members]
+    scores, root = own / (1 - loads / sizes)[:, None], mode.root / np.sqrt(mode.dispersion)
+    for group, gram in zip(heavy, grams, strict=True):
+        pull = gram @ root
+        scores[group] = own[group] + pull @ np.linalg.solve(1.0001 * np.eye(width) - root.T @ pull, own[group] @ root)
+    scores /= np.sqrt(1 - _taken_by_labels(design, codes))[:, None]
     meat = scores.T @ scores * (1 - 1 / len(scores)) / mode.dispersion
-    return cholesky(meat, np.full(len(meat), 1e-12))
+    meat += labels.meat(design, np.zeros(design.count)) if labels else 0
+    return cholesky(meat, np.full(width, 1e-12))
+
+
+def _taken_by_labels(design: Design, codes: np.ndarray) -> np.ndarray:
+    """The share of each group's mean that absorbed labels take. More than half is counted in their own variance."""
+    shares = np.zeros(codes.max() + 1)
+    for places in (grouping.places for grouping in design.groupings):
+        _, cells, counts = np.unique(places * len(shares) + codes, return_inverse=True, return_counts=True)
+        shares = np.maximum(
+            shares, np.bincount(codes, counts[cells] / np.bincount(places)[places]) / np.bincount(codes)
+        )
+    return np.minimum(shares, 0.5)
