@@ -44,9 +44,13 @@ class Groups:
     def from_data(cls, data: dict[str, Any] | None) -> Groups | None:
         return cls(data["name"], np.array(data["codes"], int), float(data["freedom"])) if data else None
 
+    def settle(self, sample: TrainingSample, name: str) -> bool:
+        """Whether each has one value of this column."""
+        return is_function(sample.observed(name), self.codes[sample.seen(name)])
+
     def restrain(self, basis: Basis, sample: TrainingSample, inputs: Sequence[str]) -> None:
         """Of the shrunk terms that only tell groups apart, keep as many as the groups can support, simplest first."""
-        whole = {at for at, one in enumerate(inputs) if is_function(sample.observed(one), self.codes[sample.seen(one)])}
+        whole = {at for at, name in enumerate(inputs) if self.settle(sample, name)}
         features = list(basis.features)
         between = [at for at, feature in enumerate(features) if feature.family and feature.inputs <= whole]
         for at in sorted(between, key=lambda at: -features[at].weight)[self.count // _GROUPS_PER_TERM :]:

@@ -49,7 +49,10 @@ class RegressionLearner(Learner):
 
     @cached_property
     def label_effects(self) -> tuple[LabelEffect, ...]:
-        return tuple(label_effects(self.fitter.sample, self.absorbed, self.protected))
+        sample, groups = self.fitter.sample, self.fitter.groups_for(self.reads)
+        # A label's own slope in a treatment of whole groups would take the groups' noise for an effect.
+        sloped = [one for one in self.protected if not (groups and groups.settle(sample, one))]
+        return tuple(label_effects(sample, self.absorbed, sloped))
 
     @cached_property
     def response(self) -> ResponseModel:
