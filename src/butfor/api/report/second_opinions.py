@@ -19,7 +19,8 @@ def second_opinions(effect: Any, question: AnalysisQuestion, seed: int) -> dict[
     found: dict[str, Any] = dict.fromkeys(("regression", "weighting", "balance", "placebo"))
     if not effect._compared or effect._adjustment is None:
         return found
-    cases, level = CompleteCases(*effect._compared, effect._adjustment), question.level
+    treatment, codes, outcome, rows = effect._compared
+    cases, level = CompleteCases(treatment, codes, outcome, rows, effect._adjustment), question.level
     if cases.rarer < _LEAST_IN_ARM or cases.doses.min() == cases.doses.max():
         return found
     estimate, weights = weighted(cases, question.on_treated, level) or (None, None)

@@ -19,6 +19,7 @@ _NEEDLESS_WIDTH, _NEEDLESS_REFUSAL = 0.05, 0.002  # at most, of columns that hav
 _LEAST_DESIGN_EFFECT = 1.2  # below which a 95% interval still covers 93%
 _LEAST_CORRELATION = 0.01  # of the treatment within groups; the regressions' own errors can give less
 _LEAST_ROUGHNESS = 0.15  # the share of the groups' differences that a curve in their number must leave
+_MANY_LABELS = 20  # too many to be grades of something
 _MOST_CELLS, _FEW_VALUES, _BINS = 5_000_000, 12, 20
 
 
@@ -27,7 +28,13 @@ class Partition(NamedTuple):
 
     name: str
     codes: np.ndarray
-    values: np.ndarray | None  # of the groups, if they have an order
+    values: np.ndarray | None  # the number that each group has, or that its text holds
+    is_text: bool
+
+    @property
+    def shared(self) -> int:
+        """How many groups have several rows."""
+        return int(np.count_nonzero(np.bincount(self.codes) > 1))
 
 
 class Likeness(NamedTuple):
@@ -69,23 +76,30 @@ class Comparison:
         return _is_alike(self.doses, codes[self.rows])
 
     def clusters(self, suspects: Sequence[Partition]) -> Iterator[tuple[float, Partition]]:
-        """Those that make the effect's interval too narrow, each with its design effect.
-
-        The treatment must be alike given the outcome, and the outcome given the treatment. An effect of only one of
-        them is not so.
-        """
+        """Of columns in which the treatment is alike, those that would make the effect wrong, with design effects."""
         for one in suspects:
-            codes, (doses, outcome, given_outcome) = one.codes[self.rows], self._residuals
-            is_whole = is_function(self.doses, codes)
+            codes, (doses, outcome, _) = one.codes[self.rows], self._residuals
+            is_whole, own = is_function(self.doses, codes), Likeness.of(outcome, codes)
             level = (_NEEDLESS_WIDTH if is_whole else _NEEDLESS_REFUSAL) / len(suspects)
             # Where groups have one treatment each, the design effect is the outcome's own, which is better estimated.
-            effect = Likeness.of(outcome if is_whole else doses * outcome, codes)
+            effect = own if is_whole else Likeness.of(doses * outcome, codes)
             ratio = 1 + max(effect.ratio - 1, 0) * self.seen.sum() / len(codes)
             is_narrow = effect.p_value < level and ratio > _LEAST_DESIGN_EFFECT
-            if (is_narrow or (not is_whole and self._differs_within(codes, level))) and _is_alike(given_outcome, codes):
-                is_alike = Likeness.of(outcome, codes).p_value < _NEEDLESS_WIDTH
-                if is_alike and self._is_rough(one, is_whole) and not self._is_recoding(codes):
+            if own.p_value < _NEEDLESS_WIDTH and (is_narrow or (not is_whole and self._differs_within(codes, level))):
+                if not (self._is_outcomes(one, is_whole) or self._is_smooth(one, is_whole) or self._is_recoding(codes)):
                     yield float(ratio), one
+
+    def _is_outcomes(self, partition: Partition, is_whole: bool) -> bool:
+        """Whether it may be an effect of the outcome alone, and so says nothing more of the treatment.
+
+        The paths through a confounder can cancel to look so too. Numbers and many labels are judged in other ways.
+        """
+        codes = partition.codes[self.rows]
+        if not is_whole and self.sample.kinds[self.outcome].domain.states:
+            if is_function(self._numbers(self.outcome), codes):
+                return True
+        is_judged = is_whole or (partition.values is None and partition.shared < _MANY_LABELS)
+        return is_judged and not _is_alike(self._residuals[2], codes)
 
     def _differs_within(self, codes: np.ndarray, level: float) -> bool:
         """Whether the effect within groups is another (Mundlak, 1978), which hides their part in the residuals."""
@@ -118,13 +132,13 @@ class Comparison:
         doses, outcome = left[:, 0], LeastSquares(left[:, :1]).residuals(left[:, 1])
         return doses, outcome, LeastSquares(left[:, 1:]).residuals(doses)
 
-    def _is_rough(self, partition: Partition, is_whole: bool) -> bool:
-        """Whether the groups differ beyond a curve in their number, which is all that a measurement's values do."""
-        if partition.values is None:
-            return True
+    def _is_smooth(self, partition: Partition, is_whole: bool) -> bool:
+        """Whether the groups differ only along a curve in their number, as a measurement's values do."""
+        if partition.values is None or (is_whole and partition.is_text):
+            return False
         codes = partition.codes[self.rows]
         if not (named := codes < len(partition.values)).any():
-            return False
+            return True
         kept, codes, counts = np.unique(codes[named], return_inverse=True, return_counts=True)
         doses, outcome = self.doses[named], self._residuals[1][named]
         curve = _hinges(partition.values[kept], int(np.clip(len(kept) // (6 if is_whole else 4), 1, 8)), counts)
@@ -136,8 +150,8 @@ class Comparison:
                 Likeness.of(values - part, codes) for part in (0, (means - regression.residuals(means))[codes])
             )
             if rest.p_value > 0.2 or rest.ratio - 1 < _LEAST_ROUGHNESS * (whole.ratio - 1):
-                return False
-        return True
+                return True
+        return False
 
     def _is_recoding(self, codes: np.ndarray) -> bool:
         """Whether a column of the graph settles the group, as age does a band, or does so in each arm, as sex may."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from butfor.utils.errors import ButforError, suggest
 _FEW_VALUES = 4  # a cause with no more looks like a treatment
 _MOST_COMPARISONS, _MOST_TIED = 8, 3  # of the effects that are guessed, as each costs a regression
 _GLANCE = 2000  # cells; fractions that never repeat in so many are measurements
+_NUMBER = re.compile(r"-?\d{1,15}(\.\d{1,15})?")
 _INDEPENDENT = "If the rows are independent, give group=False (--no-group)."
 
 
@@ -62,7 +64,7 @@ def _named(graph: Graph, comparisons: list[tuple[Comparison, bool]], frame: Fram
             f"{name!r} makes the groups, so it cannot be a treatment or have causes in the graph.", "Name another."
         )
     partition = _partition(frame, name)
-    if partition is None or _shared(partition) < FEWEST_GROUPS:
+    if partition is None or partition.shared < FEWEST_GROUPS:
         raise ButforError(
             f"The column {name!r} does not part the rows into {FEWEST_GROUPS} or more groups of several rows.",
             "So few cannot show how groups vary. If each has several values of the treatment, draw it as a confounder.",
@@ -86,11 +88,12 @@ def _found(graph: Graph, comparisons: list[tuple[Comparison, bool]], frame: Fram
         for ratio, partition in comparison.clusters(suspects):
             if not comparison.is_constant(partition.codes):
                 mixed.append((ratio, partition, comparison))
-            elif _lone_value(partition, comparison) is None or _shared(partition) >= FEWEST_MIXED:
+            elif _lone_value(partition, comparison) is None or partition.shared >= FEWEST_MIXED:
                 whole.append((ratio, partition, comparison))
     if not whole and not mixed:
         return Grouping()
-    ratio, partition, comparison = max(whole or mixed, key=lambda one: one[0])
+    widest = max(whole or mixed, key=lambda one: one[0])[1]
+    ratio, partition, comparison = next(one for one in whole or mixed if one[1] is widest)  # the likeliest treatment
     name, treatment, outcome = partition.name, comparison.treatment, comparison.outcome
     if not whole:
         raise ButforError(
@@ -115,17 +118,12 @@ def _suspects(
     found: dict[Comparison, list[Partition]] = {one: [] for one, _ in comparisons}
     adjusted = {one for one, is_main in comparisons if is_main and graph.adjusts(one.treatment, one.outcome, one.given)}
     for partition in partitions:
-        count = _shared(partition)
+        count = partition.shared
         for one in found if count >= FEWEST_GROUPS else ():
             is_possible = (one in adjusted and count >= FEWEST_MIXED) or one.is_constant(partition.codes)
             if is_possible and one.is_treatment_alike(partition.codes):
                 found[one].append(partition)
     return found
-
-
-def _shared(partition: Partition) -> int:
-    """How many groups have several rows."""
-    return int(np.count_nonzero(np.bincount(partition.codes) > 1))
 
 
 def _comparisons(graph: Graph, sample: TrainingSample, named: Sequence[str]) -> Iterator[tuple[Comparison, bool]]:
@@ -186,5 +184,13 @@ def _partition(frame: Frame, name: str, is_named: bool = True) -> Partition | No
     is_full, codes = np.isfinite(numbers), np.empty(len(numbers), int)
     values, codes[is_full] = np.unique(numbers[is_full], return_inverse=True)
     codes[~is_full] = len(values) + np.arange(np.count_nonzero(~is_full))
-    is_ordered = found.ordered if isinstance(found, Coded) else True
-    return Partition(name, codes, values.astype(float) if is_ordered else None) if len(values) else None
+    if isinstance(found, Coded) and not found.ordered:
+        written = _numbers_in([found.items[int(at)] for at in values]) if len(values) <= _GLANCE else None
+        return Partition(name, codes, written, True) if len(values) else None
+    return Partition(name, codes, values.astype(float), False) if len(values) else None
+
+
+def _numbers_in(labels: list[Any]) -> np.ndarray | None:
+    """The first in each, if they tell the labels apart as those of bands do."""
+    found = [float(match[0]) for label in labels if (match := _NUMBER.search(str(label)))]
+    return np.array(found) if len(set(found)) > 0.9 * len(found) and len(found) == len(labels) else None
