@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from butfor.core.data.columns import subsample
+from butfor.learning.regression.found_terms import predictor
 from butfor.learning.regression.kinds import TrainingSample
+from butfor.learning.regression.projection_pursuit import Pursuit
+from butfor.learning.regression.responses import ResponseModel
 
 _RATIOS = 0.002 * 2.0 ** np.arange(14)  # of the effects' variance to the noise's; less than the first is negligible
 _EVIDENCE = 3.0  # a log Bayes factor, which one column in 140 reaches by chance
 _FEWEST_VALUES = 5  # the curves follow fewer
 _FEWEST_REPEATS = 20  # rows whose value an earlier row has
+_ROWS_AT_ONCE = 20_000
+_DECIDED = 0.1  # a variance of Pearson's residuals, below which a rule gives the outcome and they are only its rounding
 _FAR = 4.0  # standard deviations, at which residuals are clipped so that two outliers do not make a code
 
 
@@ -30,6 +36,26 @@ def repeating(sample: TrainingSample, names: Sequence[str]) -> list[str]:
     return found
 
 
+def residuals_of(
+    sample: TrainingSample, name: str, inputs: Sequence[str], response: ResponseModel, searches: Sequence[Pursuit]
+) -> list[np.ndarray]:
+    """Of each search, in all the complete rows, as a subsample splits small groups. They are zero in the others."""
+    columns, found = sample.filled(name, *inputs), []
+    rows = np.flatnonzero(np.all([sample.seen(one) for one in columns], axis=0))
+    for (_, is_read, outcome), search in zip(response.targets(columns[name][rows]), searches, strict=False):
+        found.append(np.zeros(sample.rows.count))
+        index, target = predictor(search), search.target
+        for start in range(0, len(outcome), _ROWS_AT_ONCE):
+            own, seen = (array[start : start + _ROWS_AT_ONCE] for array in (rows[is_read], outcome))
+            weights, left = replace(target, outcome=(seen - target.centre) / target.unit).linearised(
+                index.of([columns[one][own] for one in inputs])
+            )
+            found[-1][own] = np.sqrt(weights) * left
+        if target.link == "logit" and np.mean(found[-1][rows] ** 2) < _DECIDED:
+            found[-1][:] = 0
+    return found
+
+
 def codes_among(
     numbers: Mapping[str, np.ndarray], residuals: Sequence[np.ndarray], of_treatments: Sequence[np.ndarray]
 ) -> list[str]:
@@ -39,11 +65,23 @@ def codes_among(
     """
     own, others = ([_standard(left) for left in some if left.any()] for some in (residuals, of_treatments))
     series = [*own, *(left + sign * other for left in own[:1] for other in others for sign in (1, -1))]
-    needed = _EVIDENCE + np.log(max(len(numbers), 1) * (1 + len(series)) / 2)
-    places = {name: np.unique(values, return_inverse=True)[1] for name, values in numbers.items()}
-    gains = {name: max((_gain(places[name], left) for left in series), default=0.0) for name in numbers}
-    # The weaker may only echo the strongest, and are tested again once that is absorbed.
-    return [name for name, gain in gains.items() if gain > max(needed, max(gains.values()) / 4)]
+    needed = _EVIDENCE + np.log(len(numbers) * (1 + len(series)) / 2)
+    places, found = {name: np.unique(values, return_inverse=True)[1] for name, values in numbers.items()}, []
+    while series and places:
+        gains = {name: max(_gain(places[name], left) for left in series) for name in places}
+        if gains[best := max(gains, key=gains.__getitem__)] < needed:
+            break
+        # The others may only echo it.
+        found.append(best)
+        series = [_within(places[best], left) for left in series]
+        del places[best]
+    return found
+
+
+def _within(places: np.ndarray, residuals: np.ndarray) -> np.ndarray:
+    is_read = residuals != 0
+    means = np.bincount(places, residuals) / np.maximum(np.bincount(places, is_read), 1)
+    return is_read * (residuals - means[places])
 
 
 def _standard(residuals: np.ndarray) -> np.ndarray:

@@ -98,7 +98,7 @@ class Comparison:
         if not is_whole and self.sample.kinds[self.outcome].domain.states:
             if is_function(self._numbers(self.outcome), codes):
                 return True
-        is_judged = is_whole or (partition.values is None and partition.shared < _MANY_LABELS)
+        is_judged = is_whole or (partition.is_text and partition.shared < _MANY_LABELS)
         return is_judged and not _is_alike(self._residuals[2], codes)
 
     def _differs_within(self, codes: np.ndarray, level: float) -> bool:

@@ -6,16 +6,16 @@ Student t distribution, on the effective number of groups (Carter, Schnepel and 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from butfor.learning.regression.design_matrix import Design
-from butfor.learning.regression.features import Basis
+from butfor.learning.regression.features import Feature
 from butfor.learning.regression.glm import Regression
-from butfor.learning.regression.horseshoe import Quadratic, cholesky
+from butfor.learning.regression.horseshoe import Gibbs, cholesky
 from butfor.learning.regression.kinds import TrainingSample
 from butfor.learning.regression.least_squares import summing
 from butfor.learning.regression.responses import ResponseModel
@@ -48,39 +48,55 @@ class Groups:
         """Whether each has one value of this column."""
         return is_function(sample.observed(name), self.codes[sample.seen(name)])
 
-    def restrain(self, basis: Basis, sample: TrainingSample, inputs: Sequence[str]) -> None:
-        """Of the shrunk terms that only tell groups apart, keep as many as the groups can support, simplest first."""
-        whole = {at for at, name in enumerate(inputs) if self.settle(sample, name)}
-        features = list(basis.features)
-        between = [at for at, feature in enumerate(features) if feature.family and feature.inputs <= whole]
-        for at in sorted(between, key=lambda at: -features[at].weight)[self.count // _GROUPS_PER_TERM :]:
-            features[at] = features[at]._replace(weight=_SILENT)
-        basis.features = features
+    def one_of_each(self, mask: np.ndarray) -> np.ndarray:
+        """The first row of each group, among those that the mask picks."""
+        rows = np.flatnonzero(mask)
+        return np.sort(rows[np.unique(self.codes[rows], return_index=True)[1]])
+
+    def restrained(
+        self, features: Sequence[Feature], plain: Sequence[Feature], whole: Collection[int]
+    ) -> list[Feature]:
+        """Of the terms that read only inputs of `whole` groups, keep the `plain` lines and what the groups can support.
+
+        A prior or a search takes the rows as its evidence, and would give a few groups a term each.
+        """
+        found, lines = list(features), {feature for feature in plain if not feature.family}
+        between = [at for at, feature in enumerate(found) if feature not in lines and feature.inputs <= {*whole}]
+        between.sort(key=lambda at: (bool(found[at].family), len(found[at].inputs), -min(found[at].weight, 1)))
+        for at in between[self.count // _GROUPS_PER_TERM :]:
+            found[at] = found[at]._replace(weight=_SILENT)
+        return found
 
 
 class ClusterRobust:
     """Gives the draws of a response's regressions their covariance, from the rows that `used` picks."""
 
     def __init__(
-        self, groups: Groups, response: ResponseModel, design: Design, outcome: np.ndarray, used: np.ndarray
+        self,
+        groups: Groups,
+        response: ResponseModel,
+        design: Design,
+        outcome: np.ndarray,
+        used: np.ndarray,
+        random: np.random.Generator,
     ) -> None:
         self.freedom, self.regressions, codes = groups.freedom, response.regressions, groups.codes[used]
+        self.random = random
         self.noises = {
             key: _noise(self.regressions[key], design.take(rows), own, codes[rows])
             for key, rows, own in response.targets(outcome)
             if rows.any() and np.ptp(codes[rows])
         }
 
-    def likelihood(self, key: str) -> Quadratic:
-        own = self.regressions[key].likelihood
-        return replace(own, noise=self.noises.get(key, own.noise))
-
-    def widened(self, key: str, draws: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Normal draws of the coefficients, made to allow for the doubt about their own covariance."""
-        scales = np.sqrt(self.freedom / random.chisquare(self.freedom, (*draws.shape[:-1], 1)))
+    def sample(self, key: str, chains: Gibbs, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """One regression's coefficients and dispersions. Student's t allows for the doubt about the covariance."""
+        regression = self.regressions[key]
+        noise = self.noises.get(key, regression.likelihood.noise)
+        draws, dispersions = chains.sample(replace(regression.likelihood, noise=noise), count)
+        scales = np.sqrt(self.freedom / self.random.chisquare(self.freedom, (*draws.shape[:-1], 1)))
         # A lone chain follows imputations, and draws too few at a time to show their mean.
-        centre = draws.mean(axis=(0, 1)) if len(draws) > 1 else self.regressions[key].mode.mean
-        return centre + scales * (draws - centre)
+        centre = draws.mean(axis=(0, 1)) if len(draws) > 1 else regression.mode.mean
+        return centre + scales * (draws - centre), dispersions
 
 
 def is_function(values: np.ndarray, codes: np.ndarray) -> bool:
