@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from butfor.api.report.wording import Facts, arm, level
 from butfor.results.labels import spell
 
-# What the default regression of a mean is made of. It follows "was a Bayesian regression on its direct causes, with".
+# What the default regression of a mean is made of, given confounders. It follows "was a Bayesian regression on its direct causes, with".
 BASIS = (
-    "linear terms, natural cubic splines, and interactions and step functions chosen by score tests, of which all but "
-    "the linear terms were shrunk by a horseshoe prior"
+    "natural cubic splines and products of steps and hinges that were searched for in the data, under a horseshoe prior, "
+    "and with the propensity score as an unshrunk term, which makes the average effect doubly robust"
 )
 _WEIGHTS = {
     "inverse probability weights": "inverse probability of treatment weighting",
@@ -48,6 +48,8 @@ def _model(facts: Facts) -> Iterator[str]:
     model, columns = facts["model"], facts["data"]["columns"]
     for name in model["simulated"]:
         terms = f"the terms {model['formulas'][name]}" if name in model["formulas"] else BASIS
+        if name not in model["formulas"] and not facts["identification"]["variables"]:
+            terms = "a term for each label, and splines for numbers"
         law = next(one["law"] for one in columns if one["name"] == name).partition(", by ")[0]
         if name == model["simulated"][0] or name in model["formulas"] or model["simulated"][0] in model["formulas"]:
             yield f"The model for {name} ({law}) was a Bayesian regression on its direct causes, with {terms}."
