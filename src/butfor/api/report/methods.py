@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from butfor.api.report.wording import Facts, arm, level
 from butfor.results.labels import spell
 
-# What the default regression of a mean is made of, given confounders. It follows "was a Bayesian regression on its direct causes, with".
+# What the default regression of a mean is made of, given confounders. It follows the word "with".
 BASIS = (
-    "natural cubic splines and products of steps and hinges that were searched for in the data, under a horseshoe prior, "
-    "and with the propensity score as an unshrunk term, which makes the average effect doubly robust"
+    "natural cubic splines and products of steps and hinges that were searched for in the data, under a horseshoe "
+    "prior, and with the propensity score as an unshrunk term, which makes the average effect doubly robust"
 )
 _WEIGHTS = {
     "inverse probability weights": "inverse probability of treatment weighting",
