@@ -51,7 +51,11 @@ def answer(facts: Facts) -> str:
     subject = f"the chance of {question['outcome']}" if question["is_chance"] else f"the mean of {question['outcome']}"
     points = " percentage points" if question["is_chance"] else ""
     change = f"{question['treatment']} from {spell(question['from'])} to {spell(question['to'])}"
-    start = f"Among the rows with {arm(facts, 'to')}, changing" if question["on_treated"] else "Changing"
+    start = {
+        "treated": f"Among the rows with {arm(facts, 'to')}, changing",
+        "overlap": "Among the rows with overlap, changing",
+        "cutoff": "At the cutoff, changing",
+    }.get(question["among"], "Changing")
     interval = f"{level(facts)} interval {ends(effect, facts)}"
     if effect["low"] <= 0 <= effect["high"]:
         estimate = f"{amount(effect['value'], facts, '+')}{points}"
@@ -65,7 +69,7 @@ def answer(facts: Facts) -> str:
 def means(facts: Facts) -> str:
     question, mark = facts["question"], "%" * facts["question"]["is_chance"]
     before, after = (amount(mean["value"], facts) + mark for mean in facts["means"])
-    whom = "those rows" if question["on_treated"] else "every row"
+    whom = "those rows" if question["among"] else "every row"
     noun = "chance" if question["is_chance"] else "mean"
     return f"The {noun} would be {before} if {whom} had {arm(facts, 'from')}, and {after} with {arm(facts, 'to')}."
 
@@ -118,6 +122,8 @@ def placebo(facts: Facts) -> str:
 
 def route(facts: Facts) -> str:
     found, treatment = facts["identification"], facts["question"]["treatment"]
+    if facts["question"]["among"] == "cutoff":
+        return "The rows just short of the cutoff are compared with those just beyond it (a regression discontinuity)."
     if found["by"] == "formula":
         return "No adjustment removes the unobserved confounding, but the do-calculus gives a formula for the effect."
     if found["by"] == "front door":
@@ -155,6 +161,11 @@ def assumptions(facts: Facts) -> list[dict[str, str]]:
         found["The graph is right"] = (
             f"All that causes both {treatment} and the outcome is adjusted for, and nothing that is adjusted for is an "
             f"effect of {treatment}. The data cannot confirm this."
+        )
+    if facts["question"]["among"] == "cutoff":
+        del found["Both values were possible"], found["The regressions are close enough"]
+        found["Nothing else jumps at the cutoff"] = (
+            f"Rows did not choose their side of it, and but for {treatment} the outcome's mean would be smooth there."
         )
     if missing := [f"{one['name']} ({one['missing']:,})" for one in facts["data"]["columns"] if one["missing"]]:
         found["Values are missing at random"] = (

@@ -60,6 +60,7 @@ def to_data(structure: Regressed, stored_names: Mapping[str, str]) -> Json:
     return specification(structure) | {
         "graph": fitter.graph.to_dict(),
         "seed": fitter.seed,
+        "picks_rows": fitter.picks_rows,
         "notes": list(fitter.notes),
         "groups": fitter.groups and fitter.groups.to_data(),
         "columns": {name: stored_names[name] for name in fitter.sample.kinds},
@@ -81,6 +82,7 @@ def from_data(
     )
     graph, groups = Graph(**data["graph"]), Groups.from_data(data.get("groups"))
     fitter = Fitter(sample, graph, data["treatments"], data["formulas"], data["seed"], data["notes"], groups)
+    fitter.picks_rows = bool(data.get("picks_rows"))
     inputs = {
         name: tuple(Natural(one["name"]) if one["natural"] else one["name"] for one in own)
         for name, own in data["inputs"].items()
