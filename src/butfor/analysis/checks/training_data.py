@@ -114,6 +114,11 @@ class Data:
         """The clusters that the fit allowed for."""
         return self.structure.fitter.groups if isinstance(self.structure, Regressed) else None
 
+    def is_of_groups(self, name: str) -> bool:
+        """Whether each of those clusters has one value of a column."""
+        fitter = self.structure.fitter if isinstance(self.structure, Regressed) else None
+        return bool(fitter and fitter.groups and fitter.groups.settle(fitter.sample, name))
+
 
 def complete(rows: Rows, names: Iterable[str]) -> np.ndarray:
     """Which rows have no missing value in these columns."""

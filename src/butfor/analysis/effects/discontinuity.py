@@ -103,7 +103,11 @@ def sides_of(
     masks = rows & treatment.arm(min(codes)) & (distances < 0), rows & treatment.arm(max(codes)) & (distances >= 0)
     if any(mask.sum() < FEWEST_ROWS or len(np.unique(distances[mask])) < FEWEST_VALUES for mask in masks):
         return None
-    short, beyond = (Side(np.abs(distances[mask]), outcomes[mask].astype(float)) for mask in masks)
+    groups = positivity.data.groups
+    short, beyond = (
+        Side(np.abs(distances[mask]), outcomes[mask].astype(float), groups.codes[mask] if groups else None)
+        for mask in masks
+    )
     return short, beyond
 
 

@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from butfor.learning.regression.groups import freedom_of
+from butfor.learning.regression.least_squares import summing
+
 FEWEST_ROWS, FEWEST_VALUES = 15, 5  # in a window: a quartic needs so many values
 
 
@@ -24,6 +27,7 @@ class Side(NamedTuple):
 
     distances: np.ndarray
     outcomes: np.ndarray
+    groups: np.ndarray | None = None  # their clusters
 
     def least_bandwidth(self) -> float:
         rows, values = np.sort(self.distances)[FEWEST_ROWS - 1], np.unique(self.distances)[FEWEST_VALUES - 1]
@@ -36,12 +40,17 @@ class Side(NamedTuple):
         powers, roots = np.vander(places, degree + 1, increasing=True), np.sqrt(1 - places)
         weights = np.linalg.pinv(roots[:, None] * powers) * roots
         free = np.maximum(1 - np.einsum("rk,kr->r", powers, weights), 0.05)
-        squares = (outcomes - powers @ (weights @ outcomes)) ** 2 / free
+        left = outcomes - powers @ (weights @ outcomes)
+        squares = left**2 / free
         if np.isin(self.outcomes, (0, 1)).all():  # a window may hold no event, and the chance is not then known to be 0
             squares += (weights[0] ** 2).sum()
         shares = weights[0] ** 2 / free
-        freedom = shares.sum() ** 2 / (shares**2).sum()
-        return Fit(weights @ outcomes, weights**2 @ squares, weights @ places ** (degree + 1), freedom, len(places))
+        freedom, variances = shares.sum() ** 2 / (shares**2).sum(), weights**2 @ squares
+        if self.groups is not None:
+            codes = self.groups[inside]
+            variances = np.maximum(variances, np.square(summing(codes, left / free) @ weights.T).sum(axis=0))
+            freedom = min(freedom, freedom_of(codes, weights[0]))
+        return Fit(weights @ outcomes, variances, weights @ places ** (degree + 1), freedom, len(places))
 
 
 def bandwidth(below: Side, above: Side) -> float:

@@ -30,7 +30,7 @@ def _overlap(facts: Facts) -> Iterator[Consequence]:
             "For those rows the data hold no comparison, so the answer may be further off than its interval says, in "
             "either direction. Weighting is unreliable there too."
         )
-        remedy = "Ask about rows that have counterparts, such as the treated, or compare values that are closer."
+        remedy = "Ask about rows that have counterparts, with `among` (--among), or compare values that are closer."
         yield Consequence("overlap", facts["overlap"]["text"], meaning, remedy, True)
 
 
@@ -41,9 +41,9 @@ def _independences(facts: Facts, graph: Graph) -> Iterator[Consequence]:
         return
     harmful = [test for test in failed[:_MOST_JUDGED] if _may_confound(facts, graph, test["x"], test["y"])]
     arrow = (harmful or failed)[0]["arrow"]
-    question, simulated = facts["question"], facts["model"]["simulated"]
+    simulated = facts["model"]["simulated"]
     # With no mediator, the effect is the adjustment itself. Otherwise every regression on the way must be complete.
-    relied_on = {*simulated * (len(simulated) > 1), *[question["treatment"]] * question["on_treated"]}
+    relied_on = {*simulated * (len(simulated) > 1)}
     is_relevant = bool(harmful) or any({test["x"], test["y"]} & relied_on for test in failed)
     meaning = "The same adjustment would hold with it, so the answer stands."
     if harmful:
@@ -81,9 +81,6 @@ def _mechanisms(facts: Facts) -> Iterator[Consequence]:
         remedy, matters = f"Give {name} a formula with the missing term, or drop the one that it has.", True
         if name not in simulated:
             meaning = f"The effect is not worked out from the regression of {name}, so the answer stands."
-            meaning += " It does help to say who the treated are." * (
-                question["on_treated"] and name == question["treatment"]
-            )
             matters, remedy = False, "Nothing needs doing for this effect."
         elif is_in_mean:
             meaning = "Its mean is wrong for some rows, so the answer may be biased, and subgroups more so."

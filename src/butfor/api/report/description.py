@@ -27,7 +27,7 @@ def fitted(model: Any, graph: Graph, question: AnalysisQuestion) -> dict[str, An
     simulated, groups = list(graph.in_order(between))[::-1], fitter.groups
     is_adjusted = groups and not fitter.groups_for(model.kinds[simulated[0]].inputs)
     return {
-        "simulated": simulated,
+        "simulated": [] if question.among == "cutoff" else simulated,
         "formulas": dict(fitter.formulas),
         "draws": model._posterior.count,
         "groups": groups

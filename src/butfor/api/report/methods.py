@@ -20,19 +20,39 @@ _WEIGHTS = {
 
 
 def paragraph(facts: Facts) -> str:
-    return " ".join([*_question(facts), *_model(facts), *_comparisons(facts), f"We used butfor {facts['version']}."])
+    parts = [_discontinuity] if facts["question"]["among"] == "cutoff" else [_identification, _model, _comparisons]
+    sentences = [sentence for part in parts for sentence in part(facts)]
+    return " ".join([_question(facts), *sentences, f"We used butfor {facts['version']}."])
 
 
 def _listed(names: list[str]) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
-def _question(facts: Facts) -> Iterator[str]:
-    question, route = facts["question"], facts["identification"]
-    whom = f" among the rows with {arm(facts, 'to')}" if question["on_treated"] else ""
+def _question(facts: Facts) -> str:
+    question = facts["question"]
+    whom = {
+        "treated": f" among the rows with {arm(facts, 'to')}",
+        "overlap": " among the rows with overlap, by the trimming rule of Crump and others (2009)",
+        "cutoff": " at the cutoff that decides it",
+    }.get(question["among"], "")
     change = f"{question['treatment']} ({spell(question['to'])} versus {spell(question['from'])})"
     outcome = f"the probability of {question['outcome']}" if question["is_chance"] else question["outcome"]
-    yield f"We estimated the average effect of {change} on {outcome}{whom}, from {facts['data']['rows']:,} rows."
+    return f"We estimated the average effect of {change} on {outcome}{whom}, from {facts['data']['rows']:,} rows."
+
+
+def _discontinuity(facts: Facts) -> Iterator[str]:
+    groups = facts["model"]["groups"]
+    clustered = f", clustered by {groups['name']}" if groups else ""
+    yield (
+        "We used a sharp regression discontinuity design: a bias-corrected local linear regression on each side, with "
+        f"a triangular kernel and the bandwidth and robust {level(facts)} confidence interval of Calonico, Cattaneo and "
+        f"Titiunik (2014){clustered}. It assumes that nothing else that affects the outcome jumps at the cutoff."
+    )
+
+
+def _identification(facts: Facts) -> Iterator[str]:
+    route = facts["identification"]
     names = _listed(route["variables"])
     if route["by"] != "adjustment":
         how = f"the front-door criterion, through {names}" if names else "the do-calculus"

@@ -17,7 +17,7 @@ _HARMLESS = 0.25  # of the width of the effect's interval: a bias of one standar
 def second_opinions(effect: Any, question: AnalysisQuestion, seed: int) -> dict[str, Any]:
     """Each is None unless the effect comes from adjustment, and enough rows are complete."""
     found: dict[str, Any] = dict.fromkeys(("regression", "weighting", "balance", "placebo"))
-    if not effect._compared or effect._adjustment is None:
+    if question.among == "cutoff" or not effect._compared or effect._adjustment is None:
         return found
     treatment, codes, outcome, rows = effect._compared
     cases, level = CompleteCases(treatment, codes, outcome, rows, effect._adjustment), question.level

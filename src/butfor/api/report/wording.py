@@ -84,6 +84,10 @@ def crude(facts: Facts) -> str:
 
 def conventional(facts: Facts) -> str:
     """The estimates by regression and by weighting, or why there are none."""
+    if facts["question"]["among"] == "cutoff":
+        return (
+            "No row has a counterpart across the cutoff, so there is no estimate by plain regression or by weighting."
+        )
     if facts["identification"]["by"] != "adjustment":
         return "No adjustment identifies this effect, so neither a plain regression nor weighting would estimate it."
     said = []
