@@ -31,7 +31,8 @@ class Propensity:
     def __init__(self, treatment: Treatment, causes: Sequence[str], usable: np.ndarray, arm: np.ndarray) -> None:
         data = treatment.data
         if (groups := data.groups) and data.is_of_groups(treatment.name):  # then they are the sample, and not the rows
-            usable = np.isin(np.arange(len(usable)), groups.one_of_each(usable))
+            firsts = [*groups.one_of_each(usable), (usable & arm).argmax(), (usable & ~arm).argmax()]
+            usable = np.isin(np.arange(len(usable)), firsts)
             causes = [name for name in causes if data.is_of_groups(name)]
         sides = usable & arm, usable & ~arm
         chosen = [subsample(side, _MOST_ROWS) for side in sides]

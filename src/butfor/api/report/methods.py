@@ -46,8 +46,8 @@ def _discontinuity(facts: Facts) -> Iterator[str]:
     clustered = f", clustered by {groups['name']}" if groups else ""
     yield (
         "We used a sharp regression discontinuity design: a bias-corrected local linear regression on each side, with "
-        f"a triangular kernel and the bandwidth and robust {level(facts)} confidence interval of Calonico, Cattaneo and "
-        f"Titiunik (2014){clustered}. It assumes that nothing else that affects the outcome jumps at the cutoff."
+        f"a triangular kernel and the bandwidth and robust {level(facts)} confidence interval of Calonico, Cattaneo "
+        f"and Titiunik (2014){clustered}. It assumes that nothing else that affects the outcome jumps at the cutoff."
     )
 
 
