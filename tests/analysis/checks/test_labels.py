@@ -20,6 +20,7 @@ def test_codes_that_are_labels_are_checked_as_text_is():
     assert coded.sensitivity.yardstick[1:] == pytest.approx(named.sensitivity.yardstick[1:])
 
 
+@pytest.mark.slow
 def test_a_confounder_of_a_thousand_labels_is_absorbed():
     random = np.random.default_rng(1)
     home = np.repeat(np.arange(1000), 3)

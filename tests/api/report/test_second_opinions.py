@@ -89,6 +89,7 @@ def test_a_missing_arrow_is_a_caution_only_if_it_bears_on_the_answer(arrows, mat
     assert failed["affects_answer"] == bool(facts["cautions"]) == matters
 
 
+@pytest.mark.slow
 def test_adjust_on_the_command_line_takes_odd_names_an_event_and_groups(tmp_path):
     frame = rows().rename(columns={"age": "age, in years"}).assign(team=np.arange(400) % 20)
     frame.to_csv(path := tmp_path / "rows.csv", index=False)

@@ -29,12 +29,7 @@ class Propensity:
     """The probability that a row is in `arm`, given its `causes`."""
 
     def __init__(self, treatment: Treatment, causes: Sequence[str], usable: np.ndarray, arm: np.ndarray) -> None:
-        data = treatment.data
-        if (groups := data.groups) and data.is_of_groups(treatment.name):  # then they are the sample, and not the rows
-            firsts = [*groups.one_of_each(usable), (usable & arm).argmax(), (usable & ~arm).argmax()]
-            usable = np.isin(np.arange(len(usable)), firsts)
-            causes = [name for name in causes if data.is_of_groups(name)]
-        sides = usable & arm, usable & ~arm
+        data, sides = treatment.data, (usable & arm, usable & ~arm)
         chosen = [subsample(side, _MOST_ROWS) for side in sides]
         positions, rarer = np.concatenate(chosen), min(map(len, chosen))
         self.regressors = Regressors(data, causes, positions, spline_size(4 * rarer, len(causes), 4))

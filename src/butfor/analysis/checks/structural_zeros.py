@@ -38,6 +38,10 @@ class WithZeros:
     """The probability that a row is in `arm`: 0 or 1 where a rule says so, and a regression elsewhere."""
 
     def __init__(self, treatment: Treatment, causes: Sequence[str], usable: np.ndarray, arm: np.ndarray) -> None:
+        if (groups := treatment.data.groups) and treatment.data.is_of_groups(treatment.name):
+            # Where whole clusters are treated, they are the sample, and only what they share can decide it.
+            firsts = [*groups.one_of_each(usable), (usable & arm).argmax(), (usable & ~arm).argmax()]
+            usable, causes = np.isin(np.arange(len(usable)), firsts), [*filter(treatment.data.is_of_groups, causes)]
         rows, searched = treatment.data.rows, subsample(usable, _MOST_SEARCHED)
         self.rule = threshold(treatment.data, causes, usable & arm, usable & ~arm)
         self.boxes: list[tuple[Box, float]] = []

@@ -45,9 +45,6 @@ def threshold(
         sides = values[arm & seen].astype(float), values[rest & seen].astype(float)
         if (fewer := min(map(len, sides))) < _FEWEST:
             continue
-        if data.groups and data.is_of_groups(name):  # then each cluster is one chance to be out of line
-            if min(len(np.unique(data.groups.codes[side & seen])) for side in (arm, rest)) < _FEWEST:
-                continue
         sign = 1 if sides[0].mean() > sides[1].mean() else -1
         if tolerance or (sign * sides[0]).min() > (sign * sides[1]).max():
             cut, wrong = best_cut(sign * sides[0], sign * sides[1])

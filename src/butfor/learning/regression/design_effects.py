@@ -85,9 +85,16 @@ class Comparison:
             effect = own if is_whole else Likeness.of(doses * outcome, codes)
             ratio = 1 + max(effect.ratio - 1, 0) * self.seen.sum() / len(codes)
             is_narrow = effect.p_value < level and ratio > _LEAST_DESIGN_EFFECT
-            if own.p_value < _NEEDLESS_WIDTH and (is_narrow or (not is_whole and self._differs_within(codes, level))):
-                if not (self._is_outcomes(one, is_whole) or self._is_smooth(one, is_whole) or self._is_recoding(codes)):
-                    yield float(ratio), one
+            is_harmful = is_narrow or (not is_whole and self._differs_within(codes, level))
+            is_alike = is_harmful and own.p_value < _NEEDLESS_WIDTH
+            is_alike = is_alike and not (self._is_outcomes(one, is_whole) or self._is_smooth(one, is_whole))
+            if (is_alike or (is_whole and self._share_a_cause(codes))) and not self._is_recoding(codes):
+                yield float(ratio), one
+
+    def _share_a_cause(self, codes: np.ndarray) -> bool:
+        """Whether the groups settle an adjusted column too. Counted by rows, it would seem to decide the treatment."""
+        columns = (self.sample.filled(name)[name][self.rows] for name in self.given if self.sample.seen(name).all())
+        return any(np.ptp(values.astype(float)) and is_function(values, codes) for values in columns)
 
     def _is_outcomes(self, partition: Partition, is_whole: bool) -> bool:
         """Whether it may be an effect of the outcome alone, and so says nothing more of the treatment.

@@ -105,8 +105,8 @@ def _found(graph: Graph, comparisons: list[tuple[Comparison, bool]], frame: Fram
         )
     groups = _groups(partition, [comparison])
     note = (
-        f"Rows with the same {name!r} have the same {treatment!r} and are alike in {outcome!r}, so intervals allow for "
-        f"its {groups.count:,} groups (design effect {ratio:.1f}). {_INDEPENDENT}"
+        f"Rows with the same {name!r} have the same {treatment!r}, so intervals allow for its {groups.count:,} groups "
+        f"(the design effect on {outcome!r} is {ratio:.1f}). {_INDEPENDENT}"
     )
     return Grouping(groups, (), [note])
 
