@@ -17,6 +17,7 @@ from butfor.learning.regression.least_squares import LeastSquares
 
 _MOST_ROWS = 50_000  # whose intervals are narrow enough to compare with
 _MOST_COLUMNS, _ROWS_PER_COLUMN = 60, 12  # that curves may bring a regression to; the rows are the rarer arm's
+_MANY_ROWS = 1000  # with fewer, a bendier propensity score has wild weights in its tails
 LEAST_SPARE = 5  # rows beyond the regressors
 
 
@@ -65,7 +66,13 @@ class CompleteCases:
     def size(self) -> int:
         """How many functions of each number the rows can support. Clusters are what counts, if there are some."""
         units = self.rarer if self.groups is None else min(self.rarer, len(np.unique(self.groups)))
-        return int(np.clip(min(units // _ROWS_PER_COLUMN, _MOST_COLUMNS) // max(len(self.given), 1), 1, 5))
+        return int(
+            np.clip(
+                min(units // _ROWS_PER_COLUMN, _MOST_COLUMNS) // max(len(self.given), 1),
+                1,
+                3 + 2 * (units > _MANY_ROWS),
+            )
+        )
 
     @cached_property
     def curves(self) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -111,9 +111,9 @@ class RegressionLearner(Learner):
     def sample(self, count: int) -> Values:
         draws = {}
         for key, chains in self._chains.items():
-            own = self.response.regressions[key].likelihood
+            robust, plain = self._robust, self.response.regressions[key].likelihood
             with one_blas_thread():  # threads would meet at each of thousands of small solves, and wait on a busy core
-                draws[key] = self._robust.sample(key, chains, count) if self._robust else chains.sample(own, count)
+                draws[key] = robust.sample(key, chains, count) if robust else chains.sample(plain, count)
         values = self.response.parameters(draws)
         for key, own in draws.items():
             values |= self.response.regressions[key].label_effects(key, *own, self.random)
