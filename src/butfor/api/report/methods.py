@@ -7,11 +7,9 @@ from collections.abc import Iterator
 from butfor.api.report.wording import Facts, arm, level
 from butfor.results.labels import spell
 
-# What the default regression of a mean is made of, given confounders. It follows the word "with".
-BASIS = (
-    "natural cubic splines and products of steps and hinges that were searched for in the data, under a horseshoe "
-    "prior, and with the propensity score as an unshrunk term, which makes the average effect doubly robust"
-)
+# What the default regression of a mean is made of, and what it gains when it alone adjusts for confounders.
+_BASIS = "natural cubic splines and a search for products of steps and hinges, under a horseshoe prior"
+_PROPENSITY = ", and with the propensity score as an unshrunk term, which makes the average effect doubly robust"
 _WEIGHTS = {
     "inverse probability weights": "inverse probability of treatment weighting",
     "odds weights": "weighting by the odds of treatment",
@@ -66,10 +64,9 @@ def _identification(facts: Facts) -> Iterator[str]:
 
 def _model(facts: Facts) -> Iterator[str]:
     model, columns = facts["model"], facts["data"]["columns"]
+    basis = _BASIS + _PROPENSITY * (len(model["simulated"]) == 1 and bool(facts["identification"]["variables"]))
     for name in model["simulated"]:
-        terms = f"the terms {model['formulas'][name]}" if name in model["formulas"] else BASIS
-        if name not in model["formulas"] and not facts["identification"]["variables"]:
-            terms = "a term for each label, and splines for numbers"
+        terms = f"the terms {model['formulas'][name]}" if name in model["formulas"] else basis
         law = next(one["law"] for one in columns if one["name"] == name).partition(", by ")[0]
         if name == model["simulated"][0] or name in model["formulas"] or model["simulated"][0] in model["formulas"]:
             yield f"The model for {name} ({law}) was a Bayesian regression on its direct causes, with {terms}."
