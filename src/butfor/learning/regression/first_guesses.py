@@ -12,10 +12,11 @@ import numpy as np
 
 from butfor.core.data.columns import Column, subsample
 from butfor.core.scm import Domain
-from butfor.learning.regression.splines import curve
+from butfor.learning.regression.splines import curve_through
 
 _PASSES = 4  # as each column's guesses improve the others'
-_MOST_ROWS, _MOST_PREDICTORS, _CURVES = 5000, 12, 3  # that are plenty for a start
+_MOST_ROWS, _MOST_PREDICTORS = 5000, 12  # that are plenty for a start
+_KNOTS = (0.05, 0.35, 0.65, 0.95)  # quantiles
 _DONORS = 10  # on each side, among the rows ranked by their predictions
 _POWERS = (1.0, 0.5, 0.0)  # of Box and Cox (1964)
 
@@ -31,18 +32,24 @@ def guessed(columns: Mapping[str, Column], domains: Mapping[str, Domain]) -> dic
     some = subsample(np.ones(len(empty), bool), _MOST_ROWS)
     ordered = [name for name in found if domains[name].ordered or len(domains[name].states or ()) == 2]
     ordered = [name for name in ordered if np.ptp(found[name][some].astype(float))]
-    curves = {name: curve(found[name][some], _CURVES) for name in ordered}
+    spreads = {name: float(found[name][some].std()) for name in ordered}
     for _ in range(_PASSES if len(missing) > 1 else 1):
-        lines = np.array([(found[name][some] - curves[name].centre) / curves[name].spread for name in ordered])
+        lines = np.array([(found[name][some] - found[name][some].mean()) / spreads[name] for name in ordered])
         for name in (name for name in ordered if name in missing):
             closeness = np.round(np.abs(lines @ lines[ordered.index(name)]) / len(some), 9)
             others = [ordered[at] for at in np.argsort(-closeness, kind="stable") if ordered[at] != name]
             seen, gaps = subsample(~missing[name], _MOST_ROWS), np.flatnonzero(missing[name])
             rows = np.concatenate([seen, gaps])
-            features = [curves[other].columns(found[other][rows]) for other in others[:_MOST_PREDICTORS]]
+            features = [_curves(found[one][rows] / spreads[one], len(seen)) for one in others[:_MOST_PREDICTORS]]
             design = np.concatenate([np.ones((1, len(rows))), *features]).T
             found[name][gaps] = _drawn(design, found[name][seen], domains[name], random)
     return found
+
+
+def _curves(values: np.ndarray, seen: int) -> np.ndarray:
+    """A natural spline. The gaps may lie beyond the first rows, which are seen, so its outer slopes rest on many."""
+    centre = values[:seen].mean()
+    return curve_through(np.quantile(values[:seen], _KNOTS, method="nearest") - centre, centre, 1.0).columns(values)
 
 
 def _drawn(design: np.ndarray, seen: np.ndarray, domain: Domain, random: np.random.Generator) -> np.ndarray:

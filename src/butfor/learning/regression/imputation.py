@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from butfor.learning.regression.equations import Values, in_sequence
+from butfor.core.families import NORMAL
+from butfor.learning.regression.conditionals import Additive
+from butfor.learning.regression.equations import FittedEquation, Values, in_sequence
 from butfor.learning.regression.kinds import TrainingSample
 from butfor.learning.regression.learner_interface import CHAINS, DRAWS, WARM_UP, Learner
 from butfor.learning.regression.mixing_gate import converged
@@ -44,17 +47,19 @@ def sample_together(
     # The more is missing, the more slowly the chain mixes.
     wanted = next(count for least, count in _ROUNDS_BY_SHARE if share >= least)
     rounds = next((count for count in _ROUNDS if count <= wanted and count * cost <= _AFFORDABLE), _ROUNDS[-1])
-    # The distributions' forms are chosen again at each stage, as the chain forgets its crude start.
-    stages = (2, 4, rounds // 5, max(rounds // 10, 2)) if rounds > 20 or share > 0.3 else (3, 2)
+    chain.is_slow = rounds > 20 or share > 0.3
+    # The distributions' forms are chosen again at each stage. In the first stages imputation takes no notice of them,
+    # or the start's errors would pass for unequal variances and odd shapes, and would then be drawn again for ever.
+    stages = (6, max(rounds // 5, 4), max(rounds // 10, 2), 2) if chain.is_slow else (3, 2)
 
     def run(effort: int) -> dict[str, Values]:
         kept, count = list[dict[str, Values]](), CHAINS * DRAWS // (rounds * effort)
-        with Progress("Fitting", sum(stages) + rounds * effort) as bar:
-            for length in stages if effort == 1 else stages[-1:]:
+        with Progress("Fitting", sum(stages) * (effort == 1) + rounds * effort) as bar:
+            for stage, length in enumerate(stages if effort == 1 else ()):
                 for learner in learners:
                     learner.learn(chain.columns, used[learner.name], chains=1)
                 for _ in range(length):
-                    chain.advance(WARM_UP // 5)
+                    chain.advance(WARM_UP // 5, is_plain=stage < len(stages) // 2)
                     bar.advance()
             for _ in range(rounds * effort):
                 kept.append(chain.advance(count))
@@ -71,42 +76,59 @@ def sample_together(
 class _Imputation:
     def __init__(self, sample: TrainingSample, learners: Sequence[Learner], used: Mapping[str, np.ndarray]) -> None:
         self.learners, self.used, self.kinds = learners, used, sample.kinds
-        self.columns = sample.filled(*sample.kinds)
+        self.columns, self.is_slow = sample.filled(*sample.kinds), False
+        self.spreads = {learner.name: sample.observed(learner.name).std() for learner in learners}
         self.missing = {
             learner: np.flatnonzero(used[learner.name] & ~sample.seen(learner.name)) for learner in learners
         }
         self.missing = {learner: rows for learner, rows in self.missing.items() if len(rows)}
 
-    def advance(self, count: int) -> dict[str, Values]:
-        """Draw the parameters, and impute under their last draw."""
+    def advance(self, count: int, is_plain: bool = False) -> dict[str, Values]:
+        """Draw the parameters, and impute under their last draw: if it `is_plain`, as if added noise were normal."""
         draws = {learner.name: learner.sample(count) for learner in self.learners}
         latest = {name: {key: array[0, -1] for key, array in values.items()} for name, values in draws.items()}
+        equations = [learner.equation() for learner in self.learners]
         for learner, rows in self.missing.items():
-            self._fill(learner, rows, latest)
+            children = [_plain(one) if is_plain else one for one in equations if learner.name in one.inputs]
+            self._fill(learner, rows, children, latest)
         for learner in self.learners:
             learner.refresh(self.columns, self.used[learner.name])
         return draws
 
-    def _fill(self, learner: Learner, rows: np.ndarray, latest: Mapping[str, Values]) -> None:
+    def _fill(
+        self, learner: Learner, rows: np.ndarray, children: Sequence[FittedEquation], latest: Mapping[str, Values]
+    ) -> None:
         """Choose among the old value and new draws from the variable's distribution, by its children's likelihood."""
-        children = [child for child in self.learners if learner.name in child.reads]
-        names = {name for one in (learner, *children) for name in (one.name, *one.reads)}
-        count = max(_CANDIDATES, min(2000 // len(rows), 40))
-        columns = {name: np.tile(self.columns[name][rows], count) for name in names}
-        candidates = learner.equation().simulated(columns, latest[learner.name], learner.random)
-        for effect in (one for child in children for one in child.equation().label_effects if one.by == learner.name):
-            candidates = effect.place.values[effect.place.nearest(NUMPY, candidates)]  # a code is one of those seen
-        candidates = candidates.astype(columns[learner.name].dtype)
-        candidates[: len(rows)] = self.columns[learner.name][rows]
-        scores = learner.random.gumbel(size=len(candidates))
-        if self.kinds[learner.name].name == "positive":  # added noise can take it below zero
-            scores[candidates < 0] = -np.inf
-            candidates = np.abs(candidates)
-        columns[learner.name] = candidates
-        for child in children:
-            density = child.equation().log_density(columns, latest[child.name])
-            density = np.nan_to_num(density, nan=-1e100, neginf=-1e100)
-            scores += np.where(np.tile(self.used[child.name][rows], count), density, 0.0)
-        chosen = scores.reshape(count, -1).argmax(axis=0)
-        self.columns[learner.name] = self.columns[learner.name].copy()  # a learner may hold the old one
-        self.columns[learner.name][rows] = candidates.reshape(count, -1)[chosen, np.arange(len(rows))]
+        name, own, random = learner.name, learner.equation(), learner.random
+        names = {other for one in (own, *children) for other in (one.name, *one.inputs)}
+        count, kind = max(_CANDIDATES, min(2000 // len(rows), 40)), self.kinds[name].name
+        columns = {other: np.tile(self.columns[other][rows], count) for other in names}
+
+        def chosen(old: np.ndarray, candidates: np.ndarray, judges: Sequence[FittedEquation]) -> np.ndarray:
+            candidates = candidates.astype(old.dtype).reshape(count, -1)
+            candidates[0], scores = old, random.gumbel(size=candidates.size)
+            if kind == "positive":  # added noise and steps can take it below zero
+                scores[candidates.ravel() < 0], candidates = -np.inf, np.abs(candidates)
+            for judge in judges:
+                density = judge.log_density(columns | {name: candidates.ravel()}, latest[judge.name])
+                density = np.nan_to_num(density, nan=-1e100, neginf=-1e100)
+                scores += np.where(np.tile(self.used[judge.name][rows], count), density, 0.0)
+            return candidates[scores.reshape(count, -1).argmax(axis=0), np.arange(len(rows))]
+
+        candidates = own.simulated(columns, latest[name], random)
+        codes = [effect.place for child in children for effect in child.label_effects if effect.by == name]
+        for place in codes[:1]:  # a code is one of those that are seen
+            candidates = place.values[place.nearest(NUMPY, candidates)]
+        values = chosen(self.columns[name][rows], candidates, children)
+        if self.is_slow and kind in ("continuous", "positive") and not codes:
+            # Few draws reach a tail, so values also take local steps, about a random centre (Tjelmeland, 2004).
+            normals = random.normal(size=(count, len(rows))) + random.normal(size=len(rows))
+            steps = self.spreads[name] * 10 ** random.uniform(-1.5, 0, len(rows)) * normals
+            values = chosen(values, values + steps * (values != 0), [own, *children])
+        self.columns[name] = self.columns[name].copy()  # a learner may hold the old one
+        self.columns[name][rows] = values
+
+
+def _plain(equation: FittedEquation) -> FittedEquation:
+    own = equation.conditional
+    return replace(equation, conditional=Additive(own.mean, NORMAL)) if isinstance(own, Additive) else equation
