@@ -70,7 +70,7 @@ def sample_together(
             for name, values in joined.items()
         }
 
-    return converged(learners, run)
+    return converged(learners, run, [learner.name for learner in chain.missing])
 
 
 class _Imputation:

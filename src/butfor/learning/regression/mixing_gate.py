@@ -18,23 +18,27 @@ from butfor.utils.errors import ButforError
 
 _PROBED_ROWS = 300
 _EFFORTS = (1, 2, 5)  # how many times longer than at first the chains run
-_SETTLED, _APART = 1.05, 1.2  # R-hats: about 100 effective draws, which fix a mean to a tenth of its spread; and 15
+# R-hats up to which chains have mixed, and past which they are apart. A round of imputation costs hundreds of sweeps,
+# and 25 effective draws, at 1.15, already add only 2% to the error of a posterior mean.
+_LIMITS, _LIMITS_WITH_IMPUTATION = (1.02, 1.2), (1.15, 1.5)
 
 
-def converged(learners: Sequence[Learner], run: Callable[[int], dict[str, Values]]) -> dict[str, Values]:
+def converged(
+    learners: Sequence[Learner], run: Callable[[int], dict[str, Values]], imputed: Sequence[str] = ()
+) -> dict[str, Values]:
     """The draws of the first run whose chains have mixed, or of the longest unless its chains are plainly apart."""
+    mixed, apart = _LIMITS_WITH_IMPUTATION if imputed else _LIMITS
     for effort in _EFFORTS:
         draws = run(effort)
         r_hats = {learner.name: _r_hat(learner.watched(draws[learner.name])) for learner in learners}
         if os.environ.get("GATE"):
             print(effort, {k: round(v, 3) for k, v in r_hats.items()})
-        if max(r_hats.values()) <= _SETTLED:
+        if max(r_hats.values()) <= mixed:
             break
-    if r_hats[worst := max(r_hats, key=r_hats.__getitem__)] > _APART:
+    if r_hats[worst := max(r_hats, key=r_hats.__getitem__)] > apart:
         sample = learners[0].fitter.sample
-        gaps = [name for learner in learners for name in (learner.name, *learner.reads) if not sample.seen(name).all()]
-        if len(learners) > 1 and gaps:
-            name = min(gaps, key=lambda name: sample.seen(name).sum())
+        if imputed:
+            name = min(imputed, key=lambda name: sample.seen(name).sum())
             share = 1 - sample.seen(name).mean()
             cause = f"{name!r} is missing in {share:.0%} of the rows, and the rest hardly pin it down."
             remedy = f"Give more rows that have {name!r}, above all rows like those that lack it."
