@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -48,9 +49,9 @@ def sample_together(
     wanted = next(count for least, count in _ROUNDS_BY_SHARE if share >= least)
     rounds = next((count for count in _ROUNDS if count <= wanted and count * cost <= _AFFORDABLE), _ROUNDS[-1])
     chain.is_slow = rounds > 20 or share > 0.3
-    # The distributions' forms are chosen again at each stage. In the first stages imputation takes no notice of them,
+    # The distributions' forms are chosen again at each stage. Until the last, imputation takes no notice of them,
     # or the start's errors would pass for unequal variances and odd shapes, and would then be drawn again for ever.
-    stages = (6, max(rounds // 5, 4), max(rounds // 10, 2), 2) if chain.is_slow else (3, 2)
+    stages = (6, max(rounds // 5, 4), max(rounds // 10, 2)) if chain.is_slow else (3, 2)
 
     def run(effort: int) -> dict[str, Values]:
         kept, count = list[dict[str, Values]](), CHAINS * DRAWS // (rounds * effort)
@@ -59,7 +60,7 @@ def sample_together(
                 for learner in learners:
                     learner.learn(chain.columns, used[learner.name], chains=1)
                 for _ in range(length):
-                    chain.advance(WARM_UP // 5, is_plain=stage < len(stages) // 2)
+                    chain.advance(WARM_UP // 5, is_plain=stage < len(stages) - 1)
                     bar.advance()
             for _ in range(rounds * effort):
                 kept.append(chain.advance(count))
@@ -78,6 +79,8 @@ class _Imputation:
         self.learners, self.used, self.kinds = learners, used, sample.kinds
         self.columns, self.is_slow = sample.filled(*sample.kinds), False
         self.spreads = {learner.name: sample.observed(learner.name).std() for learner in learners}
+        # The first shape of each child's noise. One that followed the imputations could grow to excuse any of them.
+        self.shapes: dict[str, Values] = {}
         self.missing = {
             learner: np.flatnonzero(used[learner.name] & ~sample.seen(learner.name)) for learner in learners
         }
@@ -88,9 +91,12 @@ class _Imputation:
         draws = {learner.name: learner.sample(count) for learner in self.learners}
         latest = {name: {key: array[0, -1] for key, array in values.items()} for name, values in draws.items()}
         equations = [learner.equation() for learner in self.learners]
+        if not is_plain and not self.shapes:
+            self.shapes = {name: {"shape": own["shape"]} if "shape" in own else {} for name, own in latest.items()}
         for learner, rows in self.missing.items():
             children = [_plain(one) if is_plain else one for one in equations if learner.name in one.inputs]
-            self._fill(learner, rows, children, latest)
+            held = {one.name: latest[one.name] | self.shapes.get(one.name, {}) for one in children}
+            self._fill(learner, rows, children, latest | held)
         for learner in self.learners:
             learner.refresh(self.columns, self.used[learner.name])
         return draws
@@ -104,10 +110,12 @@ class _Imputation:
         count, kind = max(_CANDIDATES, min(2000 // len(rows), 40)), self.kinds[name].name
         columns = {other: np.tile(self.columns[other][rows], count) for other in names}
 
-        def chosen(old: np.ndarray, candidates: np.ndarray, judges: Sequence[FittedEquation]) -> np.ndarray:
+        def chosen(
+            old: np.ndarray, candidates: np.ndarray, judges: Sequence[FittedEquation], logs: Any = 0.0
+        ) -> np.ndarray:
             candidates = candidates.astype(old.dtype).reshape(count, -1)
-            candidates[0], scores = old, random.gumbel(size=candidates.size)
-            if kind == "positive":  # added noise and steps can take it below zero
+            candidates[0], scores = old, random.gumbel(size=candidates.size) + np.ravel(logs)
+            if kind == "positive":  # added noise can take it below zero
                 scores[candidates.ravel() < 0], candidates = -np.inf, np.abs(candidates)
             for judge in judges:
                 density = judge.log_density(columns | {name: candidates.ravel()}, latest[judge.name])
@@ -123,8 +131,11 @@ class _Imputation:
         if self.is_slow and kind in ("continuous", "positive") and not codes:
             # Few draws reach a tail, so values also take local steps, about a random centre (Tjelmeland, 2004).
             normals = random.normal(size=(count, len(rows))) + random.normal(size=len(rows))
-            steps = self.spreads[name] * 10 ** random.uniform(-1.5, 0, len(rows)) * normals
-            values = chosen(values, values + steps * (values != 0), [own, *children])
+            steps = 10 ** random.uniform(-1.5, 0, len(rows)) * normals * (np.arange(count) > 0)[:, None]
+            if kind == "positive":  # in the logarithm, whose density has a Jacobian
+                values = chosen(values, values * np.exp(steps), [own, *children], steps)
+            else:
+                values = chosen(values, values + self.spreads[name] * steps, [own, *children])
         self.columns[name] = self.columns[name].copy()  # a learner may hold the old one
         self.columns[name][rows] = values
 

@@ -210,6 +210,8 @@ class AmountResponse(_MeanResponse):
 
     def _needs_ratios(self, means: np.ndarray, residuals: np.ndarray, sizes: np.ndarray) -> bool:
         """Whether the residuals grow with the mean, or adding them to other rows' means would give negative amounts."""
+        if np.ptp(means) < 0.01 * means.mean():  # either form fits, and only ratios keep every draw above zero
+            return True
         standard = np.sort(residuals / sizes)
         if np.searchsorted(standard, -means / sizes).mean() > _MOST_NEGATIVE * len(standard):
             return True
