@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -31,8 +30,6 @@ def converged(
     for effort in _EFFORTS:
         draws = run(effort)
         r_hats = {learner.name: _r_hat(learner.watched(draws[learner.name])) for learner in learners}
-        if os.environ.get("GATE"):
-            print(effort, {k: round(v, 3) for k, v in r_hats.items()})
         if max(r_hats.values()) <= mixed:
             break
     if r_hats[worst := max(r_hats, key=r_hats.__getitem__)] > apart:
@@ -73,6 +70,4 @@ def probed_features(
 
 
 def _r_hat(watched: np.ndarray) -> float:
-    if os.environ.get("GATE") == "2":
-        print(mixing(watched).r_hat.round(2), (watched[..., -1].reshape(10, -1).mean(1) / 300).round(2))
     return float(np.fmax.reduce(mixing(watched).r_hat, initial=1.0)) if watched.size else 1.0
