@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from butfor.core.data.columns import Column, Rows
 from butfor.core.distributions import Equation, Site
 from butfor.core.scm import Domain
+from butfor.core.terms.arrays import Contract, Expansion
 from butfor.core.terms.input_leaves import Cell, Parameter
 from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.program import evaluate
-from butfor.core.terms.term import FLOAT, Term, constant
+from butfor.core.terms.term import FLOAT, Term, constant, leaves
 from butfor.inference.batch import Batch
 from butfor.inference.execution.grid import Grid
 from butfor.learning.regression.conditionals import Conditional, EquationTerms, Parameters
 from butfor.learning.regression.features import Basis
 from butfor.learning.regression.label_effects import LabelEffect, with_label_effects
 
-_BLOCK = 1 << 21  # features evaluated at a time, which is 16 MB
+_BLOCK = 1 << 23  # features evaluated at a time, which is at most 64 MB
 
 Columns = Mapping[str, np.ndarray]
 Values = dict[str, np.ndarray]  # of a mechanism's parameters
@@ -55,10 +57,9 @@ class FittedEquation:
         """Those among its parameters that hold an effect for each label."""
         return {own: effect for key in keys for effect in self.label_effects if (own := effect.key(key)) in keys}
 
-    def log_density(self, columns: Columns, values: Values) -> np.ndarray:
-        """Of the variable's own column, under one draw of the parameters."""
-        terms, known = self._over(columns, values)
-        return self._evaluated(terms.log_density, known)
+    def log_density(self, columns: Columns, values: Values, count: int) -> np.ndarray:
+        """Of its own column under one draw, of shape (count, rows). So is any column that has several candidates."""
+        return self._evaluated("log_density", columns, values, count, None)
 
     def log_densities(self, columns: Columns, draws: Values) -> Iterator[tuple[slice, np.ndarray]]:
         """The same under every draw, as blocks of shape (chains, draws, rows)."""
@@ -70,12 +71,9 @@ class FittedEquation:
         for block, (logs,) in Grid([terms.log_density]).sweep(inputs, lambda results, tile: results):
             yield block, logs.reshape(chains, length, -1)
 
-    def simulated(self, columns: Columns, values: Values, random: np.random.Generator) -> np.ndarray:
-        """A new value for each row, under one draw of the parameters."""
-        terms, known = self._over(columns, values)
-        count = len(columns[self.name])
-        known |= {source: random.normal(size=(count, *source.shape)) for source in noises([terms.value])}
-        return self._evaluated(terms.value, known)
+    def simulated(self, columns: Columns, values: Values, count: int, random: np.random.Generator) -> np.ndarray:
+        """So many new values for each row, under one draw of the parameters."""
+        return self._evaluated("value", columns, values, count, random)
 
     def _on_leaves(self, columns: Columns, values: Values) -> tuple[EquationTerms, dict[str, Term], dict[str, Term]]:
         """The equation's terms, with the leaves that stand for its cells and for its parameters."""
@@ -83,15 +81,23 @@ class FittedEquation:
         parameters = {key: Parameter(key, value.shape, FLOAT)() for key, value in values.items()}
         return self.terms(0, [cells[name] for name in self.inputs], parameters, cells[self.name]), cells, parameters
 
-    def _over(self, columns: Columns, values: Values) -> tuple[EquationTerms, dict[Term, np.ndarray]]:
+    def _evaluated(
+        self, part: str, columns: Columns, values: Values, count: int, random: np.random.Generator | None
+    ) -> np.ndarray:
         terms, cells, parameters = self._on_leaves(columns, values)
-        known = {leaf: columns[name] for name, leaf in cells.items()}
-        return terms, known | {leaf: np.asarray(values[key])[None] for key, leaf in parameters.items()}
-
-    def _evaluated(self, term: Term, known: Mapping[Term, np.ndarray]) -> np.ndarray:
-        count, step = max(map(len, known.values())), max(_BLOCK // len(self.basis.features), 2)
-        blocks = [
-            {leaf: array if len(array) == 1 else array[start : start + step] for leaf, array in known.items()}
-            for start in range(0, count, step)
-        ]
-        return np.concatenate([evaluate([term], block)[0] for block in blocks])
+        term, fixed = getattr(terms, part), {leaf: np.asarray(values[key])[None] for key, leaf in parameters.items()}
+        predictors = [one for one in leaves([term], Contract) if isinstance(one.args[0].op, Expansion)]
+        total, step, found = columns[self.name].shape[-1], max(_BLOCK // (count * len(self.basis.features)), 2), []
+        for start in range(0, total, step):
+            block = {leaf: np.atleast_2d(columns[name])[:, start : start + step] for name, leaf in cells.items()}
+            for predictor in predictors:  # what the candidates share is worked out once
+                features, coefficients = predictor.args
+                inputs = [block[leaf][..., None] for leaf in features.args]
+                weights = evaluate([coefficients], fixed)[0].repeat(max(map(len, inputs)), axis=0)
+                block[predictor] = cast(Expansion, features.op).dot(weights, inputs)[..., 0]
+            shape = count, min(step, total - start)
+            known = {leaf: np.broadcast_to(array, shape).ravel() for leaf, array in block.items()}
+            if random:
+                known |= {source: random.normal(size=(count * shape[1], *source.shape)) for source in noises([term])}
+            found.append(evaluate([term], known | fixed)[0].reshape(shape))
+        return np.hstack(found)

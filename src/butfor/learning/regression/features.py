@@ -113,6 +113,7 @@ FORMS: dict[str, Callable[[np.ndarray, float], np.ndarray]] = {
     "cube": lambda line, reach: _power(line, reach, 3),
     "above": lambda line, knot: 2.0 * (line > knot),
     "below": lambda line, knot: 2.0 * (line <= knot),
+    "logarithm": lambda line, zero: np.log(np.maximum(line - zero, 0) + 1e-4),
     "rise": lambda line, knot: np.maximum(line - knot, 0),
     "fall": lambda line, knot: np.maximum(knot - line, 0),
     "is": lambda line, state: 2.0 * (line == state),

@@ -22,6 +22,7 @@ _NAMES = {
     "cube": "cube of {}",
     "above": "{} > {}",
     "below": "{} <= {}",
+    "logarithm": "log of {}",
     "rise": "{} past {}",
     "fall": "{} short of {}",
     "is": "{}={}",

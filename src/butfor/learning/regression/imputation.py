@@ -108,22 +108,21 @@ class _Imputation:
         name, own, random = learner.name, learner.equation(), learner.random
         names = {other for one in (own, *children) for other in (one.name, *one.inputs)}
         count, kind = max(_CANDIDATES, min(2000 // len(rows), 40)), self.kinds[name].name
-        columns = {other: np.tile(self.columns[other][rows], count) for other in names}
+        columns = {other: self.columns[other][rows] for other in names}
 
         def chosen(
             old: np.ndarray, candidates: np.ndarray, judges: Sequence[FittedEquation], logs: Any = 0.0
         ) -> np.ndarray:
-            candidates = candidates.astype(old.dtype).reshape(count, -1)
-            candidates[0], scores = old, random.gumbel(size=candidates.size) + np.ravel(logs)
+            candidates = candidates.astype(old.dtype)
+            candidates[0], scores = old, random.gumbel(size=candidates.shape) + logs
             if kind == "positive":  # added noise can take it below zero
-                scores[candidates.ravel() < 0], candidates = -np.inf, np.abs(candidates)
+                scores[candidates < 0], candidates = -np.inf, np.abs(candidates)
             for judge in judges:
-                density = judge.log_density(columns | {name: candidates.ravel()}, latest[judge.name])
-                density = np.nan_to_num(density, nan=-1e100, neginf=-1e100)
-                scores += np.where(np.tile(self.used[judge.name][rows], count), density, 0.0)
-            return candidates[scores.reshape(count, -1).argmax(axis=0), np.arange(len(rows))]
+                density = judge.log_density(columns | {name: candidates}, latest[judge.name], count)
+                scores += np.where(self.used[judge.name][rows], np.nan_to_num(density, nan=-1e100, neginf=-1e100), 0.0)
+            return candidates[scores.argmax(axis=0), np.arange(len(rows))]
 
-        candidates = own.simulated(columns, latest[name], random)
+        candidates = own.simulated(columns, latest[name], count, random)
         codes = [effect.place for child in children for effect in child.label_effects if effect.by == name]
         for place in codes[:1]:  # a code is one of those that are seen
             candidates = place.values[place.nearest(NUMPY, candidates)]

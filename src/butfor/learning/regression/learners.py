@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from butfor.core.data.columns import subsample
-from butfor.learning.regression.bases import Input, Smooth, Terms
+from butfor.learning.regression.bases import Factor, Input, Smooth, Terms
 from butfor.learning.regression.codes import codes_among, repeating, residuals_of
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.dictionary import Dictionary
@@ -162,6 +162,11 @@ class SplineLearner(RegressionLearner):
             additions, searches = Additions(self._smooth, self._shown_terms()), self._searches()
             for found in searches:
                 additions.add_found(found)
+            for at, one in enumerate(self._smooth.inputs):
+                # Imputation inverts the curve, which a spline gets wrong where a skewed amount nears zero.
+                if one.kind.name == "positive" and one.observed.all() and not self.fitter.sample.seen(one.name).all():
+                    zero = float(self._smooth.standardised(at, np.zeros(1))[0])
+                    additions.add((Factor(at, "logarithm", zero),), "logarithms")
             for treatment in self._smooth.treatments if searches else ():
                 terms = TreatmentTerms(additions, treatment, searches[0])
                 terms.add_subgroups()
