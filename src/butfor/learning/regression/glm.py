@@ -64,12 +64,15 @@ class Regression:
         return found + self.labels.times(design, self.labels.mode) if self.labels else found
 
     def learn(self, design: Design, outcome: np.ndarray, steps: int = 0) -> None:
-        """Take Newton steps to the posterior's centre, at most `steps` if given, and expand the likelihood there."""
+        """Take Newton steps to the posterior's centre, and expand the likelihood there.
+
+        So many `steps` are enough, if given, provided that the expansion holds as far as the last one goes.
+        """
         outcome, mode, labels = (outcome - self.centre) / self.unit, self.mode, self.labels
         if labels:
             labels.follow(design)
         predictor, spread = self.predictor(design), np.zeros(design.count)
-        for step in range(steps or _MOST_STEPS):
+        for step in range(_MOST_STEPS):
             if self.link != "identity" and mode.root.size:
                 spread = (spread + self._spread(design)) / 2 if step else self._spread(design)
             if labels and mode.root.size:
@@ -83,14 +86,41 @@ class Regression:
             moves = design.times(self.mixing @ (mode.mean - start)) + (labels.times(design, shifts) if labels else 0)
             far = 0 if self.link == "identity" else np.quantile(np.abs(moves), 1 if self.link == "log" else 0.9)
             share = _LONGEST_STEP / max(far, _LONGEST_STEP)
+            is_near = self.link == "identity" or (np.abs(moves) < _LONGEST_STEP + np.sqrt(spread) / 2).all()
+            if not is_near and self.link == "logit" and not labels:
+                share = self._uphill(outcome, predictor, moves, spread, start, share)
             mode.mean, predictor = start + share * (mode.mean - start), predictor + share * moves
             change = mode.mean - start
             is_settled = change @ self.likelihood.precision @ change < _SETTLED * mode.dispersion * mode.freedom
             if labels:
                 labels.mode = labels.mode + share * shifts
                 is_settled &= labels.is_settled and labels.size_of(shifts) < _SETTLED * mode.dispersion
-            if step > 1 and is_settled:
+            if (step > 1 and is_settled) or (0 < steps <= step + 1 and is_near):
                 return
+
+    def _uphill(
+        self,
+        hits: np.ndarray,
+        predictor: np.ndarray,
+        moves: np.ndarray,
+        spread: np.ndarray,
+        start: np.ndarray,
+        share: float,
+    ) -> float:
+        """A share of a step that raises the posterior. Rows far out have no curvature, and a whole one can diverge."""
+        precisions, step = self.mode.prior.precisions(self.mode.scales), self.mode.mean - start
+        offsets = np.sqrt(spread) * _NODES[:, None] if spread.any() else np.zeros((1, 1))
+        weights = _NODE_WEIGHTS / _NODE_WEIGHTS.sum() if spread.any() else np.ones(1)
+
+        def loss(share: float) -> float:
+            logits = predictor + share * moves
+            misfit = np.sum(weights @ np.logaddexp(0, logits + offsets)) - hits @ logits
+            return misfit + precisions @ (start + share * step) ** 2 / 2
+
+        before = loss(0.0)
+        while share > 1e-3 and loss(share) > before + 0.1:
+            share /= 2
+        return share
 
     def _spread(self, design: Design) -> np.ndarray:
         """The posterior variance of each row's predictor, unless there are so many rows that it is negligible."""
