@@ -17,10 +17,13 @@ from butfor.core.scm import SCM
 from butfor.graphs import Graph
 from butfor.inference.posing.story import Done, Scene, Story
 from butfor.inference.queries.world_graph import observed_graph
+from butfor.learning.regression.fitted_scm import Regressed
+from butfor.learning.regression.groups import Groups
 from butfor.modeling.worlds.interventions import Intervention
 from butfor.modeling.worlds.targets import targets
 from butfor.utils.errors import ButforError
 
+MOST_LEVELS = 30
 Found = TypeVar("Found")
 _REMEMBERED: WeakKeyDictionary[Posterior, dict[Hashable, Any]] = WeakKeyDictionary()
 
@@ -94,7 +97,27 @@ class Data:
         return name in self.observed and not self.structure[name].domain.shape
 
     def is_labelled(self, name: str) -> bool:
-        return self.structure[name].domain.labelled
+        """Whether its values have no order, be they text or numbers that are only codes."""
+        domain = self.structure[name].domain
+        return domain.labelled or (bool(self.structure.sketch) and not domain.ordered)
+
+    def has_many_labels(self, name: str) -> bool:
+        """Whether they are too many for a regression to have a column for each, or the fit found that numbers are."""
+        equations = self.structure.equations.values() if isinstance(self.structure, Regressed) else ()
+        if any(effect.by == name for equation in equations for effect in equation.label_effects):
+            return True
+        count = len(self.structure[name].domain.states or ())
+        return count > MOST_LEVELS and self.is_labelled(name) and self.is_scalar(name)
+
+    @property
+    def groups(self) -> Groups | None:
+        """The clusters that the fit allowed for."""
+        return self.structure.fitter.groups if isinstance(self.structure, Regressed) else None
+
+    def is_of_groups(self, name: str) -> bool:
+        """Whether each of those clusters has one value of a column."""
+        fitter = self.structure.fitter if isinstance(self.structure, Regressed) else None
+        return bool(fitter and fitter.groups and fitter.groups.settle(fitter.sample, name))
 
 
 def complete(rows: Rows, names: Iterable[str]) -> np.ndarray:

@@ -316,7 +316,7 @@ class ModelQueries(ModelBase):
         query, options = self._query(), Options.read(seed, method, samples, atol)
         comparison = contrasts.read(query, treatment, outcome, contrast, doses, through, scale, among, mediation)
         comparison = comparison if quantile is None else quantile_effects.read(query, comparison, quantile)
-        groups = as_quantities([by])
+        groups = as_quantities([() if by is None else by])
         query = self._for_effect(comparison, groups)
         if query.is_partitioned and not groups and not comparison.is_ratio:  # it has an answer for each row
             return self._of_rows(estimators.effect, query, comparison, groups, options)

@@ -63,22 +63,25 @@ class CountShapes:
         distances = (self.outcome[rows] - means) / np.sqrt(means + means**2 / self.concentration)
         return low + (high - low) * np.random.default_rng(0).random(len(rows)), distances
 
-    def learn(self, rows: Sequence[np.ndarray], pooling: Pooling) -> None:
+    def learn(self, rows: Sequence[np.ndarray], pooling: Pooling, is_new: bool) -> None:
+        """Unless it `is_new`, the smooth table stays. One that followed imputations could grow to excuse any."""
         self.weights, self.fits = np.zeros(len(rows)), {}
-        self.smooth, self.optimism = np.empty((len(rows), len(self.draw.starts))), 0.0
+        if is_new:
+            self.smooth, self.optimism = np.empty((len(rows), len(self.draw.starts))), 0.0
         for leaf in range(pooling.leaves.max() + 1):
             members = np.flatnonzero(pooling.leaves == leaf).tolist()
             together = np.concatenate([rows[number] for number in members])
             blocks, pooled = self._pooled(together, len(members))
-            leaf_rows = self._binned(together)
             for number in members:
                 own, share = self._binned(rows[number]), (len(rows[number]) + 0.5) / (len(together) + 1)
                 _, expected, seen, _ = self._at(own, blocks, pooled.logs)
                 self.weights[number] = pooling.weight(number, seen, expected, share)
                 extras = [0.0, np.maximum(2 * expected - seen, 0) - seen][: 1 + bool(self.weights[number])]
                 self.fits[number] = blocks, [self._fitted(own, blocks, pooled.logs, extra) for extra in extras]
-                self.smooth[number], optimism = self._smoothed(leaf_rows if self.weights[number] > 0.5 else own, blocks)
-                self.optimism += optimism * len(rows[number]) / len(self.outcome)
+                if is_new:
+                    scored = self._binned(together) if self.weights[number] > 0.5 else own
+                    self.smooth[number], optimism = self._smoothed(scored, blocks)
+                    self.optimism += optimism * len(rows[number]) / len(self.outcome)
 
     def _smoothed(self, rows: _Rows, blocks: np.ndarray) -> tuple[np.ndarray, float]:
         """One line of weights to score rows by, drawn towards the negative binomial."""

@@ -31,9 +31,18 @@ class ResidualShapes:
         outer = np.quantile(ordered, ndtr(max(ndtri(1 - 0.5 / len(ordered)) - 1, 0) * np.array([-1, 1])))
         self.slopes = np.maximum(np.abs(ordered[[0, -1]] - outer), 0.01 * residuals.std())
         self.slopes[1] = min(self.slopes[1], _STEEPEST_RATIO if is_ratio else np.inf)
-        self.refresh(residuals, rows)
+        self._smooth(residuals, rows, self._count(residuals, rows))
+        self._moments = residuals.mean(), residuals.std()
 
     def refresh(self, residuals: np.ndarray, rows: Sequence[np.ndarray]) -> None:
+        """The smooth table only moves and stretches. One that followed imputations could grow to excuse any of them."""
+        self._count(residuals, rows)
+        (mean, spread), self._moments = self._moments, (residuals.mean(), residuals.std())
+        heights = self._moments[0] + (self.smooth[:, 1] - mean) * self._moments[1] / spread
+        self.smooth = np.stack([self.smooth[:, 0], heights], axis=1)
+
+    def _count(self, residuals: np.ndarray, rows: Sequence[np.ndarray]) -> np.ndarray:
+        """The rows in each stratum and cell, from which this sets the posterior."""
         counts = np.array([_chances(_below(residuals[own], self.knots), len(own)) for own in rows])
         self.sizes, leaves = counts.sum(axis=1, keepdims=True), self.pooling.leaves
         pooled = (leaves[:, None] == leaves) @ counts + self.normal
@@ -46,7 +55,7 @@ class ResidualShapes:
         prior[:, [0, -1]] += _TAIL_ROWS * (1 - self.weights * (1 - shares))[:, None]  # pooled strata share a prior
         wider = _WITHIN_CELLS * widening(self.weights)
         self.concentrations = np.stack([counts, opposite], axis=1) / wider[:, None, None] + prior[:, None]
-        self._smooth(residuals, rows, counts)
+        return counts
 
     def _smooth(self, residuals: np.ndarray, rows: Sequence[np.ndarray], counts: np.ndarray) -> None:
         """One table to score rows by, drawn towards a normal, in the residuals' own units."""
@@ -60,7 +69,7 @@ class ResidualShapes:
             scores, heights = self._line(own[None], (spread, spread))
             lines.append([scores[0, 1:-1], heights[0, 1:-1]])
             self.optimism += optimism * len(rows[number]) / len(residuals)
-        self.smooth = np.array(lines)
+        self.smooth: np.ndarray = np.array(lines)
 
     def sample(self, shifts: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Tables for a `BrokenLineDraw`, and the standard deviations that residuals have been divided by.

@@ -280,6 +280,8 @@ class AmountResponse(_MeanResponse):
 
     def _needs_ratios(self, means: np.ndarray, residuals: np.ndarray, sizes: np.ndarray) -> bool:
         """Whether the residuals grow with the mean, or adding them to other rows' means would give negative amounts."""
+        if np.ptp(means) < 0.01 * means.mean():  # either form fits, and only ratios keep every draw above zero
+            return True
         standard = np.sort(residuals / sizes)
         if np.searchsorted(standard, -means / sizes).mean() > _MOST_NEGATIVE * len(standard):
             return True
@@ -370,7 +372,7 @@ class CountResponse(_MeanResponse):
             self._grow_strata(design, self.shapes.residuals)
             self.description += _in_strata(self.pooling)
         self.shapes.read(outcome, means)
-        self.shapes.learn(self._strata_rows(design), self.pooling)
+        self.shapes.learn(self._strata_rows(design), self.pooling, is_new)
 
     def parameters(self, draws: Draws, random: np.random.Generator) -> dict[str, np.ndarray]:
         dispersions = draws["mean"][1]
