@@ -50,6 +50,10 @@ class Conditional:
         """The name that a parameter's prior prints under, and a family with its support. These are a regression's."""
         return _PRIORS.get(key, ("Horseshoe", families.NORMAL))
 
+    def as_scored(self) -> dict[str, np.ndarray]:
+        """The parameters under which the value has the `log_density`, where that does not read them."""
+        return {}
+
     def to_data(self) -> Json:
         raise NotImplementedError
 
@@ -136,8 +140,15 @@ class Stratified:
 Noise = Family | Stratified
 
 
+class _WithNoise:
+    noise: Noise
+
+    def as_scored(self) -> dict[str, np.ndarray]:
+        return {"shape": self.noise.smooth, "scale": np.ones(())} if isinstance(self.noise, Stratified) else {}
+
+
 @dataclass(frozen=True, eq=False)
-class Additive(Conditional, stored_as="additive"):
+class Additive(_WithNoise, Conditional, stored_as="additive"):
     """The mean plus a residual. The features times `log_scale`, kept within `reach`, scale it from row to row."""
 
     mean: Mean
@@ -170,7 +181,7 @@ class Additive(Conditional, stored_as="additive"):
 
 
 @dataclass(frozen=True, eq=False)
-class Multiplicative(Conditional, stored_as="multiplicative"):
+class Multiplicative(_WithNoise, Conditional, stored_as="multiplicative"):
     """The mean times a ratio."""
 
     mean: Mean
@@ -214,7 +225,7 @@ class Counts(Conditional, stored_as="counts"):
 
 
 @dataclass(frozen=True, eq=False)
-class ShapedCounts(Conditional, stored_as="shaped counts"):
+class ShapedCounts(_WithNoise, Conditional, stored_as="shaped counts"):
     """A stratum's reference distribution, tilted to the mean."""
 
     mean: Mean
@@ -250,6 +261,9 @@ class ZeroHurdle(Conditional, stored_as="hurdle"):
         density = ops.where(ops.eq(value, 0), ops.log(none), ops.add(ops.log(some), amount.log_density))
         clause = Clause(f"ZeroOr{amount.clause.distribution}", (some, *amount.clause.arguments))
         return EquationTerms(ops.where(ops.eq(coin, 1), amount.value, 0.0), clause, density)
+
+    def as_scored(self) -> dict[str, np.ndarray]:
+        return self.amount.as_scored()
 
     def to_data(self) -> Json:
         return {"type": self.stored_as, "amount": self.amount.to_data()}

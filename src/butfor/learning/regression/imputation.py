@@ -117,7 +117,7 @@ class _Imputation:
                 scores += np.where(self.used[judge.name][rows], np.nan_to_num(density, nan=-1e100, neginf=-1e100), 0.0)
             return candidates[scores.argmax(axis=0), np.arange(len(rows))]
 
-        candidates = own.simulated(columns, latest[name], count, random)
+        candidates = own.simulated(columns, latest[name] | own.conditional.as_scored(), count, random)
         codes = [effect.place for child in children for effect in child.label_effects if effect.by == name]
         for place in codes[:1]:  # a code is one of those that are seen
             candidates = place.values[place.nearest(NUMPY, candidates)]

@@ -65,8 +65,10 @@ class ResidualShapes:
             members = leaves == leaves[number] if weight > 0.5 else np.arange(len(leaves)) == number
             total, first, second = moments[members].sum(axis=0) + np.array([1, 0, 0]) * 1e-9
             spread = np.sqrt((second - first**2 / total + moments[:, 2].sum() / len(residuals)) / (total + 1))
-            own, optimism = smoothed(counts[members].sum(axis=0), _chances(ndtr((self.knots - first / total) / spread)))
-            scores, heights = self._line(own[None], (spread, spread))
+            normal = _chances(ndtr((self.knots - first / total) / spread))
+            own, optimism = smoothed(counts[members].sum(axis=0), normal)
+            slopes = (spread, spread) if np.allclose(own, normal) else np.maximum(self.slopes, spread / 5)
+            scores, heights = self._line(own[None], slopes)
             lines.append([scores[0, 1:-1], heights[0, 1:-1]])
             self.optimism += optimism * len(rows[number]) / len(residuals)
         self.smooth: np.ndarray = np.array(lines)
