@@ -253,6 +253,7 @@ class ModelQueries(ModelBase):
         doses: Iterable[Any] | None = None,
         by: str | Expr | Iterable[str | Expr] = (),
         through: str | Expr | Iterable[str | Expr] = (),
+        quantile: float | Iterable[float] | None = None,
         scale: Literal["difference", "ratio", "odds"] = "difference",
         among: Literal["treated", "overlap", "cutoff"] | None = None,
         mediation: Literal["natural", "interventional"] = "natural",
@@ -279,6 +280,9 @@ class ModelQueries(ModelBase):
             Finite quantities, for the conditional average treatment effect (CATE) in each subgroup.
         through : str, Expr or a list of them
             Mediators. The mediation analysis has the parts "total", "direct" and "indirect".
+        quantile : float or list of float, optional
+            Compare the outcome's quantiles at these levels, in place of its means: the quantile treatment effect (QTE).
+            After `units`, they are quantiles over the rows.
         scale : {"difference", "ratio", "odds"}
             How the two means are compared. For an event, "ratio" is the risk ratio and "odds" the odds ratio.
         among : {"treated", "overlap", "cutoff"}, optional
@@ -305,12 +309,13 @@ class ModelQueries(ModelBase):
         >>> round(pill.effect("taken", "cured"), 3), round(pill.effect("taken", "cured", scale="ratio"), 3)
         (0.3, 1.75)
         """
-        from butfor.analysis.effects import answerable, contrasts, estimators
+        from butfor.analysis.effects import answerable, contrasts, estimators, quantile_effects
 
         if is_tracing():
             raise ButforError("A model cannot ask for an `effect` in its body.", "Ask for two `mean`s under `do`.")
         query, options = self._query(), Options.read(seed, method, samples, atol)
         comparison = contrasts.read(query, treatment, outcome, contrast, doses, through, scale, among, mediation)
+        comparison = comparison if quantile is None else quantile_effects.read(query, comparison, quantile)
         groups = as_quantities([() if by is None else by])
         query = self._for_effect(comparison, groups)
         if query.is_partitioned and not groups and not comparison.is_ratio:  # it has an answer for each row

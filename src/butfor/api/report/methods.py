@@ -8,7 +8,7 @@ from butfor.api.report.wording import Facts, arm, level
 from butfor.results.labels import spell
 
 # What the default regression of a mean is made of, and what it gains when it alone adjusts for confounders.
-_BASIS = "natural cubic splines and a search for products of steps and hinges, under a horseshoe prior"
+_BASIS = "natural cubic splines and a search for interactions, thresholds and ridge functions, under a horseshoe prior"
 _PROPENSITY = ", and with the propensity score as an unshrunk term, which makes the average effect doubly robust"
 _WEIGHTS = {
     "inverse probability weights": "inverse probability of treatment weighting",

@@ -114,10 +114,7 @@ class RegressionLearner(Learner):
             robust, plain = self._robust, self.response.regressions[key].likelihood
             with one_blas_thread():  # threads would meet at each of thousands of small solves, and wait on a busy core
                 draws[key] = robust.sample(key, chains, count) if robust else chains.sample(plain, count)
-        values = self.response.parameters(draws)
-        for key, own in draws.items():
-            values |= self.response.regressions[key].label_effects(key, *own, self.random)
-        return values
+        return self.response.parameters(draws, self.random)
 
     def watched(self, draws: Values) -> np.ndarray:
         probes = probed_features(self.basis, self.fitter.sample, self.inputs, self.protected)
