@@ -26,3 +26,11 @@ def rows():
     age, site, treated = random.normal(size=60), random.choice(["north", "south"], 60), random.randint(2, size=60)
     days = 10 + (site == "south") - treated * (2 + 3 * age) + 0.3 * random.normal(size=60)
     return pd.DataFrame({"age": age, "site": site, "treated": treated, "days": np.where(np.arange(60), days, np.nan)})
+
+
+def coded_rows():
+    """Version 0.1 read these codes as numbers, and gave the cost a log link, steps in them and a curved interaction."""
+    random = np.random.RandomState(0)
+    (x, z), code, treated = random.normal(size=(2, 600)), random.randint(1, 21, 600), random.randint(2, size=600)
+    logs = 0.4 * treated + 0.5 * random.normal(size=21)[code] + 0.3 * np.abs(x) * z + 0.2 * random.normal(size=600)
+    return pd.DataFrame({"x": x, "z": z, "code": code.astype(str), "treated": treated, "cost": np.exp(logs)})

@@ -29,7 +29,7 @@ def guessed(columns: Mapping[str, Column], domains: Mapping[str, Domain]) -> dic
         return found
     for name, empty in missing.items():
         found[name] = np.where(empty, random.choice(found[name][~empty], len(empty)), found[name])
-    some = subsample(np.ones(len(empty), bool), _MOST_ROWS)
+    some = subsample(np.ones(len(found[name]), bool), _MOST_ROWS)
     ordered = [name for name in found if domains[name].ordered or len(domains[name].states or ()) == 2]
     ordered = [name for name in ordered if np.ptp(found[name][some].astype(float))]
     spreads = {name: float(found[name][some].std()) for name in ordered}

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from butfor.learning.regression import imputation
 from butfor.learning.regression.equations import FittedEquation, Values, in_sequence
 from butfor.learning.regression.fitted_scm import Natural, Regressed, assemble
 from butfor.learning.regression.kinds import TrainingSample
-from butfor.learning.regression.learner_interface import DRAWS, WARM_UP
+from butfor.learning.regression.learner_interface import DRAWS, WARM_UP, Learner
 from butfor.learning.regression.learners import learner_for
 from butfor.learning.regression.mixing_gate import converged
 
@@ -40,6 +40,7 @@ class Fitter:
     ) -> None:
         self.sample, self.graph, self.treatments, self.formulas, self.seed = sample, graph, treatments, formulas, seed
         self.groups = groups
+        self.learners: dict[str, Callable[..., Learner]] = {}  # by variable, in place of those that accept it
         self.pilots: dict[tuple[str, tuple[str, ...]], Any] = {}  # learners' preliminary fits, by variable and inputs
         self._fitted: dict[tuple[str, tuple[str, ...]], tuple[FittedEquation, Values]] = {}
         self._models: dict[frozenset[Any], tuple[Regressed, Posterior]] = {}
@@ -79,6 +80,7 @@ class Fitter:
         for name in modelled:
             if name not in equations:
                 equations[name], draws[name] = self._alone(name, columns[name])
+        self.pilots.clear()
         return assemble(self, inputs, equations, draws)
 
     def _alone(self, name: str, inputs: tuple[str, ...]) -> tuple[FittedEquation, Values]:

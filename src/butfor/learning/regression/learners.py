@@ -291,7 +291,8 @@ LEARNERS: list[type[Learner]] = [FormulaLearner, SplineLearner]  # a variable ge
 
 
 def learner_for(fitter: Fitter, name: str, inputs: tuple[str, ...]) -> Learner:
-    return next(one for one in LEARNERS if one.accepts(fitter, name))(fitter, name, inputs)
+    chosen = fitter.learners.get(name) or next(one for one in LEARNERS if one.accepts(fitter, name))
+    return chosen(fitter, name, inputs)
 
 
 def stored_learner(stored_as: str) -> type[Learner]:

@@ -24,7 +24,7 @@ from butfor.learning.mcmc import arviz_io
 from butfor.learning.pointwise.log_likelihood import integration_work
 from butfor.learning.pointwise.tree_groups import add_latents, add_log_likelihood
 from butfor.learning.regression.fitted_scm import Regressed
-from butfor.learning.storage import equation_format, membership
+from butfor.learning.storage import equation_format, membership, unmarked_graphs
 from butfor.learning.storage.manifest import (
     Manifest,
     read_manifest,
@@ -142,13 +142,13 @@ def carried_over(old: SCM, new: SCM, story: Story, posterior: Posterior) -> Post
 def _of_graph(
     structure: Regressed, groups: Groups, manifest: Manifest, fixed: Collection[str]
 ) -> tuple[Regressed, Posterior]:
+    if not manifest:
+        structure = unmarked_graphs.migrated(structure, groups["posterior"])
     if rows := arviz_io.stored_rows(structure, groups):
         membership.require_same_rows(structure, rows)
     if "model" not in manifest or not rows:
-        # Draws from before the noise's shape was a parameter take the model's own.
-        shapes = {
-            title: structure.draws[name][key] for (name, key), title in structure.titles.items() if key == "shape"
-        }
+        titles = [(title, name, key) for (name, key), title in structure.titles.items() if key in unmarked_graphs.NOISE]
+        shapes = {title: structure.draws[name][key] for title, name, key in titles}  # for draws that lack them
         given = arviz_io.from_groups(structure, groups, {*fixed, *shapes})
         membership.require_like_own(structure, given)
         counts = given.chains, given.count // given.chains
