@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from learning.storage.stored import FILES, GRAPH, rows, ward
+from learning.storage.stored import FILES, GRAPH, coded_rows, rows, ward
 
 import butfor as bf
 
@@ -41,6 +41,15 @@ def test_the_unmarked_file_of_a_graph_opens_with_the_interval_of_its_fit(of_grap
     assert effect(of_graph.with_posterior(FILES / "unmarked_graph.nc")) == pytest.approx([-2.29, -3.1, -1.49], abs=0.24)
     with pytest.raises(bf.ButforError, match="with_posterior"):
         bf.load(FILES / "unmarked_graph.nc")
+
+
+@pytest.mark.slow
+def test_an_unmarked_file_keeps_terms_that_no_fit_would_choose_now(tmp_path):
+    frame = coded_rows()
+    fitted = bf.from_graph("{x, z, code, treated} -> cost", frame, treatment="treated", quiet=True)
+    fitted.with_posterior(FILES / "unmarked_codes.nc").save(tmp_path / "fit.nc")
+    found = bf.load(tmp_path / "fit.nc").units(frame.drop(columns="cost").head(3)).do(treated=1).mean("cost")
+    assert found.value == pytest.approx([0.64262678, 1.00173145, 2.64970374])  # as version 0.1 gave them
 
 
 @pytest.mark.parametrize(("name", "expected"), json.loads((FILES / "answers.json").read_text()).items())

@@ -233,6 +233,7 @@ class AmountResponse(_MeanResponse):
     """The mean plus a residual, or times a ratio."""
 
     shapes: ResidualShapes | None  # None for normal noise
+    _shifts: _MeanShifts
 
     def _choose_form(
         self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray
