@@ -37,6 +37,8 @@ class ResidualShapes:
     def refresh(self, residuals: np.ndarray, rows: Sequence[np.ndarray]) -> None:
         """The smooth table only moves and stretches. One that followed imputations could grow to excuse any of them."""
         self._count(residuals, rows)
+        if self.is_ratio:  # whose mean alone sets its size
+            return
         (mean, spread), self._moments = self._moments, (residuals.mean(), residuals.std())
         heights = self._moments[0] + (self.smooth[:, 1] - mean) * self._moments[1] / spread
         self.smooth = np.stack([self.smooth[:, 0], heights], axis=1)
