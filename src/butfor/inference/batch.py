@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from butfor.core.data.columns import Rows, kinds_of_row
+from butfor.core.data.path_draws import PathDraws
 from butfor.core.terms.input_leaves import Cell, Known, Parameter, varying
 from butfor.core.terms.term import DRAW, ROW, Term, constant, leaves, substitute
 from butfor.inference.abduction.conditioning import settled
@@ -28,6 +29,7 @@ class Batch:
     depth: int
     derived: Mapping[Term, np.ndarray] = field(default_factory=dict)  # cells that an engine has added to some rows
     slots: np.ndarray | None = None  # where each row of the frame is among those
+    paths: tuple[PathDraws, ...] = ()  # that the fit drew together with just these draws
 
     @property
     def count(self) -> int:
@@ -63,7 +65,8 @@ class Batch:
         return Batch(self.frame.take(np.asarray(self.places(rows))), slice(None), self.draws, self.depth)
 
     def of_draws(self, chosen: np.ndarray) -> Batch:
-        return replace(self, draws={leaf: array[chosen] for leaf, array in self.draws.items()}, depth=len(chosen))
+        draws = {leaf: array[chosen] for leaf, array in self.draws.items()}
+        return replace(self, draws=draws, depth=len(chosen), paths=())
 
     def thinned(self, depth: int) -> Batch:
         """At most so many draws, spread evenly along the chains."""
@@ -72,7 +75,7 @@ class Batch:
     def repeated(self, depth: int) -> Batch:
         """So many copies of the first draw, which will differ only in their noise."""
         draws = {leaf: np.broadcast_to(array[:1], (depth, *array.shape[1:])) for leaf, array in self.draws.items()}
-        return replace(self, draws=draws, depth=depth)
+        return replace(self, draws=draws, depth=depth, paths=())
 
     def is_single(self, problem: Problem) -> bool:
         """Whether the problem is about one unit, and reads nothing of the batch."""

@@ -115,4 +115,5 @@ def size_text(cells: int) -> str:
     return f"{cells / 10**power:.2f}e+{power} cells"
 
 
+DRAWS_FOR_SPREAD = 256  # of the parameters, under each of which a hidden path is smoothed for an interval
 GROUPS = 32  # independent groups of replicates, whose spread is the standard error

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from butfor.core.data.columns import Rows
+from butfor.core.data.path_draws import PathDraws
 from butfor.core.terms.term import Term
 
 _WORST_PARETO_K = 0.7  # as Yao, Vehtari, Simpson and Gelman (2018) advise
@@ -62,6 +63,7 @@ class Posterior:
     is_split: bool = False  # whether the chains keep to different modes, so that each answer must be judged
     approximation: Approximation | None = None
     step: tuple[int, tuple[float, ...]] = (0, ())  # of stochastic equations in its likelihood: the halvings and breaks
+    paths: tuple[PathDraws, ...] = ()  # of those training rows whose hidden paths were drawn too
 
     @property
     def notes(self) -> tuple[str, ...]:

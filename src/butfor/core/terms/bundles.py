@@ -13,6 +13,7 @@ from butfor.core.terms.term import FLOAT, Op, Shape, Term, rebuild, walk
 from butfor.utils.backend import Array, Backend
 
 ALONG = -7  # starts the part of every noise that belongs to a path's steps
+ALL_STEPS = -2  # follows it, in place of a time, in the noise of a whole loop
 MOST_UNROLLED = 2000  # steps
 
 

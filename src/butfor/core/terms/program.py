@@ -76,7 +76,7 @@ def lay_out(
     return Program(instructions, numbered(results)), constants
 
 
-def evaluate(outputs: Sequence[Term], inputs: Mapping[Term, np.ndarray]) -> list[np.ndarray]:
+def evaluate(outputs: Sequence[Term], inputs: Mapping[Term, np.ndarray], backend: Backend = NUMPY) -> list[np.ndarray]:
     """Compute a batch with NumPy. Every result has the batch's full length."""
     program, constants = lay_out(outputs, list(inputs))
     length = max((len(batch) for batch in inputs.values()), default=1)
@@ -84,9 +84,11 @@ def evaluate(outputs: Sequence[Term], inputs: Mapping[Term, np.ndarray]) -> list
     step = length if widest < _LONG else 1 << max((_NUMBERS_AT_ONCE // widest).bit_length() - 1, 0)
     if step < length:
         pieces = [
-            evaluate(outputs, {term: own[at : at + step] if len(own) > 1 else own for term, own in inputs.items()})
+            evaluate(
+                outputs, {term: own[at : at + step] if len(own) > 1 else own for term, own in inputs.items()}, backend
+            )
             for at in range(0, length, step)
         ]
         return [np.concatenate(own) for own in zip(*pieces, strict=True)]
-    results = program.run(NUMPY, list(inputs.values()), constants)
+    results = program.run(backend, list(inputs.values()), constants)
     return [np.broadcast_to(result, (length, *term.shape)) for term, result in zip(outputs, results, strict=True)]

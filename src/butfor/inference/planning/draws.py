@@ -6,7 +6,7 @@ Under evidence, each is picked by weight among some candidates: sampling importa
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from butfor.inference.batch import Batch
 from butfor.inference.execution.tiles import Points, Tile
 from butfor.inference.options import Options
 from butfor.inference.passes.gaussian_conditioning import conditioned, with_checks_of
-from butfor.inference.planning import one_by_one, particles, single
+from butfor.inference.planning import fitted_paths, one_by_one, particles, single
 from butfor.inference.planning.engines import not_exact
 from butfor.inference.planning.feasibility import possible_rows
 from butfor.inference.problem import Problem
@@ -82,6 +82,8 @@ class Drawing:
             return self._singly(batch, has_parameters)
         if self.options.method == "exact" and has_parameters:
             raise not_exact()
+        if not (batch := self._as_fitted(simpler, batch)).count:
+            return None
         batch = batch.where(possible_rows(with_checks_of(simpler, self.problem), batch, self.options))
         if not (batch := self._smoothed(relevant, batch)).count:
             return None
@@ -99,6 +101,16 @@ class Drawing:
         if batch.count:
             one_by_one.require_few(self.problem, batch, batch.count * (len(set(self.chosen)) if has_parameters else 1))
             self._singly(batch, has_parameters)
+
+    def _as_fitted(self, problem: Problem, batch: Batch) -> Batch:
+        """Returns the rows whose paths the fit has not drawn. It has only one for each draw of the parameters."""
+        if not batch.paths or len(np.unique(self.chosen)) < len(self.chosen):
+            return batch
+        is_left = np.ones(batch.count, bool)
+        for row, bare, own in fitted_paths.matched(problem, batch):
+            replace(self, problem=bare).fill(own)
+            is_left[row] = False
+        return batch.where(is_left)
 
     def _smoothed(self, problem: Problem, batch: Batch) -> Batch:
         """Returns the rows that particles do not suit."""

@@ -14,7 +14,7 @@ from butfor.inference.parts import Effort, Part, events_among
 from butfor.inference.passes.conditional_means import conditional_means
 from butfor.inference.passes.count_counterfactuals import MeanOverCounts, TooManyCountsError
 from butfor.inference.passes.gaussian_conditioning import conditioned, with_checks_of
-from butfor.inference.planning import closed_forms, one_by_one, particles, single
+from butfor.inference.planning import closed_forms, fitted_paths, one_by_one, particles, single
 from butfor.inference.planning.engines import ENGINES, not_exact
 from butfor.inference.planning.feasibility import possible_rows
 from butfor.inference.problem import Problem
@@ -37,6 +37,10 @@ def means(problem: Problem, batch: Batch, effort: Effort, counts: bool = True) -
         raise not_exact()
     if not is_formula and not has_parameters and suits_an_engine(simpler, batch, options):
         yield one_by_one.fixed_means(problem, batch, effort)
+        return
+    fitted = {} if is_formula else fitted_paths.means(simpler, problem.outputs, batch, effort, means)
+    yield from fitted.values()
+    if not (batch := particles.left(batch, fitted)).count:
         return
     batch = batch.where(possible_rows(with_checks_of(simpler, problem), batch, options))
     if batch.count and is_formula:

@@ -95,8 +95,8 @@ class Query:
         if self.posterior:
             known = learned(self.prior, self.posterior.draws).leaves
             draws = {known[name]: np.asarray(array, known[name].dtype) for name, array in self.posterior.flat.items()}
-        depth = self.posterior.count if self.posterior else 1
-        return Batch(self.units.rows if self.units else _NO_ROWS, slice(None), draws, depth)
+        depth, paths = (self.posterior.count, self.posterior.paths) if self.posterior else (1, ())
+        return Batch(self.units.rows if self.units else _NO_ROWS, slice(None), draws, depth, paths=paths)
 
     @property
     def row_axis(self) -> Dimension:

@@ -18,7 +18,7 @@ from butfor.core.terms.term import Term
 from butfor.inference.batch import Batch, Selection
 from butfor.inference.execution.tiles import Tile
 from butfor.inference.options import Precision
-from butfor.inference.parts import GROUPS, Effort, Part
+from butfor.inference.parts import DRAWS_FOR_SPREAD, GROUPS, Effort, Part
 from butfor.inference.problem import not_a_number
 from butfor.inference.proposals.streams import Stream
 from butfor.inference.proposals.weighing import Weighing
@@ -37,7 +37,6 @@ _USUAL_WORK, _WORK_FOR_ATOL = 1 << 26, 1 << 32  # particles times steps, in all 
 _TRIAL, _WORTH_COMPILING = 8, 1000  # lines, and the steps of one run
 _WEAK = 2.0  # the log of the share of samples that importance sampling wastes, under which that is the better method
 _LEAST_ACCEPTED, _FORGETTING = 0.1, 6  # and how many moves a chain is expected to make before its point is used
-_DRAWS_FOR_SPREAD = 256
 _REPEATS = 0.1  # the chance that a draw shares a step with any other
 _FOR_EVIDENCE, _BLOCK_VARIANCE = (8, 1024), 0.25  # lines and particles; and that of a stretch's log likelihood
 _FOR_MIXED_EVIDENCE, _WORST_MIXED_ERROR = (256, 256), 0.3  # past which a few lines make all of the mean
@@ -146,12 +145,12 @@ class RowSmoother:
         run = self.run(effort, moments(self.problem.problem, asked))
         found, by_draw = run.totals.estimates, self._by_draw if self.has_parameters else None
         how = "smc", int(run.samples[0]), run.is_short, found.least_error
-        depth = min(self.row.depth, _DRAWS_FOR_SPREAD) * self.has_parameters
+        depth = min(self.row.depth, DRAWS_FOR_SPREAD) * self.has_parameters
         return Part(self.row, found.value, found.stderr, found.deviations[:, 0], by_draw, depth, *how)
 
     def _by_draw(self, batch: Batch, summed: bool) -> Iterator[tuple[Selection, np.ndarray]]:
         """Two sweeps under each draw show how much of the means' spread is their error, and that is taken out."""
-        depth, own = min(batch.depth, _DRAWS_FOR_SPREAD), self.row
+        depth, own = min(batch.depth, DRAWS_FOR_SPREAD), self.row
         self.row, means = batch.thinned(depth), []
         try:
             for start, is_again in itertools.product(range(0, depth, GROUPS), (False, True)):

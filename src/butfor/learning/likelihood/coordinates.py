@@ -62,6 +62,7 @@ class Unknown:
     draw: Term | None = None  # of a discrete parameter
     states: int = 0  # that each element of such a one has
     is_cut_off: bool = False  # whether it has more than those
+    noise: tuple[Term, Term] | None = None  # of a continuous draw: its leaf, and its value by the coordinates
 
     def aspect(self, aspect: Aspect) -> Term:
         return with_aspect(self.leaf, aspect)
@@ -85,6 +86,10 @@ def unknowns_for(roots: Sequence[Term], per_row: bool, first: int, done: dict[Te
             cuts = rebuild(draw.args[0].args[1:], done) if draw.args[0].op == truncated_normal else []
             frame = [] if cuts else rebuild(_frame(draw, users), done)
             found[draw] = _unknown(draw, arguments, frame, cuts, first + len(found), per_row)
+            if isinstance(draw.op, Draw) and not draw.op.discrete and type(draw.args[0].op) is Noise:
+                found[draw] = replace(
+                    found[draw], noise=(draw.args[0], NoiseAt(draw.op)(found[draw].value, *arguments))
+                )
             # It is also known over its arguments' coordinates, which is how a world that has placed those reads it.
             done[draw] = done[draw.with_args((draw.args[0], *arguments))] = found[draw].value
     return found

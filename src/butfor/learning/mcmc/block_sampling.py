@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -63,6 +63,7 @@ class Outcome(NamedTuple):
     sample: ChainDraws
     problem: str = ""
     is_split: bool = False  # whether the chains keep to different modes, which fit equally well
+    scouts: Sequence[np.ndarray] = ()  # where short chains from scattered latent variables ended
 
 
 def checked_modes(joint: Joint, target: Target, random: np.random.Generator) -> list[PosteriorMode]:
@@ -132,8 +133,9 @@ class BlockSampler:
                 if outcome := self._warped(modes, count, list(starts.values()), draws):
                     return outcome
                 break
-        outcome = self._converge(Chains(target, kernel, modes, self.randoms, self.bar), draws, lambda same: same)
-        return outcome._replace(is_split=outcome.is_split or len(modes) > 1)
+        chains = Chains(target, kernel, modes, self.randoms, self.bar)
+        outcome = self._converge(chains, draws, lambda same: same)
+        return outcome._replace(is_split=outcome.is_split or len(modes) > 1, scouts=chains.scouts)
 
     def _warped(self, modes: list[PosteriorMode], count: int, starts: list[np.ndarray], draws: int) -> Outcome | None:
         """The sampler sees the heaviest few modes, and its draws are then shared among them all.

@@ -97,6 +97,7 @@ class Chains:
         self.metric = modes[0].metric
         self.step_size = min(1.0, 1.5 * target.size**-0.25)
         self.positions = [self._start(modes[chain % len(modes)], random) for chain, random in enumerate(randoms)]
+        self.scouts: list[np.ndarray] = []  # where each ended
 
     def _start(self, mode: PosteriorMode, random: np.random.Generator) -> np.ndarray:
         for reach in (1.5, 1.0, 0.3, 0.1):
@@ -147,9 +148,12 @@ class Chains:
         while len(chosen) < len(self.randoms):
             chosen.append(int(distances[chosen].min(axis=0).argmax()))
         self.positions, self.step_size = [scouts.positions[at] for at in chosen], scouts.step_size
+        self.scouts = scouts.positions
 
     def _recentre(self, target: Target) -> None:
-        self.positions = reparameterization.recentre(target, self.positions, self.randoms[0], latent=True)
+        count = len(self.positions)
+        moved = reparameterization.recentre(target, [*self.positions, *self.scouts], self.randoms[0], True, count)
+        self.positions, self.scouts = moved[:count], moved[count:]
         centre, scales = np.mean(self.positions, axis=0), self.metric.scales.copy()
         for slot, span in target.spans.items():
             if slot.study and slot.unknown.placing:

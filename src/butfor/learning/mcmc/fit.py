@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from butfor.learning.mcmc.block_sampling import LEAST_DRAWS, BlockSampler, value
 from butfor.learning.mcmc.blocks import blocks_of
 from butfor.learning.mcmc.chains import ChainDraws
 from butfor.learning.mcmc.fit_summary import NotConverged
+from butfor.learning.mcmc.kept_paths import kept_paths
 from butfor.learning.mcmc.particle_fit import ParticleFit, has_discrete_path
 from butfor.learning.mcmc.record import FitRecord, merged_statistics, training_rows
 from butfor.learning.mcmc.target import Target
@@ -42,7 +44,9 @@ def fit(studies: Sequence[Study], chains: int, draws: int, seed: int) -> Posteri
         }
     samples = {target: outcome.sample for target, outcome in outcomes.items()}
     problems = [outcome.problem for outcome in outcomes.values() if outcome.problem]
-    return assemble(joint, samples, problems, is_split=any(outcome.is_split for outcome in outcomes.values()))
+    posterior = assemble(joint, samples, problems, is_split=any(outcome.is_split for outcome in outcomes.values()))
+    paths = (kept_paths(joint, target, one.sample.positions, np.array(one.scouts)) for target, one in outcomes.items())
+    return posterior if posterior.is_split else replace(posterior, paths=tuple(row for own in paths for row in own))
 
 
 def _by_particles(studies: Sequence[Study], chains: int, draws: int, seed: int) -> Posterior | None:

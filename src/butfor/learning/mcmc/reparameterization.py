@@ -20,9 +20,12 @@ _STEP = 1e-4  # of a difference of gradients: well above rounding, and below any
 
 
 def recentre(
-    target: Target, positions: Sequence[np.ndarray], random: np.random.Generator, latent: bool
+    target: Target, positions: Sequence[np.ndarray], random: np.random.Generator, latent: bool, judged: int = 0
 ) -> list[np.ndarray]:
-    """Give the target settings that suit these positions, and return the same points in its new coordinates."""
+    """Give the target settings that suit these positions, and return the same points in its new coordinates.
+
+    If a number are to be `judged`, the positions after so many have no say.
+    """
     positions = [position.copy() for position in positions]
     slots = [slot for slot in target.slots if slot.unknown.placing and slot.size and (latent or not slot.study)]
     # Effects come first, so that what the data say of them reaches their causes.
@@ -30,9 +33,8 @@ def recentre(
         placing, span = slot.unknown.placing, target.spans[slot]
         assert placing
         frames = [_values(target, at, slot, [placing.loc, placing.scale, placing.standard]) for at in positions]
-        precision, shift = settings = np.mean(
-            [_likelihood(target, at, slot, frame, random) for at, frame in zip(positions, frames, strict=True)], axis=0
-        )
+        pairs = zip(positions[: judged or None], frames, strict=False)
+        precision, shift = settings = np.mean([_likelihood(target, at, slot, own, random) for at, own in pairs], axis=0)
         for position, (loc, scale, standard) in zip(positions, frames, strict=True):
             sharpness = 1 + precision * scale**2
             with np.errstate(invalid="ignore"):

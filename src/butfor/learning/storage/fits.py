@@ -31,6 +31,7 @@ from butfor.learning.storage.manifest import (
     with_record,
     write_manifest,
 )
+from butfor.learning.storage.path_format import add_paths, stored_paths
 from butfor.utils.errors import ButforError, listing
 from butfor.utils.files import replacing
 
@@ -41,6 +42,7 @@ def to_arviz(structure: SCM, posterior: Posterior, log_likelihood: bool | None, 
     tree, extra = arviz_io.to_tree(structure, posterior), {}
     add_log_likelihood(tree, structure, posterior, log_likelihood)
     add_latents(tree, structure, posterior, latents)
+    add_paths(tree, posterior)
     if not isinstance(structure, Regressed):
         extra["scores"] = membership.scores(structure, posterior)
     elif structure.fitter.is_of(posterior):
@@ -108,6 +110,8 @@ def adopt(structure: SCM, story: Story, source: Any, data: Any) -> tuple[SCM, Po
         posterior = arviz_io.with_rows(posterior, rows)
         if manifest:
             posterior = with_record(posterior, manifest, groups, structure, story)
+            with _whole():
+                posterior = replace(posterior, paths=stored_paths(groups, posterior))
         if "scores" in manifest and posterior.rows:
             membership.require_same_scores(structure, posterior, manifest["scores"])
         posterior = with_row_weight(posterior) if data is None else posterior

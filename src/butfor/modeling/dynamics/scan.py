@@ -97,7 +97,7 @@ class Scan(Loop):
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
         step, units = self.step, max(array.shape[0] for array in arrays)
         program, constants = self._program
-        if self.calls_python:
+        if self.calls_python or not backend.compiles_loops:
             return self._eagerly(arrays, units)
         form = program, tuple(term.dtype for term in step.carried), step.starts, step.totals, self.length
         constants = [value[..., None] for value in constants]
@@ -114,7 +114,7 @@ class Scan(Loop):
     def _eagerly(self, arrays: Sequence[np.ndarray], units: int) -> np.ndarray:
         step, (program, constants) = self.step, self._program
         carried, others = arrays[: len(step.carried)], arrays[len(step.carried) :]
-        saved = np.zeros((units, *self.infer()[0]))
+        saved = np.zeros((units, *self.infer()[0]), order="F")
 
         def save(record: int, column: int, value: np.ndarray) -> None:
             row = self.first_row(record)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from butfor.core.scm import Present
-from butfor.core.terms.bundles import ALONG
+from butfor.core.terms.bundles import ALL_STEPS, ALONG
 from butfor.core.terms.layout import Concatenate, positions, reshape, take
 from butfor.core.terms.loop_invariants import moving, still_parts
 from butfor.core.terms.noise_terms import (
@@ -20,8 +20,6 @@ from butfor.core.terms.noise_terms import (
     without_race,
 )
 from butfor.core.terms.term import Term, constant, leaves, rebuild, substitute
-
-_ALL_STEPS = -2
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ class Step:
 
     def noise_along(self, source: Term, length: int) -> Term:
         """A source at every step. It passes through a draw, which tells evidence that the path is continuous."""
-        noise = self._relabelled(source, _ALL_STEPS, (length,))
+        noise = self._relabelled(source, ALL_STEPS, (length,))
         return noise if source.op == race else standard_normal(noise)
 
     def _relabelled(self, source: Term, time: int, leading: tuple[int, ...]) -> Term:
@@ -110,7 +108,7 @@ class Step:
 
 def is_along_a_loop(noise: Term) -> bool:
     """Whether it is a source's noise at every step."""
-    return isinstance(noise.op, Noise) and noise.op.part[:2] == (ALONG, _ALL_STEPS)
+    return isinstance(noise.op, Noise) and noise.op.part[:2] == (ALONG, ALL_STEPS)
 
 
 def as_source(noise: Term) -> Term:

@@ -16,6 +16,7 @@ class Backend:
     xp: Any = np
     compiled = False
     differentiable = False
+    compiles_loops = True
 
     @cached_property
     def special(self) -> Any:
@@ -29,7 +30,13 @@ class Backend:
         return array
 
 
-NUMPY = Backend()
+class _OneOff(Backend):
+    """For a small batch that will not come again, on which a loop is done before it could be compiled."""
+
+    compiles_loops = False
+
+
+NUMPY, ONE_OFF = Backend(), _OneOff()
 
 
 def are_finite(numbers: np.ndarray) -> bool:
