@@ -324,3 +324,21 @@ def test_a_fit_with_room_for_a_forecast_scores_the_same():
     models = {str(length): local_level(length, lambda: bf.parameter("error", bf.HalfNormal(2))) for length in (T, 50)}
     fits = {name: model.with_posterior(draws, data={"a.y": [READINGS]}) for name, model in models.items()}
     assert bf.compare(fits).pointwise["50"] == pytest.approx(bf.compare({"own": fits["40"]}).pointwise["own"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["auto", "sample"])
+def test_rounding_does_not_decide_whether_an_effect_reaches_a_number(method):
+    @bf.model
+    def fading():
+        def step(t, state):
+            bf.sample("y", bf.Normal(state["x"], 1))
+            return {"x": 0.7 * state["x"] + bf.sample("e", bf.Normal(0, 0.5))}
+
+        bf.steps("p", step, initial={"x": bf.sample("first", bf.Normal(0, 2))}, length=30)
+
+    x, times = bf.variable("p.x"), np.arange(31)
+    seen, effect = fading.given({"p.y": np.cos(times[:5])}), x.do(bf.at(3, {x: x + 0.3})) - x
+    sizes = np.where(times < 3, 0, 0.3 * 0.7 ** (times - 3.0))[:12]
+    assert seen.prob(effect[:12] >= sizes, method=method).value == pytest.approx(1)
+    assert seen.prob(abs(effect[:12]) > sizes, method=method).value == pytest.approx(0)

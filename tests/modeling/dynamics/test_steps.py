@@ -204,3 +204,16 @@ def test_a_mixture_picks_its_part_afresh_at_each_step(length):
 
     days = showers.draw(4000, "sky.wet")["sky.wet"][:, -1]
     assert [days.mean(), days.var()] == pytest.approx([length / 2, length / 4], rel=0.1)  # a binomial's
+
+
+@pytest.mark.parametrize(("key", "message"), [("new", "as a state too"), ("totl", "Did you mean 'total'")])
+def test_a_path_that_is_no_state_is_refused_with_a_remedy(key, message):
+    @bf.model
+    def tally():
+        def step(t, state):
+            return {"total": state["total"] + bf.sample("new", bf.Bernoulli(0.5))}
+
+        bf.define("read", bf.steps("p", step, initial={"total": 0}, length=3)[key])
+
+    with pytest.raises(bf.ButforError, match=message):
+        tally.mean("read")

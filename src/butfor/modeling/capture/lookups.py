@@ -32,7 +32,7 @@ from butfor.modeling.capture.random_values import (
     variable_of,
     with_index,
 )
-from butfor.modeling.capture.trace import Tracer, active, refusal
+from butfor.modeling.capture.trace import ACTIVE, Tracer, active, refusal
 from butfor.modeling.capture.unrewritten import OUT_OF_RANGE
 from butfor.utils.errors import listing
 
@@ -116,6 +116,8 @@ def _random_slice(container: Any, key: slice) -> Any:
 def _fixed_item(container: Any, key: Any) -> Any:
     if isinstance(container, jax.Array):
         _checked_key(container, key)
+    if type(container) is dict and key not in container and (trace := ACTIVE.get()) and id(container) in trace.absences:
+        raise trace.absences[id(container)](key)
     with side_effects.unchanged([container] if hasattr(container, "__missing__") else []):
         result = container[key]
     return side_effects.made(result) if isinstance(key, slice) and isinstance(result, list) else result

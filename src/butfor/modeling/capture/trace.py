@@ -88,6 +88,7 @@ class Trace:
         self.seeded: dict[int, object] = {}  # by id, random generators that the function has seeded itself
         self.label_tests: dict[int, tuple[int, frozenset[int], frozenset[int]]] = {}
         self.made: dict[int, int] = {}  # by id, when each mutable object was created
+        self.absences: dict[int, Callable[[Any], ButforError]] = {}  # by id, why a dict of states lacks a key
         self.clock = 0
         self.dropped_checks = 0
         self.outputs: list[Array] = []

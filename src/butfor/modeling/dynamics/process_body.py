@@ -113,7 +113,7 @@ class Moment:
         return found
 
     def call(self, function: Callable[..., Any]) -> Any:
-        return callee(function)(self._time, side_effects.made(dict(self._state)))
+        return callee(function)(self._time, side_effects.made(self.of_states(self._state)))
 
     def keep(self, value: Any) -> Kept:
         one = kept(self.trace, value)
@@ -136,8 +136,23 @@ class Moment:
 
     def known(self, key: Any) -> str:
         if not isinstance(key, str) or key not in self.domains:
-            raise refusal(f"{self.name!r} has no state {key!r}.", suggest(key, self.domains, "states"))
+            raise self._no_state(key)
         return key
+
+    def of_states(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """A plain dict of the states' values, in which to look up anything else is refused with a remedy."""
+        self.trace.alive.append(found := {key: values[key] for key in self.domains})
+        self.trace.absences[id(found)] = functools.partial(self._no_state, declared=values.keys())
+        return found
+
+    def _no_state(self, key: Any, declared: Iterable[str] = ()) -> ButforError:
+        if key not in list(declared):
+            return refusal(f"{self.name!r} has no state {key!r}.", suggest(key, self.domains, "states"))
+        return refusal(
+            f"{key!r} is declared in the step of {self.name!r}, and only the paths of its states are returned.",
+            f'Return it from the step as a state too, such as "last_{key}", with a value in `initial`, and read that '
+            f'path from [1:]. A question can ask about "{self.full(key)}" as it is.',
+        )
 
     def event(self, event: Any) -> Callable[[], Change]:
         """Read an event now, and make terms of it when the trace is done."""
@@ -181,11 +196,12 @@ class Moment:
         return self.call(value) if callable(value) and not isinstance(value, OneOf) else value
 
     def declare(self, lengths: Mapping[str, tuple[int, Domain]], build: Callable[[], Process]) -> dict[str, Any]:
-        """Declare a variable for each path. `build` is called once, when the trace is done."""
+        """Declare a variable for each path, and return the states'. `build` is called once, after the trace."""
         process = functools.cache(build)
-        return {
+        paths = {
             key: declare_path(
                 self.trace, self.full(key), replace(domain, shape=(length, *domain.shape)), process, self.inputs
             )
             for key, (length, domain) in lengths.items()
         }
+        return self.of_states(paths)

@@ -122,8 +122,7 @@ def steps(
 
     lengths = {key: (int(length) + 1, domain) for key, domain in moment.domains.items()}
     lengths |= {key.removeprefix(moment.full("")): (int(length), domain) for key, domain in declared.items()}
-    paths = moment.declare(lengths, build)
-    return {key: paths[key] for key in start}
+    return moment.declare(lengths, build)
 
 
 def _read(

@@ -15,11 +15,13 @@ from butfor.core.terms.noise_terms import Chance, Noise
 from butfor.core.terms.overflow import LARGEST_COUNT, Ranges, overflows
 from butfor.core.terms.term import BOOL, FLOAT, INT, TRUE, Term, constant
 from butfor.core.time_axes import FILL, LONGER, times_of
-from butfor.modeling.worlds.expressions import Actual, Do, parts
+from butfor.modeling.worlds.expressions import Actual, Do, Operation, named, parts
 from butfor.modeling.worlds.values import Value, as_state, event, number, recode, whole
 from butfor.utils.errors import ButforError
 
 _WITH_ITSELF = {"eq": True, "le": True, "ge": True, "ne": False, "lt": False, "gt": False, "sub": 0}
+_CONTRASTS = ("sub", "truediv")
+_CONTRAST_ROUNDING = 1e-9  # more than a number's own, as a difference has lost the digits that its sides shared
 
 
 def operate(
@@ -54,7 +56,7 @@ def operate(
     else:
         low, high = operands if name in ("lt", "le") else operands[::-1]
         low_term, high_term = _placed(low, high, text, structure), _placed(high, low, text, structure)
-        term = _below(low_term, high_term, name in ("lt", "gt"), across_worlds=_reads_another_world(text))
+        term = _below(low_term, high_term, name in ("lt", "gt"), text)
     return Value(term, ops.all_of(operand.exists for operand in operands))
 
 
@@ -187,18 +189,34 @@ def _snapped(value: Value, other: Value, text: object, structure: SCM, by_name: 
     return number(value, text)
 
 
-def _below(low: Term, high: Term, strictly: bool, across_worlds: bool) -> Term:
+def _below(low: Term, high: Term, strictly: bool, expr: object) -> Term:
     """Floats that are equal up to rounding are equal here too, so that `<`, `==` and `>` share out every unit.
 
     Continuous ones tie where a unit is the same in two worlds, and its value has been worked out again from its noise.
     """
     sides = next((own.args for own, other in ((low, high), (high, low)) if own.op is ops.sub and other.always(0)), None)
+    across_worlds = _reads_another_world(expr)
     may_tie = across_worlds and all(side.value is None for side in sides or (low, high))
     is_rounded = any(side.dtype == FLOAT and side.value is None for side in (low, high))
+    if across_worlds and not may_tie and FLOAT in (low.dtype, high.dtype) and _has_contrast(expr):
+        # A number is moved by the allowance, which keeps the inequality in the form that closed forms look for.
+        share = -_CONTRAST_ROUNDING if strictly else _CONTRAST_ROUNDING
+        low, high = (low, _widened(high, share)) if high.value is not None else (_widened(low, -share), high)
+        may_tie = is_rounded = any(side.value is not None and not side.value.all() for side in (low, high))
     if not is_rounded or not (may_tie or _are_discrete([low, high])):
         return ops.lt(low, high) if strictly else ops.le(low, high)
     same = ops.close(*sides) if may_tie and sides else ops.close(low, high)
     return ops.and_(ops.lt(low, high), ops.not_(same)) if strictly else ops.or_(ops.lt(low, high), same)
+
+
+def _widened(end: Term, share: float) -> Term:
+    return end if end.value is None or not end.value.any() else constant(end.value * (1 + share * np.sign(end.value)))
+
+
+def _has_contrast(comparison: object) -> bool:
+    """Whether a side takes the difference or the ratio of two quantities, one of which is in another world."""
+    found = [part for part in parts([comparison]) if isinstance(part, Operation) and part.name in _CONTRASTS]
+    return any(_reads_another_world(part) and all(any(named([side])) for side in part.operands) for part in found)
 
 
 def _reads_another_world(expr: object) -> bool:
