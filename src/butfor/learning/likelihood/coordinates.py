@@ -19,6 +19,7 @@ from butfor.core.distributions.supports import Constrain
 from butfor.core.families.truncated import TruncatedNormal
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import reduce_all
+from butfor.core.terms.bundles import ALONG
 from butfor.core.terms.layout import Broadcast, broadcast
 from butfor.core.terms.noise_terms import (
     Chance,
@@ -27,6 +28,7 @@ from butfor.core.terms.noise_terms import (
     Noise,
     NoiseAt,
     log_normal_mass,
+    noise_of,
     owner,
     standard_normal,
     truncated_normal,
@@ -63,6 +65,10 @@ class Unknown:
     states: int = 0  # that each element of such a one has
     is_cut_off: bool = False  # whether it has more than those
     noise: tuple[Term, Term] | None = None  # of a continuous draw: its leaf, and its value by the coordinates
+
+    @property
+    def is_of_a_path(self) -> bool:
+        return self.noise is not None and noise_of(self.noise[0]).part[:1] == (ALONG,)
 
     def aspect(self, aspect: Aspect) -> Term:
         return with_aspect(self.leaf, aspect)

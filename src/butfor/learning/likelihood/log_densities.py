@@ -85,6 +85,8 @@ def streamlined(roots: Sequence[Term]) -> list[Term]:
         new = term.with_args(tuple(done[arg] for arg in term.args))
         if isinstance(new.op, LogDensity | NoiseAt) and isinstance(new.op.chance, Draw):
             new = broadcast(_simpler(new, new.op.chance) or new, new.shape)
+        elif new.op is ops.log and new.args[0].op is ops.exp:
+            new = ops.to_float(new.args[0].args[0])
         elif new.op is log_normal_mass:
             new = broadcast(_log_mass(*new.args), new.shape)
         done[term] = new

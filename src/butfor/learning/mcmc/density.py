@@ -48,6 +48,7 @@ class Density:
     dense: int  # and how many of those a dense metric covers
     cells: int  # roughly how many numbers one evaluation reads
     is_sum: bool  # of `alternatives`, of which one is drawn for each position
+    has_paths = False  # whether the noise of a hidden path is among the coordinates
     evaluations = 0  # so far, outside the sampler
 
     @cached_property

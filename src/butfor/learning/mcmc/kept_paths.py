@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from butfor.core.data.path_draws import PathDraws, signatures
-from butfor.core.terms.bundles import ALONG, focused
+from butfor.core.terms.bundles import focused
 from butfor.core.terms.input_leaves import is_known
-from butfor.core.terms.noise_terms import noise_of, noises
+from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.program import evaluate
 from butfor.learning.likelihood.density_leaves import ASPECTS, positions_of
 from butfor.learning.likelihood.joint_density import Joint
@@ -28,7 +28,7 @@ def kept_paths(joint: Joint, target: Target, positions: np.ndarray, scouts: np.n
         logs = focused([log for log in scored.columns.values() if not is_known(log)])
         own = [slots[unknown] for unknown in scored.latents if unknown in slots]
         terms = dict(slot.unknown.noise for slot in own if slot.unknown.noise)
-        if not any(noise_of(source).part[:1] == (ALONG,) for source in terms) or not terms.keys() >= {*noises(logs)}:
+        if not any(slot.unknown.is_of_a_path for slot in own) or not terms.keys() >= {*noises(logs)}:
             continue
         if not {slot.unknown.leaf for slot in target.slots} >= {*positions_of([*logs, *terms.values()])}:
             continue

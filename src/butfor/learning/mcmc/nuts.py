@@ -5,6 +5,7 @@ NumPyro builds each tree.
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from numpyro.infer.hmc_util import IntegratorState, build_tree
 from butfor.core.terms.term import Shape
 from butfor.learning.mcmc.density import Build, Density, Plan, compiled, slope_of
 from butfor.learning.mcmc.mass_matrix import Metric
+from butfor.learning.mcmc.split_steps import split_step
 from butfor.utils.backend import Array
 from butfor.utils.backend.jit import Compiled
 from butfor.utils.workers import checkpoint, remembered
@@ -25,6 +27,7 @@ from butfor.utils.workers import checkpoint, remembered
 MOST_DEPTH = 10  # the default of NumPyro
 STATISTICS = ("lp", "energy", "acceptance_rate", "diverging", "n_steps", "tree_depth", "step_size")
 _FASTEST = 8.0  # of a momentum, which is standard normal unless the integrator has failed
+_MOST_HALVINGS = 4  # of a step, past which it diverges
 _CELLS_AT_ONCE = 1 << 20  # draws times coordinates that one call brings back: 8 MB
 _SECONDS_IN_A_CALL = 0.25  # a call cannot be interrupted, and progress shows only between calls
 
@@ -102,6 +105,7 @@ class Kernel:
 
     def __init__(self, target: Density) -> None:
         self.plan, self.data, self.devices, self.build = target.plan, target.data, target.devices, target.build
+        self.splits_steps = target.has_paths
         self._leapfrogs = 16.0  # that one call can take in its time
 
     def prepare(self, target: Density) -> None:
@@ -120,7 +124,11 @@ class Kernel:
         momenta[:count], gains[:count] = random.standard_normal((count, size)), config.gains
         keys = random.integers(0, 2**32, (length, 2), np.uint32)
         devices = self.devices and (self.devices[chain % len(self.devices)],)
-        run, rows, done = _compiled(self.plan, self.build), np.empty((count, 2 * size + len(STATISTICS))), 0
+        run, rows, done = (
+            _compiled(self.plan, self.build, self.splits_steps),
+            np.empty((count, 2 * size + len(STATISTICS))),
+            0,
+        )
         while True:
             checkpoint()
             controls = [done, count, self._leapfrogs, step_size, config.acceptance, config.depth, state.log_density]
@@ -137,7 +145,7 @@ class Kernel:
 
 
 @remembered
-def _compiled(plan: Plan, build: Build) -> Compiled:
+def _compiled(plan: Plan, build: Build, splits_steps: bool) -> Compiled:
     def run(
         settings: Array,
         data: Any,
@@ -169,10 +177,13 @@ def _compiled(plan: Plan, build: Build) -> Compiled:
 
         def transition(carried: Any) -> Any:
             index, leapfrogs, step, (white, energy, gradient), rows = carried
+            halvings = jnp.where(gains[index] > 0, 0, _MOST_HALVINGS)  # the step is tuned to need few
             tree = build_tree(
-                leapfrog,
+                functools.partial(split_step, leapfrog, halvings) if splits_steps else leapfrog,
                 lambda _, momentum: 0.5 * jnp.sum(momentum * momentum),
-                IntegratorState(white, momenta[index], energy, gradient),
+                IntegratorState(
+                    white, momenta[index], energy, jnp.append(gradient, energy) if splits_steps else gradient
+                ),
                 jnp.ones(size),
                 step,
                 jax.random.wrap_key_data(keys[index], impl=_SPLITMIX),
@@ -188,8 +199,8 @@ def _compiled(plan: Plan, build: Build) -> Compiled:
                 tree.depth,
                 step,
             ]
-            row = jnp.concatenate([tree.z_proposal, tree.z_proposal_grad, jnp.array(found, float)])
-            state = tree.z_proposal, tree.z_proposal_pe, tree.z_proposal_grad
+            state = tree.z_proposal, tree.z_proposal_pe, tree.z_proposal_grad[:size]
+            row = jnp.concatenate([state[0], state[2], jnp.array(found, float)])
             step *= jnp.exp(gains[index] * (rate - acceptance))
             return index + 1, leapfrogs + tree.num_proposals, step, state, rows.at[index].set(row)
 

@@ -110,6 +110,7 @@ class Target(Density):
         self._finite = dict(zip(finite, itertools.accumulate((slot.size for slot in finite), initial=0), strict=False))
         self.is_sum = bool(finite)
         self._lay_out(block.addends)
+        self.has_paths = any(slot.unknown.is_of_a_path for slot in self.slots)
 
     def _lay_out(self, addends: list[Addend]) -> None:
         groups: dict[Any, list[Addend]] = {}

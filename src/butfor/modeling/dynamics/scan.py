@@ -10,13 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from butfor.core.scm import Present
-from butfor.core.terms.arrays import lookup
 from butfor.core.terms.bundles import BundleSlice, Loop
 from butfor.core.terms.layout import Concatenate, flatten
 from butfor.core.terms.overflow import LARGEST
 from butfor.core.terms.program import Program, lay_out
-from butfor.core.terms.term import FLOAT, Shape, Term, rebuild, substitute, walk
+from butfor.core.terms.term import FLOAT, Shape, Term, rebuild, walk
 from butfor.modeling.dynamics.bodies import Body, compiled
 from butfor.modeling.dynamics.scheme import as_rows
 from butfor.modeling.dynamics.step import Step
@@ -86,20 +84,23 @@ class Scan(Loop):
 
     @functools.cached_property
     def _program(self) -> tuple[Program, list[np.ndarray]]:
-        """From the time and the loop's arguments, with the present carried values first, to a step's results."""
+        """From the time, the carried values, the step's noise and the inputs, to its results."""
         step = self.step
-        noise = [Present(f"noise {at}", (self.length, *one.shape), FLOAT)() for at, one in enumerate(step.sources)]
-        now = {source: lookup(array, step.time) for source, array in zip(step.sources, noise, strict=True)}
-        return lay_out(
-            substitute([*step.following, *step.records], now), [step.time, *step.carried, *step.inputs, *noise]
-        )
+        return lay_out([*step.following, *step.records], [step.time, *step.carried, *step.sources, *step.inputs])
 
     def evaluate(self, backend: Backend, *arrays: Array) -> Array:
         step, units = self.step, max(array.shape[0] for array in arrays)
         program, constants = self._program
         if self.calls_python or not backend.compiles_loops:
             return self._eagerly(arrays, units)
-        form = program, tuple(term.dtype for term in step.carried), step.starts, step.totals, self.length
+        form = (
+            program,
+            tuple(term.dtype for term in step.carried),
+            step.starts,
+            step.totals,
+            len(step.inputs),
+            self.length,
+        )
         constants = [value[..., None] for value in constants]
         if backend.compiled:
             return jnp.moveaxis(_scan(*form, [jnp.moveaxis(array, 0, -1) for array in arrays], constants), -1, 0)
@@ -113,7 +114,7 @@ class Scan(Loop):
 
     def _eagerly(self, arrays: Sequence[np.ndarray], units: int) -> np.ndarray:
         step, (program, constants) = self.step, self._program
-        carried, others = arrays[: len(step.carried)], arrays[len(step.carried) :]
+        carried, inputs, noise = step.arguments(arrays)
         saved = np.zeros((units, *self.infer()[0]), order="F")
 
         def save(record: int, column: int, value: np.ndarray) -> None:
@@ -124,7 +125,9 @@ class Scan(Loop):
             if first is not None:
                 save(record, 0, carried[first])
         for time in range(self.length):
-            results = program.run(NUMPY, [np.array([time]), *carried, *others], constants)
+            results = program.run(
+                NUMPY, [np.array([time]), *carried, *(own[:, time] for own in noise), *inputs], constants
+            )
             carried = results[: len(carried)]
             for record, value in enumerate(results[len(carried) :]):
                 save(record, time + 1, value)
@@ -138,23 +141,24 @@ def _scan(
     dtypes: tuple[np.dtype, ...],
     starts: tuple[int | None, ...],
     totals: tuple[int, ...],
+    shared: int,
     length: int,
     arrays: list[Array],
     constants: list[Array],
 ) -> Array:
     """The loop, for a batch along the last axis."""
-    units, others = max(array.shape[-1] for array in arrays), [*arrays[len(dtypes) :], *constants]
+    units, others = max(array.shape[-1] for array in arrays), [*arrays[len(dtypes) :][:shared], *constants]
     body = Body(program, tuple(range(len(others))))
 
     def filled(values: Sequence[Array]) -> list[Array]:
         return [jnp.broadcast_to(v, (*v.shape[:-1], units)).astype(d) for v, d in zip(values, dtypes, strict=False)]
 
-    def advance(carried: list[Array], time: Array) -> tuple[list[Array], list[Array]]:
-        results = body.run([time[None], *carried], others)
+    def advance(carried: list[Array], now: list[Array]) -> tuple[list[Array], list[Array]]:
+        results = body.run([now[0][None], *carried, *now[1:]], others)
         return filled(results), results[len(dtypes) :]
 
     first = filled(arrays)
-    last, records = jax.lax.scan(advance, first, jnp.arange(length))
+    last, records = jax.lax.scan(advance, first, [jnp.arange(length), *arrays[len(dtypes) + shared :]])
     paths = []
     for record, start in zip(records, starts, strict=True):
         head = as_rows([jnp.zeros(record.shape[1:]) if start is None else first[start]], units)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from butfor.core.scm import Present
 from butfor.core.terms.bundles import ALL_STEPS, ALONG
@@ -20,6 +21,8 @@ from butfor.core.terms.noise_terms import (
     without_race,
 )
 from butfor.core.terms.term import Term, constant, leaves, rebuild, substitute
+
+Given = TypeVar("Given")
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class Step:
         draws = leaves([self.following[start] for start in self.starts if start is not None], Chance)
         return bool(draws) and all(state_count(draw) or draw.op == race for draw in draws)
 
-    def arguments(self, args: Sequence[Term]) -> tuple[Sequence[Term], Sequence[Term], Sequence[Term]]:
+    def arguments(self, args: Sequence[Given]) -> tuple[Sequence[Given], Sequence[Given], Sequence[Given]]:
         first, second = len(self.carried), len(self.carried) + len(self.inputs)
         return args[:first], args[first:second], args[second:]
 
