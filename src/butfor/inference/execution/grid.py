@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 
 COMPILE_FROM = 300_000_000  # operations on single numbers: NumPy does fewer in the time that compiling takes
 NOISE_COMPILES_FROM = 900_000  # samples of a program that reads only noise, which gains most and compiles soonest
+_LOOP_NOISE_COMPILES_FROM = 1 << 22  # normal numbers for loops, which have imported JAX already
 _MOST_COMPILED_STEPS = 600  # XLA's compile time grows faster than a program's length
 _STEPS_PER_NOISE, _COMPILED_STEPS_PER_NOISE = 30, 15  # what making a normal number is worth, in operations
 _TILE, _COMPILED_TILE = 1 << 16, 1 << 18  # numbers in one array, so that a few fit the cache
@@ -105,13 +106,15 @@ class Grid:
         Loop over the result directly or close it, as for `in_parallel`.
         """
         points = points if points and self.sources else Points(points.seed if points else (0,))
-        devices, stages = self._placed(batch.count * batch.depth * points.length)
+        devices, stages = self._placed(units := batch.count * batch.depth * points.length)
         room = max(self._units_in_a_tile(devices) // points.length, 1)
         across = max(min(room // min(batch.depth, self._tile_depth), _BLOCK // (batch.depth * self._size)), 1)
         across = min(across, 1 << (batch.count - 1).bit_length())  # few shapes, so that new rows compile nothing
         down = min(max(room // across, 1) * max(len(devices), 1), batch.depth, self._draws_at_once)
         starts, depths = range(0, batch.count, across), range(0, batch.depth, down)
-        tiling = Tiling(points, devices, (down, across))
+        tiling = Tiling(
+            points, devices, (down, across), self._has_loops and units * self.dimensions >= _LOOP_NOISE_COMPILES_FROM
+        )
         is_held = batch.depth <= self._draws_at_once  # long paths under every draw would fill the memory
         held = evaluate(self.parameters, batch.draws) if self.parameters and is_held else []
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cache, lru_cache
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 from importlib import resources
 
 import numpy as np
@@ -50,9 +51,18 @@ def normal(backend: Backend, points: Array, seeds: Array) -> Array:
     bits ^= bits * np.uint32(0x05526C56)
     bits ^= bits * np.uint32(0x53A22864)
     uniform = (_reversed(bits).astype(np.float64) + 0.5) * 2.0**-32  # exact, so the tails lose nothing
-    # Each backend's quicker form of one function.
-    found = np.sqrt(2) * backend.special.erfinv(2 * uniform - 1) if backend.compiled else backend.special.ndtri(uniform)
-    return found.reshape(bits.shape[0], bits.shape[1] * bits.shape[2])
+    if backend.compiled:
+        from butfor.inference.execution.normal_quantile import normal_quantile  # which imports JAX
+    found = normal_quantile(uniform) if backend.compiled else backend.special.ndtri(uniform)
+    return backend.once(found).reshape(bits.shape[0], bits.shape[1] * bits.shape[2])  # fused, it is not vectorised
+
+
+@cache
+def compiled_normal() -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """The same for a program that runs on NumPy, in a third of the time."""
+    from butfor.utils.backend.jit import FORWARD, KEEP_BARRIERS, Compiled
+
+    return Compiled(partial(normal, FORWARD), {**KEEP_BARRIERS, "xla_cpu_prefer_vector_width": 512})
 
 
 def _reversed(bits: Array) -> Array:

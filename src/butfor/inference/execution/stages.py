@@ -6,6 +6,8 @@ and all that it does not read, are then compiled.
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,14 +37,23 @@ class Code:
     sources: tuple[Source, ...]
 
     def run(
-        self, backend: Backend, known: list[Array], net: Array, seeds: Array, carried: list[Array], constants: Any
+        self,
+        backend: Backend,
+        known: list[Array],
+        net: Array,
+        seeds: Array,
+        carried: list[Array],
+        constants: Any,
+        compiles_noise: bool = False,
     ) -> list[Array]:
         """`seeds` has the axes (2, dimensions, draws, rows, replicates)."""
         axes, noise = (*seeds.shape[2:4], seeds.shape[4] * net.shape[1]), []
         # XLA would make a whole slab again for each source that is taken from it.
-        for slab in _slabs(self.sources, 0 if backend.compiled else _SLAB // (axes[0] * axes[1] * axes[2])):
+        for slab in _slabs(self.sources, 0 if backend.compiled else _SLAB // math.prod(axes)):
             low, high, shapes = slab[0][0], slab[-1][1], [shape for _, _, shape in slab]
-            normal = sobol.normal(backend, net[low:high], seeds[:, low:high].reshape(2, high - low, -1, 1))
+            is_long = compiles_noise and (high - low) * math.prod(axes) > _SLAB
+            make = sobol.compiled_normal() if is_long else functools.partial(sobol.normal, backend)
+            normal = make(net[low:high], seeds[:, low:high].reshape(2, high - low, -1, 1))
             noise += [backend.once(own.reshape(*axes, *own.shape[1:])) for own in cut(normal, shapes)]
         return self.program.run(backend, [*known, *noise, *carried], constants)
 

@@ -74,6 +74,7 @@ class Tiling:
     points: Points
     devices: Devices
     shape: tuple[int, int]
+    compiles_noise: bool = False  # that of long loops, where the rest runs on NumPy
 
     @property
     def split(self) -> int | None:
@@ -124,7 +125,8 @@ class Tiler:
         for stage in self.stages:
             carried, is_last = [earlier[at] for at in stage.reads], stage is self.stages[-1]
             if not devices:
-                results = stage.code.run(NUMPY, [*cells, *parameters], net, seeds, carried, stage.constants)
+                arguments = [*cells, *parameters], net, seeds, carried, stage.constants
+                results = stage.code.run(NUMPY, *arguments, tiling.compiles_noise)
             elif stage.can_compile:
                 run = _compiled(stage.code, tiling.split, condensing if is_last else None, not is_last)
                 results = run(cells, parameters, net, seeds, carried, stage.resident, devices=devices)
