@@ -13,6 +13,7 @@ from butfor.core.terms.term import INT, Op, Shape, Term, constant, substitute, w
 from butfor.inference.state_space.forward_backward import FirstRow, Messages, Pass
 from butfor.inference.state_space.scaled_passes import scaled_forms
 from butfor.utils.backend import NUMPY, Array, Backend
+from butfor.utils.backend.devices import Resident
 from butfor.utils.backend.jit import JAX, Compiled
 from butfor.utils.workers import remembered
 
@@ -40,15 +41,17 @@ def function_of(roots: Sequence[Term], inputs: Sequence[Term]) -> Callable[[list
     is_long = any(isinstance(term.op, Pass) and term.size >= least for term in terms)
     if not is_long or any(term.op.calls_python for term in terms):
         return lambda arrays: program.run(NUMPY, arrays, constants)
+    resident = Resident(constants)
     if not (forms := scaled_forms(terms, roots)):
-        return lambda arrays: _compiled(program)(arrays, constants)
+        return lambda arrays: _compiled(program)(arrays, resident)
     firsts = [FirstRow()(term) for term in forms if isinstance(term.op, Messages)]
     quick, numbers = lay_out([*roots, *firsts], inputs, lambda term: forms.get(term, term.op))
+    scaled, held = _compiled(quick), Resident(numbers)
 
     def run(arrays: list[np.ndarray]) -> list[np.ndarray]:
-        found = _compiled(quick)(arrays, numbers)
+        found = scaled(arrays, held)
         is_lost = any(np.isnan(first).any() for first in found[len(roots) :])
-        return _compiled(program)(arrays, constants) if is_lost else found[: len(roots)]  # type: ignore[no-any-return]
+        return _compiled(program)(arrays, resident) if is_lost else found[: len(roots)]  # type: ignore[no-any-return]
 
     return run
 

@@ -21,6 +21,8 @@ from butfor.modeling.dynamics.step import Step
 from butfor.utils.backend import NUMPY, Array, Backend
 from butfor.utils.workers import aside, remembered
 
+_BRIEF = 1 << 17  # operations, which are done sooner than another thread could be woken for them
+
 
 @dataclass(frozen=True)
 class Scan(Loop):
@@ -110,7 +112,9 @@ class Scan(Loop):
             columns = [
                 np.concatenate([a, a[..., -1:].repeat(padding, -1)], -1) if a.shape[-1] > 1 else a for a in columns
             ]
-        return np.moveaxis(aside(_compiled(*form), columns, constants), -1, 0)[:units]
+        run = _compiled(*form)
+        is_brief = units * self.length * len(program.instructions) * self.infer()[0][0] < _BRIEF
+        return np.moveaxis(run(columns, constants) if is_brief else aside(run, columns, constants), -1, 0)[:units]
 
     def _eagerly(self, arrays: Sequence[np.ndarray], units: int) -> np.ndarray:
         step, (program, constants) = self.step, self._program
