@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 
 from butfor.inference.execution import sobol
+from butfor.inference.execution.normal_quantile import normal_quantile
 from butfor.utils.backend import NUMPY
 from butfor.utils.backend.jit import JAX
 
@@ -28,6 +29,14 @@ def test_each_point_is_uniform_over_scrambles():
     first_points = fractions(3, 4, 5000).reshape(3, 5000, 4)[:, :, 0]
     assert all(stats.kstest(row, "uniform").pvalue > 0.001 for row in first_points)
     assert np.abs(np.corrcoef(first_points) - np.eye(3)).max() < 4 / 5000**0.5
+
+
+def test_the_compiled_quantile_is_right_into_both_tails():
+    uniform = (np.geomspace(1, 2**31, 2000).round() - 0.5) / 2**32
+    with jax.enable_x64(True):
+        lower, upper = np.asarray(jax.jit(normal_quantile)(np.array([uniform, 1 - uniform])))
+    assert lower == pytest.approx(stats.norm.ppf(uniform), rel=1e-12, abs=0)
+    assert np.array_equal(upper, -lower)
 
 
 def test_both_backends_make_the_same_noise():

@@ -97,6 +97,26 @@ def test_the_draws_are_saved_and_serve_a_longer_path(fitted, tmp_path):
     assert_agrees(longer, truth(SERIES[0], GRID**2, 45))
 
 
+def test_counts_that_are_read_outside_the_loop_keep_their_own_noise_too():
+    @bf.model
+    def outside():
+        keep = bf.parameter("keep", bf.Uniform(0, 1))
+
+        def step(t, state):
+            return {"x": keep * state["x"] + bf.sample("e", bf.Normal(0, 0.5))}
+
+        path = bf.steps("p", step, initial={"x": bf.sample("first", bf.Normal(0, 1))}, length=24)
+        bf.sample("y", bf.Poisson(3 * np.exp(path["x"][1:])))
+
+    seen, (chances, logs) = outside.fit({"y": [SERIES[1]]}).given(y=SERIES[1]), by_grid(SERIES[1], 24)
+    answer = seen.mean(X)
+    assert answer.method == "posterior"
+    assert_agrees(answer, softmax(logs) @ (chances @ GRID))
+    raised = seen.do(bf.at(10, {X: X + 1})).draw(1000, "y")["y"]
+    assert (raised[:, :9] == SERIES[1][:9]).all()
+    assert (raised >= SERIES[1]).all()
+
+
 def test_a_path_whose_sign_the_chains_cannot_cross_is_smoothed_afresh():
     @bf.model
     def squared():

@@ -27,7 +27,7 @@ def normal_quantile(uniform: Array) -> Array:
 
 @cache
 def _coefficients() -> np.ndarray:
-    def ratio(point: np.ndarray) -> np.ndarray:
+    def ratio(point: Array) -> Array:
         log = _SHIFT - (_LOW + (point + 1) / 2 * (_HIGH - _LOW)) ** 2
         x = np.sqrt(-np.expm1(log))
         return np.sqrt(2) * np.where(x < 0.5, erfinv(x), erfcinv(np.exp(log) / (1 + x))) / x

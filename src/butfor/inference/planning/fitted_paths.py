@@ -33,19 +33,21 @@ def matched(problem: Problem, batch: Batch) -> Iterator[tuple[int, Problem, Batc
     """
     if not 0 < batch.count <= len(batch.paths) or not leaves(problem.evidence, Loop):
         return
-    if not all(map(is_known, [*problem.conditions, *(weight.order for weight in problem.weights)])):
+    from butfor.inference.state_space.feynman_kac import weighted  # which imports JAX
+
+    if not (found := weighted(problem)) or not all(map(is_known, (problem := found).conditions)):
         return
     logs, unused = focused([weight.log for weight in problem.weights if not is_known(weight.log)]), list(batch.paths)
     for row in range(batch.count if logs else 0):
         own = replace(batch.of_rows(np.array([row])) if batch.count > 1 else batch, paths=())
         known = {leaf: own.cells(leaf) for leaf in leaves(logs, Cell)} | dict(own.draws)
-        found = unused
-        for probes in (_FIRST_PROBES, PROBES)[len(found) == 1 :]:
-            pairs = zip(found, signatures(logs, known, found, probes) if found else (), strict=True)
-            found = [one for one, seen in pairs if np.allclose(seen, one.signature[:probes], 1e-9, 1e-6)]
-        if found:
-            unused.remove(found[0])  # two units that are alike still have noise of their own
-            yield row, *_with_noise(problem, own, found[0])
+        alike = unused
+        for probes in (_FIRST_PROBES, PROBES)[len(alike) == 1 :]:
+            pairs = zip(alike, signatures(logs, known, alike, probes) if alike else (), strict=True)
+            alike = [one for one, seen in pairs if np.allclose(seen, one.signature[:probes], 1e-9, 1e-6)]
+        if alike:
+            unused.remove(alike[0])  # two units that are alike still have noise of their own
+            yield row, *_with_noise(problem, own, alike[0])
 
 
 def _with_noise(problem: Problem, row: Batch, paths: PathDraws) -> tuple[Problem, Batch]:

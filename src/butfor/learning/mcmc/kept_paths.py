@@ -59,5 +59,5 @@ def _has_mixed(positions: np.ndarray, scouts: np.ndarray) -> bool:
     centre, spread = positions.mean(axis=(0, 1)), positions.std(axis=(0, 1)) + 1e-300
     draws, ends = (positions - centre) / spread, (scouts - centre) / spread
     halves = np.concatenate([half.mean(axis=1) for half in np.array_split(draws, 2, axis=1)])
-    reaches = [[np.linalg.norm(own, order, axis=-1).max() for order in (2, np.inf)] for own in (ends, draws)]
-    return bool(halves.var(axis=0).max() < _MOST_APART and (np.divide(*reaches) < _MOST_UNUSUAL).all())
+    reaches = np.array([[np.linalg.norm(own, order, -1).max() for order in (2, np.inf)] for own in (ends, draws)])
+    return bool(halves.var(axis=0).max() < _MOST_APART and (reaches[0] < _MOST_UNUSUAL * reaches[1]).all())
