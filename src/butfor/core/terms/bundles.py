@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from butfor.core.terms.term import FLOAT, Op, Shape, Term, rebuild, walk
+from butfor.core.terms.term import FLOAT, Op, Shape, Term, constant, rebuild, walk
 from butfor.utils.backend import Array, Backend
 
 ALONG = -7  # starts the part of every noise that belongs to a path's steps
@@ -44,6 +44,10 @@ class Loop(Bundle):
     @property
     def body(self) -> Sequence[Term]:
         """What one step computes."""
+        raise NotImplementedError
+
+    def idle(self) -> Sequence[int]:
+        """The arguments that are noise which no step reads."""
         raise NotImplementedError
 
     def passed_on(self, path: int | None, passes: Callable[[Term], bool]) -> Sequence[int]:
@@ -106,6 +110,16 @@ def focused(roots: Sequence[Term]) -> list[Term]:
                 path = None if part.path is None else kept.index(part.path)
                 done[reader] = BundleSlice(path, op.first_row(path or 0), part.shape, part.dtype, part.start)(bundle)
     return rebuild(roots, done) if done else list(roots)
+
+
+def pared(roots: Sequence[Term]) -> list[Term]:
+    """As `focused`, and with no loop resting on noise that only its dropped paths read."""
+    done: dict[Term, Term] = {}
+    for term in walk(roots := focused(roots)):
+        idle = term.op.idle() if isinstance(term.op, Loop) else ()
+        args = [constant(np.ones(arg.shape)) if at in idle else done[arg] for at, arg in enumerate(term.args)]
+        done[term] = term.with_args(tuple(args))
+    return [done[root] for root in roots]
 
 
 def one_at_a_time(steps: list[Term]) -> list[Term]:

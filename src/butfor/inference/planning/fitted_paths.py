@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from butfor.core.data.path_draws import PROBES, PathDraws, signatures
-from butfor.core.terms.bundles import BundleSlice, Loop, focused
+from butfor.core.terms.bundles import BundleSlice, Loop, pared
 from butfor.core.terms.input_leaves import Cell, Parameter, is_known
 from butfor.core.terms.layout import Concatenate, positions, reshape, take
 from butfor.core.terms.noise_terms import noises
@@ -37,7 +37,7 @@ def matched(problem: Problem, batch: Batch) -> Iterator[tuple[int, Problem, Batc
 
     if not (found := weighted(problem)) or not all(map(is_known, (problem := found).conditions)):
         return
-    logs, unused = focused([weight.log for weight in problem.weights if not is_known(weight.log)]), list(batch.paths)
+    logs, unused = pared([weight.log for weight in problem.weights if not is_known(weight.log)]), list(batch.paths)
     for row in range(batch.count if logs else 0):
         own = replace(batch.of_rows(np.array([row])) if batch.count > 1 else batch, paths=())
         known = {leaf: own.cells(leaf) for leaf in leaves(logs, Cell)} | dict(own.draws)
@@ -60,7 +60,7 @@ def _with_noise(problem: Problem, row: Batch, paths: PathDraws) -> tuple[Problem
                 later = take(source, positions(source.shape)[leaf.shape[0] :])
                 known[source] = reshape(Concatenate()(leaf, later), source.shape)
     bare = replace(problem, weights=tuple(weight for weight in problem.weights if is_known(weight.log)))
-    bare = bare.transformed(lambda terms: focused(substitute(terms, known)))
+    bare = bare.transformed(lambda terms: pared(substitute(terms, known)))
     # Each loop is run once here, for both the checks and the outputs.
     read = [path for path in leaves(bare.terms, BundleSlice) if path.varies & DRAW and is_known(path)]
     if read and sum(path.size for path in read) * row.depth <= _MOST_HELD:

@@ -11,7 +11,7 @@ from butfor.core.distributions.equation import MIXING
 from butfor.core.scm import Variable
 from butfor.core.terms import ops
 from butfor.core.terms.arrays import Lookup, Reduce, reduce_all
-from butfor.core.terms.bundles import Loop
+from butfor.core.terms.bundles import Loop, focused
 from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.layout import broadcast, reshape, take
 from butfor.core.terms.noise_terms import Chance, LogDensity, noise_of, noises
@@ -63,7 +63,7 @@ class Scorer:
                 conditions.append(ops.equal(*[take(side, np.flatnonzero(seen.value)) for side in (mechanism, cells)]))
         is_filtered = getattr(paths[0].variable.process, "is_looped", False)  # which takes a loop, and no gradient
         for form in path_forms(Problem(tuple(others), tuple(conditions))):
-            loops = leaves(form.evidence, Loop)
+            loops = leaves(focused(form.evidence), Loop)
             if is_filtered and not loops:
                 raise no_density(paths[0].variable)
             if is_filtered or not any(loop.op.calls_python for loop in loops):

@@ -10,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from butfor.core.terms.arrays import reduce_all
+from butfor.core.terms.bundles import pared
 from butfor.core.terms.layout import broadcast, positions, take
 from butfor.core.terms.term import Term, constant, leaves, substitute
 from butfor.inference.abduction.guided_steps import GuidedScan
@@ -18,10 +19,10 @@ from butfor.modeling.dynamics.scan import Scan
 
 
 def with_densities_hoisted(logs: list[Term]) -> list[Term]:
-    for loop in reversed(leaves(logs, GuidedScan)):
+    for loop in (loops := leaves(logs, GuidedScan)[::-1]):
         assert isinstance(loop.op, GuidedScan)
         logs = substitute(logs, {loop.op.evidence(loop)[0]: _total(loop.op, loop)})
-    return logs
+    return pared(logs) if loops else logs
 
 
 def _total(op: GuidedScan, loop: Term) -> Term:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from butfor.core.data.path_draws import PathDraws, signatures
-from butfor.core.terms.bundles import focused
+from butfor.core.terms.bundles import pared
 from butfor.core.terms.input_leaves import is_known
 from butfor.core.terms.noise_terms import noises
 from butfor.core.terms.program import evaluate
@@ -25,7 +25,7 @@ def kept_paths(joint: Joint, target: Target, positions: np.ndarray, scouts: np.n
     """For each row whose likelihood rests on a path, and on no noise but what these positions hold."""
     flat, slots = positions.reshape(-1, positions.shape[2]), {slot.unknown: slot for slot in target.slots}
     for number, scored in enumerate(joint.scored if len(scouts) and flat.shape[1] == target.size else ()):
-        logs = focused([log for log in scored.columns.values() if not is_known(log)])
+        logs = pared([log for log in scored.columns.values() if not is_known(log)])
         own = [slots[unknown] for unknown in scored.latents if unknown in slots]
         terms = dict(slot.unknown.noise for slot in own if slot.unknown.noise)
         if not any(slot.unknown.is_of_a_path for slot in own) or not terms.keys() >= {*noises(logs)}:

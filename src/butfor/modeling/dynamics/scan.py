@@ -62,6 +62,10 @@ class Scan(Loop):
     def totals(self, first: int, count: int, loop: Term) -> Term:
         return BundleSlice(None, 0, (count,), FLOAT, self.length + 1 + first)(loop)
 
+    def idle(self) -> Sequence[int]:
+        step, read = self.step, set(walk(self.body))
+        return [at for at, one in enumerate(step.sources, len(step.carried) + len(step.inputs)) if one not in read]
+
     def passed_on(self, path: int | None, passes: Callable[[Term], bool]) -> Sequence[int]:
         step, found = self.step, set[Term]()
         waiting = [step.carried[total] for total in step.totals] if path is None else [step.records[path]]
