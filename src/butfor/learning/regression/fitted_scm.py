@@ -10,6 +10,7 @@ import numpy as np
 
 from butfor.core.data.columns import Rows
 from butfor.core.data.posterior import Posterior
+from butfor.core.families import NORMAL
 from butfor.core.families.family import Family
 from butfor.core.scm import SCM, Clause, Covariate, Domain, Variable, reference
 from butfor.core.terms.noise_terms import Draw, noise
@@ -52,6 +53,19 @@ class Regressed(SCM):
         super().__init__("graph", variables)
         self.fitter, self.inputs, self.equations, self.titles, self.draws = fitter, inputs, equations, titles, draws
         self.sketch, self.notes, self.choices = fitter.graph, fitter.notes, _choices(fitter, inputs, equations)
+        self._with_roots: dict[frozenset[str], Regressed] = {}
+
+    def with_roots(self, names: frozenset[str]) -> Regressed:
+        """The model in which these variables too are as in the training rows."""
+        if names not in self._with_roots:
+            variables = [_root(name, one.domain) if name in names else one for name, one in self.variables.items()]
+            found = Regressed(variables, self.fitter, self.inputs, self.equations, self.titles, self.draws)
+            self._with_roots[names], found.element_labels = found, self.element_labels
+        return self._with_roots[names]
+
+
+def _root(name: str, domain: Domain) -> Variable:
+    return Variable(name, "covariate", domain, Covariate(name, (), domain.dtype)())
 
 
 def assemble(
@@ -60,14 +74,15 @@ def assemble(
     sample = fitter.sample
     keys = [(name, key) for name in inputs if name in equations for key in draws[name]]
     titles = dict(zip(keys, distinct((f"{name}.{key}" for name, key in keys), fitter.graph.nodes), strict=True))
+    by_label = {name: equation.effects_by_key(draws[name]) for name, equation in equations.items()}
     variables: dict[str, Variable] = {}
     for (name, key), title in titles.items():
-        prior = equations[name].conditional.prior(key)
+        prior = ("Pooled", NORMAL) if key in by_label[name] else equations[name].conditional.prior(key)
         variables[title] = _parameter(title, len(variables), draws[name][key].shape[2:], *prior)
     for name, own in inputs.items():
         domain = sample.kinds[name].domain
         if name not in equations:
-            variables[name] = Variable(name, "covariate", domain, Covariate(name, (), domain.dtype)())
+            variables[name] = _root(name, domain)
             continue
         parameters = {key: variables[titles[name, key]].reference for key in draws[name]}
         references = [variables[str(one)].reference for one in own]
@@ -82,7 +97,7 @@ def assemble(
         title: tuple(distinct(feature.label for feature in equations[name].basis.features))
         for (name, key), title in titles.items()
         if variables[title].domain.shape == (len(equations[name].basis.features),)
-    }
+    } | {titles[name, key]: one.labels(sample) for name, own in by_label.items() for key, one in own.items()}
     used = imputation.rows_in_use(sample, {name: tuple(map(str, own)) for name, own in inputs.items()})
     likelihood = None if imputation.imputed(sample, used) or not titles else _Likelihood(sample.rows, equations, draws)
     record = FitRecord(studies=(sample.rows,), log_likelihood=likelihood, method="Gibbs")

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from butfor.learning.regression.bases import SINGLE, Factor, Product, Smooth, Terms, in_order, product_of
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.features import Feature, Index, InputColumns, Pieces, Products
-from butfor.learning.regression.glm import Regression
+from butfor.learning.regression.glm import WIDTHS, Regression
+from butfor.learning.regression.product_search import FOUND
 from butfor.learning.regression.projection_pursuit import Pursuit
+from butfor.learning.regression.ridge_functions import HEIGHT
 from butfor.results.labels import spell
 
-_FOUND = 3.0  # the weight of a term that a search has shown to matter
-_OF_WEIGHTS = 0.3  # that of a change in an index's weight, which only keeps those of a sharp threshold finite
 _NAMES = {
     "line": "{}",
     "square": "square of {}",
@@ -26,6 +27,31 @@ _NAMES = {
     "is": "{}={}",
     "is not": "{}!={}",
 }
+
+
+class Found:
+    """What a search leaves, without the large arrays that it worked on."""
+
+    def __init__(self, search: Pursuit) -> None:
+        dictionary, fit = search.dictionary, search.fit
+        self.smooth, self.target, self.columns = search.smooth, search.target, dictionary.observed
+        self.lines, self.terms, self.ridges = search.lines, search.terms, search.ridges
+        self.dispersion, self.shown = fit.dispersion, search.shown()
+        arms = {at: dictionary.arms_of(at) for at in self.smooth.treatments}
+        # Of each treatment: its arms' terms, each with a mask of its rows.
+        self.arms = {at: dict(zip(own, dictionary.columns(own) != 0, strict=True)) for at, own in arms.items()}
+
+    @cached_property
+    def predictor(self) -> Index:
+        """Of a fit of just these terms. Its lines are shrunk too, or with many of them it would echo the outcome."""
+        additions, outcome = Additions(self.smooth, {(): Feature("1")}), self.target.outcome
+        for term in (*self.lines[1:], *self.terms):
+            additions.add(term, "lines" if term in self.lines else "found", FOUND)
+        additions.add_found(self)
+        design = Design(basis := additions.basis(), self.columns, len(outcome))
+        regression = Regression(design, outcome, self.target.link, ())
+        regression.learn(design, outcome)
+        return Index(basis, range(len(self.columns)), regression.coefficients(regression.mode.mean))
 
 
 class Additions:
@@ -47,17 +73,19 @@ class Additions:
         self._read.append((name, frozenset().union(*(self._read[at][1] for at in inputs))))
         return len(self._read) - 1
 
-    def add_found(self, found: Pursuit) -> None:
+    def add_found(self, found: Found) -> None:
         for term in found.terms:
-            self.add(term, "found", _FOUND)
+            if term not in self.smooth.terms:
+                self.add(term, "found", FOUND)
+        width = WIDTHS[found.target.link]
         for ridge in found.ridges:
             name = f"index {len(self._indices) // 2 + 1}"
             at = self._add_sum(name, ridge.inner, ridge.weights)
             slope = Factor(self._add_sum(f"slope in {name}", ridge.outer(at, is_slope=True), ridge.heights), "line")
             for term in ridge.outer(at):
-                self.add(term, "")
-            for term in ridge.inner[ridge.form == "exponential" :]:
-                self.add(product_of(slope, *term), "", _OF_WEIGHTS)
+                self.add(term, "", HEIGHT / width)
+            for term, leeway in list(zip(ridge.inner, ridge.leeways, strict=True))[ridge.form == "exponential" :]:
+                self.add(product_of(slope, *term), "", leeway / width)
             if ridge.form == "exponential":
                 for line in found.lines[1:]:
                     if line[0].position not in self.smooth.treatments:
@@ -105,16 +133,3 @@ class Additions:
             states = domain.states or ()
             shown = spell(states[domain.held(states).tolist().index(knot)])
         return _NAMES.get(form, form + " of {}").format(self._read[at][0], shown)
-
-
-def predictor(found: Pursuit) -> Index:
-    """Of a fit of just the terms that were found. Its lines are shrunk too, or with many it would echo the outcome."""
-    additions, link = Additions(found.smooth, {(): Feature("1")}), found.target.link
-    columns, outcome = found.dictionary.observed, found.target.outcome
-    for line in found.lines[1:]:
-        additions.add(line, "lines", _FOUND)
-    additions.add_found(found)
-    design = Design(basis := additions.basis(), columns, len(outcome))
-    regression = Regression(design, outcome, link, ())
-    regression.learn(design, outcome)
-    return Index(basis, range(len(columns)), regression.coefficients(regression.mode.mean))

@@ -10,15 +10,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from butfor.core.data.columns import subsample
-from butfor.learning.regression.bases import Input, Smooth
+from butfor.learning.regression.bases import Input, Smooth, Terms
+from butfor.learning.regression.codes import codes_among, repeating, residuals_of
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.dictionary import Dictionary
 from butfor.learning.regression.equations import Columns, FittedEquation, Values
 from butfor.learning.regression.features import Basis, Index, Json, Link, Products
-from butfor.learning.regression.found_terms import Additions, predictor
+from butfor.learning.regression.found_terms import Additions, Found
 from butfor.learning.regression.horseshoe import Gibbs
+from butfor.learning.regression.label_effects import Grouping, LabelEffect, has_many_labels, label_effects
 from butfor.learning.regression.learner_interface import Learner
-from butfor.learning.regression.projection_pursuit import Pursuit, pursued
+from butfor.learning.regression.mixing_gate import probed_features
+from butfor.learning.regression.projection_pursuit import pursued
 from butfor.learning.regression.responses import ResponseModel, Tried, response_for
 from butfor.learning.regression.treatment_terms import TreatmentTerms
 from butfor.learning.regression.working_fit import Target
@@ -28,20 +31,32 @@ if TYPE_CHECKING:
     from butfor.learning.regression.fitter import Fitter
     from butfor.learning.regression.formulas import Formula
 
-_DRAWS_PER_SWEEP = 2  # which share one Cholesky factorisation
+_MOST_HELD = 2e8  # features of rows that all the mechanisms may hold between imputations
 _FEW_VALUES = 4  # an input with no more looks like a treatment
 _MOST_PROTECTED = 3  # guessed treatments; each costs a regression and an unshrunk coefficient
 _LEAST_COMPLETE = 0.3  # of the rows, for a search to leave out the others
+_MOST_UNSCREENED = 150  # columns
 _MOST_SEARCHED = 4  # regressions of one variable that get a search, as it may have one for each label
 
 
 class RegressionLearner(Learner):
     """Generalised linear models on a basis, sampled by Gibbs. The variable's kind decides which, in `response_for`."""
 
+    _design: Design | None = None  # of the latest imputation
+
     @property
     def protected(self) -> Sequence[str]:
         """The inputs whose confounding must not be shrunk away."""
         return ()
+
+    @property
+    def absorbed(self) -> Sequence[str]:
+        """The inputs that have an effect for each value."""
+        return ()
+
+    @cached_property
+    def label_effects(self) -> tuple[LabelEffect, ...]:
+        return tuple(label_effects(self.fitter.sample, self.absorbed, self.protected))
 
     @cached_property
     def response(self) -> ResponseModel:
@@ -53,17 +68,30 @@ class RegressionLearner(Learner):
         return [Input(other, sample.kinds[other], sample.observed(other)) for other in self.inputs]
 
     def _rows(self, columns: Columns, used: np.ndarray) -> tuple[Design, np.ndarray]:
-        design = Design(self.basis, [columns[name] for name in self.inputs], len(used))
-        return design.take(used), columns[self.name][used]
+        columns = columns if used.all() else {name: columns[name][used] for name in (self.name, *self.reads)}
+        groupings, children = [], self.fitter.graph.links.children
+        for effect in self.label_effects:
+            caused = frozenset(self.inputs.index(one) for one in self.protected if one in children[effect.by])
+            groupings.append(Grouping.of(effect, columns, caused))
+        inputs = [columns[name] for name in self.inputs]
+        return Design(self.basis, inputs, int(used.sum()), groupings=groupings), columns[self.name]
 
     def learn(self, columns: Columns, used: np.ndarray, chains: int) -> None:
-        self.response.learn(*self._rows(columns, used))
+        self.response.learn(*self._followed(columns, used))
+        self._design = None if chains > 1 else self._design  # only imputation comes back, and it has one chain
         self._chains = {key: Gibbs(one.mode, chains, self.random) for key, one in self.response.regressions.items()}
         self._release()
 
     def refresh(self, columns: Columns, used: np.ndarray) -> None:
-        self.response.refresh(*self._rows(columns, used))
+        self.response.refresh(*self._followed(columns, used))
         self._release()
+
+    def _followed(self, columns: Columns, used: np.ndarray) -> tuple[Design, np.ndarray]:
+        design, outcome = self._rows(columns, used)
+        if self._design:
+            design.inherit(self._design)
+        self._design = design if design.count * design.width * len(self.fitter.graph.position) < _MOST_HELD else None
+        return design, outcome
 
     def _release(self) -> None:
         for regression in self.response.regressions.values():
@@ -72,16 +100,23 @@ class RegressionLearner(Learner):
     def sample(self, count: int) -> Values:
         draws = {}
         for key, chains in self._chains.items():
-            likelihood = self.response.regressions[key].likelihood
             with one_blas_thread():  # threads would meet at each of thousands of small solves, and wait on a busy core
-                found = [chains.sweep(likelihood, _DRAWS_PER_SWEEP) for _ in range(count // _DRAWS_PER_SWEEP)]
-            coefficients, dispersions = (np.concatenate(parts, axis=1) for parts in zip(*found, strict=True))
-            draws[key] = coefficients, dispersions
-        return self.response.parameters(draws)
+                draws[key] = chains.sample(self.response.regressions[key].likelihood, count)
+        values = self.response.parameters(draws)
+        for key, own in draws.items():
+            values |= self.response.regressions[key].label_effects(key, *own, self.random)
+        return values
+
+    def watched(self, draws: Values) -> np.ndarray:
+        probes = probed_features(self.basis, self.fitter.sample, self.inputs, self.protected)
+        return super().watched({key: draws[key] @ probes.T for key in self.response.regressions})
 
     def equation(self) -> FittedEquation:
         conditional, description = self.response.conditional(), self.response.description
-        return FittedEquation(self.name, self.domain, self.inputs, self.basis, conditional, description)
+        description += f", with an effect for each {' and '.join(self.absorbed)}" * bool(self.absorbed)
+        return FittedEquation(
+            self.name, self.domain, self.reads, self.basis, conditional, description, self.label_effects
+        )
 
 
 class FormulaLearner(RegressionLearner):
@@ -110,6 +145,10 @@ class SplineLearner(RegressionLearner):
 
     stored_as = "products"
 
+    def __init__(self, fitter: Fitter, name: str, inputs: tuple[str, ...]) -> None:
+        super().__init__(fitter, name, inputs)
+        self.inputs = tuple(one for one in inputs if not has_many_labels(fitter.sample.kinds[one]))
+
     @classmethod
     def accepts(cls, fitter: Fitter, name: str) -> bool:
         return True
@@ -117,10 +156,10 @@ class SplineLearner(RegressionLearner):
     @cached_property
     def basis(self) -> Products:
         """A root is regressed only to be imputed, and gets no search."""
-        if not self.fitter.graph.parents(self.name):
+        if not self.fitter.graph.parents(self.name) or not self.inputs:
             return self._smooth
         with one_blas_thread():
-            additions, searches = Additions(self._smooth, self._smooth.terms), self._searches()
+            additions, searches = Additions(self._smooth, self._shown_terms()), self._searches()
             for found in searches:
                 additions.add_found(found)
             for treatment in self._smooth.treatments if searches else ():
@@ -129,7 +168,8 @@ class SplineLearner(RegressionLearner):
                 for index, link in self._propensities(treatment):
                     terms.add_propensity(index, link)
         basis = additions.basis()
-        basis.link = next((found.target.link for found in searches if found.target.link != "logit"), None)
+        links = [found.target.link for found in searches if found.target.link != "logit"]
+        basis.link = links[0] if links and not self.absorbed else None  # a search does not see the labels' effects
         return basis
 
     @cached_property
@@ -145,7 +185,14 @@ class SplineLearner(RegressionLearner):
     def stored_basis(self, data: Json) -> Basis:
         return Products.from_data(data)
 
-    def _searches(self) -> list[Pursuit]:
+    def _shown_terms(self) -> Terms:
+        """A fit costs the cube of its columns, so a wide basis loses the shrunk ones that no search sees a sign of."""
+        terms, searches = self._smooth.terms, self._searches()
+        if len(terms) <= _MOST_UNSCREENED or not searches:
+            return terms
+        return {term: feature for term, feature in terms.items() if any(term in found.shown for found in searches)}
+
+    def _searches(self) -> list[Found]:
         """One for each of the variable's regressions, in a subsample. Complete rows are used, unless they are few."""
         fitter, sample = self.fitter, self.fitter.sample
         if (self.name, self.inputs) not in fitter.pilots:
@@ -161,13 +208,35 @@ class SplineLearner(RegressionLearner):
         return fitter.pilots[self.name, self.inputs]
 
     def _propensities(self, at: int) -> Iterator[tuple[Index, Link]]:
-        """The predictors of one input from the others, unless it is a root that nobody seems to be asking about."""
+        if learner := self._of_treatment(at):
+            for found in learner._searches():
+                yield found.predictor._replace(positions=[*map(self.inputs.index, learner.inputs)]), found.target.link
+
+    def _of_treatment(self, at: int) -> SplineLearner | None:
+        """The learner of one input from the others, unless it is a root that nobody seems to be asking about."""
         fitter, name = self.fitter, self.inputs[at]
-        others = [other for other in range(len(self.inputs)) if other != at]
+        others = tuple(other for other in self.inputs if other != name)
         is_asked = not fitter.treatments and (fitter.graph.parents(name) or not fitter.graph.children(self.name))
-        if others and (is_asked or name in fitter.treatments):
-            for found in SplineLearner(fitter, name, tuple(self.inputs[other] for other in others))._searches():
-                yield predictor(found)._replace(positions=others), found.target.link
+        return SplineLearner(fitter, name, others) if others and (is_asked or name in fitter.treatments) else None
+
+    @cached_property
+    def absorbed(self) -> Sequence[str]:
+        """The columns of many labels, and the numbers that act as codes. A root goes by what its effects take."""
+        fitter, graph = self.fitter, self.fitter.graph
+        if not (numbers := repeating(fitter.sample, self.inputs)):
+            codes = []
+        elif graph.parents(self.name):
+            treated = [learner for at in self._smooth.treatments if (learner := self._of_treatment(at))]
+            of_treatments = [left for learner in treated for left in learner._residuals()[:1]]
+            codes = codes_among(fitter.sample.filled(*numbers), self._residuals(), of_treatments)
+        else:
+            effects = [SplineLearner(fitter, one, tuple(graph.parents(one))) for one in graph.links.children[self.name]]
+            codes = [code for learner in effects for code in learner.absorbed]
+        return [one for one in self.reads if one in codes or one not in self.inputs]
+
+    def _residuals(self) -> list[np.ndarray]:
+        with one_blas_thread():
+            return residuals_of(self.fitter.sample, self.name, self.inputs, self.response, self._searches())
 
     @cached_property
     def _likely_treatments(self) -> tuple[list[str], int]:
@@ -181,15 +250,22 @@ class SplineLearner(RegressionLearner):
         def rank(other: str) -> tuple[int, bool, float]:
             is_few = 2 <= len(sample.kinds[other].domain.states or ()) <= _FEW_VALUES
             causes = graph.parents(other)
-            return bool(causes) + sum(cause in inputs for cause in causes), is_few, sample.closeness(self.name, other)
+            return (
+                bool(causes) + sum(cause in self.reads for cause in causes),
+                is_few,
+                sample.closeness(self.name, other),
+            )
 
         ranks = {other: rank(other) for other in inputs}
-        return sorted((other for other in ranks if any(ranks[other][:2])), key=ranks.__getitem__, reverse=True), 0
+        likely = [other for other in ranks if ranks[other][0] or (ranks[other][1] and not self.fitter.treatments)]
+        return sorted(likely, key=ranks.__getitem__, reverse=True), 0
 
 
-def _tried(dictionary: Dictionary, outcome: np.ndarray, link: Link) -> Tried[Pursuit]:
+def _tried(dictionary: Dictionary, outcome: np.ndarray, link: Link) -> Tried[Found]:
     found = pursued(dictionary, Target.of(outcome, link))
-    return found, *found.fit.assessed()
+    fitted, leverage = found.fit.assessed()
+    # Choosing a term flatters a fit as further coefficients would.
+    return Found(found), fitted, np.minimum(leverage + (found.loss - found.fit.deviance) / (4 * len(outcome)), 0.95)
 
 
 LEARNERS: list[type[Learner]] = [FormulaLearner, SplineLearner]  # a variable gets the first that accepts it
