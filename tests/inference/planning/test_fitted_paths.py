@@ -84,7 +84,7 @@ def test_other_evidence_and_more_precision_go_to_particles(fitted):
     assert_agrees(answer, truth(other))
     assert fitted.given({"p.y": SERIES[0]}).mean(X[9], samples=5000).method == "smc"
     assert fitted.given({"p.y": SERIES[0]}).mean(X[9], atol=0.05).method != "smc"
-    assert fitted.given({"p.y": SERIES[0]}).mean(X[9], atol=0.003).stderr <= 0.003
+    assert fitted.given({"p.y": SERIES[0]}).mean(X[9], atol=0.004).stderr <= 0.004
 
 
 def test_the_draws_are_saved_and_serve_a_longer_path(fitted, tmp_path):

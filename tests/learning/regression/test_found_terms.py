@@ -96,4 +96,6 @@ def test_stepwise_selection_reaches_the_best_of_all_subsets(seed):
         return np.square(outcome - own @ np.linalg.lstsq(own, outcome)[0]).sum() + costs @ mask
 
     both = np.vstack([columns, outcome])
-    assert tuple(stepwise(both @ both.T, costs, 3, None, 8)) == min(itertools.product([False, True], repeat=8), key=loss)
+    assert tuple(stepwise(both @ both.T, costs, 3, None, 8)) == min(
+        itertools.product([False, True], repeat=8), key=loss
+    )

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from butfor.core.data.path_draws import PROBES, PathDraws, signatures
-from butfor.core.terms.bundles import BundleSlice, Loop, pared
+from butfor.core.terms.bundles import BundleSlice, pared
 from butfor.core.terms.input_leaves import Cell, Parameter, is_known
 from butfor.core.terms.layout import Concatenate, positions, reshape, take
 from butfor.core.terms.noise_terms import noises
@@ -31,7 +31,7 @@ def matched(problem: Problem, batch: Batch) -> Iterator[tuple[int, Problem, Batc
 
     With it come the problem with no evidence left, and a batch that has that noise among the parameters.
     """
-    if not 0 < batch.count <= len(batch.paths) or not leaves(problem.evidence, Loop):
+    if not 0 < batch.count <= len(batch.paths) or not noises(problem.evidence):
         return
     from butfor.inference.state_space.feynman_kac import weighted  # which imports JAX
 
