@@ -10,7 +10,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 from scipy.special import erfcinv, erfinv
 
-from butfor.utils.backend import Array
+from butfor.utils.backend import Array, polynomial
 
 _SHIFT, _DEGREE = 4.0, 31  # which leave an error in the thirteenth digit
 _LOW, _HIGH = np.sqrt(_SHIFT), np.sqrt(_SHIFT + 31 * np.log(2))
@@ -20,7 +20,7 @@ _ROOT_OF_HALF = np.float64(0.5**0.5).view(np.int64)
 def normal_quantile(uniform: Array) -> Array:
     """With x = 2u - 1, it is x times a smooth function of log(1 - x^2), as in Giles (2011)."""
     root = jnp.sqrt(_SHIFT - _log(4 * uniform * (1 - uniform)))
-    return (2 * uniform - 1) * _polynomial(
+    return (2 * uniform - 1) * polynomial(
         _coefficients(), root * (2 / (_HIGH - _LOW)) - (_HIGH + _LOW) / (_HIGH - _LOW)
     )
 
@@ -41,13 +41,4 @@ def _log(number: Array) -> Array:
     exponent = (bits - _ROOT_OF_HALF) >> 52
     rest = jax.lax.bitcast_convert_type(bits - (exponent << 52), jnp.float64)
     ratio = (rest - 1) / (rest + 1)
-    return exponent.astype(jnp.int32) * np.log(2) + ratio * _polynomial(2 / np.arange(1, 20, 2), ratio * ratio)
-
-
-def _polynomial(coefficients: np.ndarray, power: Array) -> Array:
-    """By Estrin's scheme, as each step of Horner's would wait for the last."""
-    parts = list(coefficients)
-    while len(parts) > 1:
-        pairs = [low + high * power for low, high in zip(parts[::2], parts[1::2], strict=False)]
-        power, parts = power * power, pairs + parts[2 * len(pairs) :]
-    return parts[0]
+    return exponent.astype(jnp.int32) * np.log(2) + ratio * polynomial(2 / np.arange(1, 20, 2), ratio * ratio)

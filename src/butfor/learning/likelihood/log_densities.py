@@ -25,16 +25,13 @@ from butfor.inference.state_space.forward_backward import Messages
 from butfor.learning.likelihood.coordinates import is_infinite, rescaled
 from butfor.learning.likelihood.density_leaves import is_of_data
 from butfor.learning.likelihood.tail_masses import differentiable
-from butfor.utils.backend import Array, Backend
+from butfor.utils.backend import Array, Backend, polynomial
 
 
 def _log1p(small: Array) -> Array:
     """From 0 to 1, to rounding, by the series of 2 atanh. XLA's own is not vectorised."""
     ratio = small / (2 + small)
-    power, parts = ratio * ratio, [1 / odd for odd in range(1, 32, 2)]
-    while len(parts) > 1:  # Estrin's scheme, as each step of Horner's would wait for the last
-        power, parts = power * power, [low + high * power for low, high in zip(parts[::2], parts[1::2], strict=True)]
-    return 2 * ratio * parts[0]
+    return 2 * ratio * polynomial(1 / np.arange(1, 32, 2), ratio * ratio)
 
 
 @jax.custom_jvp

@@ -43,3 +43,12 @@ def are_finite(numbers: np.ndarray) -> bool:
     """True only if all are. Their sum of squares says so in one pass, short of overflow."""
     with np.errstate(all="ignore"):
         return bool(np.isfinite(np.vdot(numbers, numbers)))
+
+
+def polynomial(coefficients: np.ndarray, power: Array) -> Array:
+    """Lowest power first, by Estrin's scheme, as each step of Horner's would wait for the last."""
+    parts = list(coefficients)
+    while len(parts) > 1:
+        pairs = [low + high * power for low, high in zip(parts[::2], parts[1::2], strict=False)]
+        power, parts = power * power, pairs + parts[2 * len(pairs) :]
+    return parts[0]
