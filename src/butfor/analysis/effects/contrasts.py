@@ -36,6 +36,7 @@ class Contrast:
     values: tuple[Any, ...]  # of the treatment: the doses of a curve, or the baseline and what is compared with it
     scale: str = "difference"
     among: str | None = None
+    levels: tuple[float, ...] = ()  # of the quantiles that are compared in place of the means
 
     @property
     def is_ratio(self) -> bool:

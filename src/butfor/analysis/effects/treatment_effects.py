@@ -66,7 +66,7 @@ def _compared(
         terms, checks = [term for term, _ in read], [check for _, check in read]
         if not by:
             return terms, checks
-        members = [_member(scene, by, subgroup) for subgroup in subgroups]
+        members = [in_subgroup(scene, by, subgroup) for subgroup in subgroups]
         within = [[*(ops.where(member, ops.to_float(term), 0.0) for term in terms), member] for member in members]
         return [term for part in within for term in part], checks + _present(scene, by)
 
@@ -96,7 +96,7 @@ def _given_each(
 
     def within(subgroup: list[Any]) -> Solved | None:
         try:
-            return _compared(query, comparison, (), [[]], options, lambda scene: _member(scene, by, subgroup))
+            return _compared(query, comparison, (), [[]], options, lambda scene: in_subgroup(scene, by, subgroup))
         except ImpossibleEvidenceError:
             return None
 
@@ -117,7 +117,9 @@ def breakdown(query: Query, comparison: Contrast, splits: Sequence[Expr], option
     def asking(scene: Scene) -> tuple[list[Term], list[Check]]:
         read = [quantity(scene, side) for side in (after - before, before, after)]
         terms, checks = [ops.to_float(term) for term, _ in read], [check for _, check in read]
-        members = [_member(scene, [e], one) for e, (_, groups) in zip(splits, parted, strict=True) for one in groups]
+        members = [
+            in_subgroup(scene, [e], one) for e, (_, groups) in zip(splits, parted, strict=True) for one in groups
+        ]
         return [*terms, *(ops.where(one, terms[0], 0.0) for one in members), *members], checks + _present(scene, splits)
 
     def divided(numbers: np.ndarray) -> np.ndarray:
@@ -168,7 +170,7 @@ def _refuse_thin_subgroups(query: Query, expr: Expr) -> None:
         )
 
 
-def _member(scene: Scene, by: Sequence[Expr], subgroup: Sequence[Any]) -> Term:
+def in_subgroup(scene: Scene, by: Sequence[Expr], subgroup: Sequence[Any]) -> Term:
     return ops.all_of(ops.equal(scene.value(e).term, constant(value)) for e, value in zip(by, subgroup, strict=True))
 
 

@@ -7,29 +7,37 @@ from functools import partial
 from typing import TypeVar
 
 import numpy as np
+from scipy.sparse import csc_array
 
 from butfor.core import families
-from butfor.core.families.family import Family
-from butfor.learning.regression import noise_shapes
+from butfor.core.terms.tabled_draws import BrokenLineDraw
+from butfor.learning.regression import noise_shapes, strata
 from butfor.learning.regression.conditionals import (
     Additive,
     Conditional,
-    Counts,
     Mean,
     Multiplicative,
+    Noise,
     SequentialLogits,
+    ShapedCounts,
+    Stratified,
     ZeroHurdle,
 )
+from butfor.learning.regression.count_shapes import CountShapes, has_heap
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.features import Link
 from butfor.learning.regression.glm import Regression, unstandardised
 from butfor.learning.regression.kinds import Kind, if_measured
+from butfor.learning.regression.residual_shapes import ResidualShapes, untied
 from butfor.results.labels import spell
 from butfor.utils.errors import ButforError
 
 MOST_PREDICTED_LABELS = 60  # each needs a regression
 _MOST_JUDGED = 20_000  # rows, which are plenty to choose a link and the noise's shape
 _MOST_NEGATIVE = 0.004  # share of a positive variable's draws, past which its noise is made multiplicative
+_FEWEST_SHAPED = 20  # rows, below which added noise is taken as normal
+
+Draws = Mapping[str, tuple[np.ndarray, np.ndarray]]  # of each regression's coefficients and dispersion
 
 Fit = TypeVar("Fit")
 Tried = tuple[Fit, np.ndarray, np.ndarray]  # with each row's fitted mean and leverage
@@ -64,9 +72,12 @@ class ResponseModel:
             found[rows] = self.regressions[key].residuals(design.take(rows), own)
             yield found
 
-    def parameters(self, draws: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, np.ndarray]:
-        """From each regression's draws of its coefficients and dispersion."""
-        return {key: self.regressions[key].coefficients(found[0]) for key, found in draws.items()}
+    def parameters(self, draws: Draws, random: np.random.Generator) -> dict[str, np.ndarray]:
+        """Each of shape (chains, draws, ...)."""
+        values = {key: self.regressions[key].coefficients(found[0]) for key, found in draws.items()}
+        for key, found in draws.items():
+            values |= self.regressions[key].label_effects(key, *found, random)
+        return values
 
     def conditional(self) -> Conditional:
         """The form as it now stands."""
@@ -78,6 +89,8 @@ def response_for(name: str, kind: Kind, observed: np.ndarray, treatments: Sequen
         return FiniteResponse(name, kind, observed, treatments)
     if kind.name == "count":
         return CountResponse(treatments)
+    if has_heap(observed):
+        return HeapedResponse(treatments)
     is_positive = kind.name == "positive"
     return HurdleResponse(treatments) if is_positive and not observed.all() else AmountResponse(treatments, is_positive)
 
@@ -148,11 +161,13 @@ class _MeanResponse(ResponseModel):
         self.top = float(np.log(outcome.max())) if self.mean.link == "log" else np.inf
         coefficients = self.mean.mixing @ self.mean.mode.mean
         self.variances = noise_shapes.variances(judged, (residuals / self.mean.unit) ** 2, coefficients)
-        self._shape(seen, fitted, residuals, self.variances.of(judged))
+        self._choose_form(seen, fitted, residuals, self.variances.of(judged))
         if judged is not design:
             self.regressions["mean"] = Regression(design, outcome, self.mean.link, self.treatments)
             self.mean.learn(design, outcome)
         self.mean.measure_noise(design, outcome)
+        self.predictor = self.mean.mixing @ self.mean.mode.mean
+        self._learn_shapes(design, outcome, is_new=True)
 
     def _tried(self, design: Design, outcome: np.ndarray, link: Link) -> tuple[Regression, np.ndarray, np.ndarray]:
         regression = Regression(design, outcome, link, self.treatments)
@@ -178,12 +193,37 @@ class _MeanResponse(ResponseModel):
         is_growing = _log_size(outcome - straight, means) < _log_size(outcome - straight, np.ones(1)) - 0.03
         return bool(is_growing or np.mean(straight <= 0) > 0.005)
 
-    def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:
+    def _choose_form(
+        self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray
+    ) -> None:
         raise NotImplementedError
+
+    def _learn_shapes(self, design: Design, outcome: np.ndarray, is_new: bool) -> None:
+        """Unless it `is_new`, the strata and the cells stay."""
+        raise NotImplementedError
+
+    def _grow_strata(self, design: Design, residuals: strata.Residuals) -> None:
+        """A lone input is as good as a treatment."""
+        treatment = next(iter(self.treatments), 0 if len(design.inputs) == 1 else None)
+        columns = [*design.inputs, design.times(self.predictor)]
+        coefficients = unstandardised(self.mean.basis, self.predictor)
+        self.strata, self.pooling = strata.grow(columns, coefficients, residuals, treatment)
+
+    def _strata_rows(self, design: Design) -> list[np.ndarray]:
+        is_read = self.strata.coefficients is not None
+        return self.strata.rows([*design.inputs, design.times(self.predictor * is_read)])
+
+    def _assessed(self, design: Design, is_new: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The fitted means and leverages. A new imputation moves the means, and hardly the leverages."""
+        if is_new or self.mean.link == "log":
+            fitted, self._leverage = self.mean.assessed(design)
+            return fitted, self._leverage
+        return self.mean.centre + self.mean.unit * self.mean.predictor(design), self._leverage
 
     def refresh(self, design: Design, outcome: np.ndarray) -> None:
         self.mean.learn(design, outcome, steps=1)
         self.mean.measure_noise(design, outcome)
+        self._learn_shapes(design, outcome, is_new=False)
 
     def _inverse_link(self, is_positive: bool) -> Mean:
         return Mean(top=self.top) if self.mean.link == "log" else Mean(float(self.floor) if is_positive else None)
@@ -192,46 +232,110 @@ class _MeanResponse(ResponseModel):
 class AmountResponse(_MeanResponse):
     """The mean plus a residual, or times a ratio."""
 
-    family: Family
+    shapes: ResidualShapes | None  # None for normal noise
+    _shifts: _MeanShifts
 
-    def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:
+    def _choose_form(
+        self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray
+    ) -> None:
         sizes = np.sqrt(variances) if self.variances.are_unequal else np.ones(len(outcome))
         # The scale, as a multiple of the root of the regression's dispersion.
         typical = np.sqrt(np.mean((residuals / sizes) ** 2) / self.mean.mode.dispersion)
         self.typical = max(typical, 1e-3 * self.mean.unit)
-        shape = noise_shapes.additive_shape(residuals / sizes)
-        self.family = shape or families.NORMAL
+        self.is_relative = self.is_positive and self._needs_ratios(np.maximum(fitted, self.floor), residuals, sizes)
         self.description = "log link" if self.mean.link == "log" else "additive"
-        if self.is_positive and self._needs_ratios(np.maximum(fitted, self.floor), residuals, sizes):
-            self.family = noise_shapes.relative_shape(outcome / np.maximum(fitted, self.floor))
+        if self.is_relative:
             self.description += ", with noise in proportion"
         else:
-            self.description += ", with unequal variances" * self.variances.are_unequal + ", not normal" * bool(shape)
+            self.description += ", with unequal variances" * self.variances.are_unequal
+            self.description += ", not normal" * (not noise_shapes.look_normal(residuals / sizes))
+
+    def _learn_shapes(self, design: Design, outcome: np.ndarray, is_new: bool) -> None:
+        if not is_new and not self.shapes:
+            return
+        fitted, leverage = self._assessed(design, is_new)
+        slopes = fitted if self.mean.link == "log" else np.full(design.count, self.mean.unit)  # in the predictor
+        if self.is_relative:
+            sizes = np.maximum(fitted, self.floor)
+            residuals = np.log(outcome / sizes) / np.sqrt(1 - leverage)
+        else:
+            sizes = np.sqrt(self.variances.of(design)) if self.variances.are_unequal else np.ones(design.count)
+            residuals = (outcome - fitted) / sizes / np.sqrt(1 - leverage)
+        is_exact, residuals = residuals.std() < 1e-3 * self.mean.unit, untied(residuals)
+        if is_new:
+            self.shapes = None
+            if not self.is_relative and (is_exact or design.count < _FEWEST_SHAPED):
+                return
+            distances = np.exp(residuals) if self.is_relative else residuals
+            self._grow_strata(design, lambda rows: (residuals[rows], distances[rows]))
+            if not self.is_relative and self.strata.count == 1 and noise_shapes.look_normal(residuals):
+                return
+            self.description += _in_strata(self.pooling)
+        rows = self._strata_rows(design)
+        if self.shapes:
+            self.shapes.refresh(residuals, rows)
+            self._shifts.centre = self.mean.mode.mean
+        else:
+            self.shapes = ResidualShapes(residuals, rows, self.pooling, self.is_relative)
+            self._shifts = _MeanShifts(self.mean, design, rows, slopes / sizes)
 
     def _needs_ratios(self, means: np.ndarray, residuals: np.ndarray, sizes: np.ndarray) -> bool:
         """Whether the residuals grow with the mean, or adding them to other rows' means would give negative amounts."""
+        if np.ptp(means) < 0.01 * means.mean():  # either form fits, and only ratios keep every draw above zero
+            return True
         standard = np.sort(residuals / sizes)
         if np.searchsorted(standard, -means / sizes).mean() > _MOST_NEGATIVE * len(standard):
             return True
         is_growing = self.variances.are_unequal or self.mean.link == "log"
         return is_growing and _log_size(residuals, means) < _log_size(residuals, sizes) + 0.03
 
-    @property
-    def _is_relative(self) -> bool:
-        return self.family.support[0] == 0
-
-    def parameters(self, draws: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, np.ndarray]:
-        scale = self.typical * np.sqrt(draws["mean"][1])
-        return super().parameters(draws) | ({} if self._is_relative else {"scale": scale})
+    def parameters(self, draws: Draws, random: np.random.Generator) -> dict[str, np.ndarray]:
+        found, (coefficients, dispersions) = super().parameters(draws, random), draws["mean"]
+        if not self.shapes:
+            return found | {"scale": self.typical * np.sqrt(dispersions)}
+        tables, scales = self.shapes.sample(self._shifts.of(coefficients, found), random)
+        found |= {} if self.is_relative else {"scale": scales.reshape(dispersions.shape)}
+        return found | {"shape": tables.reshape(*dispersions.shape, *tables.shape[1:])}
 
     def conditional(self) -> Conditional:
-        mean = self._inverse_link(self._is_relative)
-        if self._is_relative:
-            return Multiplicative(mean, self.family)
+        mean = self._inverse_link(self.is_relative)
+        noise: Noise = families.NORMAL
+        if self.shapes:
+            noise = Stratified(self.strata, BrokenLineDraw(self.is_relative), self.shapes.smooth, self.shapes.optimism)
+        if self.is_relative:
+            return Multiplicative(mean, noise)
         if not self.variances.are_unequal:
-            return Additive(mean, self.family)
+            return Additive(mean, noise)
         log_scale = unstandardised(self.mean.basis, self.variances.coefficients / 2)
-        return Additive(mean, self.family, log_scale, noise_shapes.LOG_VARIANCE_REACH / 2)
+        return Additive(mean, noise, log_scale, noise_shapes.LOG_VARIANCE_REACH / 2)
+
+
+class _MeanShifts:
+    """How far draws of a regression move the mean of each stratum's rows, to first order."""
+
+    def __init__(self, mean: Regression, design: Design, rows: Sequence[np.ndarray], slopes: np.ndarray) -> None:
+        """`slopes` are those of the rows' means in the predictor."""
+        strata, weights = np.empty(design.count, int), slopes.copy()
+        for number, own in enumerate(rows):
+            strata[own], weights[own] = number, slopes[own] / len(own)
+        matrix = csc_array((weights, (strata, np.arange(design.count))), (len(rows), design.count))
+        self.slopes = sum(matrix[:, own] @ block for own, block in design.blocks()) @ mean.mixing
+        self.centre, self.by_label = mean.mode.mean, {}
+        for effect, places, factors, _ in design.groupings:
+            own = weights * (1 if factors is None else factors) / (mean.unit if mean.link == "identity" else 1)
+            self.by_label[effect.key("mean")] = csc_array((own, (strata, places)), (len(rows), effect.place.count))
+
+    def of(self, coefficients: np.ndarray, parameters: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Of shape (draws, strata)."""
+        shifts = (coefficients.reshape(-1, len(self.centre)) - self.centre) @ self.slopes.T
+        for key, slopes in self.by_label.items():
+            shifts += (slopes @ parameters[key].reshape(len(shifts), -1).T).T
+        return shifts - shifts.mean(axis=0) if self.by_label else shifts
+
+
+def _in_strata(pooling: strata.Pooling) -> str:
+    """How many shapes the data show."""
+    return f", in {count} shapes" if (count := pooling.leaves.max() + 1) > 1 else ""
 
 
 def _log_size(residuals: np.ndarray, sizes: np.ndarray) -> float:
@@ -240,7 +344,7 @@ def _log_size(residuals: np.ndarray, sizes: np.ndarray) -> float:
 
 
 class CountResponse(_MeanResponse):
-    """Poisson, or negative binomial if the counts vary more."""
+    """Counts of any shape. The prior's is Poisson, or negative binomial if they vary more."""
 
     def __init__(self, treatments: Sequence[int]) -> None:
         super().__init__(treatments, is_positive=True)
@@ -248,15 +352,47 @@ class CountResponse(_MeanResponse):
     def _leans_to_log(self, outcome: np.ndarray, straight: np.ndarray, means: np.ndarray) -> bool:
         return True
 
-    def _shape(self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray) -> None:
+    def _choose_form(
+        self, outcome: np.ndarray, fitted: np.ndarray, residuals: np.ndarray, variances: np.ndarray
+    ) -> None:
         rates = np.maximum(fitted, outcome.mean() / 20)
         excess = np.sum((residuals**2 - outcome) / rates) / rates.sum()
         self.concentration = 1 / excess if excess * rates.sum() > 2 * np.sqrt(2 * len(rates)) else None
-        self.description = "negative binomial" if self.concentration else "Poisson"
+        self.description = "from a " + ("negative binomial" if self.concentration else "Poisson")
         self.description += ", log link" if self.mean.link == "log" else ", additive"
 
+    def _learn_shapes(self, design: Design, outcome: np.ndarray, is_new: bool) -> None:
+        fitted, leverage = self._assessed(design, is_new)
+        means, unit = np.maximum(fitted, self.floor), self.mean.unit
+        # Counts lie closer to fitted means than to true ones, by as much as those are uncertain.
+        variances = leverage * self.mean.mode.dispersion * unit * (means if self.mean.link == "log" else unit)
+        spreads = np.sqrt(np.log1p(np.minimum(variances / means**2, 1)))
+        means = means * np.exp(spreads * (np.random.default_rng(1).normal(size=len(means)) - spreads / 2))
+        if is_new:
+            self.shapes = CountShapes(outcome, means, self.concentration)
+            self._grow_strata(design, self.shapes.residuals)
+            self.description += _in_strata(self.pooling)
+        self.shapes.read(outcome, means)
+        self.shapes.learn(self._strata_rows(design), self.pooling)
+
+    def parameters(self, draws: Draws, random: np.random.Generator) -> dict[str, np.ndarray]:
+        dispersions = draws["mean"][1]
+        tables = self.shapes.sample(dispersions.size, random)
+        return super().parameters(draws, random) | {"shape": tables.reshape(*dispersions.shape, *tables.shape[1:])}
+
     def conditional(self) -> Conditional:
-        return Counts(self._inverse_link(is_positive=True), self.concentration)
+        noise = Stratified(self.strata, self.shapes.draw, self.shapes.smooth, self.shapes.optimism)
+        return ShapedCounts(self._inverse_link(is_positive=True), noise)
+
+
+class HeapedResponse(CountResponse):
+    """Whole amounts with a heap, such as hours at 40. Their mean would move a residual's heap, but not a count's."""
+
+    _leans_to_log = _MeanResponse._leans_to_log
+
+    def learn(self, design: Design, outcome: np.ndarray) -> None:
+        super().learn(design, outcome)
+        self.description = f"whole numbers with a heap, {self.description}"
 
 
 class HurdleResponse(ResponseModel):
@@ -286,8 +422,9 @@ class HurdleResponse(ResponseModel):
         self.regressions["odds of any"].learn(design, is_some.astype(float), steps=1)
         self.amount.refresh(design.take(is_some), outcome[is_some])
 
-    def parameters(self, draws: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> dict[str, np.ndarray]:
-        return super().parameters(draws) | self.amount.parameters({"mean": draws["mean"]})
+    def parameters(self, draws: Draws, random: np.random.Generator) -> dict[str, np.ndarray]:
+        some = super().parameters({"odds of any": draws["odds of any"]}, random)
+        return some | self.amount.parameters({"mean": draws["mean"]}, random)
 
     def conditional(self) -> Conditional:
         return ZeroHurdle(self.amount.conditional())

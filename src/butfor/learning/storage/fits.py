@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from butfor.core.data.posterior import Posterior
@@ -23,7 +24,7 @@ from butfor.learning.mcmc import arviz_io
 from butfor.learning.pointwise.log_likelihood import integration_work
 from butfor.learning.pointwise.tree_groups import add_latents, add_log_likelihood
 from butfor.learning.regression.fitted_scm import Regressed
-from butfor.learning.storage import equation_format, membership
+from butfor.learning.storage import equation_format, membership, unmarked_graphs
 from butfor.learning.storage.manifest import (
     Manifest,
     read_manifest,
@@ -97,7 +98,7 @@ def adopt(structure: SCM, story: Story, source: Any, data: Any) -> tuple[SCM, Po
     scene, selection = gathering(structure, story, "with_posterior")
     fixed = scene.current.overrides
     if isinstance(structure, Regressed):
-        structure, posterior = _of_graph(structure, groups, manifest, arviz_io.from_groups(structure, groups, fixed))
+        structure, posterior = _of_graph(structure, groups, manifest, fixed)
     else:
         posterior = arviz_io.from_groups(structure, groups, fixed)
         membership.require_within_priors(structure, posterior, fixed)
@@ -143,12 +144,20 @@ def carried_over(old: SCM, new: SCM, story: Story, posterior: Posterior) -> Post
 
 
 def _of_graph(
-    structure: Regressed, groups: Groups, manifest: Manifest, given: Posterior
+    structure: Regressed, groups: Groups, manifest: Manifest, fixed: Collection[str]
 ) -> tuple[Regressed, Posterior]:
+    if not manifest:
+        structure = unmarked_graphs.migrated(structure, groups["posterior"])
     if rows := arviz_io.stored_rows(structure, groups):
         membership.require_same_rows(structure, rows)
     if "model" not in manifest or not rows:
+        titles = [(title, name, key) for (name, key), title in structure.titles.items() if key in unmarked_graphs.NOISE]
+        shapes = {title: structure.draws[name][key] for title, name, key in titles}  # for draws that lack them
+        given = arviz_io.from_groups(structure, groups, {*fixed, *shapes})
         membership.require_like_own(structure, given)
+        counts = given.chains, given.count // given.chains
+        shapes = {title: np.resize(own, (*counts, *own.shape[2:])) for title, own in shapes.items()}
+        given = replace(given, draws={**shapes, **given.draws})
         return structure, arviz_io.with_rows(given, structure.fitter.sample.rows)
     with _whole():
         stored = manifest["model"]
