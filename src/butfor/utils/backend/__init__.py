@@ -16,6 +16,7 @@ class Backend:
     xp: Any = np
     compiled = False
     differentiable = False
+    compiles_loops = True
 
     @cached_property
     def special(self) -> Any:
@@ -29,10 +30,25 @@ class Backend:
         return array
 
 
-NUMPY = Backend()
+class _OneOff(Backend):
+    """For a small batch that will not come again, on which a loop is done before it could be compiled."""
+
+    compiles_loops = False
+
+
+NUMPY, ONE_OFF = Backend(), _OneOff()
 
 
 def are_finite(numbers: np.ndarray) -> bool:
     """True only if all are. Their sum of squares says so in one pass, short of overflow."""
     with np.errstate(all="ignore"):
         return bool(np.isfinite(np.vdot(numbers, numbers)))
+
+
+def polynomial(coefficients: np.ndarray, power: Array) -> Array:
+    """Lowest power first, by Estrin's scheme, as each step of Horner's would wait for the last."""
+    parts = list(coefficients)
+    while len(parts) > 1:
+        pairs = [low + high * power for low, high in zip(parts[::2], parts[1::2], strict=False)]
+        power, parts = power * power, pairs + parts[2 * len(pairs) :]
+    return parts[0]
