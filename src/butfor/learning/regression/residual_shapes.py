@@ -23,6 +23,8 @@ _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
 class ResidualShapes:
     """Of standardised residuals, or of the logs of ratios to the mean, `untied`. All strata have the same knots."""
 
+    smooth: np.ndarray
+
     def __init__(self, residuals: np.ndarray, rows: Sequence[np.ndarray], pooling: Pooling, is_ratio: bool) -> None:
         self.pooling, self.is_ratio = pooling, is_ratio
         self.knots = _knots(residuals, rows)
@@ -35,7 +37,7 @@ class ResidualShapes:
         self._moments = residuals.mean(), residuals.std()
 
     def refresh(self, residuals: np.ndarray, rows: Sequence[np.ndarray]) -> None:
-        """The smooth table only moves and stretches. One that followed imputations could grow to excuse any of them."""
+        """The smooth table keeps its shape. One that followed imputations could grow to excuse any of them."""
         self._count(residuals, rows)
         if self.is_ratio:  # whose mean alone sets its size
             return
@@ -73,7 +75,7 @@ class ResidualShapes:
             scores, heights = self._line(own[None], slopes)
             lines.append([scores[0, 1:-1], heights[0, 1:-1]])
             self.optimism += optimism * len(rows[number]) / len(residuals)
-        self.smooth: np.ndarray = np.array(lines)
+        self.smooth = np.array(lines)
 
     def sample(self, shifts: np.ndarray, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Tables for a `BrokenLineDraw`, and the standard deviations that residuals have been divided by.
