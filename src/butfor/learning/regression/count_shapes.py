@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, softmax
+from scipy.special import chdtri, gammaln, softmax
 
 from butfor.core.terms.tabled_draws import TiltedCounts, cell_means
 from butfor.learning.regression.strata import Pooling, mirrored, smoothed, widening
@@ -52,6 +52,13 @@ class CountShapes:
         self.cells = np.searchsorted(self.draw.starts, outcome, "right") - 1
         reached = np.sum(np.prod(self.draw.cells, axis=0), axis=1)
         self.bins = np.rint(4 * np.interp(means, reached, np.arange(len(reached)))).astype(int)
+
+    def fit_prior(self) -> bool:
+        """Whether the counts could be negative binomial. If not, a tilt only guesses how they move with the mean."""
+        rows = np.arange(len(self.outcome))
+        blocks = self._pooled(rows, 1)[0]
+        _, expected, seen, _ = self._at(self._binned(rows), blocks, np.zeros(blocks.shape[1]))
+        return bool(np.sum((seen - expected) ** 2 / (expected + 1)) < chdtri(len(seen), 0.001))
 
     def residuals(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Randomised quantile residuals (Dunn and Smyth, 1996), under one shape for these rows, and Pearson's."""

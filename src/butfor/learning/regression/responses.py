@@ -202,12 +202,12 @@ class _MeanResponse(ResponseModel):
         """Unless it `is_new`, the strata and the cells stay."""
         raise NotImplementedError
 
-    def _grow_strata(self, design: Design, residuals: strata.Residuals) -> None:
+    def _grow_strata(self, design: Design, residuals: strata.Residuals, is_fine: bool = False) -> None:
         """A lone input is as good as a treatment."""
         treatment = next(iter(self.treatments), 0 if len(design.inputs) == 1 else None)
         columns = [*design.inputs, design.times(self.predictor)]
         coefficients = unstandardised(self.mean.basis, self.predictor)
-        self.strata, self.pooling = strata.grow(columns, coefficients, residuals, treatment)
+        self.strata, self.pooling = strata.grow(columns, coefficients, residuals, treatment, is_fine)
 
     def _strata_rows(self, design: Design) -> list[np.ndarray]:
         is_read = self.strata.coefficients is not None
@@ -370,7 +370,7 @@ class CountResponse(_MeanResponse):
         means = means * np.exp(spreads * (np.random.default_rng(1).normal(size=len(means)) - spreads / 2))
         if is_new:
             self.shapes = CountShapes(outcome, means, self.concentration)
-            self._grow_strata(design, self.shapes.residuals)
+            self._grow_strata(design, self.shapes.residuals, is_fine=not self.shapes.fit_prior())
             self.description += _in_strata(self.pooling)
         self.shapes.read(outcome, means)
         self.shapes.learn(self._strata_rows(design), self.pooling, is_new)

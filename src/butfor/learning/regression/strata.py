@@ -19,7 +19,7 @@ from butfor.core.terms.term import Term, constant
 from butfor.learning.regression.features import Json
 
 _DEGREE = 5  # of Neyman's smooth test: location, spread, skew, tails and a second mode
-_FIRST_LEVEL, _LATER_LEVEL = 0.01, 0.15  # of the tests; a shape that is known to vary is likely to vary further
+_FIRST_LEVEL, _LATER_LEVEL = 0.01, 0.3  # of the tests; a shape that is known to vary is likely to vary further
 _FEWEST_ROWS, _MOST_STRATA = 40, 48  # in a leaf; and each adds a line to every draw's table
 _MOST_BINS = 24  # of one input, and the most arms that a treatment has before it is binned
 _MOST_ROWS = 50_000  # that a split is sought among
@@ -137,10 +137,14 @@ def _weight(log_p_value: Any) -> float:
 
 
 def grow(
-    columns: Sequence[np.ndarray], coefficients: np.ndarray, residuals: Residuals, treatment: int | None
+    columns: Sequence[np.ndarray], coefficients: np.ndarray, residuals: Residuals, treatment: int | None, is_fine: bool
 ) -> tuple[Strata, Pooling]:
-    """`columns` are the inputs and then the predictor, which has these `coefficients`."""
-    tree = _Tree(columns, residuals, treatment)
+    """`columns` are the inputs and then the predictor, which has these `coefficients`.
+
+    If it `is_fine`, large leaves are halved on the predictor whatever the tests say, as an undetected trend in the
+    shape would confound an effect.
+    """
+    tree = _Tree(columns, residuals, treatment, 2 * len(columns[-1]) ** (2 / 3) if is_fine else np.inf)
     tree.split_leaves()
     leaves, weights = list(range(len(tree.rows))), [0.0] * len(tree.rows)
     for leaf in range(len(leaves)):
@@ -156,7 +160,10 @@ def grow(
 
 
 class _Tree:
-    def __init__(self, columns: Sequence[np.ndarray], residuals: Residuals, treatment: int | None) -> None:
+    def __init__(
+        self, columns: Sequence[np.ndarray], residuals: Residuals, treatment: int | None, largest: float
+    ) -> None:
+        self.largest = largest
         self.columns, self.residuals, self.treatment = columns, residuals, treatment
         self.rows = [np.random.default_rng(0).permutation(len(columns[-1]))]
         self.scores: dict[int, np.ndarray] = {}  # of the first rows of each leaf
@@ -203,7 +210,13 @@ class _Tree:
         found = [best for at in range(len(self.columns)) for best in self._best_on(at, rows, scores)]
         log, split = min(found, key=lambda pair: round(pair[0], 6), default=(0.0, None))
         log += np.log(max(len(found), 1))
-        return log, split if log < np.log(_LATER_LEVEL if self.splits else _FIRST_LEVEL) else None
+        if log < np.log(_LATER_LEVEL if self.splits else _FIRST_LEVEL):
+            return log, split
+        below = np.searchsorted(np.sort(self.columns[-1][rows]), self.cuts[-1])
+        smaller = np.minimum(below, len(rows) - below)
+        if len(self.rows[leaf]) <= self.largest or smaller.max(initial=0) < _FEWEST_ROWS:
+            return log, None
+        return 1 / len(rows), Split(len(self.columns) - 1, None, float(self.cuts[-1][smaller.argmax()]))
 
     def _best_on(self, at: int, rows: np.ndarray, scores: np.ndarray) -> Iterator[tuple[float, Split]]:
         """Among thresholds and, as the values may be labels, single bins."""
