@@ -108,10 +108,11 @@ class _Factors(NamedTuple):
         return found
 
     def under(self, coefficients: np.ndarray) -> np.ndarray:
-        found = coefficients[..., : len(self.dense)] @ self.dense
+        flat = coefficients.reshape(-1, coefficients.shape[-1])
+        found = flat[:, : len(self.dense)] @ self.dense
         for places, weights in zip(self.places, self.weights, strict=True):
-            found += coefficients.take(places, axis=-1) * weights
-        return found
+            found += flat.take(places, axis=1) * weights
+        return found.reshape(*coefficients.shape[:-1], -1)
 
 
 class _Linear:

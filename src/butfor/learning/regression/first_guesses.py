@@ -27,9 +27,9 @@ def guessed(columns: Mapping[str, Column], domains: Mapping[str, Domain]) -> dic
     missing = {name: empty for name, column in columns.items() if (empty := column.empty) is not None and empty.any()}
     if not missing:
         return found
-    for name, empty in missing.items():
-        found[name] = np.where(empty, random.choice(found[name][~empty], len(empty)), found[name])
-    some = subsample(np.ones(len(empty), bool), _MOST_ROWS)
+    for name, is_empty in missing.items():
+        found[name] = np.where(is_empty, random.choice(found[name][~is_empty], len(is_empty)), found[name])
+    some = subsample(np.ones(len(is_empty), bool), _MOST_ROWS)
     ordered = [name for name in found if domains[name].ordered or len(domains[name].states or ()) == 2]
     ordered = [name for name in ordered if np.ptp(found[name][some].astype(float))]
     spreads = {name: float(found[name][some].std()) for name in ordered}
