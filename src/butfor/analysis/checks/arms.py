@@ -11,6 +11,7 @@ from butfor.analysis.checks.findings import number
 from butfor.analysis.checks.training_data import Data, complete
 from butfor.core.scm import find_state, is_number
 from butfor.core.terms.rounding import find_number
+from butfor.graphs import Graph
 from butfor.results.labels import spell
 
 _FEW_VALUES = 10  # a number with no more has an arm for each, and is not a dose
@@ -23,7 +24,7 @@ class Treatment:
         self.values, self.seen = data.rows.columns[name].values.astype(float), complete(data.rows, [name])
         self.labels = data.structure[name].domain.labels
         self.taken = np.unique(self.values[self.seen])
-        self.has_levels = bool(self.labels) or len(self.taken) <= _FEW_VALUES
+        self.has_levels = bool(self.labels) or len(self.taken) <= _FEW_VALUES or data.is_labelled(name)
 
     def usual_values(self) -> list[Any]:
         """Every level, or else the quartiles."""
@@ -62,6 +63,8 @@ class Treatment:
     def text(self, code: float) -> str:
         if self.labels:
             return f"{self.name} = {spell(self.labels[int(code)])}"
+        if self.data.is_labelled(self.name):
+            return f"{self.name} = {code:.15g}"
         return f"{self.name} {'=' if self.is_level(code) else 'near'} {number(code)}"
 
     def adjustment(self, outcomes: Collection[str]) -> list[str] | None:
@@ -71,7 +74,7 @@ class Treatment:
         def optimal() -> Collection[str] | None:
             graph = self.data.graph
             is_known = outcomes and graph.nodes.issuperset(outcomes)
-            return graph.optimal_adjustment_set(self.name, outcomes) if is_known else None
+            return adjustment_set(graph, self.name, outcomes) if is_known else None
 
         found = self.data.remembered(("adjustment", self.name, *outcomes), optimal)
         return None if found is None else list(found)
@@ -81,3 +84,12 @@ class Treatment:
         if self.name in self.data.free:
             return [name for name in self.data.free if name != self.name]
         return list(self.data.graph.parents(self.name))
+
+
+def adjustment_set(graph: Graph, treatment: str, outcomes: Collection[str]) -> Collection[str] | None:
+    """The most efficient one. An outcome such as `after - before` may read a confounder, which then joins it."""
+    later = [name for name in outcomes if name in graph.descendants([treatment])]
+    if not later or len(later) == len(outcomes):
+        return graph.optimal_adjustment_set(treatment, list(outcomes))
+    found = list(graph.in_order({*(graph.optimal_adjustment_set(treatment, later) or ()), *outcomes} - {*later}))
+    return found if graph.adjusts(treatment, later, found) else None

@@ -17,6 +17,7 @@ from butfor.learning.regression.dictionary import Dictionary
 from butfor.learning.regression.equations import Columns, FittedEquation, Values
 from butfor.learning.regression.features import Basis, Index, Json, Link, Products
 from butfor.learning.regression.found_terms import Additions, Found
+from butfor.learning.regression.groups import ClusterRobust
 from butfor.learning.regression.horseshoe import Gibbs
 from butfor.learning.regression.label_effects import Grouping, LabelEffect, has_many_labels, label_effects
 from butfor.learning.regression.learner_interface import Learner
@@ -56,7 +57,15 @@ class RegressionLearner(Learner):
 
     @cached_property
     def label_effects(self) -> tuple[LabelEffect, ...]:
-        return tuple(label_effects(self.fitter.sample, self.absorbed, self.protected))
+        # A label's own slope in a treatment of whole groups would take the groups' noise for an effect.
+        sloped = [one for one in self.protected if one not in self._of_groups]
+        return tuple(label_effects(self.fitter.sample, self.absorbed, sloped))
+
+    @cached_property
+    def _of_groups(self) -> list[str]:
+        """Those of the variable and its inputs that have one value in each cluster of rows."""
+        groups = self.fitter.groups_for(self.reads)
+        return [one for one in (self.name, *self.inputs) if groups and groups.settle(self.fitter.sample, one)]
 
     @cached_property
     def response(self) -> ResponseModel:
@@ -77,7 +86,9 @@ class RegressionLearner(Learner):
         return Design(self.basis, inputs, int(used.sum()), groupings=groupings), columns[self.name]
 
     def learn(self, columns: Columns, used: np.ndarray, chains: int) -> None:
-        self.response.learn(*self._followed(columns, used))
+        self.response.learn(*(rows := self._followed(columns, used)))
+        groups = self.fitter.groups_for(self.reads)
+        self._robust = ClusterRobust(groups, self.response, *rows, used, self.random) if groups else None
         self._design = None if chains > 1 else self._design  # only imputation comes back, and it has one chain
         self._chains = {key: Gibbs(one.mode, chains, self.random) for key, one in self.response.regressions.items()}
         self._release()
@@ -100,12 +111,10 @@ class RegressionLearner(Learner):
     def sample(self, count: int) -> Values:
         draws = {}
         for key, chains in self._chains.items():
+            robust, plain = self._robust, self.response.regressions[key].likelihood
             with one_blas_thread():  # threads would meet at each of thousands of small solves, and wait on a busy core
-                draws[key] = chains.sample(self.response.regressions[key].likelihood, count)
-        values = self.response.parameters(draws)
-        for key, own in draws.items():
-            values |= self.response.regressions[key].label_effects(key, *own, self.random)
-        return values
+                draws[key] = robust.sample(key, chains, count) if robust else chains.sample(plain, count)
+        return self.response.parameters(draws, self.random)
 
     def watched(self, draws: Values) -> np.ndarray:
         probes = probed_features(self.basis, self.fitter.sample, self.inputs, self.protected)
@@ -173,6 +182,8 @@ class SplineLearner(RegressionLearner):
                 for index, link in self._propensities(treatment):
                     terms.add_propensity(index, link)
         basis = additions.basis()
+        if self.fitter.groups and (whole := [at for at, one in enumerate(self.inputs) if one in self._of_groups]):
+            basis.features = self.fitter.groups.restrained(basis.features, self._smooth.features, whole)
         links = [found.target.link for found in searches if found.target.link != "logit"]
         basis.link = links[0] if links and not self.absorbed else None  # a search does not see the labels' effects
         return basis
@@ -204,6 +215,7 @@ class SplineLearner(RegressionLearner):
             columns, seen = sample.filled(self.name, *self.inputs), sample.seen(self.name)
             is_complete = np.all([sample.seen(name) for name in columns], axis=0)
             rows = subsample(is_complete if is_complete.sum() >= _LEAST_COMPLETE * seen.sum() else seen)
+            rows = fitter.groups.one_of_each(seen) if fitter.groups and self.name in self._of_groups else rows
             found = fitter.pilots[self.name, self.inputs] = []
             for key, is_read, outcome in islice(self.response.targets(columns[self.name][rows]), _MOST_SEARCHED):
                 inputs = [one._replace(observed=columns[one.name][rows[is_read]]) for one in self._smooth.inputs]
@@ -221,6 +233,8 @@ class SplineLearner(RegressionLearner):
         """The learner of one input from the others, unless it is a root that nobody seems to be asking about."""
         fitter, name = self.fitter, self.inputs[at]
         others = tuple(other for other in self.inputs if other != name)
+        if name in self._of_groups:  # one row's own values do not decide what its whole group gets
+            others = tuple(other for other in others if other in self._of_groups)
         is_asked = not fitter.treatments and (fitter.graph.parents(name) or not fitter.graph.children(self.name))
         return SplineLearner(fitter, name, others) if others and (is_asked or name in fitter.treatments) else None
 
@@ -228,7 +242,7 @@ class SplineLearner(RegressionLearner):
     def absorbed(self) -> Sequence[str]:
         """The columns of many labels, and the numbers that act as codes. A root goes by what its effects take."""
         fitter, graph = self.fitter, self.fitter.graph
-        if not (numbers := repeating(fitter.sample, self.inputs)):
+        if not (numbers := repeating(fitter.sample, [one for one in self.inputs if one not in self._of_groups])):
             codes = []
         elif graph.parents(self.name):
             treated = [learner for at in self._smooth.treatments if (learner := self._of_treatment(at))]
