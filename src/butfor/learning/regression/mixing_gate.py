@@ -19,7 +19,7 @@ _PROBED_ROWS = 300
 _EFFORTS = (1, 2, 5)  # how many times longer than at first the chains run
 # R-hats up to which chains have mixed, and past which they are apart. A round of imputation costs hundreds of sweeps,
 # and 25 effective draws, at 1.15, already add only 2% to the error of a posterior mean.
-_LIMITS, _LIMITS_WITH_IMPUTATION = (1.02, 1.2), (1.15, 1.5)
+_LIMITS, _LIMITS_WITH_IMPUTATION = (1.05, 1.2), (1.15, 1.5)
 
 
 def converged(
