@@ -86,15 +86,12 @@ def test_thousands_of_labels():
     assert agrees(fit(GRAPH, frame).effect("t", "y"), left @ frame["y"] / (left @ left), (left @ left) ** -0.5)
 
 
-def test_a_treatment_of_whole_labels_has_them_for_its_sample_unless_they_decide_it():
+def test_a_treatment_that_the_labels_decide_is_not_told_from_them():
     frame = pupils(40, 10)[2]
-    frame = frame.assign(t=frame["school"] % 2, y=frame["y"] - 0.5 * frame["t"]).astype({"school": str})
-    error = 2 * frame.groupby("school")["y"].mean().std() / np.sqrt(40)
-    assert fit("{school, t} -> y", frame).effect("t", "y").sd == pytest.approx(error, rel=0.25)
-    try:
-        assert fit(GRAPH, frame).effect("t", "y").sd > 4 * error
-    except bf.ButforError as refusal:
-        assert "overlap" in str(refusal)
+    fitted = fit(GRAPH, frame.assign(t=frame["school"] % 2).astype({"school": str}))
+    assert fitted.summary()["y.mean[t=1]"]["sd"] > frame["y"].std()  # between the schools it would be a sixth of that
+    with pytest.raises(bf.ButforError, match="do not overlap"):
+        fitted.effect("t", "y")
 
 
 def test_a_smooth_number_gets_no_effects():

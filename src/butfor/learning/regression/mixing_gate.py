@@ -27,9 +27,11 @@ def converged(
 ) -> dict[str, Values]:
     """The draws of the first run whose chains have mixed, or of the longest unless its chains are plainly apart."""
     mixed, apart = _LIMITS_WITH_IMPUTATION if imputed else _LIMITS
+    # The unseen tail of an imputed root wanders slowly, and matters to an effect only as far as it moves the others.
+    judged = [one for one in learners if not imputed or one.fitter.graph.parents(one.name)] or learners
     for effort in _EFFORTS:
         draws = run(effort)
-        r_hats = {learner.name: _r_hat(learner.watched(draws[learner.name])) for learner in learners}
+        r_hats = {learner.name: _r_hat(learner.watched(draws[learner.name])) for learner in judged}
         if max(r_hats.values()) <= mixed:
             break
     if r_hats[worst := max(r_hats, key=r_hats.__getitem__)] > apart:
