@@ -70,3 +70,14 @@ def test_chains_run_on_until_they_have_mixed_or_are_refused(memory, efforts):
     else:
         with pytest.raises(bf.ButforError, match="chains for 'y' have not mixed"):
             converged([learner], run)
+
+
+@pytest.mark.slow
+def test_gaps_in_an_amount_that_is_often_zero():
+    random = np.random.default_rng(2)
+    debt = random.lognormal(size=600) * (random.random(600) < 0.5)
+    t = random.logistic(size=600) < np.sqrt(debt) - 0.5
+    frame = {"debt": np.where(random.random(600) < 0.2, np.nan, debt), "t": t}
+    frame["y"] = 2 * np.sqrt(debt) + t + random.normal(size=600)
+    effect = bf.from_graph("debt -> {t, y}; t -> y", frame, quiet=True).effect("t", "y")
+    assert abs(effect.value - 1) < 3 * effect.sd < 0.45

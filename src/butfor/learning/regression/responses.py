@@ -215,7 +215,7 @@ class _MeanResponse(ResponseModel):
 
     def _assessed(self, design: Design, is_new: bool) -> tuple[np.ndarray, np.ndarray]:
         """The fitted means and leverages. A new imputation moves the means, and hardly the leverages."""
-        if is_new or self.mean.link == "log":
+        if is_new or self.mean.link == "log" or len(self._leverage) != design.count:  # imputed zeros come and go
             fitted, self._leverage = self.mean.assessed(design)
             return fitted, self._leverage
         return self.mean.centre + self.mean.unit * self.mean.predictor(design), self._leverage
