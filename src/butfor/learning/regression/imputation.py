@@ -20,7 +20,7 @@ from butfor.utils.progress import Progress
 _CANDIDATES = 6  # the fewest for a missing value; each costs a density of every child
 _ROUNDS = (100, 40, 20, 8)  # that the draws are shared among
 _ROUNDS_BY_SHARE = ((0.3, 100), (0.08, 40), (0.0, 20))  # by the largest share of a column that is missing
-_AFFORDABLE = 4e8  # features of rows, in all rounds together
+_AFFORDABLE = 2e8  # features of rows, in all rounds together, unless the chain then fails to mix
 _COST_OF_A_ROUND = 300_000  # for one regression, however few its rows
 
 
