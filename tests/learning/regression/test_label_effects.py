@@ -100,6 +100,7 @@ def test_a_smooth_number_gets_no_effects():
     assert "each" not in fit("age -> y", {"age": age, "y": np.sin(age / 10) + random.normal(size=1000)}).kinds["y"].law
 
 
+@pytest.mark.slow
 def test_a_label_keeps_its_effect_when_saved_and_a_new_number_has_any(tmp_path):
     frame = pupils(60, 30)[2]
     fit("school -> y", frame).save(tmp_path / "fit.nc")

@@ -142,6 +142,8 @@ class FiniteResponse(ResponseModel):
 class _MeanResponse(ResponseModel):
     """A regression of the mean, through the link that predicts better, beside one of the variance."""
 
+    _leverage: np.ndarray
+
     def __init__(self, treatments: Sequence[int], is_positive: bool) -> None:
         self.treatments, self.is_positive = treatments, is_positive
         self.regressions = {}
