@@ -19,7 +19,7 @@ _PROBED_ROWS = 300
 _EFFORTS = (1, 2, 5)  # how many times longer than at first the chains run
 # R-hats up to which chains have mixed, and past which they are apart. A round of imputation costs hundreds of sweeps,
 # and 25 effective draws, at 1.15, already add only 2% to the error of a posterior mean.
-_LIMITS, _LIMITS_WITH_IMPUTATION = (1.02, 1.2), (1.15, 1.5)
+_LIMITS, _LIMITS_WITH_IMPUTATION = (1.05, 1.2), (1.15, 1.5)
 
 
 def converged(
@@ -27,9 +27,11 @@ def converged(
 ) -> dict[str, Values]:
     """The draws of the first run whose chains have mixed, or of the longest unless its chains are plainly apart."""
     mixed, apart = _LIMITS_WITH_IMPUTATION if imputed else _LIMITS
+    # The unseen tail of an imputed root wanders slowly, and matters to an effect only as far as it moves the others.
+    judged = [one for one in learners if not imputed or one.fitter.graph.parents(one.name)] or learners
     for effort in _EFFORTS:
         draws = run(effort)
-        r_hats = {learner.name: _r_hat(learner.watched(draws[learner.name])) for learner in learners}
+        r_hats = {learner.name: _r_hat(learner.watched(draws[learner.name])) for learner in judged}
         if max(r_hats.values()) <= mixed:
             break
     if r_hats[worst := max(r_hats, key=r_hats.__getitem__)] > apart:

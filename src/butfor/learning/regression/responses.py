@@ -142,6 +142,8 @@ class FiniteResponse(ResponseModel):
 class _MeanResponse(ResponseModel):
     """A regression of the mean, through the link that predicts better, beside one of the variance."""
 
+    _leverage: np.ndarray
+
     def __init__(self, treatments: Sequence[int], is_positive: bool) -> None:
         self.treatments, self.is_positive = treatments, is_positive
         self.regressions = {}
@@ -215,7 +217,7 @@ class _MeanResponse(ResponseModel):
 
     def _assessed(self, design: Design, is_new: bool) -> tuple[np.ndarray, np.ndarray]:
         """The fitted means and leverages. A new imputation moves the means, and hardly the leverages."""
-        if is_new or self.mean.link == "log":
+        if is_new or self.mean.link == "log" or len(self._leverage) != design.count:  # imputed zeros come and go
             fitted, self._leverage = self.mean.assessed(design)
             return fitted, self._leverage
         return self.mean.centre + self.mean.unit * self.mean.predictor(design), self._leverage
