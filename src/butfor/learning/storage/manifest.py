@@ -20,7 +20,7 @@ from butfor.modeling.worlds.expressions import Literal, read_step
 from butfor.utils.errors import ButforError
 
 # Whatever changes the meaning of a stored file raises this, and adds a migration and a test file.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VERSION, _MANIFEST, _INTERVENED = "butfor_format_version", "butfor_manifest", "intervened"
 
 Manifest = dict[str, Any]
