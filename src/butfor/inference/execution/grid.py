@@ -44,6 +44,7 @@ _HELD, _MOST_HELD = 1 << 20, 1 << 24  # numbers that a tile holds at once: as a 
 _BLOCK = 1 << 22  # numbers in a block of digests
 _FEWEST_UNITS = 1 << 11  # in a tile: they hide Python's time on each operation, and a solve pads anything less
 _DRAWS_PER_TILE, _DEEPEST_TILE = 32, 256  # that share what a row alone decides
+_MOST_DEEPENING = 8  # times its usual size, for a tile of formulas
 _PRODUCTS_PER_CELL, _INPUTS_PER_CELL = 256, 8  # BLAS does so many for the price of one elementwise operation
 _LARGE_TILE, _MOST_ON_A_DEVICE = 1 << 21, 1 << 25  # numbers in one array
 _CALLS_ON_A_DEVICE = 3  # under way at once: enough to keep it busy, and few enough for its memory
@@ -77,6 +78,9 @@ class Grid:
         predictors = [term for term in steps if isinstance(term.op, Predictor)]
         widest = max((term.size for term in (*steps, *(term.args[0] for term in predictors))), default=1)
         self._tile_depth = _DRAWS_PER_TILE if widest in full else min(max(2 * widest, _DRAWS_PER_TILE), _DEEPEST_TILE)
+        # Each tile works out the rows' features anew, and many inputs make that dearer than missing the cache.
+        inputs = sum(len(term.args) for term in steps if isinstance(term.op, Expansion) and term.varies == ROW)
+        self._deepening = 1 if self.sources else min(1 + inputs // _INPUTS_PER_CELL, _MOST_DEEPENING)
         self._width = max(1, *full, widest // self._tile_depth if full else widest)
         self._width = max([self._width, *(len(term.args) // _INPUTS_PER_CELL for term in predictors)])
         self._held = self.dimensions + 4 * self._width  # roughly, by one sample at a time
@@ -110,7 +114,8 @@ class Grid:
         room = max(self._units_in_a_tile(devices) // points.length, 1)
         across = max(min(room // min(batch.depth, self._tile_depth), _BLOCK // (batch.depth * self._size)), 1)
         across = min(across, 1 << (batch.count - 1).bit_length())  # few shapes, so that new rows compile nothing
-        down = min(max(room // across, 1) * max(len(devices), 1), batch.depth, self._draws_at_once)
+        down = max(room // across, 1) * max(len(devices), 1, self._deepening)
+        down = min(down, batch.depth, self._draws_at_once)
         starts, depths = range(0, batch.count, across), range(0, batch.depth, down)
         tiling = Tiling(
             points, devices, (down, across), self._has_loops and units * self.dimensions >= _LOOP_NOISE_COMPILES_FROM
