@@ -167,7 +167,8 @@ class Regression:
         fitted, leverage = self.assessed(design)
         typical = self.mode.dispersion * (fitted / self.unit if self.link == "log" else 1.0)
         borrowed = np.minimum(leverage, self.mode.freedom / max(design.count, 1)) if self.labels else leverage
-        squares = ((outcome - fitted) / self.unit) ** 2 / (1 - leverage) + borrowed * typical
+        # To first order the jackknife's (HC3), as the choice of terms has flattered the residuals too.
+        squares = ((outcome - fitted) / self.unit) ** 2 * (1 + borrowed) / (1 - leverage) + borrowed * typical
         if self.labels:
             return self.labels.meat(design, squares / self.mode.dispersion)
         return self.mixing.T @ design.gram(squares / self.mode.dispersion) @ self.mixing
