@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit
 
 import butfor as bf
-from butfor.learning.regression import learners, projection_pursuit
+from butfor.learning.regression import projection_pursuit, spline_learner
 from butfor.learning.regression.stepwise import stepwise
 
 
@@ -56,7 +56,7 @@ def test_the_propensity_alone_removes_confounding_that_the_other_terms_miss(monk
         search = projection_pursuit.pursued if target.link == "logit" else projection_pursuit.Pursuit
         return search(dictionary, target)
 
-    monkeypatch.setattr(learners, "pursued", only_of_the_treatment)
+    monkeypatch.setattr(spline_learner, "pursued", only_of_the_treatment)
     random = np.random.default_rng(0)
     is_in = REGIONS["box"](x := random.normal(size=(3, 4000)))
     t = coin(random, 0.15 + 0.7 * is_in)

@@ -53,6 +53,6 @@ def test_residuals_with_no_pattern_call_for_no_terms():
 
 
 def test_terms_found_in_some_of_many_rows_are_fitted_to_them_all(monkeypatch):
-    monkeypatch.setattr("butfor.learning.regression.learners.subsample", lambda mask: np.flatnonzero(mask)[:300])
+    monkeypatch.setattr("butfor.learning.regression.spline_learner.subsample", lambda mask: np.flatnonzero(mask)[:300])
     low, high = fitted(_curve_in_one_group).effect("t", "y").interval(0.99)
     assert 0.7 < low < 1 < high < low + 0.4

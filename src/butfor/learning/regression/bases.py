@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from butfor.learning.regression.features import Feature, InputColumns, Levels, Products
+from butfor.learning.regression.features import Feature, InputColumns, Products
 from butfor.learning.regression.kinds import Kind
+from butfor.learning.regression.readers import Levels
 from butfor.learning.regression.splines import Curve, curve
 from butfor.results.labels import spell
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from butfor.learning.regression.bases import SINGLE, Factor, Input, Product, Smooth
-from butfor.learning.regression.features import FORMS
+from butfor.learning.regression.readers import FORMS
 
 _BINS = 24  # of a number in the scan; a knot that is found there is then placed exactly
 _FEWEST_ROWS = 5  # beyond a knot

@@ -9,10 +9,11 @@ import numpy as np
 
 from butfor.learning.regression.bases import SINGLE, Factor, Product, Smooth, Terms, in_order, product_of
 from butfor.learning.regression.design_matrix import Design
-from butfor.learning.regression.features import Feature, Index, InputColumns, Pieces, Products
+from butfor.learning.regression.features import Feature, Index, InputColumns, Products
 from butfor.learning.regression.glm import WIDTHS, Regression
 from butfor.learning.regression.product_search import FOUND
 from butfor.learning.regression.projection_pursuit import Pursuit
+from butfor.learning.regression.readers import Pieces
 from butfor.learning.regression.ridge_functions import HEIGHT
 from butfor.results.labels import spell
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from butfor.learning.regression.bases import Factor, Product, product_of
-from butfor.learning.regression.features import FORMS
+from butfor.learning.regression.readers import FORMS
 
 _WIDTHS = {"exponential": 1.0, "logistic": 300.0}  # of the prior on a standardised term's weight
 _SETTLED = 0.3  # in deviance

@@ -19,11 +19,12 @@ from butfor.learning.mcmc import arviz_io
 from butfor.learning.regression.bases import Smooth
 from butfor.learning.regression.design_matrix import Design
 from butfor.learning.regression.factorization import Factorisation
-from butfor.learning.regression.features import Feature, InputColumns, Levels, Products, Steps
+from butfor.learning.regression.features import Feature, InputColumns, Products
 from butfor.learning.regression.fitted_scm import Regressed
 from butfor.learning.regression.fitter import Fitter
 from butfor.learning.regression.kinds import TrainingSample, read_sample
-from butfor.learning.regression.learners import SplineLearner
+from butfor.learning.regression.readers import Levels, Steps
+from butfor.learning.regression.spline_learner import SplineLearner
 
 NOISE = ("scale", "shape")  # the parameters that such a file may lack
 _MOST_STEPS, _MOST_CODES = 50, 150  # of one input: among its quantiles, and between its distinct values
