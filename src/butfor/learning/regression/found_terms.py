@@ -82,8 +82,8 @@ class Additions:
         width = WIDTHS[found.target.link]
         for ridge in found.ridges:
             name = f"index {len(self._indices) // 2 + 1}"
-            at = self._add_sum(name, ridge.inner, ridge.weights)
-            slope = Factor(self._add_sum(f"slope in {name}", ridge.outer(at, is_slope=True), ridge.heights), "line")
+            at = self.add_sum(name, ridge.inner, ridge.weights)
+            slope = Factor(self.add_sum(f"slope in {name}", ridge.outer(at, is_slope=True), ridge.heights), "line")
             for term in ridge.outer(at):
                 self.add(term, "", HEIGHT / width)
             for term, leeway in list(zip(ridge.inner, ridge.leeways, strict=True))[ridge.form == "exponential" :]:
@@ -93,7 +93,7 @@ class Additions:
                     if line[0].position not in self.smooth.treatments:
                         self.add(product_of(slope, *line), name)
 
-    def _add_sum(self, name: str, products: Sequence[Product], weights: np.ndarray) -> int:
+    def add_sum(self, name: str, products: Sequence[Product], weights: np.ndarray) -> int:
         index = Index(self._products(dict.fromkeys(products, Feature("")), ()), range(len(self._read)), weights)
         return self.add_index(name, index, {factor.position for product in products for factor in product})
 

@@ -12,6 +12,7 @@ from butfor.learning.regression.dictionary import STEPS
 from butfor.learning.regression.features import Index, Link
 from butfor.learning.regression.found_terms import Additions, Found
 from butfor.learning.regression.glm import WIDTHS
+from butfor.learning.regression.readers import FORMS
 
 _INVERSES = {"identity": "line", "log": "exponential", "logit": "logistic"}
 _HINGES = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles of the score
@@ -19,7 +20,7 @@ _MOST_ARMS = 4  # each adds as many columns as the score has
 _MOST_LEVELS = 4  # of an input that makes subgroups
 _SUBGROUPS = 3  # columns whose effects are left nearly free; with more, each is less likely to matter
 _OF_SUBGROUP = 0.2  # the prior standard deviation of such a column's coefficient, over that of the noise
-_OF_INVERSE = 0.6  # that of an inverse probability's, over that of an unseen effect
+_OF_INVERSE = 0.6  # and that of an inverse probability's; a wider one lets a rare arm's few rows move many effects
 _LOGISTIC_NOISE = 1.8  # its standard deviation
 
 
@@ -51,18 +52,20 @@ class TreatmentTerms:
         The score is not shrunk, so if it is right, whatever the other terms miss does not confound the average effect.
         """
         additions, scores = self.additions, index.of(self.found.columns)
-        if not (spread := float(scores.std())) > 1e-9:
+        top, name = float(scores.max()), f"propensity of {self.smooth.inputs[self.treatment].name}"
+        means = FORMS[_INVERSES[link]](scores, top)
+        if not (spread := float(means.std())) > 1e-9:
             return
-        name = f"propensity of {self.smooth.inputs[self.treatment].name}"
-        at = additions.add_index(name, index, index.positions)
-        score = Factor(at, _INVERSES[link], float(scores.max()))
-        additions.add((score,), "")
-        knots = dict(zip(_HINGES, np.quantile(scores, _HINGES).tolist(), strict=True))
+        at = additions.add_index(f"predictor of {self.smooth.inputs[self.treatment].name}", index, index.positions)
+        # Its hinges are not in the log odds, which are boundless just where an arm has no rows.
+        mean = additions.add_sum(name, [(Factor(at, _INVERSES[link], top),)], np.ones(1))
+        additions.add((score := Factor(mean, "line"),), "")
+        knots = dict(zip(_HINGES, np.quantile(means, _HINGES).tolist(), strict=True))
         for arm in [(), *zip(self._lines(self.treatment)[:_MOST_ARMS])]:
             group = f"{name} by arm" if arm else name
-            additions.add(product_of(*arm, score), "propensity", 1.0 if link == "logit" else 1 / spread, group)
+            additions.add(product_of(*arm, score), "propensity", 0.5 / spread, group)
             for level, knot in knots.items():
-                hinge = Factor(at, "fall" if level < 0.5 else "rise", knot)
+                hinge = Factor(mean, "fall" if level < 0.5 else "rise", knot)
                 additions.add(product_of(*arm, hinge), "propensity", 0.5 / spread, f"bends in {group}")
         for arm, is_in in self.found.arms[self.treatment].items():
             if link == "logit" and arm and arm[0].form in STEPS and is_in.any():
@@ -78,7 +81,7 @@ class TreatmentTerms:
         inverse = (
             Factor(at, "softly below", -reach) if own.mean() > scores.mean() else Factor(at, "softly above", reach)
         )
-        self._add_free((*arm, inverse), min(_OF_INVERSE * self._unseen, self.noise))
+        self._add_free((*arm, inverse), _OF_INVERSE * self.noise)
         for form, knot in (("far above", float(own.max())), ("far below", float(own.min()))):
             if scores.min() < knot < scores.max():
                 self._add_free((*arm, Factor(at, form, knot)), self._unseen / 2)  # an arm's indicator is 2
