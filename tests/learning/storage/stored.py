@@ -34,3 +34,18 @@ def coded_rows():
     (x, z), code, treated = random.normal(size=(2, 600)), random.randint(1, 21, 600), random.randint(2, size=600)
     logs = 0.4 * treated + 0.5 * random.normal(size=21)[code] + 0.3 * np.abs(x) * z + 0.2 * random.normal(size=600)
     return pd.DataFrame({"x": x, "z": z, "code": code.astype(str), "treated": treated, "cost": np.exp(logs)})
+
+
+VARIED = "{x, z} -> treated -> days; {x, z, store} -> days; {x, treated} -> visits"
+
+
+def varied_rows():
+    """They call for a ridge function, a step, effects of many labels, and shapes of an amount and of a count."""
+    random = np.random.RandomState(0)
+    (x, z), store = random.normal(size=(2, 500)), random.randint(40, size=500)
+    treated = (random.rand(500) < 0.3 + 0.4 * (x > 0)).astype(int)
+    days = 4 * (x + z > 0.5) + 0.3 * random.normal(size=40)[store] + treated * random.exponential(size=500)
+    visits = random.poisson(3 + 2 * treated) * (random.rand(500) < 0.7)
+    return pd.DataFrame(
+        {"x": x, "z": z, "store": [f"s{at}" for at in store], "treated": treated, "days": days, "visits": visits}
+    )

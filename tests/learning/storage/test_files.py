@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from learning.storage.stored import FILES, GRAPH, coded_rows, rows, ward
+from learning.storage.stored import FILES, GRAPH, coded_rows, rows, varied_rows, ward
 
 import butfor as bf
 
@@ -58,6 +58,12 @@ def test_files_of_version_1_give_the_answers_that_they_gave_when_saved(name, exp
     for outcome, numbers in expected.items():
         mean = fitted.units(rows()[["age", "site"]].head(1)).do(treated=1).mean(outcome)
         assert [mean.value[0], *np.ravel(mean.interval())] == pytest.approx(numbers, rel=1e-3)
+
+
+def test_a_file_of_version_2_gives_the_answers_that_it_gave_when_saved():
+    unit = bf.load(FILES / "version_2_graph.nc").units(varied_rows()[["x", "z", "store"]].head(1)).do(treated=1)
+    found = [unit.mean("days"), unit.prob(bf.variable("days") > 3), unit.prob(bf.variable("visits") == 0)]
+    assert [one.value[0] for one in found] == pytest.approx([5.287341, 0.996434, 0.397348], rel=1e-5)
 
 
 def every_kind(count=400):
