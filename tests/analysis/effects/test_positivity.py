@@ -198,3 +198,14 @@ def test_analyse_and_the_command_line_take_among(sharp, tmp_path):
     found = bf.analyse(frame, GRAPH, "aid", "grade", among="overlap")
     assert agrees(found.effect, 2 + frame.score[found.effect.rows].mean(), widest=0.06)
     assert "Among the rows with overlap" in found.to_html()
+
+
+def test_a_cutoff_at_which_another_cause_jumps_is_refused_unless_the_treatment_causes_that():
+    random = np.random.default_rng(0)
+    age = random.uniform(50, 80, 600)
+    pension = (age >= 65) * (random.random(600) < 0.9) * 1
+    frame = {"age": age, "t": (age >= 65) * 1, "pension": pension, "y": 3 * pension + random.normal(size=600) / 4}
+    with pytest.raises(bf.ButforError, match="'pension' jumps at age"):
+        fit(frame, "age -> {t, pension}; {age, t, pension} -> y").effect("t", "y", among="cutoff")
+    total = fit(frame, "age -> t -> pension; {age, t, pension} -> y").effect("t", "y", among="cutoff")
+    assert agrees(total, 2.7, widest=0.6)

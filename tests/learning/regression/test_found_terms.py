@@ -99,3 +99,11 @@ def test_stepwise_selection_reaches_the_best_of_all_subsets(seed):
     assert tuple(stepwise(both @ both.T, costs, 3, None, 8)) == min(
         itertools.product([False, True], repeat=8), key=loss
     )
+
+
+def test_one_of_many_labels_with_no_effect_is_not_given_the_others():
+    random = np.random.default_rng(0)
+    region, t = np.repeat(list("abcdefgh"), 100), np.tile([0, 1], 400)
+    noise = np.repeat(random.normal(size=400), 2)  # alike in both arms, so each region's difference is exact
+    model = fitted([region], t, 0.6 * t * (region != "a") + noise)[1]
+    assert model.effect("t", "y", by="x0")["a"].value == pytest.approx(0, abs=0.1)

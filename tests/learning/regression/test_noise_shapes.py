@@ -16,6 +16,7 @@ TRIALS = {  # an outcome, and an event
     "idle users": (lambda r, t: (r.random(len(t)) < 0.8 - t / 4) * r.poisson(3 + 4 * t), lambda y: y != 0),
     "even counts": (lambda r, t: r.poisson(2, len(t)) * (1 + t), lambda y: y == 3),
     "narrow counts": (lambda r, t: r.binomial(20 - 11 * t, 0.3 + 0.6 * t), lambda y: (y > 5) & (y <= 8)),
+    "whole scores": (lambda r, t: r.normal(30 + 2 * t, 2).round(), lambda y: y >= 32),
     "a heap of hours": (
         lambda r, t: np.where(r.random(len(t)) < 0.3 + t / 5, 40, r.normal(45, 7, len(t)).round()),
         lambda y: y > 40,
@@ -102,3 +103,13 @@ def test_intervals_cover_the_effect_on_an_event_under_confounding(name):
         scores.append((effect.value - truth) / error_of(effect))
         assert error_of(effect) < 0.05  # a plain difference of shares has about 0.03
     assert np.sum(np.square(scores)) < stats.chi2.ppf(0.995, 12)
+
+
+@pytest.mark.slow
+def test_a_shape_that_changes_in_one_subgroup_leaves_the_other_alone():
+    for seed in range(3):
+        random = np.random.default_rng(seed)
+        (g, t), x, e = random.integers(2, size=(2, 3000)), random.normal(size=3000), random.exponential(size=3000)
+        frame = pd.DataFrame({"x": x, "g": g, "t": t, "y": x + e + 2 * t * g * (e - 1)})
+        effect = bf.from_graph("{x, g, t} -> y", frame, treatment="t", quiet=True).given(g=0).effect("t", Y < -1)
+        assert abs(effect.value) < 0.025

@@ -24,6 +24,11 @@ from butfor.modeling.worlds.interventions import Intervention
 from butfor.results.indexed import Indexed
 from butfor.utils.errors import ButforError
 
+_NO_OFFER = (
+    "Nor has it overlap among the treated or any other rows. If a threshold decides it among only some rows, pick "
+    'those with `given` and ask among="cutoff". If whole groups were randomised, take their column out of the graph '
+    "and give it as `group=`. Otherwise it needs like rows in each arm."
+)
 _ELSEWHERE = "`analyse` takes the same `among=`, and the command line `--among`."
 
 
@@ -85,8 +90,7 @@ def _require_counterparts(
         pair = codes[:2] if len(codes) > 1 else sorted([*codes, *rest][:2])
         raise ButforError(
             f"The table cannot show the effect on {outcome}, as the arms do not overlap. {reason}.",
-            offers(positivity, pair, asked, outcome)
-            or "Nor has it overlap among the treated or any other rows, or a cutoff. It needs like rows in each arm.",
+            offers(positivity, pair, asked, outcome) or _NO_OFFER,
         )
 
 

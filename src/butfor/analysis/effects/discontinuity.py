@@ -23,6 +23,7 @@ from butfor.analysis.effects.populations import among_training_rows, subgroups_o
 from butfor.analysis.effects.treatment_effects import subgroup_axes
 from butfor.inference.options import Options
 from butfor.inference.planning.solution import Average
+from butfor.inference.posing.jumps import plainest_jump
 from butfor.inference.posing.query import Query
 from butfor.modeling.worlds.expressions import Expr, named
 from butfor.results.indexed import Dimension, Indexed
@@ -46,13 +47,19 @@ def effect(query: Query, comparison: Contrast, by: Sequence[Expr], options: Opti
         raise ButforError(
             f"No threshold on one of its causes takes {treatment.name!r} from one of these values to the other, so "
             "there is no cutoff.",
-            'Draw an arrow to it from the column that decides, or ask among="overlap" or "treated".',
+            "Draw an arrow to it from the column that decides, and pick with `given` any rows to which alone it "
+            'applies. Or ask among="overlap" or "treated".',
         )
     term = term_of(data, comparison.outcome)
     if term is None or term.shape or not everyone.treated.all() or rule.column in named(by):
         raise ButforError(
             f"The effect at the cutoff compares one outcome's values in the rows on both sides of {rule}.",
             f"Ask about a column or an expression of columns, with no condition on {rule.column} or {treatment.name}.",
+        )
+    if other := _also_jumping(positivity, rule, everyone.eligible):
+        raise ButforError(
+            f"{other!r} jumps at {rule} too, so its effect there cannot be told from that of {treatment.name!r}.",
+            f"If {treatment.name!r} causes it, draw that arrow. To get their joint effect, leave it out of the graph.",
         )
     axes = subgroup_axes(query, by, options)[0]
     groups = list(subgroups_of(treatment, query.story, by, axes)) or [everyone]
@@ -87,6 +94,18 @@ def effect(query: Query, comparison: Contrast, by: Sequence[Expr], options: Opti
     return Indexed(value, 0.0, axes, spread=average.spread, name=comparison.name, method="local linear", notes=notes)
 
 
+def _also_jumping(positivity: Positivity, rule: Threshold, rows: np.ndarray) -> str | None:
+    """Another cause of the outcome that jumps at the cutoff, and is no effect of the treatment."""
+    data, treatment = positivity.data, positivity.treatment.name
+    causes = data.drawn.ancestors(positivity.outcomes) - {rule.column, treatment, *data.drawn.descendants(treatment)}
+    for name in (name for name in sorted(causes) if name in data.rows.columns and data.is_scalar(name)):
+        own = rows & complete(data.rows, [name, rule.column])
+        values = data.rows.columns[name].values[own, None].astype(float)
+        if own.any() and (jump := plainest_jump(rule.distances(data.rows)[own], values)) and jump.low < 0 <= jump.high:
+            return name
+    return None
+
+
 def _spread(value: float, errors: np.ndarray, is_risk: bool) -> np.ndarray:
     """A ratio needs risks that stay between 0 and 1, so their errors are taken to the log odds."""
     if is_risk and 0 < value < 1:
@@ -113,7 +132,8 @@ def sides_of(
 
 def is_offered(positivity: Positivity, codes: Sequence[float], eligible: np.ndarray) -> bool:
     rule, blank = positivity.cutoff(codes, eligible), np.zeros(len(eligible))
-    return bool(rule and sides_of(positivity, codes, rule, eligible & positivity.told, blank))
+    has_sides = rule and sides_of(positivity, codes, rule, eligible & positivity.told, blank)
+    return bool(rule and has_sides and not _also_jumping(positivity, rule, eligible))
 
 
 def means(query: Query, comparison: Contrast, options: Options) -> Indexed:

@@ -17,6 +17,7 @@ from butfor.utils.backend import NUMPY
 
 _SINGLE_COUNTS, _MOST_CELLS, _MOST_HEAPS = 48, 128, 32  # counts that have a cell each; wider cells; and heaps in those
 _LARGEST, _LEAST_HEAP = 10_000, 0.03  # of amounts that are taken as counts, and the share of rows that calls for it
+_FEWEST_IN_A_HEAP = 8  # rows beyond that share, as a few of a small table are alike by chance
 _TILT_STEP = 0.4  # standard deviations; mixing two tilts so far apart adds 3% to a variance
 _BLOCK_ROWS = 4  # seen or expected, for each stratum, in a run of cells that share a weight
 _PRIOR_ROWS = 2.0  # what the prior is worth
@@ -161,12 +162,10 @@ class CountShapes:
 
 
 def has_heap(values: np.ndarray) -> bool:
-    """Whether they could be counts, and one other than zero is common, and clearly more so than both its neighbours."""
+    """Whether they could be counts, and one other than zero is so common that `>` and `>=` differ there."""
     if values.min() < 0 or values.max() > _LARGEST or (values % 1).any():
         return False
-    counts = np.bincount(values.astype(int), minlength=int(values.max()) + 2)
-    excess = np.sqrt(counts[1:-1]) - np.sqrt(counts[:-2] + counts[2:])
-    return bool(((excess > 3) & (counts[1:-1] > _LEAST_HEAP * len(values))).any())
+    return bool(np.bincount(values.astype(int), minlength=2)[1:].max() > _LEAST_HEAP * len(values) + _FEWEST_IN_A_HEAP)
 
 
 def _prior(blocks: np.ndarray) -> float:

@@ -388,13 +388,13 @@ class CountResponse(_MeanResponse):
 
 
 class HeapedResponse(CountResponse):
-    """Whole amounts with a heap, such as hours at 40. Their mean would move a residual's heap, but not a count's."""
+    """Whole amounts of which some are common, such as scores or hours. A residual would put no mass on them."""
 
     _leans_to_log = _MeanResponse._leans_to_log
 
     def learn(self, design: Design, outcome: np.ndarray) -> None:
         super().learn(design, outcome)
-        self.description = f"whole numbers with a heap, {self.description}"
+        self.description = f"whole numbers, {self.description}"
 
 
 class HurdleResponse(ResponseModel):

@@ -22,6 +22,7 @@ _DEGREE = 5  # of Neyman's smooth test: location, spread, skew, tails and a seco
 _FIRST_LEVEL, _LATER_LEVEL = 0.01, 0.3  # of the tests; a shape that is known to vary is likely to vary further
 _FEWEST_ROWS, _MOST_STRATA = 40, 48  # in a leaf; and each adds a line to every draw's table
 _MOST_BINS = 24  # of one input, and the most arms that a treatment has before it is binned
+_MOST_SCANNED_ARMS = 4  # within each of which splits are sought too
 _MOST_ROWS = 50_000  # that a split is sought among
 _ALIKE, _UNLIKE = 0.1, 0.01  # p-values, between which an arm goes from its leaf's shape to its own
 _LEAST_GAIN = 3.0  # in log likelihood, for which a smooth density gives way to a stepped one
@@ -207,7 +208,9 @@ class _Tree:
         """With its log p-value, after Bonferroni's correction."""
         rows = self.rows[leaf][:_MOST_ROWS]
         self.scores[leaf] = scores = _scores(*self.residuals(rows))
-        found = [best for at in range(len(self.columns)) for best in self._best_on(at, rows, scores)]
+        # A shape may differ in one arm alone, and the others would then hide it.
+        parts = [(rows, scores), *((own, _scores(*self.residuals(own))) for own in self._by_arm(rows))]
+        found = [best for part in parts for at in range(len(self.columns)) for best in self._best_on(at, *part)]
         log, split = min(found, key=lambda pair: round(pair[0], 6), default=(0.0, None))
         log += np.log(max(len(found), 1))
         if log < np.log(_LATER_LEVEL if self.splits else _FIRST_LEVEL):
@@ -217,6 +220,13 @@ class _Tree:
         if len(self.rows[leaf]) <= self.largest or smaller.max(initial=0) < _FEWEST_ROWS:
             return log, None
         return 1 / len(rows), Split(len(self.columns) - 1, None, float(self.cuts[-1][smaller.argmax()]))
+
+    def _by_arm(self, rows: np.ndarray) -> list[np.ndarray]:
+        """The rows of each arm that could be split, unless there is one arm or there are many."""
+        if self.treatment is None or not 0 < len(self.arm_cuts) < _MOST_SCANNED_ARMS:
+            return []
+        arms = np.searchsorted(self.arm_cuts, self.columns[self.treatment][rows])
+        return [rows[arms == arm] for arm, size in enumerate(np.bincount(arms)) if 2 * _FEWEST_ROWS <= size < len(rows)]
 
     def _best_on(self, at: int, rows: np.ndarray, scores: np.ndarray) -> Iterator[tuple[float, Split]]:
         """Among thresholds and, as the values may be labels, single bins."""

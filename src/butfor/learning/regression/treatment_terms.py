@@ -17,8 +17,8 @@ from butfor.learning.regression.readers import FORMS
 _INVERSES = {"identity": "line", "log": "exponential", "logit": "logistic"}
 _HINGES = (0.1, 0.3, 0.5, 0.7, 0.9)  # quantiles of the score
 _MOST_ARMS = 4  # each adds as many columns as the score has
-_MOST_LEVELS = 4  # of an input that makes subgroups
-_SUBGROUPS = 3  # columns whose effects are left nearly free; with more, each is less likely to matter
+_MOST_LEVELS = 4  # of a number that makes subgroups
+_SUBGROUPS = 3  # inputs whose effects are left nearly free; with more, each is less likely to matter
 _OF_SUBGROUP = 0.2  # the prior standard deviation of such a column's coefficient, over that of the noise
 _OF_INVERSE = 0.6  # and that of an inverse probability's; a wider one lets a rare arm's few rows move many effects
 _LOGISTIC_NOISE = 1.8  # its standard deviation
@@ -40,11 +40,14 @@ class TreatmentTerms:
 
     def add_subgroups(self) -> None:
         """A horseshoe would take a small subgroup's effect for the others', and be sure of it."""
-        few = [at for at, one in enumerate(self.smooth.inputs) if 1 < len(one.kind.domain.states or ()) <= _MOST_LEVELS]
-        lines = [line for at in few if at != self.treatment for line in self._lines(at)]
+        few = [
+            at
+            for at, one in enumerate(self.smooth.inputs)
+            if at != self.treatment and (not one.is_number or 1 < len(one.kind.domain.states or ()) <= _MOST_LEVELS)
+        ]
         for arm in list(self.found.arms[self.treatment])[1:]:
-            for line in lines:
-                self._add_free((*arm, line), _OF_SUBGROUP * self.noise * min(_SUBGROUPS / len(lines), 1))
+            for line in (line for at in few for line in self._lines(at)):
+                self._add_free((*arm, line), _OF_SUBGROUP * self.noise * min(_SUBGROUPS / len(few), 1))
 
     def add_propensity(self, index: Index, link: Link) -> None:
         """The score and curves of it in each arm (Little and An, 2004). `index` is the treatment's predictor.
