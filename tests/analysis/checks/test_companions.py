@@ -58,6 +58,7 @@ def test_a_ratios_sensitivity_says_that_it_moves_a_difference():
     assert "move the difference in means" in str(model.effect("x", bf.variable("y") + 9, scale="ratio"))
 
 
+@pytest.mark.slow
 def test_the_crude_comparison_is_welchs_or_the_lines():
     model, frame = fitted(coin(1))
     crude, arms = model.effect("x", "y").crude, [frame.y[frame.x == arm] for arm in (1, 0)]
@@ -111,6 +112,7 @@ def test_the_unmatched_share_is_that_of_the_true_propensity():
     assert json.loads(json.dumps(effect.to_dict(), allow_nan=False))["overlap"]["poor"]
 
 
+@pytest.mark.slow
 def test_overlap_is_for_those_who_are_asked_about():
     model, frame = fitted(lambda f, random: ((f.sex == 1) & (random.random(len(f)) < 0.5)).astype(int))
 

@@ -54,6 +54,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("name", ANSWERED)
+@pytest.mark.slow
 def test_means_in_single_worlds_are_answered(name):
     question, expected = ANSWERED[name]
     assert_agrees(question(), expected)

@@ -157,6 +157,7 @@ def test_a_rare_loss_counts_at_every_step(length):
     assert agrees(year.mean(x, method="sample"), 20 * length)
 
 
+@pytest.mark.slow
 def test_each_of_many_elements_has_a_rare_loss_of_its_own():
     @bf.model
     def estate():

@@ -130,7 +130,9 @@ def test_either_of_two_overdispersed_counts_explains_their_total():
     assert agrees(cases.given(total=120).mean(a), 60, 1.5)
 
 
-@pytest.mark.parametrize(("count", "shared"), [(12, 1e-9), (12, 0.3), pytest.param(50, 0.3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("count", "shared"), [(12, 0.3), *(pytest.param(*own, marks=pytest.mark.slow) for own in [(12, 1e-9), (50, 0.3)])]
+)
 def test_each_of_many_sensors_may_glitch(count, shared):
     @bf.model
     def sensors():

@@ -17,6 +17,7 @@ def measured():
     bf.sample("y", bf.Normal(slope * bf.sample("u", bf.Normal(0, 1)), 1))
 
 
+@pytest.mark.slow
 def test_far_rows_keep_every_draw_of_the_parameters(with_draws):
     rows = pd.DataFrame({"y": np.linspace(-25, 25, 31)})
     units = with_draws(measured, slope=SLOPES).units(rows)

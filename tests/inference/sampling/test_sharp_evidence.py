@@ -120,6 +120,7 @@ def test_an_impossible_event_is_refused():
         measured(1.0).given(h * h < -1).mean(h)
 
 
+@pytest.mark.slow
 def test_units_that_cannot_mix_give_no_number(monkeypatch):
     @bf.model
     def spiral():

@@ -71,6 +71,7 @@ def mixture(count):
     return model, {"y": groups.ravel()}, groups.sum(axis=1) / 20.01
 
 
+@pytest.mark.slow
 def test_labels_switch_and_each_order_has_its_share():
     model, frame, means = mixture(3)
     fitted = model.fit(frame)

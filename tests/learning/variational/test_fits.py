@@ -137,6 +137,7 @@ def clinic():
     bf.sample("y", bf.Bernoulli(logits=slopes[0] * level))
 
 
+@pytest.mark.slow
 def test_minibatches_average_to_the_gradient_of_all_rows():
     """With empty cells of both kinds, an experiment, and rows that the parts do not divide."""
     random = np.random.default_rng(0)

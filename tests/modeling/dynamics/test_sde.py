@@ -66,6 +66,7 @@ def test_a_linear_equation_needs_no_samples_and_is_not_exact():
         decaying().mean(x, method="exact")
 
 
+@pytest.mark.slow
 def test_multiplicative_noise_has_itos_correction():
     assert_near(growing().mean(x.apply(jnp.log)), (0.1 - 0.5**2 / 2) * TIMES, most=0.007)
 

@@ -39,6 +39,7 @@ def test_a_trough_beyond_floats_is_refused():
         path(dip(900))
 
 
+@pytest.mark.slow
 def test_each_unit_gets_the_tolerance_that_its_trough_needs():
     @bf.model
     def troughs():
