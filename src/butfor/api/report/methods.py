@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from butfor.api.report.wording import Facts, arm, level
+from butfor.api.report.wording import Facts, arm, in_full, level
 from butfor.results.labels import spell
 
 # What the default regression of a mean is made of, and what it gains when it alone adjusts for confounders.
@@ -21,10 +21,6 @@ def paragraph(facts: Facts) -> str:
     parts = [_discontinuity] if facts["question"]["among"] == "cutoff" else [_identification, _model, _comparisons]
     sentences = [sentence for part in parts for sentence in part(facts)]
     return " ".join([_question(facts), *sentences, f"We used butfor {facts['version']}."])
-
-
-def _listed(names: list[str]) -> str:
-    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
 def _question(facts: Facts) -> str:
@@ -51,7 +47,7 @@ def _discontinuity(facts: Facts) -> Iterator[str]:
 
 def _identification(facts: Facts) -> Iterator[str]:
     route = facts["identification"]
-    names = _listed(route["variables"])
+    names = in_full(route["variables"])
     if route["by"] != "adjustment":
         how = f"the front-door criterion, through {names}" if names else "the do-calculus"
         yield f"Our causal graph allows for unmeasured confounding, and identifies the effect by {how}."
@@ -74,7 +70,7 @@ def _model(facts: Facts) -> Iterator[str]:
             yield f"So was that for {name} ({law})."
     if missing := [f"{one['name']} ({one['missing']:,})" for one in columns if one["missing"]]:
         yield (
-            f"Missing values of {_listed(missing)} were assumed to be missing at random and were integrated out under "
+            f"Missing values of {in_full(missing)} were assumed to be missing at random and were integrated out under "
             "the model, so no row was dropped."
         )
     yield (
@@ -115,4 +111,4 @@ def _comparisons(facts: Facts) -> Iterator[str]:
         facts["sensitivity"]
     )
     if checked:
-        yield f"We assessed {_listed(checked)}."
+        yield f"We assessed {in_full(checked)}."

@@ -43,6 +43,10 @@ def arm(facts: Facts, end: str) -> str:
 def joined(names: Sequence[str]) -> str:
     if len(names) > _MOST_NAMED:
         return f"{', '.join(names[: _MOST_NAMED - 2])} and {len(names) - _MOST_NAMED + 2:,} more"
+    return in_full(names)
+
+
+def in_full(names: Sequence[str]) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 

@@ -148,10 +148,6 @@ class Regression:
         mean, slope = _moments(self.link, self.predictor(design), spread)
         return self.centre + self.unit * mean, np.minimum(spread * slope / self.mode.dispersion, 0.95)
 
-    def residuals(self, design: Design, outcome: np.ndarray) -> np.ndarray:
-        mean, _ = _moments(self.link, self.predictor(design), np.zeros(design.count))
-        return (outcome - self.centre) / self.unit - mean
-
     def measure_noise(self, design: Design, outcome: np.ndarray) -> None:
         """Give the draws the sandwich covariance, which holds whatever the residuals' variances and tails are.
 

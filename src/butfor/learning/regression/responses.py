@@ -65,13 +65,6 @@ class ResponseModel:
         """What `fit` gives under the link that suits one of the regressions."""
         return fit("logit")
 
-    def residuals(self, design: Design, outcome: np.ndarray) -> Iterator[np.ndarray]:
-        """Of each regression, with zero in the rows that it does not read."""
-        for key, rows, own in self.targets(outcome):
-            found = np.zeros(design.count)
-            found[rows] = self.regressions[key].residuals(design.take(rows), own)
-            yield found
-
     def parameters(self, draws: Draws, random: np.random.Generator) -> dict[str, np.ndarray]:
         """Each of shape (chains, draws, ...)."""
         values = {key: self.regressions[key].coefficients(found[0]) for key, found in draws.items()}
